@@ -11,6 +11,7 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - pkg-config
   # Libraries
   - onednn
   - eigen
@@ -20,6 +21,12 @@ dependencies:
   - yaml-cpp
   - nlohmann_json
   - zlib
+  - openmpi
+  - libjpeg-turbo
+  - libpng
+  - libwebp
+  - libonnx
+  - libprotobuf
   # Tests and scripts
   - catch2
   - python

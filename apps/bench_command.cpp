@@ -1,3 +1,4 @@
+#include "apps/agreement.h"
 #include "apps/choose.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
@@ -30,6 +31,7 @@ Timing time_strategy(const Options& options, const DeviceChoice& devices, const 
   const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, network.classes(), options.seed);
   const StartingWeights weights = choose_weights(options, network);
   const Plan plan = make_plan(*network.graph, request).plan;
+  agree_on_plan(*options.job, plan, request.strategy.name());
   Runner runner(model, network, plan, devices.make_backend(), *data, nullptr, {options.layers});
   log_info(fmt::format("Timing {} on {}...", request.strategy.name(), runner.executor->backend().description()));
   weights.write_to(*runner.executor);
@@ -56,8 +58,11 @@ Timing time_strategy(const Options& options, const DeviceChoice& devices, const 
 }  // namespace
 
 void run_bench(const Options& options) {
+  if (options.loader) return run_loader_bench(options);
   const DeviceChoice devices(options);
   const Model model = choose_model(options);
+  agree_on_flags(options);
+  agree_on_model(*options.job, model);
   const Network network = build_network(model, model.batch);
   std::vector<PlanRequest> requests;
   for (const std::string& strategy : options.strategies) {
@@ -79,7 +84,9 @@ void run_bench(const Options& options) {
                                  {"bytes_per_step", timing.bytes},
                                  {"speedup", speedup},
                                  {"predicted_seconds", timing.predicted_seconds}});
-    if (options.layers) result["results"].back()["layers"] = timing.layers.json();
+    if (options.layers)
+      result["results"].back().update(
+          {{"forward_seconds", timing.layers.forward_seconds()}, {"layers", timing.layers.json()}});
     table.add({timing.strategy, format_duration(timing.median()), format_duration(timing.seconds.front()),
                format_duration(timing.seconds.back()),
                fmt::format("{:.1f}", static_cast<double>(model.batch) / timing.median()), format_bytes(timing.bytes),

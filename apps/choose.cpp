@@ -18,6 +18,15 @@ Enum choose_word(std::string_view flag, const std::string& value, const std::vec
   return static_cast<Enum>(found - words.begin());
 }
 
+/// A topology has a say only if it was asked for, and if its slowest cuts are those between the ranks.
+Cuts choose_cuts(const Options& options, const DeviceChoice& devices, const Topology& topology) {
+  if (!options.topology) return devices.cuts();
+  Cuts cuts = topology.cuts(devices.count());
+  int parts = 1;
+  for (size_t cut = 0; parts < devices.job().size(); ++cut) parts *= cuts[cut];
+  return parts == devices.job().size() ? cuts : devices.cuts();
+}
+
 /// A layer's `split` fixes that of its first op.
 Pins find_pins(const Model& model, const Graph& graph, const Cuts& cuts) {
   Pins pins;
@@ -27,6 +36,8 @@ Pins find_pins(const Model& model, const Graph& graph, const Cuts& cuts) {
     const auto first =
         std::find_if(groups.begin(), groups.end(), [&](const Group& group) { return group.layer == layer.name; });
     try {
+      // Dropout does nothing in evaluation.
+      if (first == groups.end() && graph.updates().empty()) continue;
       if (first == groups.end()) throw InputError("it does nothing here, so it has no split");
       const auto group = static_cast<int>(first - groups.begin());
       pins[group] = split_from_words(graph, group, layer.split, cuts);
@@ -74,15 +85,23 @@ StartingWeights choose_weights(const Options& options, const Network& network) {
 }
 
 Topology choose_topology(const Options& options, const DeviceChoice& devices) {
-  return read_topology(options.topology.value_or(devices.kind() == DeviceChoice::Kind::Cpu ? "cpu" : "pcie-8"));
+  if (options.topology) return read_topology(*options.topology);
+  const bool cpu = devices.kind() == DeviceChoice::Kind::Cpu;
+  Topology topology = read_topology(cpu ? "cpu" : "pcie-8");
+  // NCCL joins the GPUs of one machine directly, whichever ranks have them.
+  const int parts =
+      cpu || devices.count() % devices.job().machines() != 0 ? devices.job().size() : devices.job().machines();
+  if (parts == 1) return topology;
+  // A plan made for a slow link loses little on a fast one, and the other way round it can lose everything.
+  const Link network =
+      cpu ? Link{"1 Gbit/s Ethernet", parts, 120e6, 100e-6} : Link{"10 Gbit/s Ethernet", parts, 1.2e9, 60e-6};
+  return topology.behind(network, devices.count() / parts);
 }
 
 PlanRequest choose_request(const Options& options, const DeviceChoice& devices, const Model& model,
                            const Graph& graph) {
   const Topology topology = choose_topology(options, devices);
-  // A topology that is only assumed has no say in the order of the cuts.
-  PlanRequest request{options.topology ? topology.cuts(devices.count()) : factor_devices(devices.count()),
-                      Strategy::parse(options.strategy),
+  PlanRequest request{choose_cuts(options, devices, topology), Strategy::parse(options.strategy),
                       choose_word<Search>("--search", options.search, {"auto", "exact", "recursive"}),
                       choose_word<Objective>("--objective", options.objective, {"time", "bytes"})};
   request.machine = topology.machine(request.cuts);

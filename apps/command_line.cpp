@@ -1,12 +1,17 @@
 #include "apps/command_line.h"
 
 #include <array>
+#include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <new>
+#include <thread>
 
 #include "apps/commands.h"
 #include "apps/flags.h"
 #include "apps/log.h"
+#include "apps/stop_signals.h"
+#include "engine/comm/launcher.h"
 #include "engine/core/error.h"
 #include "engine/core/file.h"
 #include "engine/core/text.h"
@@ -25,7 +30,14 @@ struct Command {
 constexpr std::array kCommands = {
     Command{"train", "Train a model under the plan that costs least", add_train_flags, run_train,
             "  soybean train alexnet-small --data /usr/share/datasets/fashion-mnist --devices cpu:2\n"
-            "  soybean train net.yaml --data train.safetensors --val val.safetensors --out runs/net"},
+            "  soybean train net.yaml --data train.safetensors --val val.safetensors --out runs/net\n"
+            "  soybean train vgg16 --weights vgg16.safetensors --data pets --classes auto --out runs/pets --resume"},
+    Command{"eval", "Score trained weights on labelled data", add_eval_flags, run_eval,
+            "  soybean eval alexnet --weights runs/pets/model.safetensors --data pets"},
+    Command{"predict", "Give the likeliest classes of images", add_predict_flags, run_predict,
+            "  soybean predict alexnet --weights runs/pets/model.safetensors cat.jpg holiday/"},
+    Command{"export", "Write a trained model as ONNX", add_export_flags, run_export,
+            "  soybean export alexnet --weights runs/pets/model.safetensors --onnx pets.onnx"},
     Command{"plan", "Show how a model would be split, beside the baselines", add_plan_flags, run_plan,
             "  soybean plan alexnet --devices 8\n"
             "  soybean plan vgg16 --batch 64 --topology nvlink-8 --html plan.html --save plan.json"},
@@ -102,8 +114,13 @@ bool parse(CLI::App& app, int argc, const char* const* argv) {
   return true;
 }
 
-void run_soybean(int argc, const char* const* argv) {
-  Options options;
+void run_command(const char* name, void (*run)(const Options&), const Options& options) {
+  options.job->set_timeout(static_cast<double>(options.timeout));
+  options.job->require_same("the command", name);
+  run(options);
+}
+
+void run_soybean(Options& options, int argc, const char* const* argv) {
   CLI::App app("Trains a serial model on many devices, under the tensor tiling that costs least.", "soybean");
   set_up(app,
          "  soybean plan alexnet --devices 8\n"
@@ -119,13 +136,12 @@ void run_soybean(int argc, const char* const* argv) {
   }
   if (!parse(app, argc, argv)) return;
   for (const Command& command : kCommands) {
-    if (app.got_subcommand(command.name)) return command.run(options);
+    if (app.got_subcommand(command.name)) return run_command(command.name, command.run, options);
   }
   throw InputError("give a command, such as 'soybean plan alexnet --devices 8'; see 'soybean --help'");
 }
 
-void run_shortcut(bool vgg, int argc, const char* const* argv) {
-  Options options;
+void run_shortcut(Options& options, bool vgg, int argc, const char* const* argv) {
   const std::string name = vgg ? "train_vgg" : "train_alexnet";
   CLI::App app(fmt::format("Short for 'soybean train {}'.", vgg ? "vgg16" : "alexnet"), name);
   set_up(app, fmt::format("  {0} --data synthetic --devices cpu:8 --batch 8 --steps 3\n"
@@ -140,29 +156,52 @@ void run_shortcut(bool vgg, int argc, const char* const* argv) {
   add_train_flags(app, options);
   if (!parse(app, argc, argv)) return;
   options.model = vgg ? "vgg" + depth : "alexnet";
-  run_train(options);
+  run_command("train", run_train, options);
+}
+
+/// Only the leading rank prints.
+void silence() {
+  log_errors_only();
+  if (std::freopen("/dev/null", "w", stdout) == nullptr)
+    throw RunError("cannot open /dev/null: {}", last_system_error());
+}
+
+int fail(Job& job, int status, const std::string& message) {
+  // Most errors come to every rank alike. The leader then ends the job during this pause, and one message is printed.
+  if (!job.leads() && !job.has_stalled()) std::this_thread::sleep_for(std::chrono::seconds(2));
+  log_error(job.leads() ? message : fmt::format("{}: {}", job.name(job.rank()), message));
+  // The rank that this one waited for may itself be waiting for the one that has hung, and about to say so.
+  if (job.has_stalled()) std::this_thread::sleep_for(std::chrono::seconds(1));
+  job.kill(status);
+  return status;
 }
 
 }  // namespace
 
 int run_program(Entry entry, int argc, const char* const* argv) noexcept {
+  Options options;
+  // A write past the limit on file sizes then fails with a message.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
+    options.job = join_job();
+    if (!options.job->leads()) silence();
     if (entry == Entry::Soybean) {
-      run_soybean(argc, argv);
+      run_soybean(options, argc, argv);
     } else {
-      run_shortcut(entry == Entry::TrainVgg, argc, argv);
+      run_shortcut(options, entry == Entry::TrainVgg, argc, argv);
     }
     if (std::fflush(stdout) != 0) throw RunError("cannot write to standard output: {}", last_system_error());
+    options.job->leave();
     return 0;
+  } catch (const Stopped&) {
+    options.job->leave();
+    return kStoppedStatus;
   } catch (const InputError& error) {
-    log_error(error.what());
-    return 2;
+    return fail(*options.job, 2, error.what());
   } catch (const std::bad_alloc&) {
-    log_error("out of memory. Lower --batch, or use a smaller model or more memory.");
-    return 1;
+    return fail(*options.job, 1, "out of memory. Lower --batch, or use a smaller model or more memory.");
   } catch (const std::exception& error) {
-    log_error(error.what());
-    return 1;
+    return fail(*options.job, 1, error.what());
   }
 }
 

@@ -1,7 +1,6 @@
 #include "apps/device_choice.h"
 
-#include <numeric>
-
+#include "apps/core_share.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "tiling/cuts.h"
@@ -22,8 +21,38 @@ CudaSettings cuda_settings(const Options& options) {
 }  // namespace
 
 DeviceChoice::DeviceChoice(const Options& options, bool runs)
-    : threads_(options.threads), settings_(cuda_settings(options)) {
+    : job_(options.job), threads_(options.threads), settings_(cuda_settings(options)) {
   const std::string text = options.devices ? *options.devices : survey_gpus().gpus.empty() ? "cpu" : "cuda";
+  // Ranks that chose differently would make different calls to each other from here on.
+  job_->require_same("the devices", text.starts_with("cuda:") ? "a list of GPUs" : text);
+  choose(text, runs);
+  job_->require_same("the devices", plural(count_, "worker"));
+  std::vector<int64_t> memory(job_->size(), memory_per_worker_.value_or(0));
+  job_->all_gather(std::as_writable_bytes(std::span(memory)), "comparing the devices");
+  if (memory_per_worker_) memory_per_worker_ = *std::min_element(memory.begin(), memory.end());
+
+  const CoreShare share(*job_);
+  cores_ = share.cores();
+  if (threads_ == 0) threads_ = static_cast<int>(divide_up(cores_, count_));
+  // A GPU needs a thread for its worker and one for NCCL.
+  if (runs)
+    share.warn_if_starved(int64_t{count_} * (kind_ == Kind::Cpu ? threads_ : 2),
+                          kind_ == Kind::Cpu && options.threads == 0);
+}
+
+Cuts DeviceChoice::cuts() const {
+  const int machines = job_->size() % job_->machines() == 0 ? job_->machines() : 1;
+  Cuts all;
+  for (const int parts : {machines, job_->size() / machines, count_}) {
+    for (const int factor : factor_devices(parts)) all.push_back(factor);
+  }
+  return all;
+}
+
+void DeviceChoice::choose(const std::string& text, bool runs) {
+  if (job_->size() > kMaxWorkers)
+    throw InputError("a job has at most {} ranks, and this one has {}", kMaxWorkers, job_->size());
+
   if (text == "cpu") return;
   std::optional<int64_t> count;
   if (text == "cuda" || text.starts_with("cuda:")) {
@@ -36,8 +65,9 @@ DeviceChoice::DeviceChoice(const Options& options, bool runs)
   if (!count) throw InputError("--devices {}: give cpu:N, cuda or a list such as cuda:0,1,2", text);
   if (kind_ == Kind::Any && runs)
     throw InputError("--devices {0}: say what kind, as in --devices cpu:{0} or --devices cuda", text);
-  const int most = runs ? kMaxWorkers : kMaxDevices;
-  if (*count < 1 || *count > most) throw InputError("--devices {}: the count must be from 1 to {}", text, most);
+  const int most = (runs ? kMaxWorkers : kMaxDevices) / job_->size();
+  if (*count < 1 || *count > most)
+    throw InputError("--devices {}: the count must be from 1 to {}{}", text, most, job_->in_words());
   count_ = static_cast<int>(*count);
 }
 
@@ -57,10 +87,7 @@ void DeviceChoice::choose_gpus(const std::string& text, bool runs) {
     throw InputError("--devices {}: there is no GPU, since {}. {}", text, survey.problem,
                      runs ? "Use --devices cpu:N." : "To plan for GPUs elsewhere, give their count or list them.");
   }
-  if (all) {
-    gpus_.resize(survey.gpus.size());
-    std::iota(gpus_.begin(), gpus_.end(), 0);
-  }
+  if (all) gpus_ = share_gpus(survey.gpus, *job_);
   for (const int gpu : gpus_) {
     if (gpu >= std::ssize(survey.gpus)) continue;
     // The driver, NCCL, the libraries and their workspace need the rest.
@@ -72,7 +99,7 @@ void DeviceChoice::choose_gpus(const std::string& text, bool runs) {
 }
 
 std::unique_ptr<Backend> DeviceChoice::make_backend() const {
-  return kind_ == Kind::Cuda ? make_cuda_backend(gpus_, settings_) : make_cpu_backend(count_, threads_);
+  return kind_ == Kind::Cuda ? make_cuda_backend(gpus_, settings_, job_) : make_cpu_backend(count_, threads_, job_);
 }
 
 }  // namespace soybean

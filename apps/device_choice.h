@@ -5,6 +5,7 @@
 
 #include "apps/options.h"
 #include "engine/cuda/cuda_backend.h"
+#include "tiling/cuts.h"
 
 namespace soybean {
 
@@ -15,22 +16,32 @@ class DeviceChoice {
  public:
   enum class Kind { Cpu, Cuda, Any };
 
-  /// For a command that runs nothing, the devices need not be present and may be a bare count. Throws InputError.
+  /// For a command that runs nothing, the devices need not be present and may be a bare count. All ranks make one
+  /// at once. Throws InputError.
   explicit DeviceChoice(const Options& options, bool runs = true);
 
   Kind kind() const { return kind_; }
-  int count() const { return count_; }
+  /// Over all ranks.
+  int count() const { return count_ * job_->size(); }
+  Job& job() const { return *job_; }
+  /// How the devices are cut where no topology says: between machines, then ranks, then a rank's workers.
+  Cuts cuts() const;
+  /// This rank's share of its machine's cores.
+  int cores() const { return cores_; }
   /// For present GPUs, the least that a worker can have of one; nothing for other devices.
   std::optional<int64_t> memory_per_worker() const { return memory_per_worker_; }
   void forbid_tf32() { settings_.precision = Precision::Fp32; }
   std::unique_ptr<Backend> make_backend() const;
 
  private:
+  void choose(const std::string& text, bool runs);
   void choose_gpus(const std::string& text, bool runs);
 
+  std::shared_ptr<Job> job_;
   Kind kind_ = Kind::Cpu;
   int count_ = 1;
   int threads_;
+  int cores_ = 1;
   std::vector<int> gpus_;
   std::optional<int64_t> memory_per_worker_;
   CudaSettings settings_;

@@ -1,8 +1,11 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
+#include "engine/comm/launcher.h"
 #include "engine/core/text.h"
 #include "engine/cuda/cuda_backend.h"
 #include "engine/device/host.h"
+#include "engine/image/image_file.h"
+#include "models/onnx/onnx_file.h"
 #include "ops/blas/gemm.h"
 
 namespace soybean {
@@ -18,10 +21,16 @@ void run_devices(const Options& options) {
     if (survey.gpus.empty()) cuda["problem"] = survey.problem;
     return print_json(
         {{"cpu", {{"cores", available_cores()}, {"memory_bytes", available_memory()}, {"kernels", cpu_library()}}},
-         {"cuda", cuda}});
+         {"cuda", cuda},
+         {"images", image_formats()},
+         {"onnx", has_onnx()},
+         {"mpi", {{"built", !mpi_library().empty()}, {"library", mpi_library()}, {"ranks", options.job->size()}}}});
   }
   fmt::print("CPU:  {}, {} available; kernels from {}\n", plural(available_cores(), "core"),
              format_bytes(available_memory()), cpu_library());
+  fmt::print("MPI:  {}{}\n", mpi_library().empty() ? "not built in" : mpi_library(), options.job->in_words());
+  fmt::print("Images: {}\n", join(image_formats(), ", "));
+  fmt::print("ONNX: {}\n", has_onnx() ? "built in" : "not built in");
   if (built) fmt::print("CUDA: built in, with {}\n", survey.libraries);
   if (survey.gpus.empty()) fmt::print("GPUs: none, since {}\n", survey.problem);
   for (size_t i = 0; i < survey.gpus.size(); ++i) {

@@ -61,6 +61,8 @@ void add_device_flags(CLI::App& app, Options& options) {
       ->group(group);
   add_count(app, "--threads", options.threads, "Threads per CPU worker (default: an equal share of the cores)", 1, 1024)
       ->group(group);
+  add_count(app, "--timeout", options.timeout, "Seconds that a GPU or a rank may wait for its peers (default: 300)", 1)
+      ->group(group);
 }
 
 void add_planning_flags(CLI::App& app, Options& options) {
@@ -86,26 +88,67 @@ void add_strategy_flags(CLI::App& app, Options& options) {
   add_text(app, "--plan", options.plan, "FILE", "Use a saved plan")->excludes(strategy)->group(group);
 }
 
-void add_run_flags(CLI::App& app, Options& options) {
+void add_loader_flags(CLI::App& app, Options& options) {
+  const std::string group = "Data";
+  app.add_flag("--skip-bad-images", options.skip_bad_images, "Decode every image first, and leave out those that fail")
+      ->group(group);
+  add_count(app, "--loader-threads", options.loader_threads, "Threads that decode images (default: one per core)", 1,
+            1024)
+      ->group(group);
+}
+
+void add_data_flags(CLI::App& app, Options& options) {
+  const std::string group = "Data";
+  app.add_option("--data", options.data,
+                 "A folder of images, IDX files or CIFAR-10 batches, a safetensors file, or for training 'synthetic'")
+      ->type_name("DATA")
+      ->required()
+      ->group(group);
+  const auto read = [&options](const std::string& text) {
+    options.val_fraction = parse_real(text);
+    if (!(options.val_fraction > 0.0 && options.val_fraction < 1.0))
+      throw InputError("--val-fraction must be a number between 0 and 1, not '{}'", text);
+  };
+  app.add_option_function<std::string>("--val-fraction", read, "Hold out this part of each class")
+      ->type_name("X")
+      ->group(group);
+  add_loader_flags(app, options);
+}
+
+void add_arithmetic_flags(CLI::App& app, Options& options) {
   const std::string group = "Run";
-  add_text(app, "--weights", options.weights, "FILE", "Start from these weights (safetensors)")->group(group);
   add_text(app, "--precision", options.precision, "fp32|tf32", "On GPUs (default: TF32 in convolutions only)")
       ->group(group);
   app.add_flag("--deterministic", options.deterministic,
                "Give the same bits every time on GPUs, as the CPU always does")
       ->group(group);
-  add_count(app, "--timeout", options.timeout, "Seconds that a GPU may wait for its peers (default: 300)", 1)
-      ->group(group);
+}
+
+void add_scoring_flags(CLI::App& app, Options& options) {
+  add_text(app, "--weights", options.weights, "FILE", "The trained weights (safetensors)");
+  add_json_flag(app, options);
+  add_model_flags(app, options);
+  add_arithmetic_flags(app, options);
+  add_planning_flags(app, options);
+  add_strategy_flags(app, options);
+}
+
+void add_run_flags(CLI::App& app, Options& options) {
+  const std::string group = "Run";
+  add_text(app, "--weights", options.weights, "FILE", "Start from these weights (safetensors)")->group(group);
+  add_arithmetic_flags(app, options);
+
   add_text(app, "--lr", options.lr, "X", "The learning rate")->group(group);
   add_count(app, "--seed", options.seed, "Decides initial weights, data order and dropout (default: 0)", 0,
             std::numeric_limits<int64_t>::max())
+      ->each([&options](const std::string&) { options.seed_given = true; })
       ->group(group);
 }
 
 }  // namespace
 
 void add_model_argument(CLI::App& app, Options& options) {
-  app.add_option("MODEL", options.model, "A built-in name, such as alexnet or vgg16, or a YAML file")
+  app.add_option("MODEL", options.model, "A built-in name, such as alexnet or resnet18, a YAML file or an ONNX file")
       ->type_name("")
       ->required();
 }
@@ -116,12 +159,15 @@ void add_json_flag(CLI::App& app, Options& options) {
 
 void add_train_flags(CLI::App& app, Options& options) {
   const std::string group = "Run";
-  app.add_option("--data", options.data, "A folder of IDX files, a safetensors file, or 'synthetic'")
-      ->type_name("DATA")
-      ->required();
-  add_text(app, "--val", options.val, "DATA", "Held-out data, in place of any that --data has");
+  add_data_flags(app, options);
+  add_text(app, "--val", options.val, "DATA", "Held-out data, in place of any that --data has")
+      ->excludes("--val-fraction")
+      ->group("Data");
   add_text(app, "--out", options.out, "DIR", "Where to write the run (default: a new folder under runs/)");
-  app.add_flag("--overwrite", options.overwrite, "Replace a finished run in --out");
+  app.add_flag("--overwrite", options.overwrite, "Replace a finished or resumable run in --out");
+  app.add_flag("--resume", options.resume, "Go on from the checkpoint in --out, if there is one")->needs("--out");
+  add_count(app, "--checkpoint-every", options.checkpoint_every,
+            "Steps between checkpoints, beside one after each epoch", 1);
   add_text(app, "--trace", options.trace, "FILE", "Write a timeline of the first 20 steps, for ui.perfetto.dev");
   add_json_flag(app, options);
   add_model_flags(app, options);
@@ -131,6 +177,30 @@ void add_train_flags(CLI::App& app, Options& options) {
   add_run_flags(app, options);
   add_planning_flags(app, options);
   add_strategy_flags(app, options);
+}
+
+void add_eval_flags(CLI::App& app, Options& options) {
+  add_data_flags(app, options);
+  add_scoring_flags(app, options);
+}
+
+void add_predict_flags(CLI::App& app, Options& options) {
+  app.add_option("IMAGE", options.images, "Image files, or folders of them")
+      ->type_name("")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  app.add_option("--data", options.data, "A data set to predict for, in place of images")
+      ->type_name("DATA")
+      ->excludes("IMAGE")
+      ->group("Data");
+  add_loader_flags(app, options);
+  add_scoring_flags(app, options);
+}
+
+void add_export_flags(CLI::App& app, Options& options) {
+  add_text(app, "--weights", options.weights, "FILE", "The trained weights (safetensors)");
+  app.add_option("--onnx", options.onnx, "Where to write the model")->type_name("FILE")->required();
+  add_json_flag(app, options);
+  add_model_flags(app, options);
 }
 
 void add_plan_flags(CLI::App& app, Options& options) {
@@ -156,6 +226,8 @@ void add_bench_flags(CLI::App& app, Options& options) {
   app.add_option_function<std::string>("--strategies", read, "The strategies to time (default: auto,data)")
       ->type_name("S,S");
   app.add_flag("--layers", options.layers, "Also list each layer's time, FLOP rate and share of the step");
+  add_text(app, "--loader", options.loader, "DATA", "Run no model, and time only the loading of this data");
+  add_loader_flags(app, options);
   add_count(app, "--steps", options.steps, "Timed steps for each, after two to warm up (default: 5)", 1, 1'000'000);
   add_json_flag(app, options);
   add_model_flags(app, options);

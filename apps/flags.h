@@ -10,6 +10,9 @@ namespace soybean {
 
 void add_model_argument(CLI::App& app, Options& options);
 void add_train_flags(CLI::App& app, Options& options);
+void add_eval_flags(CLI::App& app, Options& options);
+void add_predict_flags(CLI::App& app, Options& options);
+void add_export_flags(CLI::App& app, Options& options);
 void add_plan_flags(CLI::App& app, Options& options);
 void add_verify_flags(CLI::App& app, Options& options);
 void add_bench_flags(CLI::App& app, Options& options);

@@ -6,7 +6,8 @@
 
 namespace soybean {
 
-LayerProfile::LayerProfile(const Graph& graph) {
+LayerProfile::LayerProfile(const Graph& graph)
+    : loss_group_(graph.nodes()[graph.tensor(graph.results().front()).producer].group) {
   const std::vector<int> starts = layer_starts(graph);
   for (int group = 0; group < std::ssize(starts); ++group) {
     if (starts[group] == group) rows_.push_back({graph.groups()[group].layer, graph.groups()[group].op});
@@ -18,6 +19,7 @@ void LayerProfile::add(const StepResult& step) {
   for (size_t worker = 0; worker < step.spans.size(); ++worker) {
     ++samples_;
     const std::vector<Instruction>& instructions = step.program->devices[worker].instructions;
+    double forward_end = 0;
     for (size_t i = 0; i < instructions.size(); ++i) {
       Row& row = rows_[row_of_group_[instructions[i].group]];
       const double seconds = step.spans[worker][i].end - step.spans[worker][i].begin;
@@ -26,7 +28,9 @@ void LayerProfile::add(const StepResult& step) {
       if (compute == nullptr) continue;
       row.flops += compute->flops;
       kernel_seconds_ += seconds;
+      if (instructions[i].group == loss_group_) forward_end = step.spans[worker][i].end;
     }
+    if (forward_end > 0) forward_seconds_ += forward_end - step.spans[worker].front().begin;
   }
 }
 

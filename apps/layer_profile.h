@@ -16,6 +16,8 @@ class LayerProfile {
 
   void add(const StepResult& step);
 
+  /// From the start of a step until the loss is known.
+  double forward_seconds() const { return forward_seconds_ / samples_; }
   Json json() const;
   std::string table() const;
 
@@ -32,7 +34,9 @@ class LayerProfile {
 
   std::vector<Row> rows_;
   std::vector<size_t> row_of_group_;
+  int loss_group_;
   double samples_ = 0;
+  double forward_seconds_ = 0;
   double kernel_seconds_ = 0;
 };
 

@@ -35,7 +35,8 @@ double time_program(const DeviceChoice& devices, const Program& program) {
   const NoiseFeed feed;
   std::vector<double> steps;
   // The first step touches memory for the first time.
-  for (const Stopwatch stopwatch; steps.size() < 4 || (stopwatch.seconds() < 1 && steps.size() < 200);) {
+  // Only the spans, which all ranks share, decide when to stop.
+  for (double elapsed = 0; steps.size() < 4 || (elapsed < 1 && steps.size() < 200); elapsed += steps.back()) {
     executor.start(0, {}, feed);
     double slowest = 0;
     for (const std::vector<Span>& spans : executor.finish().spans)
@@ -54,8 +55,7 @@ double time_op(const DeviceChoice& devices, int64_t rows, int64_t columns, int r
   // Values that are kept are not fused away.
   std::set<int> keep;
   for (int i = 0; i < repeats; ++i) keep.insert((x = apply(x)).id());
-  return time_program(devices, lower(graph, data_parallel_plan(graph, factor_devices(devices.count())), keep)) /
-         repeats;
+  return time_program(devices, lower(graph, data_parallel_plan(graph, devices.cuts()), keep)) / repeats;
 }
 
 /// The time of each of `repeats` all-gathers of `count` elements across one cut, between every set of devices that it
@@ -101,10 +101,14 @@ Processor measure_processor(const DeviceChoice& devices) {
 }
 
 std::vector<Link> measure_links(const DeviceChoice& devices) {
-  const Cuts cuts = factor_devices(devices.count());
+  const Cuts cuts = devices.cuts();
   std::vector<Link> links;
   for (int cut = 0; cut < std::ssize(cuts); ++cut) {
-    const int64_t count = std::min(int64_t{1} << 24, (int64_t{1} << 28) / devices.count() / cuts[cut]);
+    // A link between ranks may be a hundred times slower than any within one.
+    const bool between_ranks =
+        cut_stride(cuts, cut) >= devices.count() / devices.job().size() && devices.kind() == DeviceChoice::Kind::Cpu;
+    const int64_t count =
+        std::min(int64_t{1} << (between_ranks ? 22 : 24), (int64_t{1} << 28) / devices.count() / cuts[cut]);
     const int64_t sent_by_part = collective_bytes(Collective::AllGather, cuts[cut], count) * cut_stride(cuts, cut);
     links.push_back({fmt::format("cut {}", cut + 1), cuts[cut],
                      static_cast<double>(sent_by_part) / time_all_gathers(devices, cuts, cut, count, 2),

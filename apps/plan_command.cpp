@@ -71,7 +71,7 @@ std::string describe_machine(const Options& options, const Topology& topology, i
 
 /// A topology or a saved plan says how many devices there are, unless --devices does.
 Options with_devices(Options options, const Graph& graph) {
-  if (options.devices) return options;
+  if (options.devices || options.job->size() > 1) return options;
   if (options.plan) {
     options.devices = std::to_string(read_plan(*options.plan, graph).devices());
   } else if (options.topology) {
@@ -83,12 +83,13 @@ Options with_devices(Options options, const Graph& graph) {
 }  // namespace
 
 void run_plan(const Options& options) {
-  if (options.save) check_can_save_plan(*options.save);
-  if (options.html) check_can_replace(*options.html, "<!doctype html>", "page");
+  if (options.save && options.job->leads()) check_can_save_plan(*options.save);
+  if (options.html && options.job->leads()) check_can_replace(*options.html, "<!doctype html>", "page");
   const Model model = choose_model(options);
   const Network network = build_network(model, model.batch);
   const Graph& graph = *network.graph;
   const DeviceChoice devices(with_devices(options, graph), false);
+  if (!options.job->leads()) return;
   if (options.program && (*options.program >= devices.count() || devices.count() > kMaxWorkers || options.json)) {
     throw InputError("--program takes a device from 0 to {}, for up to {} devices and without --json",
                      devices.count() - 1, kMaxWorkers);

@@ -8,15 +8,16 @@ namespace soybean {
 
 void run_profile(const Options& options) {
   const DeviceChoice devices(options);
-  if (options.save) check_can_replace(*options.save, "memory_bandwidth", "topology");
+  const bool saves = options.save && options.job->leads();
+  if (saves) check_can_replace(*options.save, "memory_bandwidth", "topology");
   const std::string name = devices.make_backend()->description();
   log_info(fmt::format("Measuring {}...", name));
-  // A CPU worker's copies run on the cores of its kernels.
+  // A CPU worker's copies run on the cores of its kernels, but between ranks they mostly wait for the network.
   const Topology topology{name, measure_processor(devices), measure_links(devices),
-                          devices.kind() == DeviceChoice::Kind::Cuda};
+                          devices.kind() == DeviceChoice::Kind::Cuda || options.job->size() > 1};
 
   const std::string text = format_topology(topology);
-  if (options.save) write_text_file(*options.save, text);
+  if (saves) write_text_file(*options.save, text);
   if (!options.json) return fmt::print("{}", text);
   const Processor& device = topology.processor;
   Json result = {{"name", name},

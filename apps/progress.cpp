@@ -24,12 +24,12 @@ Progress::Progress(int64_t steps) : steps_(steps), terminal_(isatty(STDERR_FILEN
 
 void Progress::update(const StepRecord& record) {
   // The first step pays for touching memory, so it is forgotten at once.
-  const double keep = record.step == 2 ? 0 : 0.9;
+  const double keep = ++updates_ == 2 ? 0 : 0.9;
   weight_ = keep * weight_ + 1;
   loss_ = keep * loss_ + record.loss;
   seconds_ = keep * seconds_ + record.seconds;
   samples_ = keep * samples_ + static_cast<double>(record.samples);
-  if (record.step > 1 && record.step < steps_ && since_shown_.seconds() < (terminal_ ? 0.1 : 5)) return;
+  if (updates_ > 1 && record.step < steps_ && since_shown_.seconds() < (terminal_ ? 0.1 : 5)) return;
   since_shown_.lap();
 
   const double rate = samples_ / seconds_;

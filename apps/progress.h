@@ -19,6 +19,7 @@ class Progress {
 
  private:
   int64_t steps_;
+  int64_t updates_ = 0;
   bool terminal_;
   bool line_open_ = false;
   Stopwatch since_shown_;

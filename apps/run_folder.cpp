@@ -1,7 +1,8 @@
 #include "apps/run_folder.h"
 
-#include <dirent.h>
+#include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cctype>
 #include <cerrno>
@@ -20,6 +21,8 @@ namespace fs = std::filesystem;
 constexpr const char* kWeightsFile = "model.safetensors";
 /// An overwritten run's weights stay under this name until the new ones are safe.
 constexpr const char* kPreviousWeightsFile = "model.previous.safetensors";
+constexpr const char* kCheckpointFile = "checkpoint.safetensors";
+constexpr const char* kPreviousCheckpointFile = "checkpoint.previous.safetensors";
 constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kConfigMark = "# Trained with";
 constexpr const char* kPlanFile = "plan.json";
@@ -43,71 +46,123 @@ fs::path make_numbered_folder(std::string name) {
   }
 }
 
-}  // namespace
-
-void RunFolder::check(const Options& options) {
-  std::error_code ignored;
-  if (!options.out || !fs::exists(*options.out, ignored)) return;
-  if (!fs::is_directory(*options.out, ignored)) throw InputError("--out {} is a file; give a folder", *options.out);
-  if (options.overwrite) return;
-  const fs::path out = *options.out;
-  for (const char* weights : {kWeightsFile, kPreviousWeightsFile}) {
-    if (!fs::exists(out / weights, ignored)) continue;
-    throw InputError("{} holds a finished run's {}. Give another --out, or pass --overwrite to replace it.",
-                     *options.out, weights);
-  }
-  if (fs::equivalent(options.model, out / kConfigFile, ignored)) {
-    throw InputError("the run would write over its model file, {}. Give another --out, or pass --overwrite.",
-                     options.model);
-  }
-  if (fs::exists(out / kConfigFile, ignored)) check_can_replace(out / kConfigFile, kConfigMark, "run's configuration");
-  if (fs::exists(out / kPlanFile, ignored)) check_can_save_plan(out / kPlanFile);
+/// The system lifts the lock when its process dies. A missing file, or a file system without locks, gives none.
+std::shared_ptr<void> lock(const fs::path& path, int mode) {
+  const int descriptor = open(path.c_str(), mode | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  std::shared_ptr<void> held(nullptr, [descriptor](void*) { close(descriptor); });
+  if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return held;
+  throw InputError("another run is writing in {}. Give another --out.",
+                   (is_directory(path) ? path : path.parent_path()).string());
 }
 
-RunFolder::RunFolder(const Options& options, const Model& model, const std::string& plan) {
-  path_ = options.out ? fs::path(*options.out) : make_numbered_folder(model.name);
-  make_folder(path_);
-  // The system lifts the lock when its process dies. A file system without locks is no reason to refuse.
-  lock_.reset(opendir(path_.c_str()), [](DIR* folder) { return folder != nullptr ? closedir(folder) : 0; });
-  if (lock_ && flock(dirfd(static_cast<DIR*>(lock_.get())), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError("another run is writing in {}. Give another --out.", path_.string());
+/// Those that a killed run was writing.
+void remove_partial_files(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    for (const char* file : {kWeightsFile, kCheckpointFile, kConfigFile, kPlanFile}) {
+      if (name.starts_with(file) && name.ends_with(".partial")) fs::remove(entry.path());
+    }
   }
-  check(options);
-  metrics_.open(path_ / kMetricsFile);
-  if (!metrics_) throw InputError("cannot write in {}: {}. Give another --out.", path_.string(), last_system_error());
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Options& options)
+    : options_(options), leads_(options.job->leads()), path_(options.out.value_or("")) {
+  std::error_code ignored;
+  if (!options.out || !leads_ || !fs::exists(path_, ignored)) return;
+  if (!fs::is_directory(path_, ignored)) throw InputError("--out {} is a file; give a folder", *options.out);
+  lock_and_check();
+  if (options.resume) open_checkpoint();
+}
+
+fs::path RunFolder::weights_path() const { return path_ / kWeightsFile; }
+
+void RunFolder::lock_and_check() {
+  // A folder's lock holds on this machine only, where the folder is on NFS. A file's holds on all.
+  locks_ = {lock(path_, O_RDONLY), lock(path_ / kMetricsFile, O_RDWR)};
+  std::error_code ignored;
+  const auto has = [&](const char* file) { return fs::exists(path_ / file, ignored); };
+  const bool resumable = has(kCheckpointFile) || has(kPreviousCheckpointFile);
+  if (options_.overwrite || (options_.resume && resumable)) return;
+  if (options_.resume && has(kWeightsFile)) {
+    // A finished run whose checkpoint is gone needs nothing more, if its metrics say that it went far enough.
+    logged_ = read_metrics(path_ / kMetricsFile, read_metrics(path_ / kMetricsFile, int64_t{1} << 53).step);
+    if (logged_.step > 0) return;
+  }
+  for (const char* weights : {kWeightsFile, kPreviousWeightsFile}) {
+    // Previous weights alone are left by a run that replaced another and has no checkpoint yet.
+    if (!has(weights) || (options_.resume && !has(kWeightsFile))) continue;
+    throw InputError("{} holds a finished run's {}. Give another --out, or pass {}--overwrite to replace it.",
+                     path_.string(), weights, resumable ? "--resume to train it further or " : "");
+  }
+  if (resumable)
+    throw InputError(
+        "{} holds a run's checkpoint. Pass --resume to go on from it or --overwrite to replace it, or give another "
+        "--out.",
+        path_.string());
+  if (!options_.resume && fs::equivalent(options_.model, path_ / kConfigFile, ignored)) {
+    throw InputError("the run would write over its model file, {}. Give another --out, or pass --overwrite.",
+                     options_.model);
+  }
+  if (has(kConfigFile)) check_can_replace(path_ / kConfigFile, kConfigMark, "run's configuration");
+  if (has(kPlanFile)) check_can_save_plan(path_ / kPlanFile);
+}
+
+void RunFolder::open_checkpoint() {
+  const bool has_latest = fs::exists(path_ / kCheckpointFile);
+  const bool has_previous = fs::exists(path_ / kPreviousCheckpointFile);
+  if (!has_latest && !has_previous) return;
+  try {
+    checkpoint_.emplace(path_ / (has_latest ? kCheckpointFile : kPreviousCheckpointFile));
+  } catch (const Checkpoint::Damaged& error) {
+    throw InputError("{}{} {}", error.what(), std::string_view(error.what()).ends_with('.') ? "" : ".",
+                     has_latest && has_previous
+                         ? fmt::format("Remove it to resume from {}.", kPreviousCheckpointFile)
+                         : "Restore it from a copy, or start afresh with --overwrite and without --resume.");
+  }
+  logged_ = read_metrics(path_ / kMetricsFile, checkpoint_->step());
+}
+
+void RunFolder::begin(const Model& model, uint64_t seed, const std::string& plan) {
+  if (!leads_) return;
+  if (locks_.empty()) {
+    if (!options_.out) path_ = make_numbered_folder(model.name);
+    make_folder(path_);
+    lock_and_check();
+    if (options_.resume && (fs::exists(path_ / kCheckpointFile) || logged_.step > 0))
+      throw InputError("another run has just written in {}. Run this again to resume it.", path_.string());
+  }
+  if (locks_.back().use_count() == 0) locks_.back() = lock(path_ / kMetricsFile, O_RDWR | O_CREAT);
   if (fs::exists(path_ / kWeightsFile)) fs::rename(path_ / kWeightsFile, path_ / kPreviousWeightsFile);
-  write_text_file(path_ / kConfigFile,
-                  fmt::format("{} --seed {}.\n{}", kConfigMark, options.seed, format_yaml(model.file)));
+  if (!checkpoint_) {
+    for (const char* file : {kPreviousCheckpointFile, kCheckpointFile}) fs::remove(path_ / file);
+  }
+  // Its mapping would keep the file's space in use after it is replaced.
+  checkpoint_.reset();
+  metrics_.emplace(path_ / kMetricsFile, logged_.bytes);
+  remove_partial_files(path_);
+  write_text_file(path_ / kConfigFile, fmt::format("{} --seed {}.\n{}", kConfigMark, seed, format_yaml(model.file)));
   write_text_file(path_ / kPlanFile, plan);
 }
 
-void RunFolder::append(const std::string& line) {
-  if (!(metrics_ << line << std::flush))
-    throw RunError("cannot write {}: {}", (path_ / kMetricsFile).string(), last_system_error());
+void RunFolder::save(const RunIdentity& run, int64_t step, Executor& executor) {
+  if (leads_) sync_to_disk(path_ / kMetricsFile);
+  if (leads_ && fs::exists(path_ / kCheckpointFile)) {
+    // With a second name, the latest is there at every moment. A file system without links keeps no previous one.
+    std::error_code ignored;
+    fs::remove(path_ / kPreviousCheckpointFile);
+    fs::create_hard_link(path_ / kCheckpointFile, path_ / kPreviousCheckpointFile, ignored);
+  }
+  save_checkpoint(path_ / kCheckpointFile, run, step, executor);
 }
 
-void RunFolder::record(const StepRecord& step) {
-  append(json_line({{"step", step.step},
-                    {"epoch", step.epoch},
-                    {"loss", step.loss},
-                    {"lr", step.lr},
-                    {"seconds", step.seconds},
-                    {"data_wait_seconds", step.data_wait_seconds},
-                    {"bytes_sent", step.bytes_sent}}));
-}
-
-void RunFolder::record(int64_t step, const Evaluation& evaluation) {
-  append(json_line({{"step", step},
-                    {"val_loss", evaluation.loss},
-                    {"val_accuracy", evaluation.accuracy},
-                    {"val_top5", evaluation.top5},
-                    {"val_samples", evaluation.samples}}));
-}
-
-fs::path RunFolder::finish(const Network& network, Executor& executor) {
-  save_weights(path_ / kWeightsFile, network, executor);
-  fs::remove(path_ / kPreviousWeightsFile);
-  return path_ / kWeightsFile;
+void RunFolder::finish(const Network& network, Executor& executor, const std::vector<std::string>& classes,
+                       int64_t steps) {
+  if (leads_ && fs::exists(path_ / kCheckpointFile)) fs::remove(path_ / kPreviousCheckpointFile);
+  save_weights(weights_path(), network, executor, classes, steps);
+  if (leads_) fs::remove(path_ / kPreviousWeightsFile);
 }
 
 }  // namespace soybean

@@ -1,38 +1,54 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
+#include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "apps/metrics_log.h"
 #include "apps/options.h"
-#include "engine/train/trainer.h"
+#include "engine/train/checkpoint.h"
 #include "models/network.h"
 
 namespace soybean {
 
-/// The files that a training run writes. Throws RunError where the system refuses a write.
+/// The files of a training run. Every rank makes the same calls, and only the leader touches the disk. Throws RunError
+/// where the system refuses a write.
 class RunFolder {
  public:
-  /// Throws InputError if --out cannot take a run, or holds a finished one and there is no --overwrite. It writes
-  /// nothing, so it can come before the slow checks.
-  static void check(const Options& options);
-
-  /// Makes the folder, --out or a new one under runs/, and writes config.yaml and plan.json.
-  RunFolder(const Options& options, const Model& model, const std::string& plan);
+  /// Locks --out if it exists, and opens its checkpoint under --resume. It writes nothing, so it can come before the
+  /// slow checks. Throws InputError if another run has the folder, or its files would be lost without --overwrite.
+  explicit RunFolder(const Options& options);
 
   const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path weights_path() const;
+  /// Only the leader has these.
+  const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
+  const LoggedSteps& logged() const { return logged_; }
 
-  void record(const StepRecord& step);
-  void record(int64_t step, const Evaluation& evaluation);
-  /// Writes the weights and returns their path.
-  std::filesystem::path finish(const Network& network, Executor& executor);
+  /// Makes the folder, --out or a new one under runs/, clears what follows the checkpoint, and writes config.yaml and
+  /// plan.json.
+  void begin(const Model& model, uint64_t seed, const std::string& plan);
+  template <typename... Record>
+  void record(const Record&... record) {
+    if (metrics_) metrics_->record(record...);
+  }
+  void save(const RunIdentity& run, int64_t step, Executor& executor);
+  /// Writes the weights.
+  void finish(const Network& network, Executor& executor, const std::vector<std::string>& classes, int64_t steps);
 
  private:
-  void append(const std::string& line);
+  void lock_and_check();
+  void open_checkpoint();
 
+  const Options& options_;
+  bool leads_;
   std::filesystem::path path_;
-  std::shared_ptr<void> lock_;
-  std::ofstream metrics_;
+  std::vector<std::shared_ptr<void>> locks_;
+  std::optional<Checkpoint> checkpoint_;
+  LoggedSteps logged_;
+  std::optional<MetricsLog> metrics_;
 };
 
 }  // namespace soybean

@@ -8,25 +8,36 @@ namespace soybean {
 
 Runner::Runner(const Model& model, const Network& network, const Plan& plan, std::unique_ptr<Backend> backend,
                const Dataset& data, const Dataset* held_out, RunnerOptions options) {
-  std::vector<Program> programs;
-  const auto add_programs = [&](const Dataset& samples, Mode mode, ProgramsByBatch& by_batch) {
-    for (const int64_t batch : batch_sizes(samples, model.batch)) {
-      const Network sized = build_network(model, batch, mode);
-      by_batch[batch] = static_cast<int>(programs.size());
-      programs.push_back(lower(*sized.graph, carry_over(plan, *network.graph, *sized.graph)));
-    }
-  };
-  add_programs(data, Mode::Training, training);
-  if (held_out != nullptr) add_programs(*held_out, Mode::Evaluation, evaluation);
-  for (int worker = 0; options.memory_limit && worker < plan.devices(); ++worker) {
+  add_programs(model, network, plan, data, Mode::Training);
+  if (held_out != nullptr) add_programs(model, network, plan, *held_out, Mode::Evaluation);
+  start(std::move(backend), options);
+}
+
+Runner::Runner(const Model& model, const Network& network, const Plan& plan, std::unique_ptr<Backend> backend,
+               const Dataset& data, Mode mode, RunnerOptions options) {
+  add_programs(model, network, plan, data, mode);
+  start(std::move(backend), options);
+}
+
+void Runner::add_programs(const Model& model, const Network& network, const Plan& plan, const Dataset& data,
+                          Mode mode) {
+  for (const int64_t batch : batch_sizes(data, model.batch)) {
+    const Network sized = build_network(model, batch, mode);
+    (mode == Mode::Training ? training : evaluation)[batch] = static_cast<int>(programs_.size());
+    programs_.push_back(lower(*sized.graph, carry_over(plan, *network.graph, *sized.graph)));
+  }
+}
+
+void Runner::start(std::unique_ptr<Backend> backend, RunnerOptions options) {
+  for (int worker = 0; options.memory_limit && worker < backend->workers(); ++worker) {
     // The plan was held to the limit for a full batch. Uneven tiles of a shorter one may need other buffers.
-    const int64_t bytes = ArenaSize(programs, worker).total(backend->steps_in_flight());
+    const int64_t bytes = ArenaSize(programs_, worker).total(backend->steps_in_flight());
     if (bytes <= *options.memory_limit) continue;
     throw InputError(
         "with its short and held-out batches this run needs {} per device, and the limit is {}. Change --batch.",
         format_bytes(bytes), format_bytes(*options.memory_limit));
   }
-  executor = std::make_unique<Executor>(std::move(backend), std::move(programs), options.timed);
+  executor = std::make_unique<Executor>(std::move(backend), std::move(programs_), options.timed);
 }
 
 int64_t steps_of_epochs(const Model& model, const Dataset& data) {

@@ -20,10 +20,19 @@ struct Runner {
   /// `plan` is for `network`, the model's training graph at its full batch. `held_out` may be null.
   Runner(const Model& model, const Network& network, const Plan& plan, std::unique_ptr<Backend> backend,
          const Dataset& data, const Dataset* held_out = nullptr, RunnerOptions options = {});
+  /// With no training programs. `network` is the graph that `plan` is for, and `mode` is not Training.
+  Runner(const Model& model, const Network& network, const Plan& plan, std::unique_ptr<Backend> backend,
+         const Dataset& data, Mode mode, RunnerOptions options);
 
   ProgramsByBatch training;
   ProgramsByBatch evaluation;
   std::unique_ptr<Executor> executor;
+
+ private:
+  void add_programs(const Model& model, const Network& network, const Plan& plan, const Dataset& data, Mode mode);
+  void start(std::unique_ptr<Backend> backend, RunnerOptions options);
+
+  std::vector<Program> programs_;
 };
 
 /// A run of `steps` steps of the model's own settings.

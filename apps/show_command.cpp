@@ -19,10 +19,10 @@ void run_show(const Options& options) {
     std::string weight;
     int64_t count = 0;
     for (const Parameter& parameter : network.parameters) {
-      if (parameter.layer != i) continue;
+      if (parameter.layer != i || parameter.is_constant) continue;
       if (count == 0) weight = to_string(parameter.shape);
       tensors[parameter.name] = parameter.shape;
-      count += volume(parameter.shape);
+      count += parameter.learned ? volume(parameter.shape) : 0;
     }
     result["layers"].push_back({{"name", layer.name},
                                 {"type", layer.type},

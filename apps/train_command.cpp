@@ -1,42 +1,23 @@
-#include <cmath>
+#include <algorithm>
+#include <set>
 
+#include "apps/agreement.h"
 #include "apps/choose.h"
+#include "apps/choose_data.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "apps/log.h"
 #include "apps/plan_report.h"
-#include "apps/progress.h"
-#include "apps/run_folder.h"
-#include "apps/runner.h"
+#include "apps/stop_signals.h"
 #include "apps/trace.h"
-#include "engine/core/error.h"
+#include "apps/training_run.h"
 #include "engine/core/text.h"
-#include "engine/data/open_data.h"
 #include "models/model_file.h"
 #include "ops/loss/cross_entropy.h"
 #include "tiling/plan_file.h"
 
 namespace soybean {
 namespace {
-
-constexpr std::string_view kSynthetic = "synthetic";
-
-/// The training part is null for synthetic data, which can only be made once the classes are known.
-DataParts open_real_data(const Options& options, const Model& model) {
-  DataParts parts;
-  if (options.data != kSynthetic) {
-    parts = open_data(options.data, model.input, model.preprocessing);
-    if (!parts.train)
-      throw InputError("{} holds only test files; give it as --val, and training data as --data", options.data);
-  }
-  if (options.val == kSynthetic)
-    throw InputError("--val synthetic: held-out data must have an end; give a file or folder");
-  if (options.val) {
-    DataParts val = open_data(*options.val, model.input, model.preprocessing);
-    parts.held_out = std::move(val.held_out ? val.held_out : val.train);
-  }
-  return parts;
-}
 
 int64_t choose_steps(const Options& options, const Model& model, const Dataset& data) {
   if (data.size() == Dataset::kEndless) {
@@ -48,53 +29,76 @@ int64_t choose_steps(const Options& options, const Model& model, const Dataset& 
   return options.steps && !options.epochs ? *options.steps : std::min(of_epochs, options.steps.value_or(of_epochs));
 }
 
-struct RunSummary {
-  StepRecord last;
-  int64_t samples = 0;
-  double seconds = 0;
-  std::optional<Evaluation> evaluation;
-};
-
-RunSummary train_and_record(Runner& runner, const DataParts& data, const TrainSettings& settings, RunFolder& folder,
-                            const std::optional<std::string>& trace_path) {
-  RunSummary summary;
-  Progress progress(settings.steps);
-  TrainHooks hooks;
-  if (trace_path) hooks.with_result = Trace(*trace_path, settings.steps);
-  hooks.after_step = [&](const StepRecord& record) {
-    folder.record(record);
-    progress.update(record);
-    summary.last = record;
-    summary.samples += record.samples;
-    summary.seconds += record.seconds;
-  };
-  hooks.after_epoch = [&](int64_t step) {
-    if (!data.held_out) return;
-    const Evaluation scores = evaluate(*runner.executor, runner.evaluation, *data.held_out, settings.batch);
-    if (!std::isfinite(scores.loss)) {
-      throw RunError(
-          "the held-out loss became NaN or infinite after step {}. Lower --lr, and check the held-out data for NaN.",
-          step);
-    }
-    summary.evaluation = scores;
-    folder.record(step, scores);
-    progress.end_line();
-    log_info(fmt::format("held out after step {}: loss {:.4f}  accuracy {:.2f}%  top-5 {:.2f}%", step, scores.loss,
-                         100 * scores.accuracy, 100 * scores.top5));
-  };
-  train(*runner.executor, runner.training, *data.train, settings, hooks);
-  return summary;
+int64_t classes_of(const DataParts& data) {
+  if (!data.classes.empty()) return std::ssize(data.classes);
+  return std::max(count_classes(*data.train, kMaxClasses),
+                  data.held_out ? count_classes(*data.held_out, kMaxClasses) : 0);
 }
 
-void print_summary(const RunSummary& summary, const RunFolder& folder, const std::filesystem::path& weights,
-                   bool json) {
-  const double rate = static_cast<double>(summary.samples) / summary.seconds;
+/// Training goes on under the names that the weights have. If `strict`, the data may have no others.
+void adopt_classes(DataParts& data, const std::vector<std::string>& stored, bool strict) {
+  const std::set<std::string> known(stored.begin(), stored.end());
+  const auto other = std::find_if(data.classes.begin(), data.classes.end(),
+                                  [&](const std::string& name) { return !known.contains(name); });
+  if (stored.empty() || (other != data.classes.end() && !strict)) return;
+  if (other != data.classes.end()) {
+    throw InputError(
+        "{} has the class '{}', which the weights lack. Pass --classes auto to train them on the data's own classes.",
+        data.train->source(), *other);
+  }
+  for (std::unique_ptr<Dataset>* part : {&data.train, &data.held_out}) {
+    if (*part) *part = match_classes(std::move(*part), data.classes, stored, "the weights");
+  }
+  data.classes = stored;
+}
+
+void check_classes(const Options& options, DataParts& data, int64_t outputs) {
+  const int64_t named = std::ssize(data.classes);
+  const std::string counts = fmt::format("{} has {} classes, and the model {}. Pass --classes auto to make them equal.",
+                                         options.data, named, outputs);
+  if (named > outputs) throw InputError("{}", counts);
+  if (named > 0 && named < outputs) data.warnings.push_back(counts);
+  if (named == 1)
+    data.warnings.push_back(
+        fmt::format("{} has only the class '{}', so there is nothing to learn", options.data, data.classes[0]));
+  const int64_t held_out_named = std::ssize(data.held_out_classes);
+  if (named == 0 && held_out_named > 0 && held_out_named != outputs) {
+    throw InputError(
+        "{} has {} classes, and the model {}, and nothing says which is which. Give --val a folder for every class.",
+        *options.val, held_out_named, outputs);
+  }
+  if (data.held_out)
+    data.held_out = match_classes(std::move(data.held_out), data.held_out_classes, data.classes, "the weights");
+  check_labels(*data.train, outputs);
+  if (data.held_out) check_labels(*data.held_out, outputs);
+}
+
+std::map<std::string, Shape> persistent_shapes(const Graph& graph) {
+  std::map<std::string, Shape> shapes;
+  for (const TensorInfo& tensor : graph.tensors()) {
+    if (tensor.kind == TensorKind::Parameter || tensor.kind == TensorKind::State) shapes[tensor.name] = tensor.shape;
+  }
+  return shapes;
+}
+
+void log_start(const Options& options, const DeviceChoice& devices, const Model& model, const Graph& graph,
+               const Plan& plan, const Backend& backend) {
+  log_info(fmt::format("{}: {} parameters, batch {}, on {}.", model.name, format_count(graph.parameter_count()),
+                       model.batch, backend.description()));
+  for (const std::string& line : plan_in_brief(graph, plan, plan_name(options))) log_info(line);
+  if (plan.devices() > 1 && !options.topology && !options.plan && options.strategy == "auto" &&
+      options.objective == "time") {
+    log_info(fmt::format("It assumes the topology '{}'; 'soybean profile' measures this machine's.",
+                         choose_topology(options, devices).name));
+  }
+}
+
+void print_summary(const RunSummary& summary, const RunFolder& folder, const DataParts& data, bool json) {
+  const double rate = summary.samples > 0 ? static_cast<double>(summary.samples) / summary.seconds : 0;
   if (json) {
-    Json result = {{"steps", summary.last.step},
-                   {"loss", summary.last.loss},
-                   {"seconds", summary.seconds},
-                   {"samples_per_second", rate},
-                   {"out", folder.path().string()}};
+    Json result = {{"steps", summary.steps},        {"loss", summary.loss ? Json(*summary.loss) : Json()},
+                   {"seconds", summary.seconds},    {"samples_per_second", rate},
+                   {"out", folder.path().string()}, {"skipped_images", data.skipped.size()}};
     if (const auto& scores = summary.evaluation) {
       result.update({{"val_loss", scores->loss},
                      {"val_accuracy", scores->accuracy},
@@ -103,54 +107,83 @@ void print_summary(const RunSummary& summary, const RunFolder& folder, const std
     }
     return print_json(result);
   }
-  fmt::print("Trained {} in {} at {:.1f} images/s; the last loss was {:.4f}.\n", plural(summary.last.step, "step"),
-             format_duration(summary.seconds), rate, summary.last.loss);
+  if (summary.samples == 0) {
+    fmt::print("The run has finished its {} already.\n", plural(summary.steps, "step"));
+  } else {
+    fmt::print("Trained {} in {} at {:.1f} images/s; the last loss was {:.4f}.\n",
+               plural(summary.steps - summary.first_step, "step"), format_duration(summary.seconds), rate,
+               *summary.loss);
+  }
   if (const auto& scores = summary.evaluation) {
     fmt::print("Test accuracy: {:.2f}% on {}.\n", 100 * scores->accuracy, plural(scores->samples, "held-out sample"));
   }
-  fmt::print("Weights: {}\n", printable(weights.string()));
+  fmt::print("Weights: {}\n", printable(folder.weights_path().string()));
 }
 
 }  // namespace
 
 void run_train(const Options& options) {
-  // Everything that can be wrong with the input is found before the folder is made.
+  // Everything that can be wrong with the input is found before anything is written.
+  exit_on_stop_signals();
   const DeviceChoice devices(options);
   Model model = choose_model(options, options.data != kSynthetic);
   Network network = build_network(model, model.batch);
-  RunFolder::check(options);
-  if (options.trace) Trace::check(*options.trace, options.out);
-  DataParts data = open_real_data(options, model);
+  agree_on_flags(options);
+  agree_on_model(*options.job, model);
+  RunFolder folder(options);
+  const ResumePoint point = find_resume_point(options, folder);
+  if (options.trace && options.job->leads()) Trace::check(*options.trace, options.out);
+
+  const DataRequest data_request = choose_data_request(options, devices, model);
+  DataParts data = choose_data(options, data_request);
   if (options.classes == "auto") {
-    model = with_classes(model, std::max(count_classes(*data.train, kMaxClasses),
-                                         data.held_out ? count_classes(*data.held_out, kMaxClasses) : 0));
+    model = with_classes(model, classes_of(data));
     network = build_network(model, model.batch);
   }
-  if (!data.train) data.train = make_synthetic_data(model.input, network.classes(), options.seed);
-  check_labels(*data.train, network.classes());
-  if (data.held_out) check_labels(*data.held_out, network.classes());
+  if (!data.train) data.train = make_synthetic_data(model.input, network.classes(), point.seed);
+  // A resumed run needs no starting weights, and they may be gone.
+  const std::optional<StartingWeights> weights =
+      point.step > 0 ? std::nullopt : std::optional(choose_weights(options, network));
+  if (options.classes != "auto")
+    adopt_classes(data, weights ? weights->classes() : point.classes, weights && !options.classes);
+  check_classes(options, data, network.classes());
 
-  TrainSettings settings = train_settings(model, *data.train, choose_steps(options, model, *data.train), options.seed);
-  settings.shuffle = !options.no_shuffle;
-  const StartingWeights weights = choose_weights(options, network);
+  TrainSettings settings = train_settings(model, *data.train, choose_steps(options, model, *data.train), point.seed);
+  settings.shuffle = point.shuffle;
+  settings.done = point.step;
+  settings.checkpoint_every = options.checkpoint_every;
+  settings.loader_threads = data_request.threads;
+  const RunIdentity run{model_in_words(model), model.batch, data_in_words(*data.train),
+                        data.classes,          point.seed,  point.shuffle};
+  if (folder.checkpoint()) folder.checkpoint()->require_same_run(run, persistent_shapes(*network.graph));
+  RunSummary summary{point.step, point.step, folder.logged().loss, folder.logged().evaluation};
+  if (point.step >= settings.steps && point.has_weights) return print_summary(summary, folder, data, options.json);
+
+  if (point.step > 0 && !point.has_checkpoint) {
+    throw InputError(
+        "{} holds a finished run's weights, but no checkpoint to go on from. Start from them with --weights and "
+        "another --out, or pass --overwrite.",
+        *options.out);
+  }
   PlanRequest request = choose_request(options, devices, model, *network.graph);
   const Plan plan = choose_plan(options, devices, *network.graph, request).plan;
+  catch_stop_signals();
+  agree_on_plan(*options.job, plan, plan_name(options));
   Runner runner(model, network, plan, devices.make_backend(), *data.train, data.held_out.get(),
                 {options.trace.has_value(), request.memory_limit});
-  weights.write_to(*runner.executor);
+  weights ? weights->write_to(*runner.executor) : restore(folder, *runner.executor);
+  folder.begin(model, point.seed, format_plan(*network.graph, plan, model.name));
 
-  RunFolder folder(options, model, format_plan(*network.graph, plan, model.name));
-  log_info(fmt::format("{}: {} parameters, batch {}, on {}.", model.name,
-                       format_count(network.graph->parameter_count()), model.batch,
-                       runner.executor->backend().description()));
-  for (const std::string& line : plan_in_brief(*network.graph, plan, plan_name(options))) log_info(line);
-  if (plan.devices() > 1 && !options.topology && !options.plan && options.strategy == "auto" &&
-      request.objective == Objective::Time) {
-    log_info(fmt::format("It assumes the topology '{}'; 'soybean profile' measures this machine's.",
-                         choose_topology(options, devices).name));
-  }
-  const RunSummary summary = train_and_record(runner, data, settings, folder, options.trace);
-  print_summary(summary, folder, folder.finish(network, *runner.executor), options.json);
+  report_data(data);
+  for (const std::string& warning : model.imported ? model.imported->warnings : std::vector<std::string>())
+    log_warning(warning);
+  log_start(options, devices, model, *network.graph, plan, runner.executor->backend());
+  if (options.job->size() > 1)
+    log_info("To stop with a checkpoint, send SIGUSR1: launchers allow little time after other signals.");
+  if (point.step > 0) log_info(fmt::format("Resuming after step {}.", point.step));
+  train_and_record(options, runner, data, settings, run, point.evaluated, folder, summary);
+  folder.finish(network, *runner.executor, data.classes, summary.steps);
+  print_summary(summary, folder, data, options.json);
 }
 
 }  // namespace soybean

@@ -45,7 +45,7 @@ class Adopting final : public Op {
   std::vector<std::vector<float>> other_;
 };
 
-struct StepOutcome {
+struct VerifiedStep {
   double loss = 0;
   int64_t bytes_sent = 0;
   NamedTensors tensors;
@@ -60,11 +60,11 @@ Program lower_keeping(const Graph& graph, const Plan& plan, std::set<int> keep) 
 }
 
 /// Takes new weights and optimizer state from `updating`, which is either program, and the rest from the keeping one.
-StepOutcome run_one_step(Executor& executor, int updating, const Model& model, const Network& network,
-                         const StartingWeights& weights, uint64_t seed) {
+VerifiedStep run_one_step(Executor& executor, int updating, const Model& model, const Network& network,
+                          const StartingWeights& weights, uint64_t seed) {
   const Graph& graph = *network.graph;
   const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, network.classes(), seed);
-  StepOutcome outcome;
+  VerifiedStep outcome;
   const auto step = [&](int program) {
     weights.write_to(executor);
     executor.start(program, {seed, 1, model.lr}, Batch(*data, {}, 0));
@@ -92,7 +92,7 @@ StepOutcome run_one_step(Executor& executor, int updating, const Model& model, c
 }
 
 /// Gradients and weights differ in scale, so each kind sets its own floor.
-void compare_kind(const std::string& kind, StepOutcome& tested, StepOutcome& reference,
+void compare_kind(const std::string& kind, VerifiedStep& tested, VerifiedStep& reference,
                   std::vector<Difference>& differences) {
   NamedTensors expected;
   for (auto entry = reference.tensors.begin(); entry != reference.tensors.end();) {
@@ -119,28 +119,30 @@ Verification verify_step(const Model& model, const Plan& plan, std::unique_ptr<B
   // The host holds what the runs are compared by, beside the arena of one run at a time.
   const int64_t needed =
       copied * kElementBytes + ArenaSize(std::vector{lower(graph, data_parallel_plan(graph, {}))}, 0).total(1);
-  if (needed > available_memory()) {
+  const bool leads = backend->job().leads();
+  if (leads && needed > available_memory()) {
     throw InputError("verifying a batch of {} needs {} of memory, but {} is available. Lower --batch.", model.batch,
                      format_bytes(needed), format_bytes(available_memory()));
   }
 
   auto executor = std::make_unique<Executor>(std::move(backend),
                                              std::vector{lower_keeping(graph, plan, choices), lower(graph, plan)});
-  StepOutcome tested = run_one_step(*executor, kTrainingProgram, model, network, weights, seed);
+  VerifiedStep tested = run_one_step(*executor, kTrainingProgram, model, network, weights, seed);
   for (int id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
     if (!node.op->chooses()) continue;
     std::vector<std::vector<float>> outputs;
     for (const int output : node.outputs) {
       const HostTensor whole = executor->read_kept(kKeepingProgram, output);
-      whole.read_tile(Box(whole.shape), outputs.emplace_back(whole.values.size()).data());
+      if (leads) outputs.push_back(whole.tile(Box(whole.shape)));
     }
     graph.replace_op(id, std::make_shared<Adopting>(node.op, std::move(outputs)));
   }
   executor.reset();
+  if (!leads) return {};
   executor = std::make_unique<Executor>(make_cpu_backend(1),
                                         std::vector{lower_keeping(graph, data_parallel_plan(graph, {}), {})});
-  StepOutcome reference = run_one_step(*executor, kKeepingProgram, model, network, weights, seed);
+  VerifiedStep reference = run_one_step(*executor, kKeepingProgram, model, network, weights, seed);
 
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   Verification verification{tested.loss, reference.loss, {}, tested.bytes_sent};

@@ -20,7 +20,8 @@ struct Verification {
   bool passed() const { return differences.front().error <= kVerifyTolerance; }
 };
 
-/// Runs one step on Gaussian inputs under `plan` on `backend`, and again on one CPU worker.
+/// Runs one step on Gaussian inputs under `plan` on `backend`, and again on one CPU worker. Only the leading
+/// rank does the latter, and gets a result.
 ///
 /// Rounding now and then flips a ReLU or a pooling choice, and one flip changes gradients as much as a real fault.
 /// So the reference adopts the tested run's choice wherever its own won by under 1e-4 of its input's RMS.

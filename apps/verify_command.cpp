@@ -1,3 +1,4 @@
+#include "apps/agreement.h"
 #include "apps/choose.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
@@ -14,16 +15,20 @@ void run_verify(const Options& options) {
   DeviceChoice devices(options);
   devices.forbid_tf32();
   const Model model = choose_model(options);
+  agree_on_flags(options);
+  agree_on_model(*options.job, model);
   const Network network = build_network(model, model.batch);
   StartingWeights weights = choose_weights(options, network);
   PlanRequest request = choose_request(options, devices, model, *network.graph);
   const Plan plan = choose_plan(options, devices, *network.graph, request).plan;
+  agree_on_plan(*options.job, plan, plan_name(options));
   std::unique_ptr<Backend> backend = devices.make_backend();
   log_info(fmt::format("{}: one step of batch {} on {}, against one CPU worker.", model.name, model.batch,
                        backend->description()));
   for (const std::string& line : plan_in_brief(*network.graph, plan, plan_name(options))) log_info(line);
 
   const Verification result = verify_step(model, plan, std::move(backend), std::move(weights), options.seed);
+  if (!options.job->leads()) return;
   const Difference& worst = result.differences.front();
   const int64_t planned = predict_traffic(*network.graph, plan).total;
   if (options.json) {

@@ -7,6 +7,7 @@ from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 GREEN, ORANGE, BLUE, GREY = "#00875f", "#d55e00", "#0072b2", "#777777"
+PURPLE, SILVER = "#cc79a7", "#b5b5b5"
 
 # Text stays text, which keeps the files small, and the same figures give the same bytes.
 rcParams["svg.fonttype"] = "none"

@@ -6,17 +6,23 @@ import os
 import platform
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
 MIB = 1 << 20
+# glibc otherwise returns large tensors to the kernel, and faulting them in again nearly doubles PyTorch's step.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+MEMORY_FORMATS = ("contiguous", "channels_last")
+
+Side = TypeVar("Side")
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,22 @@ def soybean(args: argparse.Namespace, *arguments: object, watch: Callable[[int],
     return run([args.soybean, *arguments, "--json"], watch=watch)
 
 
+def take_turns(sides: Sequence[Side], rounds: int) -> Iterator[tuple[int, Side]]:
+    """Each round's number, from 1, with each side. The order alternates, so that a steady drift favours none."""
+    for number in range(1, rounds + 1):
+        for side in sides if number % 2 else reversed(sides):
+            yield number, side
+
+
+def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    """Divides within each round, since a shared machine's speed drifts between them."""
+    return statistics.median(above / below for above, below in zip(numerators, denominators, strict=True))
+
+
+def spread(values: Sequence[float]) -> float:
+    return (max(values) - min(values)) / statistics.median(values)
+
+
 def make_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--soybean", default=ROOT / "build" / "bin" / "soybean", help="default: build/bin/soybean")
@@ -64,6 +86,12 @@ def model_file(model: str) -> Path:
         if path.is_file():
             return path
     raise argparse.ArgumentTypeError(f"'{model}' is neither a model in configs/models nor a file")
+
+
+def memory_formats(model: Path) -> Sequence[str]:
+    """Those that PyTorch can run the model in. A vector has only one."""
+    takes_vectors = re.search(r"^input: *\[ *\d+ *\]", model.read_text(), re.MULTILINE)
+    return MEMORY_FORMATS[:1] if takes_vectors else MEMORY_FORMATS
 
 
 def positive(text: str) -> int:

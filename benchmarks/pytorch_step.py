@@ -1,11 +1,12 @@
 """Times PyTorch's training step on a SoyBean model file, and prints the median as JSON.
 
-versus_pytorch.py runs this in a process of its own, because glibc reads its allocator's settings at start-up.
-Several devices share the batch through DistributedDataParallel, with a process for each.
+The benchmarks run this in a process of its own, because glibc reads its allocator's settings at start-up.
+Several devices share the batch through DistributedDataParallel, or pytorch_hybrid.py, with a process for each.
 """
 
 import argparse
 import json
+import math
 import os
 import re
 import statistics
@@ -17,6 +18,7 @@ from typing import Any
 
 import torch
 
+import loopback
 from pytorch_model import Model
 
 MEMORY_FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
@@ -31,12 +33,26 @@ def mark(device: torch.device) -> Any:
     return event
 
 
-def time_steps(model: Model, batch: int, steps: int, device: torch.device, memory_format: str) -> list[float]:
-    """The seconds that each step takes on a batch of noise that is already on the device."""
-    network = model.network.to(device, memory_format=MEMORY_FORMATS[memory_format])
-    if torch.distributed.is_initialized():
+def place(model: Model, device: torch.device, args: argparse.Namespace) -> torch.nn.Module:
+    """Moves the network to the device, and returns the module that trains it together with any other ranks."""
+    network = model.network.to(device, memory_format=MEMORY_FORMATS[args.memory_format])
+    if not torch.distributed.is_initialized():
+        return network
+    if args.hybrid:
+        from pytorch_hybrid import Hybrid  # DTensor takes a while to import
+
+        network = Hybrid(network, args.batch, device)
+    else:
         network = torch.nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
-    optimizer = model.make_optimizer(fused=True)
+    torch.distributed.barrier()  # the first weights have arrived, so what is sent next belongs to the steps
+    return network
+
+
+def time_steps(
+    model: Model, network: torch.nn.Module, batch: int, steps: int, device: torch.device, memory_format: str
+) -> list[float]:
+    """The seconds that each step takes on a batch of noise that is already on the device."""
+    optimizer = model.make_optimizer(fused=True, tensors=getattr(network, "updated", ()))
     x = torch.randn(batch, *model.file["input"], device=device)
     if x.dim() == 4:
         x = x.contiguous(memory_format=MEMORY_FORMATS[memory_format])
@@ -55,6 +71,13 @@ def time_steps(model: Model, batch: int, steps: int, device: torch.device, memor
     return [start.elapsed_time(end) / 1e3 for start, end in pairwise(marks)]
 
 
+def share(args: argparse.Namespace, rank: int) -> int:
+    """A rank's samples. DTensor deals out equal chunks, and leaves the last rank short."""
+    samples, ranks = range(args.batch), len(args.devices)
+    chunk = math.ceil(args.batch / ranks)
+    return len(samples[rank * chunk :][:chunk] if args.hybrid else samples[rank::ranks])
+
+
 def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
     device, ranks = args.devices[rank], len(args.devices)
     torch.manual_seed(rank)
@@ -70,11 +93,19 @@ def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
         store = torch.distributed.FileStore(str(meeting_file), ranks)
         torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
-    batch = len(range(rank, args.batch, ranks))
-    seconds = time_steps(Model(args.model), batch, args.warmup + args.steps, device, args.memory_format)
+    batch = share(args, rank)
+    model = Model(args.model)
+    network = place(model, device, args)
+    sent_before = loopback.bytes_sent()
+    seconds = time_steps(model, network, batch, args.warmup + args.steps, device, args.memory_format)
     if rank == 0:
-        median = statistics.median(seconds[args.warmup :])
-        print(json.dumps({"seconds_per_step": median, "version": torch.__version__, "ranks": ranks}), flush=True)
+        report = {
+            "seconds_per_step": statistics.median(seconds[args.warmup :]),
+            "loopback_bytes_per_step": (loopback.bytes_sent() - sent_before) / len(seconds),  # by any program
+            "version": torch.__version__,
+            "ranks": ranks,
+        }
+        print(json.dumps(report), flush=True)
     if ranks > 1:
         torch.distributed.destroy_process_group()
 
@@ -102,8 +133,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, help="of all processes together (default: PyTorch's choice)")
     parser.add_argument("--precision", choices=("fp32", "tf32"), help="on GPUs (default: TF32 in convolutions only)")
     parser.add_argument("--memory-format", choices=MEMORY_FORMATS, default="contiguous")
+    parser.add_argument("--hybrid", action="store_true", help="split the linear layers' weights, not their batch")
     args = parser.parse_args()
-    if args.batch < len(args.devices):
+    if share(args, len(args.devices) - 1) == 0:
         parser.error(f"--batch {args.batch} leaves one of the {len(args.devices)} devices without a sample")
 
     # The ranks meet through a file and talk over loopback, so nothing listens on a network.

@@ -5,7 +5,8 @@
     benchmarks/versus_pytorch.py --only alexnet mlp
     taskset -c 0,1 benchmarks/versus_pytorch.py vgg16 --batch 8 --python ~/envs/torch/bin/python
 
-With no model it runs the suite: a step of VGG-16, AlexNet and the MLP, and an epoch of alexnet-small on Fashion-MNIST.
+With no model it runs the suite: a step of VGG-16, AlexNet, ResNet-18 and the MLP, and an epoch of alexnet-small on
+Fashion-MNIST.
 
 A shared machine's speed drifts, so the two take turns for several rounds and ratios are taken within a round.
 PyTorch runs as one process on all the cores, or on the GPUs of --devices (several share the batch through
@@ -15,7 +16,6 @@ interpreter needs torch and PyYAML. The chart needs matplotlib in this one.
 
 import argparse
 import json
-import re
 import statistics
 import sys
 import tempfile
@@ -28,9 +28,6 @@ from typing import Any
 import harness
 from harness import ROOT, duration, mebibytes, model_file, positive, say, soybean
 
-# glibc otherwise returns large tensors to the kernel, and faulting them in again nearly doubles PyTorch's step.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
-MEMORY_FORMATS = ("contiguous", "channels_last")
 FASHION_MNIST = (ROOT / "data" / "fashion-mnist", Path("/usr/share/datasets/fashion-mnist"))
 
 
@@ -45,15 +42,11 @@ class Case:
     def title(self) -> str:
         return f"{self.model.stem}, batch {self.batch}, one {'epoch' if self.epoch else 'step'}"
 
-    @property
-    def has_images(self) -> bool:
-        """A vector has only one memory format."""
-        return not re.search(r"^input: *\[ *\d+ *\]", self.model.read_text(), re.MULTILINE)
-
 
 SUITE = {
     "vgg16": Case(model_file("vgg16"), batch=8, steps=1),
     "alexnet": Case(model_file("alexnet"), batch=32, steps=3),
+    "resnet18": Case(model_file("resnet18"), batch=32, steps=1),
     "mlp": Case(model_file("mlp"), batch=64, steps=3),
     "epoch": Case(model_file("alexnet-small"), batch=64, steps=20, epoch=True),
 }
@@ -112,15 +105,14 @@ class Contest:
             command += ["--batch", self.case.batch, "--data", self.args.data]
         else:
             command += [*self.options, "--steps", self.case.steps, "--devices", devices]
-        run = harness.run(command, KEEP_FREED_MEMORY)
+        run = harness.run(command, harness.KEEP_FREED_MEMORY)
         where = f"DDP on {run.report['ranks']} GPUs" if run.report.get("ranks", 1) > 1 else devices
         name = f"pytorch {run.report['version']} {where} {memory_format}"
         return Sample(name, run.report["seconds" if epoch else "seconds_per_step"], run.peak_resident_bytes)
 
     def pytorch(self) -> Sample:
         if not self.memory_formats:
-            candidates = MEMORY_FORMATS if self.case.has_images else MEMORY_FORMATS[:1]
-            trials = {name: self.run_pytorch(name, epoch=False) for name in candidates}
+            trials = {name: self.run_pytorch(name, epoch=False) for name in harness.memory_formats(self.case.model)}
             self.memory_formats = {name: trial.seconds for name, trial in trials.items()}
             if not self.case.epoch:
                 return min(trials.values(), key=lambda trial: trial.seconds)
@@ -129,22 +121,19 @@ class Contest:
     def measure(self) -> Comparison:
         sides = [*self.args.strategies.split(","), None]
         samples: dict[str | None, list[Sample]] = defaultdict(list)
-        for number in range(1, self.args.rounds + 1):
-            # The order is reversed every round, so that a steady drift favours neither.
-            for side in sides if number % 2 else reversed(sides):
-                sample = self.pytorch() if side is None else self.soybean(side)
-                say(f"{self.case.title}: round {number}/{self.args.rounds}: {sample.name}: {duration(sample.seconds)}")
-                samples[side].append(sample)
+        for number, side in harness.take_turns(sides, self.args.rounds):
+            sample = self.pytorch() if side is None else self.soybean(side)
+            say(f"{self.case.title}: round {number}/{self.args.rounds}: {sample.name}: {duration(sample.seconds)}")
+            samples[side].append(sample)
         results = [summarise(samples[side], samples[None]) for side in sides]
         return Comparison(self.case.title, self.memory_formats, results)
 
 
 def summarise(samples: list[Sample], reference: list[Sample]) -> Result:
     rounds = [sample.seconds for sample in samples]
-    median = statistics.median(rounds)
-    speedup = statistics.median(theirs.seconds / ours for ours, theirs in zip(rounds, reference, strict=True))
+    speedup = harness.median_ratio([sample.seconds for sample in reference], rounds)
     peak = max(sample.peak_resident_bytes for sample in samples)
-    return Result(samples[0].name, rounds, median, (max(rounds) - min(rounds)) / median, speedup, peak)
+    return Result(samples[0].name, rounds, statistics.median(rounds), harness.spread(rounds), speedup, peak)
 
 
 def markdown(setup: dict[str, Any], comparisons: list[Comparison]) -> str:

@@ -1,5 +1,6 @@
 if(SOYBEAN_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SOYBEAN_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${SOYBEAN_SANITIZE})
 endif()
 
@@ -9,6 +10,8 @@ function(soybean_settings target)
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wnon-virtual-dtor;-Woverloaded-virtual>"
     # These let loops with a square root or a comparison be vectorised; they change no result.
     "$<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd;-fno-math-errno;-fno-trapping-math>"
+    # Position-independent code may then inline as a program's would.
+    $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>
     # Lets GPU code use std::array and std::min.
     $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -1,4 +1,6 @@
 soybean_library(soybean-engine
+  comm/across_ranks.cpp
+  comm/job.cpp
   comm/local_network.cpp
   core/box.cpp
   core/error.cpp
@@ -10,11 +12,17 @@ soybean_library(soybean-engine
   core/setting.cpp
   core/shape.cpp
   core/text.cpp
+  cuda/share_gpus.cpp
   data/batch.cpp
+  data/cifar_data.cpp
   data/dataset.cpp
   data/idx_data.cpp
   data/idx_file.cpp
+  data/image_folder.cpp
+  data/image_list.cpp
+  data/loader.cpp
   data/open_data.cpp
+  data/pixel_data.cpp
   data/preprocessing.cpp
   data/safetensors.cpp
   data/tensor_data.cpp
@@ -26,6 +34,9 @@ soybean_library(soybean-engine
   graph/graph.cpp
   graph/index_space.cpp
   graph/signature.cpp
+  image/bmp.cpp
+  image/exif.cpp
+  image/image_file.cpp
   runtime/bound_instruction.cpp
   runtime/cpu_backend.cpp
   runtime/crew.cpp
@@ -33,7 +44,9 @@ soybean_library(soybean-engine
   runtime/fuse.cpp
   runtime/memory_plan.cpp
   runtime/program.cpp
+  runtime/step_reports.cpp
   runtime/worker.cpp
+  train/checkpoint.cpp
   train/schedule.cpp
   train/trainer.cpp)
 target_link_libraries(soybean-engine
@@ -43,6 +56,26 @@ target_link_libraries(soybean-engine
 target_compile_definitions(soybean-engine PUBLIC EIGEN_DONT_PARALLELIZE)
 if(SOYBEAN_WITH_OPENMP)
   target_link_libraries(soybean-engine PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+set_source_files_properties(data/preprocessing.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+foreach(codec Jpeg Png Webp)
+  string(TOUPPER ${codec} upper)
+  string(TOLOWER ${codec} lower)
+  if(SOYBEAN_WITH_${upper})
+    target_sources(soybean-engine PRIVATE image/${lower}.cpp)
+    # These libraries' macros would leak into their neighbours.
+    set_source_files_properties(image/${lower}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    target_link_libraries(soybean-engine PRIVATE ${SOYBEAN_${upper}_TARGET})
+    target_compile_definitions(soybean-engine PRIVATE SOYBEAN_WITH_${upper})
+  endif()
+endforeach()
+
+if(SOYBEAN_WITH_MPI)
+  target_sources(soybean-engine PRIVATE comm/mpi_job.cpp)
+  target_link_libraries(soybean-engine PRIVATE MPI::MPI_CXX)
+else()
+  target_sources(soybean-engine PRIVATE comm/without_mpi.cpp)
 endif()
 
 if(SOYBEAN_WITH_CUDA)

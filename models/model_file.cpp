@@ -2,47 +2,16 @@
 
 #include <set>
 
+#include <fmt/ranges.h>
+
 #include "engine/core/text.h"
 #include "models/layers.h"
+#include "models/onnx/import.h"
 
 namespace soybean {
 namespace {
 
 constexpr Bounds kCount = {1, 1 << 30};
-
-std::string read_name(const Fields& fields, std::string fallback) {
-  std::string name = fields.text("name", std::move(fallback));
-  if (fields.find("name") != nullptr && !is_plain_text(name))
-    throw fields.refuse("name", "UTF-8 text without control characters");
-  return name;
-}
-
-Layer read_layer(const Setting& setting, const std::vector<Layer>& earlier, const std::string& init) {
-  std::vector<std::string> type_names;
-  std::vector<std::string> keys = {"type", "name", "from", "split"};
-  for (const LayerType& type : layer_types()) type_names.push_back(type.name);
-
-  const Fields any(&setting, fmt::format("layer {}", earlier.size()));
-  if (any.find("type") == nullptr) {
-    for (const LayerType& type : layer_types()) keys.insert(keys.end(), type.keys.begin(), type.keys.end());
-    any.allow(keys);
-  }
-  Layer layer{read_name(any, std::to_string(earlier.size())),
-              any.choice("type", type_names),
-              setting.origin,
-              {},
-              any.texts("split")};
-  const LayerType& type =
-      layer_types()[std::find(type_names.begin(), type_names.end(), layer.type) - type_names.begin()];
-  const Fields fields(&setting, fmt::format("{} '{}'", layer.type, layer.name));
-  keys.insert(keys.end(), type.keys.begin(), type.keys.end());
-  fields.allow(keys);
-  if (fields.find("from") != nullptr && (earlier.empty() || fields.require("from").text != earlier.back().name)) {
-    throw fields.refuse("from", "the layer just before, since a model is a chain without branches");
-  }
-  layer.build = type.read(fields, {layer.name, init});
-  return layer;
-}
 
 void read_layers(const Fields& top, Model& model) {
   const Setting& list = top.require("layers");
@@ -57,6 +26,39 @@ void read_layers(const Fields& top, Model& model) {
       throw InputError("{}: an earlier layer is also named '{}'; rename one", setting.origin, model.layers.back().name);
     }
   }
+  std::set<int> read;
+  for (const Layer& layer : model.layers) read.insert(layer.inputs.begin(), layer.inputs.end());
+  for (int i = 0; i + 1 < std::ssize(model.layers); ++i) {
+    const Layer& layer = model.layers[i];
+    if (!read.contains(i))
+      throw InputError("{}: no layer reads {} '{}'; remove it, or name it in a later layer's 'from'", layer.origin,
+                       layer.type, layer.name);
+  }
+}
+
+/// The last layer with an `out`.
+int find_sized_layer(const Model& model) {
+  const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
+                                 [](const Layer& layer) { return layer.keys.find("out"); });
+  if (last == model.layers.rend()) throw InputError("--classes: the model has no layer with an 'out' to change");
+  return static_cast<int>(model.layers.rend() - last) - 1;
+}
+
+void read_onnx_layers(const Fields& top, Model& model) {
+  for (const char* key : {"layers", "input"}) {
+    if (top.find(key) != nullptr)
+      throw InputError("{}: the model has both 'onnx' and '{}'; remove one", top.find(key)->origin, key);
+  }
+  top.allow({"version", "name", "onnx", "classes", "train", "data"});
+  const std::string path = top.text("onnx");
+  if (!model.imported) model.imported = std::make_shared<ImportedModel>(import_onnx(read_onnx(path), path));
+  model.input = model.imported->input;
+  model.layers = model.imported->layers;
+  if (top.find("classes") == nullptr) return;
+  const int sized = find_sized_layer(model);
+  Layer& layer = model.layers[sized];
+  layer.keys.find("out")->text = std::to_string(top.integer("classes", kCount));
+  layer.build = read_layer(layer.keys, {model.layers.begin(), model.layers.begin() + sized}).build;
 }
 
 void read_optimizer(const Setting* setting, Model& model) {
@@ -144,20 +146,52 @@ Preprocessing read_preprocessing(const Setting* setting, const Shape& input) {
   return preprocessing;
 }
 
+/// The model file that would name only this ONNX file, if it lay beside it.
+Setting settings_naming(const std::filesystem::path& onnx) {
+  Setting file{Setting::Kind::Map, onnx, "", "", {}};
+  file.items.push_back({Setting::Kind::Scalar, onnx, "name", printable(onnx.stem().string()), {}});
+  file.items.push_back({Setting::Kind::Scalar, onnx, "onnx", onnx.filename(), {}});
+  return file;
+}
+
+std::string plain_spelling(const Setting& value) {
+  std::vector<std::string> items;
+  for (const Setting& item : value.items) items.push_back(plain_spelling(item));
+  const std::optional<double> number = parse_real(value.text);
+  return number ? fmt::format("{:.9g}", *number) : lower_case(value.text) + join(items, ",");
+}
+
 }  // namespace
 
-Setting open_model_file(const std::string& name_or_path) { return open_yaml(name_or_path, built_in_models(), "model"); }
+Setting open_model_file(const std::string& name_or_path) {
+  const std::filesystem::path path = name_or_path;
+  const bool is_onnx = !built_in_models().contains(name_or_path) && looks_like_onnx(path);
+  Setting file = is_onnx ? settings_naming(path) : open_yaml(name_or_path, built_in_models(), "model");
+  // In full, so that a run's copy of the settings still finds it.
+  if (Setting* onnx = file.find("onnx"); onnx != nullptr && !onnx->text.empty())
+    onnx->text = absolute(path.parent_path() / onnx->text);
+  return file;
+}
 
-Model read_model(Setting file) {
+Model read_model(Setting file, std::shared_ptr<const ImportedModel> imported) {
   const Fields top(&file, "the model");
   top.require_version(kModelFormatVersion);
-  top.allow({"version", "name", "input", "init", "layers", "train", "data"});
   Model model;
+  model.imported = std::move(imported);
+  if (top.find("onnx") != nullptr) {
+    read_onnx_layers(top, model);
+  } else {
+    top.allow({"version", "name", "input", "init", "layers", "train", "data", "onnx"});
+    model.input = top.integers("input", kCount);
+    if (model.input.size() != 1 && model.input.size() != 3)
+      throw top.refuse("input", "[channels, height, width] or [features]");
+    read_layers(top, model);
+  }
   model.name = read_name(top, "model");
-  model.input = top.integers("input", kCount);
-  if (model.input.size() != 1 && model.input.size() != 3)
-    throw top.refuse("input", "[channels, height, width] or [features]");
-  read_layers(top, model);
+  if (model.imported && !model.imported->data.empty() && file.find("data") == nullptr) {
+    file.items.push_back(parse_yaml(model.imported->data, top.text("onnx") + "'s metadata"));
+    file.items.back().key = "data";
+  }
   read_training(top.find("train"), model);
   model.preprocessing = read_preprocessing(top.find("data"), model.input);
   if (file.find("version") == nullptr) {
@@ -168,14 +202,31 @@ Model read_model(Setting file) {
   return model;
 }
 
+std::vector<std::string> model_in_words(const Model& model) {
+  const Preprocessing& data = model.preprocessing;
+  std::vector<std::string> lines = {fmt::format("input {} mean={:.9g} std={:.9g} resize={}", to_string(model.input),
+                                                fmt::join(data.mean, ","), fmt::join(data.deviation, ","),
+                                                data.resize)};
+  for (const Layer& layer : model.layers) {
+    std::set<std::string> keys;
+    for (const Setting& entry : layer.keys.items) {
+      const bool computes = entry.key != "name" && entry.key != "type" && entry.key != "split" && entry.key != "init";
+      if (computes && entry.kind != Setting::Kind::Null)
+        keys.insert(fmt::format(" {}={}", entry.key, plain_spelling(entry)));
+    }
+    lines.push_back(fmt::format("{} {}{}", layer.type, layer.name, join({keys.begin(), keys.end()}, "")));
+  }
+  return lines;
+}
+
 Model with_classes(const Model& model, int64_t classes) {
   Setting file = model.file;
-  std::vector<Setting>& layers = file.find("layers")->items;
-  const auto last =
-      std::find_if(layers.rbegin(), layers.rend(), [](const Setting& layer) { return layer.find("out"); });
-  if (last == layers.rend()) throw InputError("--classes: the model has no layer with an 'out' to change");
-  override_setting(*last, "out", std::to_string(classes), "--classes");
-  return read_model(std::move(file));
+  if (model.imported) {
+    override_setting(file, "classes", std::to_string(classes), "--classes");
+  } else {
+    override_setting(file.find("layers")->items[find_sized_layer(model)], "out", std::to_string(classes), "--classes");
+  }
+  return read_model(std::move(file), model.imported);
 }
 
 }  // namespace soybean

@@ -13,11 +13,16 @@ inline constexpr int kMaxLayers = 10'000;
 /// The text of each file in configs/models, by name.
 const std::map<std::string, std::string>& built_in_models();
 
-/// The settings of a built-in model or a YAML file, to be overridden and then read. Throws InputError.
+/// The settings of a built-in model, a YAML file or an ONNX file, to be overridden and then read. Throws InputError.
 Setting open_model_file(const std::string& name_or_path);
 
 /// Checks every key and value. Throws InputError with the file and line.
-Model read_model(Setting file);
+/// `imported` is the ONNX file that it names, if that has been read already.
+Model read_model(Setting file, std::shared_ptr<const ImportedModel> imported = {});
+
+/// A line for the input and for each layer, which says what it computes, however the file spells that. Checkpoints
+/// store these, so they must not change.
+std::vector<std::string> model_in_words(const Model& model);
 
 /// The same model with `classes` outputs from its last layer that has a size.
 Model with_classes(const Model& model, int64_t classes);

@@ -3,29 +3,34 @@
 #include <cmath>
 
 #include "engine/core/error.h"
+#include "engine/core/random.h"
 #include "engine/core/text.h"
+#include "engine/train/checkpoint.h"
 
 namespace soybean {
+
 namespace {
 
-bool all_finite(const HostTensor& tensor) {
-  return std::all_of(tensor.values.begin(), tensor.values.end(), [](float value) { return std::isfinite(value); });
-}
+/// PyTorch keeps it beside each running mean, and uses it only when it has no momentum.
+constexpr std::string_view kBatchCounter = "num_batches_tracked";
+constexpr std::string_view kRunningMean = "running_mean";
 
 }  // namespace
 
 StartingWeights::StartingWeights(const Network& network, uint64_t seed, const std::filesystem::path& path,
                                  bool new_classes)
-    : parameters_(network.parameters), seed_(seed), file_(path) {
+    : parameters_(network.parameters), seed_(seed), imported_(network.imported), file_(path) {
   std::map<std::string, SafetensorsFile::Entry> unused = file_->entries();
   const std::string wrapper = "module.";
-  const bool wrapped =
-      !unused.contains(parameters_.front().name) && unused.contains(wrapper + parameters_.front().name);
+  const bool wrapped = std::any_of(parameters_.begin(), parameters_.end(), [&](const Parameter& parameter) {
+    return !unused.contains(parameter.name) && unused.contains(wrapper + parameter.name);
+  });
 
   std::vector<std::string> faults;
   for (const Parameter& parameter : parameters_) {
     const auto found = unused.extract(wrapped ? wrapper + parameter.name : parameter.name);
-    const bool last = parameter.layer == parameters_.back().layer;
+    if (parameter.is_constant) continue;
+
     if (found.empty()) {
       faults.push_back(fmt::format("'{}' is missing", parameter.name));
     } else if (!SafetensorsFile::is_real(found.mapped().dtype)) {
@@ -35,14 +40,19 @@ StartingWeights::StartingWeights(const Network& network, uint64_t seed, const st
     } else {
       Shape resized = found.mapped().shape;
       if (!resized.empty()) resized.front() = parameter.shape.front();
-      const bool only_classes = last && resized == parameter.shape;
+      const bool only_classes = parameter.follows_classes && resized == parameter.shape;
       if (only_classes && new_classes) continue;
       faults.push_back(fmt::format("'{}' has shape {} there and {} in the model{}", parameter.name,
                                    to_string(found.mapped().shape), to_string(parameter.shape),
                                    only_classes ? " (pass --classes)" : ""));
     }
   }
-  for (const auto& [name, entry] : unused) faults.push_back(fmt::format("'{}' is not in the model", name));
+  for (const auto& [name, entry] : unused) {
+    // A checkpoint serves as weights too.
+    const bool is_state =
+        file_->metadata().contains("step") && file_->entries().contains(name.substr(0, name.rfind('.')));
+    if (!is_state && !name.ends_with(kBatchCounter)) faults.push_back(fmt::format("'{}' is not in the model", name));
+  }
   constexpr int64_t kMostFaults = 40;
   if (const int64_t more = std::ssize(faults) - kMostFaults; more > 0) {
     faults.resize(kMostFaults);
@@ -57,29 +67,65 @@ void StartingWeights::randomise_zeros() {
   }
 }
 
-void StartingWeights::write_to(Executor& executor) const {
-  for (const Parameter& parameter : parameters_) {
-    const auto stored = stored_.find(parameter.name);
-    if (stored == stored_.end()) {
-      executor.write(parameter.name, initial_value(parameter, seed_));
-      continue;
-    }
-    const HostTensor value = file_->read(stored->second);
-    if (!all_finite(value)) throw InputError("{}: '{}' holds NaN or infinity", file_->path(), stored->second);
-    executor.write(parameter.name, value);
-  }
+const HostTensor* StartingWeights::find_imported(const Parameter& parameter) const {
+  if (!imported_ || (file_ && !parameter.is_constant)) return nullptr;
+  const HostTensor& value = imported_->weights.at(parameter.name);
+  return value.shape == parameter.shape ? &value : nullptr;
 }
 
-void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor) {
-  std::map<std::string, Shape> shapes;
-  for (const Parameter& parameter : network.parameters) shapes[parameter.name] = parameter.shape;
-  write_safetensors(path, shapes, [&](const std::string& name) {
-    HostTensor value = executor.read(name);
-    if (!all_finite(value)) {
-      throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
-    }
-    return value;
-  });
+HostTensor StartingWeights::value_of(const Parameter& parameter) const {
+  if (const HostTensor* imported = find_imported(parameter)) return *imported;
+  const auto stored = stored_.find(parameter.name);
+  if (stored == stored_.end()) return initial_value(parameter, seed_);
+  HostTensor value = file_->read(stored->second);
+  if (!value.is_finite()) throw InputError("{}: '{}' holds NaN or infinity", file_->path(), stored->second);
+  return value;
+}
+
+void StartingWeights::write_to(Executor& executor) const {
+  // Each rank reads its own file, and a stale copy on one machine would spoil the run without a sign.
+  const bool compares = executor.job().size() > 1 && (file_ || imported_);
+  Random hash(0);
+  for (const Parameter& parameter : parameters_) {
+    const HostTensor value = value_of(parameter);
+    executor.write(parameter.name, value);
+    if (!compares || (!stored_.contains(parameter.name) && find_imported(parameter) == nullptr)) continue;
+    hash = hash.fork(std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(value.values.data()), value.values.size() * sizeof(float)}));
+  }
+  if (compares) executor.job().require_same("the weights", fmt::format("hash {:08x}", hash.bits(0) >> 32U));
+}
+
+std::vector<std::string> StartingWeights::classes() const {
+  if (parameters_.empty()) return {};
+  if (find_imported(parameters_.back()) != nullptr) return imported_->classes;
+  return stored_.contains(parameters_.back().name) ? file_->names("classes") : std::vector<std::string>();
+}
+
+std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, const Network& network) {
+  const SafetensorsFile file(path);
+  if (network.parameters.empty()) return std::nullopt;
+  for (const char* prefix : {"", "module."}) {
+    const auto found = file.entries().find(prefix + network.parameters.back().name);
+    if (found == file.entries().end()) continue;
+    const Shape& shape = found->second.shape;
+    if (!shape.empty() && shape[0] > 0 && shape[0] != network.parameters.back().shape[0]) return shape[0];
+  }
+  return std::nullopt;
+}
+
+void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
+                  const std::vector<std::string>& classes, int64_t steps) {
+  SafetensorsContents contents;
+  for (const Parameter& parameter : network.parameters) {
+    if (parameter.is_constant) continue;
+    contents.shapes[parameter.name] = parameter.shape;
+    if (parameter.learned || !parameter.name.ends_with(kRunningMean)) continue;
+    contents.counters[parameter.name.substr(0, parameter.name.size() - kRunningMean.size()).append(kBatchCounter)] =
+        steps;
+  }
+  if (!classes.empty()) contents.metadata["classes"] = format_names(classes);
+  save_tensors(path, contents, executor);
 }
 
 }  // namespace soybean

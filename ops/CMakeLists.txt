@@ -1,4 +1,7 @@
 soybean_library(soybean-ops
+  activation/activation.cpp
+  arithmetic/arithmetic.cpp
+  batch_norm/batch_norm.cpp
   bias/bias.cpp
   blas/gemm_kernel.cpp
   conv/conv.cpp
@@ -6,6 +9,7 @@ soybean_library(soybean-ops
   conv/conv_winograd.cpp
   conv/winograd_plan.cpp
   dropout/dropout.cpp
+  embed/embed.cpp
   epilogue.cpp
   flatten/flatten.cpp
   linear/linear.cpp
@@ -14,9 +18,11 @@ soybean_library(soybean-ops
   lrn/lrn.cpp
   lrn/lrn_cpu.cpp
   optimizer/optimizer.cpp
+  pool/adaptive_pool.cpp
   pool/pool.cpp
   pool/pool_cpu.cpp
-  relu/relu.cpp)
+  relu/relu.cpp
+  transpose/transpose.cpp)
 target_link_libraries(soybean-ops PUBLIC soybean-engine PRIVATE Eigen3::Eigen)
 target_compile_options(soybean-ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=fast>)
 set_source_files_properties(conv/conv_winograd.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "engine/core/parallel.h"
+#include "engine/core/simd.h"
 #include "engine/cuda/launch.h"
 #include "engine/graph/op.h"
-#include "ops/simd.h"
 
 namespace soybean {
 
@@ -54,6 +54,23 @@ class ElementwiseOp : public Base {
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
     return cuda_elementwise(static_cast<const Derived&>(*this).body(tile), tile.outputs[0].volume());
   }
+};
+
+/// Such an op with no gradient, whose body is the same for every tile.
+template <typename Body, typename Base = Op>
+class BodyOp final : public ElementwiseOp<BodyOp<Body, Base>, Base> {
+ public:
+  BodyOp(std::string name, Signature signature, Body body)
+      : name_(std::move(name)), signature_(std::move(signature)), body_(body) {}
+
+  std::string name() const override { return name_; }
+  Signature signature() const override { return signature_; }
+  Body body(const Tile& /*tile*/) const { return body_; }
+
+ private:
+  std::string name_;
+  Signature signature_;
+  Body body_;
 };
 
 }  // namespace soybean

@@ -29,6 +29,12 @@ class EpilogueHost : public Op {
 /// A CPU kernel for `tile` followed by a pass over its output.
 std::unique_ptr<Kernel> then_epilogue(std::unique_ptr<Kernel> kernel, const Tile& tile, Epilogue epilogue);
 
+/// Whether `op` is a ReLU and nothing else, for the ops that can apply one as they write.
+inline bool is_only_relu(const Op& op) {
+  const auto* last = dynamic_cast<const EpilogueOp*>(&op);
+  return last != nullptr && last->epilogue().relu && !last->epilogue().bias && !last->epilogue().mask;
+}
+
 /// Applies `epilogue` to `count` pixels of `channels` each, on the calling thread's threads. x may be y.
 void apply_epilogue(Epilogue epilogue, const float* x, const float* extra, float* y, int64_t pixels, int64_t channels);
 

@@ -39,16 +39,22 @@ soybean_test_objects(backend-tests
   training/small_run.cpp)
 
 soybean_test_objects(host-tests
+  api/trainer_test.cpp
   engine/core_test.cpp
   engine/executor_test.cpp
   engine/graph_test.cpp
+  engine/preprocessing_test.cpp
+  engine/ranks_test.cpp
+  fuzz/readers.cpp
+  fuzz/readers_test.cpp
   ops/fast_conv_test.cpp
   support/cpu_under_test.cpp
   tiling/planner_test.cpp
   tiling/search_test.cpp
   tiling/simulate_test.cpp
   tiling/traffic_test.cpp)
-soybean_test_program(cpu-tests LINK host-tests backend-tests soybean-apps TAGS same-run ops fast-conv pytorch engine tiling search planner)
+soybean_test_program(cpu-tests LINK host-tests backend-tests soybean-apps soybean-api
+  TAGS same-run ops fast-conv pytorch engine api data readers tiling search planner)
 if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   add_test(NAME cpu-tests:huge COMMAND cpu-tests [huge])
 endif()

@@ -3,6 +3,7 @@ soybean_library(soybean-tiling
   conversion.cpp
   cost.cpp
   cuts.cpp
+  elimination.cpp
   explain.cpp
   footprint.cpp
   forecast.cpp
@@ -17,6 +18,7 @@ soybean_library(soybean-tiling
   simulate.cpp
   split.cpp
   topology.cpp
-  traffic.cpp)
+  traffic.cpp
+  updates.cpp)
 soybean_embed(soybean-tiling built_in_topologies ${PROJECT_SOURCE_DIR}/configs/topologies)
 target_link_libraries(soybean-tiling PUBLIC soybean-engine PRIVATE nlohmann_json::nlohmann_json)

@@ -1,26 +1,29 @@
 #include "tiling/cost.h"
 
+#include <numeric>
+
 #include "engine/core/error.h"
 #include "tiling/footprint.h"
+#include "tiling/updates.h"
 
 namespace soybean {
 
-ChainCost::ChainCost(const Graph& graph, const Cuts& cuts, std::optional<Machine> machine, Pins pins)
+PlanCost::PlanCost(const Graph& graph, const Cuts& cuts, std::optional<Machine> machine, Pins pins)
     : graph_(graph),
       devices_(device_count(cuts)),
       machine_(std::move(machine)),
       pins_(std::move(pins)),
-      own_terms_(graph.groups().size()),
-      link_terms_(graph.groups().size()) {
+      own_terms_(graph.groups().size()) {
+  std::map<std::pair<int, int>, size_t> numbers;
   for (const Flow& flow : find_flows(graph)) {
     const auto [earlier, later] = std::minmax(flow.from_group, flow.to_group);
-    if (later - earlier > 1) {
-      throw InputError("layer '{}' reads layer '{}', but only a chain of layers can be planned",
-                       graph.groups()[later].layer, graph.groups()[earlier].layer);
+    if (earlier != later && numbers.try_emplace({earlier, later}, edges_.size()).second) {
+      edges_.push_back({earlier, later});
+      link_terms_.emplace_back();
     }
     const bool forward = flow.from_group == earlier;
     const Term term{forward ? flow.written : flow.read, forward ? flow.read : flow.written, 1, flow.is_update};
-    std::vector<Term>& terms = (earlier == later ? own_terms_ : link_terms_)[later];
+    std::vector<Term>& terms = earlier == later ? own_terms_[later] : link_terms_[numbers[{earlier, later}]];
     const auto twin = std::find_if(terms.begin(), terms.end(), [&](const Term& other) {
       return other.same_accesses(term) && other.is_update == term.is_update;
     });
@@ -30,21 +33,22 @@ ChainCost::ChainCost(const Graph& graph, const Cuts& cuts, std::optional<Machine
       ++twin->flows;
     }
   }
-  for (int group = 0; group < std::ssize(link_terms_); ++group) {
-    int like = std::min(group, 1);
-    while (like < group && (first_like_[like] != like || !links_alike(like, group))) ++like;
+  for (int edge = 0; edge < std::ssize(edges_); ++edge) {
+    int like = 0;
+    while (like < edge && (first_like_[like] != like || !links_alike(like, edge))) ++like;
     first_like_.push_back(like);
   }
 }
 
-bool ChainCost::links_alike(int a, int b) const {
+bool PlanCost::links_alike(int a, int b) const {
   const std::vector<Group>& groups = graph_.groups();
-  return groups[a].indices == groups[b].indices && groups[a - 1].indices == groups[b - 1].indices &&
+  return groups[edges_[a].later].indices == groups[edges_[b].later].indices &&
+         groups[edges_[a].earlier].indices == groups[edges_[b].earlier].indices &&
          std::equal(link_terms_[a].begin(), link_terms_[a].end(), link_terms_[b].begin(), link_terms_[b].end(),
                     [](const Term& x, const Term& y) { return x.same_accesses(y) && x.flows == y.flows; });
 }
 
-ChainCost::Views ChainCost::views(int group, const Access& access, const Split& split, const Cuts& cuts) const {
+PlanCost::Views PlanCost::views(int group, const Access& access, const Split& split, const Cuts& cuts) const {
   Views result;
   for (int end = 1; end <= std::ssize(cuts); ++end) {
     if (end < std::ssize(cuts) && (!machine_ || machine_->crossings[end] == machine_->crossings[end - 1])) continue;
@@ -53,7 +57,12 @@ ChainCost::Views ChainCost::views(int group, const Access& access, const Split& 
   return result;
 }
 
-double ChainCost::flow_cost(const Views& a, const Views& b, bool is_update) const {
+double PlanCost::flow_cost(const Views& a, const Views& b, bool is_update) const {
+  if (a.empty()) return 0;
+  // Small parameters share their bucket's rounds.
+  const int64_t tile = a.back().held() / devices_;
+  const double latency_share =
+      is_update && tile <= kSmallTileElements ? static_cast<double>(tile) / kBucketElements : 1;
   double cost = 0;
   int64_t moved = 0;
   for (size_t level = 0; level < a.size(); ++level) {
@@ -67,7 +76,7 @@ double ChainCost::flow_cost(const Views& a, const Views& b, bool is_update) cons
     const int first = level == 0 ? 0 : a[level - 1].cut_count();
     const int rounds = std::max(a[level].unsplit_cuts(first) + b[level].unsplit_cuts(first), 1);
     const Crossing& crossing = machine_->crossings[first];
-    cost += rounds * crossing.latency + bytes / devices_ / crossing.bandwidth;
+    cost += rounds * crossing.latency * latency_share + bytes / devices_ / crossing.bandwidth;
   }
   if (!machine_ || moved == 0) return cost;
   if (is_update) return cost * weights_.update_exposure;
@@ -76,7 +85,7 @@ double ChainCost::flow_cost(const Views& a, const Views& b, bool is_update) cons
   return cost + machine_->processor.seconds({0, held / devices_});
 }
 
-double ChainCost::kernel_seconds(int group, const Split& split, const Cuts& cuts) const {
+double PlanCost::kernel_seconds(int group, const Split& split, const Cuts& cuts) const {
   const Group& info = graph_.groups()[group];
   const Processor& processor = machine_->processor;
   // The first device has the largest share of every index, and the others wait for it.
@@ -96,7 +105,7 @@ double ChainCost::kernel_seconds(int group, const Split& split, const Cuts& cuts
   return seconds * device_count(cuts) / devices_;
 }
 
-std::vector<double> ChainCost::own(int group, const std::vector<Split>& splits, const Cuts& cuts) const {
+std::vector<double> PlanCost::own(int group, const std::vector<Split>& splits, const Cuts& cuts) const {
   std::vector<double> costs;
   for (const Split& split : splits) {
     double cost = machine_ ? kernel_seconds(group, split, cuts) : 0;
@@ -115,17 +124,17 @@ std::vector<double> ChainCost::own(int group, const std::vector<Split>& splits, 
   return costs;
 }
 
-const std::vector<double>& ChainCost::link(int group, const std::vector<Split>& before,
-                                           const std::vector<Split>& splits, const Cuts& cuts) const {
-  std::vector<double>& costs = links_[{first_like_[group], cuts, before, splits}];
+const std::vector<double>& PlanCost::link(int edge, const std::vector<Split>& before, const std::vector<Split>& splits,
+                                          const Cuts& cuts) const {
+  std::vector<double>& costs = links_[{first_like_[edge], cuts, before, splits}];
   if (!costs.empty()) return costs;
   costs.resize(before.size() * splits.size());
-  for (const Term& term : link_terms_[group]) {
+  for (const Term& term : link_terms_[edge]) {
     std::vector<Views> later;
     later.reserve(splits.size());
-    for (const Split& split : splits) later.push_back(views(group, *term.later, split, cuts));
+    for (const Split& split : splits) later.push_back(views(edges_[edge].later, *term.later, split, cuts));
     for (size_t i = 0; i < before.size(); ++i) {
-      const Views earlier = views(group - 1, *term.earlier, before[i], cuts);
+      const Views earlier = views(edges_[edge].earlier, *term.earlier, before[i], cuts);
       for (size_t j = 0; j < later.size(); ++j)
         costs[i * later.size() + j] += term.flows * flow_cost(earlier, later[j], false);
     }
@@ -133,15 +142,20 @@ const std::vector<double>& ChainCost::link(int group, const std::vector<Split>& 
   return costs;
 }
 
-double ChainCost::of_group(const Plan& plan, int group) const {
-  return own(group, {plan.splits[group]}, plan.cuts).front() +
-         (group > 0 ? link(group, {plan.splits[group - 1]}, {plan.splits[group]}, plan.cuts).front() : 0);
+std::vector<double> PlanCost::by_group(const Plan& plan) const {
+  std::vector<double> costs;
+  for (int group = 0; group < std::ssize(plan.splits); ++group)
+    costs.push_back(own(group, {plan.splits[group]}, plan.cuts).front());
+  for (int edge = 0; edge < std::ssize(edges_); ++edge) {
+    costs[edges_[edge].later] +=
+        link(edge, {plan.splits[edges_[edge].earlier]}, {plan.splits[edges_[edge].later]}, plan.cuts).front();
+  }
+  return costs;
 }
 
-double ChainCost::total(const Plan& plan) const {
-  double cost = 0;
-  for (int group = 0; group < std::ssize(plan.splits); ++group) cost += of_group(plan, group);
-  return cost;
+double PlanCost::total(const Plan& plan) const {
+  const std::vector<double> costs = by_group(plan);
+  return std::accumulate(costs.begin(), costs.end(), 0.0);
 }
 
 }  // namespace soybean

@@ -21,31 +21,36 @@ struct CostWeights {
   double memory_price = 0;
 };
 
-/// What the search minimises: a sum over a chain of groups of each group's own cost and that of its link to the
-/// group before it. The graph must outlive it. It caches what it computes, so one thread uses it at a time.
+/// Two groups that trade tensors.
+struct Edge {
+  int earlier = 0;
+  int later = 0;
+};
+
+/// What the search minimises: the sum of each group's own cost and each edge's. The graph must outlive it. It caches
+/// what it computes, so one thread uses it at a time.
 ///
 /// Each call takes the cuts to count, which may be just the first few of the plan's.
-class ChainCost {
+class PlanCost {
  public:
-  /// Costs are seconds on `machine`, or bytes sent if there is none. Throws InputError unless each group trades
-  /// tensors only with its neighbours.
-  explicit ChainCost(const Graph& graph, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {});
+  /// Costs are seconds on `machine`, or bytes sent if there is none.
+  explicit PlanCost(const Graph& graph, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {});
 
   const Graph& graph() const { return graph_; }
   const Pins& pins() const { return pins_; }
+  const std::vector<Edge>& edges() const { return edges_; }
   void set_weights(CostWeights weights) { weights_ = weights; }
 
   /// One cost per split.
   std::vector<double> own(int group, const std::vector<Split>& splits, const Cuts& cuts) const;
-  /// The cost of `before[i]` in the group before with `splits[j]` in this one, at `i * splits.size() + j`.
-  const std::vector<double>& link(int group, const std::vector<Split>& before, const std::vector<Split>& splits,
+  /// The cost of `before[i]` in the edge's earlier group with `splits[j]` in its later, at `i * splits.size() + j`.
+  const std::vector<double>& link(int edge, const std::vector<Split>& before, const std::vector<Split>& splits,
                                   const Cuts& cuts) const;
-  /// A group's own cost and that of its link.
-  double of_group(const Plan& plan, int group) const;
+  /// Each group's own cost, and that of its edges to earlier ones.
+  std::vector<double> by_group(const Plan& plan) const;
   double total(const Plan& plan) const;
-
-  /// The first group whose indices and link are the same as this one's, so that their costs are too.
-  int first_like(int group) const { return first_like_[group]; }
+  /// The first edge whose indices and flows are the same as this one's, so that their costs are too.
+  int first_like(int edge) const { return first_like_[edge]; }
 
  private:
   /// Flows between the same two accesses, as an activation's and its gradient's are, cost the same.
@@ -72,6 +77,8 @@ class ChainCost {
   CostWeights weights_;
   /// By group.
   std::vector<std::vector<Term>> own_terms_;
+  /// By edge.
+  std::vector<Edge> edges_;
   std::vector<std::vector<Term>> link_terms_;
   std::vector<int> first_like_;
   /// Deep models repeat their layers, searches revisit splits, and links are most of the work.

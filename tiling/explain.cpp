@@ -9,9 +9,10 @@ std::vector<int> layer_starts(const Graph& graph) {
   const std::vector<Group>& groups = graph.groups();
   std::vector<int> starts;
   for (int group = 0; group < std::ssize(groups); ++group) {
-    // The last group is the loss, even after a layer that goes by the same name.
-    const bool continues =
-        group > 0 && group + 1 < std::ssize(groups) && groups[group].layer == groups[group - 1].layer;
+    // The loss stands apart, even after a layer that goes by the same name.
+    const bool is_loss =
+        !graph.results().empty() && graph.nodes()[graph.tensor(graph.results().front()).producer].group == group;
+    const bool continues = group > 0 && !is_loss && groups[group].layer == groups[group - 1].layer;
     starts.push_back(continues ? starts.back() : group);
   }
   return starts;
@@ -24,7 +25,7 @@ std::string index_in_words(const Graph& graph, int group, int index) {
   const Binding& binding = graph.nodes()[graph.groups()[group].nodes.front()].binding;
   const int read = binding.inputs.front().dim_of(index);
   const int written = binding.outputs.front().dim_of(index);
-  const int dim = std::max(read, written);
+  const int dim = read >= 0 ? read : written;
   if (dim == 2) return "height";
   if (dim == 3) return "width";
   if (dim != 1) return name;

@@ -1,5 +1,7 @@
 #include "tiling/forecast.h"
 
+#include <numeric>
+
 #include "tiling/lower.h"
 
 namespace soybean {
@@ -20,11 +22,8 @@ Forecast::Forecast(const Graph& graph, const PlanRequest& request) : graph_(grap
 Timeline Forecast::timeline(const Plan& plan) const {
   const auto groups = static_cast<int>(graph_.groups().size());
   if (simulates_) return simulate(lower_for_timing(graph_, plan), request_.machine.value(), groups);
-  const ChainCost cost(graph_, plan.cuts, request_.machine.value());
-  Timeline result;
-  for (int group = 0; group < groups; ++group)
-    result.seconds += result.per_group.emplace_back(cost.of_group(plan, group));
-  return result;
+  const std::vector<double> costs = PlanCost(graph_, plan.cuts, request_.machine.value()).by_group(plan);
+  return {std::accumulate(costs.begin(), costs.end(), 0.0), costs};
 }
 
 Footprint Forecast::footprint(const Plan& plan) const {

@@ -6,6 +6,7 @@
 #include "engine/runtime/fuse.h"
 #include "engine/runtime/memory_plan.h"
 #include "tiling/conversion.h"
+#include "tiling/updates.h"
 
 namespace soybean {
 namespace {
@@ -13,12 +14,7 @@ namespace {
 class Lowering {
  public:
   Lowering(const Graph& graph, const Plan& plan, const std::set<int>& keep)
-      : graph_(graph),
-        plan_(plan),
-        keep_(keep),
-        readers_(graph.tensors().size()),
-        written_(graph.tensors().size()),
-        copies_(graph.tensors().size()) {
+      : graph_(graph), plan_(plan), keep_(keep), readers_(graph.tensors().size()), written_(graph.tensors().size()) {
     SOYBEAN_ASSERT(plan.splits.size() == graph.groups().size());
     program_.cuts = plan.cuts;
     program_.devices.resize(plan.devices());
@@ -29,20 +25,27 @@ class Lowering {
       }
     }
     for (const Node& node : graph.nodes()) {
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        readers_[node.inputs[i]].push_back({node.group, &node.binding.inputs[i]});
-      }
+      for (size_t i = 0; i < node.inputs.size(); ++i) reader_of(node.inputs[i], node.group, node.binding.inputs[i]);
+    }
+    for (const Update& update : graph.updates()) {
+      reader_of(update.parameter, graph.nodes()[graph.tensor(update.gradient).producer].group,
+                graph.written_access(update.gradient));
     }
   }
 
   Program run() && {
     for (const int parameter : graph_.tensors_of(TensorKind::Parameter)) place_parameter(parameter);
     for (const int input : graph_.tensors_of(TensorKind::Input)) place_input(input);
+    UpdateLowering updates(graph_, program_);
     auto update = graph_.updates().begin();
     for (int node = 0; node < std::ssize(graph_.nodes()); ++node) {
       lower_node(graph_.nodes()[node]);
-      for (; update != graph_.updates().end() && update->after == node + 1; ++update) lower_update(*update);
+      for (; update != graph_.updates().end() && update->after == node + 1; ++update) {
+        Tiles& gradient = written_[update->gradient];
+        gradient = updates.add(*update, readers_[update->parameter].front().copies, gradient);
+      }
     }
+    updates.finish();
     for (const int result : graph_.results()) publish(result, written_[result], &DeviceProgram::results);
     for (const int value : keep_) publish(value, written_[value], &DeviceProgram::kept);
     for (DeviceProgram& device : program_.devices) fuse(device);
@@ -50,10 +53,19 @@ class Lowering {
   }
 
  private:
+  /// One way that a group reads a tensor. Each gets its own conversion, as the planner counts them.
   struct Reader {
     int group;
     const Access* access;
+    Tiles copies;
   };
+
+  Reader& reader_of(int tensor, int group, const Access& access) {
+    for (Reader& reader : readers_[tensor]) {
+      if (reader.group == group && *reader.access == access) return reader;
+    }
+    return readers_[tensor].emplace_back(Reader{group, &access, {}});
+  }
 
   Layout layout(int group, const Access& access) const {
     Layout boxes;
@@ -78,53 +90,46 @@ class Lowering {
     }
   }
 
-  /// Calls `make(reader's group, layout)` for the copies of each layout that `tensor` is read in.
-  template <typename Make>
-  void make_copies(int tensor, Make make) {
-    for (const Reader& reader : readers_[tensor]) {
-      const Layout boxes = layout(reader.group, *reader.access);
-      if (!copies_[tensor].contains(boxes)) copies_[tensor][boxes] = make(reader.group, boxes);
-    }
-  }
-
   void place_parameter(int parameter) {
-    const std::vector<Reader>& readers = readers_[parameter];
-    if (readers.empty() || readers.front().access->has_window() ||
-        std::any_of(readers.begin(), readers.end(), [&](const Reader& reader) {
-          return reader.group != readers.front().group || *reader.access != *readers.front().access;
-        })) {
+    std::vector<Reader>& readers = readers_[parameter];
+    if (readers.size() != 1 || readers.front().access->has_window()) {
       throw InputError("parameter '{}' must be read by exactly one op, and not through a window",
                        graph_.tensor(parameter).name);
     }
-    make_copies(parameter, [&](int, const Layout& boxes) { return add_tiles(parameter, Region::Persistent, boxes); });
-    publish(parameter, copies_[parameter].begin()->second, &DeviceProgram::persistent);
+    readers.front().copies =
+        add_tiles(parameter, Region::Persistent, layout(readers.front().group, *readers.front().access));
+    publish(parameter, readers.front().copies, &DeviceProgram::persistent);
   }
 
   void place_input(int input) {
-    make_copies(input, [&](int, const Layout& boxes) {
-      Tiles tiles = add_tiles(input, Region::Input, boxes);
-      publish(input, tiles, &DeviceProgram::inputs);
-      return tiles;
-    });
+    std::map<Layout, Tiles> loaded;
+    for (Reader& reader : readers_[input]) {
+      const Layout boxes = layout(reader.group, *reader.access);
+      if (!loaded.contains(boxes))
+        publish(input, loaded[boxes] = add_tiles(input, Region::Input, boxes), &DeviceProgram::inputs);
+      reader.copies = loaded[boxes];
+    }
   }
 
   void lower_node(const Node& node) {
     std::vector<const Tiles*> inputs;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      inputs.push_back(&copies_[node.inputs[i]].at(layout(node.group, node.binding.inputs[i])));
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      inputs.push_back(&reader_of(node.inputs[i], node.group, node.binding.inputs[i]).copies);
+    if (const Signature::Operand& first = node.signature.outputs().front(); first.alias) {
+      written_[node.outputs.front()] = *inputs[first.in_place];
+    } else {
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        written_[node.outputs[i]] =
+            add_tiles(node.outputs[i], Region::Scratch, layout(node.group, node.binding.outputs[i]));
+      }
+      for (int device = 0; device < plan_.devices(); ++device) emit_tile(node, inputs, device);
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      written_[node.outputs[i]] =
-          add_tiles(node.outputs[i], Region::Scratch, layout(node.group, node.binding.outputs[i]));
-    }
-    for (int device = 0; device < plan_.devices(); ++device) emit_tile(node, inputs, device);
-
     // Converting at once lets the transfer overlap whatever is computed before the reader runs.
     for (const int output : node.outputs) {
-      make_copies(output, [&](int reader, const Layout& boxes) {
-        const Mover::Job job{graph_.tensor(output).name, std::max(reader, node.group), graph_.reduction(output)};
-        return convert(program_, job, written_[output], boxes);
-      });
+      for (Reader& reader : readers_[output]) {
+        const Mover::Job job{graph_.tensor(output).name, std::max(reader.group, node.group), graph_.reduction(output)};
+        reader.copies = convert(program_, job, written_[output], layout(reader.group, *reader.access));
+      }
     }
   }
 
@@ -154,36 +159,6 @@ class Lowering {
     }
   }
 
-  void lower_update(const Update& update) {
-    const TensorInfo& info = graph_.tensor(update.parameter);
-    const int group = readers_[update.parameter].front().group;
-    const auto& [boxes, parameter] = *copies_[update.parameter].begin();
-    const ShardedSum sum(boxes, plan_.cuts);
-    const Tiles gradient = sum.scatter(program_, {info.name + " gradient", group}, written_[update.gradient]);
-    written_[update.gradient] = gradient;
-    std::vector<Tiles> states;
-    for (const int state : update.states) {
-      states.push_back(add_tiles(state, Region::Persistent, sum.slices()));
-      publish(state, states.back(), &DeviceProgram::persistent);
-    }
-
-    for (int device = 0; device < plan_.devices(); ++device) {
-      const Box& slice = sum.slices()[device];
-      if (slice.empty()) continue;
-      SOYBEAN_ASSERT(boxes[device].is_run(slice));
-      Compute compute{update.op, graph_.tile(update, slice), {}, {parameter[device].address_of(slice)}, {}, 0};
-      for (const Tiles& state : states) compute.outputs.push_back(state[device].data);
-      compute.inputs = compute.outputs;
-      compute.inputs.insert(compute.inputs.begin() + 1, gradient[device].data);
-      compute.flops = static_cast<double>(slice.volume()) * update.op->signature().flops_per_point();
-      // Between its two transfers, an update in the compute lane would stall the rest of the backward pass.
-      const Lane lane = sum.is_shared(device) ? Lane::Transfer : Lane::Compute;
-      program_.devices[device].instructions.push_back(
-          {std::move(compute), lane, group, info.name + " " + update.op->name()});
-    }
-    sum.gather(program_, {info.name, group}, parameter);
-  }
-
   const Graph& graph_;
   const Plan& plan_;
   const std::set<int>& keep_;
@@ -192,7 +167,7 @@ class Lowering {
   /// The rest are by tensor.
   std::vector<std::vector<Reader>> readers_;
   std::vector<Tiles> written_;
-  std::vector<std::map<Layout, Tiles>> copies_;
+
   Program program_;
 };
 

@@ -63,7 +63,7 @@ class AutoPlanner {
     // Without a simulation to choose among guesses at the overlap, more of them would only take time.
     const bool overlaps = request_.objective == Objective::Time && request_.machine->overlap && forecast_.simulates();
     for (const double exposure : overlaps ? std::vector{1.0, 0.5, 0.1} : std::vector{1.0})
-      consider(search({exposure, 0}), exact_);
+      consider(search({exposure, 0}), exact_ && is_series_parallel(cost_));
     for (const Strategy baseline : kBaselines) {
       const Plan plan = fixed_plan(graph_, request_.cuts, baseline);
       const auto keeps = [&](const auto& pin) { return plan.splits[pin.first] == pin.second; };
@@ -137,7 +137,7 @@ class AutoPlanner {
   const Graph& graph_;
   const PlanRequest& request_;
   Forecast forecast_;
-  ChainCost cost_;
+  PlanCost cost_;
   bool exact_ = false;
   std::vector<Candidate> candidates_;
 };

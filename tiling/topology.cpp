@@ -77,6 +77,16 @@ Machine Topology::machine(const Cuts& cuts) const {
   return result;
 }
 
+Topology Topology::behind(const Link& outer, int each) const {
+  // A transfer between ranks mostly waits for the network, and leaves the cores to the kernels.
+  Topology joined{fmt::format("{}, {}", name, outer.name), processor, {outer}, true};
+  const std::vector<int> parts = parts_used(links, each);
+  for (size_t level = 0; level < links.size(); ++level) {
+    if (parts[level] > 1) joined.links.emplace_back(links[level]).parts = parts[level];
+  }
+  return joined;
+}
+
 Topology read_topology(const std::string& name_or_path) {
   return parse_topology(open_yaml(name_or_path, built_in_topologies(), "topology"));
 }

@@ -32,6 +32,8 @@ struct Topology {
   /// slowest link takes as many parts as that leaves.
   Cuts cuts(int count) const;
   Machine machine(const Cuts& cuts) const;
+  /// `outer.parts` sets of `each` of these devices, joined by `outer`.
+  Topology behind(const Link& outer, int each) const;
 };
 
 /// The text of each file in configs/topologies, by name.

@@ -5,6 +5,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "engine/comm/job.h"
 #include "engine/device/device.h"
 
 namespace soybean {
@@ -31,12 +32,6 @@ struct Message {
   int peer = 0;
   float* data = nullptr;
   int64_t count = 0;
-};
-
-/// Thrown on the workers that were waiting when another failed.
-class Aborted : public std::runtime_error {
- public:
-  Aborted() : std::runtime_error("stopped because another worker failed") {}
 };
 
 /// One worker's connection to the others. Its calls come from tasks on the transfer lane, and all workers make

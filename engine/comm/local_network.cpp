@@ -4,50 +4,19 @@
 #include <chrono>
 #include <thread>
 
+#include "engine/comm/message_communicator.h"
 #include "engine/core/error.h"
 
 namespace soybean {
 
-class LocalNetwork::Endpoint final : public Communicator {
+class LocalNetwork::Endpoint final : public MessageCommunicator {
  public:
-  Endpoint(LocalNetwork& network, int worker, Device& device) : network_(network), worker_(worker), device_(device) {
+  Endpoint(LocalNetwork& network, int worker, Device& device)
+      : MessageCommunicator(worker), network_(network), device_(device) {
     if (!device.is_host()) {
       ready_ = device.make_event();
       done_ = device.make_event();
     }
-    sends_.reserve(network.inboxes_.size());
-    receives_.reserve(network.inboxes_.size());
-  }
-
-  void collective(Collective collective, std::span<const int> group, const float* source, float* target, int64_t count,
-                  Stream& stream) override {
-    const int64_t rank = std::find(group.begin(), group.end(), worker_) - group.begin();
-    if (collective == Collective::AllReduce) {
-      this->collective(Collective::ReduceScatter, group, source, target + rank * count, count, stream);
-      return this->collective(Collective::AllGather, group, target + rank * count, target, count, stream);
-    }
-    const int64_t source_step = collective == Collective::AllGather ? 0 : count;
-    const int64_t target_step = collective == Collective::ReduceScatter ? 0 : count;
-    sends_.clear();
-    receives_.clear();
-    for (int64_t i = 0; i < std::ssize(group); ++i) {
-      if (i == rank) continue;
-      sends_.push_back({group[i], const_cast<float*>(source) + i * source_step, count});
-      receives_.push_back({group[i], target + i * target_step, count});
-    }
-    const float* own = source + rank * source_step;
-    if (collective != Collective::ReduceScatter) {
-      if (own != target + rank * count) stream.apply(BoxOp::run(target + rank * count, count, own));
-      return exchange(sends_, receives_, stream);
-    }
-    post(sends_, stream);
-    const float* sum = nullptr;
-    for (const int member : group) {
-      const float* addend = member == worker_ ? own : take(member, count, stream);
-      if (sum != nullptr) stream.apply(BoxOp::run(target, count, sum, addend));
-      sum = sum == nullptr ? addend : target;
-    }
-    finish(sends_, receives_, stream);
   }
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) override {
@@ -68,19 +37,33 @@ class LocalNetwork::Endpoint final : public Communicator {
   int64_t bytes_moved() const override { return bytes_; }
 
  private:
+  void reduce_scatter(std::span<const int> group, std::span<const Message> sends, const float* own, float* target,
+                      Stream& stream) override {
+    const int64_t count = sends.front().count;
+    post(sends, stream);
+    const float* sum = nullptr;
+    for (const int member : group) {
+      const float* addend = member == worker() ? own : take(member, count, stream);
+      if (sum != nullptr) stream.apply(BoxOp::run(target, count, sum, addend));
+      sum = sum == nullptr ? addend : target;
+    }
+    // Each peer that was sent to was also received from.
+    finish(sends, sends, stream);
+  }
+
   template <typename Write>
   void tell(int peer, Write write) {
     Inbox& inbox = network_.inboxes_[peer];
     {
       const std::lock_guard lock(inbox.mutex);
-      write(inbox.from[worker_]);
+      write(inbox.from[worker()]);
     }
     inbox.changed.notify_one();
   }
 
   /// Waits until `peer` has raised `flag`, and lowers it.
   Note hear(int peer, bool Note::*flag) {
-    Inbox& inbox = network_.inboxes_[worker_];
+    Inbox& inbox = network_.inboxes_[worker()];
     std::unique_lock lock(inbox.mutex);
     Note& note = inbox.from[peer];
     inbox.changed.wait(lock, [&] { return note.*flag || network_.aborted_; });
@@ -125,12 +108,11 @@ class LocalNetwork::Endpoint final : public Communicator {
   }
 
   LocalNetwork& network_;
-  int worker_;
+
   Device& device_;
   std::unique_ptr<Event> ready_;
   std::unique_ptr<Event> done_;
-  std::vector<Message> sends_;
-  std::vector<Message> receives_;
+
   int64_t bytes_ = 0;
 };
 

@@ -8,6 +8,8 @@
 namespace soybean {
 namespace {
 
+constexpr const char* kBracketsHint = "write a list in [square brackets]";
+
 std::string in_words(std::string_view noun, Bounds bounds) {
   if (std::isinf(bounds.least)) return std::string(noun);
   if (std::isinf(bounds.most)) return fmt::format("{} of at least {}", noun, bounds.least);
@@ -28,9 +30,13 @@ void Fields::allow(const std::vector<std::string>& keys) const {
   if (map_ == nullptr) return;
   for (const Setting& entry : map_->items) {
     if (std::find(keys.begin(), keys.end(), entry.key) != keys.end()) continue;
-    const bool unspaced = entry.key.find(':') != std::string::npos;
+    const char* slip = entry.key.find(':') != std::string::npos ? "put a space after the colon"
+                       : entry.key.ends_with(')')               ? kBracketsHint
+                       : parse_real(entry.key)
+                           ? "write a number with a point, not a comma, and a list in [square brackets]"
+                           : nullptr;
     throw InputError("{}: {} has no key '{}'; {}", entry.origin, owner_, entry.key,
-                     unspaced ? "put a space after the colon" : suggest(entry.key, keys));
+                     slip != nullptr ? slip : suggest(entry.key, keys));
   }
 }
 
@@ -54,7 +60,8 @@ InputError Fields::refuse(std::string_view key, std::string_view wanted) const {
 }
 
 InputError Fields::refuse(std::string_view key, const Setting& value, std::string_view wanted) const {
-  return InputError("{}: {}: '{}' must be {}, not {}", value.origin, owner_, key, wanted, value.describe());
+  return InputError("{}: {}: '{}' must be {}, not {}{}", value.origin, owner_, key, wanted, value.describe(),
+                    value.text.starts_with('(') ? std::string("; ") + kBracketsHint : "");
 }
 
 int64_t Fields::to_integer(std::string_view key, const Setting& value, Bounds bounds) const {

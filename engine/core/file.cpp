@@ -1,5 +1,6 @@
 #include "engine/core/file.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -70,6 +71,20 @@ void AtomicFile::commit() {
   if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0) fail();
   if (std::fclose(std::exchange(file_, nullptr)) != 0) fail();
   if (std::rename(partial_.c_str(), path_.c_str()) != 0) fail();
+  sync_to_disk(path_.has_parent_path() ? path_.parent_path() : ".");
+}
+
+void AtomicFile::patch(int64_t offset, std::string_view bytes) {
+  if (std::fflush(file_) != 0 || pwrite(fileno(file_), bytes.data(), bytes.size(), offset) != std::ssize(bytes)) fail();
+}
+
+void sync_to_disk(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  const bool failed = fsync(descriptor) != 0 && errno != EINVAL && errno != ENOTSUP;
+  const std::string reason = last_system_error();
+  close(descriptor);
+  if (failed) throw RunError("cannot write {}: {}", path.string(), reason);
 }
 
 void AtomicFile::fail() const { throw RunError("cannot write {}: {}", path_.string(), last_system_error()); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <string>
@@ -26,6 +27,9 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(const void* data, size_t bytes);
+  /// Replaces bytes that were written.
+  void patch(int64_t offset, std::string_view bytes);
+  /// Once it returns, the file outlasts a loss of power.
   void commit();
 
  private:
@@ -35,6 +39,9 @@ class AtomicFile {
   std::filesystem::path partial_;
   std::FILE* file_;
 };
+
+/// Makes what was written to a file, or the names in a folder, outlast a loss of power, where the file system can.
+void sync_to_disk(const std::filesystem::path& path);
 
 /// Writes `text` through an AtomicFile.
 void write_text_file(const std::filesystem::path& path, std::string_view text);

@@ -45,12 +45,22 @@ void HostTensor::read_tile(const Box& box, float* tile) const {
   for_each_element(shape, box, [&](int64_t whole, int64_t at) { tile[at] = values[whole]; });
 }
 
+std::vector<float> HostTensor::tile(const Box& box) const {
+  std::vector<float> elements(box.volume());
+  read_tile(box, elements.data());
+  return elements;
+}
+
 void HostTensor::write_tile(const Box& box, const float* tile) {
   for_each_element(shape, box, [&](int64_t whole, int64_t at) { values[whole] = tile[at]; });
 }
 
 void HostTensor::add_tile(const Box& box, const float* tile) {
   for_each_element(shape, box, [&](int64_t whole, int64_t at) { values[whole] += tile[at]; });
+}
+
+bool HostTensor::is_finite() const {
+  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
 }
 
 double norm(std::span<const float> values) {

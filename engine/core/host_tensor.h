@@ -20,10 +20,12 @@ struct HostTensor {
 
   /// Copies the elements in `box` to a tile.
   void read_tile(const Box& box, float* tile) const;
+  std::vector<float> tile(const Box& box) const;
   /// Copies a tile over the elements in `box`.
   void write_tile(const Box& box, const float* tile);
   /// Adds a tile to the elements in `box`.
   void add_tile(const Box& box, const float* tile);
+  bool is_finite() const;
 };
 
 using NamedTensors = std::map<std::string, HostTensor>;

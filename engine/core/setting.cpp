@@ -1,9 +1,11 @@
 #include "engine/core/setting.h"
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
 #include "engine/core/error.h"
 #include "engine/core/file.h"
@@ -21,12 +23,31 @@ std::string likely_cause(const std::string& text) {
   return has("\r") && !has("\n") ? "; save it with LF or CRLF line ends" : "";
 }
 
+/// Where the latest document and the latest scalar began.
+struct LastPlaces final : YAML::EventHandler {
+  YAML::Mark document = YAML::Mark::null_mark();
+  YAML::Mark scalar = YAML::Mark::null_mark();
+
+  void OnDocumentStart(const YAML::Mark& mark) override { document = mark; }
+  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t, const std::string&) override {
+    scalar = mark;
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+};
+
 class SettingReader {
  public:
   SettingReader(const std::string& source, bool with_lines) : source_(source), with_lines_(with_lines) {}
 
   Setting read(const std::string& text) {
     try {
+      require_end(text);
       const std::vector<YAML::Node> documents = YAML::LoadAll(text);
       for (size_t i = 1; i < documents.size(); ++i) {
         if (!documents[i].IsNull())
@@ -39,6 +60,23 @@ class SettingReader {
   }
 
  private:
+  /// yaml-cpp never gets past a stray comma, and makes empty documents of it without end. It also takes the end of
+  /// the text for a closing quote.
+  void require_end(const std::string& text) const {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    LastPlaces last;
+    for (int documents = 0; parser.HandleNextDocument(last); ++documents) {
+      if (documents > 8)
+        throw InputError("{}: this is not valid YAML: look for a stray comma, or remove the later documents",
+                         where(last.document));
+    }
+    const size_t start = last.scalar.pos + (text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+    const bool quoted = !last.scalar.is_null() && start < text.size() && (text[start] == '"' || text[start] == '\'');
+    if (quoted && text.find(text[start], start + 1) == std::string::npos)
+      throw InputError("{}: a quote is never closed", where(last.scalar));
+  }
+
   std::string where(const YAML::Mark& mark) const {
     return with_lines_ && !mark.is_null() ? fmt::format("{}:{}", source_, mark.line + 1) : source_;
   }

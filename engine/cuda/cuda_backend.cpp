@@ -29,24 +29,41 @@ std::string why_no_gpu(cudaError_t status) {
                      cuda_version(driver), cuda_version(CUDART_VERSION));
 }
 
+/// Only NCCL reaches other ranks, and it refuses two workers on one GPU.
+void require_own_gpus(const std::vector<int>& gpus, const GpuSurvey& survey, Job& job) {
+  for (const int gpu : gpus) {
+    const std::vector<std::string> taken = job.all_gather(survey.gpus[gpu].uuid, "comparing GPUs");
+    for (int64_t rank = job.neighbours().begin; rank < job.neighbours().end; ++rank) {
+      const auto uses = [&](int own) { return survey.gpus[own].uuid == taken[rank]; };
+      const auto users = std::count_if(gpus.begin(), gpus.end(), uses);
+      if (users <= (rank == job.rank() ? 1 : 0)) continue;
+      throw InputError(
+          "two workers would share GPU {}, which ranks cannot do. With --devices cuda, each takes its own.",
+          *std::find_if(gpus.begin(), gpus.end(), uses));
+    }
+  }
+}
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::vector<int> gpus, const CudaSettings& settings, std::string model)
-      : gpus_(std::move(gpus)), settings_(settings), model_(std::move(model)) {
+  CudaBackend(std::vector<int> gpus, const CudaSettings& settings, std::string model, std::shared_ptr<Job> job)
+      : job_(std::move(job)), gpus_(std::move(gpus)), settings_(settings), model_(std::move(model)) {
     for (const int gpu : gpus_) ++sharers_[gpu];
     // NCCL refuses two ranks on one GPU, and a lone worker has no need of it.
-    if (sharers_.size() == gpus_.size() && gpus_.size() > 1) {
-      nccl_.emplace(workers(), settings.timeout_seconds);
+    if (sharers_.size() == gpus_.size() && workers() > 1) {
+      nccl_.emplace(workers(), settings.timeout_seconds, *job_);
     } else {
       enable_peer_access();
       local_.emplace(workers());
     }
   }
 
-  int workers() const override { return static_cast<int>(gpus_.size()); }
+  Job& job() const override { return *job_; }
+  int workers() const override { return static_cast<int>(gpus_.size()) * job_->size(); }
 
   std::string description() const override {
-    const std::string gpus = fmt::format("{} ({})", plural(std::ssize(sharers_), "GPU"), model_);
+    const std::string gpus =
+        fmt::format("{} ({}){}", plural(std::ssize(sharers_) * job_->size(), "GPU"), model_, job_->in_words());
     return sharers_.size() == gpus_.size() ? gpus : fmt::format("{} sharing {}", plural(workers(), "worker"), gpus);
   }
 
@@ -55,7 +72,7 @@ class CudaBackend final : public Backend {
   void require_memory(const std::vector<int64_t>& bytes) override {
     for (const auto& [gpu, sharers] : sharers_) {
       int64_t needed = nccl_ ? kNcclReserveBytes : 0;
-      for (size_t worker = 0; worker < gpus_.size(); ++worker) needed += gpus_[worker] == gpu ? bytes[worker] : 0;
+      for (size_t i = 0; i < gpus_.size(); ++i) needed += gpus_[i] == gpu ? bytes[job_->rank() * gpus_.size() + i] : 0;
       size_t free = 0;
       size_t total = 0;
       SOYBEAN_CUDA(cudaSetDevice, gpu);
@@ -72,8 +89,9 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Device> open(int worker) override {
     // The worker's thread also loads its inputs. Two cores of its share are left for NCCL's threads.
-    set_thread_count(std::clamp(available_cores() / workers() - 2, 1, 16));
-    return make_cuda_device(gpus_[worker], settings_, workspace_limit_);
+    const int64_t on_machine = std::ssize(gpus_) * job_->neighbours().size();
+    set_thread_count(static_cast<int>(std::clamp<int64_t>(available_cores() / on_machine - 2, 1, 16)));
+    return make_cuda_device(gpus_[worker % gpus_.size()], settings_, workspace_limit_);
   }
 
   std::unique_ptr<Communicator> connect(int worker, Device& device,
@@ -104,6 +122,7 @@ class CudaBackend final : public Backend {
     }
   }
 
+  std::shared_ptr<Job> job_;
   std::vector<int> gpus_;
   CudaSettings settings_;
   std::string model_;
@@ -133,12 +152,14 @@ GpuSurvey survey_gpus() {
     cudaDeviceProp properties{};
     SOYBEAN_CUDA(cudaGetDeviceProperties, &properties, gpu);
     survey.gpus.push_back({properties.name, static_cast<int64_t>(properties.totalGlobalMem),
-                           fmt::format("{}.{}", properties.major, properties.minor)});
+                           fmt::format("{}.{}", properties.major, properties.minor),
+                           std::string(properties.uuid.bytes, sizeof properties.uuid.bytes)});
   }
   return survey;
 }
 
-std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const CudaSettings& settings) {
+std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const CudaSettings& settings,
+                                           const std::shared_ptr<Job>& job) {
   const GpuSurvey survey = survey_gpus();
   if (survey.gpus.empty()) throw InputError("there is no GPU: {}", survey.problem);
   for (const int gpu : gpus) {
@@ -147,7 +168,8 @@ std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const C
                        plural(std::ssize(survey.gpus), "GPU"));
     }
   }
-  return std::make_unique<CudaBackend>(gpus, settings, survey.gpus[gpus.at(0)].name);
+  if (job->size() > 1) require_own_gpus(gpus, survey, *job);
+  return std::make_unique<CudaBackend>(gpus, settings, survey.gpus[gpus.at(0)].name, job);
 }
 
 }  // namespace soybean

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <set>
@@ -303,15 +304,18 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
-NcclNetwork::NcclNetwork(int workers, double timeout_seconds) : shared_(std::make_shared<Shared>()) {
+NcclNetwork::NcclNetwork(int workers, double timeout_seconds, Job& job) : shared_(std::make_shared<Shared>()) {
   shared_->workers = workers;
   shared_->timeout_seconds = timeout_seconds;
-  // Unless the user says otherwise: connect collectives now and not in a step, and keep this one process's ranks off
-  // the network.
+  // Unless the user says otherwise: connect collectives now and not in a step, and keep one machine's GPUs off the
+  // network.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-  setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-  check_nccl(ncclGetUniqueId(&shared_->id), "ncclGetUniqueId");
+  if (job.machines() == 1) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  if (job.leads()) check_nccl(ncclGetUniqueId(&shared_->id), "ncclGetUniqueId");
+  std::memcpy(&shared_->id, job.all_gather(id(), "starting NCCL").front().data(), sizeof shared_->id);
 }
+
+std::string NcclNetwork::id() const { return {reinterpret_cast<const char*>(&shared_->id), sizeof shared_->id}; }
 
 std::unique_ptr<Communicator> NcclNetwork::connect(int worker, Device& device,
                                                    const std::vector<std::vector<int>>& groups) {

@@ -10,16 +10,18 @@ void Batch::fill(const Placement& input, float* tile) const {
   const bool labels = input.name == kLabelsInput;
   parallel_for(input.box.size(0), one.volume(), [&](Range part) {
     for (int64_t i = part.begin; i < part.end; ++i) {
-      const int64_t place = first_ + input.box[0].begin + i;
-      const int64_t sample = order_.empty() ? place : order_[place];
       if (labels) {
-        tile[i] = static_cast<float>(data_.label(sample));
+        tile[i] = static_cast<float>(data_.label(sample_at(input.box[0].begin + i)));
       } else {
-        data_.read(sample, one, augmentation_ ? std::optional(augmentation_->fork(sample)) : std::nullopt,
-                   tile + i * one.volume());
+        read(input.box[0].begin + i, one, tile + i * one.volume());
       }
     }
   });
+}
+
+void Batch::read(int64_t i, const Box& box, float* tile) const {
+  const int64_t sample = sample_at(i);
+  data_.read(sample, box, augmentation_ ? std::optional(augmentation_->fork(sample)) : std::nullopt, tile);
 }
 
 }  // namespace soybean

@@ -20,8 +20,12 @@ class Batch final : public Feed {
       : data_(data), order_(order), first_(first), augmentation_(augmentation) {}
 
   void fill(const Placement& input, float* tile) const override;
+  /// The batch's sample `i`, as Dataset::read gives it.
+  void read(int64_t i, const Box& box, float* tile) const;
 
  private:
+  int64_t sample_at(int64_t i) const { return order_.empty() ? first_ + i : order_[first_ + i]; }
+
   const Dataset& data_;
   std::span<const int64_t> order_;
   int64_t first_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/core/box.h"
 #include "engine/core/random.h"
@@ -24,15 +25,30 @@ class Dataset {
 
   virtual int64_t label(int64_t sample) const = 0;
   /// Writes part of a sample as a tile. `box` is a box of the model's input with one sample, [0:1, ...]. With
-  /// `augmentation`, the sample is altered at random as the model file asks. It never throws.
+  /// `augmentation`, the sample is altered at random as the model file asks. Only data that `needs_loader` may throw.
   virtual void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const = 0;
+  /// Whether reading is real work, such as decoding or resizing, to be done ahead on threads of its own.
+  virtual bool needs_loader() const { return false; }
+  /// A few bytes that tell a sample from another data set's, wherever the data lies. They are quick to get.
+  virtual std::string mark(int64_t /*sample*/) const { return ""; }
 };
+
+/// "60,000 samples (hash 1a2b3c4d)", with a hash of all labels and a few marks. Checkpoints store it, so it must not
+/// change.
+std::string data_in_words(const Dataset& data);
 
 /// One more than the largest label of a finite data set. Throws InputError if that is over `most`.
 int64_t count_classes(const Dataset& data, int64_t most);
 
 /// Throws InputError, naming the sample, unless every label of `data` is from 0 to classes - 1.
 void check_labels(const Dataset& data, int64_t classes);
+
+/// The `samples` of `data`, in that order. If there are `labels`, label i becomes `labels[i]`.
+std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::vector<int64_t> samples,
+                                     std::vector<int64_t> labels = {});
+
+/// Copies `box` out of a larger tile, `whole`.
+void copy_tile(const Box& whole, const float* from, const Box& box, float* tile);
 
 /// Endless Gaussian noise with random labels. `sample` is one sample's shape.
 std::unique_ptr<Dataset> make_synthetic_data(const Shape& sample, int64_t classes, uint64_t seed);

@@ -5,51 +5,22 @@
 #include "engine/core/text.h"
 #include "engine/data/idx_file.h"
 #include "engine/data/open_data.h"
+#include "engine/data/pixel_data.h"
 
 namespace soybean {
 namespace {
 
-class IdxData final : public Dataset {
- public:
-  IdxData(IdxFile images, IdxFile labels, Shape input, Preprocessing preprocessing)
-      : images_(std::move(images)),
-        labels_(std::move(labels)),
-        input_(std::move(input)),
-        settings_(std::move(preprocessing)) {
-    if (images_.bytes.empty())
-      throw InputError("{} has shape {}, which is empty", images_.path.string(), to_string(images_.shape));
-    if (images_.shape[0] != labels_.shape[0]) {
-      throw InputError("{} has {} images, but {} has {} labels", images_.path.string(), images_.shape[0], source(),
-                       labels_.shape[0]);
-    }
-    if (input_.size() == 1 && input_[0] != images_.shape[1] * images_.shape[2]) {
-      throw InputError("{} has images of {} x {}, but the model takes samples of shape {}", images_.path.string(),
-                       images_.shape[1], images_.shape[2], to_string(input_));
-    }
+std::unique_ptr<Dataset> make_idx_data(IdxFile images, IdxFile labels, const DataRequest& request) {
+  if (images.bytes.empty())
+    throw InputError("{} has shape {}, which is empty", images.path.string(), to_string(images.shape));
+  if (images.shape[0] != labels.shape[0]) {
+    throw InputError("{} has {} images, but {} has {} labels", images.path.string(), images.shape[0],
+                     labels.path.string(), labels.shape[0]);
   }
-
-  int64_t size() const override { return images_.shape[0]; }
-  std::string source() const override { return labels_.path.string(); }
-  int64_t label(int64_t sample) const override { return labels_.bytes[sample]; }
-
-  void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const override {
-    const int64_t area = images_.shape[1] * images_.shape[2];
-    const uint8_t* pixels = &images_.bytes[sample * area];
-    if (input_.size() == 1) {
-      // A model that takes vectors gets the pixels as one row.
-      preprocess({pixels, 1, area}, settings_, 1, area, std::nullopt, {{0, 1}, {0, 1}, {0, 1}, box[1]}, tile);
-    } else {
-      preprocess({pixels, images_.shape[1], images_.shape[2]}, settings_, input_[1], input_[2], augmentation, box,
-                 tile);
-    }
-  }
-
- private:
-  IdxFile images_;
-  IdxFile labels_;
-  Shape input_;
-  Preprocessing settings_;
-};
+  return make_pixel_data(
+      {images.path, labels.path, images.shape[1], images.shape[2], 1, std::move(images.bytes), std::move(labels.bytes)},
+      request);
+}
 
 struct IdxPair {
   std::filesystem::path images;
@@ -86,24 +57,20 @@ std::array<IdxPair, 2> find_idx_files(const std::filesystem::path& folder) {
 
 }  // namespace
 
-DataParts open_idx_folder(const std::filesystem::path& folder, const Shape& input, const Preprocessing& preprocessing) {
+std::optional<DataParts> open_idx_folder(const std::filesystem::path& folder, const DataRequest& request) {
   const auto open_pair = [&](const IdxPair& pair) -> std::unique_ptr<Dataset> {
     if (pair.images.empty() && pair.labels.empty()) return nullptr;
     if (pair.labels.empty()) throw InputError("{} has no IDX file of labels beside it", pair.images.string());
     if (pair.images.empty()) throw InputError("{} has no IDX file of images beside it", pair.labels.string());
-    return std::make_unique<IdxData>(read_idx(pair.images), read_idx(pair.labels), input, preprocessing);
+    return make_idx_data(read_idx(pair.images), read_idx(pair.labels), request);
   };
   const std::array<IdxPair, 2> pairs = find_idx_files(folder);
   DataParts parts{open_pair(pairs[0]), open_pair(pairs[1])};
-  if (!parts.train && !parts.held_out) {
-    // Where torchvision puts them.
-    if (std::error_code ignored; std::filesystem::is_directory(folder / "raw", ignored)) {
-      return open_idx_folder(folder / "raw", input, preprocessing);
-    }
-    throw InputError("{} has no IDX files, such as train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz",
-                     folder.string());
-  }
-  return parts;
+  if (parts.train || parts.held_out) return parts;
+  // Where torchvision puts them.
+  std::error_code ignored;
+  return std::filesystem::is_directory(folder / "raw", ignored) ? open_idx_folder(folder / "raw", request)
+                                                                : std::nullopt;
 }
 
 }  // namespace soybean

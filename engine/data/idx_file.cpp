@@ -78,7 +78,8 @@ IdxFile read_idx(const std::filesystem::path& path) {
 
   // Reading one byte too many finds both extra data and the checksum at the end of a gzip stream.
   const int64_t expected = volume(idx.shape);
-  idx.bytes.reserve(expected + 1);
+  // Memory follows what the file really has, and not what its header claims.
+  idx.bytes.reserve(std::min(expected + 1, int64_t{1} << 26));
   for (int got = 1; got > 0 && std::ssize(idx.bytes) <= expected;) {
     const int64_t have = std::ssize(idx.bytes);
     idx.bytes.resize(std::min(expected + 1, have + (1 << 24)));

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "engine/core/box.h"
+#include "engine/core/function_ref.h"
 #include "engine/core/random.h"
+#include "engine/image/codec.h"
 
 namespace soybean {
 
@@ -20,16 +22,16 @@ struct Preprocessing {
   bool flip = false;
 };
 
-/// Borrowed 8-bit pixels, row by row.
-struct GreyImage {
-  const uint8_t* pixels = nullptr;
-  int64_t height = 0;
-  int64_t width = 0;
+/// An image whose pixels are asked for once it is known which are needed.
+struct ImageSource {
+  ImageHeader header;
+  FunctionRef<PixelView(const ImagePart&)> pixels;
+  int most_shrink = 1;
 };
 
-/// Writes the tile `box` of the input [1, c, h, w] that `image` gives, with the grey in every channel. Resizing is
-/// bilinear with antialiasing.
-void preprocess(const GreyImage& image, const Preprocessing& settings, int64_t height, int64_t width,
+/// Writes the tile `box` of the input [1, c, h, w] of shape `input` that the upright image gives. Resizing is bilinear
+/// with antialiasing. Grey goes into every channel; colour needs three, or one for its brightness.
+void preprocess(const ImageSource& image, const Preprocessing& settings, const Shape& input,
                 const std::optional<Random>& augmentation, const Box& box, float* tile);
 
 }  // namespace soybean

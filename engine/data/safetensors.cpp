@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <zlib.h>
 #include <Eigen/Core>
 #include <bit>
 #include <cstring>
@@ -20,6 +21,13 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+/// Any quote inside a JSON string is escaped, so this can only be the key and the start of its value.
+constexpr std::string_view kChecksumKey = R"("checksum":")";
+constexpr std::string_view kNoChecksum = "00000000";
+
+uLong add_to_crc(uLong crc, const void* data, size_t bytes) {
+  return bytes == 0 ? crc : crc32_z(crc, static_cast<const Bytef*>(data), bytes);
+}
 
 int64_t bytes_of(const std::string& dtype) {
   static const std::map<std::string, int64_t> sizes = {
@@ -73,8 +81,9 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
         "safetensors.torch as s; s.save_file(torch.load(sys.argv[1], 'cpu', weights_only=True), sys.argv[2])\" IN OUT",
         path_);
   }
+  file_bytes_ = bytes;
   try {
-    read_header(bytes);
+    read_header();
   } catch (const nlohmann::json::exception& error) {
     throw InputError("{} is not a valid safetensors file: its header is damaged ({})", path_, error.what());
   } catch (const InputError& error) {
@@ -82,7 +91,8 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
   }
 }
 
-void SafetensorsFile::read_header(size_t file_bytes) {
+void SafetensorsFile::read_header() {
+  const size_t file_bytes = file_bytes_;
   const auto truncated = [&](uint64_t needed) {
     return InputError("it is truncated, with {} bytes of at least {}. Copy or save it again.",
                       format_count(static_cast<int64_t>(file_bytes)), format_count(static_cast<int64_t>(needed)));
@@ -103,7 +113,12 @@ void SafetensorsFile::read_header(size_t file_bytes) {
 
   std::multimap<Range, std::string> ranges;
   for (const auto& [name, fields] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__") {
+      for (const auto& [key, value] : fields.items()) {
+        if (value.is_string()) metadata_[key] = value.get<std::string>();
+      }
+      continue;
+    }
     const Entry& entry = entries_[name] = {fields.at("dtype").get<std::string>(), read_counts(fields.at("shape"))};
     const Shape offsets = read_counts(fields.at("data_offsets"));
     if (offsets.size() != 2 || offsets[1] - offsets[0] != volume(entry.shape) * bytes_of(entry.dtype)) {
@@ -122,6 +137,37 @@ void SafetensorsFile::read_header(size_t file_bytes) {
   for (const auto& [range, name] : ranges) entries_[name].data = mapping_.get() + data_start + range.begin;
 }
 
+std::vector<std::string> SafetensorsFile::names(const std::string& key) const {
+  const auto found = metadata_.find(key);
+  if (found == metadata_.end()) return {};
+  if (const std::optional<std::vector<std::string>> list = parse_names(found->second)) return *list;
+  throw InputError("{}: its metadata '{}' must be a JSON list of names", path_, key);
+}
+
+std::optional<std::vector<std::string>> parse_names(const std::string& text) {
+  const auto flat = [](int depth, auto /*event*/, auto& /*value*/) { return depth <= 2; };
+  const auto list = nlohmann::json::parse(text, flat, false);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [](const auto& item) { return item.is_string(); }))
+    return std::nullopt;
+  return list.get<std::vector<std::string>>();
+}
+
+std::string format_names(const std::vector<std::string>& names) {
+  return nlohmann::json(names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+bool SafetensorsFile::checksum_holds() const {
+  const std::string_view file(reinterpret_cast<const char*>(mapping_.get()), file_bytes_);
+  const size_t key = metadata_.contains("checksum") ? file.find(kChecksumKey) : std::string_view::npos;
+  if (key == std::string_view::npos || key + kChecksumKey.size() + kNoChecksum.size() > file.size()) return false;
+  const size_t digits = key + kChecksumKey.size();
+  uLong crc = 0;
+  for (const std::string_view part : {file.substr(0, digits), kNoChecksum, file.substr(digits + kNoChecksum.size())}) {
+    crc = add_to_crc(crc, part.data(), part.size());
+  }
+  return file.substr(digits, kNoChecksum.size()) == fmt::format("{:08x}", crc);
+}
+
 bool SafetensorsFile::is_real(const std::string& dtype) {
   return dtype == "F32" || dtype == "F16" || dtype == "BF16" || dtype == "F64";
 }
@@ -137,27 +183,39 @@ HostTensor SafetensorsFile::read(const std::string& name) const {
   return tensor;
 }
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Shape>& shapes,
+void write_safetensors(const std::filesystem::path& path, const SafetensorsContents& contents,
                        FunctionRef<HostTensor(const std::string&)> read) {
-  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  nlohmann::json header = {{"__metadata__", contents.metadata}};
+  header["__metadata__"]["format"] = "pt";
+  if (contents.checksum) header["__metadata__"]["checksum"] = kNoChecksum;
   int64_t offset = 0;
-  for (const auto& [name, shape] : shapes) {
-    const int64_t end = offset + volume(shape) * kElementBytes;
-    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {offset, end}}};
-    offset = end;
-  }
+  const auto describe = [&](const std::string& name, const std::string& dtype, const Shape& shape) {
+    const int64_t end = offset + volume(shape) * bytes_of(dtype);
+    header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {std::exchange(offset, end), end}}};
+  };
+  for (const auto& [name, count] : contents.counters) describe(name, "I64", {});
+  for (const auto& [name, shape] : contents.shapes) describe(name, "F32", shape);
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
 
   AtomicFile file(path);
-  file.write(&length, sizeof length);
-  file.write(text.data(), text.size());
-  for (const auto& [name, shape] : shapes) {
+  uLong crc = 0;
+  const auto write = [&](const void* data, size_t bytes) {
+    file.write(data, bytes);
+    if (contents.checksum) crc = add_to_crc(crc, data, bytes);
+  };
+  write(&length, sizeof length);
+  write(text.data(), text.size());
+  for (const auto& [name, count] : contents.counters) write(&count, sizeof count);
+  for (const auto& [name, shape] : contents.shapes) {
     const HostTensor tensor = read(name);
     SOYBEAN_ASSERT(tensor.shape == shape);
-    file.write(tensor.values.data(), tensor.values.size() * kElementBytes);
+    write(tensor.values.data(), tensor.values.size() * kElementBytes);
   }
+  if (contents.checksum)
+    file.patch(static_cast<int64_t>(sizeof length + text.find(kChecksumKey) + kChecksumKey.size()),
+               fmt::format("{:08x}", crc));
   file.commit();
 }
 

@@ -3,12 +3,16 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/core/function_ref.h"
 #include "engine/core/host_tensor.h"
 
 namespace soybean {
+
+using Metadata = std::map<std::string, std::string>;
 
 /// A safetensors file, mapped into memory. Its whole header is checked on opening, with InputError for any fault.
 class SafetensorsFile {
@@ -24,21 +28,42 @@ class SafetensorsFile {
 
   const std::string& path() const { return path_; }
   const std::map<std::string, Entry>& entries() const { return entries_; }
+  const Metadata& metadata() const { return metadata_; }
+  /// The metadata `key` as a JSON list of strings; empty if there is none. Throws InputError if it is something else.
+  std::vector<std::string> names(const std::string& key) const;
+  /// Whether the file has a checksum, and its bytes give it.
+  bool checksum_holds() const;
 
   /// Whether `read` can convert this type: F32, F16, BF16 and F64.
   static bool is_real(const std::string& dtype);
   HostTensor read(const std::string& name) const;
 
  private:
-  void read_header(size_t file_bytes);
+  void read_header();
 
   std::string path_;
   std::shared_ptr<const std::byte> mapping_;
+  size_t file_bytes_ = 0;
   std::map<std::string, Entry> entries_;
+  Metadata metadata_;
 };
 
-/// Writes F32 tensors, whole or not at all, holding one at a time: `read(name)` gives each of `shapes` in turn.
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Shape>& shapes,
+/// As `SafetensorsFile::names` reads them.
+std::string format_names(const std::vector<std::string>& names);
+std::optional<std::vector<std::string>> parse_names(const std::string& text);
+
+struct SafetensorsContents {
+  /// Of the F32 tensors.
+  std::map<std::string, Shape> shapes;
+  /// I64 scalars.
+  std::map<std::string, int64_t> counters = {};
+  Metadata metadata = {};
+  /// Adds the metadata `checksum`: the file's CRC-32 in hexadecimal, taken with those eight digits as zeros.
+  bool checksum = false;
+};
+
+/// Writes a file whole or not at all, holding one tensor at a time: `read(name)` gives each of the shapes in turn.
+void write_safetensors(const std::filesystem::path& path, const SafetensorsContents& contents,
                        FunctionRef<HostTensor(const std::string&)> read);
 
 }  // namespace soybean

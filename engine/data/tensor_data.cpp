@@ -9,9 +9,13 @@ namespace {
 
 class TensorData final : public Dataset {
  public:
-  TensorData(const std::filesystem::path& path, const Shape& input)
+  TensorData(const std::filesystem::path& path, const Shape& input, bool channels_last)
       : file_(path), x_(entry("x", "F32")), y_(entry("y", "I64")), input_(input) {
-    if (x_.shape.empty() || Shape(x_.shape.begin() + 1, x_.shape.end()) != input) {
+    const Shape sample(x_.shape.begin() + (x_.shape.empty() ? 0 : 1), x_.shape.end());
+    const bool image = input.size() == 3;
+    channels_last_ = image && ((channels_last && sample == Shape{input[1], input[2], input[0]}) ||
+                               (input[0] == 1 && sample == Shape{input[1], input[2]}));
+    if (sample != input && !channels_last_) {
       throw InputError("{}: x has shape {}, but the model takes samples of shape {}", source(), to_string(x_.shape),
                        to_string(input));
     }
@@ -26,6 +30,10 @@ class TensorData final : public Dataset {
 
   int64_t size() const override { return x_.shape[0]; }
   std::string source() const override { return file_.path(); }
+  std::string mark(int64_t sample) const override {
+    const int64_t bytes = volume(input_) * kElementBytes;
+    return {reinterpret_cast<const char*>(x_.data) + sample * bytes, static_cast<size_t>(bytes)};
+  }
 
   int64_t label(int64_t sample) const override {
     int64_t value = 0;
@@ -39,7 +47,8 @@ class TensorData final : public Dataset {
     for (int64_t h = rows.begin; h < rows.end; ++h) {
       for (int64_t w = columns.begin; w < columns.end; ++w) {
         for (int64_t c = box[1].begin; c < box[1].end; ++c) {
-          const int64_t at = ((sample * input_[0] + c) * input_[1] + h) * input_[2] + w;
+          const int64_t at = channels_last_ ? ((sample * input_[1] + h) * input_[2] + w) * input_[0] + c
+                                            : ((sample * input_[0] + c) * input_[1] + h) * input_[2] + w;
           std::memcpy(tile++, x_.data + at * kElementBytes, kElementBytes);
         }
       }
@@ -63,12 +72,13 @@ class TensorData final : public Dataset {
   SafetensorsFile::Entry x_;
   SafetensorsFile::Entry y_;
   Shape input_;
+  bool channels_last_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_tensor_data(const std::filesystem::path& path, const Shape& input) {
-  return std::make_unique<TensorData>(path, input);
+std::unique_ptr<Dataset> open_tensor_data(const std::filesystem::path& path, const Shape& input, bool channels_last) {
+  return std::make_unique<TensorData>(path, input, channels_last);
 }
 
 }  // namespace soybean

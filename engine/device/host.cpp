@@ -41,9 +41,18 @@ std::vector<fs::path> control_groups() {
 
 }  // namespace
 
-int available_cores() {
+std::vector<int> bound_cores(int process) {
   cpu_set_t set;
-  int64_t cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
+  const bool known = sched_getaffinity(process, sizeof set, &set) == 0;
+  std::vector<int> cores;
+  for (int core = 0, end = known ? CPU_SETSIZE : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)); core < end; ++core) {
+    if (!known || CPU_ISSET(core, &set)) cores.push_back(core);
+  }
+  return cores;
+}
+
+int available_cores() {
+  int64_t cores = std::ssize(bound_cores());
   const auto limit = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
     if (quota.value_or(0) > 0 && period.value_or(0) > 0) cores = std::min(cores, divide_up(*quota, *period));
   };

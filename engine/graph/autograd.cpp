@@ -1,6 +1,9 @@
 #include "engine/graph/autograd.h"
 
+#include <optional>
+
 #include "engine/core/error.h"
+#include "engine/device/device.h"
 
 namespace soybean {
 namespace {
@@ -22,36 +25,110 @@ Tensors handles(Graph& graph, const std::vector<int>& ids) {
   return tensors;
 }
 
+/// The sum of two gradients, or one of them under another name.
+class GradientJoin final : public Op {
+ public:
+  GradientJoin(const std::string& indices, bool sums)
+      : signature_(fmt::format(fmt::runtime(sums ? "a{0}, b{0} -> d{0}" : "a{0} -> d{0}"), indices)), sums_(sums) {
+    sums ? signature_.in_place("d", "a") : signature_.alias("d", "a");
+  }
+
+  std::string name() const override { return sums_ ? "sum" : "pass"; }
+  Signature signature() const override { return signature_; }
+  Work work(const Tile& tile, double flops, DeviceKind kind) const override {
+    return sums_ ? Op::work(tile, flops, kind) : Work();
+  }
+
+  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
+    return make_kernel([count = tile.outputs[0].volume()](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run(args.outputs[0], count, args.inputs[0], args.inputs[1]));
+    });
+  }
+  // That kernel leaves the work to its stream.
+  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
+    return cpu_kernel(tile);
+  }
+
+ private:
+  Signature signature_;
+  bool sums_;
+};
+
+/// The indices under which the group that computes a value can work on tensors like it, each element on one device;
+/// nothing if some split of the group leaves addends of the value.
+std::optional<std::string> own_indices(const Graph& graph, int value) {
+  const TensorInfo& info = graph.tensor(value);
+  if (info.producer < 0) return std::nullopt;
+  const Node& node = graph.nodes()[info.producer];
+  const Access& access = graph.written_access(value);
+  for (const int index : graph.groups()[node.group].indices.splittable()) {
+    if (access.dim_of(index) < 0 || access.has_window()) return std::nullopt;
+  }
+  return node.signature.outputs()[info.output].indices();
+}
+
+// Where it can, the sum joins the group that computed the tensor. Gradients then go back along the edges that the
+// tensor came by, and the planner sees the model's own shape.
+Tensor sum_gradients(Graph& graph, int tensor, Tensor a, Tensor b) {
+  const TensorInfo info = graph.tensor(tensor);
+  if (info.kind == TensorKind::Parameter)
+    throw InputError("'{}' feeds two ops, but tied parameters cannot be trained", info.name);
+  const std::optional<std::string> indices = own_indices(graph, tensor);
+  if (info.producer >= 0) graph.begin_layer(graph.groups()[graph.nodes()[info.producer].group].layer);
+  const Graph::Joining joining(graph, indices ? graph.nodes()[info.producer].group : graph.add_group("sum"));
+  return apply_op<GradientJoin>({a, b}, indices.value_or("[...]"), true);
+}
+
+/// For each node, the leaves that no earlier node reads.
+std::vector<Tensors> by_first_reader(const Graph& graph, const Tensors& leaves) {
+  std::vector<Tensors> groups(graph.nodes().size());
+  Tensors unread(graph.tensors().size());
+  for (const Tensor& leaf : leaves) unread[leaf.id()] = leaf;
+  for (size_t id = 0; id < groups.size(); ++id) {
+    for (const int input : graph.nodes()[id].inputs) {
+      if (unread[input]) groups[id].push_back(std::exchange(unread[input], {}));
+    }
+  }
+  return groups;
+}
+
+/// Adds what a node gives to the gradients of its inputs.
+void differentiate(Graph& graph, int id, const std::vector<bool>& depends, Tensors& gradients) {
+  // A copy, since adding nodes moves the graph's.
+  const Node node = graph.nodes()[id];
+  std::vector<bool> wanted;
+  for (const int input : node.inputs) wanted.push_back(depends[input]);
+  const Graph::Joining joining(graph, node.group);
+  const Tensor dy = gradients[node.outputs.front()];
+  Tensors found = node.op->gradient({handles(graph, node.inputs), handles(graph, node.outputs), dy, wanted});
+  SOYBEAN_ASSERT(found.size() == node.inputs.size());
+  Tensor passed;
+  for (size_t i = 0; i < found.size(); ++i) {
+    const int input = node.inputs[i];
+    if (!found[i] || !wanted[i]) continue;
+    SOYBEAN_ASSERT(found[i].shape() == graph.tensor(input).shape);
+    // A gradient that passes through still visits this group, for the same reason.
+    if (const std::optional<std::string> indices = own_indices(graph, node.outputs.front());
+        indices && found[i].id() == dy.id()) {
+      found[i] = passed = passed ? passed : apply_op<GradientJoin>({dy}, *indices, false);
+    }
+    gradients[input] = gradients[input] ? sum_gradients(graph, input, gradients[input], found[i]) : found[i];
+  }
+}
+
 }  // namespace
 
 void backward(Tensor output, const Tensors& leaves, FunctionRef<void(Tensor, Tensor)> on_gradient, Tensor seed) {
   Graph& graph = output.graph();
   const std::vector<bool> depends = depends_on(graph, leaves);
+  const std::vector<Tensors> finished_at = by_first_reader(graph, leaves);
   Tensors gradients(graph.tensors().size());
   gradients[output.id()] = seed;
-
   for (int id = graph.tensor(output.id()).producer; id >= 0; --id) {
-    // A copy, since adding nodes moves the graph's.
-    const Node node = graph.nodes()[id];
-    const int y = node.outputs.front();
-    if (!depends[y] || (y != output.id() && !gradients[y])) continue;
-
-    std::vector<bool> wanted;
-    for (const int input : node.inputs) wanted.push_back(depends[input]);
-    const Graph::Joining joining(graph, node.group);
-    const Tensors found =
-        node.op->gradient({handles(graph, node.inputs), handles(graph, node.outputs), gradients[y], wanted});
-    SOYBEAN_ASSERT(found.size() == node.inputs.size());
-
-    for (size_t i = 0; i < found.size(); ++i) {
-      const int input = node.inputs[i];
-      if (!found[i] || !wanted[i]) continue;
-      if (gradients[input]) {
-        throw InputError("'{}' feeds two ops, but only a chain of ops can be trained", graph.tensor(input).name);
-      }
-      SOYBEAN_ASSERT(found[i].shape() == graph.tensor(input).shape);
-      gradients[input] = found[i];
-      if (graph.tensor(input).kind != TensorKind::Value) on_gradient({graph, input}, found[i]);
+    const int y = graph.nodes()[id].outputs.front();
+    if (depends[y] && (y == output.id() || gradients[y])) differentiate(graph, id, depends, gradients);
+    for (const Tensor& leaf : finished_at[id]) {
+      if (gradients[leaf.id()]) on_gradient(leaf, gradients[leaf.id()]);
     }
   }
 }

@@ -9,7 +9,8 @@ namespace soybean {
 /// that those do not need. `seed` is the gradient of `output`: leave it default for a loss.
 ///
 /// `on_gradient(leaf, gradient)` is called as soon as a gradient is complete and nothing more reads its leaf, so an
-/// update added there runs at the earliest moment. A tensor may feed only one op that is differentiated.
+/// update added there runs at the earliest moment.  The gradients of a tensor that feeds several ops are summed;
+/// a parameter may feed only one.
 void backward(Tensor output, const Tensors& leaves, FunctionRef<void(Tensor, Tensor)> on_gradient, Tensor seed = {});
 
 }  // namespace soybean

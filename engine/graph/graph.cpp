@@ -42,8 +42,8 @@ Tensor Graph::input(std::string name, Shape shape) {
   return add_tensor({std::move(name), TensorKind::Input, std::move(shape)});
 }
 
-Tensor Graph::parameter(std::string name, Shape shape) {
-  return add_tensor({std::move(name), TensorKind::Parameter, std::move(shape)});
+Tensor Graph::parameter(std::string name, Shape shape, bool learned) {
+  return add_tensor({std::move(name), TensorKind::Parameter, std::move(shape), -1, -1, learned});
 }
 
 int Graph::add_group(std::string op) {
@@ -108,7 +108,7 @@ std::vector<int> Graph::tensors_of(TensorKind kind) const {
 
 int64_t Graph::parameter_count() const {
   int64_t count = 0;
-  for (const int id : tensors_of(TensorKind::Parameter)) count += volume(tensors_[id].shape);
+  for (const int id : tensors_of(TensorKind::Parameter)) count += tensors_[id].learned ? volume(tensors_[id].shape) : 0;
   return count;
 }
 

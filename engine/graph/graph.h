@@ -24,6 +24,8 @@ struct TensorInfo {
   /// The node that computes a value, and which of its outputs it is.
   int producer = -1;
   int output = -1;
+  /// False for a parameter that no gradient trains, such as a running mean.
+  bool learned = true;
 };
 
 struct Node {
@@ -76,7 +78,7 @@ class Graph {
   };
 
   Tensor input(std::string name, Shape shape);
-  Tensor parameter(std::string name, Shape shape);
+  Tensor parameter(std::string name, Shape shape, bool learned = true);
 
   /// Names the layer that the next groups belong to.
   void begin_layer(std::string name) { layer_ = std::move(name); }
@@ -85,7 +87,8 @@ class Graph {
 
   /// Adds a node and returns its outputs. Throws InputError, naming the op, where the shapes do not fit.
   Tensors apply(const std::shared_ptr<const Op>& op, const Tensors& inputs);
-  /// Adds an update whose states, named `<parameter>.<state>`, start at zero.
+  /// Adds an update whose states, named `<parameter>.<state>`, start at zero. `gradient` may be any value that the
+  /// parameter's group computes with the parameter's indices.
   void update(std::shared_ptr<const Op> op, Tensor parameter, Tensor gradient, const std::vector<std::string>& states);
   /// Puts `op`, which has the same operands and indices, in place of a node's.
   void replace_op(int node, std::shared_ptr<const Op> op);
@@ -101,7 +104,7 @@ class Graph {
   const std::vector<int>& results() const { return results_; }
 
   std::vector<int> tensors_of(TensorKind kind) const;
-  /// The elements of all parameters.
+  /// The elements of all learned parameters.
   int64_t parameter_count() const;
   /// How the node that computes a value writes it.
   const Access& written_access(int value) const;

@@ -10,9 +10,8 @@ namespace {
 
 /// `operand`'s dimensions, with `...` written out up to `rank`.
 std::vector<Signature::Dim> expand(const Signature::Operand& operand, size_t rank) {
-  constexpr std::array<const char*, kMaxRank> kNames = {"n", "c", "h", "w"};
   std::vector<Signature::Dim> dims = operand.dims;
-  while (operand.open && dims.size() < rank) dims.push_back({kNames.at(dims.size())});
+  while (operand.open && dims.size() < rank) dims.push_back({kOpenIndices.at(dims.size())});
   return dims;
 }
 

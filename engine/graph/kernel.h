@@ -11,7 +11,7 @@ namespace soybean {
 
 class Stream;
 
-inline constexpr int kMaxOperands = 5;
+inline constexpr int kMaxOperands = 8;
 
 /// One device's part of an op: a box of each operand. Outputs are never empty. An input is empty only where a
 /// window sees nothing but padding.

@@ -56,7 +56,7 @@ class Op : public std::enable_shared_from_this<Op> {
   virtual Signature signature() const = 0;
 
   /// Adds the ops that compute the inputs' gradients, and returns one tensor per input: a default one where there
-  /// is no gradient or none is wanted. The ops join this op's group.
+  /// is no gradient or none is wanted, and `dy` itself where it passes through. The ops join this op's group.
   virtual Tensors gradient(const GradientArgs& args) const;
 
   virtual std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const = 0;

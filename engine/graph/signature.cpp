@@ -3,6 +3,7 @@
 #include <cctype>
 
 #include "engine/core/error.h"
+#include "engine/core/text.h"
 
 namespace soybean {
 namespace {
@@ -116,6 +117,19 @@ Signature& Signature::reduction(std::string_view output, Reduction reduction) {
 Signature& Signature::in_place(std::string_view output, std::string_view input) {
   outputs_[position_of(outputs_, output)].in_place = position_of(inputs_, input);
   return *this;
+}
+
+Signature& Signature::alias(std::string_view output, std::string_view input) {
+  SOYBEAN_ASSERT(outputs_.size() == 1);
+  outputs_[0].alias = true;
+  return in_place(output, input).flops(0);
+}
+
+std::string Signature::Operand::indices() const {
+  std::vector<std::string> words;
+  for (const Dim& dim : dims) words.push_back(dim.size() == 1 ? dim.front() : "(" + join(dim, ",") + ")");
+  if (open) words.emplace_back("...");
+  return "[" + join(words, ",") + "]";
 }
 
 Signature& Signature::never_in_place() {

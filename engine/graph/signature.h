@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "engine/core/shape.h"
 #include "engine/graph/window.h"
 
 namespace soybean {
@@ -33,6 +35,11 @@ class Signature {
     Reduction reduction = Reduction::Sum;
     /// For an output, the input whose memory it may take over, or -1.
     int in_place = -1;
+    /// Whether it is that input under another name.
+    bool alias = false;
+
+    /// As in "[n,(c,h,w)]".
+    std::string indices() const;
   };
 
   struct WindowMark {
@@ -53,6 +60,8 @@ class Signature {
   Signature& reduction(std::string_view output, Reduction reduction);
   /// The kernel still works when `output` and `input` are the same memory.
   Signature& in_place(std::string_view output, std::string_view input);
+  /// The only output is `input` itself, with the same indices, so the op needs no kernel.
+  Signature& alias(std::string_view output, std::string_view input);
   Signature& never_in_place();
   /// Floating-point operations for each combination of the indices; 1 unless set.
   Signature& flops(double per_point);
@@ -74,5 +83,7 @@ class Signature {
 };
 
 inline constexpr std::string_view kBatchIndex = "n";
+/// What `...` stands for.
+inline constexpr std::array<const char*, kMaxRank> kOpenIndices = {"n", "c", "h", "w"};
 
 }  // namespace soybean

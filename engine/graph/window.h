@@ -14,6 +14,10 @@ struct Window {
   int64_t dilation = 1;
   /// Keeps a last window that overhangs the padding, as PyTorch's `ceil_mode` does.
   bool ceil = false;
+  /// How much more padding there is after the inputs than before them. It may be negative.
+  int64_t overhang = 0;
+
+  int64_t padding_after() const { return padding + overhang; }
 
   /// The distance from the first element read to just past the last.
   int64_t span() const { return (size - 1) * dilation + 1; }
@@ -22,7 +26,7 @@ struct Window {
 
   /// How many outputs `inputs` elements give; 0 where the window does not fit.
   int64_t outputs(int64_t inputs) const {
-    const int64_t room = inputs + 2 * padding - span() + (ceil ? stride - 1 : 0);
+    const int64_t room = padding + inputs + padding_after() - span() + (ceil ? stride - 1 : 0);
     if (room < 0) return 0;
     const int64_t count = room / stride + 1;
     return ceil && start(count - 1) >= inputs ? count - 1 : count;

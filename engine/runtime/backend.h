@@ -14,6 +14,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// The ranks that share the workers out, equally and in order.
+  virtual Job& job() const = 0;
+  /// Those of all ranks. The calls below are for this rank's.
   virtual int workers() const = 0;
   /// For people: "2 CPU workers with 1 thread each".
   virtual std::string description() const = 0;
@@ -33,7 +36,9 @@ class Backend {
   virtual void abort() = 0;
 };
 
-/// Workers on the host's cores, linked by shared memory. With `threads` 0 they share the cores equally.
-std::unique_ptr<Backend> make_cpu_backend(int workers, int threads = 0);
+/// `workers` for each rank of `job`, on the host's cores and linked by shared memory within a rank. With `threads` 0
+/// they share the cores equally.
+std::unique_ptr<Backend> make_cpu_backend(int workers, int threads = 0,
+                                          std::shared_ptr<Job> job = std::make_shared<Job>());
 
 }  // namespace soybean

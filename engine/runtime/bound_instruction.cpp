@@ -32,7 +32,11 @@ BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instructi
 
 void BoundInstruction::run(Stream& stream) {
   if (begin_) begin_->set(stream);
-  std::visit([&](const auto& action) { perform(action, stream); }, instruction_.action);
+  try {
+    std::visit([&](const auto& action) { perform(action, stream); }, instruction_.action);
+  } catch (const Stalled& stalled) {
+    throw stalled.during(fmt::format("'{}' of step {}", instruction_.label, context_.state.step));
+  }
   if (end_) end_->set(stream);
 }
 

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "engine/comm/across_ranks.h"
 #include "engine/comm/local_network.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
@@ -13,47 +14,54 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   // Rounding up keeps every core busy: the workers have equal work, so the one with the fewest threads sets the pace.
-  CpuBackend(int workers, int threads)
-      : workers_(workers),
-        threads_(threads > 0 ? threads : static_cast<int>(divide_up(available_cores(), workers))),
-        network_(workers) {}
+  CpuBackend(int each, int threads, std::shared_ptr<Job> job)
+      : job_(std::move(job)),
+        each_(each),
+        threads_(threads > 0 ? threads : static_cast<int>(divide_up(available_cores(), each))),
+        network_(each) {}
 
-  int workers() const override { return workers_; }
-
+  Job& job() const override { return *job_; }
+  int workers() const override { return each_ * job_->size(); }
   std::string description() const override {
-    return fmt::format("{} with {}{}", plural(workers_, "CPU worker"), plural(threads_, "thread"),
-                       workers_ > 1 ? " each" : "");
+    return fmt::format("{} with {}{}{}", plural(workers(), "CPU worker"), plural(threads_, "thread"),
+                       workers() > 1 ? " each" : "", job_->in_words());
   }
-
   int steps_in_flight() const override { return 1; }
 
   void require_memory(const std::vector<int64_t>& bytes) override {
-    const int64_t needed = std::accumulate(bytes.begin(), bytes.end(), int64_t{0});
+    const Range ranks = job_->neighbours();
+    const int64_t needed =
+        std::accumulate(bytes.begin() + ranks.begin * each_, bytes.begin() + ranks.end * each_, int64_t{0});
     const int64_t available = available_memory();
     if (needed <= available) return;
     throw InputError("this run needs {} of memory for {}, but {} is available", format_bytes(needed),
-                     plural(workers_, "worker"), format_bytes(available));
+                     plural(ranks.size() * each_, "worker"), format_bytes(available));
   }
 
   std::unique_ptr<Device> open(int /*worker*/) override { return make_cpu_device(threads_); }
 
   std::unique_ptr<Communicator> connect(int worker, Device& device,
                                         const std::vector<std::vector<int>>& /*groups*/) override {
-    return network_.connect(worker, device);
+    std::unique_ptr<Communicator> local = network_.connect(worker % each_, device);
+    return job_->size() == 1 ? std::move(local) : connect_across_ranks(*job_, each_, worker, device, std::move(local));
   }
 
-  void abort() override { network_.abort(); }
+  void abort() override {
+    if (job_->size() > 1) job_->abandon();
+    network_.abort();
+  }
 
  private:
-  int workers_;
+  std::shared_ptr<Job> job_;
+  int each_;
   int threads_;
   LocalNetwork network_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(int workers, int threads) {
-  return std::make_unique<CpuBackend>(workers, threads);
+std::unique_ptr<Backend> make_cpu_backend(int workers, int threads, std::shared_ptr<Job> job) {
+  return std::make_unique<CpuBackend>(workers, threads, std::move(job));
 }
 
 }  // namespace soybean

@@ -13,12 +13,14 @@ constexpr std::chrono::minutes kGraceAfterFailure(2);
 
 }  // namespace
 
-Crew::Crew(int workers, std::function<void()> on_failure) : on_failure_(std::move(on_failure)) {
+Crew::Crew(Range workers, std::function<void()> on_failure) : on_failure_(std::move(on_failure)) {
   try {
-    for (int worker = 0; worker < workers; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
+    for (auto worker = static_cast<int>(workers.begin); worker < workers.end; ++worker) {
+      threads_.emplace_back([this, worker] { serve(worker); });
+    }
   } catch (const std::system_error& error) {
     disband();
-    throw RunError("cannot start {} threads: {}", workers, error.what());
+    throw RunError("cannot start {} threads: {}", workers.size(), error.what());
   }
 }
 

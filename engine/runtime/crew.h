@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/core/box.h"
 #include "engine/core/function_ref.h"
 
 namespace soybean {
@@ -16,7 +17,7 @@ namespace soybean {
 class Crew {
  public:
   /// `on_failure` runs on the thread whose job threw, and must wake any that wait for it.
-  Crew(int workers, std::function<void()> on_failure);
+  Crew(Range workers, std::function<void()> on_failure);
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
   ~Crew();

@@ -34,6 +34,12 @@ void require_memory(Backend& backend, const std::vector<int64_t>& bytes, const P
   }
 }
 
+/// Copies what a device holds of a whole tensor.
+void copy_held(const HostTensor& tensor, const Placement& placement, float* held) {
+  if (!placement.part) return tensor.read_tile(placement.box, held);
+  std::copy_n(tensor.tile(placement.box).begin() + placement.part->begin, placement.count(), held);
+}
+
 /// Programs share parameters by address, so each must put them where the first does.
 bool shares_parameters(const DeviceProgram& first, const DeviceProgram& other) {
   if (other.persistent.size() > first.persistent.size()) return false;
@@ -47,18 +53,16 @@ Executor::Executor(std::unique_ptr<Backend> backend, std::vector<Program> progra
     : backend_(std::move(backend)),
       programs_(std::move(programs)),
       workers_(backend_->workers()),
-      results_(programs_.size()),
+
       slot_programs_(backend_->steps_in_flight()),
       timed_(timed),
-      crew_(backend_->workers(), [this] { backend_->abort(); }) {
-  for (size_t i = 0; i < programs_.size(); ++i) {
-    SOYBEAN_ASSERT(programs_[i].devices.size() == workers_.size());
+      crew_(local_workers(), [this] { backend_->abort(); }) {
+  for (const Program& program : programs_) {
+    SOYBEAN_ASSERT(program.devices.size() == workers_.size());
     for (size_t worker = 0; worker < workers_.size(); ++worker) {
-      SOYBEAN_ASSERT(shares_parameters(programs_[0].devices[worker], programs_[i].devices[worker]));
+      SOYBEAN_ASSERT(shares_parameters(programs_[0].devices[worker], program.devices[worker]));
     }
-    for (const Placement& result : programs_[i].devices[0].results) results_[i].results.emplace_back(result.shape);
-    results_[i].spans.resize(workers_.size());
-    results_[i].program = &programs_[i];
+    reports_.emplace_back(program, timed);
   }
   try {
     prepare();
@@ -77,6 +81,8 @@ void Executor::prepare() {
     bytes[worker] = ArenaSize(programs_, worker).total(backend_->steps_in_flight());
   }
   require_memory(*backend_, bytes, programs_.front());
+  // Meeting here starts the ranks' clocks together.
+  if (timed_) job().all_gather("", "preparing a run");
   const std::optional<Stopwatch> clock = timed_ ? std::optional(Stopwatch()) : std::nullopt;
   crew_.run([&](int worker) {
     workers_[worker] = std::make_unique<Worker>(*backend_, worker, programs_, clock);
@@ -103,29 +109,15 @@ void Executor::start(int program, const StepState& state, const Feed& feed) {
   crew_.run([&](int worker) { workers_[worker]->start(program, slot, state, feed, poison_); });
 }
 
-const StepResult& Executor::finish() {
+const StepResult& Executor::finish(bool stop) {
   SOYBEAN_ASSERT(unfinished() > 0);
   const auto slot = static_cast<int>(finished_++ % std::ssize(slot_programs_));
   const int program = slot_programs_[slot];
-  crew_.run([&](int worker) { workers_[worker]->finish(program, slot); });
-
-  StepResult& step = results_[program];
-  for (HostTensor& result : step.results) std::fill(result.values.begin(), result.values.end(), 0.0F);
-  step.bytes_sent = 0;
-  step.feed_seconds = 0;
-  for (size_t worker = 0; worker < workers_.size(); ++worker) {
-    const Worker::Outcome& outcome = workers_[worker]->outcome(slot);
-    step.bytes_sent += outcome.bytes_moved;
-    step.feed_seconds = std::max(step.feed_seconds, outcome.feed_seconds);
-    step.spans[worker] = outcome.spans;
-    const float* tile = outcome.results;
-    const std::vector<Placement>& placements = programs_[program].devices[worker].results;
-    for (size_t i = 0; i < placements.size(); ++i) {
-      step.results[i].add_tile(placements[i].box, tile);
-      tile += placements[i].box.volume();
-    }
-  }
-  return step;
+  crew_.run([&](int worker) {
+    workers_[worker]->finish(program, slot);
+    reports_[program].add(worker, workers_[worker]->outcome(slot), stop);
+  });
+  return reports_[program].combine(job());
 }
 
 const Placement& Executor::find_persistent(int worker, const std::string& name) const {
@@ -139,44 +131,95 @@ Shape Executor::shape_of(const std::string& name) const { return find_persistent
 
 void Executor::read_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read) {
   SOYBEAN_ASSERT(unfinished() == 0);
-  if (placement.box.empty()) return;
+  if (placement.count() == 0 || !workers_[worker]) return;
   crew_.run([&](int member) {
     if (member == worker) workers_[worker]->access_tile(program, placement, false, read);
   });
+}
+
+void Executor::collect_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read) {
+  const auto rank = static_cast<int>(worker / local_workers().size());
+  const auto pass = [&](Parcel::Way way, int peer, float* tile) {
+    job().pass({way, peer, 0, tile, placement.count() * kElementBytes}, fmt::format("collecting '{}'", placement.name));
+  };
+  if (rank == 0) return read_tile(worker, program, placement, read);
+  if (!job().leads())
+    return read_tile(worker, program, placement, [&](float* tile) { pass(Parcel::Way::Out, 0, tile); });
+  std::vector<float> tile(placement.count());
+  pass(Parcel::Way::In, rank, tile.data());
+  if (!tile.empty()) read(tile.data());
 }
 
 void Executor::write(const std::string& name, const HostTensor& tensor) {
   SOYBEAN_ASSERT(unfinished() == 0 && tensor.shape == shape_of(name));
   crew_.run([&](int worker) {
     const Placement& placement = find_persistent(worker, name);
-    if (placement.box.empty()) return;
-    workers_[worker]->access_tile(0, placement, true, [&](float* tile) { tensor.read_tile(placement.box, tile); });
+    if (placement.count() == 0) return;
+    workers_[worker]->access_tile(0, placement, true, [&](float* held) { copy_held(tensor, placement, held); });
   });
 }
 
+void Executor::write_from_leader(const std::string& name, const HostTensor& tensor) {
+  const std::string activity = fmt::format("handing out '{}'", name);
+  if (job().leads()) write(name, tensor);
+  for (auto worker = static_cast<int>(local_workers().size()); worker < std::ssize(workers_); ++worker) {
+    const Placement& placement = find_persistent(worker, name);
+    if (placement.count() == 0 || (!job().leads() && !workers_[worker])) continue;
+    std::vector<float> held(placement.count());
+    if (job().leads()) {
+      copy_held(tensor, placement, held.data());
+      job().pass({Parcel::Way::Out, static_cast<int>(worker / local_workers().size()), 0, held.data(),
+                  placement.count() * kElementBytes},
+                 activity);
+      continue;
+    }
+    job().pass({Parcel::Way::In, 0, 0, held.data(), placement.count() * kElementBytes}, activity);
+    crew_.run([&](int member) {
+      if (member == worker)
+        workers_[worker]->access_tile(0, placement, true,
+                                      [&](float* tile) { std::copy(held.begin(), held.end(), tile); });
+    });
+  }
+}
+
+std::map<std::string, Shape> Executor::persistent_shapes() const {
+  std::map<std::string, Shape> shapes;
+  for (const Placement& placement : programs_[0].devices[0].persistent) shapes[placement.name] = placement.shape;
+  return shapes;
+}
+
 HostTensor Executor::read(const std::string& name) {
-  HostTensor whole(shape_of(name));
+  HostTensor whole = job().leads() ? HostTensor(shape_of(name)) : HostTensor();
   std::set<Box> seen;
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
     const Placement& placement = find_persistent(worker, name);
-    if (!seen.insert(placement.box).second) continue;
-    read_tile(worker, 0, placement, [&](const float* tile) { whole.write_tile(placement.box, tile); });
+    if (!placement.part && !seen.insert(placement.box).second) continue;
+    collect_tile(worker, 0, placement, [&](const float* held) {
+      if (!placement.part) return whole.write_tile(placement.box, held);
+      std::vector<float> tile = whole.tile(placement.box);
+      std::copy_n(held, placement.count(), tile.begin() + placement.part->begin);
+      whole.write_tile(placement.box, tile.data());
+    });
   }
   return whole;
 }
 
 bool Executor::copies_agree(const std::string& name) {
-  std::map<Box, std::vector<float>> firsts;
-  bool agree = true;
+  std::vector<uint64_t> hashes(workers_.size());
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
     const Placement& placement = find_persistent(worker, name);
     read_tile(worker, 0, placement, [&](const float* tile) {
-      const std::vector<float>& first =
-          firsts.try_emplace(placement.box, tile, tile + placement.box.volume()).first->second;
-      agree = agree && std::memcmp(first.data(), tile, first.size() * kElementBytes) == 0;
+      hashes[worker] =
+          std::hash<std::string_view>()({reinterpret_cast<const char*>(tile), placement.count() * sizeof(float)});
     });
   }
-  return agree;
+  job().all_gather(std::as_writable_bytes(std::span(hashes)), "comparing copies");
+  std::map<Box, uint64_t> firsts;
+  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
+    if (firsts.try_emplace(find_persistent(worker, name).box, hashes[worker]).first->second != hashes[worker])
+      return false;
+  }
+  return true;
 }
 
 HostTensor Executor::read_kept(int program, int tensor) {
@@ -184,11 +227,11 @@ HostTensor Executor::read_kept(int program, int tensor) {
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
     for (const Placement& placement : programs_[program].devices[worker].kept) {
       if (placement.tensor != tensor) continue;
-      if (whole.values.empty()) whole = HostTensor(placement.shape);
-      read_tile(worker, program, placement, [&](const float* tile) { whole.add_tile(placement.box, tile); });
+      if (whole.values.empty() && job().leads()) whole = HostTensor(placement.shape);
+      collect_tile(worker, program, placement, [&](const float* tile) { whole.add_tile(placement.box, tile); });
     }
   }
-  SOYBEAN_ASSERT(!whole.values.empty());
+  SOYBEAN_ASSERT(!whole.values.empty() || !job().leads());
   return whole;
 }
 

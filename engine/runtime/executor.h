@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,25 +10,16 @@
 #include "engine/runtime/bound_instruction.h"
 #include "engine/runtime/crew.h"
 #include "engine/runtime/feed.h"
+#include "engine/runtime/step_reports.h"
 
 namespace soybean {
 
 class Worker;
 
-struct StepResult {
-  /// The graph's results, in its order.
-  std::vector<HostTensor> results;
-  /// Counted by the transport, over all workers.
-  int64_t bytes_sent = 0;
-  /// The longest that a worker spent loading its inputs.
-  double feed_seconds = 0;
-  /// From a timed executor: when each worker ran each instruction of `program`, since the executor was made.
-  std::vector<std::vector<Span>> spans;
-  const Program* program = nullptr;
-};
-
 /// Runs programs that share their parameters, with a thread and an arena per worker. One thread calls it. Once a
 /// call has thrown because a worker failed, the executor can only be destroyed.
+///
+/// With several ranks, each makes an executor of the same programs and the same calls to it, and runs its own workers.
 class Executor {
  public:
   /// Throws InputError, before allocating, if the arenas do not fit. Parameters and optimizer state start at zero.
@@ -38,18 +30,26 @@ class Executor {
   ~Executor();
 
   const Backend& backend() const { return *backend_; }
+  Job& job() const { return backend_->job(); }
+  /// The numbers of this rank's workers.
+  Range local_workers() const { return job().workers(backend_->workers() / job().size()); }
   const Program& program(int index) const { return programs_[index]; }
 
   /// Starts a step; `feed` is not used after this returns. Up to `steps_in_flight()` may be unfinished.
   void start(int program, const StepState& state, const Feed& feed);
-  /// Waits for the oldest unfinished step. The result is valid until the next call.
-  const StepResult& finish();
+  /// Waits for the oldest unfinished step. The result, the same on every rank, is valid until the next call.
+  const StepResult& finish(bool stop = false);
   int steps_in_flight() const { return timed_ ? 1 : backend_->steps_in_flight(); }
   int unfinished() const { return static_cast<int>(started_ - finished_); }
 
-  /// Sets or gets a whole parameter or optimizer state, with no step unfinished.
+  /// Sets or gets a whole parameter or optimizer state, with no step unfinished. What is read, here and by
+  /// `read_kept`, goes to the leading rank; the others get an empty tensor.
   void write(const std::string& name, const HostTensor& tensor);
   HostTensor read(const std::string& name);
+  /// As `write`, where only the leading rank has the tensor.
+  void write_from_leader(const std::string& name, const HostTensor& tensor);
+  /// Of every parameter and optimizer state, by name.
+  std::map<std::string, Shape> persistent_shapes() const;
   /// Whether every copy of each element of a parameter has the same bits.
   bool copies_agree(const std::string& name);
   /// A value that `program` keeps, after a step of it.
@@ -62,15 +62,19 @@ class Executor {
   /// The worker's tile of a parameter or state, which may be empty.
   const Placement& find_persistent(int worker, const std::string& name) const;
   Shape shape_of(const std::string& name) const;
+  /// Calls `read` if the worker is this rank's.
   void read_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read);
+  /// Calls `read` on the leading rank, whichever has the worker.
+  void collect_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read);
   void prepare();
   void close();
 
   std::unique_ptr<Backend> backend_;
   std::vector<Program> programs_;
+  /// Null for those of other ranks.
   std::vector<std::unique_ptr<Worker>> workers_;
   /// One per program, so that no step allocates.
-  std::vector<StepResult> results_;
+  std::vector<StepReports> reports_;
   std::vector<int> slot_programs_;
   int64_t started_ = 0;
   int64_t finished_ = 0;

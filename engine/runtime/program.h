@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -108,6 +109,10 @@ struct Placement {
   Shape shape;
   Box box;
   Address data;
+  /// If set, the device has only these elements of the tile, and `data` is the first of them.
+  std::optional<Range> part = {};
+
+  int64_t count() const { return part ? part->size() : box.volume(); }
 };
 
 /// What one device does in a step. Each lane runs its instructions in order.

@@ -144,7 +144,7 @@ void Worker::finish(int program, int slot) {
 void Worker::access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access) {
   float* tile = context_.resolve(*schedules_[program].program, placement.data);
   if (device_->is_host()) return access(tile);
-  std::vector<float> host(placement.box.volume());
+  std::vector<float> host(placement.count());
   if (write) access(host.data());
   device_->stream(Lane::Compute)
       .copy(write ? tile : host.data(), write ? host.data() : tile, std::ssize(host) * kElementBytes);

@@ -11,22 +11,13 @@
 #include "engine/runtime/backend.h"
 #include "engine/runtime/bound_instruction.h"
 #include "engine/runtime/feed.h"
+#include "engine/runtime/step_reports.h"
 
 namespace soybean {
 
 /// One device's part of an Executor. Only its own thread calls it.
 class Worker {
  public:
-  /// What a step leaves on the host.
-  struct Outcome {
-    /// The tiles of the program's results, one after another.
-    const float* results = nullptr;
-    int64_t bytes_moved = 0;
-    double feed_seconds = 0;
-    /// One per instruction, if they are timed.
-    std::vector<Span> spans;
-  };
-
   /// Opens the device and prepares every kernel. `backend` and `programs` must outlive the worker. With a
   /// `clock`, each instruction is timed by it, and only one step may be under way.
   Worker(Backend& backend, int index, std::span<const Program> programs, std::optional<Stopwatch> clock);
@@ -39,7 +30,7 @@ class Worker {
   /// Feeds and starts a step. A `slot` is free again once `finish` has been called for it.
   void start(int program, int slot, const StepState& state, const Feed& feed, bool poison);
   void finish(int program, int slot);
-  const Outcome& outcome(int slot) const { return slots_[slot].outcome; }
+  const StepOutcome& outcome(int slot) const { return slots_[slot].outcome; }
 
   /// Lets `access` read or write a tile in host memory. No step may be under way.
   void access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access);
@@ -60,7 +51,7 @@ class Worker {
     Memory results;
     std::unique_ptr<Event> fed;
     std::unique_ptr<Event> done;
-    Outcome outcome;
+    StepOutcome outcome;
   };
 
   void warm_up();

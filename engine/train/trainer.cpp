@@ -4,26 +4,122 @@
 
 #include "engine/core/error.h"
 #include "engine/core/stopwatch.h"
-#include "engine/data/batch.h"
+#include "engine/data/loader.h"
 
 namespace soybean {
 namespace {
 
-/// Calls `start(i)` and later `finish(i, result)` for each i below `count`, with as many steps under way as the back
-/// end allows.
-void run_steps(Executor& executor, int64_t count, FunctionRef<void(int64_t)> start,
-               FunctionRef<void(int64_t, const StepResult&)> finish) {
-  for (int64_t started = 0, finished = 0; finished < count;) {
-    if (started < count && executor.unfinished() < executor.steps_in_flight()) {
-      start(started++);
-    } else {
-      finish(finished++, executor.finish());
+/// Runs the batches of a pass, with as many under way as the back end allows.
+class PassRunner {
+ public:
+  PassRunner(Executor& executor, const ProgramsByBatch& programs, const Pass& pass, int loader_threads,
+             LoaderMemory& memory, const std::function<bool()>& should_stop)
+      : executor_(executor),
+        programs_(programs),
+        pass_(pass),
+        should_stop_(should_stop),
+        next_(pass.batches.begin),
+        waits_(executor.steps_in_flight()),
+        loader_(
+            pass, [this](int64_t samples) { return share_of(samples); }, loader_threads, memory) {}
+
+  /// The first batch that has not run.
+  int64_t next() const { return next_; }
+
+  /// Runs up to batch `end`, and leaves none unfinished. `take` gets each batch's number, its result and the wait for
+  /// its data. Returns false, perhaps earlier, if a rank asked to stop.
+  bool run_to(int64_t end, FunctionRef<StepState(int64_t)> state_of,
+              FunctionRef<void(int64_t, const StepResult&, double)> take) {
+    bool stop = false;
+    for (int64_t started = next_; next_ < (stop ? started : end);) {
+      if (!stop && started < end && executor_.unfinished() < executor_.steps_in_flight()) {
+        const Stopwatch waiting;
+        const Feed& feed = loader_.next();
+        waits_[started % std::ssize(waits_)] = waiting.seconds();
+        executor_.start(programs_.at(pass_.samples_in(started)), state_of(started), feed);
+        ++started;
+      } else {
+        const StepResult& result = executor_.finish(should_stop_ && should_stop_());
+        stop = stop || result.stop;
+        take(next_, result, waits_[next_ % std::ssize(waits_)] + result.feed_seconds);
+        ++next_;
+      }
     }
+    return !stop;
   }
+
+ private:
+  /// The whole samples of which this rank's workers read any part.
+  Box share_of(int64_t samples) const {
+    const Program& program = executor_.program(programs_.at(samples));
+    Box share = {{0, 0}};
+    for (int64_t worker = executor_.local_workers().begin; worker < executor_.local_workers().end; ++worker) {
+      for (const Placement& input : program.devices[worker].inputs) {
+        if (input.name != kSamplesInput) continue;
+        const Range before = share.empty() ? input.box[0] : share[0];
+        share = Box(input.shape);
+        share[0] = {std::min(before.begin, input.box[0].begin), std::max(before.end, input.box[0].end)};
+      }
+    }
+    return share;
+  }
+
+  Executor& executor_;
+  const ProgramsByBatch& programs_;
+  Pass pass_;
+  const std::function<bool()>& should_stop_;
+  int64_t next_;
+  std::vector<double> waits_;
+  Loader loader_;
+};
+
+void require_finite_loss(float loss, const StepState& state) {
+  if (std::isfinite(loss)) return;
+  throw RunError("the loss became {} at step {}, with a learning rate of {:.3g}. {}",
+                 std::isnan(loss) ? "NaN" : "infinite", state.step, state.lr,
+                 state.step == 1 ? "Check the data and the weights for NaN or huge values."
+                                 : "Lower --lr or add warmup_steps, and check the data for NaN.");
 }
 
-int64_t samples_in(const Dataset& data, int64_t batch, int64_t index) {
-  return std::min(batch, data.size() - index * batch);
+/// Trains from step `done` to the end of its epoch or of the run, and moves `done` on.
+bool train_epoch(Executor& executor, const ProgramsByBatch& programs, const Dataset& data,
+                 const TrainSettings& settings, const TrainHooks& hooks, LoaderMemory& memory, int64_t& done) {
+  Stopwatch stopwatch;
+  const int64_t length = steps_per_epoch(data, settings.batch);
+  const int64_t epoch = done / length + 1;
+  const int64_t before = (epoch - 1) * length;
+  const Random random(settings.seed);
+  const bool shuffled = settings.shuffle && data.size() != Dataset::kEndless;
+  const std::vector<int64_t> order = random.fork("order").fork(epoch).permutation(shuffled ? data.size() : 0);
+  const Pass pass{data,
+                  order,
+                  settings.batch,
+                  {done - before, std::min(length, settings.steps - before)},
+                  random.fork("augmentation").fork(epoch)};
+
+  const auto state_of = [&](int64_t i) {
+    return StepState{settings.seed, before + i + 1,
+                     settings.lr * settings.schedule.factor(before + i + 1, epoch, settings.horizon)};
+  };
+  const auto take = [&](int64_t i, const StepResult& result, double wait) {
+    const StepState state = state_of(i);
+    const float loss = result.results[0].values[0];
+    require_finite_loss(loss, state);
+    if (hooks.with_result) hooks.with_result(state.step, result);
+    if (hooks.after_step)
+      hooks.after_step(
+          {state.step, epoch, pass.samples_in(i), loss, state.lr, stopwatch.lap(), wait, result.bytes_sent});
+  };
+  PassRunner runner(executor, programs, pass, settings.loader_threads, memory, hooks.should_stop);
+  const int64_t every = settings.checkpoint_every > 0 ? settings.checkpoint_every : settings.steps;
+  while (runner.next() < pass.batches.end) {
+    const bool goes_on = runner.run_to(std::min(round_up(done + 1, every) - before, pass.batches.end), state_of, take);
+    done = before + runner.next();
+    if (hooks.checkpoint) hooks.checkpoint(done);
+    if (!goes_on) return false;
+    stopwatch.lap();
+  }
+  return true;
 }
 
 }  // namespace
@@ -39,48 +135,30 @@ int64_t steps_per_epoch(const Dataset& data, int64_t batch) {
   return data.size() == Dataset::kEndless ? Dataset::kEndless : divide_up(data.size(), batch);
 }
 
-void train(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const TrainSettings& settings,
+bool train(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const TrainSettings& settings,
            const TrainHooks& hooks) {
-  const Random random(settings.seed);
-  for (int64_t epoch = 1, done = 0; done < settings.steps; ++epoch) {
-    Stopwatch stopwatch;
-    const bool shuffled = settings.shuffle && data.size() != Dataset::kEndless;
-    const std::vector<int64_t> order = random.fork("order").fork(epoch).permutation(shuffled ? data.size() : 0);
-    const auto state_of = [&](int64_t i) {
-      return StepState{settings.seed, done + i + 1,
-                       settings.lr * settings.schedule.factor(done + i + 1, epoch, settings.horizon)};
-    };
-    const auto start = [&](int64_t i) {
-      executor.start(programs.at(samples_in(data, settings.batch, i)), state_of(i),
-                     Batch(data, order, i * settings.batch, random.fork("augmentation").fork(epoch)));
-    };
-    const auto finish = [&](int64_t i, const StepResult& result) {
-      const StepState state = state_of(i);
-      const float loss = result.results[0].values[0];
-      if (!std::isfinite(loss)) {
-        throw RunError("the loss became {} at step {}, with a learning rate of {:.3g}. {}",
-                       std::isnan(loss) ? "NaN" : "infinite", state.step, state.lr,
-                       state.step == 1 ? "Check the data and the weights for NaN or huge values."
-                                       : "Lower --lr or add warmup_steps, and check the data for NaN.");
-      }
-      if (hooks.with_result) hooks.with_result(state.step, result);
-      if (!hooks.after_step) return;
-      hooks.after_step({state.step, epoch, samples_in(data, settings.batch, i), loss, state.lr, stopwatch.lap(),
-                        result.feed_seconds, result.bytes_sent});
-    };
-    const int64_t count = std::min(steps_per_epoch(data, settings.batch), settings.steps - done);
-    run_steps(executor, count, start, finish);
-    done += count;
-    if (hooks.after_epoch) hooks.after_epoch(done);
+  LoaderMemory memory;
+  for (int64_t done = settings.done; done < settings.steps;) {
+    if (!train_epoch(executor, programs, data, settings, hooks, memory, done)) return false;
+    if (hooks.after_epoch && !hooks.after_epoch(done)) return false;
   }
+  return true;
 }
 
-Evaluation evaluate(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, int64_t batch) {
+bool score(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const ScoreSettings& settings,
+           FunctionRef<void(int64_t, const StepResult&)> take) {
+  const Pass pass{data, {}, settings.batch, {0, steps_per_epoch(data, settings.batch)}};
+  LoaderMemory memory;
+  return PassRunner(executor, programs, pass, settings.loader_threads, memory, settings.should_stop)
+      .run_to(
+          pass.batches.end, [](int64_t) { return StepState(); },
+          [&](int64_t i, const StepResult& result, double) { take(i * settings.batch, result); });
+}
+
+std::optional<Evaluation> evaluate(Executor& executor, const ProgramsByBatch& programs, const Dataset& data,
+                                   const ScoreSettings& settings) {
   Evaluation sums;
-  const auto start = [&](int64_t i) {
-    executor.start(programs.at(samples_in(data, batch, i)), {}, Batch(data, {}, i * batch));
-  };
-  const auto finish = [&](int64_t /*i*/, const StepResult& result) {
+  const auto add = [&](int64_t /*first*/, const StepResult& result) {
     const std::vector<float>& ranks = result.results[1].values;
     sums.loss += result.results[0].values[0] * static_cast<double>(ranks.size());
     sums.samples += std::ssize(ranks);
@@ -89,9 +167,9 @@ Evaluation evaluate(Executor& executor, const ProgramsByBatch& programs, const D
       sums.top5 += rank < 5 ? 1 : 0;
     }
   };
-  run_steps(executor, steps_per_epoch(data, batch), start, finish);
+  if (!score(executor, programs, data, settings, add)) return std::nullopt;
   const auto samples = static_cast<double>(sums.samples);
-  return {sums.loss / samples, sums.accuracy / samples, sums.top5 / samples, sums.samples};
+  return Evaluation{sums.loss / samples, sums.accuracy / samples, sums.top5 / samples, sums.samples};
 }
 
 }  // namespace soybean

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "engine/data/dataset.h"
 #include "engine/runtime/executor.h"
@@ -18,6 +19,11 @@ struct TrainSettings {
   Schedule schedule;
   uint64_t seed = 0;
   bool shuffle = true;
+  /// The steps that an earlier process did.
+  int64_t done = 0;
+  /// Steps between checkpoints, beside those after each epoch; 0 for none.
+  int64_t checkpoint_every = 0;
+  int loader_threads = 1;
 };
 
 struct StepRecord {
@@ -50,15 +56,32 @@ int64_t steps_per_epoch(const Dataset& data, int64_t batch);
 struct TrainHooks {
   std::function<void(int64_t, const StepResult&)> with_result;
   std::function<void(const StepRecord&)> after_step;
-  /// Called with no step unfinished, after each epoch and at the end, with the last step.
-  std::function<void(int64_t)> after_epoch;
+  /// Asked after each step. If it is true on any rank, all stop.
+  std::function<bool()> should_stop;
+  /// These two are called with no step unfinished, with the last step: the first whenever a checkpoint is due, and the
+  /// second after that at the end of each epoch and of the run. It returns false to stop.
+  std::function<void(int64_t)> checkpoint;
+  std::function<bool(int64_t)> after_epoch;
 };
 
-/// Trains with programs whose one result is the loss. Throws RunError, with the step, if the loss is not finite.
-void train(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const TrainSettings& settings,
+/// Trains with programs whose one result is the loss. Returns false if it was asked to stop. Throws RunError, with the
+/// step, if the loss is not finite.
+bool train(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const TrainSettings& settings,
            const TrainHooks& hooks);
 
-/// Scores every sample of finite data once, with programs whose results are the loss and each label's rank.
-Evaluation evaluate(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, int64_t batch);
+struct ScoreSettings {
+  int64_t batch = 1;
+  int loader_threads = 1;
+  std::function<bool()> should_stop = {};
+};
+
+/// Runs every sample of finite data once, in order, and gives `take` each batch's first sample and its results.
+/// Returns false if it was asked to stop.
+bool score(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const ScoreSettings& settings,
+           FunctionRef<void(int64_t, const StepResult&)> take);
+
+/// Scores with programs whose results are the loss and each label's rank. Gives nothing if it was asked to stop.
+std::optional<Evaluation> evaluate(Executor& executor, const ProgramsByBatch& programs, const Dataset& data,
+                                   const ScoreSettings& settings);
 
 }  // namespace soybean

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ops/simd.h"
+#include "engine/core/simd.h"
 
 namespace soybean {
 

@@ -13,13 +13,18 @@ namespace {
 /// Images are stored channels-last, so flattening one, or undoing that, transposes it.
 class Flatten final : public Op {
  public:
-  explicit Flatten(bool undo) : undo_(undo) {}
+  Flatten(bool undo, Shape image) : undo_(undo), image_(std::move(image)) {}
 
-  std::string name() const override { return undo_ ? "flatten dx" : "flatten"; }
+  std::string name() const override { return undo_ ? "unflatten" : "flatten"; }
   Signature signature() const override {
-    return Signature(undo_ ? "dy[n,(c,h,w)] -> dx[n,c,h,w]" : "x[n,c,h,w] -> y[n,(c,h,w)]").flops(0);
+    return undo_ ? Signature("x[n,(c,h,w)] -> y[n,c,h,w]")
+                       .extent("c", image_[0])
+                       .extent("h", image_[1])
+                       .extent("w", image_[2])
+                       .flops(0)
+                 : Signature("x[n,c,h,w] -> y[n,(c,h,w)]").flops(0);
   }
-  Tensors gradient(const GradientArgs& args) const override { return {apply_op<Flatten>({args.dy()}, !undo_)}; }
+  Tensors gradient(const GradientArgs& args) const override { return {apply_op<Flatten>({args.dy()}, !undo_, image_)}; }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
     return make_kernel([image = shape(tile), batch = tile.outputs[0].size(0)](const KernelArgs& args) {
@@ -45,10 +50,19 @@ class Flatten final : public Op {
   }
 
   bool undo_;
+  /// The shape of one.
+  Shape image_;
 };
 
 }  // namespace
 
-Tensor flatten(Tensor x) { return x.shape().size() == 2 ? x : apply_op<Flatten>({x}, false); }
+Tensor flatten(Tensor x) {
+  const Shape shape = x.shape();
+  return shape.size() == 2 ? x : apply_op<Flatten>({x}, false, Shape(shape.begin() + 1, shape.end()));
+}
+
+Tensor unflatten(Tensor x, const std::array<int64_t, 3>& image) {
+  return apply_op<Flatten>({x}, true, Shape(image.begin(), image.end()));
+}
 
 }  // namespace soybean

@@ -9,24 +9,8 @@ namespace soybean {
 namespace {
 
 template <typename Body>
-class BodyUpdate final : public ElementwiseOp<BodyUpdate<Body>, UpdateOp> {
- public:
-  BodyUpdate(std::string name, Signature signature, Body body)
-      : name_(std::move(name)), signature_(std::move(signature)), body_(body) {}
-
-  std::string name() const override { return name_; }
-  Signature signature() const override { return signature_; }
-  Body body(const Tile& /*tile*/) const { return body_; }
-
- private:
-  std::string name_;
-  Signature signature_;
-  Body body_;
-};
-
-template <typename Body>
 std::shared_ptr<const Op> update_op(std::string name, const Signature& signature, Body body) {
-  return std::make_shared<BodyUpdate<Body>>(std::move(name), signature, body);
+  return std::make_shared<BodyOp<Body, UpdateOp>>(std::move(name), signature, body);
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ namespace {
 
 class PoolBase : public Op {
  public:
-  PoolBase(PoolKind kind, const Windows& windows, Shape x) : kind_(kind), windows_(windows), x_(std::move(x)) {}
+  PoolBase(PoolKind kind, const Windows& windows, Shape x, bool count_padding)
+      : kind_(kind), windows_(windows), x_(std::move(x)), count_padding_(count_padding) {}
 
   std::string name() const override { return is_max() ? "max_pool" : "avg_pool"; }
 
@@ -22,6 +23,7 @@ class PoolBase : public Op {
   PoolKind kind_;
   Windows windows_;
   Shape x_;
+  bool count_padding_;
 };
 
 class PoolGradient final : public PoolBase {
@@ -41,7 +43,7 @@ class PoolGradient final : public PoolBase {
   }
 
  private:
-  PoolTile shape(const Tile& tile) const { return {windows_, tile.outputs[0], tile.inputs[0], x_}; }
+  PoolTile shape(const Tile& tile) const { return {windows_, tile.outputs[0], tile.inputs[0], x_, count_padding_}; }
 };
 
 class Pool final : public PoolBase {
@@ -57,7 +59,7 @@ class Pool final : public PoolBase {
 
   Tensors gradient(const GradientArgs& args) const override {
     return {apply_op<PoolGradient>(is_max() ? Tensors{args.dy(), args.output(1)} : Tensors{args.dy()}, kind_, windows_,
-                                   x_)};
+                                   x_, count_padding_)};
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return cpu_pool(kind_, shape(tile)); }
@@ -85,22 +87,27 @@ class Pool final : public PoolBase {
   }
 
  private:
-  PoolTile shape(const Tile& tile) const { return {windows_, tile.inputs[0], tile.outputs[0], x_}; }
+  PoolTile shape(const Tile& tile) const { return {windows_, tile.inputs[0], tile.outputs[0], x_, count_padding_}; }
 };
 
-Tensor pool(PoolKind kind, Tensor x, const Windows& windows) {
+Tensor pool(PoolKind kind, Tensor x, const Windows& windows, bool count_padding) {
   for (const Window& window : windows) {
     SOYBEAN_ASSERT(window.dilation == 1);
     if (2 * window.padding > window.size) {
       throw InputError("padding {} is more than half of kernel {}", window.padding, window.size);
     }
+    if (window.padding_after() >= window.size) {
+      throw InputError("padding {} is not less than kernel {}", window.padding_after(), window.size);
+    }
   }
-  return apply_op<Pool>({x}, kind, windows, x.shape());
+  return apply_op<Pool>({x}, kind, windows, x.shape(), count_padding);
 }
 
 }  // namespace
 
-Tensor max_pool(Tensor x, const Windows& windows) { return pool(PoolKind::Max, x, windows); }
-Tensor avg_pool(Tensor x, const Windows& windows) { return pool(PoolKind::Average, x, windows); }
+Tensor max_pool(Tensor x, const Windows& windows) { return pool(PoolKind::Max, x, windows, true); }
+Tensor avg_pool(Tensor x, const Windows& windows, bool count_padding) {
+  return pool(PoolKind::Average, x, windows, count_padding);
+}
 
 }  // namespace soybean

@@ -1,8 +1,8 @@
 #include "engine/core/parallel.h"
+#include "engine/core/simd.h"
 #include "engine/graph/op.h"
 #include "ops/arrays.h"
 #include "ops/pool/pool_tile.h"
-#include "ops/simd.h"
 
 namespace soybean {
 namespace {

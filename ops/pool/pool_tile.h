@@ -27,17 +27,21 @@ struct PoolTile {
   int64_t channels = 0;
   Sliding rows;
   Sliding columns;
-  /// Where the whole tensor's trailing padding ends. Only a `ceil` window passes it.
-  int64_t padded_height = 0;
-  int64_t padded_width = 0;
+  /// The rows and columns that count towards a mean: the whole tensor's, with or without its padding.
+  Range counted_rows;
+  Range counted_columns;
 
-  PoolTile(const Windows& windows, const Box& x, const Box& y, const Shape& whole_x)
+  PoolTile(const Windows& windows, const Box& x, const Box& y, const Shape& whole_x, bool count_padding)
       : batch(y.size(0)),
         channels(y.size(1)),
         rows(windows[0], x[2], y[2]),
         columns(windows[1], x[3], y[3]),
-        padded_height(whole_x[2] + windows[0].padding - x[2].begin),
-        padded_width(whole_x[3] + windows[1].padding - x[3].begin) {}
+        counted_rows(counted(count_padding ? windows[0] : Window(), whole_x[2], x[2].begin)),
+        counted_columns(counted(count_padding ? windows[1] : Window(), whole_x[3], x[3].begin)) {}
+
+  static Range counted(const Window& window, int64_t extent, int64_t tile_start) {
+    return {-window.padding - tile_start, extent + window.padding_after() - tile_start};
+  }
 
   /// Where a pixel's channels start in x, and in y.
   SOYBEAN_PORTABLE int64_t x_at(int64_t n, int64_t h, int64_t w) const {
@@ -61,10 +65,11 @@ struct PoolTile {
 
   /// One over the divisor of a window's mean.
   SOYBEAN_PORTABLE float mean_weight(int64_t p, int64_t q) const {
-    const int64_t height = padded_height - rows.input(p, 0);
-    const int64_t width = padded_width - columns.input(q, 0);
-    return 1 / static_cast<float>((height < rows.size ? height : rows.size) *
-                                  (width < columns.size ? width : columns.size));
+    const auto length = [](int64_t first, int64_t size, Range range) {
+      return (first + size < range.end ? first + size : range.end) - (first > range.begin ? first : range.begin);
+    };
+    return 1 / static_cast<float>(length(rows.input(p, 0), rows.size, counted_rows) *
+                                  length(columns.input(q, 0), columns.size, counted_columns));
   }
 };
 

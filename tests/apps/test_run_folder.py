@@ -31,7 +31,8 @@ class RunFolderTest(ProgramTest):
         self.assertEqual({name: tensor.shape for name, tensor in weights(run).items()}, NET_SHAPES)
         self.assertEqual({tensor.dtype for tensor in weights(run).values()}, {"F32"})
         files = sorted(path.name for path in run.iterdir())
-        self.assertEqual(files, ["config.yaml", "metrics.jsonl", "model.safetensors", "plan.json"])
+        expected = ["checkpoint.safetensors", "config.yaml", "metrics.jsonl", "model.safetensors", "plan.json"]
+        self.assertEqual(files, expected)
 
     def test_each_step_sends_the_bytes_of_the_saved_plan(self):
         for strategy in ("auto", "data", "model", "owt", "random:3"):
@@ -84,6 +85,7 @@ class RunFolderTest(ProgramTest):
         for name in ("config.yaml", "plan.json"):
             run = self.train("--steps", 1)
             (run / "model.safetensors").unlink()
+            (run / "checkpoint.safetensors").unlink()
             (run / name).write_text("mine")
             self.assert_refused([*TRAIN, "--steps", 1, "--out", run], name, "left alone")
             self.assertEqual((run / name).read_text(), "mine")

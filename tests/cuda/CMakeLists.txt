@@ -4,8 +4,9 @@ file(GLOB standin_sources CONFIGURE_DEPENDS ../standin/*.cpp)
 list(FILTER standin_sources EXCLUDE REGEX "_test\\.cpp$")
 soybean_test_objects(standin ${standin_sources} standin_launch.cpp)
 soybean_test_objects(standin-only-tests
-  ../standin/nccl_strictness_test.cpp ../standin/strictness_test.cpp backend_test.cpp conv_pieces_test.cpp strict_backend.cpp)
-soybean_test_objects(real-library-tests descriptor_test.cpp gpu_under_test.cpp)
+  ../standin/nccl_strictness_test.cpp ../standin/strictness_test.cpp backend_test.cpp conv_pieces_test.cpp ranks_test.cpp
+  strict_backend.cpp)
+soybean_test_objects(real-library-tests descriptor_test.cpp gpu_under_test.cpp nccl_start_test.cpp)
 foreach(target standin standin-only-tests real-library-tests)
   target_compile_definitions(${target} PRIVATE SOYBEAN_WITH_CUDA)
   target_link_libraries(${target} PRIVATE soybean::cuda)
@@ -18,3 +19,9 @@ set_tests_properties(standin-tests:shared-gpus PROPERTIES ENVIRONMENT SOYBEAN_TE
 
 # Its other tags need a GPU; scripts/gpu-check runs those.
 soybean_test_program(gpu-tests LINK real-library-tests backend-tests soybean-apps TAGS cudnn)
+if(SOYBEAN_WITH_MPI)
+  add_test(NAME gpu-tests:mpirun COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:gpu-tests> [mpirun])
+  set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
+  set_tests_properties(gpu-tests:mpirun PROPERTIES ENVIRONMENT "${open_mpi}" FAIL_REGULAR_EXPRESSION "No tests ran")
+endif()

@@ -1,14 +1,22 @@
 #include "tests/ops/op_cases.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "ops/activation/activation.h"
+#include "ops/arithmetic/arithmetic.h"
+#include "ops/batch_norm/batch_norm.h"
 #include "ops/bias/bias.h"
 #include "ops/conv/conv.h"
 #include "ops/dropout/dropout.h"
+#include "ops/embed/embed.h"
 #include "ops/flatten/flatten.h"
 #include "ops/linear/linear.h"
 #include "ops/loss/cross_entropy.h"
 #include "ops/lrn/lrn.h"
 #include "ops/pool/pool.h"
 #include "ops/relu/relu.h"
+#include "ops/transpose/transpose.h"
 #include "tests/support/samples.h"
 
 namespace soybean {
@@ -23,11 +31,11 @@ OpCase conv_case(std::string name, const Shape& x, int64_t out, const Windows& w
           [=](const Arrays& in) { return reference::conv(in[0], in[1], windows, groups); }};
 }
 
-OpCase pool_case(std::string name, bool max, const Shape& x, const Windows& windows) {
+OpCase pool_case(std::string name, bool max, const Shape& x, const Windows& windows, bool count_padding = true) {
   return {std::move(name),
           {gaussian(x, 3)},
-          [=](const Tensors& in) { return (max ? max_pool : avg_pool)(in[0], windows); },
-          [=](const Arrays& in) { return reference::pool(in[0], windows, max); }};
+          [=](const Tensors& in) { return max ? max_pool(in[0], windows) : avg_pool(in[0], windows, count_padding); },
+          [=](const Arrays& in) { return reference::pool(in[0], windows, max, count_padding); }};
 }
 
 OpCase bias_case(const Shape& x) {
@@ -49,6 +57,52 @@ OpCase lrn_case(const Shape& x, const LrnSettings& settings) {
           {gaussian(x, 7)},
           [=](const Tensors& in) { return local_response_norm(in[0], settings); },
           [=](const Arrays& in) { return reference::local_response_norm(in[0], settings); }};
+}
+
+OpCase curve_case(std::string name, const std::function<Tensor(Tensor)>& op,
+                  const std::function<double(double)>& curve) {
+  return {std::move(name),
+          {gaussian({3, 5, 2, 3}, 13)},
+          [=](const Tensors& in) { return op(in[0]); },
+          [=](const Arrays& in) { return reference::map(in[0], curve); }};
+}
+
+OpCase multiply_case(const Shape& a, const Shape& b) {
+  return {"multiply by " + to_string(b),
+          {gaussian(a, 14), gaussian(b, 15)},
+          [](const Tensors& in) { return multiply(in[1], in[0]); },
+          [](const Arrays& in) { return reference::combine(in[0], in[1], std::multiplies<>()); }};
+}
+
+OpCase batch_norm_case(const Shape& x, bool frozen) {
+  std::vector<HostTensor> inputs = {gaussian(x, 16), gaussian({x[1]}, 17), gaussian({x[1]}, 18)};
+  if (frozen) inputs.insert(inputs.end(), 2, gaussian({x[1]}, 19));
+  for (float& variance : inputs.back().values) variance = 0.5F + variance * variance;
+  return {"batch_norm " + to_string(x) + (frozen ? " frozen" : ""), inputs,
+          [=](const Tensors& in) {
+            return frozen ? frozen_batch_norm(in[0], {in[1], in[2], in[3], in[4]}, 0.01)
+                          : batch_norm(in[0], {in[1], in[2], {}, {}}, 0.01, 0.1);
+          },
+          [](const Arrays& in) { return reference::batch_norm(in, 0.01); }, 3};
+}
+
+OpCase adaptive_case(const Shape& x, int64_t height, int64_t width) {
+  return {"adaptive_avg_pool " + to_string(x),
+          {gaussian(x, 20)},
+          [=](const Tensors& in) {
+            return adaptive_avg_pool(in[0], {height, width});
+          },
+          [=](const Arrays& in) { return reference::adaptive_avg_pool(in[0], height, width); }};
+}
+
+OpCase concat_case(Shape shape, int dim, const Shape& extents) {
+  std::vector<HostTensor> parts;
+  for (const int64_t extent : extents) {
+    shape[dim] = extent;
+    parts.push_back(gaussian(shape, 21 + parts.size()));
+  }
+  return {"concat " + to_string(extents), parts, [=](const Tensors& in) { return concat(in, dim); },
+          [=](const Arrays& in) { return reference::concat(in, dim); }};
 }
 
 OpCase loss_case(float offset) {
@@ -99,6 +153,67 @@ std::vector<OpCase> op_cases() {
        {gaussian({3, 5, 2, 3}, 12)},
        [](const Tensors& in) { return flatten(in[0]); },
        [](const Arrays& in) { return reference::flatten(in[0]); }},
+      conv_case("conv with uneven padding", {2, 2, 6, 5}, 3, {{{3, 2, 0, 1, false, 1}, {4, 1, 2, 1, false, -1}}}),
+      pool_case("max_pool with uneven padding", true, {2, 3, 5, 6}, {{{2, 2, 0, 1, false, 1}, {3, 2, 0, 1, false, 1}}}),
+      pool_case("avg_pool that does not count padding", false, {2, 3, 6, 5}, {{{3, 2, 0, 1, false, 1}, {3, 1, 1}}},
+                false),
+      adaptive_case({3, 4, 5, 4}, 1, 1),
+      adaptive_case({2, 3, 7, 2}, 3, 5),
+      curve_case("sigmoid", sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }),
+      curve_case(
+          "tanh", [](Tensor x) { return tanh(x); }, [](double x) { return std::tanh(x); }),
+      curve_case(
+          "clip", [](Tensor x) { return clip(x, -0.25, 0.5); }, [](double x) { return std::clamp(x, -0.25, 0.5); }),
+      curve_case(
+          "a tensor added to itself", [](Tensor x) { return add(x, x); }, [](double x) { return 2 * x; }),
+      {"add",
+       {gaussian({3, 5, 2, 3}, 30), gaussian({3, 5, 2, 3}, 31)},
+       [](const Tensors& in) { return add(in[0], in[1]); },
+       [](const Arrays& in) { return reference::combine(in[0], in[1], std::plus<>()); }},
+      {"affine",
+       {gaussian({3, 3, 2, 3}, 32)},
+       [](const Tensors& in) {
+         return affine(in[0], {2}, {1, -3, 0.5});
+       },
+       [](const Arrays& in) {
+         reference::Array shift({3});
+         shift.values = {1, -3, 0.5};
+         return reference::combine(in[0], shift, [](double x, double b) { return 2 * x + b; });
+       }},
+      multiply_case({3, 5, 2, 3}, {3, 5, 2, 3}),
+      multiply_case({3, 5, 7, 6}, {3, 5, 1, 1}),
+      multiply_case({4, 5}, {5}),
+      batch_norm_case({5, 3, 4, 3}, false),
+      batch_norm_case({6, 9}, false),
+      batch_norm_case({3, 4, 2, 3}, true),
+      concat_case({2, 0, 3, 2}, 1, {3, 1, 4}),
+      concat_case({2, 3, 0, 2}, 2, {2, 5}),
+      concat_case({3, 0}, 1, {6, 2}),
+      {"pad",
+       {gaussian({2, 3, 3, 4}, 33)},
+       [](const Tensors& in) {
+         return pad(in[0], {4, 0, 1, 2}, 0.5);
+       },
+       [](const Arrays& in) {
+         return reference::pad(in[0], {4, 0, 1, 2}, 0.5);
+       }},
+      {"transpose",
+       {gaussian({2, 3, 4, 5}, 34)},
+       [](const Tensors& in) {
+         return transpose(in[0], {2, 0, 1});
+       },
+       [](const Arrays& in) {
+         return reference::transpose(in[0], {2, 0, 1});
+       }},
+      {"unflatten",
+       {gaussian({3, 30}, 35)},
+       [](const Tensors& in) {
+         return unflatten(in[0], {5, 2, 3});
+       },
+       [](Arrays in) {
+         in[0].shape = {3, 5, 2, 3};
+         return in[0];
+       }},
       loss_case(0),
       loss_case(100),
   };

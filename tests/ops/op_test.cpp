@@ -62,17 +62,20 @@ void check_case(const OpCase& op) {
   fed["dy"] = gaussian(forward.shape, 99);
   if (is_loss) fed["dy"].values = {1};
 
-  std::map<int, std::vector<double>> expected = {{y.id(), forward.values}};
+  // Several inputs may have one tensor as their gradient.
+  std::multimap<int, std::vector<double>> expected = {{y.id(), forward.values}};
   const Tensors leaves(inputs.begin(), inputs.begin() + static_cast<int>(op.differentiable));
   const auto expect = [&](Tensor leaf, Tensor gradient) {
-    expected[gradient.id()] = finite_differences(op, arrays, leaf.id(), fed["dy"]);
+    expected.emplace(gradient.id(), finite_differences(op, arrays, leaf.id(), fed["dy"]));
   };
   backward(y, leaves, expect, is_loss ? Tensor() : graph.input("dy", forward.shape));
   REQUIRE(expected.size() == op.differentiable + 1);
   std::set<int> keep;
   for (const auto& [tensor, values] : expected) keep.insert(tensor);
 
-  for (const Plan& plan : plans_to_try(graph.groups().at(0).indices)) {
+  for (Plan& plan : plans_to_try(graph.groups().at(0).indices)) {
+    // An input that is read twice has its gradients summed in a group of their own.
+    plan.splits.resize(graph.groups().size(), plan.splits[0]);
     CAPTURE(plan.cuts, plan.splits);
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan, keep)});
     executor.poison_scratch();

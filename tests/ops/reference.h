@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "engine/core/host_tensor.h"
@@ -30,7 +31,16 @@ std::vector<Array> conv_gradients(const Array& x, const Array& f, const Array& d
 Array linear(const Array& x, const Array& w);
 Array add_bias(Array x, const Array& b);
 Array relu(Array x);
-Array pool(const Array& x, const Windows& windows, bool max);
+Array pool(const Array& x, const Windows& windows, bool max, bool count_padding = true);
+Array adaptive_avg_pool(const Array& x, int64_t height, int64_t width);
+Array map(Array x, const std::function<double(double)>& function);
+/// b may have extents of 1, or be [c].
+Array combine(Array a, Array b, const std::function<double(double, double)>& function);
+/// x, weight and bias, and then the mean and the variance if they are not the batch's.
+Array batch_norm(const std::vector<Array>& inputs, double eps);
+Array concat(const std::vector<Array>& parts, int dim);
+Array pad(const Array& x, const std::array<int64_t, 4>& sides, double value);
+Array transpose(const Array& x, const std::array<int, 3>& order);
 Array local_response_norm(const Array& x, const LrnSettings& settings);
 Array dropout(Array x, double p, std::string_view key, const StepState& state);
 Array flatten(Array x);

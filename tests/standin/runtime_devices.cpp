@@ -85,6 +85,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     std::snprintf(result.name, sizeof result.name, "Stand-in GPU");
     result.totalGlobalMem = machine().settings.memory_bytes;
     result.major = 8;
+    result.uuid.bytes[0] = static_cast<char>(device);
     result.minor = 0;
     result.multiProcessorCount = 132;
     return answer(properties, result);

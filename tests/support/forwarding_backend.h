@@ -9,6 +9,8 @@ class ForwardingBackend : public Backend {
  public:
   explicit ForwardingBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
 
+  Job& job() const override { return inner_->job(); }
+
   int workers() const override { return inner_->workers(); }
   std::string description() const override { return inner_->description(); }
   int steps_in_flight() const override { return inner_->steps_in_flight(); }

@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "engine/core/error.h"
+#include "engine/core/text.h"
 #include "models/model_file.h"
 
 namespace soybean {
@@ -55,6 +57,30 @@ Model random_model(uint64_t seed, int depth) {
     }
   }
   return model_from(yaml);
+}
+
+Model random_branched_model(uint64_t seed, int depth) {
+  const Random random = Random(seed).fork("branches");
+  uint64_t draws = 0;
+  const auto below = [&](int64_t count) { return random.below(draws++, count); };
+  const std::array<int64_t, 4> size = {2 + below(5), 1 + below(5), 2 + below(5), 2 + below(5)};
+  const std::string conv = fmt::format("type: conv, out: {}, bias: false, kernel: ", size[1]);
+  std::string yaml = fmt::format("train: {{batch: {}}}\ninit: kaiming\ninput: [{}, {}, {}]\nlayers:\n- {{{} 1}}\n",
+                                 size[0], size[1], size[2], size[3], conv);
+  const std::array<std::string, 6> kinds = {"type: add",        "type: multiply", conv + "3, padding: 1",
+                                            "type: batch_norm", "type: relu",     "type: tanh"};
+  std::set<std::string> unread = {"0"};
+  for (int layer = 1; layer < depth; ++layer) {
+    const int64_t kind = below(std::ssize(kinds));
+    std::vector<std::string> from;
+    while (std::ssize(from) < (kind < 2 ? 2 : 1))
+      unread.erase(from.emplace_back(std::to_string(below(2) == 0 ? layer - 1 : below(layer))));
+    yaml += fmt::format("- {{{}, from: [{}]}}\n", kinds[kind], join(from, ", "));
+    unread.insert(std::to_string(layer));
+  }
+  if (unread.size() > 1)
+    yaml += fmt::format("- {{type: concat, from: [{}]}}\n", join({unread.begin(), unread.end()}, ", "));
+  return model_from(yaml + "- {type: flatten}\n");
 }
 
 std::unique_ptr<Dataset> gaussian_data(const Shape& sample, int64_t classes, int64_t size, float noise) {

@@ -18,6 +18,8 @@ Model built_in_model(const std::string& name);
 
 /// A chain of `depth` random small layers, with images first unless it is an MLP.
 Model random_model(uint64_t seed, int depth);
+/// `depth` random small layers on images, each reading any earlier ones, so that not all are series-parallel.
+Model random_branched_model(uint64_t seed, int depth);
 
 /// `size` Gaussian samples with random labels. Each read adds up to `noise` to each value.
 std::unique_ptr<Dataset> gaussian_data(const Shape& sample, int64_t classes, int64_t size, float noise = 0);

@@ -53,13 +53,13 @@ TEST_CASE("plans meet the independent byte counts", "[search]") {
 }
 
 /// The fewest bytes of any legal plan, by trying them all; nothing if there are too many.
-std::optional<int64_t> brute_force(const Graph& graph, const Cuts& cuts) {
+std::optional<int64_t> brute_force(const Graph& graph, const Cuts& cuts, int64_t most = 6000) {
   std::vector<std::vector<Split>> choices;
   int64_t count = 1;
   for (const Group& group : graph.groups()) {
     choices.push_back(legal_splits(group.indices, cuts, {}, std::vector<bool>(cuts.size(), true)));
     count *= std::ssize(choices.back());
-    if (count > 6000) return std::nullopt;
+    if (count > most) return std::nullopt;
   }
   int64_t least = std::numeric_limits<int64_t>::max();
   for (int64_t number = 0; number < count; ++number) {
@@ -85,16 +85,44 @@ TEST_CASE("the search equals brute force on small random graphs", "[search]") {
       if (!least) continue;
       ++checked;
       CAPTURE(devices, seed);
-      const ChainCost cost(*network.graph);
+      const PlanCost cost(*network.graph);
       CHECK(predict_traffic(*network.graph, search_exactly(cost, cuts)).total == *least);
       if (cuts.size() == 1) CHECK(predict_traffic(*network.graph, search_recursively(cost, cuts)).total == *least);
     }
   }
 }
 
+TEST_CASE("with branches, the search equals brute force wherever it says that it is exact", "[search]") {
+  std::array<int, 2> checked{};
+  for (uint64_t seed = 0; seed < 400 && (checked[0] < 2 || checked[1] < 8); ++seed) {
+    const Model model = random_branched_model(seed, 4);
+    const Network network = build_network(model, model.batch);
+    const PlanCost cost(*network.graph);
+    const bool exact = is_series_parallel(cost);
+    const bool is_chain = cost.edges().size() < network.graph->groups().size();
+    const std::optional<int64_t> least =
+        is_chain || checked[exact ? 1 : 0] >= 8 ? std::nullopt : brute_force(*network.graph, {2}, 30'000);
+    if (!least) continue;
+    ++checked[exact ? 1 : 0];
+    const Planned planned = fewest_bytes(*network.graph, 2, Strategy::Kind::Auto);
+    const int64_t found = predict_traffic(*network.graph, planned.plan).total;
+    CAPTURE(seed);
+    CHECK((exact ? found == *least
+                 : found <= predict_traffic(*network.graph, data_parallel_plan(*network.graph, {2})).total));
+    CHECK((exact || !planned.optimal));
+  }
+  CHECK(checked[0] >= 2);
+  CHECK(checked[1] == 8);
+}
+
+TEST_CASE("the ResNets are series-parallel", "[search]") {
+  for (const char* name : {"resnet18", "resnet50"})
+    CHECK(fewest_bytes(*build_network(built_in_model(name), 16).graph, 4, Strategy::Kind::Auto).optimal);
+}
+
 TEST_CASE("solving cuts again in pairs improves on the recursive search", "[search]") {
   const Network network = build_network(built_in_model("mlp"), 8192);
-  const ChainCost cost(*network.graph);
+  const PlanCost cost(*network.graph);
   const Cuts cuts = factor_devices(16);
   const Plan recursive = search_recursively(cost, cuts);
   CHECK(cost.total(improve(cost, recursive)) < cost.total(recursive));

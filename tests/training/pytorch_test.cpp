@@ -19,6 +19,7 @@ SmallRun pytorch_run(const std::filesystem::path& folder) {
   const SafetensorsFile initial(folder / "initial.safetensors");
   const SafetensorsFile final(folder / "final.safetensors");
   for (const auto& [name, entry] : initial.entries()) {
+    if (!SafetensorsFile::is_real(entry.dtype)) continue;
     std::vector<float>& update = (run.updates[name] = final.read(name)).values;
     std::transform(update.begin(), update.end(), initial.read(name).values.begin(), update.begin(), std::minus<>());
   }
@@ -28,7 +29,8 @@ SmallRun pytorch_run(const std::filesystem::path& folder) {
 TEST_CASE("five steps give PyTorch's losses and updates", "[pytorch]") {
   // Relative to the working directory, so that a copied build runs too.
   const std::filesystem::path fixtures = "tests/fixtures/pytorch";
-  for (const char* name : {"linear_sgd", "alexnet_momentum", "conv_nesterov", "max_pool_dampening", "avg_pool_adamw"}) {
+  for (const char* name : {"linear_sgd", "alexnet_momentum", "conv_nesterov", "max_pool_dampening", "avg_pool_adamw",
+                           "residual", "gated", "batch_norm_offset"}) {
     const Model model = read_model(open_model_file(fixtures / name / "model.yaml"));
     const Network network = build_network(model, model.batch);
     const std::unique_ptr<Dataset> data = open_tensor_data(fixtures / name / "data.safetensors", model.input);

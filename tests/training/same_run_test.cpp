@@ -92,14 +92,15 @@ TEST_CASE("the same run twice gives the same bits", "[same-run]") {
 
 TEST_CASE("verify passes on random models under random plans", "[same-run]") {
   const std::vector<int> counts = worker_counts_under_test();
-  for (uint64_t seed = 0; seed < 60; ++seed) {
-    const Model model = random_model(seed, 5);
+  for (uint64_t seed = 0; seed < 120; ++seed) {
+    const Model model = seed < 60 ? random_model(seed, 5) : random_branched_model(seed, 8);
     const Network network = build_network(model, model.batch);
     const int workers = counts[seed % counts.size()];
-    const Verification result = verify_step(model, random_plan(*network.graph, factor_devices(workers), seed),
-                                            make_backend_under_test(workers), {network, seed}, seed);
+    const Plan plan = random_plan(*network.graph, factor_devices(workers), seed);
+    const Verification result = verify_step(model, plan, make_backend_under_test(workers), {network, seed}, seed);
     CAPTURE(seed, result.differences.front().name, result.differences.front().error);
     CHECK(result.passed());
+    CHECK(result.bytes_sent == predict_traffic(*network.graph, plan).total);
   }
 }
 

@@ -29,7 +29,7 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
     CHECK(record.bytes_sent == predict_traffic(*sized.graph, plan).total);
   };
   train(executor, runner.training, data, settings, hooks);
-  run.evaluation = evaluate(executor, runner.evaluation, data, model.batch);
+  run.evaluation = evaluate(executor, runner.evaluation, data, {model.batch}).value();
 
   for (auto& [name, update] : run.updates) {
     CHECK(executor.copies_agree(name));

@@ -1,0 +1,52 @@
+#include "apps/choose_data.h"
+
+#include "apps/agreement.h"
+#include "apps/log.h"
+#include "engine/core/text.h"
+
+namespace soybean {
+
+DataRequest choose_data_request(const Options& options, const DeviceChoice& devices, const Model& model) {
+  return {model.input, model.preprocessing,     model.imported && model.imported->channels_last,
+          false,       options.skip_bad_images, options.loader_threads > 0 ? options.loader_threads : devices.cores(),
+          options.job};
+}
+
+DataParts choose_data(const Options& options, const DataRequest& request) {
+  if (options.val == kSynthetic)
+    throw InputError("--val synthetic: held-out data must have an end; give a file or folder");
+  DataParts parts;
+  if (options.data != kSynthetic) parts = open_data(options.data, request);
+  if (options.data != kSynthetic && !parts.train && !request.held_out_only) {
+    throw InputError("{} holds only test files; give it as --val, and training data as --data", options.data);
+  }
+  if (options.val_fraction) {
+    if (!parts.train)
+      throw InputError("--val-fraction needs real data to hold a part of; give a file or folder as --data");
+    hold_out(parts, *options.val_fraction);
+  }
+  if (options.val) {
+    DataRequest scored = request;
+    scored.held_out_only = true;
+    DataParts val = open_data(*options.val, scored);
+    parts.held_out =
+        match_classes(std::move(val.held_out ? val.held_out : val.train), val.classes, parts.classes, options.data);
+    if (parts.classes.empty()) parts.held_out_classes = val.classes;
+    parts.skipped.insert(parts.skipped.end(), val.skipped.begin(), val.skipped.end());
+  }
+  agree_on_data(*options.job, parts.train.get());
+  agree_on_data(*options.job, parts.held_out.get());
+  return parts;
+}
+
+void report_data(const DataParts& data) {
+  constexpr int64_t kMostNamed = 10;
+  for (const std::string& warning : data.warnings) log_warning(warning);
+  const int64_t count = std::ssize(data.skipped);
+  if (count == 0) return;
+  log_warning(fmt::format("skipped {}: {}{}", plural(count, "bad image"),
+                          join({data.skipped.begin(), data.skipped.begin() + std::min(count, kMostNamed)}, ", "),
+                          count > kMostNamed ? ", and more" : ""));
+}
+
+}  // namespace soybean

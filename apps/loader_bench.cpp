@@ -1,0 +1,56 @@
+#include "apps/choose.h"
+#include "apps/choose_data.h"
+#include "apps/commands.h"
+#include "apps/json_output.h"
+#include "engine/core/parallel.h"
+#include "engine/core/stopwatch.h"
+#include "engine/core/text.h"
+#include "engine/data/loader.h"
+#include "engine/train/trainer.h"
+
+namespace soybean {
+
+// The clock covers all that training would wait for: starting the threads, decoding, and copying each batch out.
+void run_loader_bench(const Options& options) {
+  const DeviceChoice devices(options, false);
+  const Model model = choose_model(options);
+  const DataRequest request = choose_data_request(options, devices, model);
+  const DataParts parts = open_data(*options.loader, request);
+  report_data(parts);
+  const Dataset& data = parts.train ? *parts.train : *parts.held_out;
+  const auto batch_of = [&](int64_t samples) {
+    Shape shape = model.input;
+    shape.insert(shape.begin(), samples);
+    return Box(shape);
+  };
+  std::vector<float> tile(batch_of(std::min(model.batch, data.size())).volume());
+
+  set_thread_count(request.threads);
+  LoaderMemory memory;
+  int64_t images = 0;
+  Stopwatch stopwatch;
+  // Each pass is timed from its start, with nothing loaded ahead. A short first one only touches the memory.
+  for (int64_t epoch = 0, left = options.steps.value_or(5); left > 0; ++epoch) {
+    const Random random = Random(options.seed).fork(epoch);
+    const std::vector<int64_t> order = random.permutation(data.size());
+    const Pass pass{data,
+                    order,
+                    model.batch,
+                    {0, std::min(epoch == 0 ? std::ssize(memory) : left, steps_per_epoch(data, model.batch))},
+                    random};
+    Loader loader(pass, batch_of, request.threads, memory);
+    for (int64_t i = 0; i < pass.batches.end; ++i) {
+      loader.next().fill({0, std::string(kSamplesInput), {}, batch_of(pass.samples_in(i)), {}}, tile.data());
+      if (epoch == 0) continue;
+      images += pass.samples_in(i);
+      --left;
+    }
+    if (epoch == 0) stopwatch.lap();
+  }
+  const double rate = static_cast<double>(images) / stopwatch.seconds();
+  if (options.json)
+    return print_json({{"images_per_second", rate}, {"images", images}, {"loader_threads", request.threads}});
+  fmt::print("Loaded {} at {:.0f} images/s on {}.\n", plural(images, "image"), rate, plural(request.threads, "thread"));
+}
+
+}  // namespace soybean

@@ -1,0 +1,120 @@
+#!/usr/bin/env python3
+"""Compares SoyBean's strategies with PyTorch's DDP and a hand-written hybrid, across ranks on a slow link.
+
+    benchmarks/slow_link.py --out results
+    benchmarks/slow_link.py --models alexnet --batches 8 32 128 --rates 500mbit 1gbit 10gbit unlimited --out sweep
+    benchmarks/slow_link.py --contenders auto data --workers 2
+    benchmarks/slow_link.py --devices cuda --ranks 4 --rates 10gbit unlimited --steps 10
+    benchmarks/slow_link.py --redraw results/slow_link.json --out results
+
+The ranks talk over TCP on the loopback of a network namespace that this program makes, and the kernel limits its
+rate. With --devices cuda each rank has a GPU, and NCCL is held to that loopback except at the rate `unlimited`.
+It needs mpirun, unshare, ip and tc, and either root or user namespaces.
+
+The contenders take turns for several rounds, and ratios are taken within a round. PyTorch has a fused optimizer and
+its faster memory format. Its interpreter needs torch and PyYAML. The charts need matplotlib in this one.
+"""
+
+import argparse
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import harness
+import loopback
+from harness import model_file, positive, say
+from slow_link_contest import Case, Contest
+from slow_link_report import markdown
+from slow_link_results import CONTENDERS, STRATEGIES, Results, Setup
+
+BATCHES, OTHER_BATCH = {"alexnet": 32, "vgg16": 8}, 32
+STEPS, OTHER_STEPS = {"vgg16": 1}, 3
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
+    parser = harness.make_parser(__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", type=model_file, help="built-in names or files (default: alexnet vgg16)")
+    add("--batches", nargs="+", type=positive, help="of all ranks together (default: 8 for vgg16, else 32)")
+    add("--rates", nargs="+", type=loopback.rate, default=[1e9], help="each way, or unlimited (default: 1gbit)")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="default: all")
+    add("--devices", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
+    add("--ranks", type=positive, default=2, help="default: %(default)s")
+    add("--workers", type=positive, default=1, help="soybean's CPU workers in each rank (default: %(default)s)")
+    add("--rounds", type=positive, default=2, help="default: %(default)s")
+    add("--steps", type=positive, help="timed in each round, after two to warm up (default: 1 for vgg16, else 3)")
+    add("--precision", choices=("fp32", "tf32"), help="of both sides, as in soybean bench")
+    add("--memory-format", choices=harness.MEMORY_FORMATS, help="PyTorch's (default: try each, and take the faster)")
+    add("--python", default=sys.executable, help="the interpreter with PyTorch (default: this one)")
+    add("--mpirun", default="mpirun", help="the launcher of the MPI that soybean was built with (default: mpirun)")
+    add("--out", type=Path, metavar="DIR", help="write slow_link.json, slow_link.md and the charts here")
+    add("--redraw", type=Path, metavar="FILE", help="measure nothing, and report on this slow_link.json")
+    add("--json", action="store_true", help="print JSON instead of the tables")
+    args = parser.parse_args()
+
+    args.contenders = [name for name in CONTENDERS if name in args.contenders]
+    cases = [
+        Case(model, batch, args.steps or STEPS.get(model.stem, OTHER_STEPS))
+        for model in args.models or map(model_file, BATCHES)
+        for batch in args.batches or [BATCHES.get(model.stem, OTHER_BATCH)]
+    ]
+    if args.ranks < 2:
+        parser.error("--ranks 1 has no link to measure; give 2 or more, or use versus_pytorch.py")
+    if args.devices == "cuda" and args.workers > 1:
+        parser.error("--devices cuda gives each rank one GPU; leave out --workers, and raise --ranks")
+    return args, cases
+
+
+def require_mpi(args: argparse.Namespace) -> None:
+    if not shutil.which(args.mpirun):
+        sys.exit(f"cannot find {args.mpirun}; install the package openmpi-bin, or give --mpirun")
+    if not harness.soybean(args, "devices").report["mpi"]["built"]:
+        sys.exit(f"{args.soybean} was built without MPI; install libopenmpi-dev and run scripts/build")
+
+
+def save(results: Results, folder: Path) -> None:
+    (folder / "slow_link.json").write_text(results.json())
+    (folder / "slow_link.md").write_text(markdown(results))
+
+
+def measure(args: argparse.Namespace, cases: list[Case]) -> Results:
+    link = loopback.PrivateLoopback()
+    if set(args.contenders) & set(STRATEGIES):
+        require_mpi(args)
+    results = Results(Setup(harness.describe_machine(), args.devices, args.ranks, args.workers, args.rounds), [])
+    for case in cases:
+        contest = Contest(case, args, link)
+        for rate in args.rates:
+            results.points.append(contest.measure(rate))
+            if args.out:  # after each point, so that an interruption loses only one
+                save(results, args.out)
+    return results
+
+
+def read(path: Path) -> Results:
+    try:
+        return Results.read(path)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        sys.exit(f"cannot read {path} ({error}); --redraw takes the slow_link.json of an earlier run")
+
+
+def main() -> None:
+    args, cases = parse_arguments()
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+    results = read(args.redraw) if args.redraw else measure(args, cases)
+    print(results.json() if args.json else markdown(results), end="")
+    if not args.out:
+        return
+    save(results, args.out)
+    if find_spec("matplotlib"):
+        import slow_link_charts
+
+        slow_link_charts.draw(results, args.out)
+    else:
+        say(f"no chart was drawn, since {sys.executable} has no matplotlib; use --redraw with one that has")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+#include "engine/comm/job.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "engine/core/stopwatch.h"
+#include "engine/core/text.h"
+
+namespace soybean {
+namespace {
+
+/// A reply that is on its way comes sooner than the shortest sleep would end.
+constexpr double kEagerSeconds = 50e-6;
+/// A socket's buffer holds more than arrives in this time at 10 Gbit/s.
+constexpr double kLongestNapSeconds = 500e-6;
+/// A transport may read as little as one fragment each time that it is asked.
+constexpr int kAdvancesPerNap = 4;
+
+}  // namespace
+
+std::string Job::name(int rank) const {
+  return fmt::format("rank {} on {}", members_[rank].number, members_[rank].host);
+}
+
+Range Job::neighbours() const {
+  Range ranks = {rank_, rank_ + 1};
+  while (ranks.begin > 0 && members_[ranks.begin - 1].host == members_[rank_].host) --ranks.begin;
+  while (ranks.end < size() && members_[ranks.end].host == members_[rank_].host) ++ranks.end;
+  return ranks;
+}
+
+int Job::machines() const {
+  int count = 1;
+  for (int rank = 1; rank < size(); ++rank) count += members_[rank].host != members_[rank - 1].host ? 1 : 0;
+  return count;
+}
+
+std::string Job::in_words() const {
+  return size() == 1 ? "" : fmt::format(", in {} ranks on {}", size(), plural(machines(), "machine"));
+}
+
+void Job::start(Parcel& /*parcel*/) { throw std::logic_error("a job of one has no other rank"); }
+
+void Job::post(Parcel& parcel) {
+  const std::lock_guard lock(mutex_);
+  if (abandoned_) throw Aborted();
+  parcel.done = 0;
+  if (parcel.bytes > 0) start(parcel);
+}
+
+void Job::wait(const Parcel& parcel, int64_t bytes) {
+  Stopwatch idle;
+  for (int64_t seen = 0;;) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (abandoned_) throw Aborted();
+      for (int i = 0; i < kAdvancesPerNap && parcel.done < bytes; ++i) advance();
+      if (parcel.done >= bytes) return;
+      if (parcel.done != seen) idle.lap();
+      seen = parcel.done;
+      if (idle.seconds() > timeout_seconds_) {
+        // Abandoning the job is left to the caller, or the workers that it wakes might report before the cause does.
+        stalled_ = true;
+        throw Stalled("gave up after {} s waiting for {}", timeout_seconds_, name(parcel.rank));
+      }
+    }
+    const double waited = idle.seconds();
+    if (waited < kEagerSeconds) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(waited / 8, kLongestNapSeconds)));
+    }
+  }
+}
+
+void Job::abandon() {
+  const std::lock_guard lock(mutex_);
+  abandoned_ = true;
+}
+
+void Job::pass_all(std::span<Parcel> parcels, std::string_view activity) {
+  try {
+    for (Parcel& parcel : parcels) post(parcel);
+    for (const Parcel& parcel : parcels) wait(parcel, parcel.bytes);
+  } catch (const Stalled& stalled) {
+    abandon();
+    throw stalled.during(activity);
+  }
+}
+
+void Job::pass(Parcel parcel, std::string_view activity) { pass_all({&parcel, 1}, activity); }
+
+// Every pair talks directly, so that a stall is blamed on the right rank.
+void Job::all_gather(std::span<std::byte> all, std::string_view activity) {
+  const int64_t piece = std::ssize(all) / size();
+  gathering_.clear();
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer == rank_) continue;
+    gathering_.push_back({Parcel::Way::In, peer, 0, all.data() + peer * piece, piece});
+    gathering_.push_back({Parcel::Way::Out, peer, 0, all.data() + rank_ * piece, piece});
+  }
+  pass_all(gathering_, activity);
+}
+
+std::vector<std::string> Job::all_gather(const std::string& own, std::string_view activity) {
+  std::vector<size_t> lengths(size(), own.size());
+  all_gather(std::as_writable_bytes(std::span(lengths)), activity);
+  const size_t longest = *std::max_element(lengths.begin(), lengths.end());
+  std::string all(size() * longest, '\0');
+  own.copy(all.data() + rank_ * longest, own.size());
+  all_gather(std::as_writable_bytes(std::span(all)), activity);
+  std::vector<std::string> texts;
+  for (int rank = 0; rank < size(); ++rank) texts.push_back(all.substr(rank * longest, lengths[rank]));
+  return texts;
+}
+
+void Job::require_same(std::string_view what, const std::string& value) {
+  const std::vector<std::string> values = all_gather(value, fmt::format("comparing {}", what));
+  for (int rank = 1; rank < size(); ++rank) {
+    if (values[rank] == values[0]) continue;
+    throw InputError("the ranks disagree on {}: {} has {}, and {} has {}. Give every rank the same flags and files.",
+                     what, name(0), values[0], name(rank), values[rank]);
+  }
+}
+
+}  // namespace soybean

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/box.h"
+#include "engine/core/error.h"
+
+namespace soybean {
+
+/// Thrown on those that were waiting when a worker failed.
+class Aborted : public std::runtime_error {
+ public:
+  Aborted() : std::runtime_error("stopped because another worker failed") {}
+};
+
+/// A wait for another rank that outlasted the job's timeout.
+class Stalled : public RunError {
+ public:
+  using RunError::RunError;
+  /// The whole message, once it is known what the wait was for.
+  RunError during(std::string_view activity) const {
+    return RunError("{}, in {}. Look for a rank that has hung, or raise --timeout.", what(), activity);
+  }
+};
+
+/// One message to or from another rank. Those of one tag between two ranks pair up in order.
+struct Parcel {
+  enum class Way { Out, In };
+
+  Way way = Way::Out;
+  int rank = 0;
+  int tag = 0;
+  void* data = nullptr;
+  int64_t bytes = 0;
+  /// How many of the first bytes have arrived, or may be written over. Only the job touches it.
+  int64_t done = 0;
+};
+
+/// The processes, or ranks, that run one command together. This class itself is a job of one. Ranks of one machine
+/// are numbered consecutively, and rank 0 leads: it alone prints and writes.
+///
+/// Any thread may post and wait. The other calls are collective: every rank makes them in one order, from one thread
+/// at a time.
+class Job {
+ public:
+  struct Member {
+    /// As the launcher numbers it.
+    int number = 0;
+    std::string host;
+  };
+
+  Job() = default;
+  Job(int rank, std::vector<Member> members) : rank_(rank), members_(std::move(members)) {}
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  virtual ~Job() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(members_.size()); }
+  bool leads() const { return rank_ == 0; }
+
+  /// "rank 1 on node7"
+  std::string name(int rank) const;
+  /// The ranks on this machine.
+  Range neighbours() const;
+  int machines() const;
+  /// ", in 4 ranks on 2 machines", or nothing for a job of one.
+  std::string in_words() const;
+  /// The workers of this rank, where each has `each`.
+  Range workers(int each) const { return {int64_t{rank_} * each, int64_t{rank_ + 1} * each}; }
+  void set_timeout(double seconds) { timeout_seconds_ = seconds; }
+  bool has_stalled() const { return stalled_; }
+
+  /// Starts a parcel, which must stay where it is until it is done or the job is abandoned. Tag 0 is the job's own.
+  void post(Parcel& parcel);
+  /// Moves all posted parcels along, mostly asleep, until the first `bytes` of this one are done. Throws Stalled if it
+  /// makes no progress for the timeout, and Aborted once the job is abandoned.
+  void wait(const Parcel& parcel, int64_t bytes);
+  /// Drops every parcel for good, so that their memory may be freed.
+  void abandon();
+
+  /// Sends or receives one parcel. Here and below, `activity` is for the message about a stall.
+  void pass(Parcel parcel, std::string_view activity);
+  /// `all` is one equal piece for each rank. Fills in those of the others.
+  void all_gather(std::span<std::byte> all, std::string_view activity);
+  std::vector<std::string> all_gather(const std::string& own, std::string_view activity);
+  /// Throws InputError on every rank, naming `what` and two that differ, unless all give the same `value`.
+  void require_same(std::string_view what, const std::string& value);
+
+  /// Ends this rank's part in good order, as every rank must.
+  virtual void leave() {}
+  /// Ends all ranks at once with an exit status. A job of one has nothing to do.
+  virtual void kill(int /*status*/) {}
+
+ protected:
+  /// The transport; only one thread is in these at a time. `advance` updates the parcels' `done` without blocking.
+  virtual void start(Parcel& parcel);
+  virtual void advance() {}
+
+  double timeout_seconds() const { return timeout_seconds_; }
+
+ private:
+  void pass_all(std::span<Parcel> parcels, std::string_view activity);
+
+  int rank_ = 0;
+  std::vector<Member> members_ = {Member()};
+  double timeout_seconds_ = 300;
+  std::mutex mutex_;
+  bool abandoned_ = false;
+  std::atomic<bool> stalled_ = false;
+  std::vector<Parcel> gathering_;
+};
+
+}  // namespace soybean

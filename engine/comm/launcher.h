@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/comm/job.h"
+#include "engine/core/text.h"
+
+namespace soybean {
+
+/// The job that mpirun, mpiexec or srun started this process in, or else a job of one, without touching MPI. Call it
+/// once in a process. Throws InputError if the launcher started several ranks and they cannot reach each other.
+std::shared_ptr<Job> join_job();
+
+/// The MPI library and its version; empty in a build without one.
+std::string mpi_library();
+
+/// How many ranks the launcher says that it started, or 0 if it does not say; nothing if there is no launcher, or if
+/// SOYBEAN_ALONE is set, for launchers that start independent runs.
+inline std::optional<int64_t> launched_ranks() {
+  if (std::getenv("SOYBEAN_ALONE") != nullptr) return std::nullopt;
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const char* count = std::getenv(name)) return parse_integer(count).value_or(0);
+  }
+  // An interactive shell is a Slurm step of one task too, and MPI can start only once in a step.
+  if (const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS"))
+    return parse_integer(tasks) > 1 ? parse_integer(tasks) : std::nullopt;
+  return std::getenv("PMIX_RANK") != nullptr ? std::optional<int64_t>(0) : std::nullopt;
+}
+
+}  // namespace soybean

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "engine/comm/communicator.h"
+
+namespace soybean {
+
+/// A communicator whose collectives are made of direct messages between all members.
+class MessageCommunicator : public Communicator {
+ public:
+  explicit MessageCommunicator(int worker) : worker_(worker) {}
+
+  void collective(Collective collective, std::span<const int> group, const float* source, float* target, int64_t count,
+                  Stream& stream) override {
+    const int64_t place = std::find(group.begin(), group.end(), worker_) - group.begin();
+    if (collective == Collective::AllReduce) {
+      this->collective(Collective::ReduceScatter, group, source, target + place * count, count, stream);
+      return this->collective(Collective::AllGather, group, target + place * count, target, count, stream);
+    }
+    const int64_t source_step = collective == Collective::AllGather ? 0 : count;
+    sends_.clear();
+    receives_.clear();
+    for (int64_t i = 0; i < std::ssize(group); ++i) {
+      if (i == place) continue;
+      sends_.push_back({group[i], const_cast<float*>(source) + i * source_step, count});
+      if (collective != Collective::ReduceScatter) receives_.push_back({group[i], target + i * count, count});
+    }
+    const float* own = source + place * source_step;
+    if (collective == Collective::ReduceScatter) return reduce_scatter(group, sends_, own, target, stream);
+    if (own != target + place * count) stream.apply(BoxOp::run(target + place * count, count, own));
+    exchange(sends_, receives_, stream);
+  }
+
+ protected:
+  /// Sends one piece to each other member, and sums theirs and `own` into `target`, in the group's order.
+  virtual void reduce_scatter(std::span<const int> group, std::span<const Message> sends, const float* own,
+                              float* target, Stream& stream) = 0;
+
+  int worker() const { return worker_; }
+
+ private:
+  int worker_;
+  std::vector<Message> sends_;
+  std::vector<Message> receives_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,157 @@
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <future>
+#include <map>
+#include <thread>
+
+#include "engine/comm/launcher.h"
+
+namespace soybean {
+namespace {
+
+/// Parcels travel in chunks: MPI's counts are ints, and a receiver can add up one chunk while the next arrives.
+constexpr int64_t kChunkBytes = int64_t{2} << 20U;
+/// Enough to cover the handshake that starts each chunk. With all under way at once, all would finish last.
+constexpr int kChunksInFlight = 8;
+
+void check_mpi(int code, const char* call) {
+  if (code == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  throw RunError("{} failed: {}", call, text.data());
+}
+
+/// Those of each machine together, and otherwise in the launcher's order.
+std::vector<Job::Member> find_members(int size) {
+  using Host = std::array<char, MPI_MAX_PROCESSOR_NAME + 1>;
+  Host own{};
+  int length = 0;
+  check_mpi(MPI_Get_processor_name(own.data(), &length), "MPI_Get_processor_name");
+  std::vector<Host> hosts(size);
+  check_mpi(MPI_Allgather(own.data(), sizeof own, MPI_CHAR, hosts.data(), sizeof own, MPI_CHAR, MPI_COMM_WORLD),
+            "MPI_Allgather");
+  std::vector<Job::Member> members;
+  std::map<std::string, int> first_on;
+  for (int number = 0; number < size; ++number) {
+    members.push_back({number, hosts[number].data()});
+    first_on.try_emplace(members.back().host, number);
+  }
+  std::stable_sort(members.begin(), members.end(),
+                   [&](const auto& a, const auto& b) { return first_on[a.host] < first_on[b.host]; });
+  return members;
+}
+
+class MpiJob final : public Job {
+ public:
+  MpiJob(int rank, const std::vector<Member>& members) : Job(rank, members) {
+    for (const Member& member : members) numbers_.push_back(member.number);
+  }
+
+  // The leader, which has the most to do, comes here last. So only its wait says that another rank has stalled.
+  void leave() override {
+    std::promise<void> left;
+    const std::jthread watch([this, gone = left.get_future()] {
+      // A longer wait would overflow the clock.
+      const std::chrono::duration<double> patience(std::min(timeout_seconds(), 1e9));
+      if (!leads() || gone.wait_for(patience) == std::future_status::ready) return;
+      fmt::print(stderr, "error: gave up after {} s waiting for the other ranks to end.\n", timeout_seconds());
+      std::_Exit(1);
+    });
+    MPI_Finalize();
+    left.set_value();
+  }
+
+  void kill(int status) override {
+    abandon();
+    MPI_Abort(MPI_COMM_WORLD, status);
+  }
+
+ private:
+  /// A parcel under way. Its chunks from `done` up to `started` have a request each, in a ring.
+  struct Flight {
+    Parcel* parcel = nullptr;
+    int64_t started = 0;
+    std::array<MPI_Request, kChunksInFlight> requests{};
+
+    MPI_Request* request_at(int64_t byte) { return &requests[byte / kChunkBytes % kChunksInFlight]; }
+  };
+
+  void start(Parcel& parcel) override { start_chunks(flights_.emplace_back(Flight{&parcel})); }
+
+  void start_chunks(Flight& flight) const {
+    const Parcel& parcel = *flight.parcel;
+    while (flight.started < std::min(parcel.bytes, parcel.done + kChunksInFlight * kChunkBytes)) {
+      void* data = static_cast<std::byte*>(parcel.data) + flight.started;
+      const auto count = static_cast<int>(std::min(kChunkBytes, parcel.bytes - flight.started));
+      MPI_Request* request = flight.request_at(flight.started);
+      if (parcel.way == Parcel::Way::Out) {
+        check_mpi(MPI_Isend(data, count, MPI_BYTE, numbers_[parcel.rank], parcel.tag, MPI_COMM_WORLD, request),
+                  "MPI_Isend");
+      } else {
+        check_mpi(MPI_Irecv(data, count, MPI_BYTE, numbers_[parcel.rank], parcel.tag, MPI_COMM_WORLD, request),
+                  "MPI_Irecv");
+      }
+      flight.started += count;
+    }
+  }
+
+  void advance() override {
+    for (Flight& flight : flights_) {
+      Parcel& parcel = *flight.parcel;
+      while (parcel.done < flight.started) {
+        int finished = 0;
+        const int code = MPI_Test(flight.request_at(parcel.done), &finished, MPI_STATUS_IGNORE);
+        if (code != MPI_SUCCESS) check_mpi(code, ("a transfer with " + name(parcel.rank)).c_str());
+        if (finished == 0) break;
+        parcel.done = std::min(parcel.done + kChunkBytes, parcel.bytes);
+      }
+      start_chunks(flight);
+    }
+    std::erase_if(flights_, [](const Flight& flight) { return flight.parcel->done == flight.parcel->bytes; });
+  }
+
+  std::vector<int> numbers_;
+  std::vector<Flight> flights_;
+};
+
+}  // namespace
+
+std::shared_ptr<Job> join_job() {
+  const std::optional<int64_t> launched = launched_ranks();
+  if (launched.value_or(1) == 1) return std::make_shared<Job>();
+  int provided = 0;
+  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+  if (provided < MPI_THREAD_SERIALIZED)
+    throw InputError("{} was built without MPI_THREAD_SERIALIZED; use another MPI", mpi_library());
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  int number = 0;
+  int size = 0;
+  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &number), "MPI_Comm_rank");
+  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
+  if (size == 1 && launched > 1) {
+    throw InputError(
+        "the launcher started {} ranks, but {} sees one. Use that library's own mpirun, or srun --mpi=pmix.", *launched,
+        mpi_library());
+  }
+  const std::vector<Job::Member> members = find_members(size);
+  const auto own =
+      std::find_if(members.begin(), members.end(), [&](const Job::Member& member) { return member.number == number; });
+  return std::make_shared<MpiJob>(static_cast<int>(own - members.begin()), members);
+}
+
+std::string mpi_library() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  std::string line = text.data();
+  line.resize(std::min(line.size(), line.find_first_of(",\n")));
+  std::replace(line.begin(), line.end(), '\t', ' ');
+  return line;
+}
+
+}  // namespace soybean

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/comm/job.h"
+#include "engine/core/host_tensor.h"
+#include "engine/runtime/bound_instruction.h"
+
+namespace soybean {
+
+/// What a step leaves on the host for one worker.
+struct StepOutcome {
+  /// The tiles of the program's results, one after another.
+  const float* results = nullptr;
+  int64_t bytes_moved = 0;
+  double feed_seconds = 0;
+  /// One per instruction, if they are timed.
+  std::vector<Span> spans;
+};
+
+struct StepResult {
+  /// The graph's results, in its order.
+  std::vector<HostTensor> results;
+  /// Counted by the transport, over all workers.
+  int64_t bytes_sent = 0;
+  /// Whether any rank asked to stop when it finished this step.
+  bool stop = false;
+  /// The longest that a worker spent loading its inputs.
+  double feed_seconds = 0;
+  /// From a timed executor: when each worker ran each instruction of `program`, since the executor was made.
+  std::vector<std::vector<Span>> spans;
+  const Program* program = nullptr;
+};
+
+/// Puts the outcomes of all ranks' workers together, without allocating. The program must outlive it.
+class StepReports {
+ public:
+  StepReports(const Program& program, bool timed);
+
+  void add(int worker, const StepOutcome& outcome, bool stop);
+  /// Once every rank has added its own workers.
+  const StepResult& combine(Job& job);
+
+ private:
+  /// Each worker has a record of `stride_` numbers: these, its results, and its spans.
+  enum Field { Bytes, FeedSeconds, Stop, Rest };
+
+  int64_t stride_ = 0;
+  std::vector<double> records_;
+  std::vector<float> tile_;
+  StepResult result_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,212 @@
+#include "models/onnx/export.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "models/layers.h"
+#include "models/onnx/import.h"
+#include "ops/lrn/lrn.h"
+#include "ops/pool/adaptive_pool_body.h"
+
+namespace soybean {
+namespace {
+
+using Attributes = std::map<std::string, OnnxAttribute>;
+using Names = std::vector<std::string>;
+
+/// Writes the nodes of one layer.
+class LayerExport {
+ public:
+  /// `shape` is that of a sample of the first input.
+  LayerExport(OnnxFile& file, const Layer& layer, Names inputs, Shape shape)
+      : file_(file),
+        layer_(layer),
+        keys_(&layer.keys, layer.name),
+        inputs_(std::move(inputs)),
+        shape_(std::move(shape)) {}
+
+  /// Returns the name of its output.
+  std::string write() {
+    static const std::map<std::string, std::string> plain = {
+        {"relu", "Relu"},       {"sigmoid", "Sigmoid"}, {"tanh", "Tanh"},
+        {"flatten", "Flatten"}, {"multiply", "Mul"},    {"global_avg_pool", "GlobalAveragePool"}};
+    const std::string& type = layer_.type;
+    const std::string& x = inputs_.front();
+    if (plain.contains(type)) return node(plain.at(type), inputs_);
+    if (type == "dropout") return x;
+    if (type == "conv") return conv();
+    if (type == "linear") return node("Gemm", with_parameters({"weight", "bias"}), {{"transB", int64_t{1}}});
+    if (type == "max_pool" || type == "avg_pool") return pool();
+    if (type == "adaptive_avg_pool") return adaptive_pool();
+    if (type == "batch_norm") {
+      return node("BatchNormalization", with_parameters({"weight", "bias", "running_mean", "running_var"}),
+                  {{"epsilon", real("eps", kBatchNormEps)}, {"momentum", 1 - real("momentum", kBatchNormMomentum)}});
+    }
+    if (type == "lrn") {
+      const LrnSettings usual;
+      // ONNX Runtime refuses an alpha or beta of zero, where the layer only scales.
+      if (real("alpha", usual.alpha) == 0 || real("beta", usual.beta) == 0) {
+        return node("Mul", {x, constant({{}, false, {std::pow(real("k", usual.k), -real("beta", usual.beta))}})});
+      }
+      return node("LRN", {x},
+                  {{"size", keys_.integer("size", {})},
+                   {"alpha", real("alpha", usual.alpha)},
+                   {"beta", real("beta", usual.beta)},
+                   {"bias", real("k", usual.k)}});
+    }
+    if (type == "add") return node(inputs_.size() == 2 ? "Add" : "Sum", inputs_);
+    if (type == "concat") return node("Concat", inputs_, {{"axis", keys_.integer("dim", {}, 1)}});
+    if (type == "bias" || type == "scale")
+      return per_channel(type == "bias" ? "Add" : "Mul", x, layer_.name_of(type == "bias" ? "bias" : "weight"));
+    if (type == "affine") return affine_step("Add", "shift", affine_step("Mul", "scale", x));
+    if (type == "clip") return node("Clip", {x, scalar("min"), scalar("max")});
+    if (type == "pad") {
+      const auto [top, left, bottom, right] = read_padding(keys_);
+      return node("Pad", {x, integers({0, 0, top, left, 0, 0, bottom, right}), scalar("value")});
+    }
+    if (type == "transpose") {
+      const Shape order = keys_.integers("order", {});
+      return node("Transpose", {x}, {{"perm", Shape{0, order[0] + 1, order[1] + 1, order[2] + 1}}});
+    }
+    if (type != "unflatten")
+      throw InputError("{}: {} '{}' cannot be written as ONNX", layer_.origin, type, layer_.name);
+    const Shape image = keys_.integers("shape", {});
+    return node("Reshape", {x, integers({-1, image[0], image[1], image[2]})});
+  }
+
+ private:
+  /// The running number keeps it apart from every other layer's.
+  std::string fresh_name() const {
+    return fmt::format("/{}/{}", layer_.name, file_.nodes.size() + file_.initializers.size());
+  }
+
+  std::string node(const std::string& op, Names inputs, Attributes attributes = {}) {
+    while (inputs.back().empty()) inputs.pop_back();
+    std::string name = fresh_name();
+    file_.nodes.push_back({op, std::move(inputs), {name}, std::move(attributes), name});
+    return name;
+  }
+
+  std::string constant(OnnxTensor tensor) {
+    return file_.initializers.emplace(fresh_name(), std::make_shared<OnnxTensor>(std::move(tensor))).first->first;
+  }
+  std::string integers(const Shape& values) { return constant({{std::ssize(values)}, true, {}, values}); }
+  float real(const char* key, double fallback) const { return static_cast<float>(keys_.real(key, {}, fallback)); }
+  std::string scalar(const char* key) {
+    return keys_.find(key) == nullptr ? "" : constant({{}, false, {real(key, 0)}});
+  }
+
+  Names with_parameters(const Names& roles) const {
+    Names inputs = inputs_;
+    for (const std::string& role : roles) {
+      if (role != "bias" || keys_.boolean("bias", true)) inputs.push_back(layer_.name_of(role));
+    }
+    return inputs;
+  }
+
+  static Attributes window_attributes(const Windows& windows, const Shape& pads) {
+    const auto& [h, w] = windows;
+    return {{"kernel_shape", Shape{h.size, w.size}}, {"strides", Shape{h.stride, w.stride}}, {"pads", pads}};
+  }
+
+  std::string conv() {
+    const auto [h, w] = read_windows(keys_, false);
+    Attributes attributes = window_attributes({h, w}, {h.padding, w.padding, h.padding_after(), w.padding_after()});
+    attributes.insert({{"dilations", Shape{h.dilation, w.dilation}}, {"group", keys_.integer("groups", {}, 1)}});
+    return node("Conv", with_parameters({"weight", "bias"}), attributes);
+  }
+
+  // Opset 17's ceil_mode keeps a last window that PyTorch drops, so the padding that the windows reach is written out.
+  std::string pool() {
+    const Windows windows = read_windows(keys_, true);
+    Shape own(4);
+    Shape beyond(4);
+    for (size_t i = 0; i < 2; ++i) {
+      const Window& window = windows[i];
+      const int64_t reached =
+          std::max<int64_t>(window.start(window.outputs(shape_[i + 1]) - 1) + window.size - shape_[i + 1], 0);
+      own[i] = window.padding;
+      own[i + 2] = window.ceil ? std::min(window.padding_after(), reached) : window.padding_after();
+      beyond[i + 2] = std::max<int64_t>(reached - own[i + 2], 0);
+    }
+    const bool averages = layer_.type == "avg_pool";
+    const bool counts_padding = averages && keys_.boolean("count_include_pad", true);
+    if (counts_padding && beyond != Shape(4)) {
+      return node("AveragePool",
+                  {node("Pad", {inputs_.front(), integers({0, 0, own[0], own[1], 0, 0, own[2], own[3]})})},
+                  window_attributes(windows, beyond));
+    }
+    Attributes attributes = window_attributes(windows, {own[0], own[1], own[2] + beyond[2], own[3] + beyond[3]});
+    if (counts_padding) attributes["count_include_pad"] = int64_t{1};
+    return node(averages ? "AveragePool" : "MaxPool", inputs_, attributes);
+  }
+
+  std::string per_channel(const std::string& op, const std::string& x, const std::string& vector) {
+    return node(op, {x, shape_.size() == 1 ? vector : node("Unsqueeze", {vector, integers({1, 2})})});
+  }
+
+  std::string affine_step(const std::string& op, const char* key, const std::string& x) {
+    const std::vector<double> values = keys_.reals(key, {});
+    if (values.empty()) return x;
+    return per_channel(op, x, constant({{std::ssize(values)}, false, {values.begin(), values.end()}}));
+  }
+
+  /// ONNX has no such pool. Uneven bins are means by a matrix on each side.
+  std::string adaptive_pool() {
+    const Pair size = read_pair(keys_, "size", 1);
+    if (shape_[1] % size[0] == 0 && shape_[2] % size[1] == 0) {
+      const Shape kernel = {shape_[1] / size[0], shape_[2] / size[1]};
+      return node("AveragePool", inputs_, {{"kernel_shape", kernel}, {"strides", kernel}});
+    }
+    const auto means = [&](const AdaptiveAxis& axis) {
+      OnnxTensor matrix{{axis.outputs, axis.inputs}, false, std::vector<float>(axis.outputs * axis.inputs)};
+      for (int64_t p = 0; p < axis.outputs; ++p) {
+        std::fill_n(&matrix.reals[p * axis.inputs + axis.begin(p)], axis.end(p) - axis.begin(p),
+                    1 / static_cast<float>(axis.end(p) - axis.begin(p)));
+      }
+      return constant(std::move(matrix));
+    };
+    const std::string rows = node("MatMul", {means({shape_[1], size[0]}), inputs_.front()});
+    return node("MatMul", {rows, node("Transpose", {means({shape_[2], size[1]})})});
+  }
+
+  OnnxFile& file_;
+  const Layer& layer_;
+  Fields keys_;
+  Names inputs_;
+  Shape shape_;
+};
+
+}  // namespace
+
+OnnxFile export_onnx(const Model& model, const Network& network, const StartingWeights& weights) {
+  OnnxFile file{17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", {-1, network.classes()}}}, {}, {},
+                {}};
+  for (const Parameter& parameter : network.parameters) {
+    file.initializers[parameter.name] =
+        std::make_shared<OnnxTensor>(OnnxTensor{parameter.shape, false, weights.value_of(parameter).values});
+  }
+  if (!weights.classes().empty()) file.metadata["classes"] = format_names(weights.classes());
+  if (const Setting* data = model.file.find("data")) file.metadata[kOnnxDataKey] = format_yaml(*data);
+  Names values = {"input"};
+  Shape& input = file.inputs.front().shape;
+  if (model.imported) input = model.imported->own_input;
+  if (input.size() == 2) {
+    file.initializers["channel axis"] = std::make_shared<OnnxTensor>(OnnxTensor{{1}, true, {}, {1}});
+    file.nodes.push_back({"Unsqueeze", {"input", "channel axis"}, {"channels first"}, {}, "channels first"});
+  } else if (model.imported && model.imported->channels_last) {
+    file.nodes.push_back({"Transpose", values, {"channels first"}, {{"perm", Shape{0, 3, 1, 2}}}, "channels first"});
+  }
+  if (!file.nodes.empty()) values = file.nodes.back().outputs;
+  input.insert(input.begin(), -1);
+  for (const Layer& layer : model.layers) {
+    Names inputs;
+    for (const int from : layer.inputs) inputs.push_back(values[from + 1]);
+    const int first = layer.inputs.front();
+    values.push_back(LayerExport(file, layer, inputs, first < 0 ? model.input : network.outputs[first]).write());
+  }
+  file.nodes.push_back({"Identity", {values.back()}, {"scores"}, {}, "scores"});
+  return file;
+}
+
+}  // namespace soybean

@@ -1,0 +1,204 @@
+#include "models/onnx/import.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "engine/core/text.h"
+#include "engine/data/safetensors.h"
+#include "models/onnx/fold.h"
+#include "models/onnx/inspect.h"
+#include "models/onnx/operators.h"
+#include "models/onnx/shapes.h"
+
+namespace soybean {
+namespace {
+
+/// What folding may make, beyond a few copies of the initialisers.
+constexpr int64_t kFoldedElements = int64_t{1} << 22;
+
+const OperatorRules& operator_rules() {
+  static const OperatorRules rules = [] {
+    OperatorRules all = layer_operators();
+    all.merge(arithmetic_operators());
+    all.merge(shape_operators());
+    return all;
+  }();
+  return rules;
+}
+
+/// An attribute's value, or each of a list's.
+std::vector<std::string> spell(const OnnxAttribute& attribute) {
+  if (const auto* text = std::get_if<std::string>(&attribute)) return {*text};
+  if (const auto* real = std::get_if<float>(&attribute)) return {fmt::format("{}", *real)};
+  if (const auto* integer = std::get_if<int64_t>(&attribute)) return {std::to_string(*integer)};
+  if (!std::holds_alternative<Shape>(attribute)) return {"..."};
+  std::vector<std::string> items;
+  for (const int64_t item : std::get<Shape>(attribute)) items.push_back(std::to_string(item));
+  return items;
+}
+
+std::vector<std::string> unsupported_attributes(const OnnxNode& node, std::string_view understood) {
+  const std::vector<std::string> words = split_text(understood, ' ');
+  std::vector<std::string> unsupported;
+  for (const auto& [name, attribute] : node.attributes) {
+    const std::vector<std::string> values = spell(attribute);
+    const auto allows = [&, key = name](const std::string& value) {
+      return std::ranges::count(words, key + "=" + value) > 0;
+    };
+    const bool is_free = !name.empty() && std::ranges::count(words, name) > 0;
+    if (!is_free && (values.empty() || !std::ranges::all_of(values, allows)))
+      unsupported.push_back(name + "=" + join(values, ","));
+  }
+  return unsupported;
+}
+
+/// False only where it is certain that the batch size went into none of the values.
+bool shows_batch(const OnnxTensor& tensor) {
+  return !tensor.is_integer ||
+         std::ranges::any_of(tensor.integers, [](int64_t value) { return value != 0 && value % kSomeBatch == 0; });
+}
+
+class Importer {
+ public:
+  Importer(const OnnxFile& file, const std::string& source, const OnnxInput& input)
+      : source_(source), translation_(source, file, {input.shape, input.view.shape, input.channels_last}) {
+    translation_.activations[file.inputs.front().name] = input.view;
+    for (const auto& [name, tensor] : file.initializers) room_ += tensor ? 3 * tensor->size() : 0;
+  }
+
+  ImportedModel run() {
+    const OnnxFile& file = translation_.file();
+    for (const OnnxNode* node : live_nodes(file)) {
+      try {
+        visit(*node);
+      } catch (const InputError& error) {
+        const std::string op = node->domain.empty() ? node->op : node->domain + "." + node->op;
+        std::string fault = std::string_view(error.what()).empty() ? op : op + " with " + error.what();
+        const std::string stand_in = std::to_string(kSomeBatch);
+        for (size_t at = fault.find(stand_in); at != std::string::npos; at = fault.find(stand_in))
+          fault.replace(at, stand_in.size(), "batch");
+        if (op == "GatherND") fault += ", as from an adaptive pool whose size does not divide its input";
+        faults_[fault].push_back(node->name.empty() ? node->outputs.front() : node->name);
+        unknown_.insert(node->outputs.begin(), node->outputs.end());
+      }
+    }
+    if (!faults_.empty()) refuse();
+    const auto output = translation_.activations.find(file.outputs.front().name);
+    if (output == translation_.activations.end() ||
+        std::ranges::max(output->second.shape) != volume(output->second.shape)) {
+      throw InputError("{}: its output '{}' must be one score for each class of each sample", source_,
+                       file.outputs.front().name);
+    }
+    const OnnxNode end{"", {}, {}, {}, "scores"};
+    translation_.begin(end);
+    OnnxActivation scores = translation_.as_vector(output->second);
+    scores.is_final = false;
+    // A model's output is its last layer's.
+    if (scores.layer < 0 || scores.layer + 1 != std::ssize(translation_.model().layers))
+      translation_.add("flatten", {scores});
+    return std::move(translation_.model());
+  }
+
+ private:
+  // A node after one that failed cannot be translated, but its operator and attributes are still checked.
+  void visit(const OnnxNode& node) {
+    Translation& t = translation_;
+    t.begin(node);
+    bool known = true;
+    bool constant = true;
+    for (const std::string& input : node.inputs) {
+      if (input.empty() || t.constants.contains(input)) continue;
+      constant = false;
+      if (unknown_.contains(input)) {
+        known = false;
+      } else if (!t.activations.contains(input)) {
+        throw InputError("the input '{}', which is no earlier node's first output", input);
+      }
+    }
+    const auto fold = fold_rules().find(node.op);
+    const auto rule = operator_rules().find(node.op);
+    const bool folds =
+        fold != fold_rules().end() && (constant || node.op == "Shape" || (!known && rule == operator_rules().end()));
+    if (!node.domain.empty() || (!folds && rule == operator_rules().end())) throw InputError("");
+    const std::vector<std::string> attributes =
+        unsupported_attributes(node, folds ? fold->second.attributes : rule->second.attributes);
+    if (!attributes.empty()) throw InputError("{}", join(attributes, " and "));
+
+    const std::string& output = node.outputs.front();
+    if (t.constants.contains(output) || t.activations.contains(output))
+      throw InputError("an output whose name is taken");
+    if (!known) {
+      unknown_.insert(node.outputs.begin(), node.outputs.end());
+    } else if (!folds) {
+      t.activations.emplace(output, rule->second.translate(t));
+    } else if (constant) {
+      t.constants.emplace(output, fold_node(node, fold->second));
+    } else {
+      const auto shape = std::make_shared<OnnxTensor>(shape_as_tensor(node, t.activation(0).full_shape()));
+      t.constants.emplace(output, NamedConstant{shape, "", false, shows_batch(*shape)});
+    }
+  }
+
+  NamedConstant fold_node(const OnnxNode& node, const FoldRule& rule) {
+    FoldArgs args{node, {}, room_};
+    NamedConstant result;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      args.inputs.push_back(node.has_input(i) ? translation_.constant(i, true).tensor : nullptr);
+      result.has_batch = result.has_batch || (node.has_input(i) && translation_.constant(i, true).has_batch);
+    }
+    result.tensor = std::make_shared<OnnxTensor>(rule.fold(args));
+    if (node.op != "Constant") room_ -= result.tensor->size();
+    if (room_ < 0) throw InputError("more constants to work out than the limit allows");
+    // An exporter that stores equal tensors once gives each of the others back its name with an Identity.
+    const bool same_values = node.op == "Transpose" || node.op == "Reshape" || node.op == "Squeeze" ||
+                             node.op == "Unsqueeze" || node.op == "Cast";
+    result.name = same_values ? translation_.constant(0, true).name : node.outputs.front();
+    result.is_initializer = (same_values || node.op == "Identity") && translation_.constant(0, true).is_initializer;
+    if (node.op == "Gather" || node.op == "Slice") result.has_batch = result.has_batch && shows_batch(*result.tensor);
+    return result;
+  }
+
+  [[noreturn]] void refuse() const {
+    std::vector<std::string> lines;
+    for (const auto& [fault, nodes] : faults_)
+      lines.push_back(fmt::format("{} ({} '{}')", fault, nodes.size() == 1 ? "node" : "nodes", join(nodes, "', '")));
+    throw InputError(
+        "{} has what is not supported: {}. Change those layers and export it again; docs/onnx.md lists the operators.",
+        source_, join(lines, "; "));
+  }
+
+  const std::string& source_;
+  Translation translation_;
+  int64_t room_ = kFoldedElements;
+  std::set<std::string> unknown_;
+  /// The nodes that have each.
+  std::map<std::string, std::vector<std::string>> faults_;
+};
+
+}  // namespace
+
+bool looks_like_onnx(const std::filesystem::path& path) {
+  // Every writer puts the IR version first. Its tag is a backspace, which no text starts with.
+  std::error_code ignored;
+  return lower_case(path.extension().string()) == ".onnx" ||
+         (is_regular_file(path, ignored) && std::ifstream(path, std::ios::binary).get() == 8);
+}
+
+ImportedModel import_onnx(const OnnxFile& file, const std::string& source) {
+  if (file.opset < kFirstOpset) {
+    throw InputError("{} has opset {}, and the oldest that can be read is {}. Export it again with a later opset.",
+                     source, file.opset, kFirstOpset);
+  }
+  if (file.inputs.size() != 1 || file.outputs.size() != 1) {
+    throw InputError("{} has {} and {}, and a classifier has one of each. Export it without the others.", source,
+                     plural(std::ssize(file.inputs), "input"), plural(std::ssize(file.outputs), "output"));
+  }
+  ImportedModel model = Importer(file, source, find_input(file, source)).run();
+  if (const std::string warning = inference_warning(file, model); !warning.empty()) model.warnings.push_back(warning);
+  if (file.metadata.contains(kOnnxDataKey)) model.data = file.metadata.at(kOnnxDataKey);
+  if (file.metadata.contains("classes"))
+    model.classes = parse_names(file.metadata.at("classes")).value_or(std::vector<std::string>());
+  return model;
+}
+
+}  // namespace soybean

@@ -1,0 +1,61 @@
+#include "ops/activation/activation.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "engine/core/error.h"
+#include "engine/graph/graph.h"
+#include "ops/activation/activation_body.h"
+#include "ops/elementwise.h"
+
+namespace soybean {
+namespace {
+
+template <typename Curve>
+class Activation final : public ElementwiseOp<Activation<Curve>> {
+ public:
+  Activation(std::string name, Curve curve) : name_(std::move(name)), curve_(curve) {}
+
+  std::string name() const override { return name_; }
+  Signature signature() const override {
+    return Signature("x[...] -> y[...]").in_place("y", "x").flops(kClips ? 2 : 20);
+  }
+  CurveBody<Curve> body(const Tile& /*tile*/) const { return {curve_}; }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {apply_op<BodyOp<CurveGradientBody<Curve>>>(
+        {args.dy(), args.output()}, name_ + " dx",
+        Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").flops(3), CurveGradientBody<Curve>{curve_})};
+  }
+
+  bool chooses() const override { return kClips; }
+  void adopt_choices(const Tile& tile, const KernelArgs& own, const std::vector<std::vector<float>>& other,
+                     float margin) const override {
+    if constexpr (kClips) {
+      for (int64_t i = 0, count = tile.outputs[0].volume(); i < count; ++i) {
+        const float x = own.inputs[0][i];
+        const bool close = std::min(std::abs(x - curve_.least), std::abs(x - curve_.most)) < margin;
+        if (close && std::abs(other[0][i] - x) < 2 * margin) own.outputs[0][i] = other[0][i];
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kClips = std::is_same_v<Curve, ClipCurve>;
+
+  std::string name_;
+  Curve curve_;
+};
+
+}  // namespace
+
+Tensor sigmoid(Tensor x) { return apply_op<Activation<SigmoidCurve>>({x}, "sigmoid", SigmoidCurve()); }
+
+Tensor tanh(Tensor x) { return apply_op<Activation<TanhCurve>>({x}, "tanh", TanhCurve()); }
+
+Tensor clip(Tensor x, double least, double most) {
+  if (!(least <= most)) throw InputError("clip: the least value, {}, is above the most, {}", least, most);
+  return apply_op<Activation<ClipCurve>>({x}, "clip", ClipCurve{static_cast<float>(least), static_cast<float>(most)});
+}
+
+}  // namespace soybean

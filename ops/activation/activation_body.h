@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cmath>
+
+#include "engine/core/portable.h"
+#include "engine/graph/kernel.h"
+
+namespace soybean {
+
+// Each curve gives its slope from its own value, so that its input need not be kept.
+
+struct SigmoidCurve {
+  SOYBEAN_PORTABLE float value(float x) const { return 1 / (1 + expf(-x)); }
+  SOYBEAN_PORTABLE float slope(float y) const { return y * (1 - y); }
+};
+
+struct TanhCurve {
+  SOYBEAN_PORTABLE float value(float x) const { return tanhf(x); }
+  SOYBEAN_PORTABLE float slope(float y) const { return 1 - y * y; }
+};
+
+struct ClipCurve {
+  float least = 0;
+  float most = 0;
+
+  // Written so that NaN stays NaN.
+  SOYBEAN_PORTABLE float value(float x) const { return x < least ? least : x > most ? most : x; }
+  SOYBEAN_PORTABLE float slope(float y) const { return y > least && y < most ? 1 : 0; }
+};
+
+/// x -> y
+template <typename Curve>
+struct CurveBody {
+  Curve curve;
+
+  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+    t.outputs[0][i] = curve.value(t.inputs[0][i]);
+  }
+};
+
+/// dy, y -> dx
+template <typename Curve>
+struct CurveGradientBody {
+  Curve curve;
+
+  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+    t.outputs[0][i] = t.inputs[0][i] * curve.slope(t.inputs[1][i]);
+  }
+};
+
+}  // namespace soybean

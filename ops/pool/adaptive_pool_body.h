@@ -1,0 +1,79 @@
+#pragma once
+
+#include "engine/core/portable.h"
+#include "engine/graph/kernel.h"
+
+namespace soybean {
+
+/// One axis of adaptive pooling, on a tile that holds some of the inputs and all the outputs.
+struct AdaptiveAxis {
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t first_held = 0;
+  int64_t held = 0;
+
+  /// The inputs of output p, as PyTorch picks them.
+  SOYBEAN_PORTABLE int64_t begin(int64_t p) const { return p * inputs / outputs; }
+  SOYBEAN_PORTABLE int64_t end(int64_t p) const { return ((p + 1) * inputs + outputs - 1) / outputs; }
+  /// The same, as far as the tile holds them and counted from its start.
+  SOYBEAN_PORTABLE int64_t held_begin(int64_t p) const { return begin(p) > first_held ? begin(p) - first_held : 0; }
+  SOYBEAN_PORTABLE int64_t held_end(int64_t p) const { return end(p) - first_held < held ? end(p) - first_held : held; }
+  /// The outputs that the tile's input h is in.
+  SOYBEAN_PORTABLE int64_t first_output(int64_t h) const { return (first_held + h) * outputs / inputs; }
+  SOYBEAN_PORTABLE int64_t end_output(int64_t h) const {
+    return ((first_held + h + 1) * outputs + inputs - 1) / inputs;
+  }
+};
+
+struct AdaptivePoolTile {
+  AdaptiveAxis rows;
+  AdaptiveAxis columns;
+  int64_t channels = 0;
+
+  SOYBEAN_PORTABLE float weight(int64_t p, int64_t q) const {
+    return 1 / static_cast<float>((rows.end(p) - rows.begin(p)) * (columns.end(q) - columns.begin(q)));
+  }
+};
+
+/// x -> y. `visit(row, weight)` gets each row of x that goes into a row of y.
+struct AdaptivePoolTaps : AdaptivePoolTile {
+  template <typename Visit>
+  SOYBEAN_PORTABLE void operator()(int64_t row, Visit visit) const {
+    const int64_t q = row % columns.outputs;
+    const int64_t p = row / columns.outputs % rows.outputs;
+    const int64_t n = row / columns.outputs / rows.outputs;
+    const float share = weight(p, q);
+    for (int64_t h = rows.held_begin(p), bottom = rows.held_end(p); h < bottom; ++h) {
+      for (int64_t w = columns.held_begin(q), right = columns.held_end(q); w < right; ++w)
+        visit((n * rows.held + h) * columns.held + w, share);
+    }
+  }
+};
+
+/// dy -> dx, likewise.
+struct AdaptivePoolGradientTaps : AdaptivePoolTile {
+  template <typename Visit>
+  SOYBEAN_PORTABLE void operator()(int64_t row, Visit visit) const {
+    const int64_t w = row % columns.held;
+    const int64_t h = row / columns.held % rows.held;
+    const int64_t n = row / columns.held / rows.held;
+    for (int64_t p = rows.first_output(h); p < rows.end_output(h); ++p) {
+      for (int64_t q = columns.first_output(w); q < columns.end_output(w); ++q)
+        visit((n * rows.outputs + p) * columns.outputs + q, weight(p, q));
+    }
+  }
+};
+
+template <typename Taps>
+struct WeightedRowsBody {
+  Taps taps;
+
+  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+    const float* channel = t.inputs[0] + i % taps.channels;
+    float sum = 0;
+    taps(i / taps.channels, [&](int64_t row, float weight) { sum += weight * channel[row * taps.channels]; });
+    t.outputs[0][i] = sum;
+  }
+};
+
+}  // namespace soybean

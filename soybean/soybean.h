@@ -1,0 +1,21 @@
+#pragma once
+
+// The library's one header. docs/library.md says what in it, and in the headers that it includes, stays compatible.
+
+#include "engine/core/error.h"
+#include "engine/core/parallel.h"
+#include "engine/graph/graph.h"
+#include "ops/activation/activation.h"
+#include "ops/arithmetic/arithmetic.h"
+#include "ops/batch_norm/batch_norm.h"
+#include "ops/bias/bias.h"
+#include "ops/conv/conv.h"
+#include "ops/dropout/dropout.h"
+#include "ops/embed/embed.h"
+#include "ops/flatten/flatten.h"
+#include "ops/linear/linear.h"
+#include "ops/lrn/lrn.h"
+#include "ops/pool/pool.h"
+#include "ops/relu/relu.h"
+#include "ops/transpose/transpose.h"
+#include "soybean/trainer.h"

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/tensor.h"
+#include "ops/optimizer/optimizer.h"
+
+namespace soybean {
+
+// Everything here throws InputError for bad arguments, and RunError for a step or a write that failed.
+
+class LayerContext;
+
+/// What a model's function asks for while it adds its ops to a graph.
+class Builder {
+ public:
+  Builder(Graph& graph, LayerContext& context) : graph_(graph), context_(context) {}
+
+  /// False in the graph that predicts. That one may leave ops out, such as dropout, but has the same parameters.
+  bool training() const;
+  /// Names the layer that the next ops and parameters belong to.
+  void layer(const std::string& name);
+  /// Adds `<layer>.<name>`, which starts as N(mean, deviation²). Exactly one op reads it.
+  Tensor parameter(const std::string& name, const Shape& shape, double deviation, double mean = 0);
+  /// The same for a tensor that no gradient trains, such as a batch norm's running mean.
+  Tensor statistic(const std::string& name, const Shape& shape, double value);
+
+ private:
+  std::string claim(const std::string& name) const;
+
+  Graph& graph_;
+  LayerContext& context_;
+  std::string layer_;
+};
+
+/// A serial model: from samples[n, ...] to scores[n, classes]. It is called once for each graph that is needed.
+using ModelFunction = std::function<Tensor(Tensor samples, Builder& builder)>;
+
+struct Settings {
+  /// Of one sample: [c, h, w] or [features].
+  Shape input;
+  /// Over all devices together.
+  int64_t batch = 32;
+  int cpu_workers = 1;
+  /// Of each CPU worker; 0 shares the cores equally.
+  int threads = 0;
+  /// If there are any, these are used in place of CPU workers.
+  std::vector<int> gpus = {};
+  /// As the programs' --strategy and --topology.
+  std::string strategy = "auto";
+  std::string topology = {};
+  std::variant<Sgd, AdamW> optimizer = {};
+  uint64_t seed = 0;
+};
+
+struct PlanSummary {
+  struct Entry {
+    std::string layer;
+    std::string op;
+    /// As in "batch 4 × output channels 2".
+    std::string split;
+    int64_t bytes = 0;
+  };
+
+  std::vector<Entry> ops;
+  int64_t bytes_per_step = 0;
+  double predicted_seconds = 0;
+};
+
+/// The plan that a Trainer would run. It allocates no tensors, and the devices need not be present.
+PlanSummary plan_model(const ModelFunction& forward, const Settings& settings);
+
+struct StepSummary {
+  /// Softmax cross-entropy: the mean over the batch, before the update.
+  double loss = 0;
+  int64_t bytes_sent = 0;
+};
+
+/// A model tiled over devices, with its parameters and optimizer state. One thread uses it at a time.
+class Trainer {
+ public:
+  Trainer(const ModelFunction& forward, const Settings& settings);
+  Trainer(Trainer&& other) noexcept;
+  Trainer& operator=(Trainer&& other) noexcept;
+  ~Trainer();
+
+  const PlanSummary& plan() const;
+  /// Trains on one whole batch: samples[batch, ...input], and a label from 0 for each.
+  StepSummary step(const HostTensor& samples, const std::vector<int64_t>& labels, double lr);
+  /// scores[n, classes] for any number of samples.
+  HostTensor predict(const HostTensor& samples);
+
+  /// A whole parameter, in PyTorch's layout.
+  HostTensor get(const std::string& name);
+  void set(const std::string& name, const HostTensor& value);
+  /// All parameters, as safetensors.
+  void save(const std::filesystem::path& path);
+  void load(const std::filesystem::path& path);
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,47 @@
+#include "apps/verification.h"
+#include "tests/support/catch.h"
+#include "tests/support/samples.h"
+#include "tests/support/thread_job.h"
+#include "tiling/baselines.h"
+#include "tiling/lower.h"
+#include "tiling/traffic.h"
+
+namespace soybean {
+namespace {
+
+TEST_CASE("random plans over ranks of several workers give the one-worker step", "[engine]") {
+  // The last has cuts that do not follow the ranks, so that its collectives mix local and remote members.
+  const std::vector<std::pair<int, Cuts>> jobs = {{2, {2, 2}}, {3, {3, 2}}, {5, {5}}, {2, {3, 2}}};
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    const Model model = random_model(seed, 5);
+    const Network network = build_network(model, model.batch);
+    const auto& [count, cuts] = jobs[seed % jobs.size()];
+    const Plan plan = seed < 8 ? data_parallel_plan(*network.graph, cuts) : random_plan(*network.graph, cuts, seed);
+    auto ranks = ThreadJob::run(std::vector<std::string>(count, "host"), [&](const std::shared_ptr<Job>& job) {
+      return verify_step(model, plan, make_cpu_backend(plan.devices() / job->size(), 1, job), {network, seed}, seed);
+    });
+    const Verification result = ranks[0].get();
+    CAPTURE(seed, result.differences.front().name);
+    CHECK(result.passed());
+    CHECK(result.bytes_sent == predict_traffic(*network.graph, plan).total);
+  }
+}
+
+TEST_CASE("small parameters share their transfers, and large ones do not wait for them", "[engine]") {
+  const Model model = model_from(R"(
+input: [600]
+layers: [{type: linear, out: 8}, {type: linear, out: 8}, {type: linear, out: 600}, {type: linear, out: 600}]
+)");
+  const Network network = build_network(model, 4);
+  const Program program = lower(*network.graph, data_parallel_plan(*network.graph, {2}));
+  std::vector<std::string> transfers;
+  for (const Instruction& instruction : program.devices[0].instructions) {
+    if (instruction.is_transfer()) transfers.push_back(instruction.label);
+  }
+  CHECK(transfers == std::vector<std::string>{"reduce-scatter 3.weight gradient", "all-gather 3.weight",
+                                              "reduce-scatter 3.bias and 6 more gradient",
+                                              "all-gather 3.bias and 6 more"});
+}
+
+}  // namespace
+}  // namespace soybean

@@ -1,0 +1,175 @@
+#include "tests/fuzz/readers.h"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "apps/metrics_log.h"
+#include "engine/core/file.h"
+#include "engine/data/idx_file.h"
+#include "engine/data/image_list.h"
+#include "engine/image/image_file.h"
+#include "engine/train/checkpoint.h"
+#include "models/model_file.h"
+#include "models/network.h"
+#include "models/onnx/onnx_file.h"
+#include "tiling/baselines.h"
+#include "tiling/plan_file.h"
+#include "tiling/topology.h"
+#include "tiling/traffic.h"
+
+namespace soybean {
+namespace {
+
+namespace fs = std::filesystem;
+using Contents = std::vector<std::string>;
+
+Contents files_in(const fs::path& folder, std::string_view ending) {
+  Contents contents;
+  for (const fs::directory_entry& entry : visible_entries(folder)) {
+    if (entry.path().string().ends_with(ending)) contents.push_back(read_text_file(entry.path(), 1 << 20));
+  }
+  return contents;
+}
+
+void read_model_file(const fs::path& path) {
+  const Model model = read_model(open_model_file(path));
+  // What a run writes as its config.yaml must be the same model.
+  try {
+    SOYBEAN_ASSERT(model_in_words(read_model(parse_yaml(format_yaml(model.file), "config.yaml"), model.imported)) ==
+                   model_in_words(model));
+  } catch (const InputError& error) {
+    throw std::logic_error(error.what());
+  }
+  const Network network = build_network(model, 2);
+  predict_traffic(*network.graph, random_plan(*network.graph, {2}, 0));
+}
+
+void read_samples(const Dataset& data, const Shape& input) {
+  Shape one = input;
+  one.insert(one.begin(), 1);
+  std::vector<float> tile(volume(one));
+  for (const int64_t sample : {int64_t{0}, data.size() - 1}) {
+    data.read(sample, Box(one), std::nullopt, tile.data());
+    data.read(sample, Box(one), Random(data.label(sample)), tile.data());
+  }
+}
+
+DataRequest small_images() { return {{3, 5, 6}, {{0}, {1}, 7, true, true}}; }
+
+void read_image(const fs::path& path) {
+  // A legal image may be a gigabyte, which says nothing new and takes seconds.
+  const ImageHeader header = EncodedImage(read_image_file(path)).header();
+  if (header.height * header.width > 1 << 20) return;
+  check_image_file(path, false);
+  const auto images = std::make_shared<ImageList>();
+  images->add(path, 0);
+  read_samples(*make_image_data(path, images, small_images()), small_images().input);
+}
+
+void read_tensors(const fs::path& path) {
+  const SafetensorsFile file(path);
+  for (const auto& [name, entry] : file.entries()) {
+    if (SafetensorsFile::is_real(entry.dtype)) file.read(name);
+  }
+  file.names("classes");
+  if (file.metadata().contains("step")) {
+    SOYBEAN_ASSERT(Checkpoint(path).step() >= 0);
+  } else {
+    read_samples(*open_tensor_data(path, {19}), {19});
+  }
+}
+
+const Graph& planned_graph() {
+  static const Network network = build_network(read_model(open_model_file("alexnet-small")), 8);
+  return *network.graph;
+}
+
+std::vector<FileReader> list_readers() {
+  using namespace std::string_literals;
+  std::vector<FileReader> readers = {
+      {"model",
+       [] {
+         Contents models = files_in("tests/fixtures/pytorch/residual", ".yaml");
+         for (const char* name : {"gated", "alexnet_momentum", "avg_pool_adamw"})
+           models.push_back(files_in("tests/fixtures/pytorch/"s + name, ".yaml").at(0));
+         models.emplace_back("{input: [2], layers: [&a {type: linear, out: 2}, {<<: *a, name: \"b\"}]}");
+         return models;
+       },
+       read_model_file},
+      {"topology", [] { return files_in("configs/topologies", ".yaml"); },
+       [](const fs::path& path) {
+         const Topology topology = read_topology(path);
+         topology.machine(topology.cuts(12));
+       }},
+      {"plan",
+       [] {
+         return Contents{format_plan(planned_graph(), random_plan(planned_graph(), {3, 2}, 1), "net")};
+       },
+       [](const fs::path& path) { predict_traffic(planned_graph(), read_plan(path, planned_graph())); }},
+      {"safetensors",
+       [] {
+         return Contents{files_in("tests/fixtures/pytorch/linear_sgd", "data.safetensors").at(0),
+                         files_in("tests/fixtures/checkpoint-v1", "checkpoint.safetensors").at(0)};
+       },
+       read_tensors},
+      {"idx",
+       [] {
+         return Contents{"\0\0\x08\3\0\0\0\2\0\0\0\2\0\0\0\3"s + "abcdefghijkl", "\0\0\x08\1\0\0\0\2\1\0"s};
+       },
+       [](const fs::path& path) { read_idx(path); }},
+      {"cifar", [] { return Contents{std::string(2 * 3073, '\3')}; },
+       [](const fs::path& path) {
+         read_samples(*open_data(path.parent_path(), small_images()).train, small_images().input);
+       },
+       "data_batch_1.bin"},
+      {"metrics",
+       [] {
+         return Contents{R"({"step":1,"loss":2.5})"
+                         "\n"
+                         R"({"step":1,"val_loss":2.1,"val_samples":4})"
+                         "\n"};
+       },
+       [](const fs::path& path) {
+         SOYBEAN_ASSERT(read_metrics(path, 1).bytes <= static_cast<int64_t>(file_size(path)));
+       }},
+      {"image", [] { return files_in("tests/fixtures/images/odd", ""); }, read_image},
+  };
+  if (has_onnx()) {
+    const auto seeds = [] {
+      Contents models;
+      for (const char* kind : {"-crafted.onnx", "-tf2onnx.onnx", "gated-torchscript.onnx",
+                               "view-torchscript-dynamic.onnx", "resnet-recipe-opset9.onnx"}) {
+        for (const std::string& model : files_in("tests/fixtures/onnx", kind)) models.push_back(model);
+      }
+      return models;
+    };
+    readers.push_back({"onnx", seeds, read_model_file, "model.onnx"});
+  }
+  return readers;
+}
+
+}  // namespace
+
+bool FileReader::accepts(std::string_view content) const {
+  struct Folder {
+    fs::path path = fs::temp_directory_path() / fmt::format("soybean-reader-{}", getpid());
+    ~Folder() { fs::remove_all(path); }
+  };
+  const Folder folder;
+  fs::create_directory(folder.path);
+  std::ofstream(folder.path / file_name, std::ios::binary) << content;
+  try {
+    read(folder.path / file_name);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+const std::vector<FileReader>& file_readers() {
+  static const std::vector<FileReader> readers = list_readers();
+  return readers;
+}
+
+}  // namespace soybean
