@@ -4,7 +4,9 @@
 # shellcheck disable=SC2034  # read by the scripts that source this file
 readonly BUILD_PACKAGES=(
   g++ cmake ninja-build ccache
-  libdnnl-dev libeigen3-dev libcli11-dev libspdlog-dev libfmt-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev
+  # oneDNN's CMake package stops with an error without OpenCL's headers, which Debian only recommends.
+  libdnnl-dev ocl-icd-opencl-dev
+  libeigen3-dev libcli11-dev libspdlog-dev libfmt-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev
   libopenmpi-dev openmpi-bin libjpeg-dev libpng-dev libwebp-dev pkg-config libonnx-dev libprotobuf-dev
 )
 
