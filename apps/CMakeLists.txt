@@ -2,6 +2,7 @@ soybean_library(soybean-apps
   agreement.cpp
   bench_command.cpp
   choose.cpp
+  choose_classes.cpp
   choose_data.cpp
   command_line.cpp
   core_share.cpp

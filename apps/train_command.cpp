@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <set>
 
 #include "apps/agreement.h"
 #include "apps/choose.h"
+#include "apps/choose_classes.h"
 #include "apps/choose_data.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
@@ -13,7 +13,7 @@
 #include "apps/training_run.h"
 #include "engine/core/text.h"
 #include "models/model_file.h"
-#include "ops/loss/cross_entropy.h"
+
 #include "tiling/plan_file.h"
 
 namespace soybean {
@@ -27,50 +27,6 @@ int64_t choose_steps(const Options& options, const Model& model, const Dataset& 
   }
   const int64_t of_epochs = steps_of_epochs(model, data);
   return options.steps && !options.epochs ? *options.steps : std::min(of_epochs, options.steps.value_or(of_epochs));
-}
-
-int64_t classes_of(const DataParts& data) {
-  if (!data.classes.empty()) return std::ssize(data.classes);
-  return std::max(count_classes(*data.train, kMaxClasses),
-                  data.held_out ? count_classes(*data.held_out, kMaxClasses) : 0);
-}
-
-/// Training goes on under the names that the weights have. If `strict`, the data may have no others.
-void adopt_classes(DataParts& data, const std::vector<std::string>& stored, bool strict) {
-  const std::set<std::string> known(stored.begin(), stored.end());
-  const auto other = std::find_if(data.classes.begin(), data.classes.end(),
-                                  [&](const std::string& name) { return !known.contains(name); });
-  if (stored.empty() || (other != data.classes.end() && !strict)) return;
-  if (other != data.classes.end()) {
-    throw InputError(
-        "{} has the class '{}', which the weights lack. Pass --classes auto to train them on the data's own classes.",
-        data.train->source(), *other);
-  }
-  for (std::unique_ptr<Dataset>* part : {&data.train, &data.held_out}) {
-    if (*part) *part = match_classes(std::move(*part), data.classes, stored, "the weights");
-  }
-  data.classes = stored;
-}
-
-void check_classes(const Options& options, DataParts& data, int64_t outputs) {
-  const int64_t named = std::ssize(data.classes);
-  const std::string counts = fmt::format("{} has {} classes, and the model {}. Pass --classes auto to make them equal.",
-                                         options.data, named, outputs);
-  if (named > outputs) throw InputError("{}", counts);
-  if (named > 0 && named < outputs) data.warnings.push_back(counts);
-  if (named == 1)
-    data.warnings.push_back(
-        fmt::format("{} has only the class '{}', so there is nothing to learn", options.data, data.classes[0]));
-  const int64_t held_out_named = std::ssize(data.held_out_classes);
-  if (named == 0 && held_out_named > 0 && held_out_named != outputs) {
-    throw InputError(
-        "{} has {} classes, and the model {}, and nothing says which is which. Give --val a folder for every class.",
-        *options.val, held_out_named, outputs);
-  }
-  if (data.held_out)
-    data.held_out = match_classes(std::move(data.held_out), data.held_out_classes, data.classes, "the weights");
-  check_labels(*data.train, outputs);
-  if (data.held_out) check_labels(*data.held_out, outputs);
 }
 
 std::map<std::string, Shape> persistent_shapes(const Graph& graph) {
@@ -153,9 +109,14 @@ void run_train(const Options& options) {
   settings.done = point.step;
   settings.checkpoint_every = options.checkpoint_every;
   settings.loader_threads = data_request.threads;
-  const RunIdentity run{model_in_words(model), model.batch, data_in_words(*data.train),
-                        data.classes,          point.seed,  point.shuffle};
-  if (folder.checkpoint()) folder.checkpoint()->require_same_run(run, persistent_shapes(*network.graph));
+  const RunIdentity run{model_in_words(model),
+                        model.batch,
+                        data_in_words(*data.train),
+                        data.classes,
+                        point.seed,
+                        point.shuffle,
+                        persistent_shapes(*network.graph)};
+  if (folder.checkpoint()) folder.checkpoint()->require_same_run(run);
   RunSummary summary{point.step, point.step, folder.logged().loss, folder.logged().evaluation};
   if (point.step >= settings.steps && point.has_weights) return print_summary(summary, folder, data, options.json);
 
@@ -171,7 +132,7 @@ void run_train(const Options& options) {
   agree_on_plan(*options.job, plan, plan_name(options));
   Runner runner(model, network, plan, devices.make_backend(), *data.train, data.held_out.get(),
                 {options.trace.has_value(), request.memory_limit});
-  weights ? weights->write_to(*runner.executor) : restore(folder, *runner.executor);
+  weights ? weights->write_to(*runner.executor) : restore(folder, run, *runner.executor);
   folder.begin(model, point.seed, format_plan(*network.graph, plan, model.name));
 
   report_data(data);

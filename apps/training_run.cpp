@@ -11,24 +11,28 @@
 
 namespace soybean {
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ResumePoint, step, seed, shuffle, evaluated, has_weights, has_checkpoint, classes)
+
 ResumePoint find_resume_point(const Options& options, const RunFolder& folder) {
-  Json point = {folder.logged().step,     options.seed, !options.no_shuffle, false,
-                folder.logged().step > 0, false,        Json::array()};
+  ResumePoint point{.step = folder.logged().step,
+                    .seed = options.seed,
+                    .shuffle = !options.no_shuffle,
+                    .has_weights = folder.logged().step > 0};
   if (const std::optional<Checkpoint>& checkpoint = folder.checkpoint()) {
-    point = {checkpoint->step(),
-             options.seed_given ? options.seed : checkpoint->run().seed,
-             !options.no_shuffle && checkpoint->run().shuffle,
-             folder.logged().evaluation.has_value(),
-             std::filesystem::exists(folder.weights_path()),
-             true,
-             checkpoint->run().classes};
+    point = {.step = checkpoint->step(),
+             .seed = options.seed_given ? options.seed : checkpoint->run().seed,
+             .shuffle = point.shuffle && checkpoint->run().shuffle,
+             .evaluated = folder.logged().evaluation.has_value(),
+             .has_weights = std::filesystem::exists(folder.weights_path()),
+             .has_checkpoint = true,
+             .classes = checkpoint->run().classes};
   }
-  point = Json::parse(options.job->all_gather(json_line(point), "finding the checkpoint").front());
-  return {point[0], point[1], point[2], point[3], point[4], point[5], point[6]};
+  return nlohmann::json::parse(
+      options.job->all_gather(json_line(nlohmann::json(point)), "finding the checkpoint").front());
 }
 
-void restore(const RunFolder& folder, Executor& executor) {
-  for (const auto& [name, shape] : executor.persistent_shapes()) {
+void restore(const RunFolder& folder, const RunIdentity& run, Executor& executor) {
+  for (const auto& [name, shape] : run.shapes) {
     executor.write_from_leader(name, folder.checkpoint() ? folder.checkpoint()->read(name) : HostTensor());
   }
 }
@@ -51,7 +55,11 @@ void train_and_record(const Options& options, Runner& runner, const DataParts& d
     summary.seconds += record.seconds;
   };
   hooks.should_stop = stop_requested;
-  hooks.checkpoint = [&](int64_t step) { folder.save(run, step, executor); };
+  int64_t saved = settings.done;
+  hooks.checkpoint = [&](int64_t step) {
+    folder.save(run, step, executor);
+    saved = step;
+  };
   hooks.after_epoch = [&](int64_t step) {
     if (!data.held_out) return true;
     const std::optional<Evaluation> scores = evaluate(executor, runner.evaluation, *data.held_out,
@@ -74,12 +82,20 @@ void train_and_record(const Options& options, Runner& runner, const DataParts& d
   const bool owes_evaluation =
       settings.done > 0 && !evaluated &&
       (settings.done >= settings.steps || settings.done % steps_per_epoch(*data.train, settings.batch) == 0);
-  if ((!owes_evaluation || hooks.after_epoch(settings.done)) &&
-      train(executor, runner.training, *data.train, settings, hooks))
-    return;
-  progress.end_line();
-  log_info(fmt::format("Stopped after step {}, with a checkpoint. To go on, run this again with --out {} --resume.",
-                       summary.steps, folder.path().string()));
+  const auto say_how_to_resume = [&] {
+    progress.end_line();
+    log_info(fmt::format("Stopped after step {}, with a checkpoint. To go on, run this again with --out {} --resume.",
+                         summary.steps, folder.path().string()));
+  };
+  try {
+    if ((!owes_evaluation || hooks.after_epoch(settings.done)) &&
+        train(executor, runner.training, *data.train, settings, hooks))
+      return;
+  } catch (const InputError&) {
+    if (saved > 0 && saved == summary.steps) say_how_to_resume();
+    throw;
+  }
+  say_how_to_resume();
   throw Stopped();
 }
 

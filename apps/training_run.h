@@ -25,7 +25,7 @@ struct ResumePoint {
 ResumePoint find_resume_point(const Options& options, const RunFolder& folder);
 
 /// Puts the folder's checkpoint into the executor.
-void restore(const RunFolder& folder, Executor& executor);
+void restore(const RunFolder& folder, const RunIdentity& run, Executor& executor);
 
 struct RunSummary {
   /// The step that this process began after, and the last one done.

@@ -43,8 +43,9 @@ class ImageData final : public Dataset {
       const auto decode = [&](const ImagePart& part) { return image.decode(part); };
       preprocess({image.header(), decode, image.codec().most_shrink}, settings_, input_, augmentation, box, tile);
     } catch (const BadImage& error) {
-      throw InputError("cannot use the image {}: {}. Replace it, or start afresh with --skip-bad-images.", path,
-                       error.what());
+      throw InputError(
+          "cannot use the image {}: {}. Replace it with a good one, or start afresh with --skip-bad-images.", path,
+          error.what());
     }
   }
 

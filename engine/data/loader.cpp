@@ -49,6 +49,14 @@ const Feed& Loader::next() {
   return *this;
 }
 
+std::exception_ptr Loader::look_ahead() {
+  if (slots_.empty()) return nullptr;
+  std::unique_lock lock(mutex_);
+  const Slot& slot = slot_of(current_ + 1);
+  ready_.wait(lock, [&] { return slot.missing == 0; });
+  return slot.error;
+}
+
 void Loader::serve() {
   std::unique_lock lock(mutex_);
   while (true) {

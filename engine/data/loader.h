@@ -41,6 +41,8 @@ class Loader final : private Feed {
 
   /// Waits for the next batch, which lasts until the next call. Throws what reading it threw.
   const Feed& next();
+  /// Waits for the batch that `next` would give, which must be in the pass. Returns what reading it threw, or null.
+  std::exception_ptr look_ahead();
 
  private:
   struct Slot {

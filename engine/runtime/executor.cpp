@@ -1,6 +1,7 @@
 #include "engine/runtime/executor.h"
 
 #include <cstring>
+#include <map>
 #include <set>
 
 #include "engine/core/error.h"
@@ -109,15 +110,15 @@ void Executor::start(int program, const StepState& state, const Feed& feed) {
   crew_.run([&](int worker) { workers_[worker]->start(program, slot, state, feed, poison_); });
 }
 
-const StepResult& Executor::finish(bool stop) {
+const StepResult& Executor::finish(FunctionRef<bool()> asks_to_stop) {
   SOYBEAN_ASSERT(unfinished() > 0);
   const auto slot = static_cast<int>(finished_++ % std::ssize(slot_programs_));
   const int program = slot_programs_[slot];
   crew_.run([&](int worker) {
     workers_[worker]->finish(program, slot);
-    reports_[program].add(worker, workers_[worker]->outcome(slot), stop);
+    reports_[program].add(worker, workers_[worker]->outcome(slot));
   });
-  return reports_[program].combine(job());
+  return reports_[program].combine(job(), asks_to_stop());
 }
 
 const Placement& Executor::find_persistent(int worker, const std::string& name) const {
@@ -180,12 +181,6 @@ void Executor::write_from_leader(const std::string& name, const HostTensor& tens
                                       [&](float* tile) { std::copy(held.begin(), held.end(), tile); });
     });
   }
-}
-
-std::map<std::string, Shape> Executor::persistent_shapes() const {
-  std::map<std::string, Shape> shapes;
-  for (const Placement& placement : programs_[0].devices[0].persistent) shapes[placement.name] = placement.shape;
-  return shapes;
 }
 
 HostTensor Executor::read(const std::string& name) {

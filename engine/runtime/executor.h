@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -38,7 +37,8 @@ class Executor {
   /// Starts a step; `feed` is not used after this returns. Up to `steps_in_flight()` may be unfinished.
   void start(int program, const StepState& state, const Feed& feed);
   /// Waits for the oldest unfinished step. The result, the same on every rank, is valid until the next call.
-  const StepResult& finish(bool stop = false);
+  /// `asks_to_stop` is called once this rank's workers are through, and its answer is in every rank's result.
+  const StepResult& finish(FunctionRef<bool()> asks_to_stop = [] { return false; });
   int steps_in_flight() const { return timed_ ? 1 : backend_->steps_in_flight(); }
   int unfinished() const { return static_cast<int>(started_ - finished_); }
 
@@ -48,8 +48,7 @@ class Executor {
   HostTensor read(const std::string& name);
   /// As `write`, where only the leading rank has the tensor.
   void write_from_leader(const std::string& name, const HostTensor& tensor);
-  /// Of every parameter and optimizer state, by name.
-  std::map<std::string, Shape> persistent_shapes() const;
+
   /// Whether every copy of each element of a parameter has the same bits.
   bool copies_agree(const std::string& name);
   /// A value that `program` keeps, after a step of it.

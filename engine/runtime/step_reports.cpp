@@ -24,11 +24,11 @@ StepReports::StepReports(const Program& program, bool timed) {
   tile_.resize(stride_);
 }
 
-void StepReports::add(int worker, const StepOutcome& outcome, bool stop) {
+void StepReports::add(int worker, const StepOutcome& outcome) {
   double* record = &records_[worker * stride_];
   record[Bytes] = static_cast<double>(outcome.bytes_moved);
   record[FeedSeconds] = outcome.feed_seconds;
-  record[Stop] = stop ? 1 : 0;
+
   double* next = std::copy_n(outcome.results, result_elements(result_.program->devices[worker]), record + Rest);
   for (const Span& span : outcome.spans) {
     *next++ = span.begin;
@@ -36,7 +36,8 @@ void StepReports::add(int worker, const StepOutcome& outcome, bool stop) {
   }
 }
 
-const StepResult& StepReports::combine(Job& job) {
+const StepResult& StepReports::combine(Job& job, bool stop) {
+  for (size_t worker = 0; worker < result_.spans.size(); ++worker) records_[worker * stride_ + Stop] = stop ? 1 : 0;
   job.all_gather(std::as_writable_bytes(std::span(records_)), "sharing a step's results");
   for (HostTensor& result : result_.results) std::fill(result.values.begin(), result.values.end(), 0.0F);
   result_.bytes_sent = 0;

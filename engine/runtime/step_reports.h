@@ -37,9 +37,9 @@ class StepReports {
  public:
   StepReports(const Program& program, bool timed);
 
-  void add(int worker, const StepOutcome& outcome, bool stop);
+  void add(int worker, const StepOutcome& outcome);
   /// Once every rank has added its own workers.
-  const StepResult& combine(Job& job);
+  const StepResult& combine(Job& job, bool stop);
 
  private:
   /// Each worker has a record of `stride_` numbers: these, its results, and its spans.

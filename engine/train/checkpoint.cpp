@@ -41,7 +41,9 @@ void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, 
                              {"data", run.data},
                              {"model", format_names(run.model)},
                              {"classes", format_names(run.classes)}};
-  save_tensors(path, {executor.persistent_shapes(), {}, metadata, true}, executor);
+  save_tensors(path, {run.shapes, {}, metadata, true}, executor);
+  // A rank that went ahead and failed would end the job while the leader is still writing.
+  executor.job().all_gather("", "writing a checkpoint");
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(path)) {
@@ -69,7 +71,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(pat
           text("shuffle") == "true"};
 }
 
-void Checkpoint::require_same_run(const RunIdentity& run, const std::map<std::string, Shape>& shapes) const {
+void Checkpoint::require_same_run(const RunIdentity& run) const {
   const auto require = [&](std::string_view what, const auto& stored, const auto& given) {
     if (stored == given) return;
     throw InputError(
@@ -94,7 +96,7 @@ void Checkpoint::require_same_run(const RunIdentity& run, const std::map<std::st
   std::vector<std::string> given;
   for (const auto& [name, entry] : file_.entries())
     stored.push_back(fmt::format("{} {} {}", name, entry.dtype, to_string(entry.shape)));
-  for (const auto& [name, shape] : shapes) given.push_back(fmt::format("{} F32 {}", name, to_string(shape)));
+  for (const auto& [name, shape] : run.shapes) given.push_back(fmt::format("{} F32 {}", name, to_string(shape)));
   require_lines("model, optimizer or --freeze", stored, given);
 }
 

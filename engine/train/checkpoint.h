@@ -11,8 +11,8 @@ namespace soybean {
 
 inline constexpr int kCheckpointFormatVersion = 1;
 
-/// What makes a run the same run, beside its tensors. Every random number, the learning rate and the place in the data
-/// follow from the seed and the step.
+/// What makes a run the same run, beside the values of its tensors. Every random number, the learning rate and the
+/// place in the data follow from the seed and the step.
 struct RunIdentity {
   /// A line for the input and for each layer.
   std::vector<std::string> model;
@@ -22,6 +22,8 @@ struct RunIdentity {
   std::vector<std::string> classes;
   uint64_t seed = 0;
   bool shuffle = true;
+  /// Of every parameter and optimizer state, by name.
+  std::map<std::string, Shape> shapes = {};
 };
 
 /// Writes all parameters and optimizer state, whole. Every rank calls it, and the leader writes. Throws RunError, and
@@ -43,9 +45,10 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& path);
 
   int64_t step() const { return step_; }
+  /// Without its shapes.
   const RunIdentity& run() const { return run_; }
-  /// Throws InputError, naming the difference, unless `run` with these tensors continues this one.
-  void require_same_run(const RunIdentity& run, const std::map<std::string, Shape>& shapes) const;
+  /// Throws InputError, naming the difference, unless `run` continues this one.
+  void require_same_run(const RunIdentity& run) const;
   HostTensor read(const std::string& name) const { return file_.read(name); }
 
  private:

@@ -1,6 +1,8 @@
 #include "engine/train/trainer.h"
 
 #include <cmath>
+#include <exception>
+#include <utility>
 
 #include "engine/core/error.h"
 #include "engine/core/stopwatch.h"
@@ -19,7 +21,7 @@ class PassRunner {
         pass_(pass),
         should_stop_(should_stop),
         next_(pass.batches.begin),
-        waits_(executor.steps_in_flight()),
+
         loader_(
             pass, [this](int64_t samples) { return share_of(samples); }, loader_threads, memory) {}
 
@@ -27,25 +29,48 @@ class PassRunner {
   int64_t next() const { return next_; }
 
   /// Runs up to batch `end`, and leaves none unfinished. `take` gets each batch's number, its result and the wait for
-  /// its data. Returns false, perhaps earlier, if a rank asked to stop.
+  /// data since the one before. Returns false, perhaps earlier, if a rank asked to stop or cannot read a batch.
   bool run_to(int64_t end, FunctionRef<StepState(int64_t)> state_of,
               FunctionRef<void(int64_t, const StepResult&, double)> take) {
     bool stop = false;
+    double waited = 0;
     for (int64_t started = next_; next_ < (stop ? started : end);) {
       if (!stop && started < end && executor_.unfinished() < executor_.steps_in_flight()) {
         const Stopwatch waiting;
         const Feed& feed = loader_.next();
-        waits_[started % std::ssize(waits_)] = waiting.seconds();
+        waited += waiting.seconds();
         executor_.start(programs_.at(pass_.samples_in(started)), state_of(started), feed);
         ++started;
-      } else {
-        const StepResult& result = executor_.finish(should_stop_ && should_stop_());
-        stop = stop || result.stop;
-        take(next_, result, waits_[next_ % std::ssize(waits_)] + result.feed_seconds);
-        ++next_;
+        continue;
       }
+      const StepResult& result = executor_.finish([&] {
+        if (stop || (should_stop_ && should_stop_())) return true;
+        // Once any rank has started a batch, all must go through with it, so a bad one has to be found now.
+        const Stopwatch waiting;
+        if (started < end) fault_ = loader_.look_ahead();
+        waited += waiting.seconds();
+        return fault_ != nullptr;
+      });
+      stop = result.stop;
+      take(next_++, result, std::exchange(waited, 0) + result.feed_seconds);
     }
     return !stop;
+  }
+
+  /// After a stop: if it was because a rank's data is bad, throws InputError on all of them.
+  void report_fault() const {
+    std::string own;
+    try {
+      if (fault_) std::rethrow_exception(fault_);
+    } catch (const InputError& error) {
+      own = error.what();
+    }
+    Job& job = executor_.job();
+    const std::vector<std::string> faults = job.all_gather(own, "stopping");
+    for (int rank = 0; rank < job.size(); ++rank) {
+      if (!faults[rank].empty())
+        throw InputError("{}{}", rank == job.rank() ? "" : job.name(rank) + ": ", faults[rank]);
+    }
   }
 
  private:
@@ -69,7 +94,7 @@ class PassRunner {
   Pass pass_;
   const std::function<bool()>& should_stop_;
   int64_t next_;
-  std::vector<double> waits_;
+  std::exception_ptr fault_;
   Loader loader_;
 };
 
@@ -116,7 +141,10 @@ bool train_epoch(Executor& executor, const ProgramsByBatch& programs, const Data
     const bool goes_on = runner.run_to(std::min(round_up(done + 1, every) - before, pass.batches.end), state_of, take);
     done = before + runner.next();
     if (hooks.checkpoint) hooks.checkpoint(done);
-    if (!goes_on) return false;
+    if (!goes_on) {
+      runner.report_fault();
+      return false;
+    }
     stopwatch.lap();
   }
   return true;
@@ -149,10 +177,12 @@ bool score(Executor& executor, const ProgramsByBatch& programs, const Dataset& d
            FunctionRef<void(int64_t, const StepResult&)> take) {
   const Pass pass{data, {}, settings.batch, {0, steps_per_epoch(data, settings.batch)}};
   LoaderMemory memory;
-  return PassRunner(executor, programs, pass, settings.loader_threads, memory, settings.should_stop)
-      .run_to(
-          pass.batches.end, [](int64_t) { return StepState(); },
-          [&](int64_t i, const StepResult& result, double) { take(i * settings.batch, result); });
+  PassRunner runner(executor, programs, pass, settings.loader_threads, memory, settings.should_stop);
+  const bool whole = runner.run_to(
+      pass.batches.end, [](int64_t) { return StepState(); },
+      [&](int64_t i, const StepResult& result, double) { take(i * settings.batch, result); });
+  if (!whole) runner.report_fault();
+  return whole;
 }
 
 std::optional<Evaluation> evaluate(Executor& executor, const ProgramsByBatch& programs, const Dataset& data,
