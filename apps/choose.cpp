@@ -79,6 +79,14 @@ Model choose_model(const Options& options, bool has_data) {
   return with_classes(model, classes);
 }
 
+void refuse_one_score(const Model& model, const Network& network) {
+  if (!model.imported || network.classes() > 1 || model.file.find("classes") != nullptr) return;
+  throw InputError(
+      "{} gives one number for each sample, and a softmax needs a score for each class. For a yes-or-no "
+      "model, train it with --classes 2.",
+      model.name);
+}
+
 StartingWeights choose_weights(const Options& options, const Network& network) {
   if (!options.weights) return {network, options.seed};
   return {network, options.seed, *options.weights, options.classes.has_value()};

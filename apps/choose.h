@@ -13,6 +13,9 @@ namespace soybean {
 /// The model with every flag applied, except `--classes auto`, which only a command with data may have.
 Model choose_model(const Options& options, bool has_data = false);
 
+/// Throws InputError for an ONNX file with one output, as made for a sigmoid, unless --classes has replaced that.
+void refuse_one_score(const Model& model, const Network& network);
+
 StartingWeights choose_weights(const Options& options, const Network& network);
 
 /// The machine in --topology, or the one assumed for these devices.

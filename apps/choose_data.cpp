@@ -32,7 +32,7 @@ DataParts choose_data(const Options& options, const DataRequest& request) {
     parts.held_out =
         match_classes(std::move(val.held_out ? val.held_out : val.train), val.classes, parts.classes, options.data);
     if (parts.classes.empty()) parts.held_out_classes = val.classes;
-    parts.skipped.insert(parts.skipped.end(), val.skipped.begin(), val.skipped.end());
+    parts.add_notes_of(val);
   }
   agree_on_data(*options.job, parts.train.get());
   agree_on_data(*options.job, parts.held_out.get());
@@ -40,13 +40,9 @@ DataParts choose_data(const Options& options, const DataRequest& request) {
 }
 
 void report_data(const DataParts& data) {
-  constexpr int64_t kMostNamed = 10;
   for (const std::string& warning : data.warnings) log_warning(warning);
-  const int64_t count = std::ssize(data.skipped);
-  if (count == 0) return;
-  log_warning(fmt::format("skipped {}: {}{}", plural(count, "bad image"),
-                          join({data.skipped.begin(), data.skipped.begin() + std::min(count, kMostNamed)}, ", "),
-                          count > kMostNamed ? ", and more" : ""));
+  if (!data.skipped.empty())
+    log_warning(fmt::format("skipped {}: {}", plural(std::ssize(data.skipped), "bad image"), join_some(data.skipped)));
 }
 
 }  // namespace soybean

@@ -159,6 +159,18 @@ void run_shortcut(Options& options, bool vgg, int argc, const char* const* argv)
   run_command("train", run_train, options);
 }
 
+/// The ranks meet before the flags are parsed, so that only one of them complains of a bad flag.
+std::optional<int64_t> find_timeout(int argc, const char* const* argv) {
+  constexpr std::string_view kJoined = "--timeout=";
+  std::optional<int64_t> timeout;
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view word = argv[i];
+    if (word == "--timeout" && i + 1 < argc) timeout = parse_integer(argv[i + 1]);
+    if (word.starts_with(kJoined)) timeout = parse_integer(word.substr(kJoined.size()));
+  }
+  return timeout;
+}
+
 /// Only the leading rank prints.
 void silence() {
   log_errors_only();
@@ -183,7 +195,7 @@ int run_program(Entry entry, int argc, const char* const* argv) noexcept {
   // A write past the limit on file sizes then fails with a message.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    options.job = join_job();
+    options.job = join_job(static_cast<double>(find_timeout(argc, argv).value_or(options.timeout)));
     if (!options.job->leads()) silence();
     if (entry == Entry::Soybean) {
       run_soybean(options, argc, argv);

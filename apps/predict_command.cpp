@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "apps/agreement.h"
 #include "apps/choose_data.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
@@ -68,6 +69,7 @@ void run_predict(const Options& options) {
     parts.skipped = images->check(request);
     if (images->size() == 0) throw InputError("all the images are bad, such as {}", parts.skipped.front());
     parts.held_out = make_image_data(options.images.front(), images, request);
+    agree_on_data(*options.job, parts.held_out.get());
   }
   const Dataset& data = parts.held_out ? *parts.held_out : *parts.train;
 

@@ -45,7 +45,8 @@ void Progress::update(const StepRecord& record) {
       static_cast<int64_t>(static_cast<double>(record.step) / static_cast<double>(steps_) * static_cast<double>(width));
   std::string bar;
   for (int64_t i = 0; i < width; ++i) bar += i < filled ? "█" : "░";
-  fmt::print(stderr, "\r{}{}{}\x1b[K", bar, width > 0 ? "  " : "", figures.substr(0, columns));
+  // Unlike fmt::print, this does not throw once the terminal has gone.
+  std::fputs(fmt::format("\r{}{}{}\x1b[K", bar, width > 0 ? "  " : "", figures.substr(0, columns)).c_str(), stderr);
   line_open_ = true;
 }
 

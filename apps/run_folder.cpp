@@ -4,12 +4,16 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include <cctype>
 #include <cerrno>
 
 #include "apps/json_output.h"
 #include "engine/core/error.h"
 #include "engine/core/file.h"
+#include "engine/core/random.h"
+#include "engine/core/text.h"
 #include "models/weights.h"
 #include "tiling/plan_file.h"
 
@@ -25,8 +29,15 @@ constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 constexpr const char* kPreviousCheckpointFile = "checkpoint.previous.safetensors";
 constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kConfigMark = "# Trained with";
+constexpr const char* kHashMark = "# The model, batch and data have the hash";
 constexpr const char* kPlanFile = "plan.json";
 constexpr const char* kMetricsFile = "metrics.jsonl";
+
+/// It tells a finished run from another, once the checkpoint has been deleted.
+std::string hash_comment(const RunIdentity& run) {
+  const uint64_t hash = Random::hash(fmt::format("{};{};{}", join(run.model, ";"), run.batch, run.data));
+  return fmt::format("{} {:08x}.", kHashMark, hash >> 32U);
+}
 
 /// Whether the folder is new.
 bool make_folder(const fs::path& path) {
@@ -125,7 +136,19 @@ void RunFolder::open_checkpoint() {
   logged_ = read_metrics(path_ / kMetricsFile, checkpoint_->step());
 }
 
-void RunFolder::begin(const Model& model, uint64_t seed, const std::string& plan) {
+void RunFolder::require_same_run(const RunIdentity& run) const {
+  if (checkpoint_) return checkpoint_->require_same_run(run);
+  if (logged_.step == 0) return;
+  std::ifstream config(path_ / kConfigFile);
+  for (std::string line; std::getline(config, line) && line.starts_with('#');) {
+    if (!line.starts_with(kHashMark) || line == hash_comment(run)) continue;
+    throw InputError(
+        "{} holds a finished run of another model, batch or data set. Use that run's flags, or give another --out.",
+        path_.string());
+  }
+}
+
+void RunFolder::begin(const Model& model, const RunIdentity& run, const std::string& plan) {
   if (!leads_) return;
   if (locks_.empty()) {
     if (!options_.out) path_ = make_numbered_folder(model.name);
@@ -143,7 +166,8 @@ void RunFolder::begin(const Model& model, uint64_t seed, const std::string& plan
   checkpoint_.reset();
   metrics_.emplace(path_ / kMetricsFile, logged_.bytes);
   remove_partial_files(path_);
-  write_text_file(path_ / kConfigFile, fmt::format("{} --seed {}.\n{}", kConfigMark, seed, format_yaml(model.file)));
+  write_text_file(path_ / kConfigFile, fmt::format("{} --seed {}.\n{}\n{}", kConfigMark, run.seed, hash_comment(run),
+                                                   format_yaml(model.file)));
   write_text_file(path_ / kPlanFile, plan);
 }
 

@@ -27,9 +27,12 @@ class RunFolder {
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
   const LoggedSteps& logged() const { return logged_; }
 
+  /// Throws InputError if the folder has a run to resume, and `run` is another.
+  void require_same_run(const RunIdentity& run) const;
+
   /// Makes the folder, --out or a new one under runs/, clears what follows the checkpoint, and writes config.yaml and
   /// plan.json.
-  void begin(const Model& model, uint64_t seed, const std::string& plan);
+  void begin(const Model& model, const RunIdentity& run, const std::string& plan);
   template <typename... Record>
   void record(const Record&... record) {
     if (metrics_) metrics_->record(record...);

@@ -26,12 +26,16 @@ void ask_to_stop(int signal) {
 }  // namespace
 
 void exit_on_stop_signals() {
+  // A run outlives the reader of its log, such as a tee that the same Ctrl-C has ended.
+  std::signal(SIGPIPE, SIG_IGN);
   for (const int signal : {SIGTERM, SIGUSR1}) std::signal(signal, [](int) { std::_Exit(kStoppedStatus); });
 }
 
 void catch_stop_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGHUP}) {
     struct sigaction action = {};
+    // Under nohup, a run goes on without its terminal.
+    if (signal == SIGHUP && sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN) continue;
     action.sa_handler = ask_to_stop;
     action.sa_flags = SA_RESTART;
     sigaction(signal, &action, nullptr);

@@ -37,6 +37,13 @@ std::map<std::string, Shape> persistent_shapes(const Graph& graph) {
   return shapes;
 }
 
+void log_data(const DataParts& data) {
+  if (data.train->size() == Dataset::kEndless) return;
+  log_info(fmt::format("Data: {}{}{}.", plural(data.train->size(), "sample"),
+                       data.held_out ? fmt::format(", and {} held out", format_count(data.held_out->size())) : "",
+                       data.classes.empty() ? "" : ". Classes: " + join_some(data.classes)));
+}
+
 void log_start(const Options& options, const DeviceChoice& devices, const Model& model, const Graph& graph,
                const Plan& plan, const Backend& backend) {
   log_info(fmt::format("{}: {} parameters, batch {}, on {}.", model.name, format_count(graph.parameter_count()),
@@ -96,6 +103,7 @@ void run_train(const Options& options) {
     model = with_classes(model, classes_of(data));
     network = build_network(model, model.batch);
   }
+  refuse_one_score(model, network);
   if (!data.train) data.train = make_synthetic_data(model.input, network.classes(), point.seed);
   // A resumed run needs no starting weights, and they may be gone.
   const std::optional<StartingWeights> weights =
@@ -116,7 +124,7 @@ void run_train(const Options& options) {
                         point.seed,
                         point.shuffle,
                         persistent_shapes(*network.graph)};
-  if (folder.checkpoint()) folder.checkpoint()->require_same_run(run);
+  folder.require_same_run(run);
   RunSummary summary{point.step, point.step, folder.logged().loss, folder.logged().evaluation};
   if (point.step >= settings.steps && point.has_weights) return print_summary(summary, folder, data, options.json);
 
@@ -133,11 +141,12 @@ void run_train(const Options& options) {
   Runner runner(model, network, plan, devices.make_backend(), *data.train, data.held_out.get(),
                 {options.trace.has_value(), request.memory_limit});
   weights ? weights->write_to(*runner.executor) : restore(folder, run, *runner.executor);
-  folder.begin(model, point.seed, format_plan(*network.graph, plan, model.name));
+  folder.begin(model, run, format_plan(*network.graph, plan, model.name));
 
   report_data(data);
   for (const std::string& warning : model.imported ? model.imported->warnings : std::vector<std::string>())
     log_warning(warning);
+  log_data(data);
   log_start(options, devices, model, *network.graph, plan, runner.executor->backend());
   if (options.job->size() > 1)
     log_info("To stop with a checkpoint, send SIGUSR1: launchers allow little time after other signals.");

@@ -25,6 +25,7 @@ TrainedModel::TrainedModel(const Options& options)
       network(build_network(model, model.batch, Mode::Evaluation)),
       weights(options.weights ? StartingWeights(network, 0, *options.weights, false) : StartingWeights(network, 0)),
       classes(weights.classes()) {
+  refuse_one_score(model, network);
   agree_on_flags(options);
   agree_on_model(*options.job, model);
 }

@@ -26,6 +26,8 @@ ResumePoint find_resume_point(const Options& options, const RunFolder& folder) {
              .has_weights = std::filesystem::exists(folder.weights_path()),
              .has_checkpoint = true,
              .classes = checkpoint->run().classes};
+  } else if (point.has_weights) {
+    point.classes = SafetensorsFile(folder.weights_path()).names("classes");
   }
   return nlohmann::json::parse(
       options.job->all_gather(json_line(nlohmann::json(point)), "finding the checkpoint").front());

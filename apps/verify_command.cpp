@@ -11,6 +11,24 @@
 
 namespace soybean {
 
+namespace {
+
+/// Empty unless `tensor` is about a bias that a batch norm takes away again.
+std::string note_on_idle_bias(const Model& model, const std::string& tensor) {
+  for (const Layer& layer : model.layers) {
+    if (layer.type != "batch_norm" || layer.inputs.front() < 0) continue;
+    const Layer& before = model.layers[layer.inputs.front()];
+    if (tensor.find(" " + before.name_of("bias")) == std::string::npos) continue;
+    return fmt::format(
+        ". A batch norm cancels that bias, so its gradient may be nothing but rounding; verify the model without a "
+        "bias in '{}'",
+        before.name);
+  }
+  return "";
+}
+
+}  // namespace
+
 void run_verify(const Options& options) {
   DeviceChoice devices(options);
   devices.forbid_tf32();
@@ -42,8 +60,8 @@ void run_verify(const Options& options) {
                 {"bytes_per_step", planned}});
   }
   if (!result.passed()) {
-    throw RunError("the runs differ in {} by {:.2g}, and the limit is {:.0e}", worst.name, worst.error,
-                   kVerifyTolerance);
+    throw RunError("the runs differ in {} by {:.2g}, and the limit is {:.0e}{}", worst.name, worst.error,
+                   kVerifyTolerance, note_on_idle_bias(model, worst.name));
   }
   if (result.bytes_sent != planned)
     throw RunError("the step sent {} bytes, and the plan says {}", result.bytes_sent, planned);

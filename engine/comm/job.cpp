@@ -16,6 +16,8 @@ constexpr double kEagerSeconds = 50e-6;
 constexpr double kLongestNapSeconds = 500e-6;
 /// A transport may read as little as one fragment each time that it is asked.
 constexpr int kAdvancesPerNap = 4;
+/// Between two looks. Any more is time in which this rank was itself suspended, and no fault of its peer's.
+constexpr double kLongestCountedSeconds = 0.1;
 
 }  // namespace
 
@@ -50,26 +52,27 @@ void Job::post(Parcel& parcel) {
 }
 
 void Job::wait(const Parcel& parcel, int64_t bytes) {
-  Stopwatch idle;
+  Stopwatch clock;
+  double idle = 0;
   for (int64_t seen = 0;;) {
     {
       const std::lock_guard lock(mutex_);
       if (abandoned_) throw Aborted();
       for (int i = 0; i < kAdvancesPerNap && parcel.done < bytes; ++i) advance();
       if (parcel.done >= bytes) return;
-      if (parcel.done != seen) idle.lap();
+      idle += std::min(clock.lap(), kLongestCountedSeconds);
+      if (parcel.done != seen) idle = 0;
       seen = parcel.done;
-      if (idle.seconds() > timeout_seconds_) {
+      if (idle > timeout_seconds_) {
         // Abandoning the job is left to the caller, or the workers that it wakes might report before the cause does.
         stalled_ = true;
         throw Stalled("gave up after {} s waiting for {}", timeout_seconds_, name(parcel.rank));
       }
     }
-    const double waited = idle.seconds();
-    if (waited < kEagerSeconds) {
+    if (idle < kEagerSeconds) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(waited / 8, kLongestNapSeconds)));
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 8, kLongestNapSeconds)));
     }
   }
 }

@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kChunkBytes = int64_t{2} << 20U;
 /// Enough to cover the handshake that starts each chunk. With all under way at once, all would finish last.
 constexpr int kChunksInFlight = 8;
+/// Starting takes a few seconds on a busy machine, however short the timeout for transfers.
+constexpr double kLeastStartSeconds = 10;
 
 void check_mpi(int code, const char* call) {
   if (code == MPI_SUCCESS) return;
@@ -46,6 +48,30 @@ std::vector<Job::Member> find_members(int size) {
   return members;
 }
 
+/// Ends the process unless it is destroyed in time. It is for MPI's calls that block, and cannot be left.
+class Watchdog {
+ public:
+  Watchdog(double seconds, const char* verb)
+      : thread_([=, gone = gone_.get_future()] {
+          // In short spells, so that a pause of the whole job counts for only one.
+          for (int64_t spell = 0; static_cast<double>(spell) < 10 * seconds; ++spell) {
+            if (gone.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready) return;
+          }
+          fmt::print(stderr,
+                     "error: gave up after {} s waiting for the other ranks to {}. Look for one that has hung, or "
+                     "raise --timeout.\n",
+                     seconds, verb);
+          std::_Exit(1);
+        }) {}
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() { gone_.set_value(); }
+
+ private:
+  std::promise<void> gone_;
+  std::jthread thread_;
+};
+
 class MpiJob final : public Job {
  public:
   MpiJob(int rank, const std::vector<Member>& members) : Job(rank, members) {
@@ -54,16 +80,9 @@ class MpiJob final : public Job {
 
   // The leader, which has the most to do, comes here last. So only its wait says that another rank has stalled.
   void leave() override {
-    std::promise<void> left;
-    const std::jthread watch([this, gone = left.get_future()] {
-      // A longer wait would overflow the clock.
-      const std::chrono::duration<double> patience(std::min(timeout_seconds(), 1e9));
-      if (!leads() || gone.wait_for(patience) == std::future_status::ready) return;
-      fmt::print(stderr, "error: gave up after {} s waiting for the other ranks to end.\n", timeout_seconds());
-      std::_Exit(1);
-    });
+    std::optional<Watchdog> watchdog;
+    if (leads()) watchdog.emplace(timeout_seconds(), "end");
     MPI_Finalize();
-    left.set_value();
   }
 
   void kill(int status) override {
@@ -121,9 +140,10 @@ class MpiJob final : public Job {
 
 }  // namespace
 
-std::shared_ptr<Job> join_job() {
+std::shared_ptr<Job> join_job(double timeout_seconds) {
   const std::optional<int64_t> launched = launched_ranks();
   if (launched.value_or(1) == 1) return std::make_shared<Job>();
+  const Watchdog watchdog(std::max(timeout_seconds, kLeastStartSeconds), "start");
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_SERIALIZED)

@@ -2,7 +2,7 @@
 
 namespace soybean {
 
-std::shared_ptr<Job> join_job() {
+std::shared_ptr<Job> join_job(double /*timeout_seconds*/) {
   if (launched_ranks() > 1) {
     throw InputError(
         "the launcher started {} ranks, but this build has no MPI. Install libopenmpi-dev and build again.",

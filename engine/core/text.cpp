@@ -52,6 +52,13 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
   return result;
 }
 
+std::string join_some(const std::vector<std::string>& words) {
+  constexpr int64_t kMost = 10;
+  if (std::ssize(words) <= kMost) return join(words, ", ");
+  return fmt::format("{}, and {} more", join({words.begin(), words.begin() + kMost}, ", "),
+                     format_count(std::ssize(words) - kMost));
+}
+
 std::vector<std::string> split_text(std::string_view text, char separator) {
   std::vector<std::string> words(1);
   for (const char c : text) {

@@ -37,6 +37,13 @@ std::optional<DataParts> open_classes(const std::filesystem::path& root, const D
   if (images->size() == 0)
     throw InputError("all the images in {} are bad, such as {}", root.string(), parts.skipped.front());
 
+  std::vector<std::string> dangling = images->dangling();
+  for (const std::filesystem::directory_entry& entry : visible_entries(root)) {
+    if (is_dangling(entry)) dangling.push_back(entry.path());
+  }
+  if (!dangling.empty())
+    parts.warnings.push_back("these links lead to nothing, and are left out: " + join_some(dangling));
+
   std::vector<int64_t> labels(folders.size(), -1);
   for (int64_t i = 0; i < images->size(); ++i) labels[images->label(i)] = 0;
   for (size_t i = 0; i < folders.size(); ++i) {
@@ -96,7 +103,7 @@ std::optional<DataParts> open_image_folder(const std::filesystem::path& folder, 
   }
   DataParts parts = open_part(by_name["train"], request);
   parts.held_out = match_classes(std::move(val.train), val.classes, parts.classes, by_name["train"].string());
-  parts.skipped.insert(parts.skipped.end(), val.skipped.begin(), val.skipped.end());
+  parts.add_notes_of(val);
   return parts;
 }
 

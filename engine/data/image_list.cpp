@@ -44,8 +44,9 @@ class ImageData final : public Dataset {
       preprocess({image.header(), decode, image.codec().most_shrink}, settings_, input_, augmentation, box, tile);
     } catch (const BadImage& error) {
       throw InputError(
-          "cannot use the image {}: {}. Replace it with a good one, or start afresh with --skip-bad-images.", path,
-          error.what());
+          "cannot use the image {}: {}. Replace it, or pass --skip-bad-images, with which a run that trains on it must "
+          "start afresh.",
+          path, error.what());
     }
   }
 
@@ -107,6 +108,11 @@ std::vector<std::filesystem::directory_entry> visible_entries(const std::filesys
   return entries;
 }
 
+bool is_dangling(const std::filesystem::directory_entry& entry) {
+  std::error_code ignored;
+  return entry.is_symlink(ignored) && !entry.exists(ignored);
+}
+
 void ImageList::add(const std::string& path, int label) {
   names_.append(path, prefix_.size());
   starts_.push_back(std::ssize(names_));
@@ -131,6 +137,8 @@ void ImageList::add_below(const std::filesystem::path& folder, int label, std::v
       inner.push_back(entry.path());
     } else if (is_meant_as_image(entry.path())) {
       add(entry.path(), label);
+    } else if (is_dangling(entry)) {
+      dangling_.push_back(entry.path());
     }
   }
   for (const std::filesystem::path& path : inner) add_below(path, label, above);
@@ -155,6 +163,7 @@ std::vector<std::string> ImageList::check(const DataRequest& request) {
   for (int64_t i = 0; i < size(); ++i) {
     if (bad[i] == std::byte{0}) good.add(path(i), label(i));
   }
+  good.dangling_ = std::move(dangling_);
   *this = std::move(good);
   return skipped;
 }

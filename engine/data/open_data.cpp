@@ -9,6 +9,13 @@
 
 namespace soybean {
 
+namespace {
+
+/// Whether it has one of UTF-8's combining marks from U+0300 to U+033F, which are the common ones.
+bool has_loose_accent(const std::string& name) { return name.find('\xcc') != std::string::npos; }
+
+}  // namespace
+
 DataParts open_data(const std::filesystem::path& path, const DataRequest& request) {
   std::error_code error;
   if (std::filesystem::is_directory(path, error)) {
@@ -42,8 +49,11 @@ std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std:
   for (int64_t sample = 0; sample < data->size(); ++sample) {
     if (labels[data->label(sample)] >= 0) continue;
     const std::string& name = own[data->label(sample)];
-    throw InputError("{} has the class '{}', which is not a class of {}; {}", data->source(), name, owner,
-                     suggest(name, known));
+    throw InputError("{} has the class '{}', which is not a class of {}; {}{}", data->source(), name, owner,
+                     suggest(name, known),
+                     has_loose_accent(name) != std::ranges::any_of(known, has_loose_accent)
+                         ? ". Names that look the same may differ: macOS stores an accent apart from its letter"
+                         : "");
   }
   std::vector<int64_t> samples(data->size());
   std::iota(samples.begin(), samples.end(), 0);

@@ -38,6 +38,11 @@ struct DataParts {
   /// For each image that was skipped, its file.
   std::vector<std::string> skipped = {};
   std::vector<std::string> warnings = {};
+
+  void add_notes_of(const DataParts& other) {
+    skipped.insert(skipped.end(), other.skipped.begin(), other.skipped.end());
+    warnings.insert(warnings.end(), other.warnings.begin(), other.warnings.end());
+  }
 };
 
 /// Opens any of the kinds below, by its content. It is checked now, with InputError for any fault.

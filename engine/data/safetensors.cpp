@@ -58,6 +58,12 @@ void widen(const std::byte* data, std::vector<float>& values) {
   }
 }
 
+std::string shell_word(std::string_view text) {
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return word + "'";
+}
+
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path.string()) {
@@ -78,8 +84,10 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
   if ((start.starts_with("PK\3\4") || start.starts_with("\x80\2")) && !start.ends_with('{')) {
     throw InputError(
         "{} is a PyTorch pickle, not a safetensors file. Convert it with: python -c \"import sys, torch, "
-        "safetensors.torch as s; s.save_file(torch.load(sys.argv[1], 'cpu', weights_only=True), sys.argv[2])\" IN OUT",
-        path_);
+        "safetensors.torch as s; d = torch.load(sys.argv[1], 'cpu', weights_only=True); "
+        "d = d.get('state_dict', d.get('model', d)); "
+        "s.save_file({{k: v.contiguous().clone() for k, v in d.items()}}, sys.argv[2])\" {} {}",
+        path_, shell_word(path_), shell_word(path_ + ".safetensors"));
   }
   file_bytes_ = bytes;
   try {

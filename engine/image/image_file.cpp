@@ -134,9 +134,9 @@ ByteSpan read_image_file(const std::string& path) {
 
 bool is_meant_as_image(const std::string& path) {
   // With formats that we do not read, so that nobody's photos are left out without a word.
-  constexpr std::array<std::string_view, 15> kExtensions = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png",
-                                                            ".webp", ".bmp",  ".gif",  ".tif",  ".tiff",
-                                                            ".heic", ".heif", ".avif", ".ppm",  ".pgm"};
+  constexpr std::array<std::string_view, 21> kExtensions = {
+      ".jpg",  ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic",
+      ".heif", ".avif", ".ppm", ".pgm",  ".jxl", ".jp2",  ".dng", ".cr2", ".nef", ".arw"};
   if (std::ranges::count(kExtensions, lower_case(std::filesystem::path(path).extension().string())) > 0) return true;
   try {
     std::array<uint8_t, 32> buffer{};

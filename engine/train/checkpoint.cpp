@@ -28,6 +28,8 @@ void save_tensors(const std::filesystem::path& path, const SafetensorsContents& 
     HostTensor value = executor.read(name);
     if (!value.is_finite())
       throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
+    SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
+    value.shape = contents.shapes.at(name);
     return value;
   });
 }
@@ -92,12 +94,16 @@ void Checkpoint::require_same_run(const RunIdentity& run) const {
   require("seed", run_.seed, run.seed);
   require("data order", std::string(run_.shuffle ? "shuffling" : "--no-shuffle"),
           run.shuffle ? "shuffling" : "--no-shuffle");
-  std::vector<std::string> stored;
-  std::vector<std::string> given;
+  std::map<std::string, std::pair<std::string, std::string>> tensors;
   for (const auto& [name, entry] : file_.entries())
-    stored.push_back(fmt::format("{} {} {}", name, entry.dtype, to_string(entry.shape)));
-  for (const auto& [name, shape] : run.shapes) given.push_back(fmt::format("{} F32 {}", name, to_string(shape)));
-  require_lines("model, optimizer or --freeze", stored, given);
+    tensors[name].first = fmt::format("{} {}", entry.dtype, to_string(entry.shape));
+  for (const auto& [name, shape] : run.shapes) tensors[name].second = "F32 " + to_string(shape);
+  for (const auto& [name, kinds] : tensors) {
+    const auto describe = [&tensor = name](const std::string& kind) {
+      return kind.empty() ? fmt::format("no '{}'", tensor) : fmt::format("'{}' of {}", tensor, kind);
+    };
+    require("model, optimizer or --freeze", describe(kinds.first), describe(kinds.second));
+  }
 }
 
 }  // namespace soybean

@@ -30,7 +30,7 @@ struct RunIdentity {
 /// leaves any file at `path` as it was, if a value is not finite or the system refuses.
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, Executor& executor);
 
-/// The same for some of the executor's tensors, with any `contents`.
+/// The same for some of the executor's tensors, with any `contents`, whose shapes may have more extents of 1.
 void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor);
 
 /// A checkpoint on disk.

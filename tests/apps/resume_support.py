@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import struct
 import subprocess
 import tempfile
@@ -42,11 +43,18 @@ class ResumeTest(ProgramTest):
         super().setUp()
         self.out = self.folder / "run"
 
-    def launch(self, *arguments):
+    def launch(self, *arguments, stderr=None, hangup=signal.SIG_DFL):
         """Runs soybean in the background, until the test ends at the latest."""
         log = self.enterContext(tempfile.TemporaryFile())
         command = [str(PROGRAMS / "soybean"), *map(str, arguments)]
-        process = subprocess.Popen(command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=stderr or log,
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, hangup),
+        )
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
         process.log = log

@@ -1,5 +1,6 @@
 """Runs that are signalled, killed or short of disk lose nothing that a checkpoint held."""
 
+import os
 import random
 import resource
 import shutil
@@ -17,7 +18,7 @@ ENDLESS = (*TRAIN, "--steps", FOR_EVER, "--out", "run")
 
 class SignalTest(ResumeTest):
     def test_a_signal_ends_the_run_with_a_checkpoint_of_its_last_step(self):
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
             with self.subTest(number.name):
                 shutil.rmtree(self.out, ignore_errors=True)
                 process = self.launch(*ENDLESS)
@@ -30,6 +31,24 @@ class SignalTest(ResumeTest):
                 train = [*TRAIN, "--steps", saved_step(self.out) + 3]
                 self.resume(*train)
                 self.assert_identical(self.out, self.unbroken(*train))
+
+    def test_a_run_outlives_the_reader_of_its_log(self):
+        reader, writer = os.pipe()
+        os.close(reader)
+        process = self.launch(*ENDLESS, stderr=writer)
+        os.close(writer)
+        self.wait_until(process, lambda: logged_lines(self.out) >= 2)
+        process.send_signal(signal.SIGINT)
+        self.assertEqual(process.wait(TIMEOUT_SECONDS), 75)
+        self.assertEqual(saved_step(self.out), len(steps(self.out)))
+
+    def test_a_run_under_nohup_outlives_its_terminal(self):
+        process = self.launch(*ENDLESS, hangup=signal.SIG_IGN)
+        self.wait_until(process, lambda: logged_lines(self.out) >= 2)
+        process.send_signal(signal.SIGHUP)
+        lines = logged_lines(self.out)
+        self.wait_until(process, lambda: logged_lines(self.out) >= lines + 20)
+        self.assertEqual(saved_step(self.out), 0)
 
 
 class KillTest(ResumeTest):

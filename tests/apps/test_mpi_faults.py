@@ -6,8 +6,9 @@ import time
 import unittest
 from pathlib import Path
 
-from mpi_support import MpiTest, devices, messages, wait_until
-from support import NET
+from image_support import noisy_png
+from mpi_support import Job, MpiTest, devices, launcher, messages, wait_until
+from support import NET, PROGRAMS
 
 PROMPTLY = 10  # seconds, on a busy machine
 
@@ -47,6 +48,12 @@ class RefusalTest(MpiTest):
     def test_other_weights(self):
         files = [self.train("--steps", 1, "--seed", seed) / "model.safetensors" for seed in (1, 2)]
         self.assertIn("disagree on the weights", self.refusal(*([*train(), "--weights", file] for file in files)))
+
+    def test_other_images_to_predict(self):
+        predict = ["predict", "net.yaml", "--weights", self.train("--steps", 1) / "model.safetensors"]
+        for seed in (1, 2):
+            (self.folder / f"{seed}.png").write_bytes(noisy_png(seed=seed))
+        self.assertIn("disagree on the data", self.refusal([*predict, "1.png"], [*predict, "2.png"]))
 
     def test_another_strategy(self):
         self.assert_disagree("the plan", train(strategy="model"))
@@ -94,6 +101,26 @@ class LostRankTest(MpiTest):
         result = self.assert_fails(job, 2 + PROMPTLY)
         self.assertGreater(time.monotonic() - stopped, 1.5)
         self.assertRegex(self.only_error(result), r"gave up after 2 s waiting for rank 1 on \S+, in \S.*\. ")
+
+    def test_a_rank_that_never_starts_trips_the_timeout(self):
+        words, environment = launcher(tcp=False, binding="none")
+        words += ["-np", 1, PROGRAMS / "soybean", "verify", "net.yaml", "--timeout", 1, ":", "-np", 1, "sleep", 600]
+        job = self.enterContext(Job([str(word) for word in words], environment, self.folder))
+        result = job.wait(10 + 2 * PROMPTLY)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("waiting for the other ranks to start", self.only_error(result))
+
+    def test_a_pause_of_the_whole_job_is_no_stall(self):
+        job = self.start_training("--timeout", 2)
+        # The first is surely in a wait when it is stopped, and goes on before its peer.
+        for rank in (1, 0):
+            job.ranks()[rank].signal(signal.SIGSTOP)
+            time.sleep(0.2)
+        time.sleep(2.5)
+        for rank in (0, 1):
+            job.ranks()[rank].signal(signal.SIGCONT)
+            time.sleep(0.2)
+        self.wait_for_steps(job)
 
     def test_a_waiting_rank_leaves_its_core_free_and_then_carries_on(self):
         job = self.start_training()

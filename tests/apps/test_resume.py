@@ -165,6 +165,15 @@ class RefusalTest(QuadrantsTest):
         self.assertEqual(self.json(*self.again, "--steps", 2, "--resume")["steps"], 2)
         self.assertEqual(self.snapshot(), before)
 
+    def test_a_finished_run_without_a_checkpoint_is_still_told_from_another(self):
+        train = ["train", "net.yaml", "--data", "synthetic", "--steps", 2, "--out", "done", "--resume"]
+        self.soybean(*train)
+        (self.folder / "done" / CHECKPOINT).unlink()
+        self.write_quadrants("others", 24)
+        for flags in (["--batch", 3], ["--classes", 7], ["--data", "others"]):
+            with self.subTest(flags):
+                self.assert_refused([*train, *flags], "another model, batch or data set")
+
     def test_other_pixels_under_the_same_labels_or_other_preprocessing(self):
         write_idx(self.folder / "other", "train", [8, 8], quadrants(20, seed=2)[0], quadrants(20)[1])
         self.assert_refused([*self.again, "--resume", "--data", "other"], "data")

@@ -8,7 +8,7 @@ namespace soybean {
 namespace {
 
 TEST_CASE("every rank gets the id that NCCL made on the first", "[.mpirun]") {
-  const std::shared_ptr<Job> job = join_job();
+  const std::shared_ptr<Job> job = join_job(60);
   REQUIRE(job->size() > 1);
   const std::string id = NcclNetwork(job->size(), 10, *job).id();
   CHECK(id != std::string(id.size(), '\0'));
