@@ -4,14 +4,19 @@ soybean_library(soybean-models
   model_file.cpp
   network.cpp
   onnx/arithmetic_operators.cpp
+  onnx/attributes.cpp
   onnx/export.cpp
   onnx/fold.cpp
   onnx/import.cpp
   onnx/inspect.cpp
   onnx/layer_operators.cpp
+  onnx/reduce_operators.cpp
   onnx/shape_operators.cpp
   onnx/shapes.cpp
+  onnx/spelled_lrn.cpp
+  onnx/spelled_pool.cpp
   onnx/translation.cpp
+  onnx/warnings.cpp
   weights.cpp)
 soybean_embed(soybean-models built_in_models ${PROJECT_SOURCE_DIR}/configs/models)
 target_link_libraries(soybean-models PUBLIC soybean-engine soybean-ops)

@@ -143,6 +143,11 @@ LayerBuilder read_affine(const Fields& fields, const LayerDefaults& /*defaults*/
       [scale = numbers("scale", 1), shift = numbers("shift", 0)](Tensor x) { return affine(x, scale, shift); });
 }
 
+LayerBuilder read_leaky_relu(const Fields& fields, const LayerDefaults& /*defaults*/) {
+  return simple(
+      [slope = fields.real("negative_slope", {0, 1}, kLeakyReluSlope)](Tensor x) { return leaky_relu(x, slope); });
+}
+
 LayerBuilder read_clip(const Fields& fields, const LayerDefaults& /*defaults*/) {
   return simple([least = fields.real("min", {}, Bounds().least),
                  most = fields.real("max", {}, Bounds().most)](Tensor x) { return clip(x, least, most); });
@@ -216,6 +221,7 @@ const std::vector<LayerType>& layer_types() {
       {"lrn", {"size", "alpha", "beta", "k"}, read_lrn},
       {"dropout", {"p"}, read_dropout},
       {"relu", {}, read_plain<relu>},
+      {"leaky_relu", {"negative_slope"}, read_leaky_relu},
       {"sigmoid", {}, read_plain<sigmoid>},
       {"tanh", {}, read_plain<tanh>},
       {"clip", {"min", "max"}, read_clip},

@@ -67,6 +67,8 @@ struct ImportedModel {
   bool channels_last = false;
   std::vector<Layer> layers = {};
   NamedTensors weights = {};
+  /// The file's shape for each of those that is a vector, which may have extents of 1 around it.
+  std::map<std::string, Shape> vector_shapes = {};
   /// A file that we exported has its classes' names, and its `data:` section as YAML.
   std::vector<std::string> classes = {};
   std::string data = {};

@@ -47,7 +47,10 @@ int find_sized_layer(const Model& model) {
 void read_onnx_layers(const Fields& top, Model& model) {
   for (const char* key : {"layers", "input"}) {
     if (top.find(key) != nullptr)
-      throw InputError("{}: the model has both 'onnx' and '{}'; remove one", top.find(key)->origin, key);
+      throw InputError(
+          "{}: the model has both 'onnx' and '{}'; remove one. Of an ONNX file's layers, only --classes can change "
+          "any.",
+          top.find(key)->origin, key);
   }
   top.allow({"version", "name", "onnx", "classes", "train", "data"});
   const std::string path = top.text("onnx");

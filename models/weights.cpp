@@ -15,6 +15,19 @@ namespace {
 constexpr std::string_view kBatchCounter = "num_batches_tracked";
 constexpr std::string_view kRunningMean = "running_mean";
 
+/// PyTorch keeps a vector that it broadcasts over images as [c, 1, 1] or [1, c, 1, 1].
+bool fits(const Shape& stored, const Shape& wanted) {
+  return stored == wanted ||
+         (wanted.size() == 1 && volume(stored) == wanted[0] && std::ranges::count(stored, wanted[0]) > 0);
+}
+
+Shape shape_to_store(const Network& network, const Parameter& parameter) {
+  if (!network.imported) return parameter.shape;
+  const auto own = network.imported->vector_shapes.find(parameter.name);
+  return own != network.imported->vector_shapes.end() && fits(own->second, parameter.shape) ? own->second
+                                                                                            : parameter.shape;
+}
+
 }  // namespace
 
 StartingWeights::StartingWeights(const Network& network, uint64_t seed, const std::filesystem::path& path,
@@ -35,7 +48,7 @@ StartingWeights::StartingWeights(const Network& network, uint64_t seed, const st
       faults.push_back(fmt::format("'{}' is missing", parameter.name));
     } else if (!SafetensorsFile::is_real(found.mapped().dtype)) {
       faults.push_back(fmt::format("'{}' has type {}, not a floating-point one", parameter.name, found.mapped().dtype));
-    } else if (found.mapped().shape == parameter.shape) {
+    } else if (fits(found.mapped().shape, parameter.shape)) {
       stored_[parameter.name] = found.key();
     } else {
       Shape resized = found.mapped().shape;
@@ -78,6 +91,7 @@ HostTensor StartingWeights::value_of(const Parameter& parameter) const {
   const auto stored = stored_.find(parameter.name);
   if (stored == stored_.end()) return initial_value(parameter, seed_);
   HostTensor value = file_->read(stored->second);
+  value.shape = parameter.shape;
   if (!value.is_finite()) throw InputError("{}: '{}' holds NaN or infinity", file_->path(), stored->second);
   return value;
 }
@@ -109,7 +123,9 @@ std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, con
     const auto found = file.entries().find(prefix + network.parameters.back().name);
     if (found == file.entries().end()) continue;
     const Shape& shape = found->second.shape;
-    if (!shape.empty() && shape[0] > 0 && shape[0] != network.parameters.back().shape[0]) return shape[0];
+    const Shape& own = network.parameters.back().shape;
+    const int64_t classes = shape.empty() ? 0 : own.size() == 1 ? volume(shape) : shape[0];
+    if (classes > 0 && classes != own[0]) return classes;
   }
   return std::nullopt;
 }
@@ -119,7 +135,7 @@ void save_weights(const std::filesystem::path& path, const Network& network, Exe
   SafetensorsContents contents;
   for (const Parameter& parameter : network.parameters) {
     if (parameter.is_constant) continue;
-    contents.shapes[parameter.name] = parameter.shape;
+    contents.shapes[parameter.name] = shape_to_store(network, parameter);
     if (parameter.learned || !parameter.name.ends_with(kRunningMean)) continue;
     contents.counters[parameter.name.substr(0, parameter.name.size() - kRunningMean.size()).append(kBatchCounter)] =
         steps;

@@ -40,10 +40,6 @@ OnnxActivation with_constant(Translation& t, const std::string& op, const OnnxAc
         adds ? "bias" : "scale", {x}, "",
         {{adds ? "bias" : "weight", {std::make_shared<OnnxTensor>(operand), constant.name, is_parameter}}});
   }
-  // Exporters write plain numbers without dimensions.
-  if (is_parameter && !values.shape.empty() && t.file().producer == "pytorch") {
-    t.model().warnings.push_back(fmt::format("'{}' is a single number, so it is not trained or saved", constant.name));
-  }
   return t.add_alike("affine", {x}, fmt::format("{}: {}", adds ? "shift" : "scale", operand.reals[0]));
 }
 
@@ -60,12 +56,23 @@ OnnxActivation with_activation(Translation& t, const std::string& type, OnnxActi
   return t.add_alike(type, {along_channels(t, a, b.shape), t.as_image(t.reshape(b, {volume(b.shape), 1, 1}))});
 }
 
+OnnxActivation product_of_activations(Translation& t) {
+  OnnxActivation a = t.activation(0, true);
+  OnnxActivation b = t.activation(1, true);
+  if (!a.expanded.empty()) std::swap(a, b);
+  if (!b.expanded.empty() && (b.expanded != a.shape || !a.expanded.empty()))
+    throw InputError("a factor from an Expand, and another that lacks its shape");
+  b.expanded.clear();
+  return with_activation(t, "multiply", a, b);
+}
+
 OnnxActivation negated(Translation& t, const OnnxActivation& x) { return t.add_alike("affine", {x}, "scale: -1"); }
 
 OnnxActivation translate_arithmetic(Translation& t) {
   const OnnxNode& node = t.node();
   const std::string op = node.op == "Sum" ? "Add" : node.op;
   if (node.op != "Sum" && node.inputs.size() != 2) throw InputError("{}", plural(std::ssize(node.inputs), "input"));
+  if (op == "Mul" && !t.is_constant(0) && !t.is_constant(1)) return product_of_activations(t);
   size_t first = 0;
   while (t.is_constant(first)) ++first;
   OnnxActivation y = t.activation(first);
@@ -73,8 +80,7 @@ OnnxActivation translate_arithmetic(Translation& t) {
     if (i == first) continue;
     if (op == "Div" && (i == 0 || !t.is_constant(i))) throw InputError("a divisor that is not constant");
     if (!t.is_constant(i)) {
-      y = with_activation(t, op == "Mul" ? "multiply" : "add", y,
-                          op == "Sub" ? negated(t, t.activation(i)) : t.activation(i));
+      y = with_activation(t, "add", y, op == "Sub" ? negated(t, t.activation(i)) : t.activation(i));
     } else if (op == "Sub" && i == 0) {
       y = with_constant(t, "Add", negated(t, y), t.constant(i));
     } else {

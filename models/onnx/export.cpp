@@ -5,6 +5,7 @@
 
 #include "models/layers.h"
 #include "models/onnx/import.h"
+#include "ops/activation/activation.h"
 #include "ops/lrn/lrn.h"
 #include "ops/pool/adaptive_pool_body.h"
 
@@ -13,6 +14,11 @@ namespace {
 
 using Attributes = std::map<std::string, OnnxAttribute>;
 using Names = std::vector<std::string>;
+
+/// An initialiser in its place would train, once the file is read again.
+OnnxNode constant_node(const std::string& name, OnnxTensor tensor) {
+  return {"Constant", {}, {name}, {{"value", std::make_shared<const OnnxTensor>(std::move(tensor))}}, name};
+}
 
 /// Writes the nodes of one layer.
 class LayerExport {
@@ -59,6 +65,7 @@ class LayerExport {
     if (type == "bias" || type == "scale")
       return per_channel(type == "bias" ? "Add" : "Mul", x, layer_.name_of(type == "bias" ? "bias" : "weight"));
     if (type == "affine") return affine_step("Add", "shift", affine_step("Mul", "scale", x));
+    if (type == "leaky_relu") return node("LeakyRelu", {x}, {{"alpha", real("negative_slope", kLeakyReluSlope)}});
     if (type == "clip") return node("Clip", {x, scalar("min"), scalar("max")});
     if (type == "pad") {
       const auto [top, left, bottom, right] = read_padding(keys_);
@@ -76,9 +83,7 @@ class LayerExport {
 
  private:
   /// The running number keeps it apart from every other layer's.
-  std::string fresh_name() const {
-    return fmt::format("/{}/{}", layer_.name, file_.nodes.size() + file_.initializers.size());
-  }
+  std::string fresh_name() const { return fmt::format("/{}/{}", layer_.name, file_.nodes.size()); }
 
   std::string node(const std::string& op, Names inputs, Attributes attributes = {}) {
     while (inputs.back().empty()) inputs.pop_back();
@@ -88,7 +93,9 @@ class LayerExport {
   }
 
   std::string constant(OnnxTensor tensor) {
-    return file_.initializers.emplace(fresh_name(), std::make_shared<OnnxTensor>(std::move(tensor))).first->first;
+    std::string name = fresh_name();
+    file_.nodes.push_back(constant_node(name, std::move(tensor)));
+    return name;
   }
   std::string integers(const Shape& values) { return constant({{std::ssize(values)}, true, {}, values}); }
   float real(const char* key, double fallback) const { return static_cast<float>(keys_.real(key, {}, fallback)); }
@@ -183,8 +190,12 @@ OnnxFile export_onnx(const Model& model, const Network& network, const StartingW
   OnnxFile file{17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", {-1, network.classes()}}}, {}, {},
                 {}};
   for (const Parameter& parameter : network.parameters) {
-    file.initializers[parameter.name] =
-        std::make_shared<OnnxTensor>(OnnxTensor{parameter.shape, false, weights.value_of(parameter).values});
+    OnnxTensor value{parameter.shape, false, weights.value_of(parameter).values};
+    if (parameter.is_constant) {
+      file.nodes.push_back(constant_node(parameter.name, std::move(value)));
+    } else {
+      file.initializers[parameter.name] = std::make_shared<OnnxTensor>(std::move(value));
+    }
   }
   if (!weights.classes().empty()) file.metadata["classes"] = format_names(weights.classes());
   if (const Setting* data = model.file.find("data")) file.metadata[kOnnxDataKey] = format_yaml(*data);
@@ -197,7 +208,7 @@ OnnxFile export_onnx(const Model& model, const Network& network, const StartingW
   } else if (model.imported && model.imported->channels_last) {
     file.nodes.push_back({"Transpose", values, {"channels first"}, {{"perm", Shape{0, 3, 1, 2}}}, "channels first"});
   }
-  if (!file.nodes.empty()) values = file.nodes.back().outputs;
+  if (!file.nodes.empty() && file.nodes.back().name == "channels first") values = file.nodes.back().outputs;
   input.insert(input.begin(), -1);
   for (const Layer& layer : model.layers) {
     Names inputs;

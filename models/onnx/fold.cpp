@@ -12,13 +12,6 @@ namespace {
 
 constexpr int64_t kMostFoldedRank = 8;
 
-void require_room(const FoldArgs& args, const Shape& shape) {
-  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }) || std::ssize(shape) > kMostFoldedRank ||
-      volume(shape) > args.room) {
-    throw InputError("a constant of shape {}", to_string(shape));
-  }
-}
-
 /// The offset in some source of each index, for each dimension of a result.
 using Picks = std::vector<std::vector<int64_t>>;
 
@@ -71,7 +64,7 @@ OnnxTensor broadcast(const FoldArgs& args, const OnnxTensor& tensor, Shape shape
       throw InputError("constants of shapes {} and {}", to_string(own), to_string(shape));
     if (shape[dim] == 1) shape[dim] = own[dim];
   }
-  require_room(args, shape);
+  args.require_room(shape);
   Picks picks = every_index(own);
   for (size_t dim = 0; dim < own.size(); ++dim) picks[dim].resize(shape[dim], 0);
   return pick(tensor, picks);
@@ -105,6 +98,13 @@ FoldRule binary(double (*function)(double, double)) {
           }};
 }
 
+OnnxTensor fold_where(const FoldArgs& args) {
+  const OnnxTensor a = broadcast(args, broadcast(args, args.input(1), args.input(0).shape), args.input(2).shape);
+  const OnnxTensor b = broadcast(args, args.input(2), a.shape);
+  const OnnxTensor condition = broadcast(args, args.input(0), a.shape);
+  return computed(a.shape, a.is_integer, [&](int64_t i) { return (condition.at(i) != 0 ? a : b).at(i); });
+}
+
 OnnxTensor fold_constant(const FoldArgs& args) {
   const OnnxNode& node = args.node;
   if (const auto value = node.get<OnnxConstant>("value"); value && *value) return **value;
@@ -135,7 +135,7 @@ OnnxTensor fold_gather(const FoldArgs& args) {
   const int64_t axis = plain_axis(args.node.integer("axis", 0), std::ssize(x.shape));
   Shape shape = x.shape;
   shape.insert(shape.erase(shape.begin() + axis), args.input(1).shape.begin(), args.input(1).shape.end());
-  require_room(args, shape);
+  args.require_room(shape);
   Picks picks = every_index(x.shape);
   std::vector<int64_t> offsets;
   for (const int64_t index : args.integers("", 1)) offsets.push_back(picks[axis][plain_axis(index, x.shape[axis])]);
@@ -182,7 +182,7 @@ OnnxTensor fold_concat(const FoldArgs& args) {
     if (rest != result.shape || args.input(i).is_integer != result.is_integer)
       throw InputError("constants that do not fit together");
     result.shape[axis] += args.input(i).shape[axis];
-    require_room(args, result.shape);
+    args.require_room(result.shape);
   }
   const int64_t rows = volume({result.shape.begin(), result.shape.begin() + axis});
   for (int64_t row = 0; row < rows && volume(result.shape) > 0; ++row) {
@@ -199,6 +199,13 @@ OnnxTensor fold_transpose(const FoldArgs& args) {
 }
 
 }  // namespace
+
+void FoldArgs::require_room(const Shape& shape) const {
+  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }) || std::ssize(shape) > kMostFoldedRank ||
+      volume(shape) > room) {
+    throw InputError("a constant of shape {}", to_string(shape));
+  }
+}
 
 const OnnxTensor& FoldArgs::input(size_t i) const {
   if (i >= inputs.size() || !inputs[i]) throw InputError("input {} missing, or not numbers", i);
@@ -245,6 +252,9 @@ const std::map<std::string, FoldRule>& fold_rules() {
       {"Sub", binary([](double a, double b) { return a - b; })},
       {"Mul", binary([](double a, double b) { return a * b; })},
       {"Div", binary([](double a, double b) { return a / b; })},
+      {"Mod", {"fmod=0", binary([](double a, double b) { return a - b * std::floor(a / b); }).fold}},
+      {"Equal", binary([](double a, double b) { return a == b ? 1.0 : 0.0; })},
+      {"Where", {"", fold_where}},
       {"Neg", unary([](double x) { return -x; })},
       {"Sqrt", unary([](double x) { return std::sqrt(x); })},
       {"Reciprocal", unary([](double x) { return 1 / x; })},

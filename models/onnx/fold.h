@@ -20,6 +20,8 @@ struct FoldArgs {
   const OnnxTensor& input(size_t i) const;
   /// An attribute in old opsets and input `i` in newer ones; empty if there is neither.
   Shape integers(const std::string& attribute, size_t i) const;
+  /// Throws InputError unless a result of this shape fits.
+  void require_room(const Shape& shape) const;
 };
 
 struct FoldRule {

@@ -9,6 +9,8 @@
 #include "models/onnx/inspect.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/shapes.h"
+#include "models/onnx/spelled_out.h"
+#include "models/onnx/warnings.h"
 
 namespace soybean {
 namespace {
@@ -20,36 +22,12 @@ const OperatorRules& operator_rules() {
   static const OperatorRules rules = [] {
     OperatorRules all = layer_operators();
     all.merge(arithmetic_operators());
+    all.merge(reduce_operators());
     all.merge(shape_operators());
+    all.merge(gathered_lrn_operator());
     return all;
   }();
   return rules;
-}
-
-/// An attribute's value, or each of a list's.
-std::vector<std::string> spell(const OnnxAttribute& attribute) {
-  if (const auto* text = std::get_if<std::string>(&attribute)) return {*text};
-  if (const auto* real = std::get_if<float>(&attribute)) return {fmt::format("{}", *real)};
-  if (const auto* integer = std::get_if<int64_t>(&attribute)) return {std::to_string(*integer)};
-  if (!std::holds_alternative<Shape>(attribute)) return {"..."};
-  std::vector<std::string> items;
-  for (const int64_t item : std::get<Shape>(attribute)) items.push_back(std::to_string(item));
-  return items;
-}
-
-std::vector<std::string> unsupported_attributes(const OnnxNode& node, std::string_view understood) {
-  const std::vector<std::string> words = split_text(understood, ' ');
-  std::vector<std::string> unsupported;
-  for (const auto& [name, attribute] : node.attributes) {
-    const std::vector<std::string> values = spell(attribute);
-    const auto allows = [&, key = name](const std::string& value) {
-      return std::ranges::count(words, key + "=" + value) > 0;
-    };
-    const bool is_free = !name.empty() && std::ranges::count(words, name) > 0;
-    if (!is_free && (values.empty() || !std::ranges::all_of(values, allows)))
-      unsupported.push_back(name + "=" + join(values, ","));
-  }
-  return unsupported;
 }
 
 /// False only where it is certain that the batch size went into none of the values.
@@ -68,23 +46,24 @@ class Importer {
 
   ImportedModel run() {
     const OnnxFile& file = translation_.file();
-    for (const OnnxNode* node : live_nodes(file)) {
+    const std::vector<const OnnxNode*> nodes = live_nodes(file);
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const OnnxNode* node = nodes[i];
       try {
-        visit(*node);
+        if (!pooled_.contains(node) && !take_pool(std::span(nodes).subspan(i))) visit(*node);
       } catch (const InputError& error) {
         const std::string op = node->domain.empty() ? node->op : node->domain + "." + node->op;
         std::string fault = std::string_view(error.what()).empty() ? op : op + " with " + error.what();
         const std::string stand_in = std::to_string(kSomeBatch);
         for (size_t at = fault.find(stand_in); at != std::string::npos; at = fault.find(stand_in))
           fault.replace(at, stand_in.size(), "batch");
-        if (op == "GatherND") fault += ", as from an adaptive pool whose size does not divide its input";
         faults_[fault].push_back(node->name.empty() ? node->outputs.front() : node->name);
         unknown_.insert(node->outputs.begin(), node->outputs.end());
       }
     }
     if (!faults_.empty()) refuse();
     const auto output = translation_.activations.find(file.outputs.front().name);
-    if (output == translation_.activations.end() ||
+    if (output == translation_.activations.end() || !output->second.expanded.empty() ||
         std::ranges::max(output->second.shape) != volume(output->second.shape)) {
       throw InputError("{}: its output '{}' must be one score for each class of each sample", source_,
                        file.outputs.front().name);
@@ -100,6 +79,17 @@ class Importer {
   }
 
  private:
+  bool take_pool(std::span<const OnnxNode* const> nodes) {
+    Translation& t = translation_;
+    const std::optional<SpelledPool> pool = find_spelled_pool(t, nodes);
+    if (!pool) return false;
+    t.begin(*nodes.front());
+    t.activations.emplace(pool->output, t.add("adaptive_avg_pool", {t.as_image(t.activations.at(pool->input))},
+                                              "size: " + to_string(pool->size)));
+    pooled_.insert(pool->nodes.begin(), pool->nodes.end());
+    return true;
+  }
+
   // A node after one that failed cannot be translated, but its operator and attributes are still checked.
   void visit(const OnnxNode& node) {
     Translation& t = translation_;
@@ -171,6 +161,8 @@ class Importer {
   Translation translation_;
   int64_t room_ = kFoldedElements;
   std::set<std::string> unknown_;
+  /// Nodes that an adaptive pool has taken the place of.
+  std::set<const OnnxNode*> pooled_;
   /// The nodes that have each.
   std::map<std::string, std::vector<std::string>> faults_;
 };
@@ -193,8 +185,9 @@ ImportedModel import_onnx(const OnnxFile& file, const std::string& source) {
     throw InputError("{} has {} and {}, and a classifier has one of each. Export it without the others.", source,
                      plural(std::ssize(file.inputs), "input"), plural(std::ssize(file.outputs), "output"));
   }
-  ImportedModel model = Importer(file, source, find_input(file, source)).run();
-  if (const std::string warning = inference_warning(file, model); !warning.empty()) model.warnings.push_back(warning);
+  const OnnxFile gathered = gather_lrn_nodes(file);
+  ImportedModel model = Importer(gathered, source, find_input(file, source)).run();
+  model.warnings = find_warnings(file, model);
   if (file.metadata.contains(kOnnxDataKey)) model.data = file.metadata.at(kOnnxDataKey);
   if (file.metadata.contains("classes"))
     model.classes = parse_names(file.metadata.at("classes")).value_or(std::vector<std::string>());

@@ -23,35 +23,6 @@ bool moves_channels_first(const OnnxFile& file) {
   return looks_last;
 }
 
-std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) {
-  constexpr int64_t kWideLayer = 1024;
-  bool has_batch_norm = false;
-  for (const OnnxNode& node : file.nodes) {
-    if (node.op == "Dropout") return "";
-    if (node.op != "BatchNormalization") continue;
-    has_batch_norm = true;
-    if (node.outputs.size() > 1) return "";
-  }
-  if (has_batch_norm) return "its batch norms are in evaluation mode, so any dropout is gone";
-  int64_t unbiased = 0;
-  int64_t wide = 0;
-  for (const Layer& layer : model.layers) {
-    if (layer.type == "linear" && model.weights.at(layer.name_of("weight")).shape[0] >= kWideLayer &&
-        &layer != &model.layers.back())
-      ++wide;
-    if (layer.type != "conv") continue;
-    if (layer.name_of("weight").starts_with("onnx::Conv") || layer.name_of("bias").ends_with(".weight_bias")) {
-      return "batch norm is folded into its convolutions, and names are lost";
-    }
-    unbiased += layer.names.contains("bias") ? 0 : 1;
-  }
-  if (unbiased > 1) return "its convolutions have neither biases nor batch norm, which were probably folded away";
-  // That exporter's names for nodes.
-  if (!file.nodes.empty() && file.nodes.back().name.starts_with("node_"))
-    return "the default exporter folds away any batch norm and dropout";
-  return wide > 0 ? "its wide linear layers have no dropout, which was probably dropped" : "";
-}
-
 }  // namespace
 
 std::vector<const OnnxNode*> live_nodes(const OnnxFile& file) {
@@ -81,21 +52,6 @@ OnnxInput find_input(const OnnxFile& file, const std::string& source) {
   if (sample.size() == 2) return {{1, sample[0], sample[1]}, false, {-1, sample, {1, 2}}};
   if (moves_channels_first(file)) return {{sample[2], sample[0], sample[1]}, true, {-1, sample, {1, 2, 0}}};
   return {sample, false, {-1, sample, {0, 1, 2}}};
-}
-
-std::string inference_warning(const OnnxFile& file, const ImportedModel& model) {
-  const auto is_keras_batch_norm = [](const auto& initializer) {
-    return initializer.first.find("/batchnorm/") != std::string::npos;
-  };
-  if (file.producer == "tf2onnx" && std::ranges::any_of(file.initializers, is_keras_batch_norm)) {
-    return "the model was exported for inference: its batch norms will train as plain scales and biases, and any "
-           "dropout is gone";
-  }
-  const std::string sign = file.producer == "pytorch" ? sign_of_inference(file, model) : "";
-  return sign.empty() ? ""
-                      : "the model looks exported for inference: " + sign +
-                            ". To train the real one, export it with dynamo=False, "
-                            "training=torch.onnx.TrainingMode.TRAINING and do_constant_folding=False.";
 }
 
 }  // namespace soybean

@@ -22,7 +22,4 @@ struct OnnxInput {
 /// Throws InputError unless the input is a batch of images or vectors of a fixed size.
 OnnxInput find_input(const OnnxFile& file, const std::string& source);
 
-/// The sign that it was exported for inference, what that lost and what to do; empty if there is no such sign.
-std::string inference_warning(const OnnxFile& file, const ImportedModel& model);
-
 }  // namespace soybean

@@ -12,9 +12,6 @@ namespace {
 
 using Roles = std::vector<std::pair<std::string, NamedConstant>>;
 
-/// The number that was typed before the file rounded it to a float: 0.9, and not 0.89999998.
-double as_typed(double value) { return parse_real(fmt::format("{}", static_cast<float>(value))).value_or(value); }
-
 Shape pair_of(const OnnxNode& node, const std::string& key, const Shape& fallback) {
   Shape pair = node.integers(key, fallback);
   if (pair.size() != 2 ||
@@ -66,9 +63,15 @@ OnnxActivation translate_linear(Translation& t) {
   }
   if (t.node().integer("transB", 0) == 0)
     weight.tensor = std::make_shared<OnnxTensor>(transposed(*weight.tensor, {1, 0}));
-  return t.add("linear", {t.as_vector(t.activation(0))},
-               fmt::format("out: {}, bias: {}", weight.tensor->shape[0], t.node().has_input(2)),
-               weight_and_bias(t, weight));
+  const OnnxActivation x = t.as_vector(t.activation(0));
+  const int64_t out = weight.tensor->shape[0];
+  // MXNet gives a layer without a bias one zero for all its outputs.
+  if (t.node().has_input(2) && t.constant(2).tensor->size() == 1 && out > 1) {
+    const double shift = t.constant(2).tensor->at(0);
+    const OnnxActivation y = t.add("linear", {x}, fmt::format("out: {}, bias: false", out), {{"weight", weight}});
+    return shift == 0 ? y : t.add("affine", {y}, fmt::format("shift: {}", shift));
+  }
+  return t.add("linear", {x}, fmt::format("out: {}, bias: {}", out, t.node().has_input(2)), weight_and_bias(t, weight));
 }
 
 OnnxActivation translate_pool(Translation& t) {
@@ -86,23 +89,6 @@ OnnxActivation translate_pool(Translation& t) {
 OnnxActivation translate_global_max_pool(Translation& t) {
   const OnnxActivation x = t.as_image(t.activation(0));
   return t.add("max_pool", {x}, fmt::format("kernel: [{}, {}]", x.shape[1], x.shape[2]));
-}
-
-OnnxActivation translate_reduce_mean(Translation& t) {
-  OnnxActivation x = t.activation(0);
-  Shape axes = t.integers("axes", 1);
-  for (int64_t& axis : axes) axis = plain_axis(axis, std::ssize(x.shape) + 1);
-  std::sort(axes.begin(), axes.end());
-  if (x.shape.size() != 3 || axes.size() != 2 || axes[0] == 0 || axes[0] == axes[1]) {
-    throw InputError("axes={}, which are not an image's rows and columns", to_string(axes));
-  }
-  const int64_t kept = 5 - axes[0] - axes[1];
-  Shape shape = {1, 1, 1};
-  shape[kept] = x.shape[kept];
-  x.shape = {x.shape[kept], x.shape[axes[0] - 1], x.shape[axes[1] - 1]};
-  x.order = {x.order[kept], x.order[axes[0] - 1], x.order[axes[1] - 1]};
-  return t.reshape(t.add("global_avg_pool", {t.as_image(x)}),
-                   t.node().integer("keepdims", 1) != 0 ? shape : Shape{shape[kept]});
 }
 
 OnnxActivation translate_batch_norm(Translation& t) {
@@ -169,7 +155,6 @@ OperatorRules layer_operators() {
       {"GlobalAveragePool",
        {"", [](Translation& t) { return t.add("global_avg_pool", {t.as_image(t.activation(0))}); }}},
       {"GlobalMaxPool", {"", translate_global_max_pool}},
-      {"ReduceMean", {"axes keepdims noop_with_empty_axes", translate_reduce_mean}},
       {"BatchNormalization", {"epsilon momentum spatial=1 training_mode", translate_batch_norm}},
       {"LRN", {"alpha beta bias size", translate_lrn}},
       // A run's masks come from its own seed.
@@ -180,6 +165,12 @@ OperatorRules layer_operators() {
                              fmt::format("p: {}", as_typed(t.number("ratio", 1).value_or(0.5))));
         }}},
       {"Relu", same_layer("relu")},
+      {"LeakyRelu",
+       {"alpha",
+        [](Translation& t) {
+          return t.add_alike("leaky_relu", {t.activation(0)},
+                             fmt::format("negative_slope: {}", as_typed(t.node().get<float>("alpha").value_or(0.01F))));
+        }}},
       {"Sigmoid", same_layer("sigmoid")},
       {"Tanh", same_layer("tanh")},
       {"Clip", {"min max", translate_clip}},

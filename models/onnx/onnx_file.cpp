@@ -126,6 +126,20 @@ OnnxAttribute read_attribute(const onnx::AttributeProto& proto, const fs::path& 
   }
 }
 
+OnnxNode read_node(const onnx::NodeProto& proto, const fs::path& folder) {
+  OnnxNode node{proto.op_type(),
+                {proto.input().begin(), proto.input().end()},
+                {proto.output().begin(), proto.output().end()},
+                {},
+                proto.name(),
+                proto.domain() == "ai.onnx" ? "" : proto.domain()};
+  for (const auto& attribute : proto.attribute()) {
+    node.attributes[attribute.name()] = read_attribute(attribute, folder);
+    for (const onnx::NodeProto& inner : attribute.g().node()) node.inner.push_back(read_node(inner, folder));
+  }
+  return node;
+}
+
 OnnxValue read_value(const onnx::ValueInfoProto& proto) {
   OnnxValue value{proto.name(), {}, is_onnx_real(proto.type().tensor_type().elem_type())};
   for (const auto& dim : proto.type().tensor_type().shape().dim())
@@ -150,16 +164,7 @@ OnnxFile read_model_proto(onnx::ModelProto& model, const fs::path& folder) {
     if (!file.initializers.contains(input.name())) file.inputs.push_back(read_value(input));
   }
   for (const auto& output : graph.output()) file.outputs.push_back(read_value(output));
-  for (const onnx::NodeProto& proto : graph.node()) {
-    file.nodes.push_back({proto.op_type(),
-                          {proto.input().begin(), proto.input().end()},
-                          {proto.output().begin(), proto.output().end()},
-                          {},
-                          proto.name(),
-                          proto.domain() == "ai.onnx" ? "" : proto.domain()});
-    for (const auto& attribute : proto.attribute())
-      file.nodes.back().attributes[attribute.name()] = read_attribute(attribute, folder);
-  }
+  for (const onnx::NodeProto& proto : graph.node()) file.nodes.push_back(read_node(proto, folder));
   return file;
 }
 
@@ -173,6 +178,14 @@ void write_value(const OnnxValue& value, onnx::ValueInfoProto& proto) {
   }
 }
 
+void write_tensor(const OnnxTensor& tensor, Proto& proto) {
+  proto.set_data_type(tensor.is_integer ? Proto::INT64 : Proto::FLOAT);
+  for (const int64_t extent : tensor.shape) proto.add_dims(extent);
+  const auto bytes =
+      tensor.is_integer ? std::as_bytes(std::span(tensor.integers)) : std::as_bytes(std::span(tensor.reals));
+  proto.set_raw_data(bytes.data(), bytes.size());
+}
+
 void write_attribute(const std::string& name, const OnnxAttribute& attribute, onnx::AttributeProto& proto) {
   proto.set_name(name);
   if (const auto* integer = std::get_if<int64_t>(&attribute)) {
@@ -181,6 +194,9 @@ void write_attribute(const std::string& name, const OnnxAttribute& attribute, on
   } else if (const auto* real = std::get_if<float>(&attribute)) {
     proto.set_type(onnx::AttributeProto::FLOAT);
     proto.set_f(*real);
+  } else if (const auto* tensor = std::get_if<OnnxConstant>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::TENSOR);
+    write_tensor(**tensor, *proto.mutable_t());
   } else {
     proto.set_type(onnx::AttributeProto::INTS);
     for (const int64_t item : std::get<Shape>(attribute)) proto.add_ints(item);
@@ -194,11 +210,7 @@ void write_graph(const OnnxFile& file, onnx::GraphProto& graph) {
   for (const auto& [name, tensor] : file.initializers) {
     Proto& proto = *graph.add_initializer();
     proto.set_name(name);
-    proto.set_data_type(tensor->is_integer ? Proto::INT64 : Proto::FLOAT);
-    for (const int64_t extent : tensor->shape) proto.add_dims(extent);
-    const auto bytes =
-        tensor->is_integer ? std::as_bytes(std::span(tensor->integers)) : std::as_bytes(std::span(tensor->reals));
-    proto.set_raw_data(bytes.data(), bytes.size());
+    write_tensor(*tensor, proto);
   }
   for (const OnnxNode& node : file.nodes) {
     onnx::NodeProto& proto = *graph.add_node();

@@ -46,6 +46,8 @@ struct OnnxNode {
   std::map<std::string, OnnxAttribute> attributes = {};
   std::string name = {};
   std::string domain = {};
+  /// The nodes of the graphs among its attributes, such as the branches of an If.
+  std::vector<OnnxNode> inner = {};
 
   /// Nothing if it is absent. Throws InputError if it is of another kind.
   template <typename T>

@@ -4,12 +4,13 @@
 #include <map>
 #include <string>
 
+#include "models/onnx/attributes.h"
 #include "models/onnx/translation.h"
 
 namespace soybean {
 
 struct OperatorRule {
-  /// Those that it understands, with spaces between. "name=value" allows only that value, in every place of a list.
+  /// As `unsupported_attributes` takes them.
   const char* attributes;
   /// Adds the layers for the current node, and returns its first output.
   std::function<OnnxActivation(Translation&)> translate;
@@ -23,6 +24,8 @@ using OperatorRules = std::map<std::string, OperatorRule>;
 OperatorRules layer_operators();
 /// Those of two or more inputs, of which some may be constants.
 OperatorRules arithmetic_operators();
+/// Those that average, sum or take the largest along dimensions.
+OperatorRules reduce_operators();
 /// Those that move dimensions about.
 OperatorRules shape_operators();
 

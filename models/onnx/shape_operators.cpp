@@ -14,11 +14,22 @@ OnnxActivation with_full_shape(Translation& t, const Shape& full) {
 }
 
 OnnxActivation translate_reshape(Translation& t) {
-  Shape target = t.integers("", 1);
-  // A file with a fixed batch has that number in its shapes.
-  if (!target.empty() && target.front() > 0 && target.front() == t.file().inputs.front().shape.front())
-    target.front() = kSomeBatch;
-  return with_full_shape(t, reshaped(t.activation(0).full_shape(), target, t.node().integer("allowzero", 0) != 0));
+  return with_full_shape(
+      t, reshaped(t.activation(0).full_shape(), t.whole_shape(1), t.node().integer("allowzero", 0) != 0));
+}
+
+OnnxActivation translate_expand(Translation& t) {
+  OnnxActivation x = t.activation(0);
+  const Shape target = t.whole_shape(1);
+  const InputError unfit("a shape of {} for a tensor of {}", to_string(target), to_string(x.full_shape()));
+  if (target.size() != x.shape.size() + 1 || (target[0] != kSomeBatch && target[0] != 1)) throw InputError(unfit);
+  Shape shape = x.shape;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] == 1) shape[dim] = target[dim + 1];
+    if (shape[dim] < 1 || (target[dim + 1] != 1 && target[dim + 1] != shape[dim])) throw InputError(unfit);
+  }
+  if (shape != x.shape) x.expanded = shape;
+  return x;
 }
 
 OnnxActivation translate_transpose(Translation& t) {
@@ -94,6 +105,7 @@ OperatorRules shape_operators() {
       {"Identity", {"", [](Translation& t) { return t.activation(0); }}},
       {"Cast", {"to saturate round_mode", translate_cast}},
       {"Reshape", {"allowzero", translate_reshape}},
+      {"Expand", {"", translate_expand}},
       {"Flatten", {"axis", translate_flatten}},
       {"Squeeze",
        {"axes",

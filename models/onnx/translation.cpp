@@ -49,10 +49,12 @@ Translation::Translation(std::string source, const OnnxFile& file, ImportedModel
   for (const auto& [name, tensor] : file.initializers) constants[name] = {tensor, name, true};
 }
 
-const OnnxActivation& Translation::activation(size_t i) const {
+const OnnxActivation& Translation::activation(size_t i, bool may_be_expanded) const {
   if (!node_->has_input(i) || !activations.contains(node_->inputs[i]))
     throw InputError("input {} missing or constant", i);
-  return activations.at(node_->inputs[i]);
+  const OnnxActivation& found = activations.at(node_->inputs[i]);
+  if (!found.expanded.empty() && !may_be_expanded) throw InputError("input {} from an Expand", i);
+  return found;
 }
 
 const NamedConstant& Translation::constant(size_t i, bool may_have_batch) const {
@@ -65,7 +67,7 @@ const NamedConstant& Translation::constant(size_t i, bool may_have_batch) const 
 
 Shape Translation::integers(const std::string& attribute, size_t i) const {
   FoldArgs args{*node_, std::vector<OnnxConstant>(i + 1)};
-  if (node_->has_input(i)) args.inputs[i] = constant(i, node_->op == "Reshape").tensor;
+  if (node_->has_input(i)) args.inputs[i] = constant(i).tensor;
   return args.integers(attribute, i);
 }
 
@@ -73,6 +75,16 @@ std::optional<double> Translation::number(const std::string& attribute, size_t i
   if (!node_->has_input(i)) return node_->get<float>(attribute);
   if (constant(i).tensor->size() != 1) throw InputError("input {} not one number", i);
   return constant(i).tensor->at(0);
+}
+
+Shape Translation::whole_shape(size_t i) const {
+  const OnnxTensor& tensor = *constant(i, true).tensor;
+  if (!tensor.is_integer) throw InputError("input {} not whole numbers", i);
+  Shape shape = tensor.integers;
+  // A file with a fixed batch has that number in its shapes. One whose batch was made dynamic later still has 1.
+  if (!shape.empty() && shape.front() == std::max<int64_t>(file_.inputs.front().shape.front(), 1))
+    shape.front() = kSomeBatch;
+  return shape;
 }
 
 std::string Translation::name_layer(const std::string& wanted) {
@@ -148,6 +160,10 @@ OnnxActivation Translation::add(const std::string& type, const std::vector<OnnxA
                        to_string(wanted));
     }
     shape = wanted;
+    const auto own = constants.find(parameters[i].name);
+    if (wanted.size() == 1 && own != constants.end() && own->second.tensor &&
+        without_ones(own->second.tensor->shape) == without_ones(wanted))
+      model_.vector_shapes[own->first] = own->second.tensor->shape;
   }
   return plain_view(static_cast<int>(model_.layers.size()) - 1, is_learned);
 }

@@ -26,6 +26,8 @@ struct OnnxActivation {
   bool is_learned = false;
   /// Whether it is a softmax of the layer's output, which the loss will take instead.
   bool is_final = false;
+  /// If the file repeats it to fill a larger shape, that of a sample. Only a product, which broadcasts, may read it.
+  Shape expanded = {};
 
   Shape full_shape() const {
     Shape full = {kSomeBatch};
@@ -63,11 +65,13 @@ class Translation {
   const OnnxNode& node() const { return *node_; }
   /// The node's inputs.
   bool is_constant(size_t i) const { return node_->has_input(i) && constants.contains(node_->inputs[i]); }
-  const OnnxActivation& activation(size_t i) const;
+  const OnnxActivation& activation(size_t i, bool may_be_expanded = false) const;
   const NamedConstant& constant(size_t i, bool may_have_batch = false) const;
   /// An attribute in old opsets and input `i` in newer ones.
   Shape integers(const std::string& attribute, size_t i) const;
   std::optional<double> number(const std::string& attribute, size_t i) const;
+  /// Input `i` as a shape that starts with the batch.
+  Shape whole_shape(size_t i) const;
 
   /// Adds a layer with `keys`, the inside of a YAML map, and the parameters `by_role`. Returns its output as it is.
   OnnxActivation add(const std::string& type, const std::vector<OnnxActivation>& inputs, const std::string& keys = "",

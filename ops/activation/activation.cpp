@@ -18,7 +18,7 @@ class Activation final : public ElementwiseOp<Activation<Curve>> {
 
   std::string name() const override { return name_; }
   Signature signature() const override {
-    return Signature("x[...] -> y[...]").in_place("y", "x").flops(kClips ? 2 : 20);
+    return Signature("x[...] -> y[...]").in_place("y", "x").flops(kHasCorners ? 2 : 20);
   }
   CurveBody<Curve> body(const Tile& /*tile*/) const { return {curve_}; }
 
@@ -28,20 +28,20 @@ class Activation final : public ElementwiseOp<Activation<Curve>> {
         Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").flops(3), CurveGradientBody<Curve>{curve_})};
   }
 
-  bool chooses() const override { return kClips; }
+  bool chooses() const override { return kHasCorners; }
   void adopt_choices(const Tile& tile, const KernelArgs& own, const std::vector<std::vector<float>>& other,
                      float margin) const override {
-    if constexpr (kClips) {
+    if constexpr (kHasCorners) {
       for (int64_t i = 0, count = tile.outputs[0].volume(); i < count; ++i) {
         const float x = own.inputs[0][i];
-        const bool close = std::min(std::abs(x - curve_.least), std::abs(x - curve_.most)) < margin;
+        const bool close = curve_.to_corner(x) < margin;
         if (close && std::abs(other[0][i] - x) < 2 * margin) own.outputs[0][i] = other[0][i];
       }
     }
   }
 
  private:
-  static constexpr bool kClips = std::is_same_v<Curve, ClipCurve>;
+  static constexpr bool kHasCorners = std::is_same_v<Curve, ClipCurve> || std::is_same_v<Curve, LeakyCurve>;
 
   std::string name_;
   Curve curve_;
@@ -52,6 +52,12 @@ class Activation final : public ElementwiseOp<Activation<Curve>> {
 Tensor sigmoid(Tensor x) { return apply_op<Activation<SigmoidCurve>>({x}, "sigmoid", SigmoidCurve()); }
 
 Tensor tanh(Tensor x) { return apply_op<Activation<TanhCurve>>({x}, "tanh", TanhCurve()); }
+
+Tensor leaky_relu(Tensor x, double negative_slope) {
+  if (!(negative_slope >= 0 && negative_slope <= 1))
+    throw InputError("leaky_relu: the negative slope must be from 0 to 1, not {}", negative_slope);
+  return apply_op<Activation<LeakyCurve>>({x}, "leaky_relu", LeakyCurve{static_cast<float>(negative_slope)});
+}
 
 Tensor clip(Tensor x, double least, double most) {
   if (!(least <= most)) throw InputError("clip: the least value, {}, is above the most, {}", least, most);

@@ -7,7 +7,8 @@
 
 namespace soybean {
 
-// Each curve gives its slope from its own value, so that its input need not be kept.
+// Each curve gives its slope from its own value, so that its input need not be kept. One whose slope jumps says how
+// far an input is from such a corner.
 
 struct SigmoidCurve {
   SOYBEAN_PORTABLE float value(float x) const { return 1 / (1 + expf(-x)); }
@@ -26,6 +27,16 @@ struct ClipCurve {
   // Written so that NaN stays NaN.
   SOYBEAN_PORTABLE float value(float x) const { return x < least ? least : x > most ? most : x; }
   SOYBEAN_PORTABLE float slope(float y) const { return y > least && y < most ? 1 : 0; }
+  float to_corner(float x) const { return fminf(fabsf(x - least), fabsf(x - most)); }
+};
+
+struct LeakyCurve {
+  /// From 0 to 1.
+  float negative_slope = 0;
+
+  SOYBEAN_PORTABLE float value(float x) const { return x < 0 ? negative_slope * x : x; }
+  SOYBEAN_PORTABLE float slope(float y) const { return y > 0 ? 1 : negative_slope; }
+  static float to_corner(float x) { return fabsf(x); }
 };
 
 /// x -> y

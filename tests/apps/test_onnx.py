@@ -24,6 +24,9 @@ VARIED = [
         "keras_residual-export",
         "keras_grey-tf2onnx",
         "sum_of_three-crafted",
+        "lrn-recipe",
+        "uneven-dynamo",
+        "habits-recipe",
     )
 ]
 RESNET = ONNX / "resnet-recipe.onnx"
@@ -81,9 +84,10 @@ class TrainingTest(OnnxTest):
 
     def test_the_recipe_s_export_takes_pytorch_s_steps_under_pytorch_s_names(self):
         # bn1's momentum is 0.3 in PyTorch and 0.7 in the file.
-        theirs = read_state(beside(RESNET, "trained.safetensors"))
-        for model in (RESNET, ONNX / "resnet-recipe-opset9.onnx"):
-            with self.subTest(model.name):
+        for name in ("resnet-recipe", "resnet-recipe-opset9", "lrn-recipe", "habits-recipe"):
+            with self.subTest(name):
+                model = ONNX / f"{name}.onnx"
+                theirs = read_state(beside(model, "trained.safetensors"))
                 run = self.fit(model, devices=3)
                 self.assert_losses(column(run, "loss"), read_json(beside(model, "losses.json")))
                 self.assert_same_updates(state(run), theirs, self.own_weights(model))
@@ -157,15 +161,31 @@ class WarningTest(OnnxTest):
         return [line for line in log.splitlines() if line.startswith("warning:")]
 
     def test_folded_batch_norm_gets_the_recipe(self):
-        for name in ("resnet-dynamo", "resnet-torchscript", "mobilenet-dynamo", "mobilenet-torchscript"):
+        for name in (
+            "resnet-dynamo",
+            "resnet-torchscript",
+            "mobilenet-dynamo",
+            "mobilenet-torchscript",
+            "training-mode/mobilenet",
+        ):
             with self.subTest(name):
                 (warning,) = self.warnings(name)
                 self.assertIn("TrainingMode.TRAINING", warning)
 
     def test_the_recipe_s_exports_get_none(self):
-        for name in ("resnet-recipe", "resnet-recipe-opset9", "squeezenet-recipe", "squeezenet-recipe-opset9"):
+        for name in (
+            "resnet-recipe",
+            "resnet-recipe-opset9",
+            "squeezenet-recipe",
+            "squeezenet-recipe-opset9",
+            "habits-recipe",
+        ):
             with self.subTest(name):
                 self.assertEqual(self.warnings(name), [])
+
+    def test_parameters_that_will_not_train_are_named(self):
+        (warning,) = self.warnings("tempered-recipe")
+        self.assertRegex(warning, "neither trained nor saved.*: conv.weight, mask, temperature$")
 
 
 class SettingsTest(OnnxTest):
@@ -199,6 +219,12 @@ class ExportTest(OnnxTest):
         for model in VARIED:
             with self.subTest(model.name):
                 self.assert_exports(model, data_of(model), "--weights", self.fit(model) / "model.safetensors")
+
+    def test_constants_stay_constant(self):
+        model = ONNX / "constants-crafted.onnx"
+        self.soybean("export", model, "--onnx", "again.onnx")
+        run = self.train(*RECORDED, model="again.onnx", data=data_of(model), devices=1)
+        self.assertEqual(state(run), state(self.fit(model)))
 
     def test_the_weights_default_to_the_file_s_own(self):
         self.assert_exports(RESNET, data_of(RESNET))

@@ -27,6 +27,17 @@ class UnsupportedTest(FixtureTest):
     def test_a_value_made_from_the_batch_size(self):
         self.assert_refused(["show", REFUSED / "by-batch.onnx"], "sharing", "batch size")
 
+    def test_nodes_that_only_start_as_a_pool_does(self):
+        self.assert_refused(["show", REFUSED / "not-a-pool.onnx"], "MatMul", "mixing")
+
+    def test_one_output_until_it_is_given_classes(self):
+        model = REFUSED / "yes-or-no.onnx"
+        write_samples(self.folder / "data", [4], [[0, 0, 0, 0], [1, 0, 0, 0]], [0, 1])
+        self.assert_refused(["predict", model, "--data", "data"], "one number", "--classes 2")
+        self.assert_train_refused([], "one number", model=model, data="data")
+        log = self.soybean("train", model, "--data", "data", "--classes", "auto", "--out", "run").stderr
+        self.assertRegex(log, "warning: .*sigmoid")
+
     def test_an_opset_before_9(self):
         shutil.copy(REFUSED / "opset8.onnx", self.folder / "old.onnx")
         self.assert_refused(["show", "old.onnx"], "old.onnx", "opset", "8", "9")

@@ -138,8 +138,9 @@ std::vector<FileReader> list_readers() {
   if (has_onnx()) {
     const auto seeds = [] {
       Contents models;
-      for (const char* kind : {"-crafted.onnx", "-tf2onnx.onnx", "gated-torchscript.onnx",
-                               "view-torchscript-dynamic.onnx", "resnet-recipe-opset9.onnx"}) {
+      for (const char* kind :
+           {"-crafted.onnx", "-tf2onnx.onnx", "gated-torchscript.onnx", "view-torchscript-dynamic.onnx",
+            "resnet-recipe-opset9.onnx", "lrn-recipe.onnx", "uneven-dynamo.onnx", "habits-recipe.onnx"}) {
         for (const std::string& model : files_in("tests/fixtures/onnx", kind)) models.push_back(model);
       }
       return models;

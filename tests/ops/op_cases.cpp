@@ -163,6 +163,8 @@ std::vector<OpCase> op_cases() {
       curve_case(
           "tanh", [](Tensor x) { return tanh(x); }, [](double x) { return std::tanh(x); }),
       curve_case(
+          "leaky_relu", [](Tensor x) { return leaky_relu(x, 0.2); }, [](double x) { return std::max(x, 0.2 * x); }),
+      curve_case(
           "clip", [](Tensor x) { return clip(x, -0.25, 0.5); }, [](double x) { return std::clamp(x, -0.25, 0.5); }),
       curve_case(
           "a tensor added to itself", [](Tensor x) { return add(x, x); }, [](double x) { return 2 * x; }),

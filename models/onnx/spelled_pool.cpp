@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "engine/core/random.h"
+#include "models/onnx/fold.h"
+#include "models/onnx/shapes.h"
+#include "models/onnx/spelled_out.h"
+#include "ops/pool/adaptive_pool_body.h"
+
+namespace soybean {
+namespace {
+
+/// The samples and channels of the random image. There are several of each, so that mixing them shows.
+constexpr int64_t kProbeSamples = 2;
+constexpr int64_t kProbeChannels = 3;
+/// The most elements that are worked out for one pool.
+constexpr int64_t kProbeElements = int64_t{1} << 23;
+
+OnnxTensor probe_gather_nd(const FoldArgs& args) {
+  const OnnxTensor& x = args.input(0);
+  const Shape indices = args.integers("", 1);
+  Shape shape = args.input(1).shape;
+  const int64_t depth = shape.empty() ? 0 : shape.back();
+  if (depth < 1 || depth > std::ssize(x.shape) || x.is_integer) throw InputError("such indices");
+  const int64_t length = volume({x.shape.begin() + depth, x.shape.end()});
+  shape.pop_back();
+  shape.insert(shape.end(), x.shape.begin() + depth, x.shape.end());
+  args.require_room(shape);
+  OnnxTensor result{shape};
+  for (auto index = indices.begin(); index != indices.end();) {
+    int64_t row = 0;
+    for (int64_t dim = 0; dim < depth; ++dim) row = row * x.shape[dim] + plain_axis(*index++, x.shape[dim]);
+    result.reals.insert(result.reals.end(), x.reals.begin() + row * length, x.reals.begin() + (row + 1) * length);
+  }
+  return result;
+}
+
+OnnxTensor probe_reduce_mean(const FoldArgs& args) {
+  const Shape& shape = args.input(0).shape;
+  std::set<int64_t> axes;
+  for (const int64_t axis : args.integers("axes", 1)) axes.insert(plain_axis(axis, std::ssize(shape)));
+  if (axes.empty() || args.input(0).is_integer || args.node.integer("keepdims", 1) != 0) throw InputError("such axes");
+  OnnxTensor result;
+  Shape order;
+  for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
+    if (axes.contains(dim)) continue;
+    order.push_back(dim);
+    result.shape.push_back(shape[dim]);
+  }
+  order.insert(order.end(), axes.begin(), axes.end());
+  const std::vector<float> runs = transposed(args.input(0), order).reals;
+  const int64_t length = std::ssize(runs) / std::max<int64_t>(volume(result.shape), 1);
+  if (length == 0) throw InputError("nothing to average");
+  for (auto run = runs.begin(); run != runs.end(); run += length)
+    result.reals.push_back(static_cast<float>(std::accumulate(run, run + length, 0.0) / static_cast<double>(length)));
+  return result;
+}
+
+/// One of the two is a matrix.
+OnnxTensor probe_mat_mul(const FoldArgs& args) {
+  const OnnxTensor& a = args.input(0);
+  const OnnxTensor& b = args.input(1);
+  if (std::min(a.shape.size(), b.shape.size()) != 2 || a.shape.back() != b.shape.end()[-2])
+    throw InputError("such shapes");
+  const int64_t rows = a.shape.end()[-2];
+  const int64_t inner = a.shape.back();
+  const int64_t columns = b.shape.back();
+  Shape shape = (a.shape.size() > 2 ? a : b).shape;
+  shape.end()[-2] = rows;
+  shape.back() = columns;
+  args.require_room({volume(shape), inner});
+  OnnxTensor result{shape};
+  for (int64_t i = 0, count = volume(shape); i < count; ++i) {
+    const int64_t left = i / columns * inner % a.size();
+    const int64_t right = i / columns / rows * inner * columns % b.size() + i % columns;
+    double sum = 0;
+    for (int64_t k = 0; k < inner; ++k) sum += a.at(left + k) * b.at(right + k * columns);
+    result.reals.push_back(static_cast<float>(sum));
+  }
+  return result;
+}
+
+/// Those that are linear in the image, and have no shape of it among their inputs.
+const std::map<std::string, FoldRule>& probe_rules() {
+  static const std::map<std::string, FoldRule> rules = [] {
+    std::map<std::string, FoldRule> all = {{"GatherND", {"batch_dims=0", probe_gather_nd}},
+                                           {"ReduceMean", {"axes keepdims noop_with_empty_axes", probe_reduce_mean}},
+                                           {"MatMul", {"", probe_mat_mul}}};
+    for (const char* op : {"Transpose", "Gather", "Where", "Add", "Div"}) all[op] = fold_rules().at(op);
+    return all;
+  }();
+  return rules;
+}
+
+bool is_adaptive_pool_of(const OnnxTensor& y, const OnnxTensor& x) {
+  if (y.shape.size() != 4 || y.shape[0] != kProbeSamples || y.shape[1] != kProbeChannels || y.size() == 0) return false;
+  const AdaptivePoolTaps taps{{{x.shape[2], y.shape[2], 0, x.shape[2]}, {x.shape[3], y.shape[3], 0, x.shape[3]}, 1}};
+  for (int64_t i = 0; i < y.size(); ++i) {
+    double mean = 0;
+    taps(i, [&](int64_t at, float weight) { mean += weight * x.at(at); });
+    if (!(std::abs(y.at(i) - mean) < 1e-5)) return false;
+  }
+  return true;
+}
+
+/// PyTorch starts by moving rows and columns to the front, and our own export with a product by a matrix.
+std::string input_of_pool(const Translation& t, const OnnxNode& first) {
+  if (first.op != "MatMul" && (first.op != "Transpose" || first.integers("perm") != Shape{2, 3, 0, 1})) return "";
+  for (const std::string& input : first.inputs) {
+    const auto x = t.activations.find(input);
+    if (x != t.activations.end() && x->second.shape.size() == 3 && x->second.expanded.empty()) return input;
+  }
+  return "";
+}
+
+std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const OnnxNode* const> nodes) {
+  SpelledPool pool{input_of_pool(t, *nodes.front()), {}, {}, {}};
+  if (pool.input.empty()) return std::nullopt;
+  const Shape& image = t.activations.at(pool.input).shape;
+  const auto probe = std::make_shared<OnnxTensor>(OnnxTensor{{kProbeSamples, kProbeChannels, image[1], image[2]}});
+  int64_t room = kProbeElements - volume(probe->shape);
+  if (room < 0) return std::nullopt;
+  probe->reals.resize(volume(probe->shape));
+  Random(0).fill_normal(probe->reals);
+
+  std::map<std::string, OnnxConstant> probed = {{pool.input, probe}};
+  std::map<std::string, OnnxConstant> constants;
+  for (const OnnxNode* node : nodes) {
+    FoldArgs args{*node, {}, room};
+    bool is_probed = false;
+    for (const std::string& input : node->inputs) {
+      const auto earlier = t.constants.find(input);
+      is_probed = is_probed || probed.contains(input);
+      args.inputs.push_back(probed.contains(input)                                       ? probed[input]
+                            : earlier != t.constants.end() && !earlier->second.has_batch ? earlier->second.tensor
+                                                                                         : constants[input]);
+    }
+    const std::map<std::string, FoldRule>& rules = is_probed ? probe_rules() : fold_rules();
+    const auto rule = rules.find(node->op);
+    if (rule == rules.end() || !node->domain.empty() || !unsupported_attributes(*node, rule->second.attributes).empty())
+      break;
+    const auto result = std::make_shared<OnnxTensor>(rule->second.fold(args));
+    // Each node costs something, so that a long run of small ones ends too.
+    room -= result->size() + 1000;
+    if (room < 0) break;
+    (is_probed ? probed : constants)[node->outputs.front()] = result;
+    if (!is_probed) continue;
+    pool.nodes.insert(node);
+    if (!is_adaptive_pool_of(*result, *probe)) continue;
+    pool.size = {result->shape[2], result->shape[3]};
+    pool.output = node->outputs.front();
+    return pool;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<SpelledPool> find_spelled_pool(const Translation& t, std::span<const OnnxNode* const> nodes) {
+  try {
+    return probe_pool(t, nodes);
+  } catch (const InputError&) {
+    // The nodes are something else, and will be judged one by one.
+    return std::nullopt;
+  }
+}
+
+}  // namespace soybean

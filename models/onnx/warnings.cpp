@@ -1,0 +1,100 @@
+#include "models/onnx/warnings.h"
+
+#include <algorithm>
+#include <set>
+
+#include "engine/core/text.h"
+
+namespace soybean {
+namespace {
+
+/// PyTorch's default exporter, known by its names for nodes.
+bool is_from_dynamo(const OnnxFile& file) { return !file.nodes.empty() && file.nodes.back().name.starts_with("node_"); }
+
+std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) {
+  constexpr int64_t kWideLayer = 1024;
+  bool has_batch_norm = false;
+  bool has_dropout = false;
+  for (const OnnxNode& node : file.nodes) {
+    has_dropout = has_dropout || node.op == "Dropout";
+    if (node.op != "BatchNormalization") continue;
+    has_batch_norm = true;
+    if (node.outputs.size() > 1) return "";
+  }
+  // The default exporter folds batch norm even where it keeps dropout, as for a model that is in training mode.
+  if (has_dropout && (has_batch_norm || !is_from_dynamo(file))) return "";
+  if (has_batch_norm) return "its batch norms are in evaluation mode, so any dropout is gone";
+
+  int64_t convolutions = 0;
+  int64_t unbiased = 0;
+  int64_t wide = 0;
+  for (const Layer& layer : model.layers) {
+    if (layer.type == "linear" && model.weights.at(layer.name_of("weight")).shape[0] >= kWideLayer &&
+        &layer != &model.layers.back())
+      ++wide;
+    if (layer.type != "conv") continue;
+    if (layer.name_of("weight").starts_with("onnx::Conv") || layer.name_of("bias").ends_with(".weight_bias"))
+      return "batch norm is folded into its convolutions, and names are lost";
+    ++convolutions;
+    unbiased += layer.names.contains("bias") ? 0 : 1;
+  }
+  if (unbiased > 1) return "its convolutions have neither biases nor batch norm, which were probably folded away";
+  if (has_dropout) return convolutions > 0 ? "the default exporter folds away any batch norm" : "";
+  if (is_from_dynamo(file)) return "the default exporter folds away any batch norm and dropout";
+  return wide > 0 ? "its wide linear layers have no dropout, which was probably dropped" : "";
+}
+
+/// The entries of a PyTorch state dict that did not become parameters.
+std::vector<std::string> lost_tensors(const OnnxFile& file, const ImportedModel& model) {
+  std::set<std::string> saved;
+  for (const Layer& layer : model.layers) {
+    for (const auto& [role, name] : layer.names) {
+      if (!layer.constants.contains(role)) saved.insert(name);
+    }
+  }
+  std::vector<std::string> lost;
+  for (const auto& [name, tensor] : file.initializers) {
+    // The default exporter names its own constants freely, but without dots.
+    const bool is_made_up = is_from_dynamo(file) ? name.find('.') == std::string::npos
+                                                 : name.find_first_of(":/") != std::string::npos ||
+                                                       name.find_first_not_of("0123456789") == std::string::npos;
+    if (tensor && !tensor->is_integer && !is_made_up && !saved.contains(printable(name))) lost.push_back(name);
+  }
+  return lost;
+}
+
+}  // namespace
+
+std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model) {
+  std::vector<std::string> warnings;
+  const auto is_keras_batch_norm = [](const auto& initializer) {
+    return initializer.first.find("/batchnorm/") != std::string::npos;
+  };
+  if (file.producer == "tf2onnx" && std::ranges::any_of(file.initializers, is_keras_batch_norm)) {
+    warnings.emplace_back(
+        "the model was exported for inference: its batch norms will train as plain scales and biases, and any "
+        "dropout is gone");
+  }
+  const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
+                                 [](const Layer& layer) { return layer.type != "flatten"; });
+  if (last != model.layers.rend() && last->type == "sigmoid")
+    warnings.emplace_back(
+        "the model ends in a sigmoid, and the loss takes a softmax of that, which hinders training. Export it "
+        "without.");
+  if (file.producer != "pytorch") return warnings;
+
+  if (const std::string sign = sign_of_inference(file, model); !sign.empty()) {
+    warnings.push_back(
+        fmt::format("the model looks exported for inference: {}. To train the real one, export it with dynamo=False, "
+                    "training=torch.onnx.TrainingMode.TRAINING and do_constant_folding=False.",
+                    sign));
+  }
+  if (const std::vector<std::string> lost = lost_tensors(file, model); !lost.empty()) {
+    warnings.push_back(fmt::format(
+        "these tensors are neither trained nor saved, being single numbers, fixed, or only used to work out others: {}",
+        join_some(lost)));
+  }
+  return warnings;
+}
+
+}  // namespace soybean
