@@ -4,10 +4,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <fstream>
-
 #include <cctype>
 #include <cerrno>
+#include <fstream>
 
 #include "apps/json_output.h"
 #include "engine/core/error.h"

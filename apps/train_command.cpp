@@ -13,7 +13,6 @@
 #include "apps/training_run.h"
 #include "engine/core/text.h"
 #include "models/model_file.h"
-
 #include "tiling/plan_file.h"
 
 namespace soybean {

@@ -28,7 +28,6 @@ void StepReports::add(int worker, const StepOutcome& outcome) {
   double* record = &records_[worker * stride_];
   record[Bytes] = static_cast<double>(outcome.bytes_moved);
   record[FeedSeconds] = outcome.feed_seconds;
-
   double* next = std::copy_n(outcome.results, result_elements(result_.program->devices[worker]), record + Rest);
   for (const Span& span : outcome.spans) {
     *next++ = span.begin;

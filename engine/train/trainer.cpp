@@ -21,7 +21,6 @@ class PassRunner {
         pass_(pass),
         should_stop_(should_stop),
         next_(pass.batches.begin),
-
         loader_(
             pass, [this](int64_t samples) { return share_of(samples); }, loader_threads, memory) {}
 

@@ -65,8 +65,8 @@ struct TrainHooks {
 };
 
 /// Trains with programs whose one result is the loss. Returns false if it was asked to stop. Throws RunError, with the
-/// step, if the loss is not finite, and InputError for a sample that cannot be read, after a checkpoint of all steps
-/// before it.
+/// step, if the loss is not finite, and InputError for a sample that cannot be read, after a checkpoint of the steps
+/// that were finished.
 bool train(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const TrainSettings& settings,
            const TrainHooks& hooks);
 

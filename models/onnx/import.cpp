@@ -81,7 +81,7 @@ class Importer {
  private:
   bool take_pool(std::span<const OnnxNode* const> nodes) {
     Translation& t = translation_;
-    const std::optional<SpelledPool> pool = find_spelled_pool(t, nodes);
+    const std::optional<SpelledPool> pool = pools_.find(t, nodes);
     if (!pool) return false;
     t.begin(*nodes.front());
     t.activations.emplace(pool->output, t.add("adaptive_avg_pool", {t.as_image(t.activations.at(pool->input))},
@@ -161,6 +161,7 @@ class Importer {
   Translation translation_;
   int64_t room_ = kFoldedElements;
   std::set<std::string> unknown_;
+  PoolFinder pools_;
   /// Nodes that an adaptive pool has taken the place of.
   std::set<const OnnxNode*> pooled_;
   /// The nodes that have each.

@@ -8,7 +8,7 @@ namespace {
 
 constexpr const char* kGatheredLrn = "PyTorch's LocalResponseNorm";
 /// The inputs of that node.
-enum LrnInput { Image, Volume, Pads, PadValue, Alpha, Offset, Beta };
+enum LrnInput { Image, Volume, Pads, PadValue, Alpha, Offset, Beta, MeanShape };
 
 /// Finds the node that made a value.
 class Producers {
@@ -86,14 +86,19 @@ std::optional<OnnxNode> as_lrn(const OnnxNode& divide, const Producers& producer
     pad = producers.of(pad, 0, "Pad");
   const OnnxNode* volume = producers.of(pad, 0, "Reshape");
   const OnnxNode* square = producers.behind_views(volume, "Mul");
+  const OnnxNode* back = producers.of(scale, 0, "Reshape");
+  if (back == nullptr && producers.of(scale, 0, "Squeeze") == nullptr && producers.of(scale, 0, "If") == nullptr)
+    return std::nullopt;
   if (square == nullptr || square->inputs != std::vector(2, divide.inputs.front()) || pad->has_input(3) ||
       depth_of_window(*pool) < 1)
     return std::nullopt;
 
-  const auto input = [](const OnnxNode* node, size_t i) { return node->has_input(i) ? node->inputs[i] : ""; };
+  const auto input = [](const OnnxNode* node, size_t i) {
+    return node != nullptr && node->has_input(i) ? node->inputs[i] : "";
+  };
   OnnxNode lrn{kGatheredLrn,
                {divide.inputs.front(), input(volume, 1), input(pad, 1), input(pad, 2), input(scale, 1),
-                input(offset, 1), input(power, 1)},
+                input(offset, 1), input(power, 1), input(back, 1)},
                divide.outputs,
                pad->attributes,
                divide.name};
@@ -109,6 +114,9 @@ OnnxActivation translate_gathered_lrn(Translation& t) {
       t.integers("pads", Pads) != Shape{0, 0, size / 2, 0, 0, 0, 0, (size - 1) / 2, 0, 0} ||
       t.number("value", PadValue).value_or(0) != 0)
     throw InputError("a window that is not centred on each channel");
+  const Shape mean =
+      t.node().has_input(MeanShape) ? reshaped(volume, t.whole_shape(MeanShape), false) : squeezed(volume, {1});
+  if (mean != x.full_shape()) throw InputError("a divisor of shape {}", to_string(mean));
   const auto number = [&](LrnInput i) {
     const std::optional<double> value = t.number("", i);
     if (!value) throw InputError("a coefficient missing");

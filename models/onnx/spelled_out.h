@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -21,10 +22,21 @@ struct SpelledPool {
   /// The nodes that it stands for, without those that only make constants, and the last one's output.
   std::set<const OnnxNode*> nodes;
   std::string output;
+
+  bool operator==(const SpelledPool&) const = default;
 };
 
-/// The adaptive average pool that starts at the first of `nodes`, if one does. It is known by what it makes of a
-/// random image, so the exporter's way of writing it hardly matters.
-std::optional<SpelledPool> find_spelled_pool(const Translation& t, std::span<const OnnxNode* const> nodes);
+/// Knows an adaptive average pool by what it makes of random images, so the way of writing it hardly matters.
+class PoolFinder {
+ public:
+  /// The pool that starts at the first of `nodes`, if one does.
+  std::optional<SpelledPool> find(const Translation& t, std::span<const OnnxNode* const> nodes);
+
+ private:
+  /// The elements that may still be worked out for the file.
+  int64_t room_ = int64_t{1} << 25;
+  /// The first node of each pool so far, by its output.
+  std::map<std::string, const OnnxNode*> starts_;
+};
 
 }  // namespace soybean

@@ -11,11 +11,8 @@
 namespace soybean {
 namespace {
 
-/// The samples and channels of the random image. There are several of each, so that mixing them shows.
-constexpr int64_t kProbeSamples = 2;
-constexpr int64_t kProbeChannels = 3;
-/// The most elements that are worked out for one pool.
-constexpr int64_t kProbeElements = int64_t{1} << 23;
+/// Multiplications that take about as long as one element of any other result.
+constexpr int64_t kProductsPerElement = 8;
 
 OnnxTensor probe_gather_nd(const FoldArgs& args) {
   const OnnxTensor& x = args.input(0);
@@ -69,7 +66,7 @@ OnnxTensor probe_mat_mul(const FoldArgs& args) {
   Shape shape = (a.shape.size() > 2 ? a : b).shape;
   shape.end()[-2] = rows;
   shape.back() = columns;
-  args.require_room({volume(shape), inner});
+  args.require_room({volume(shape), divide_up(inner, kProductsPerElement)});
   OnnxTensor result{shape};
   for (int64_t i = 0, count = volume(shape); i < count; ++i) {
     const int64_t left = i / columns * inner % a.size();
@@ -94,7 +91,7 @@ const std::map<std::string, FoldRule>& probe_rules() {
 }
 
 bool is_adaptive_pool_of(const OnnxTensor& y, const OnnxTensor& x) {
-  if (y.shape.size() != 4 || y.shape[0] != kProbeSamples || y.shape[1] != kProbeChannels || y.size() == 0) return false;
+  if (y.shape.size() != 4 || y.shape[0] != x.shape[0] || y.shape[1] != x.shape[1] || y.size() == 0) return false;
   const AdaptivePoolTaps taps{{{x.shape[2], y.shape[2], 0, x.shape[2]}, {x.shape[3], y.shape[3], 0, x.shape[3]}, 1}};
   for (int64_t i = 0; i < y.size(); ++i) {
     double mean = 0;
@@ -104,45 +101,51 @@ bool is_adaptive_pool_of(const OnnxTensor& y, const OnnxTensor& x) {
   return true;
 }
 
-/// PyTorch starts by moving rows and columns to the front, and our own export with a product by a matrix.
+/// PyTorch starts by moving rows and columns to the front, and our own export with a product by a fixed matrix.
 std::string input_of_pool(const Translation& t, const OnnxNode& first) {
   if (first.op != "MatMul" && (first.op != "Transpose" || first.integers("perm") != Shape{2, 3, 0, 1})) return "";
+  std::string image;
   for (const std::string& input : first.inputs) {
+    if (t.constants.contains(input) && t.constants.at(input).is_initializer) return "";
     const auto x = t.activations.find(input);
-    if (x != t.activations.end() && x->second.shape.size() == 3 && x->second.expanded.empty()) return input;
+    if (x != t.activations.end() && x->second.shape.size() == 3 && x->second.expanded.empty()) image = input;
   }
-  return "";
+  return image;
 }
 
-std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const OnnxNode* const> nodes) {
-  SpelledPool pool{input_of_pool(t, *nodes.front()), {}, {}, {}};
-  if (pool.input.empty()) return std::nullopt;
-  const Shape& image = t.activations.at(pool.input).shape;
-  const auto probe = std::make_shared<OnnxTensor>(OnnxTensor{{kProbeSamples, kProbeChannels, image[1], image[2]}});
-  int64_t room = kProbeElements - volume(probe->shape);
-  if (room < 0) return std::nullopt;
-  probe->reals.resize(volume(probe->shape));
+/// Roughly, in elements. Each node costs something, so that a long run of small ones ends too.
+int64_t work_of(const FoldArgs& args, const OnnxTensor& result) {
+  if (args.node.op == "MatMul") return 100 + result.size() * divide_up(args.input(0).shape.back(), kProductsPerElement);
+  return 100 + (args.node.op == "ReduceMean" ? args.input(0) : result).size();
+}
+
+/// Runs `nodes` on random images of `shape` in place of `input`, until one gives their pool.
+std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const OnnxNode* const> nodes,
+                                      const std::string& input, const Shape& shape, int64_t& room) {
+  if (volume(shape) > room) return std::nullopt;
+  room -= volume(shape);
+  const auto probe = std::make_shared<OnnxTensor>(OnnxTensor{shape, false, std::vector<float>(volume(shape))});
   Random(0).fill_normal(probe->reals);
 
-  std::map<std::string, OnnxConstant> probed = {{pool.input, probe}};
+  SpelledPool pool{input, {}, {}, {}};
+  std::map<std::string, OnnxConstant> probed = {{input, probe}};
   std::map<std::string, OnnxConstant> constants;
   for (const OnnxNode* node : nodes) {
     FoldArgs args{*node, {}, room};
     bool is_probed = false;
-    for (const std::string& input : node->inputs) {
-      const auto earlier = t.constants.find(input);
-      is_probed = is_probed || probed.contains(input);
-      args.inputs.push_back(probed.contains(input)                                       ? probed[input]
+    for (const std::string& name : node->inputs) {
+      const auto earlier = t.constants.find(name);
+      is_probed = is_probed || probed.contains(name);
+      args.inputs.push_back(probed.contains(name)                                        ? probed[name]
                             : earlier != t.constants.end() && !earlier->second.has_batch ? earlier->second.tensor
-                                                                                         : constants[input]);
+                                                                                         : constants[name]);
     }
     const std::map<std::string, FoldRule>& rules = is_probed ? probe_rules() : fold_rules();
     const auto rule = rules.find(node->op);
     if (rule == rules.end() || !node->domain.empty() || !unsupported_attributes(*node, rule->second.attributes).empty())
       break;
     const auto result = std::make_shared<OnnxTensor>(rule->second.fold(args));
-    // Each node costs something, so that a long run of small ones ends too.
-    room -= result->size() + 1000;
+    room -= work_of(args, *result);
     if (room < 0) break;
     (is_probed ? probed : constants)[node->outputs.front()] = result;
     if (!is_probed) continue;
@@ -157,9 +160,25 @@ std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const Onnx
 
 }  // namespace
 
-std::optional<SpelledPool> find_spelled_pool(const Translation& t, std::span<const OnnxNode* const> nodes) {
+std::optional<SpelledPool> PoolFinder::find(const Translation& t, std::span<const OnnxNode* const> nodes) {
+  if (room_ <= 0) return std::nullopt;
+  // Several pools of one image share their first node.
+  std::vector<const OnnxNode*> with_start;
+  if (nodes.front()->has_input(0) && starts_.contains(nodes.front()->inputs.front())) {
+    with_start.push_back(starts_.at(nodes.front()->inputs.front()));
+    with_start.insert(with_start.end(), nodes.begin(), nodes.end());
+    room_ -= std::ssize(nodes);
+    nodes = with_start;
+  }
   try {
-    return probe_pool(t, nodes);
+    const std::string input = input_of_pool(t, *nodes.front());
+    if (input.empty()) return std::nullopt;
+    const Shape& image = t.activations.at(input).shape;
+    // Nodes that pick or mix samples or channels could pass for a pool with one count of them, but not with both.
+    std::optional<SpelledPool> pool = probe_pool(t, nodes, input, {2, 3, image[1], image[2]}, room_);
+    if (!pool || probe_pool(t, nodes, input, {3, 2, image[1], image[2]}, room_) != pool) return std::nullopt;
+    if (nodes.front()->op == "Transpose") starts_.emplace(nodes.front()->outputs.front(), nodes.front());
+    return pool;
   } catch (const InputError&) {
     // The nodes are something else, and will be judged one by one.
     return std::nullopt;

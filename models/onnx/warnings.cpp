@@ -54,11 +54,14 @@ std::vector<std::string> lost_tensors(const OnnxFile& file, const ImportedModel&
   }
   std::vector<std::string> lost;
   for (const auto& [name, tensor] : file.initializers) {
-    // The default exporter names its own constants freely, but without dots.
-    const bool is_made_up = is_from_dynamo(file) ? name.find('.') == std::string::npos
-                                                 : name.find_first_of(":/") != std::string::npos ||
-                                                       name.find_first_not_of("0123456789") == std::string::npos;
-    if (tensor && !tensor->is_integer && !is_made_up && !saved.contains(printable(name))) lost.push_back(name);
+    if (!tensor || tensor->is_integer || saved.contains(printable(name))) continue;
+    // The default exporter names its own constants freely, but without dots, and its numbers have no dimensions.
+    const bool is_users = is_from_dynamo(file)
+                              ? name.find('.') != std::string::npos ||
+                                    (tensor->size() == 1 && !tensor->shape.empty() && !name.starts_with("val_"))
+                              : name.find_first_of(":/") == std::string::npos &&
+                                    name.find_first_not_of("0123456789") != std::string::npos;
+    if (is_users) lost.push_back(name);
   }
   return lost;
 }

@@ -29,6 +29,7 @@ class UnsupportedTest(FixtureTest):
 
     def test_nodes_that_only_start_as_a_pool_does(self):
         self.assert_refused(["show", REFUSED / "not-a-pool.onnx"], "MatMul", "mixing")
+        self.assert_refused(["show", REFUSED / "some-channels.onnx"], "Transpose", "mixing")
 
     def test_one_output_until_it_is_given_classes(self):
         model = REFUSED / "yes-or-no.onnx"
