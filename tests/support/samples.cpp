@@ -65,8 +65,10 @@ Model random_branched_model(uint64_t seed, int depth) {
   const auto below = [&](int64_t count) { return random.below(draws++, count); };
   const std::array<int64_t, 4> size = {2 + below(5), 1 + below(5), 2 + below(5), 2 + below(5)};
   const std::string conv = fmt::format("type: conv, out: {}, bias: false, kernel: ", size[1]);
+  // A batch norm cancels a filter of one weight, whose gradient is then only rounding. So the input has several
+  // channels.
   std::string yaml = fmt::format("train: {{batch: {}}}\ninit: kaiming\ninput: [{}, {}, {}]\nlayers:\n- {{{} 1}}\n",
-                                 size[0], size[1], size[2], size[3], conv);
+                                 size[0], size[1] + 1, size[2], size[3], conv);
   const std::array<std::string, 6> kinds = {"type: add",        "type: multiply", conv + "3, padding: 1",
                                             "type: batch_norm", "type: relu",     "type: tanh"};
   std::set<std::string> unread = {"0"};
