@@ -7,11 +7,6 @@
 #include "models/model_file.h"
 
 namespace soybean {
-namespace {
-
-std::string short_hash(const std::string& text) { return fmt::format("hash {:08x}", Random::hash(text) >> 32U); }
-
-}  // namespace
 
 void agree_on_flags(const Options& options) {
   const auto agree = [&](const char* flag, const auto& value) {
@@ -35,7 +30,7 @@ void agree_on_model(Job& job, const Model& model) {
   // An ONNX file may lie elsewhere on each machine.
   Setting file = model.file;
   if (Setting* onnx = file.find("onnx")) onnx->text = join(model_in_words(model), ";");
-  job.require_same("the model", fmt::format("{} ({})", model.name, short_hash(format_yaml(file))));
+  job.require_same("the model", fmt::format("{} ({})", model.name, short_hash(Random::hash(format_yaml(file)))));
 }
 
 void agree_on_data(Job& job, const Dataset* data) {
@@ -44,7 +39,8 @@ void agree_on_data(Job& job, const Dataset* data) {
 }
 
 void agree_on_plan(Job& job, const Plan& plan, const std::string& name) {
-  job.require_same("the plan", fmt::format("{} ({})", name, short_hash(fmt::format("{} {}", plan.cuts, plan.splits))));
+  job.require_same(
+      "the plan", fmt::format("{} ({})", name, short_hash(Random::hash(fmt::format("{} {}", plan.cuts, plan.splits)))));
 }
 
 }  // namespace soybean

@@ -28,14 +28,14 @@ constexpr const char* kCheckpointFile = "checkpoint.safetensors";
 constexpr const char* kPreviousCheckpointFile = "checkpoint.previous.safetensors";
 constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kConfigMark = "# Trained with";
-constexpr const char* kHashMark = "# The model, batch and data have the hash";
+constexpr const char* kHashMark = "# The model, batch and data have the ";
 constexpr const char* kPlanFile = "plan.json";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 
 /// It tells a finished run from another, once the checkpoint has been deleted.
 std::string hash_comment(const RunIdentity& run) {
   const uint64_t hash = Random::hash(fmt::format("{};{};{}", join(run.model, ";"), run.batch, run.data));
-  return fmt::format("{} {:08x}.", kHashMark, hash >> 32U);
+  return kHashMark + short_hash(hash) + ".";
 }
 
 /// Whether the folder is new.

@@ -107,7 +107,7 @@ void StartingWeights::write_to(Executor& executor) const {
     hash = hash.fork(std::hash<std::string_view>()(
         {reinterpret_cast<const char*>(value.values.data()), value.values.size() * sizeof(float)}));
   }
-  if (compares) executor.job().require_same("the weights", fmt::format("hash {:08x}", hash.bits(0) >> 32U));
+  if (compares) executor.job().require_same("the weights", short_hash(hash.bits(0)));
 }
 
 std::vector<std::string> StartingWeights::classes() const {

@@ -52,6 +52,8 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
   return result;
 }
 
+std::string short_hash(uint64_t hash) { return fmt::format("hash {:08x}", hash >> 32U); }
+
 std::string join_some(const std::vector<std::string>& words) {
   constexpr int64_t kMost = 10;
   if (std::ssize(words) <= kMost) return join(words, ", ");

@@ -12,6 +12,8 @@ std::string lower_case(std::string_view text);
 std::string join(const std::vector<std::string>& words, std::string_view separator);
 /// The first ten, as "a, b, ..., j, and 5 more".
 std::string join_some(const std::vector<std::string>& words);
+/// "hash 1a2b3c4d", from the high half. Runs store it, so it must not change.
+std::string short_hash(uint64_t hash);
 std::vector<std::string> split_text(std::string_view text, char separator);
 
 /// The whole of `text` as a number, or nothing.

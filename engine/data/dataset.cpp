@@ -69,7 +69,7 @@ std::string data_in_words(const Dataset& data) {
   // Only a few, so that a damaged file can nearly always be replaced.
   constexpr int64_t kMarks = 8;
   for (int64_t i = 0; i < kMarks; ++i) hash = hash.fork(data.mark(i * data.size() / kMarks));
-  return fmt::format("{} (hash {:08x})", plural(data.size(), "sample"), hash.bits(0) >> 32U);
+  return fmt::format("{} ({})", plural(data.size(), "sample"), short_hash(hash.bits(0)));
 }
 
 int64_t count_classes(const Dataset& data, int64_t most) {
