@@ -59,6 +59,11 @@ if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   add_test(NAME cpu-tests:huge COMMAND cpu-tests [huge])
 endif()
 
+add_executable(released-program api/released_program.cpp)
+target_link_libraries(released-program PRIVATE soybean::soybean)
+set_target_properties(released-program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME released-program COMMAND released-program)
+
 if(SOYBEAN_WITH_CUDA)
   add_subdirectory(cuda)
 endif()
