@@ -4,7 +4,7 @@
 
 #include "engine/core/random.h"
 #include "engine/core/text.h"
-#include "models/model_file.h"
+#include "models/yaml/model_file.h"
 
 namespace soybean {
 
@@ -28,8 +28,8 @@ void agree_on_flags(const Options& options) {
 void agree_on_model(Job& job, const Model& model) {
   job.require_same("the batch", std::to_string(model.batch));
   // An ONNX file may lie elsewhere on each machine.
-  Setting file = model.file;
-  if (Setting* onnx = file.find("onnx")) onnx->text = join(model_in_words(model), ";");
+  YamlNode file = model.file;
+  if (YamlNode* onnx = file.find("onnx")) onnx->text = join(model_in_words(model), ";");
   job.require_same("the model", fmt::format("{} ({})", model.name, short_hash(Random::hash(format_yaml(file)))));
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "apps/options.h"
-#include "engine/data/dataset.h"
+#include "data/dataset.h"
 #include "models/model.h"
-#include "tiling/plan.h"
+#include "tiling/plan/plan.h"
 
 namespace soybean {
 

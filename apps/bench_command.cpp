@@ -8,7 +8,8 @@
 #include "apps/runner.h"
 #include "apps/table.h"
 #include "engine/core/text.h"
-#include "tiling/forecast.h"
+#include "tiling/search/forecast.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 namespace {
@@ -34,7 +35,7 @@ Timing time_strategy(const Options& options, const DeviceChoice& devices, const 
   agree_on_plan(*options.job, plan, request.strategy.name());
   Runner runner(model, network, plan, devices.make_backend(), *data, nullptr, {options.layers});
   log_info(fmt::format("Timing {} on {}...", request.strategy.name(), runner.executor->backend().description()));
-  weights.write_to(*runner.executor);
+  load_weights(weights, *runner.executor);
 
   Timing timing{request.strategy.name(),
                 {},

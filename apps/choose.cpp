@@ -2,10 +2,10 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "models/model_file.h"
+#include "models/yaml/model_file.h"
 #include "ops/loss/cross_entropy.h"
-#include "tiling/explain.h"
-#include "tiling/plan_file.h"
+#include "tiling/report/explain.h"
+#include "tiling/report/plan_file.h"
 
 namespace soybean {
 namespace {
@@ -51,21 +51,21 @@ Pins find_pins(const Model& model, const Graph& graph, const Cuts& cuts) {
 }  // namespace
 
 Model choose_model(const Options& options, bool has_data) {
-  Setting file = open_model_file(options.model);
+  YamlNode file = open_model_file(options.model);
   for (const std::string& text : options.overrides) {
     const size_t equals = text.find('=');
     if (equals == std::string::npos || equals + 1 == text.size()) {
       throw InputError("--set {}: give KEY=VALUE, as in --set train.optimizer.momentum=0.8", text);
     }
-    override_setting(file, text.substr(0, equals), text.substr(equals + 1), "--set " + text);
+    override_yaml(file, text.substr(0, equals), text.substr(equals + 1), "--set " + text);
   }
-  if (options.batch) override_setting(file, "train.batch", std::to_string(*options.batch), "--batch");
-  if (options.epochs) override_setting(file, "train.epochs", std::to_string(*options.epochs), "--epochs");
-  if (options.lr) override_setting(file, "train.optimizer.lr", *options.lr, "--lr");
+  if (options.batch) override_yaml(file, "train.batch", std::to_string(*options.batch), "--batch");
+  if (options.epochs) override_yaml(file, "train.epochs", std::to_string(*options.epochs), "--epochs");
+  if (options.lr) override_yaml(file, "train.optimizer.lr", *options.lr, "--lr");
   if (!options.freeze.empty()) {
-    override_setting(file, "train.freeze", "[]", "--freeze");
+    override_yaml(file, "train.freeze", "[]", "--freeze");
     for (const std::string& pattern : options.freeze) {
-      file.find("train")->find("freeze")->items.push_back({Setting::Kind::Scalar, "--freeze", "", pattern, {}});
+      file.find("train")->find("freeze")->items.push_back({YamlNode::Kind::Scalar, "--freeze", "", pattern, {}});
     }
   }
   Model model = read_model(std::move(file));

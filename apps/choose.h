@@ -3,8 +3,8 @@
 #include "apps/device_choice.h"
 #include "apps/options.h"
 #include "models/weights.h"
-#include "tiling/planner.h"
-#include "tiling/topology.h"
+#include "tiling/plan/topology.h"
+#include "tiling/search/planner.h"
 
 namespace soybean {
 

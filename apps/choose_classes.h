@@ -1,7 +1,7 @@
 #pragma once
 
 #include "apps/options.h"
-#include "engine/data/open_data.h"
+#include "data/open_data.h"
 
 namespace soybean {
 

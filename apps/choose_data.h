@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "apps/device_choice.h"
-#include "engine/data/open_data.h"
+#include "data/open_data.h"
 #include "models/model.h"
 
 namespace soybean {

@@ -3,7 +3,7 @@
 #include "apps/core_share.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "tiling/cuts.h"
+#include "tiling/plan/cuts.h"
 
 namespace soybean {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "apps/options.h"
-#include "engine/cuda/cuda_backend.h"
-#include "tiling/cuts.h"
+#include "engine/runtime/cuda_backend.h"
+#include "tiling/plan/cuts.h"
 
 namespace soybean {
 

@@ -1,12 +1,12 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
+#include "data/image/image_file.h"
 #include "engine/comm/launcher.h"
 #include "engine/core/text.h"
-#include "engine/cuda/cuda_backend.h"
 #include "engine/device/host.h"
-#include "engine/image/image_file.h"
+#include "engine/runtime/cuda_backend.h"
 #include "models/onnx/onnx_file.h"
-#include "ops/blas/gemm.h"
+#include "ops/kernels/gemm.h"
 
 namespace soybean {
 

@@ -2,7 +2,7 @@
 
 #include "apps/table.h"
 #include "engine/core/text.h"
-#include "tiling/explain.h"
+#include "tiling/report/explain.h"
 
 namespace soybean {
 

@@ -2,11 +2,11 @@
 #include "apps/choose_data.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
+#include "data/loader.h"
 #include "engine/core/parallel.h"
 #include "engine/core/stopwatch.h"
 #include "engine/core/text.h"
-#include "engine/data/loader.h"
-#include "engine/train/trainer.h"
+#include "train/loop.h"
 
 namespace soybean {
 
@@ -33,16 +33,17 @@ void run_loader_bench(const Options& options) {
   for (int64_t epoch = 0, left = options.steps.value_or(5); left > 0; ++epoch) {
     const Random random = Random(options.seed).fork(epoch);
     const std::vector<int64_t> order = random.permutation(data.size());
-    const Pass pass{data,
-                    order,
-                    model.batch,
-                    {0, std::min(epoch == 0 ? std::ssize(memory) : left, steps_per_epoch(data, model.batch))},
-                    random};
-    Loader loader(pass, batch_of, request.threads, memory);
-    for (int64_t i = 0; i < pass.batches.end; ++i) {
-      loader.next().fill({0, std::string(kSamplesInput), {}, batch_of(pass.samples_in(i)), {}}, tile.data());
+    const BatchSequence sequence{
+        data,
+        order,
+        model.batch,
+        {0, std::min(epoch == 0 ? std::ssize(memory) : left, steps_per_epoch(data, model.batch))},
+        random};
+    Loader loader(sequence, batch_of, request.threads, memory);
+    for (int64_t i = 0; i < sequence.batches.end; ++i) {
+      loader.next().fill({0, std::string(kSamplesInput), {}, batch_of(sequence.samples_in(i)), {}}, tile.data());
       if (epoch == 0) continue;
-      images += pass.samples_in(i);
+      images += sequence.samples_in(i);
       --left;
     }
     if (epoch == 0) stopwatch.lap();

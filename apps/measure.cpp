@@ -4,12 +4,12 @@
 
 #include "engine/core/random.h"
 #include "engine/core/stopwatch.h"
+#include "engine/program/memory_plan.h"
 #include "engine/runtime/executor.h"
-#include "engine/runtime/memory_plan.h"
 #include "ops/linear/linear.h"
 #include "ops/relu/relu.h"
-#include "tiling/baselines.h"
-#include "tiling/lower.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {
@@ -69,11 +69,11 @@ double time_all_gathers(const DeviceChoice& devices, const Cuts& cuts, int cut, 
     for (int other = 0; other < cuts[cut]; ++other) group.push_back(device + (other - side) * cut_stride(cuts, cut));
     part.buffers.push_back({"gathered", Region::Scratch, count * cuts[cut]});
     const Address own{0, side * count};
-    const Instruction touch{Rearrange{{{BoxOp::run(nullptr, 1), own, {}, {}}}}, Lane::Compute, 0, "touch"};
+    const Instruction touch{LocalCopy{{{BoxOp::run(nullptr, 1), own, {}, {}}}}, Lane::Compute, 0, "touch"};
     part.instructions.push_back(touch);
     for (int i = 0; i < repeats; ++i) {
       part.instructions.push_back(
-          {Gathering{Collective::AllGather, group, own, {0, 0}, count}, Lane::Transfer, 0, "all-gather"});
+          {Collective{CollectiveKind::AllGather, group, own, {0, 0}, count}, Lane::Transfer, 0, "all-gather"});
       part.instructions.push_back(touch);
     }
     plan_memory(part);
@@ -109,7 +109,7 @@ std::vector<Link> measure_links(const DeviceChoice& devices) {
         cut_stride(cuts, cut) >= devices.count() / devices.job().size() && devices.kind() == DeviceChoice::Kind::Cpu;
     const int64_t count =
         std::min(int64_t{1} << (between_ranks ? 22 : 24), (int64_t{1} << 28) / devices.count() / cuts[cut]);
-    const int64_t sent_by_part = collective_bytes(Collective::AllGather, cuts[cut], count) * cut_stride(cuts, cut);
+    const int64_t sent_by_part = collective_bytes(CollectiveKind::AllGather, cuts[cut], count) * cut_stride(cuts, cut);
     links.push_back({fmt::format("cut {}", cut + 1), cuts[cut],
                      static_cast<double>(sent_by_part) / time_all_gathers(devices, cuts, cut, count, 2),
                      time_all_gathers(devices, cuts, cut, 1, 20)});

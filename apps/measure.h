@@ -1,7 +1,7 @@
 #pragma once
 
 #include "apps/device_choice.h"
-#include "tiling/topology.h"
+#include "tiling/plan/topology.h"
 
 namespace soybean {
 

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <optional>
 
-#include "engine/train/trainer.h"
+#include "train/loop.h"
 
 namespace soybean {
 

@@ -6,8 +6,8 @@
 #include "engine/core/error.h"
 #include "engine/core/file.h"
 #include "engine/core/text.h"
-#include "tiling/lower.h"
-#include "tiling/plan_file.h"
+#include "tiling/lower/lower.h"
+#include "tiling/report/plan_file.h"
 
 namespace soybean {
 namespace {

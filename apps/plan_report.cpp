@@ -3,9 +3,9 @@
 #include "apps/table.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "tiling/baselines.h"
-#include "tiling/explain.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/plan/baselines.h"
+#include "tiling/report/explain.h"
 
 namespace soybean {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tiling/forecast.h"
+#include "tiling/search/forecast.h"
 
 namespace soybean {
 

@@ -7,8 +7,8 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "apps/trained_model.h"
+#include "data/formats/image_list.h"
 #include "engine/core/text.h"
-#include "engine/data/image_list.h"
 
 namespace soybean {
 namespace {

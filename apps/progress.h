@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/core/stopwatch.h"
-#include "engine/train/trainer.h"
+#include "train/loop.h"
 
 namespace soybean {
 

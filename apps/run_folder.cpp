@@ -14,7 +14,8 @@
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "models/weights.h"
-#include "tiling/plan_file.h"
+#include "tiling/report/plan_file.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 namespace {

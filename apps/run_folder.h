@@ -8,8 +8,8 @@
 
 #include "apps/metrics_log.h"
 #include "apps/options.h"
-#include "engine/train/checkpoint.h"
 #include "models/network.h"
+#include "train/checkpoint.h"
 
 namespace soybean {
 

@@ -2,7 +2,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "tiling/lower.h"
+#include "tiling/lower/lower.h"
 
 namespace soybean {
 

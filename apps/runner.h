@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "engine/train/trainer.h"
 #include "models/network.h"
-#include "tiling/plan.h"
+#include "tiling/plan/plan.h"
+#include "train/loop.h"
 
 namespace soybean {
 

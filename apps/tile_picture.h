@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tiling/split.h"
+#include "tiling/plan/split.h"
 
 namespace soybean {
 

@@ -12,8 +12,9 @@
 #include "apps/trace.h"
 #include "apps/training_run.h"
 #include "engine/core/text.h"
-#include "models/model_file.h"
-#include "tiling/plan_file.h"
+#include "models/yaml/model_file.h"
+#include "tiling/report/plan_file.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 namespace {
@@ -139,7 +140,7 @@ void run_train(const Options& options) {
   agree_on_plan(*options.job, plan, plan_name(options));
   Runner runner(model, network, plan, devices.make_backend(), *data.train, data.held_out.get(),
                 {options.trace.has_value(), request.memory_limit});
-  weights ? weights->write_to(*runner.executor) : restore(folder, run, *runner.executor);
+  weights ? load_weights(*weights, *runner.executor) : restore(folder, run, *runner.executor);
   folder.begin(model, run, format_plan(*network.graph, plan, model.name));
 
   report_data(data);

@@ -2,7 +2,8 @@
 
 #include "apps/agreement.h"
 #include "apps/choose.h"
-#include "models/model_file.h"
+#include "models/yaml/model_file.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 namespace {
@@ -38,7 +39,7 @@ Runner TrainedModel::load(const Options& options, const DeviceChoice& devices, c
   const Plan plan = choose_plan(options, devices, *planned.graph, request).plan;
   agree_on_plan(*options.job, plan, plan_name(options));
   Runner runner(model, planned, plan, devices.make_backend(), data, mode, {false, request.memory_limit});
-  weights.write_to(*runner.executor);
+  load_weights(weights, *runner.executor);
   return runner;
 }
 

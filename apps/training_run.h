@@ -4,7 +4,7 @@
 
 #include "apps/run_folder.h"
 #include "apps/runner.h"
-#include "engine/data/open_data.h"
+#include "data/open_data.h"
 
 namespace soybean {
 

@@ -4,12 +4,13 @@
 #include <limits>
 #include <set>
 
+#include "data/batch.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "engine/data/batch.h"
 #include "engine/device/host.h"
-#include "tiling/baselines.h"
-#include "tiling/lower.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 namespace {
@@ -66,7 +67,7 @@ VerifiedStep run_one_step(Executor& executor, int updating, const Model& model, 
   const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, network.classes(), seed);
   VerifiedStep outcome;
   const auto step = [&](int program) {
-    weights.write_to(executor);
+    load_weights(weights, executor);
     executor.start(program, {seed, 1, model.lr}, Batch(*data, {}, 0));
     const StepResult& result = executor.finish();
     outcome.loss = result.results[0].values[0];

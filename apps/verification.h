@@ -4,7 +4,7 @@
 
 #include "engine/runtime/backend.h"
 #include "models/weights.h"
-#include "tiling/plan.h"
+#include "tiling/plan/plan.h"
 
 namespace soybean {
 

@@ -7,7 +7,7 @@
 #include "apps/verification.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
 
 namespace soybean {
 

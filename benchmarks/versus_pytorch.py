@@ -28,7 +28,7 @@ from typing import Any
 import harness
 from harness import ROOT, duration, mebibytes, model_file, positive, say, soybean
 
-FASHION_MNIST = (ROOT / "data" / "fashion-mnist", Path("/usr/share/datasets/fashion-mnist"))
+FASHION_MNIST = (ROOT / "build" / "data" / "fashion-mnist", Path("/usr/share/datasets/fashion-mnist"))
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     parser.add_argument("model", type=model_file, nargs="?", help="a built-in name or a file (default: the suite)")
     parser.add_argument("--batch", type=positive, help="needed with a model")
     parser.add_argument("--only", nargs="+", choices=SUITE, help="these cases of the suite")
-    parser.add_argument("--data", type=Path, help=f"for the epoch (default: data/fashion-mnist or {FASHION_MNIST[1]})")
+    parser.add_argument("--data", type=Path, help=f"for the epoch (default: where scripts/quickstart found it)")
     parser.add_argument("--devices", default="cpu:2", help="as in soybean bench (default: %(default)s)")
     parser.add_argument("--strategies", help="as in soybean bench (default: auto in the suite, else auto,data)")
     parser.add_argument("--precision", choices=("fp32", "tf32"), help="of both sides, as in soybean bench")

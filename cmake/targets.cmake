@@ -20,9 +20,14 @@ function(soybean_settings target)
   endif()
 endfunction()
 
-# One static library for each top-level folder.
+# One static library for each top-level folder, of all the .cpp files under it but those that match a pattern in EXCEPT.
 function(soybean_library target)
-  add_library(${target} STATIC ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCEPT)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  foreach(pattern IN LISTS arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX ${pattern})
+  endforeach()
+  add_library(${target} STATIC ${sources})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   soybean_settings(${target})
   if(SOYBEAN_WERROR)

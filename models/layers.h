@@ -7,7 +7,7 @@
 
 #include "engine/core/fields.h"
 #include "models/model.h"
-#include "ops/sliding.h"
+#include "ops/kernels/sliding.h"
 
 namespace soybean {
 
@@ -30,7 +30,7 @@ struct LayerType {
 const std::vector<LayerType>& layer_types();
 
 /// Reads and checks one layer that follows `earlier`. Throws InputError.
-Layer read_layer(const Setting& setting, const std::vector<Layer>& earlier, const std::string& init = "default");
+Layer read_layer(const YamlNode& node, const std::vector<Layer>& earlier, const std::string& init = "default");
 
 /// `name` if it is there and plain text, and otherwise `fallback`.
 std::string read_name(const Fields& fields, std::string fallback);

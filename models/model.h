@@ -9,11 +9,11 @@
 #include <variant>
 #include <vector>
 
+#include "data/preprocessing.h"
 #include "engine/core/host_tensor.h"
-#include "engine/core/setting.h"
-#include "engine/data/preprocessing.h"
+#include "engine/core/yaml.h"
 #include "engine/graph/tensor.h"
-#include "engine/train/schedule.h"
+#include "models/lr_schedule.h"
 #include "ops/optimizer/optimizer.h"
 
 namespace soybean {
@@ -48,7 +48,7 @@ struct Layer {
   /// The positions of the layers that it reads; -1 is the model's input.
   std::vector<int> inputs = {};
   /// Its keys, as a model file has them.
-  Setting keys = {};
+  YamlNode keys = {};
   /// By role, the parameters that do not go by `<layer>.<role>`.
   std::map<std::string, std::string> names = {};
   /// The roles whose values are part of an imported model: they neither train nor go into a weights file.
@@ -87,14 +87,14 @@ struct Model {
   int64_t epochs = 1;
   double lr = 1e-3;
   std::variant<Sgd, AdamW> optimizer;
-  Schedule schedule;
+  LrSchedule schedule;
   /// Shell patterns of the parameters that are not trained.
   std::vector<std::string> frozen;
 
   Preprocessing preprocessing;
 
   /// The file that it was read from, with every override applied.
-  Setting file;
+  YamlNode file;
   /// Null unless that names an ONNX file.
   std::shared_ptr<const ImportedModel> imported;
 };

@@ -2,9 +2,9 @@
 
 #include <fnmatch.h>
 
+#include "data/batch.h"
 #include "engine/core/error.h"
 #include "engine/core/random.h"
-#include "engine/data/batch.h"
 #include "engine/graph/autograd.h"
 #include "ops/loss/cross_entropy.h"
 

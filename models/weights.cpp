@@ -5,7 +5,6 @@
 #include "engine/core/error.h"
 #include "engine/core/random.h"
 #include "engine/core/text.h"
-#include "engine/train/checkpoint.h"
 
 namespace soybean {
 
@@ -13,19 +12,11 @@ namespace {
 
 /// PyTorch keeps it beside each running mean, and uses it only when it has no momentum.
 constexpr std::string_view kBatchCounter = "num_batches_tracked";
-constexpr std::string_view kRunningMean = "running_mean";
 
 /// PyTorch keeps a vector that it broadcasts over images as [c, 1, 1] or [1, c, 1, 1].
 bool fits(const Shape& stored, const Shape& wanted) {
   return stored == wanted ||
          (wanted.size() == 1 && volume(stored) == wanted[0] && std::ranges::count(stored, wanted[0]) > 0);
-}
-
-Shape shape_to_store(const Network& network, const Parameter& parameter) {
-  if (!network.imported) return parameter.shape;
-  const auto own = network.imported->vector_shapes.find(parameter.name);
-  return own != network.imported->vector_shapes.end() && fits(own->second, parameter.shape) ? own->second
-                                                                                            : parameter.shape;
 }
 
 }  // namespace
@@ -96,20 +87,6 @@ HostTensor StartingWeights::value_of(const Parameter& parameter) const {
   return value;
 }
 
-void StartingWeights::write_to(Executor& executor) const {
-  // Each rank reads its own file, and a stale copy on one machine would spoil the run without a sign.
-  const bool compares = executor.job().size() > 1 && (file_ || imported_);
-  Random hash(0);
-  for (const Parameter& parameter : parameters_) {
-    const HostTensor value = value_of(parameter);
-    executor.write(parameter.name, value);
-    if (!compares || (!stored_.contains(parameter.name) && find_imported(parameter) == nullptr)) continue;
-    hash = hash.fork(std::hash<std::string_view>()(
-        {reinterpret_cast<const char*>(value.values.data()), value.values.size() * sizeof(float)}));
-  }
-  if (compares) executor.job().require_same("the weights", short_hash(hash.bits(0)));
-}
-
 std::vector<std::string> StartingWeights::classes() const {
   if (parameters_.empty()) return {};
   if (find_imported(parameters_.back()) != nullptr) return imported_->classes;
@@ -130,18 +107,11 @@ std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, con
   return std::nullopt;
 }
 
-void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
-                  const std::vector<std::string>& classes, int64_t steps) {
-  SafetensorsContents contents;
-  for (const Parameter& parameter : network.parameters) {
-    if (parameter.is_constant) continue;
-    contents.shapes[parameter.name] = shape_to_store(network, parameter);
-    if (parameter.learned || !parameter.name.ends_with(kRunningMean)) continue;
-    contents.counters[parameter.name.substr(0, parameter.name.size() - kRunningMean.size()).append(kBatchCounter)] =
-        steps;
-  }
-  if (!classes.empty()) contents.metadata["classes"] = format_names(classes);
-  save_tensors(path, contents, executor);
+Shape shape_to_store(const Network& network, const Parameter& parameter) {
+  if (!network.imported) return parameter.shape;
+  const auto own = network.imported->vector_shapes.find(parameter.name);
+  return own != network.imported->vector_shapes.end() && fits(own->second, parameter.shape) ? own->second
+                                                                                            : parameter.shape;
 }
 
 }  // namespace soybean

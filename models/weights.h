@@ -3,8 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "engine/data/safetensors.h"
-#include "engine/runtime/executor.h"
+#include "data/safetensors.h"
 #include "models/network.h"
 
 namespace soybean {
@@ -24,7 +23,11 @@ class StartingWeights {
   void randomise_zeros();
 
   HostTensor value_of(const Parameter& parameter) const;
-  void write_to(Executor& executor) const;
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  /// Whether a parameter's value is read from a file, and not drawn.
+  bool is_stored(const Parameter& parameter) const {
+    return stored_.contains(parameter.name) || find_imported(parameter) != nullptr;
+  }
   /// The names that the file gives its classes, if its last layer is kept.
   std::vector<std::string> classes() const;
 
@@ -43,9 +46,7 @@ class StartingWeights {
 /// How many classes the weights at `path` are for, if that is not the network's number.
 std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, const Network& network);
 
-/// Writes the parameters in PyTorch's names and layouts, with `steps` as each batch norm's `num_batches_tracked`.
-/// Throws RunError, and writes nothing, if any is not finite.
-void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
-                  const std::vector<std::string>& classes = {}, int64_t steps = 0);
+/// The shape that a weights file gives a parameter: that of the model's ONNX file, if it has one.
+Shape shape_to_store(const Network& network, const Parameter& parameter);
 
 }  // namespace soybean

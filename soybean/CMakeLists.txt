@@ -1,5 +1,5 @@
-soybean_library(soybean-api trainer.cpp)
-target_link_libraries(soybean-api PUBLIC soybean-engine soybean-models soybean-ops soybean-tiling)
+soybean_library(soybean-api)
+target_link_libraries(soybean-api PUBLIC soybean-train)
 
 # One shared library, so that its users need the development files of none of our dependencies but fmt.
 add_library(soybean-library SHARED)
@@ -16,10 +16,11 @@ target_sources(soybean-library PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/library.cpp)
 
 set(headers
   engine/core/box.h engine/core/error.h engine/core/function_ref.h engine/core/host_tensor.h engine/core/parallel.h
-  engine/core/portable.h engine/core/shape.h
+  engine/core/portable.h engine/core/reduction.h engine/core/shape.h
   engine/graph/graph.h engine/graph/index_space.h engine/graph/kernel.h engine/graph/op.h engine/graph/signature.h
   engine/graph/tensor.h engine/graph/window.h
   ops/activation/activation.h ops/arithmetic/arithmetic.h ops/batch_norm/batch_norm.h ops/bias/bias.h ops/conv/conv.h
+  ops/concat/concat.h ops/kernels/sliding.h
   ops/dropout/dropout.h ops/embed/embed.h ops/flatten/flatten.h ops/linear/linear.h ops/lrn/lrn.h
   ops/optimizer/optimizer.h ops/pool/pool.h ops/relu/relu.h ops/sliding.h ops/transpose/transpose.h
   soybean/soybean.h soybean/trainer.h)

@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <span>
 
-#include "engine/cuda/cuda_backend.h"
-#include "engine/data/batch.h"
+#include "data/batch.h"
+#include "engine/runtime/cuda_backend.h"
 #include "models/weights.h"
-#include "tiling/explain.h"
-#include "tiling/forecast.h"
-#include "tiling/lower.h"
-#include "tiling/planner.h"
-#include "tiling/topology.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/topology.h"
+#include "tiling/report/explain.h"
+#include "tiling/search/forecast.h"
+#include "tiling/search/planner.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 namespace {
@@ -154,7 +155,7 @@ Trainer::Trainer(const ModelFunction& forward, const Settings& settings) {
       std::make_unique<Executor>(settings.gpus.empty() ? make_cpu_backend(settings.cpu_workers, settings.threads)
                                                        : make_cuda_backend(settings.gpus, {}),
                                  std::move(programs));
-  StartingWeights(network, settings.seed).write_to(*executor);
+  load_weights(StartingWeights(network, settings.seed), *executor);
   state_ = std::make_unique<State>(State{settings, std::move(network), summary, std::move(executor)});
 }
 
@@ -202,7 +203,7 @@ void Trainer::save(const std::filesystem::path& path) {
 }
 
 void Trainer::load(const std::filesystem::path& path) {
-  StartingWeights(state_->network, 0, path, false).write_to(*state_->executor);
+  load_weights(StartingWeights(state_->network, 0, path, false), *state_->executor);
 }
 
 }  // namespace soybean

@@ -21,12 +21,12 @@ class RankCommunicator final : public MessageCommunicator {
         first_local_(worker - worker % each),
         local_(std::move(local)),
         staging_(device.allocate(kStagingElements * kElementBytes)) {
-    // Posted parcels must not move.
-    parcels_.reserve(size_t{2} * each * job.size());
+    // Posted requests must not move.
+    requests_.reserve(size_t{2} * each * job.size());
   }
 
-  void collective(Collective collective, std::span<const int> group, const float* source, float* target, int64_t count,
-                  Stream& stream) override {
+  void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
+                  int64_t count, Stream& stream) override {
     if (is_local(group.front()) && is_local(group.back())) {
       local_group_.clear();
       for (const int member : group) local_group_.push_back(member - first_local_);
@@ -36,8 +36,8 @@ class RankCommunicator final : public MessageCommunicator {
   }
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) override {
-    parcels_.clear();
-    const auto sort = [&](std::span<const Message> messages, Parcel::Way way, std::vector<Message>& local) {
+    requests_.clear();
+    const auto sort = [&](std::span<const Message> messages, MessageRequest::Way way, std::vector<Message>& local) {
       local.clear();
       for (const Message& message : messages) {
         if (is_local(message.peer)) {
@@ -47,10 +47,10 @@ class RankCommunicator final : public MessageCommunicator {
         }
       }
     };
-    sort(receives, Parcel::Way::In, local_receives_);
-    sort(sends, Parcel::Way::Out, local_sends_);
+    sort(receives, MessageRequest::Way::In, local_receives_);
+    sort(sends, MessageRequest::Way::Out, local_sends_);
     local_->exchange(local_sends_, local_receives_, stream);
-    finish_parcels();
+    finish_requests();
   }
 
   void await(Event& event) override { local_->await(event); }
@@ -59,16 +59,16 @@ class RankCommunicator final : public MessageCommunicator {
  private:
   bool is_local(int worker) const { return worker >= first_local_ && worker < first_local_ + each_; }
 
-  void post(Parcel::Way way, const Message& message) {
-    const bool out = way == Parcel::Way::Out;
+  void post(MessageRequest::Way way, const Message& message) {
+    const bool out = way == MessageRequest::Way::Out;
     const int tag = 1 + (out ? worker() : message.peer) % each_ * each_ + (out ? message.peer : worker()) % each_;
-    job_.post(
-        parcels_.emplace_back(Parcel{way, message.peer / each_, tag, message.data, message.count * kElementBytes}));
+    job_.post(requests_.emplace_back(
+        MessageRequest{way, message.peer / each_, tag, message.data, message.count * kElementBytes}));
     if (!out) bytes_ += message.count * kElementBytes;
   }
 
-  void finish_parcels() {
-    for (const Parcel& parcel : parcels_) job_.wait(parcel, parcel.bytes);
+  void finish_requests() {
+    for (const MessageRequest& request : requests_) job_.wait(request, request.bytes);
   }
 
   // The first addend to come from a peer is one of the first two in the sum, so it lands in the target.
@@ -83,19 +83,19 @@ class RankCommunicator final : public MessageCommunicator {
       const auto landing = [&](int64_t i) {
         return i == 0 ? target + first : reinterpret_cast<float*>(staging_.get()) + (i - 1) * stretch;
       };
-      parcels_.clear();
-      for (int64_t i = 0; i < peers; ++i) post(Parcel::Way::In, {sends[i].peer, landing(i), length});
-      for (const Message& send : sends) post(Parcel::Way::Out, {send.peer, send.data + first, length});
+      requests_.clear();
+      for (int64_t i = 0; i < peers; ++i) post(MessageRequest::Way::In, {sends[i].peer, landing(i), length});
+      for (const Message& send : sends) post(MessageRequest::Way::Out, {send.peer, send.data + first, length});
       for (int64_t at = 0; at < length; at += kSumElements) {
         const int64_t piece = std::min(kSumElements, length - at);
         float* sum = target + first + at;
         for (int64_t i = 0; i < peers; ++i) {
-          job_.wait(parcels_[i], (at + piece) * kElementBytes);
+          job_.wait(requests_[i], (at + piece) * kElementBytes);
           if (i > 0) stream.apply(BoxOp::run(sum, piece, sum, landing(i) + at));
           if (i + 1 == std::max<int64_t>(peers_before, 1)) stream.apply(BoxOp::run(sum, piece, sum, own + first + at));
         }
       }
-      finish_parcels();
+      finish_requests();
     }
   }
 
@@ -105,7 +105,7 @@ class RankCommunicator final : public MessageCommunicator {
   int first_local_;
   std::unique_ptr<Communicator> local_;
   Memory staging_;
-  std::vector<Parcel> parcels_;
+  std::vector<MessageRequest> requests_;
 
   std::vector<int> local_group_;
   std::vector<Message> local_sends_;

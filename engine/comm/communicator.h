@@ -7,26 +7,9 @@
 
 #include "engine/comm/job.h"
 #include "engine/device/device.h"
+#include "engine/program/collective.h"
 
 namespace soybean {
-
-/// For g workers, each taking part with pieces of `count` elements:
-enum class Collective {
-  ReduceScatter,  ///< g pieces in, and the sum of everyone's piece i out on member i
-  AllGather,      ///< one piece in, and everyone's out; the source may be its own place in the target
-  AllReduce,      ///< g pieces in, and their g sums out
-  AllToAll,       ///< g pieces in, and everyone's piece i out on member i
-};
-
-constexpr const char* name_of(Collective collective) {
-  constexpr std::array kNames = {"reduce-scatter", "all-gather", "all-reduce", "all-to-all"};
-  return kNames[static_cast<size_t>(collective)];
-}
-
-/// What one member of a collective sends, as a ring does.
-constexpr int64_t collective_bytes(Collective collective, int64_t members, int64_t count) {
-  return (collective == Collective::AllReduce ? 2 : 1) * (members - 1) * count * kElementBytes;
-}
 
 struct Message {
   int peer = 0;
@@ -41,7 +24,7 @@ class Communicator {
   virtual ~Communicator() = default;
 
   /// `group` lists the members, this worker among them, in rising order.
-  virtual void collective(Collective collective, std::span<const int> group, const float* source, float* target,
+  virtual void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
                           int64_t count, Stream& stream) = 0;
   /// Sends and receives at once, at most one non-empty message to and from each peer.
   virtual void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) = 0;

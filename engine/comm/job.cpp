@@ -42,31 +42,31 @@ std::string Job::in_words() const {
   return size() == 1 ? "" : fmt::format(", in {} ranks on {}", size(), plural(machines(), "machine"));
 }
 
-void Job::start(Parcel& /*parcel*/) { throw std::logic_error("a job of one has no other rank"); }
+void Job::start(MessageRequest& /*request*/) { throw std::logic_error("a job of one has no other rank"); }
 
-void Job::post(Parcel& parcel) {
+void Job::post(MessageRequest& request) {
   const std::lock_guard lock(mutex_);
   if (abandoned_) throw Aborted();
-  parcel.done = 0;
-  if (parcel.bytes > 0) start(parcel);
+  request.done = 0;
+  if (request.bytes > 0) start(request);
 }
 
-void Job::wait(const Parcel& parcel, int64_t bytes) {
+void Job::wait(const MessageRequest& request, int64_t bytes) {
   Stopwatch clock;
   double idle = 0;
   for (int64_t seen = 0;;) {
     {
       const std::lock_guard lock(mutex_);
       if (abandoned_) throw Aborted();
-      for (int i = 0; i < kAdvancesPerNap && parcel.done < bytes; ++i) advance();
-      if (parcel.done >= bytes) return;
+      for (int i = 0; i < kAdvancesPerNap && request.done < bytes; ++i) advance();
+      if (request.done >= bytes) return;
       idle += std::min(clock.lap(), kLongestCountedSeconds);
-      if (parcel.done != seen) idle = 0;
-      seen = parcel.done;
+      if (request.done != seen) idle = 0;
+      seen = request.done;
       if (idle > timeout_seconds_) {
         // Abandoning the job is left to the caller, or the workers that it wakes might report before the cause does.
         stalled_ = true;
-        throw Stalled("gave up after {} s waiting for {}", timeout_seconds_, name(parcel.rank));
+        throw Stalled("gave up after {} s waiting for {}", timeout_seconds_, name(request.rank));
       }
     }
     if (idle < kEagerSeconds) {
@@ -82,28 +82,28 @@ void Job::abandon() {
   abandoned_ = true;
 }
 
-void Job::pass_all(std::span<Parcel> parcels, std::string_view activity) {
+void Job::pass_all(std::span<MessageRequest> requests, std::string_view activity) {
   try {
-    for (Parcel& parcel : parcels) post(parcel);
-    for (const Parcel& parcel : parcels) wait(parcel, parcel.bytes);
+    for (MessageRequest& request : requests) post(request);
+    for (const MessageRequest& request : requests) wait(request, request.bytes);
   } catch (const Stalled& stalled) {
     abandon();
     throw stalled.during(activity);
   }
 }
 
-void Job::pass(Parcel parcel, std::string_view activity) { pass_all({&parcel, 1}, activity); }
+void Job::pass(MessageRequest request, std::string_view activity) { pass_all({&request, 1}, activity); }
 
 // Every pair talks directly, so that a stall is blamed on the right rank.
 void Job::all_gather(std::span<std::byte> all, std::string_view activity) {
   const int64_t piece = std::ssize(all) / size();
-  gathering_.clear();
+  all_gather_requests_.clear();
   for (int peer = 0; peer < size(); ++peer) {
     if (peer == rank_) continue;
-    gathering_.push_back({Parcel::Way::In, peer, 0, all.data() + peer * piece, piece});
-    gathering_.push_back({Parcel::Way::Out, peer, 0, all.data() + rank_ * piece, piece});
+    all_gather_requests_.push_back({MessageRequest::Way::In, peer, 0, all.data() + peer * piece, piece});
+    all_gather_requests_.push_back({MessageRequest::Way::Out, peer, 0, all.data() + rank_ * piece, piece});
   }
-  pass_all(gathering_, activity);
+  pass_all(all_gather_requests_, activity);
 }
 
 std::vector<std::string> Job::all_gather(const std::string& own, std::string_view activity) {

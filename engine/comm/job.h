@@ -32,7 +32,7 @@ class Stalled : public RunError {
 };
 
 /// One message to or from another rank. Those of one tag between two ranks pair up in order.
-struct Parcel {
+struct MessageRequest {
   enum class Way { Out, In };
 
   Way way = Way::Out;
@@ -79,16 +79,16 @@ class Job {
   void set_timeout(double seconds) { timeout_seconds_ = seconds; }
   bool has_stalled() const { return stalled_; }
 
-  /// Starts a parcel, which must stay where it is until it is done or the job is abandoned. Tag 0 is the job's own.
-  void post(Parcel& parcel);
-  /// Moves all posted parcels along, mostly asleep, until the first `bytes` of this one are done. Throws Stalled if it
+  /// Starts a request, which must stay where it is until it is done or the job is abandoned. Tag 0 is the job's own.
+  void post(MessageRequest& request);
+  /// Moves all posted requests along, mostly asleep, until the first `bytes` of this one are done. Throws Stalled if it
   /// makes no progress for the timeout, and Aborted once the job is abandoned.
-  void wait(const Parcel& parcel, int64_t bytes);
-  /// Drops every parcel for good, so that their memory may be freed.
+  void wait(const MessageRequest& request, int64_t bytes);
+  /// Drops every request for good, so that their memory may be freed.
   void abandon();
 
-  /// Sends or receives one parcel. Here and below, `activity` is for the message about a stall.
-  void pass(Parcel parcel, std::string_view activity);
+  /// Sends or receives one request. Here and below, `activity` is for the message about a stall.
+  void pass(MessageRequest request, std::string_view activity);
   /// `all` is one equal piece for each rank. Fills in those of the others.
   void all_gather(std::span<std::byte> all, std::string_view activity);
   std::vector<std::string> all_gather(const std::string& own, std::string_view activity);
@@ -101,14 +101,14 @@ class Job {
   virtual void kill(int /*status*/) {}
 
  protected:
-  /// The transport; only one thread is in these at a time. `advance` updates the parcels' `done` without blocking.
-  virtual void start(Parcel& parcel);
+  /// The transport; only one thread is in these at a time. `advance` updates the requests' `done` without blocking.
+  virtual void start(MessageRequest& request);
   virtual void advance() {}
 
   double timeout_seconds() const { return timeout_seconds_; }
 
  private:
-  void pass_all(std::span<Parcel> parcels, std::string_view activity);
+  void pass_all(std::span<MessageRequest> requests, std::string_view activity);
 
   int rank_ = 0;
   std::vector<Member> members_ = {Member()};
@@ -116,7 +116,7 @@ class Job {
   std::mutex mutex_;
   bool abandoned_ = false;
   std::atomic<bool> stalled_ = false;
-  std::vector<Parcel> gathering_;
+  std::vector<MessageRequest> all_gather_requests_;
 };
 
 }  // namespace soybean

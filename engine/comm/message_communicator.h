@@ -12,23 +12,23 @@ class MessageCommunicator : public Communicator {
  public:
   explicit MessageCommunicator(int worker) : worker_(worker) {}
 
-  void collective(Collective collective, std::span<const int> group, const float* source, float* target, int64_t count,
-                  Stream& stream) override {
+  void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
+                  int64_t count, Stream& stream) override {
     const int64_t place = std::find(group.begin(), group.end(), worker_) - group.begin();
-    if (collective == Collective::AllReduce) {
-      this->collective(Collective::ReduceScatter, group, source, target + place * count, count, stream);
-      return this->collective(Collective::AllGather, group, target + place * count, target, count, stream);
+    if (collective == CollectiveKind::AllReduce) {
+      this->collective(CollectiveKind::ReduceScatter, group, source, target + place * count, count, stream);
+      return this->collective(CollectiveKind::AllGather, group, target + place * count, target, count, stream);
     }
-    const int64_t source_step = collective == Collective::AllGather ? 0 : count;
+    const int64_t source_step = collective == CollectiveKind::AllGather ? 0 : count;
     sends_.clear();
     receives_.clear();
     for (int64_t i = 0; i < std::ssize(group); ++i) {
       if (i == place) continue;
       sends_.push_back({group[i], const_cast<float*>(source) + i * source_step, count});
-      if (collective != Collective::ReduceScatter) receives_.push_back({group[i], target + i * count, count});
+      if (collective != CollectiveKind::ReduceScatter) receives_.push_back({group[i], target + i * count, count});
     }
     const float* own = source + place * source_step;
-    if (collective == Collective::ReduceScatter) return reduce_scatter(group, sends_, own, target, stream);
+    if (collective == CollectiveKind::ReduceScatter) return reduce_scatter(group, sends_, own, target, stream);
     if (own != target + place * count) stream.apply(BoxOp::run(target + place * count, count, own));
     exchange(sends_, receives_, stream);
   }

@@ -13,7 +13,7 @@
 namespace soybean {
 namespace {
 
-/// Parcels travel in chunks: MPI's counts are ints, and a receiver can add up one chunk while the next arrives.
+/// Messages travel in chunks: MPI's counts are ints, and a receiver can add up one chunk while the next arrives.
 constexpr int64_t kChunkBytes = int64_t{2} << 20U;
 /// Enough to cover the handshake that starts each chunk. With all under way at once, all would finish last.
 constexpr int kChunksInFlight = 8;
@@ -91,28 +91,28 @@ class MpiJob final : public Job {
   }
 
  private:
-  /// A parcel under way. Its chunks from `done` up to `started` have a request each, in a ring.
+  /// A request under way. Its chunks from `done` up to `started` are in a ring.
   struct Flight {
-    Parcel* parcel = nullptr;
+    MessageRequest* request = nullptr;
     int64_t started = 0;
-    std::array<MPI_Request, kChunksInFlight> requests{};
+    std::array<MPI_Request, kChunksInFlight> chunks{};
 
-    MPI_Request* request_at(int64_t byte) { return &requests[byte / kChunkBytes % kChunksInFlight]; }
+    MPI_Request* chunk_at(int64_t byte) { return &chunks[byte / kChunkBytes % kChunksInFlight]; }
   };
 
-  void start(Parcel& parcel) override { start_chunks(flights_.emplace_back(Flight{&parcel})); }
+  void start(MessageRequest& request) override { start_chunks(flights_.emplace_back(Flight{&request})); }
 
   void start_chunks(Flight& flight) const {
-    const Parcel& parcel = *flight.parcel;
-    while (flight.started < std::min(parcel.bytes, parcel.done + kChunksInFlight * kChunkBytes)) {
-      void* data = static_cast<std::byte*>(parcel.data) + flight.started;
-      const auto count = static_cast<int>(std::min(kChunkBytes, parcel.bytes - flight.started));
-      MPI_Request* request = flight.request_at(flight.started);
-      if (parcel.way == Parcel::Way::Out) {
-        check_mpi(MPI_Isend(data, count, MPI_BYTE, numbers_[parcel.rank], parcel.tag, MPI_COMM_WORLD, request),
+    const MessageRequest& request = *flight.request;
+    while (flight.started < std::min(request.bytes, request.done + kChunksInFlight * kChunkBytes)) {
+      void* data = static_cast<std::byte*>(request.data) + flight.started;
+      const auto count = static_cast<int>(std::min(kChunkBytes, request.bytes - flight.started));
+      MPI_Request* chunk = flight.chunk_at(flight.started);
+      if (request.way == MessageRequest::Way::Out) {
+        check_mpi(MPI_Isend(data, count, MPI_BYTE, numbers_[request.rank], request.tag, MPI_COMM_WORLD, chunk),
                   "MPI_Isend");
       } else {
-        check_mpi(MPI_Irecv(data, count, MPI_BYTE, numbers_[parcel.rank], parcel.tag, MPI_COMM_WORLD, request),
+        check_mpi(MPI_Irecv(data, count, MPI_BYTE, numbers_[request.rank], request.tag, MPI_COMM_WORLD, chunk),
                   "MPI_Irecv");
       }
       flight.started += count;
@@ -121,17 +121,17 @@ class MpiJob final : public Job {
 
   void advance() override {
     for (Flight& flight : flights_) {
-      Parcel& parcel = *flight.parcel;
-      while (parcel.done < flight.started) {
+      MessageRequest& request = *flight.request;
+      while (request.done < flight.started) {
         int finished = 0;
-        const int code = MPI_Test(flight.request_at(parcel.done), &finished, MPI_STATUS_IGNORE);
-        if (code != MPI_SUCCESS) check_mpi(code, ("a transfer with " + name(parcel.rank)).c_str());
+        const int code = MPI_Test(flight.chunk_at(request.done), &finished, MPI_STATUS_IGNORE);
+        if (code != MPI_SUCCESS) check_mpi(code, ("a transfer with " + name(request.rank)).c_str());
         if (finished == 0) break;
-        parcel.done = std::min(parcel.done + kChunkBytes, parcel.bytes);
+        request.done = std::min(request.done + kChunkBytes, request.bytes);
       }
       start_chunks(flight);
     }
-    std::erase_if(flights_, [](const Flight& flight) { return flight.parcel->done == flight.parcel->bytes; });
+    std::erase_if(flights_, [](const Flight& flight) { return flight.request->done == flight.request->bytes; });
   }
 
   std::vector<int> numbers_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/core/error.h"
-#include "engine/core/setting.h"
+#include "engine/core/yaml.h"
 
 namespace soybean {
 
@@ -22,7 +22,7 @@ struct Bounds {
 class Fields {
  public:
   /// A null `map` reads as an empty one.
-  Fields(const Setting* map, std::string owner);
+  Fields(const YamlNode* map, std::string owner);
 
   /// Refuses any other key, suggesting the nearest.
   void allow(const std::vector<std::string>& keys) const;
@@ -31,8 +31,8 @@ class Fields {
   void require_version(int version) const;
 
   /// Null where the key is absent or has no value.
-  const Setting* find(std::string_view key) const;
-  const Setting& require(std::string_view key) const;
+  const YamlNode* find(std::string_view key) const;
+  const YamlNode& require(std::string_view key) const;
 
   int64_t integer(std::string_view key, Bounds bounds, std::optional<int64_t> fallback = {}) const;
   double real(std::string_view key, Bounds bounds, std::optional<double> fallback = {}) const;
@@ -52,14 +52,14 @@ class Fields {
   InputError refuse(std::string_view key, std::string_view wanted) const;
 
  private:
-  std::vector<const Setting*> list(std::string_view key) const;
-  InputError refuse(std::string_view key, const Setting& value, std::string_view wanted) const;
-  int64_t to_integer(std::string_view key, const Setting& value, Bounds bounds) const;
-  double to_real(std::string_view key, const Setting& value, Bounds bounds) const;
-  std::string to_text(std::string_view key, const Setting& value) const;
-  std::string to_choice(std::string_view key, const Setting& value, const std::vector<std::string>& words) const;
+  std::vector<const YamlNode*> list(std::string_view key) const;
+  InputError refuse(std::string_view key, const YamlNode& value, std::string_view wanted) const;
+  int64_t to_integer(std::string_view key, const YamlNode& value, Bounds bounds) const;
+  double to_real(std::string_view key, const YamlNode& value, Bounds bounds) const;
+  std::string to_text(std::string_view key, const YamlNode& value) const;
+  std::string to_choice(std::string_view key, const YamlNode& value, const std::vector<std::string>& words) const;
 
-  const Setting* map_;
+  const YamlNode* map_;
   std::string owner_;
 };
 

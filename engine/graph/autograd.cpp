@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "engine/core/error.h"
-#include "engine/device/device.h"
+#include "engine/core/stream.h"
 
 namespace soybean {
 namespace {

@@ -6,13 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/reduction.h"
 #include "engine/core/shape.h"
 #include "engine/graph/window.h"
 
 namespace soybean {
-
-/// How the addends that several tiles hold for one element become its value.
-enum class Reduction { Sum, LogSumExp };
 
 /// An op's description of itself. Its output shapes, legal splits, the box each tile reads and its FLOPs all follow.
 ///

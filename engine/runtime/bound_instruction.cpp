@@ -15,8 +15,8 @@ BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instructi
                                    const StepContext& context, bool timed)
     : program_(program), instruction_(instruction), context_(context) {
   if (timed) {
-    begin_ = device.make_stamp();
-    end_ = device.make_stamp();
+    begin_ = device.make_timestamp();
+    end_ = device.make_timestamp();
   }
   if (const auto* compute = std::get_if<Compute>(&instruction.action)) {
     try {
@@ -24,7 +24,7 @@ BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instructi
     } catch (const InputError& error) {
       throw InputError("{}: {}", printable(instruction.label), error.what());
     }
-  } else if (const auto* exchange = std::get_if<Exchange>(&instruction.action)) {
+  } else if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
     sends_.resize(exchange->sends.size());
     receives_.resize(exchange->receives.size());
   }
@@ -50,8 +50,8 @@ void BoundInstruction::perform(const Compute& compute, Stream& stream) {
   kernel_->run(args);
 }
 
-void BoundInstruction::perform(const Rearrange& rearrange, Stream& stream) {
-  for (const Rearrange::Step& step : rearrange.steps) {
+void BoundInstruction::perform(const LocalCopy& copy, Stream& stream) {
+  for (const LocalCopy::Step& step : copy.steps) {
     BoxOp op = step.op;
     op.target = resolve(step.target);
     op.first = resolve(step.first);
@@ -60,15 +60,17 @@ void BoundInstruction::perform(const Rearrange& rearrange, Stream& stream) {
   }
 }
 
-void BoundInstruction::perform(const Gathering& gathering, Stream& stream) {
-  context_.communicator->collective(gathering.collective, gathering.group, resolve(gathering.source),
-                                    resolve(gathering.target), gathering.count, stream);
+void BoundInstruction::perform(const Collective& collective, Stream& stream) {
+  context_.communicator->collective(collective.kind, collective.group, resolve(collective.source),
+                                    resolve(collective.target), collective.count, stream);
 }
 
-void BoundInstruction::perform(const Exchange& exchange, Stream& stream) {
-  const auto message = [&](const Exchange::Leg& leg) { return Message{leg.peer, resolve(leg.data), leg.count}; };
-  std::transform(exchange.sends.begin(), exchange.sends.end(), sends_.begin(), message);
-  std::transform(exchange.receives.begin(), exchange.receives.end(), receives_.begin(), message);
+void BoundInstruction::perform(const SendRecv& exchange, Stream& stream) {
+  const auto resolved = [&](const SendRecv::Message& message) {
+    return Message{message.peer, resolve(message.data), message.count};
+  };
+  std::transform(exchange.sends.begin(), exchange.sends.end(), sends_.begin(), resolved);
+  std::transform(exchange.receives.begin(), exchange.receives.end(), receives_.begin(), resolved);
   context_.communicator->exchange(sends_, receives_, stream);
 }
 

@@ -4,7 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "engine/runtime/program.h"
+#include "engine/comm/communicator.h"
+#include "engine/device/device.h"
+#include "engine/program/program.h"
 
 namespace soybean {
 
@@ -38,21 +40,23 @@ class BoundInstruction final : public Task {
   const Instruction& instruction() const { return instruction_; }
   int64_t workspace_bytes() const { return kernel_ ? kernel_->workspace_bytes() : 0; }
   /// For a timed instruction that has finished.
-  Span span_since(const Stamp& origin) const { return {begin_->seconds_since(origin), end_->seconds_since(origin)}; }
+  Span span_since(const Timestamp& origin) const {
+    return {begin_->seconds_since(origin), end_->seconds_since(origin)};
+  }
 
  private:
   void perform(const Compute& compute, Stream& stream);
-  void perform(const Rearrange& rearrange, Stream& stream);
-  void perform(const Gathering& gathering, Stream& stream);
-  void perform(const Exchange& exchange, Stream& stream);
+  void perform(const LocalCopy& copy, Stream& stream);
+  void perform(const Collective& collective, Stream& stream);
+  void perform(const SendRecv& exchange, Stream& stream);
   float* resolve(Address address) const { return context_.resolve(program_, address); }
 
   const DeviceProgram& program_;
   const Instruction& instruction_;
   const StepContext& context_;
   std::unique_ptr<Kernel> kernel_;
-  std::unique_ptr<Stamp> begin_;
-  std::unique_ptr<Stamp> end_;
+  std::unique_ptr<Timestamp> begin_;
+  std::unique_ptr<Timestamp> end_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
 };

@@ -4,7 +4,7 @@
 #include "engine/comm/local_network.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "engine/device/cpu_device.h"
+#include "engine/device/cpu/cpu_device.h"
 #include "engine/device/host.h"
 #include "engine/runtime/backend.h"
 

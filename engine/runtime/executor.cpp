@@ -16,7 +16,7 @@ std::vector<std::vector<int>> collective_groups(const std::vector<Program>& prog
   for (const Program& program : programs) {
     for (const DeviceProgram& device : program.devices) {
       for (const Instruction& instruction : device.instructions) {
-        if (const auto* gathering = std::get_if<Gathering>(&instruction.action)) groups.insert(gathering->group);
+        if (const auto* collective = std::get_if<Collective>(&instruction.action)) groups.insert(collective->group);
       }
     }
   }
@@ -57,7 +57,7 @@ Executor::Executor(std::unique_ptr<Backend> backend, std::vector<Program> progra
 
       slot_programs_(backend_->steps_in_flight()),
       timed_(timed),
-      crew_(local_workers(), [this] { backend_->abort(); }) {
+      threads_(local_workers(), [this] { backend_->abort(); }) {
   for (const Program& program : programs_) {
     SOYBEAN_ASSERT(program.devices.size() == workers_.size());
     for (size_t worker = 0; worker < workers_.size(); ++worker) {
@@ -85,36 +85,36 @@ void Executor::prepare() {
   // Meeting here starts the ranks' clocks together.
   if (timed_) job().all_gather("", "preparing a run");
   const std::optional<Stopwatch> clock = timed_ ? std::optional(Stopwatch()) : std::nullopt;
-  crew_.run([&](int worker) {
+  threads_.run([&](int worker) {
     workers_[worker] = std::make_unique<Worker>(*backend_, worker, programs_, clock);
     bytes[worker] = workers_[worker]->memory_bytes();
   });
   require_memory(*backend_, bytes, programs_.front());
-  crew_.run([&](int worker) { workers_[worker]->allocate(); });
+  threads_.run([&](int worker) { workers_[worker]->allocate(); });
   const std::vector<std::vector<int>> groups = collective_groups(programs_);
-  crew_.run([&](int worker) { workers_[worker]->connect(groups); });
+  threads_.run([&](int worker) { workers_[worker]->connect(groups); });
 }
 
 void Executor::close() {
   // No worker frees its memory until none can still be reading it.
-  crew_.run([&](int worker) {
+  threads_.run([&](int worker) {
     if (workers_[worker]) workers_[worker]->halt();
   });
-  crew_.run([&](int worker) { workers_[worker].reset(); });
+  threads_.run([&](int worker) { workers_[worker].reset(); });
 }
 
 void Executor::start(int program, const StepState& state, const Feed& feed) {
   SOYBEAN_ASSERT(unfinished() < steps_in_flight());
   const auto slot = static_cast<int>(started_++ % std::ssize(slot_programs_));
   slot_programs_[slot] = program;
-  crew_.run([&](int worker) { workers_[worker]->start(program, slot, state, feed, poison_); });
+  threads_.run([&](int worker) { workers_[worker]->start(program, slot, state, feed, poison_); });
 }
 
 const StepResult& Executor::finish(FunctionRef<bool()> asks_to_stop) {
   SOYBEAN_ASSERT(unfinished() > 0);
   const auto slot = static_cast<int>(finished_++ % std::ssize(slot_programs_));
   const int program = slot_programs_[slot];
-  crew_.run([&](int worker) {
+  threads_.run([&](int worker) {
     workers_[worker]->finish(program, slot);
     reports_[program].add(worker, workers_[worker]->outcome(slot));
   });
@@ -133,27 +133,27 @@ Shape Executor::shape_of(const std::string& name) const { return find_persistent
 void Executor::read_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read) {
   SOYBEAN_ASSERT(unfinished() == 0);
   if (placement.count() == 0 || !workers_[worker]) return;
-  crew_.run([&](int member) {
+  threads_.run([&](int member) {
     if (member == worker) workers_[worker]->access_tile(program, placement, false, read);
   });
 }
 
 void Executor::collect_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read) {
   const auto rank = static_cast<int>(worker / local_workers().size());
-  const auto pass = [&](Parcel::Way way, int peer, float* tile) {
+  const auto pass = [&](MessageRequest::Way way, int peer, float* tile) {
     job().pass({way, peer, 0, tile, placement.count() * kElementBytes}, fmt::format("collecting '{}'", placement.name));
   };
   if (rank == 0) return read_tile(worker, program, placement, read);
   if (!job().leads())
-    return read_tile(worker, program, placement, [&](float* tile) { pass(Parcel::Way::Out, 0, tile); });
+    return read_tile(worker, program, placement, [&](float* tile) { pass(MessageRequest::Way::Out, 0, tile); });
   std::vector<float> tile(placement.count());
-  pass(Parcel::Way::In, rank, tile.data());
+  pass(MessageRequest::Way::In, rank, tile.data());
   if (!tile.empty()) read(tile.data());
 }
 
 void Executor::write(const std::string& name, const HostTensor& tensor) {
   SOYBEAN_ASSERT(unfinished() == 0 && tensor.shape == shape_of(name));
-  crew_.run([&](int worker) {
+  threads_.run([&](int worker) {
     const Placement& placement = find_persistent(worker, name);
     if (placement.count() == 0) return;
     workers_[worker]->access_tile(0, placement, true, [&](float* held) { copy_held(tensor, placement, held); });
@@ -169,13 +169,13 @@ void Executor::write_from_leader(const std::string& name, const HostTensor& tens
     std::vector<float> held(placement.count());
     if (job().leads()) {
       copy_held(tensor, placement, held.data());
-      job().pass({Parcel::Way::Out, static_cast<int>(worker / local_workers().size()), 0, held.data(),
+      job().pass({MessageRequest::Way::Out, static_cast<int>(worker / local_workers().size()), 0, held.data(),
                   placement.count() * kElementBytes},
                  activity);
       continue;
     }
-    job().pass({Parcel::Way::In, 0, 0, held.data(), placement.count() * kElementBytes}, activity);
-    crew_.run([&](int member) {
+    job().pass({MessageRequest::Way::In, 0, 0, held.data(), placement.count() * kElementBytes}, activity);
+    threads_.run([&](int member) {
       if (member == worker)
         workers_[worker]->access_tile(0, placement, true,
                                       [&](float* tile) { std::copy(held.begin(), held.end(), tile); });

@@ -7,9 +7,9 @@
 #include "engine/core/host_tensor.h"
 #include "engine/runtime/backend.h"
 #include "engine/runtime/bound_instruction.h"
-#include "engine/runtime/crew.h"
 #include "engine/runtime/feed.h"
 #include "engine/runtime/step_reports.h"
+#include "engine/runtime/thread_pool.h"
 
 namespace soybean {
 
@@ -79,7 +79,7 @@ class Executor {
   int64_t finished_ = 0;
   bool timed_;
   bool poison_ = false;
-  Crew crew_;
+  ThreadPool threads_;
 };
 
 }  // namespace soybean

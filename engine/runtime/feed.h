@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/runtime/program.h"
+#include "engine/program/program.h"
 
 namespace soybean {
 

@@ -12,19 +12,19 @@ Worker::Worker(Backend& backend, int index, std::span<const Program> programs, s
       slots_(backend.steps_in_flight()),
       boundary_(device_->make_event()),
       clock_(clock),
-      origin_(clock ? device_->make_stamp() : nullptr),
-      schedules_(programs.size()) {
+      origin_(clock ? device_->make_timestamp() : nullptr),
+      programs_(programs.size()) {
   for (size_t i = 0; i < programs.size(); ++i) {
     const DeviceProgram& program = programs[i].devices[index];
-    Schedule& schedule = schedules_[i];
-    schedule.program = &program;
-    schedule.events.resize(program.instructions.size());
+    LoadedProgram& loaded = programs_[i];
+    loaded.program = &program;
+    loaded.events.resize(program.instructions.size());
     for (const Instruction& instruction : program.instructions) {
       const BoundInstruction& task =
-          schedule.tasks.emplace_back(program, instruction, *device_, context_, clock.has_value());
+          loaded.tasks.emplace_back(program, instruction, *device_, context_, clock.has_value());
       int64_t& workspace = workspace_bytes_[static_cast<size_t>(instruction.lane)];
       workspace = std::max(workspace, round_up(task.workspace_bytes(), kAlignment));
-      if (instruction.wait >= 0) schedule.events[instruction.wait] = device_->make_event();
+      if (instruction.wait >= 0) loaded.events[instruction.wait] = device_->make_event();
     }
     int64_t results = 0;
     for (const Placement& result : program.results) results += result.box.volume();
@@ -55,8 +55,8 @@ void Worker::allocate() {
 // could mean waiting for a peer that is waiting for us.
 void Worker::warm_up() {
   Stream& stream = device_->stream(Lane::Compute);
-  for (Schedule& schedule : schedules_) {
-    for (BoundInstruction& task : schedule.tasks) {
+  for (LoadedProgram& loaded : programs_) {
+    for (BoundInstruction& task : loaded.tasks) {
       if (!task.instruction().is_transfer()) stream.submit(task);
     }
   }
@@ -92,14 +92,14 @@ void Worker::order(Lane earlier, Lane later) {
 }
 
 void Worker::start(int program, int slot, const StepState& state, const Feed& feed, bool poison) {
-  Schedule& schedule = schedules_[program];
+  LoadedProgram& loaded = programs_[program];
   Slot& current = slots_[slot];
   Stream& compute = device_->stream(Lane::Compute);
   context_.state = state;
   context_.regions[static_cast<size_t>(Region::Input)] = arena_.get() + size_.persistent + slot * size_.input;
   const int64_t bytes_before = communicator_->bytes_moved();
 
-  load_inputs(*schedule.program, current, feed);
+  load_inputs(*loaded.program, current, feed);
   if (poison) {
     BoxOp fill = BoxOp::run(reinterpret_cast<float*>(context_.regions[static_cast<size_t>(Region::Scratch)]),
                             (size_.scratch + workspace_bytes_[0] + workspace_bytes_[1]) / kElementBytes);
@@ -112,18 +112,18 @@ void Worker::start(int program, int slot, const StepState& state, const Feed& fe
   }
   // The memory plan orders one step only, so the lanes part and meet at its ends.
   order(Lane::Compute, Lane::Transfer);
-  for (size_t at = 0; at < schedule.tasks.size(); ++at) {
-    const Instruction& instruction = schedule.tasks[at].instruction();
+  for (size_t at = 0; at < loaded.tasks.size(); ++at) {
+    const Instruction& instruction = loaded.tasks[at].instruction();
     Stream& stream = device_->stream(instruction.lane);
-    if (instruction.wait >= 0) stream.wait(*schedule.events[instruction.wait]);
-    stream.submit(schedule.tasks[at]);
-    if (schedule.events[at]) stream.record(*schedule.events[at]);
+    if (instruction.wait >= 0) stream.wait(*loaded.events[instruction.wait]);
+    stream.submit(loaded.tasks[at]);
+    if (loaded.events[at]) stream.record(*loaded.events[at]);
   }
   order(Lane::Transfer, Lane::Compute);
 
   std::byte* host = current.results.get();
-  for (const Placement& result : schedule.program->results) {
-    compute.copy(host, context_.resolve(*schedule.program, result.data), result.box.volume() * kElementBytes);
+  for (const Placement& result : loaded.program->results) {
+    compute.copy(host, context_.resolve(*loaded.program, result.data), result.box.volume() * kElementBytes);
     host += result.box.volume() * kElementBytes;
   }
   compute.record(*current.done);
@@ -135,14 +135,14 @@ void Worker::finish(int program, int slot) {
   if (!clock_) return;
   std::vector<Span>& spans = slots_[slot].outcome.spans;
   spans.clear();
-  for (const BoundInstruction& task : schedules_[program].tasks) {
+  for (const BoundInstruction& task : programs_[program].tasks) {
     const Span span = task.span_since(*origin_);
     spans.push_back({origin_seconds_ + span.begin, origin_seconds_ + span.end});
   }
 }
 
 void Worker::access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access) {
-  float* tile = context_.resolve(*schedules_[program].program, placement.data);
+  float* tile = context_.resolve(*programs_[program].program, placement.data);
   if (device_->is_host()) return access(tile);
   std::vector<float> host(placement.count());
   if (write) access(host.data());

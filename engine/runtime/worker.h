@@ -39,7 +39,7 @@ class Worker {
   void halt() noexcept;
 
  private:
-  struct Schedule {
+  struct LoadedProgram {
     const DeviceProgram* program = nullptr;
     std::deque<BoundInstruction> tasks;
     /// For the instructions that the other lane waits for.
@@ -70,10 +70,10 @@ class Worker {
   std::unique_ptr<Event> boundary_;
   std::optional<Stopwatch> clock_;
   /// The start of a timed step, on the device and by the clock.
-  std::unique_ptr<Stamp> origin_;
+  std::unique_ptr<Timestamp> origin_;
   double origin_seconds_ = 0;
   StepContext context_;
-  std::vector<Schedule> schedules_;
+  std::vector<LoadedProgram> programs_;
   std::unique_ptr<Communicator> communicator_;
 };
 

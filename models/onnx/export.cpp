@@ -198,7 +198,7 @@ OnnxFile export_onnx(const Model& model, const Network& network, const StartingW
     }
   }
   if (!weights.classes().empty()) file.metadata["classes"] = format_names(weights.classes());
-  if (const Setting* data = model.file.find("data")) file.metadata[kOnnxDataKey] = format_yaml(*data);
+  if (const YamlNode* data = model.file.find("data")) file.metadata[kOnnxDataKey] = format_yaml(*data);
   Names values = {"input"};
   Shape& input = file.inputs.front().shape;
   if (model.imported) input = model.imported->own_input;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "data/safetensors.h"
 #include "engine/core/text.h"
-#include "engine/data/safetensors.h"
 #include "models/onnx/fold.h"
 #include "models/onnx/inspect.h"
 #include "models/onnx/operators.h"

@@ -5,15 +5,15 @@
 
 #include "engine/core/text.h"
 #include "models/layers.h"
-#include "models/model_file.h"
 #include "models/onnx/fold.h"
+#include "models/yaml/model_file.h"
 
 namespace soybean {
 namespace {
 
-void set_origin(Setting& setting, const std::string& origin) {
+void set_origin(YamlNode& setting, const std::string& origin) {
   setting.origin = origin;
-  for (Setting& item : setting.items) set_origin(item, origin);
+  for (YamlNode& item : setting.items) set_origin(item, origin);
 }
 
 Shape without_ones(Shape shape) {
@@ -121,14 +121,14 @@ OnnxActivation Translation::add(const std::string& type, const std::vector<OnnxA
                                       : node_->name.empty() ? type
                                                             : node_->name);
 
-  Setting setting = parse_yaml(fmt::format("{{type: {}, {}}}", type, keys), source_);
-  setting.items.push_back({Setting::Kind::Scalar, "", "name", name, {}});
-  setting.items.push_back({Setting::Kind::List, "", "from", "", {}});
+  YamlNode setting = parse_yaml(fmt::format("{{type: {}, {}}}", type, keys), source_);
+  setting.items.push_back({YamlNode::Kind::Scalar, "", "name", name, {}});
+  setting.items.push_back({YamlNode::Kind::List, "", "from", "", {}});
   bool is_learned = false;
   for (const OnnxActivation& input : inputs) {
     if (input.is_final) throw InputError("a softmax as its input");
     is_learned = is_learned || input.is_learned;
-    setting.items.back().items.push_back({Setting::Kind::Scalar,
+    setting.items.back().items.push_back({YamlNode::Kind::Scalar,
                                           "",
                                           "",
                                           input.layer < 0 ? std::string(kInputName) : model_.layers[input.layer].name,

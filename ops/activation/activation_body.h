@@ -7,20 +7,20 @@
 
 namespace soybean {
 
-// Each curve gives its slope from its own value, so that its input need not be kept. One whose slope jumps says how
+// Each function gives its slope from its own value, so that its input need not be kept. One whose slope jumps says how
 // far an input is from such a corner.
 
-struct SigmoidCurve {
+struct Sigmoid {
   SOYBEAN_PORTABLE float value(float x) const { return 1 / (1 + expf(-x)); }
   SOYBEAN_PORTABLE float slope(float y) const { return y * (1 - y); }
 };
 
-struct TanhCurve {
+struct Tanh {
   SOYBEAN_PORTABLE float value(float x) const { return tanhf(x); }
   SOYBEAN_PORTABLE float slope(float y) const { return 1 - y * y; }
 };
 
-struct ClipCurve {
+struct Clip {
   float least = 0;
   float most = 0;
 
@@ -30,7 +30,7 @@ struct ClipCurve {
   float to_corner(float x) const { return fminf(fabsf(x - least), fabsf(x - most)); }
 };
 
-struct LeakyCurve {
+struct LeakyRelu {
   /// From 0 to 1.
   float negative_slope = 0;
 
@@ -40,22 +40,22 @@ struct LeakyCurve {
 };
 
 /// x -> y
-template <typename Curve>
-struct CurveBody {
-  Curve curve;
+template <typename Function>
+struct UnaryBody {
+  Function function;
 
   SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    t.outputs[0][i] = curve.value(t.inputs[0][i]);
+    t.outputs[0][i] = function.value(t.inputs[0][i]);
   }
 };
 
 /// dy, y -> dx
-template <typename Curve>
-struct CurveGradientBody {
-  Curve curve;
+template <typename Function>
+struct UnaryGradientBody {
+  Function function;
 
   SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    t.outputs[0][i] = t.inputs[0][i] * curve.slope(t.inputs[1][i]);
+    t.outputs[0][i] = t.inputs[0][i] * function.slope(t.inputs[1][i]);
   }
 };
 

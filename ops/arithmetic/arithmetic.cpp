@@ -4,8 +4,8 @@
 
 #include "engine/core/error.h"
 #include "ops/arithmetic/arithmetic_body.h"
-#include "ops/epilogue.h"
-#include "ops/per_channel.h"
+#include "ops/kernels/epilogue.h"
+#include "ops/kernels/per_channel.h"
 
 namespace soybean {
 namespace {

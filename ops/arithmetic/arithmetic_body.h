@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ops/per_channel_body.h"
+#include "ops/kernels/per_channel_body.h"
 
 namespace soybean {
 

@@ -2,8 +2,8 @@
 
 #include "ops/batch_norm/batch_norm_body.h"
 #include "ops/bias/bias.h"
-#include "ops/epilogue.h"
-#include "ops/per_channel.h"
+#include "ops/kernels/epilogue.h"
+#include "ops/kernels/per_channel.h"
 
 namespace soybean {
 namespace {

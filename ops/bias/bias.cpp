@@ -1,8 +1,8 @@
 #include "ops/bias/bias.h"
 
 #include "engine/graph/graph.h"
-#include "ops/epilogue.h"
-#include "ops/per_channel.h"
+#include "ops/kernels/epilogue.h"
+#include "ops/kernels/per_channel.h"
 
 namespace soybean {
 namespace {

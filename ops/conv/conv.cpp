@@ -1,11 +1,11 @@
 #include "ops/conv/conv.h"
 
 #include "engine/core/error.h"
-#include "engine/device/device.h"
+#include "engine/core/stream.h"
 #include "engine/graph/graph.h"
 #include "ops/conv/conv_cudnn.h"
 #include "ops/conv/winograd_plan.h"
-#include "ops/epilogue.h"
+#include "ops/kernels/epilogue.h"
 
 namespace soybean {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/graph/tensor.h"
-#include "ops/sliding.h"
+#include "ops/kernels/sliding.h"
 
 namespace soybean {
 

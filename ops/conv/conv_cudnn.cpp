@@ -5,7 +5,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "engine/cuda/cuda_context.h"
+#include "engine/device/cuda/cuda_context.h"
 
 namespace soybean {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "engine/graph/op.h"
-#include "ops/epilogue_body.h"
-#include "ops/sliding.h"
+#include "ops/kernels/epilogue_body.h"
+#include "ops/kernels/sliding.h"
 
 namespace soybean {
 

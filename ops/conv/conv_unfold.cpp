@@ -1,10 +1,10 @@
 #include "engine/core/parallel.h"
 #include "engine/core/simd.h"
 #include "engine/device/device.h"
-#include "ops/arrays.h"
-#include "ops/blas/gemm.h"
 #include "ops/conv/conv_tile.h"
-#include "ops/epilogue.h"
+#include "ops/kernels/arrays.h"
+#include "ops/kernels/epilogue.h"
+#include "ops/kernels/gemm.h"
 
 namespace soybean {
 namespace {

@@ -1,8 +1,8 @@
 #include "engine/core/error.h"
 #include "engine/core/parallel.h"
-#include "ops/blas/gemm.h"
 #include "ops/conv/winograd_plan.h"
 #include "ops/conv/winograd_transforms.h"
+#include "ops/kernels/gemm.h"
 
 namespace soybean {
 namespace {

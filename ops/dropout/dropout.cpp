@@ -2,7 +2,7 @@
 
 #include "engine/graph/graph.h"
 #include "ops/dropout/dropout_body.h"
-#include "ops/elementwise.h"
+#include "ops/kernels/elementwise.h"
 
 namespace soybean {
 namespace {

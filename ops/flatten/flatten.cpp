@@ -4,8 +4,8 @@
 
 #include "engine/core/parallel.h"
 #include "engine/graph/graph.h"
-#include "ops/elementwise.h"
 #include "ops/flatten/flatten_body.h"
+#include "ops/kernels/elementwise.h"
 
 namespace soybean {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/linear/linear.h"
 
 #include "engine/graph/graph.h"
-#include "ops/epilogue.h"
+#include "ops/kernels/epilogue.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
 

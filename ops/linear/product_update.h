@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "engine/graph/op.h"
-#include "ops/blas/gemm.h"
+#include "ops/kernels/gemm.h"
 
 namespace soybean {
 

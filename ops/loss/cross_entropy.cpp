@@ -3,9 +3,9 @@
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "engine/graph/graph.h"
-#include "ops/arrays.h"
-#include "ops/column_sums.h"
-#include "ops/elementwise.h"
+#include "ops/kernels/arrays.h"
+#include "ops/kernels/column_sums.h"
+#include "ops/kernels/elementwise.h"
 #include "ops/loss/cross_entropy_body.h"
 
 namespace soybean {

@@ -2,7 +2,7 @@
 
 #include "engine/core/error.h"
 #include "engine/graph/graph.h"
-#include "ops/elementwise.h"
+#include "ops/kernels/elementwise.h"
 #include "ops/lrn/lrn_body.h"
 #include "ops/lrn/lrn_tile.h"
 

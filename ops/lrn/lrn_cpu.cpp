@@ -1,6 +1,6 @@
 #include "engine/core/parallel.h"
 #include "engine/graph/op.h"
-#include "ops/arrays.h"
+#include "ops/kernels/arrays.h"
 #include "ops/lrn/lrn_tile.h"
 
 namespace soybean {

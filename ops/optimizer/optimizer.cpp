@@ -1,7 +1,7 @@
 #include "ops/optimizer/optimizer.h"
 
 #include "engine/graph/graph.h"
-#include "ops/elementwise.h"
+#include "ops/kernels/elementwise.h"
 #include "ops/optimizer/optimizer_body.h"
 #include "ops/optimizer/update_op.h"
 

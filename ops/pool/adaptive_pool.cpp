@@ -1,6 +1,6 @@
 #include "engine/graph/graph.h"
-#include "ops/arrays.h"
-#include "ops/elementwise.h"
+#include "ops/kernels/arrays.h"
+#include "ops/kernels/elementwise.h"
 #include "ops/pool/adaptive_pool_body.h"
 #include "ops/pool/pool.h"
 

@@ -1,7 +1,7 @@
 #include "engine/core/parallel.h"
 #include "engine/core/simd.h"
 #include "engine/graph/op.h"
-#include "ops/arrays.h"
+#include "ops/kernels/arrays.h"
 #include "ops/pool/pool_tile.h"
 
 namespace soybean {

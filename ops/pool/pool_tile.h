@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "engine/graph/kernel.h"
-#include "ops/sliding.h"
+#include "ops/kernels/sliding.h"
 
 namespace soybean {
 

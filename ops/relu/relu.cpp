@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "engine/graph/graph.h"
-#include "ops/epilogue.h"
+#include "ops/kernels/epilogue.h"
 
 namespace soybean {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "engine/core/error.h"
 #include "engine/graph/graph.h"
-#include "ops/elementwise.h"
+#include "ops/kernels/elementwise.h"
 #include "ops/transpose/transpose_body.h"
 
 namespace soybean {

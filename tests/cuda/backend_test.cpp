@@ -1,13 +1,13 @@
 #include "apps/runner.h"
+#include "data/batch.h"
 #include "engine/core/error.h"
-#include "engine/data/batch.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/training/small_run.h"
-#include "tiling/baselines.h"
-#include "tiling/lower.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {
@@ -123,7 +123,7 @@ std::string failure_of(Spoil spoil) {
 TEST_CASE("a peer that never comes trips the deadline, which names it", "[cuda]") {
   const std::string message = failure_of([](std::vector<Instruction>& instructions) {
     std::find_if(instructions.rbegin(), instructions.rend(), std::mem_fn(&Instruction::is_transfer))->action =
-        Rearrange();
+        LocalCopy();
   });
   CAPTURE(message);
   CHECK(message.starts_with("worker 3: gave up after 0.5 s on all-gather with worker 2"));
@@ -133,7 +133,8 @@ TEST_CASE("two NCCL calls swapped on one rank stop the run", "[cuda]") {
   const std::string message = failure_of([](std::vector<Instruction>& instructions) {
     const auto first = std::find_if(instructions.begin(), instructions.end(), std::mem_fn(&Instruction::is_transfer));
     const auto second = std::find_if(first + 1, instructions.end(), [&](const Instruction& other) {
-      return other.is_transfer() && std::get<Gathering>(other.action).group == std::get<Gathering>(first->action).group;
+      return other.is_transfer() &&
+             std::get<Collective>(other.action).group == std::get<Collective>(first->action).group;
     });
     std::swap(first->action, second->action);
   });

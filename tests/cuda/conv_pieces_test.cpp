@@ -1,5 +1,5 @@
-#include "engine/cuda/cuda_context.h"
-#include "engine/cuda/cuda_stream.h"
+#include "engine/device/cuda/cuda_context.h"
+#include "engine/device/cuda/cuda_stream.h"
 #include "ops/conv/conv_cudnn.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/ops/conv_check.h"

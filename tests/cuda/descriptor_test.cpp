@@ -4,7 +4,7 @@
 #include "ops/conv/conv_cudnn.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
-#include "tiling/planner.h"
+#include "tiling/search/planner.h"
 
 namespace soybean {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/cuda/cuda_backend.h"
+#include "engine/runtime/cuda_backend.h"
 #include "tests/support/backend_under_test.h"
 
 namespace soybean {

@@ -1,7 +1,7 @@
 // Linked with the real NCCL and MPI, and started by mpirun. NCCL makes its id without a GPU.
 
 #include "engine/comm/launcher.h"
-#include "engine/cuda/nccl_network.h"
+#include "engine/comm/nccl_network.h"
 #include "tests/support/catch.h"
 
 namespace soybean {

@@ -3,8 +3,8 @@
 #include "tests/support/catch.h"
 #include "tests/support/thread_job.h"
 #include "tests/training/small_run.h"
-#include "tiling/baselines.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {

@@ -1,7 +1,7 @@
 // Stands in for the .cu files: the same bodies, run by a loop when the stand-in's stream gets to them.
 
-#include "engine/cuda/cuda_stream.h"
-#include "engine/cuda/launch.h"
+#include "engine/device/cuda/cuda_stream.h"
+#include "engine/device/cuda/launch.h"
 #include "tests/standin/standin.h"
 
 namespace soybean {
@@ -19,5 +19,5 @@ void launch(const Body& body, const Operands& operands, int64_t count, Stream& s
 
 }  // namespace soybean
 
-#include "engine/cuda/bodies.h"
-#include "ops/cuda_bodies.h"
+#include "engine/device/cuda/bodies.h"
+#include "ops/kernels/cuda_bodies.h"

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/cuda/cuda_backend.h"
+#include "engine/runtime/cuda_backend.h"
 #include "tests/standin/standin.h"
 
 namespace soybean {

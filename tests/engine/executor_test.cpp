@@ -1,14 +1,14 @@
 #include "apps/verification.h"
+#include "data/batch.h"
 #include "engine/core/error.h"
-#include "engine/data/batch.h"
 #include "ops/relu/relu.h"
 #include "tests/support/catch.h"
 #include "tests/support/forwarding_backend.h"
 #include "tests/support/samples.h"
 #include "tests/support/tensor_feed.h"
 #include "tests/training/small_run.h"
-#include "tiling/baselines.h"
-#include "tiling/lower.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {
@@ -63,7 +63,7 @@ class SkewedBackend final : public ForwardingBackend {
     Memory allocate_staging(int64_t bytes) override { return device_->allocate_staging(bytes); }
     Stream& stream(Lane lane) override { return device_->stream(lane); }
     std::unique_ptr<Event> make_event() override { return device_->make_event(); }
-    std::unique_ptr<Stamp> make_stamp() override { return device_->make_stamp(); }
+    std::unique_ptr<Timestamp> make_timestamp() override { return device_->make_timestamp(); }
     bool reached(Event& event) override { return device_->reached(event); }
     void synchronize() override { device_->synchronize(); }
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "engine/data/image_list.h"
-#include "engine/data/safetensors.h"
+#include "data/formats/image_list.h"
+#include "data/safetensors.h"
 #include "tests/support/catch.h"
 
 namespace soybean {

@@ -2,9 +2,9 @@
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/support/thread_job.h"
-#include "tiling/baselines.h"
-#include "tiling/lower.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {

@@ -5,18 +5,18 @@
 #include <fstream>
 
 #include "apps/metrics_log.h"
+#include "data/formats/idx_file.h"
+#include "data/formats/image_list.h"
+#include "data/image/image_file.h"
 #include "engine/core/file.h"
-#include "engine/data/idx_file.h"
-#include "engine/data/image_list.h"
-#include "engine/image/image_file.h"
-#include "engine/train/checkpoint.h"
-#include "models/model_file.h"
 #include "models/network.h"
 #include "models/onnx/onnx_file.h"
-#include "tiling/baselines.h"
-#include "tiling/plan_file.h"
-#include "tiling/topology.h"
-#include "tiling/traffic.h"
+#include "models/yaml/model_file.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/plan/baselines.h"
+#include "tiling/plan/topology.h"
+#include "tiling/report/plan_file.h"
+#include "train/checkpoint.h"
 
 namespace soybean {
 namespace {

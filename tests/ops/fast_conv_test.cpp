@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "engine/device/cpu_device.h"
+#include "engine/device/cpu/cpu_device.h"
 #include "ops/conv/winograd_plan.h"
 #include "tests/ops/conv_check.h"
 #include "tests/support/catch.h"

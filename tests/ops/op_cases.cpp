@@ -7,9 +7,9 @@
 #include "ops/arithmetic/arithmetic.h"
 #include "ops/batch_norm/batch_norm.h"
 #include "ops/bias/bias.h"
+#include "ops/concat/concat.h"
 #include "ops/conv/conv.h"
 #include "ops/dropout/dropout.h"
-#include "ops/embed/embed.h"
 #include "ops/flatten/flatten.h"
 #include "ops/linear/linear.h"
 #include "ops/loss/cross_entropy.h"
@@ -59,12 +59,12 @@ OpCase lrn_case(const Shape& x, const LrnSettings& settings) {
           [=](const Arrays& in) { return reference::local_response_norm(in[0], settings); }};
 }
 
-OpCase curve_case(std::string name, const std::function<Tensor(Tensor)>& op,
-                  const std::function<double(double)>& curve) {
+OpCase unary_case(std::string name, const std::function<Tensor(Tensor)>& op,
+                  const std::function<double(double)>& function) {
   return {std::move(name),
           {gaussian({3, 5, 2, 3}, 13)},
           [=](const Tensors& in) { return op(in[0]); },
-          [=](const Arrays& in) { return reference::map(in[0], curve); }};
+          [=](const Arrays& in) { return reference::map(in[0], function); }};
 }
 
 OpCase multiply_case(const Shape& a, const Shape& b) {
@@ -159,14 +159,14 @@ std::vector<OpCase> op_cases() {
                 false),
       adaptive_case({3, 4, 5, 4}, 1, 1),
       adaptive_case({2, 3, 7, 2}, 3, 5),
-      curve_case("sigmoid", sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }),
-      curve_case(
+      unary_case("sigmoid", sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }),
+      unary_case(
           "tanh", [](Tensor x) { return tanh(x); }, [](double x) { return std::tanh(x); }),
-      curve_case(
+      unary_case(
           "leaky_relu", [](Tensor x) { return leaky_relu(x, 0.2); }, [](double x) { return std::max(x, 0.2 * x); }),
-      curve_case(
+      unary_case(
           "clip", [](Tensor x) { return clip(x, -0.25, 0.5); }, [](double x) { return std::clamp(x, -0.25, 0.5); }),
-      curve_case(
+      unary_case(
           "a tensor added to itself", [](Tensor x) { return add(x, x); }, [](double x) { return 2 * x; }),
       {"add",
        {gaussian({3, 5, 2, 3}, 30), gaussian({3, 5, 2, 3}, 31)},

@@ -6,7 +6,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/support/tensor_feed.h"
-#include "tiling/lower.h"
+#include "tiling/lower/lower.h"
 
 namespace soybean {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "engine/core/host_tensor.h"
 #include "engine/graph/kernel.h"
+#include "ops/kernels/sliding.h"
 #include "ops/lrn/lrn.h"
-#include "ops/sliding.h"
 
 /// Each op by its formula: plain loops over whole row-major tensors, in double precision.
 namespace soybean::reference {

@@ -6,7 +6,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "models/model_file.h"
+#include "models/yaml/model_file.h"
 
 namespace soybean {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "data/dataset.h"
 #include "engine/core/host_tensor.h"
-#include "engine/data/dataset.h"
 #include "models/model.h"
 
 namespace soybean {

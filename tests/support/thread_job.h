@@ -40,27 +40,28 @@ class ThreadJob final : public Job {
   ThreadJob(int rank, const std::vector<Member>& members, std::shared_ptr<Mail> mail)
       : Job(rank, members), mail_(std::move(mail)) {}
 
-  void start(Parcel& parcel) override {
-    if (parcel.way == Parcel::Way::In) return expected_.push_back(&parcel);
+  void start(MessageRequest& request) override {
+    if (request.way == MessageRequest::Way::In) return expected_.push_back(&request);
     const std::lock_guard lock(mail_->mutex);
-    mail_->queues[{rank(), parcel.rank, parcel.tag}].emplace_back(static_cast<const char*>(parcel.data), parcel.bytes);
-    parcel.done = parcel.bytes;
+    mail_->queues[{rank(), request.rank, request.tag}].emplace_back(static_cast<const char*>(request.data),
+                                                                    request.bytes);
+    request.done = request.bytes;
   }
 
   void advance() override {
     const std::lock_guard lock(mail_->mutex);
-    std::erase_if(expected_, [&](Parcel* parcel) {
-      std::deque<std::string>& queue = mail_->queues[{parcel->rank, rank(), parcel->tag}];
+    std::erase_if(expected_, [&](MessageRequest* request) {
+      std::deque<std::string>& queue = mail_->queues[{request->rank, rank(), request->tag}];
       if (queue.empty()) return false;
-      SOYBEAN_ASSERT(std::ssize(queue.front()) == parcel->bytes);
-      std::memcpy(parcel->data, queue.front().data(), parcel->done = parcel->bytes);
+      SOYBEAN_ASSERT(std::ssize(queue.front()) == request->bytes);
+      std::memcpy(request->data, queue.front().data(), request->done = request->bytes);
       queue.pop_front();
       return true;
     });
   }
 
   std::shared_ptr<Mail> mail_;
-  std::vector<Parcel*> expected_;
+  std::vector<MessageRequest*> expected_;
 };
 
 }  // namespace soybean

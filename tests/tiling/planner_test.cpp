@@ -1,15 +1,15 @@
-#include "tiling/planner.h"
+#include "tiling/search/planner.h"
 
 #include "apps/runner.h"
 #include "engine/core/error.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/training/small_run.h"
-#include "tiling/baselines.h"
-#include "tiling/explain.h"
-#include "tiling/forecast.h"
-#include "tiling/search.h"
-#include "tiling/topology.h"
+#include "tiling/plan/baselines.h"
+#include "tiling/plan/topology.h"
+#include "tiling/report/explain.h"
+#include "tiling/search/forecast.h"
+#include "tiling/search/search.h"
 
 namespace soybean {
 namespace {

@@ -1,12 +1,12 @@
-#include "tiling/search.h"
+#include "tiling/search/search.h"
 
 #include <cmath>
 
 #include "models/network.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
-#include "tiling/baselines.h"
-#include "tiling/planner.h"
+#include "tiling/plan/baselines.h"
+#include "tiling/search/planner.h"
 
 namespace soybean {
 namespace {

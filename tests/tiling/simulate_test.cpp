@@ -1,25 +1,25 @@
-#include "tiling/simulate.h"
+#include "tiling/cost/simulate.h"
 
 #include <cmath>
 
 #include "engine/core/error.h"
 #include "tests/support/catch.h"
-#include "tiling/topology.h"
+#include "tiling/plan/topology.h"
 
 namespace soybean {
 namespace {
 
 /// Takes `seconds` on a processor that moves four bytes a second.
 Instruction busy(int64_t seconds, int wait = -1) {
-  return {Rearrange{{{BoxOp::run(nullptr, seconds), {0, 0}, {}, {}}}}, Lane::Compute, 0, "busy", wait};
+  return {LocalCopy{{{BoxOp::run(nullptr, seconds), {0, 0}, {}, {}}}}, Lane::Compute, 0, "busy", wait};
 }
 
 TEST_CASE("a transfer waits for its peer and overlaps kernels", "[planner]") {
   Machine machine{{DeviceKind::Gpu, 1, 4, 0}, {{4, 0.5}}, true};
   Program program{{2}, std::vector<DeviceProgram>(2)};
   for (const int device : {0, 1}) {
-    const Instruction gather{Gathering{Collective::AllGather, {0, 1}, {0, 0}, {0, 0}, 3}, Lane::Transfer, 1, "gather",
-                             0};
+    const Instruction gather{Collective{CollectiveKind::AllGather, {0, 1}, {0, 0}, {0, 0}, 3}, Lane::Transfer, 1,
+                             "gather", 0};
     program.devices[device].instructions = {busy(1 + device), gather, busy(2), busy(1, 1)};
   }
   // The later device arrives at 2, the transfer takes 3.5 and hides the second kernel, and the last takes 1.

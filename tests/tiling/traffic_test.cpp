@@ -1,12 +1,12 @@
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
 
 #include <set>
 
 #include "models/network.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
-#include "tiling/baselines.h"
-#include "tiling/lower.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {
@@ -16,14 +16,14 @@ std::vector<int64_t> lowered_bytes_per_cut(const Program& program) {
   std::vector<int64_t> bytes(program.cuts.size());
   for (int device = 0; device < std::ssize(program.devices); ++device) {
     for (const Instruction& instruction : program.devices[device].instructions) {
-      if (const auto* exchange = std::get_if<Exchange>(&instruction.action)) {
-        for (const Exchange::Leg& leg : exchange->sends)
-          bytes[parting_cut(program.cuts, device, leg.peer)] += 4 * leg.count;
-      } else if (const auto* gathering = std::get_if<Gathering>(&instruction.action)) {
-        for (const int peer : gathering->group) {
+      if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
+        for (const SendRecv::Message& message : exchange->sends)
+          bytes[parting_cut(program.cuts, device, message.peer)] += 4 * message.count;
+      } else if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
+        for (const int peer : collective->group) {
           if (peer == device) continue;
           bytes[parting_cut(program.cuts, device, peer)] +=
-              instruction.bytes_sent() / (std::ssize(gathering->group) - 1);
+              instruction.bytes_sent() / (std::ssize(collective->group) - 1);
         }
       }
     }
@@ -62,7 +62,7 @@ TEST_CASE("frozen layers cost no gradient and no traffic", "[tiling]") {
   CHECK(network.graph->groups().front().nodes.size() == 1);
 }
 
-std::set<Collective> collectives_of(const std::vector<std::vector<std::string>>& splits, const Cuts& cuts) {
+std::set<CollectiveKind> collectives_of(const std::vector<std::vector<std::string>>& splits, const Cuts& cuts) {
   const Network network = build_network(model_from(R"(
 input: [8]
 layers: [{type: linear, out: 8, bias: false}, {type: linear, out: 8, bias: false}]
@@ -74,17 +74,17 @@ layers: [{type: linear, out: 8, bias: false}, {type: linear, out: 8, bias: false
     Split& split = plan.splits.emplace_back();
     for (const std::string& name : names) split.push_back(space.find(name));
   }
-  std::set<Collective> found;
+  std::set<CollectiveKind> found;
   const Program program = lower(*network.graph, plan);
   for (const Instruction& instruction : program.devices[0].instructions) {
-    CHECK_FALSE(std::holds_alternative<Exchange>(instruction.action));
-    if (const auto* gathering = std::get_if<Gathering>(&instruction.action)) found.insert(gathering->collective);
+    CHECK_FALSE(std::holds_alternative<SendRecv>(instruction.action));
+    if (const auto* collective = std::get_if<Collective>(&instruction.action)) found.insert(collective->kind);
   }
   return found;
 }
 
 TEST_CASE("lowering recognises each collective", "[tiling]") {
-  using enum Collective;
+  using enum CollectiveKind;
   CHECK(collectives_of({{"n", "n"}, {"n", "n"}, {"n", "n"}}, {2, 2}) == std::set{ReduceScatter, AllGather});
   CHECK(collectives_of({{"k", "k"}, {"k", "k"}, {"n", "n"}}, {2, 2}) == std::set{ReduceScatter, AllGather, AllToAll});
   CHECK(collectives_of({{"c"}, {"k"}, {"n"}}, {4}) == std::set{AllReduce, AllToAll});

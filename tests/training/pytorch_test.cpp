@@ -1,13 +1,13 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "data/open_data.h"
 #include "engine/core/file.h"
-#include "engine/data/open_data.h"
-#include "models/model_file.h"
+#include "models/yaml/model_file.h"
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/training/small_run.h"
-#include "tiling/baselines.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {

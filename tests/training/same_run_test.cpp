@@ -3,8 +3,8 @@
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/training/small_run.h"
-#include "tiling/baselines.h"
-#include "tiling/planner.h"
+#include "tiling/plan/baselines.h"
+#include "tiling/search/planner.h"
 
 namespace soybean {
 namespace {

@@ -5,8 +5,9 @@
 #include "apps/runner.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
-#include "tiling/baselines.h"
-#include "tiling/traffic.h"
+#include "tiling/cost/traffic.h"
+#include "tiling/plan/baselines.h"
+#include "train/save_weights.h"
 
 namespace soybean {
 
@@ -16,7 +17,7 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
   Runner runner(model, network, plan, std::move(backend), data, &data);
   Executor& executor = *runner.executor;
   executor.poison_scratch();
-  weights.write_to(executor);
+  load_weights(weights, executor);
   SmallRun run;
   for (const Parameter& parameter : network.parameters) run.updates[parameter.name] = executor.read(parameter.name);
 

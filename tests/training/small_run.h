@@ -3,10 +3,11 @@
 #include <string>
 #include <vector>
 
-#include "engine/data/dataset.h"
-#include "engine/train/trainer.h"
+#include "data/dataset.h"
+#include "engine/runtime/executor.h"
 #include "models/weights.h"
-#include "tiling/plan.h"
+#include "tiling/plan/plan.h"
+#include "train/loop.h"
 
 namespace soybean {
 

@@ -1,0 +1,114 @@
+#include "data/dataset.h"
+
+#include <vector>
+
+#include "engine/core/box_op.h"
+#include "engine/core/error.h"
+#include "engine/core/text.h"
+
+namespace soybean {
+namespace {
+
+/// Each sample is a stretch of one pool of noise: drawing fresh noise for each would starve a GPU.
+class SyntheticData final : public Dataset {
+ public:
+  SyntheticData(Shape sample, int64_t classes, uint64_t seed)
+      : classes_(classes), random_(Random(seed).fork("synthetic data")) {
+    sample.insert(sample.begin(), 1);
+    whole_ = Box(sample);
+    pool_.resize(whole_.volume() + kStarts);
+    random_.fork("noise").fill_normal(pool_);
+  }
+
+  int64_t size() const override { return kEndless; }
+  std::string source() const override { return "synthetic data"; }
+  int64_t label(int64_t sample) const override { return random_.below(2 * sample, classes_); }
+
+  void read(int64_t sample, const Box& box, const std::optional<Random>& /*augmentation*/, float* tile) const override {
+    copy_tile(whole_, pool_.data() + random_.below(2 * sample + 1, kStarts), box, tile);
+  }
+
+ private:
+  static constexpr int64_t kStarts = 1 << 16;
+
+  int64_t classes_;
+  Random random_;
+  Box whole_;
+  std::vector<float> pool_;
+};
+
+class Subset final : public Dataset {
+ public:
+  Subset(std::shared_ptr<const Dataset> data, std::vector<int64_t> samples, std::vector<int64_t> labels)
+      : data_(std::move(data)), samples_(std::move(samples)), labels_(std::move(labels)) {}
+
+  int64_t size() const override { return std::ssize(samples_); }
+  std::string source() const override { return data_->source(); }
+  bool needs_loader() const override { return data_->needs_loader(); }
+  std::string mark(int64_t sample) const override { return data_->mark(samples_[sample]); }
+  int64_t label(int64_t sample) const override {
+    const int64_t label = data_->label(samples_[sample]);
+    return labels_.empty() ? label : labels_[label];
+  }
+  void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const override {
+    data_->read(samples_[sample], box, augmentation, tile);
+  }
+
+ private:
+  std::shared_ptr<const Dataset> data_;
+  std::vector<int64_t> samples_;
+  std::vector<int64_t> labels_;
+};
+
+}  // namespace
+
+std::string data_in_words(const Dataset& data) {
+  if (data.size() == Dataset::kEndless) return "endless samples";
+  Random hash(0);
+  for (int64_t sample = 0; sample < data.size(); ++sample) hash = hash.fork(data.label(sample));
+  // Only a few, so that a damaged file can nearly always be replaced.
+  constexpr int64_t kMarks = 8;
+  for (int64_t i = 0; i < kMarks; ++i) hash = hash.fork(data.mark(i * data.size() / kMarks));
+  return fmt::format("{} ({})", plural(data.size(), "sample"), short_hash(hash.bits(0)));
+}
+
+int64_t count_classes(const Dataset& data, int64_t most) {
+  int64_t largest = 0;
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    largest = std::max(largest, data.label(sample));
+    if (largest < most) continue;
+    throw InputError("{}: sample {} has label {}, but a model has at most {} classes. Mend the label.", data.source(),
+                     sample, largest, most);
+  }
+  return largest + 1;
+}
+
+void check_labels(const Dataset& data, int64_t classes) {
+  if (data.size() == Dataset::kEndless) return;
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    const int64_t label = data.label(sample);
+    if (label >= 0 && label < classes) continue;
+    throw InputError("{}: sample {} has label {}, but the model's {} classes are 0 to {}. {}", data.source(), sample,
+                     label, classes, classes - 1,
+                     label < 0 ? "Mend the label." : "Pass --classes auto, or mend the label.");
+  }
+}
+
+std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::vector<int64_t> samples,
+                                     std::vector<int64_t> labels) {
+  return std::make_unique<Subset>(std::move(data), std::move(samples), std::move(labels));
+}
+
+void copy_tile(const Box& whole, const float* from, const Box& box, float* tile) {
+  const float* first = from + whole.offset_of(box);
+  const BoxOp copy = BoxOp::strided(box, box.strides(), whole.strides(), whole.strides());
+  for (int64_t row = 0; row < copy.row_count(); ++row) {
+    std::copy_n(first + copy.row_start(row, copy.first_steps), copy.length, tile + row * copy.length);
+  }
+}
+
+std::unique_ptr<Dataset> make_synthetic_data(const Shape& sample, int64_t classes, uint64_t seed) {
+  return std::make_unique<SyntheticData>(sample, classes, seed);
+}
+
+}  // namespace soybean

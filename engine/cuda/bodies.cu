@@ -1,3 +1,0 @@
-#include "engine/cuda/launch.cuh"
-
-#include "engine/cuda/bodies.h"

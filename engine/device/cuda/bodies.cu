@@ -1,0 +1,3 @@
+#include "engine/device/cuda/launch.cuh"
+
+#include "engine/device/cuda/bodies.h"

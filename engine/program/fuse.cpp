@@ -1,0 +1,107 @@
+#include "engine/program/fuse.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace soybean {
+namespace {
+
+class Fusion {
+ public:
+  explicit Fusion(DeviceProgram& program)
+      : program_(program), users_(program.buffers.size()), absorbed_(program.instructions.size()) {
+    for (int at = 0; at < std::ssize(program.instructions); ++at) {
+      program.instructions[at].for_each_operand([&](Address address, bool written) {
+        users_[address.buffer].push_back({at, written});
+      });
+    }
+    // The host reads these after the last instruction.
+    for (const auto* placements : {&program.results, &program.kept}) {
+      for (const Placement& placement : *placements) {
+        if (placement.data.buffer >= 0) users_[placement.data.buffer].push_back({kHost, false});
+      }
+    }
+  }
+
+  void run() {
+    std::vector<Instruction> remaining;
+    for (int at = 0; at < std::ssize(absorbed_); ++at) {
+      if (absorbed_[at]) continue;
+      while (absorb_reader(at)) {
+      }
+      remaining.push_back(std::move(program_.instructions[at]));
+    }
+    program_.instructions = std::move(remaining);
+  }
+
+ private:
+  static constexpr int kHost = std::numeric_limits<int>::max();
+
+  struct Use {
+    int at;
+    bool written;
+  };
+
+  Compute* kernel_at(int at) const {
+    if (at == kHost || program_.instructions[at].lane != Lane::Compute) return nullptr;
+    return std::get_if<Compute>(&program_.instructions[at].action);
+  }
+
+  /// Whether nothing between the two needs the later to stay where it is.
+  bool can_move_up(int later, int earlier) const {
+    bool free = true;
+    program_.instructions[later].for_each_operand([&](Address address, bool written) {
+      for (const Use& use : users_[address.buffer])
+        free = free && (use.at <= earlier || use.at >= later || (!written && !use.written));
+    });
+    return free;
+  }
+
+  bool absorb_reader(int at) {
+    Compute* first = kernel_at(at);
+    if (first == nullptr || first->outputs.size() != 1) return false;
+    const Address between = first->outputs[0];
+    const std::vector<Use>& uses = users_[between.buffer];
+    if (program_.buffers[between.buffer].region != Region::Scratch || uses.size() != 2) return false;
+    const int later = uses[1].at;
+    const Compute* second = kernel_at(later);
+    if (second == nullptr || first->inputs.size() + second->inputs.size() > kMaxOperands + 1 || !can_move_up(later, at))
+      return false;
+    const auto input =
+        static_cast<size_t>(std::find(second->inputs.begin(), second->inputs.end(), between) - second->inputs.begin());
+    if (input == second->inputs.size() || second->tile.inputs[input] != first->tile.outputs[0]) return false;
+    const std::shared_ptr<const Op> both = first->op->fused_with(second->op, input);
+    if (!both) return false;
+
+    program_.instructions[later].for_each_operand([&](Address address, bool /*written*/) {
+      for (Use& use : users_[address.buffer]) use.at = use.at == later ? at : use.at;
+    });
+    for (size_t i = 0; i < second->inputs.size(); ++i) {
+      if (i == input) continue;
+      first->inputs.push_back(second->inputs[i]);
+      first->tile.inputs.push_back(second->tile.inputs[i]);
+      first->tile.input_shapes.push_back(second->tile.input_shapes[i]);
+    }
+    // The two together work in place only if each does.
+    if (second->in_place != std::vector{static_cast<int>(input)}) first->in_place.clear();
+    first->outputs = second->outputs;
+    first->tile.outputs = second->tile.outputs;
+    first->flops += second->flops;
+    first->op = both;
+    program_.instructions[at].label += " + " + second->op->name();
+    program_.buffers[between.buffer].count = 0;
+    absorbed_[later] = true;
+    return true;
+  }
+
+  DeviceProgram& program_;
+  /// By buffer.
+  std::vector<std::vector<Use>> users_;
+  std::vector<bool> absorbed_;
+};
+
+}  // namespace
+
+void fuse(DeviceProgram& program) { Fusion(program).run(); }
+
+}  // namespace soybean

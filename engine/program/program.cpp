@@ -1,0 +1,63 @@
+#include "engine/program/program.h"
+
+#include "engine/core/error.h"
+#include "engine/core/text.h"
+
+namespace soybean {
+
+int64_t Instruction::bytes_sent() const {
+  if (const auto* collective = std::get_if<Collective>(&action)) {
+    return collective_bytes(collective->kind, std::ssize(collective->group), collective->count);
+  }
+  int64_t count = 0;
+  if (const auto* exchange = std::get_if<SendRecv>(&action)) {
+    for (const SendRecv::Message& message : exchange->sends) count += message.count;
+  }
+  return count * kElementBytes;
+}
+
+int64_t DeviceProgram::region_bytes(Region region) const {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : buffers) {
+    if (buffer.region == region) bytes = std::max(bytes, buffer.offset + buffer.bytes());
+  }
+  return bytes;
+}
+
+int64_t DeviceProgram::bytes_sent() const {
+  int64_t bytes = 0;
+  for (const Instruction& instruction : instructions) bytes += instruction.bytes_sent();
+  return bytes;
+}
+
+int64_t Program::bytes_per_step() const {
+  int64_t bytes = 0;
+  for (const DeviceProgram& device : devices) bytes += device.bytes_sent();
+  return bytes;
+}
+
+ArenaSize::ArenaSize(std::span<const Program> programs, int device) {
+  for (const Program& program : programs) {
+    persistent = std::max(persistent, program.devices[device].region_bytes(Region::Persistent));
+    input = std::max(input, program.devices[device].region_bytes(Region::Input));
+    scratch = std::max(scratch, program.devices[device].region_bytes(Region::Scratch));
+  }
+}
+
+std::string to_string(const DeviceProgram& program) {
+  std::string text;
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    const Instruction& instruction = program.instructions[i];
+    text += fmt::format("{:4} {:8} {}", i, instruction.lane == Lane::Compute ? "compute" : "transfer",
+                        printable(instruction.label));
+    if (const auto* compute = std::get_if<Compute>(&instruction.action)) {
+      text += " -> " + to_string(compute->tile.outputs.front());
+    }
+    if (instruction.bytes_sent() > 0) text += ", sends " + format_bytes(instruction.bytes_sent());
+    if (instruction.wait >= 0) text += fmt::format(", after {}", instruction.wait);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace soybean

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/core/alignment.h"
+#include "engine/core/stream.h"
+#include "engine/graph/op.h"
+#include "engine/program/collective.h"
+
+namespace soybean {
+
+/// The parts of a worker's arena.
+enum class Region {
+  Persistent,  ///< Parameters, then optimizer state; laid out alike in every program of a plan.
+  Input,       ///< What is fed; a GPU holds two, so that one step's arrives during the step before.
+  Scratch,     ///< Everything else, reused by liveness.
+};
+
+struct Buffer {
+  /// The tensor that it holds some of, for messages.
+  std::string name;
+  Region region = Region::Scratch;
+  int64_t count = 0;
+  /// Bytes from the region's start; set by `plan_memory`.
+  int64_t offset = 0;
+
+  int64_t bytes() const { return round_up(count * kElementBytes, kAlignment); }
+};
+
+/// An element of a buffer; `buffer` is -1 for none.
+struct Address {
+  int buffer = -1;
+  int64_t element = 0;
+
+  bool operator==(const Address&) const = default;
+};
+
+/// Runs an op on a tile.
+struct Compute {
+  std::shared_ptr<const Op> op;
+  Tile tile;
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+  /// For each output, the input whose memory it may take over, or -1.
+  std::vector<int> in_place;
+  double flops = 0;
+};
+
+/// Fills, copies and combines boxes within one device, in order.
+struct LocalCopy {
+  struct Step {
+    /// Without its pointers.
+    BoxOp op;
+    Address target;
+    Address first;
+    Address second;
+  };
+  std::vector<Step> steps;
+};
+
+/// One device's part in a collective.
+struct Collective {
+  CollectiveKind kind = CollectiveKind::AllGather;
+  std::vector<int> group;
+  Address source;
+  Address target;
+  int64_t count = 0;
+};
+
+/// One device's part in a round of sends and receives.
+struct SendRecv {
+  struct Message {
+    int peer = 0;
+    Address data;
+    int64_t count = 0;
+  };
+  std::vector<Message> sends;
+  std::vector<Message> receives;
+};
+
+struct Instruction {
+  std::variant<Compute, LocalCopy, Collective, SendRecv> action;
+  Lane lane = Lane::Compute;
+  /// The graph's group that it serves.
+  int group = 0;
+  /// The layer and what is done for it.
+  std::string label;
+  /// The instruction of the other lane that must finish first, or -1; set by `plan_memory`.
+  int wait = -1;
+
+  /// Calls `visit(address, written)` for each operand.
+  template <typename Visit>
+  void for_each_operand(Visit visit) const;
+  bool is_transfer() const {
+    return std::holds_alternative<Collective>(action) || std::holds_alternative<SendRecv>(action);
+  }
+  /// The payload that it sends.
+  int64_t bytes_sent() const;
+};
+
+/// Where a device holds its tile of a tensor that the host reads or writes.
+struct Placement {
+  /// The tensor's number in the program's graph.
+  int tensor = 0;
+  std::string name;
+  Shape shape;
+  Box box;
+  Address data;
+  /// If set, the device has only these elements of the tile, and `data` is the first of them.
+  std::optional<Range> part = {};
+
+  int64_t count() const { return part ? part->size() : box.volume(); }
+};
+
+/// What one device does in a step. Each lane runs its instructions in order.
+struct DeviceProgram {
+  std::vector<Buffer> buffers;
+  std::vector<Instruction> instructions;
+
+  std::vector<Placement> persistent;
+  std::vector<Placement> inputs;
+  /// Addends of the graph's results.
+  std::vector<Placement> results;
+  /// Addends of values that stay readable after the step.
+  std::vector<Placement> kept;
+
+  int64_t region_bytes(Region region) const;
+  int64_t bytes_sent() const;
+};
+
+/// One step on every device: a plan applied to a graph.
+struct Program {
+  /// The factors of the device count, the slowest link first.
+  std::vector<int> cuts;
+  std::vector<DeviceProgram> devices;
+
+  int64_t bytes_per_step() const;
+};
+
+/// The sizes of the regions of an arena that serves one device in all of `programs`.
+struct ArenaSize {
+  int64_t persistent = 0;
+  int64_t input = 0;
+  int64_t scratch = 0;
+
+  ArenaSize(std::span<const Program> programs, int device);
+  int64_t total(int input_slots) const { return persistent + input_slots * input + scratch; }
+};
+
+/// A device's instructions, one on a line.
+std::string to_string(const DeviceProgram& program);
+
+template <typename Visit>
+void Instruction::for_each_operand(Visit visit) const {
+  const auto each = [&](Address address, bool written) {
+    if (address.buffer >= 0) visit(address, written);
+  };
+  if (const auto* compute = std::get_if<Compute>(&action)) {
+    for (const Address address : compute->inputs) each(address, false);
+    for (const Address address : compute->outputs) each(address, true);
+  } else if (const auto* copy = std::get_if<LocalCopy>(&action)) {
+    for (const LocalCopy::Step& step : copy->steps) {
+      each(step.first, false);
+      each(step.second, false);
+      each(step.target, true);
+    }
+  } else if (const auto* collective = std::get_if<Collective>(&action)) {
+    each(collective->source, false);
+    each(collective->target, true);
+  } else {
+    for (const SendRecv::Message& message : std::get<SendRecv>(action).sends) each(message.data, false);
+    for (const SendRecv::Message& message : std::get<SendRecv>(action).receives) each(message.data, true);
+  }
+}
+
+}  // namespace soybean

@@ -1,0 +1,175 @@
+#include "engine/runtime/cuda_backend.h"
+
+#include <map>
+#include <optional>
+
+#include "engine/comm/local_network.h"
+#include "engine/comm/nccl_network.h"
+#include "engine/core/error.h"
+#include "engine/core/parallel.h"
+#include "engine/core/text.h"
+#include "engine/device/cuda/cuda_context.h"
+#include "engine/device/host.h"
+
+namespace soybean {
+namespace {
+
+constexpr int64_t kMostWorkspaceBytes = int64_t{2} << 30U;
+
+std::string cuda_version(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
+
+std::string why_no_gpu(cudaError_t status) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (status == cudaSuccess || status == cudaErrorNoDevice)
+    return "the driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES";
+  if (status != cudaErrorInsufficientDriver) return cudaGetErrorString(status);
+  if (driver == 0) return "no NVIDIA driver is installed";
+  return fmt::format("the NVIDIA driver supports CUDA {}, and this build needs {}; update the driver",
+                     cuda_version(driver), cuda_version(CUDART_VERSION));
+}
+
+/// Only NCCL reaches other ranks, and it refuses two workers on one GPU.
+void require_own_gpus(const std::vector<int>& gpus, const GpuSurvey& survey, Job& job) {
+  for (const int gpu : gpus) {
+    const std::vector<std::string> taken = job.all_gather(survey.gpus[gpu].uuid, "comparing GPUs");
+    for (int64_t rank = job.neighbours().begin; rank < job.neighbours().end; ++rank) {
+      const auto uses = [&](int own) { return survey.gpus[own].uuid == taken[rank]; };
+      const auto users = std::count_if(gpus.begin(), gpus.end(), uses);
+      if (users <= (rank == job.rank() ? 1 : 0)) continue;
+      throw InputError(
+          "two workers would share GPU {}, which ranks cannot do. With --devices cuda, each takes its own.",
+          *std::find_if(gpus.begin(), gpus.end(), uses));
+    }
+  }
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::vector<int> gpus, const CudaSettings& settings, std::string model, std::shared_ptr<Job> job)
+      : job_(std::move(job)), gpus_(std::move(gpus)), settings_(settings), model_(std::move(model)) {
+    for (const int gpu : gpus_) ++sharers_[gpu];
+    // NCCL refuses two ranks on one GPU, and a lone worker has no need of it.
+    if (sharers_.size() == gpus_.size() && workers() > 1) {
+      nccl_.emplace(workers(), settings.timeout_seconds, *job_);
+    } else {
+      enable_peer_access();
+      local_.emplace(workers());
+    }
+  }
+
+  Job& job() const override { return *job_; }
+  int workers() const override { return static_cast<int>(gpus_.size()) * job_->size(); }
+
+  std::string description() const override {
+    const std::string gpus =
+        fmt::format("{} ({}){}", plural(std::ssize(sharers_) * job_->size(), "GPU"), model_, job_->in_words());
+    return sharers_.size() == gpus_.size() ? gpus : fmt::format("{} sharing {}", plural(workers(), "worker"), gpus);
+  }
+
+  int steps_in_flight() const override { return 2; }
+
+  void require_memory(const std::vector<int64_t>& bytes) override {
+    for (const auto& [gpu, sharers] : sharers_) {
+      int64_t needed = nccl_ ? kNcclReserveBytes : 0;
+      for (size_t i = 0; i < gpus_.size(); ++i) needed += gpus_[i] == gpu ? bytes[job_->rank() * gpus_.size() + i] : 0;
+      size_t free = 0;
+      size_t total = 0;
+      SOYBEAN_CUDA(cudaSetDevice, gpu);
+      SOYBEAN_CUDA(cudaMemGetInfo, &free, &total);
+      const int64_t spare = static_cast<int64_t>(free) - needed;
+      if (spare < 0) {
+        throw InputError("this run needs {} of memory on GPU {}, which has {} free of {}", format_bytes(needed), gpu,
+                         format_bytes(static_cast<int64_t>(free)), format_bytes(static_cast<int64_t>(total)));
+      }
+      // Half of what is spare stays for the libraries' handles and code, and for padded copies of tiles.
+      workspace_limit_ = std::min(workspace_limit_, spare / 2 / sharers);
+    }
+  }
+
+  std::unique_ptr<Device> open(int worker) override {
+    // The worker's thread also loads its inputs. Two cores of its share are left for NCCL's threads.
+    const int64_t on_machine = std::ssize(gpus_) * job_->neighbours().size();
+    set_thread_count(static_cast<int>(std::clamp<int64_t>(available_cores() / on_machine - 2, 1, 16)));
+    return make_cuda_device(gpus_[worker % gpus_.size()], settings_, workspace_limit_);
+  }
+
+  std::unique_ptr<Communicator> connect(int worker, Device& device,
+                                        const std::vector<std::vector<int>>& groups) override {
+    return nccl_ ? nccl_->connect(worker, device, groups) : local_->connect(worker, device);
+  }
+
+  void abort() override { nccl_ ? nccl_->abort() : local_->abort(); }
+
+ private:
+  void enable_peer_access() const {
+    for (const auto& [gpu, sharers] : sharers_) {
+      for (const auto& [peer, others] : sharers_) {
+        if (peer == gpu) continue;
+        int possible = 0;
+        SOYBEAN_CUDA(cudaDeviceCanAccessPeer, &possible, gpu, peer);
+        if (possible == 0) {
+          throw InputError(
+              "GPU {} cannot read GPU {}'s memory, as it must once a GPU is listed twice. List each GPU once, "
+              "or only one of them.",
+              gpu, peer);
+        }
+        SOYBEAN_CUDA(cudaSetDevice, gpu);
+        const cudaError_t status = cudaDeviceEnablePeerAccess(peer, 0);
+        cudaGetLastError();
+        if (status != cudaErrorPeerAccessAlreadyEnabled) check_status(status, "cudaDeviceEnablePeerAccess");
+      }
+    }
+  }
+
+  std::shared_ptr<Job> job_;
+  std::vector<int> gpus_;
+  CudaSettings settings_;
+  std::string model_;
+  /// How many workers each GPU has.
+  std::map<int, int> sharers_;
+  int64_t workspace_limit_ = kMostWorkspaceBytes;
+  std::optional<NcclNetwork> nccl_;
+  std::optional<LocalNetwork> local_;
+};
+
+}  // namespace
+
+GpuSurvey survey_gpus() {
+  GpuSurvey survey;
+  const size_t cudnn = cudnnGetVersion();
+  survey.libraries = fmt::format("CUDA {}, cuDNN {}.{}, NCCL {}", cuda_version(CUDART_VERSION), cudnn / 10000,
+                                 cudnn / 100 % 100, NcclNetwork::version());
+  // Without a driver the count is left unwritten.
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess || count == 0) {
+    cudaGetLastError();
+    survey.problem = why_no_gpu(status);
+    return survey;
+  }
+  for (int gpu = 0; gpu < count; ++gpu) {
+    cudaDeviceProp properties{};
+    SOYBEAN_CUDA(cudaGetDeviceProperties, &properties, gpu);
+    survey.gpus.push_back({properties.name, static_cast<int64_t>(properties.totalGlobalMem),
+                           fmt::format("{}.{}", properties.major, properties.minor),
+                           std::string(properties.uuid.bytes, sizeof properties.uuid.bytes)});
+  }
+  return survey;
+}
+
+std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const CudaSettings& settings,
+                                           const std::shared_ptr<Job>& job) {
+  const GpuSurvey survey = survey_gpus();
+  if (survey.gpus.empty()) throw InputError("there is no GPU: {}", survey.problem);
+  for (const int gpu : gpus) {
+    if (gpu < 0 || gpu >= std::ssize(survey.gpus)) {
+      throw InputError("there is no GPU {}; this machine has {}, numbered from 0", gpu,
+                       plural(std::ssize(survey.gpus), "GPU"));
+    }
+  }
+  if (job->size() > 1) require_own_gpus(gpus, survey, *job);
+  return std::make_unique<CudaBackend>(gpus, settings, survey.gpus[gpus.at(0)].name, job);
+}
+
+}  // namespace soybean

@@ -1,0 +1,15 @@
+#include "engine/core/error.h"
+#include "engine/runtime/cuda_backend.h"
+
+namespace soybean {
+
+GpuSurvey survey_gpus() {
+  return {"", {}, "this build has no CUDA back end; install the CUDA toolkit, cuDNN and NCCL, and build again"};
+}
+
+std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& /*gpus*/, const CudaSettings& /*settings*/,
+                                           const std::shared_ptr<Job>& /*job*/) {
+  throw InputError("there is no GPU: {}", survey_gpus().problem);
+}
+
+}  // namespace soybean

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "engine/graph/tensor.h"
+
+namespace soybean {
+
+/// The tensors one after another along `dim`, which is not the batch's. Their other extents are the same.
+Tensor concat(const Tensors& parts, int dim = 1);
+
+/// Images with a border of `value`: `sides` is the top, left, bottom and right, none of them negative.
+Tensor pad(Tensor x, const std::array<int64_t, 4>& sides, double value = 0);
+
+}  // namespace soybean

@@ -1,3 +1,0 @@
-#include "engine/cuda/launch.cuh"
-
-#include "ops/cuda_bodies.h"

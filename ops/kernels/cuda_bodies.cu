@@ -1,0 +1,3 @@
+#include "engine/device/cuda/launch.cuh"
+
+#include "ops/kernels/cuda_bodies.h"

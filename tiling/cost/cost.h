@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "tiling/cost/traffic.h"
+#include "tiling/plan/machine.h"
+
+namespace soybean {
+
+/// Splits that are fixed, by group.
+using Pins = std::map<int, Split>;
+
+/// Overlap and peak memory are not sums over groups, so the search tries several guesses at what they are worth.
+struct CostWeights {
+  /// The share of the time of parameters' transfers that kernels do not hide.
+  double update_exposure = 1;
+  /// The cost of each byte that a device holds.
+  double memory_price = 0;
+};
+
+/// Two groups that trade tensors.
+struct Edge {
+  int earlier = 0;
+  int later = 0;
+};
+
+/// What the search minimises: the sum of each group's own cost and each edge's. The graph must outlive it. It caches
+/// what it computes, so one thread uses it at a time.
+///
+/// Each call takes the cuts to count, which may be just the first few of the plan's.
+class PlanCost {
+ public:
+  /// Costs are seconds on `machine`, or bytes sent if there is none.
+  explicit PlanCost(const Graph& graph, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {});
+
+  const Graph& graph() const { return graph_; }
+  const Pins& pins() const { return pins_; }
+  const std::vector<Edge>& edges() const { return edges_; }
+  void set_weights(CostWeights weights) { weights_ = weights; }
+
+  /// One cost per split.
+  std::vector<double> own(int group, const std::vector<Split>& splits, const Cuts& cuts) const;
+  /// The cost of `before[i]` in the edge's earlier group with `splits[j]` in its later, at `i * splits.size() + j`.
+  const std::vector<double>& link(int edge, const std::vector<Split>& before, const std::vector<Split>& splits,
+                                  const Cuts& cuts) const;
+  /// Each group's own cost, and that of its edges to earlier ones.
+  std::vector<double> by_group(const Plan& plan) const;
+  double total(const Plan& plan) const;
+  /// The first edge whose indices and flows are the same as this one's, so that their costs are too.
+  int first_like(int edge) const { return first_like_[edge]; }
+
+ private:
+  /// Flows between the same two accesses, as an activation's and its gradient's are, cost the same.
+  struct Term {
+    const Access* earlier;
+    const Access* later;
+    int flows;
+    bool is_update;
+
+    bool same_accesses(const Term& other) const { return *earlier == *other.earlier && *later == *other.later; }
+  };
+  /// A layout as seen at the end of each run of cuts that cost the same to cross.
+  using Views = std::vector<Tiling>;
+
+  bool links_alike(int a, int b) const;
+  Views views(int group, const Access& access, const Split& split, const Cuts& cuts) const;
+  double flow_cost(const Views& a, const Views& b, bool is_update) const;
+  double kernel_seconds(int group, const Split& split, const Cuts& cuts) const;
+
+  const Graph& graph_;
+  int devices_;
+  std::optional<Machine> machine_;
+  Pins pins_;
+  CostWeights weights_;
+  /// By group.
+  std::vector<std::vector<Term>> own_terms_;
+  /// By edge.
+  std::vector<Edge> edges_;
+  std::vector<std::vector<Term>> link_terms_;
+  std::vector<int> first_like_;
+  /// Deep models repeat their layers, searches revisit splits, and links are most of the work.
+  mutable std::map<std::tuple<int, Cuts, std::vector<Split>, std::vector<Split>>, std::vector<double>> links_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,86 @@
+#include "tiling/lower/conversion.h"
+
+#include "engine/core/error.h"
+
+namespace soybean {
+namespace {
+
+/// Each round's pattern on each device.
+using Stage = std::vector<std::vector<Pattern>>;
+
+Stage reduce_stage(const Route& route, Reduction reduction) {
+  Stage stage;
+  for (const Round& round : route.reduce) {
+    stage.push_back(reduce_patterns(round, static_cast<int>(route.owned.size()), reduction));
+  }
+  return stage;
+}
+
+Stage spread_stage(const Route& route, const Layout& copies) {
+  Stage stage;
+  for (const Round& round : route.spread) stage.push_back(spread_patterns(round, route, copies));
+  return stage;
+}
+
+bool any_legs(const Stage& stage, int device, std::map<int, Boxes> Pattern::*legs) {
+  return std::any_of(stage.begin(), stage.end(), [&](const auto& round) { return !(round[device].*legs).empty(); });
+}
+
+/// Runs both stages on every device. `in_place` has the spread write into the source.
+Tiles move_tiles(Program& program, const Transfer& transfer, const Route& route, const Stage& reduce,
+                 const Stage& spread, const Tiles& source, const Layout& layout, bool in_place) {
+  Tiles targets;
+  for (int device = 0; device < std::ssize(source); ++device) {
+    const bool sums = any_legs(reduce, device, &Pattern::receives);
+    const bool receives = sums || any_legs(spread, device, &Pattern::receives);
+    const bool keeps = in_place || (!receives && source[device].box == layout[device]);
+    targets.push_back(keeps ? source[device]
+                            : add_tile(program.devices[device], transfer.tensor, Region::Scratch, layout[device]));
+
+    Resharder resharder(program.devices[device], device, transfer, source[device], route.owned[device], targets.back());
+    for (const std::vector<Pattern>& round : reduce) resharder.reduce(round[device]);
+    resharder.settle(receives ? Lane::Transfer : Lane::Compute);
+    for (const std::vector<Pattern>& round : spread) resharder.spread(round[device]);
+  }
+  return targets;
+}
+
+}  // namespace
+
+Layout layout_of(const Tiles& tiles) {
+  Layout layout;
+  for (const TileAt& tile : tiles) layout.push_back(tile.box);
+  return layout;
+}
+
+Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout) {
+  const Route route = find_route(layout_of(source), layout, program.cuts);
+  Stage reduce = reduce_stage(route, transfer.reduction);
+  Stage spread = spread_stage(route, layout);
+  if (!reduce.empty() && !spread.empty()) fuse_all_reduces(reduce.back(), spread.front());
+  return move_tiles(program, transfer, route, reduce, spread, source, layout, false);
+}
+
+ShardedSum::ShardedSum(const Layout& parameter, const Cuts& cuts)
+    : parameter_(parameter), route_(find_route(parameter, parameter, cuts)) {
+  for (size_t device = 0; device < parameter.size(); ++device) {
+    const Boxes& owned = route_.owned[device];
+    SOYBEAN_ASSERT(owned.size() <= 1);
+    slices_.push_back(owned.empty() ? Box(Shape(parameter[device].rank(), 0)) : owned.front());
+  }
+}
+
+bool ShardedSum::is_shared(int device) const {
+  return std::count(parameter_.begin(), parameter_.end(), parameter_[device]) > 1;
+}
+
+Tiles ShardedSum::scatter(Program& program, const Transfer& transfer, const Tiles& gradient) const {
+  SOYBEAN_ASSERT(layout_of(gradient) == parameter_);
+  return move_tiles(program, transfer, route_, reduce_stage(route_, Reduction::Sum), {}, gradient, slices_, false);
+}
+
+void ShardedSum::gather(Program& program, const Transfer& transfer, const Tiles& parameter) const {
+  move_tiles(program, transfer, route_, {}, spread_stage(route_, parameter_), parameter, parameter_, true);
+}
+
+}  // namespace soybean

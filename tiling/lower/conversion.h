@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "tiling/lower/resharder.h"
+
+namespace soybean {
+
+/// A tensor's tile on each device.
+using Tiles = std::vector<TileAt>;
+
+Layout layout_of(const Tiles& tiles);
+
+/// Adds the instructions that turn the addends `source` into copies laid out as `layout`, and returns those. A
+/// device whose tile is right as it stands keeps it.
+Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout);
+
+/// The two halves of a parameter's all-reduce, between which each device updates the slice that it owns.
+class ShardedSum {
+ public:
+  ShardedSum(const Layout& parameter, const Cuts& cuts);
+
+  /// A run of each device's tile of the parameter, or an empty box; together they cover it once.
+  const Layout& slices() const { return slices_; }
+  /// Whether the device shares its tile with others.
+  bool is_shared(int device) const;
+
+  /// Sums the addends of the gradient into the slices.
+  Tiles scatter(Program& program, const Transfer& transfer, const Tiles& gradient) const;
+  /// Copies each device's slice of the parameter to the others that hold it.
+  void gather(Program& program, const Transfer& transfer, const Tiles& parameter) const;
+
+ private:
+  Layout parameter_;
+  Route route_;
+  Layout slices_;
+};
+
+}  // namespace soybean

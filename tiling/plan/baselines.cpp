@@ -1,0 +1,72 @@
+#include "tiling/plan/baselines.h"
+
+#include "engine/core/error.h"
+#include "engine/core/random.h"
+
+namespace soybean {
+namespace {
+
+int batch_index(const Group& group) {
+  const int batch = group.indices.find(kBatchIndex);
+  return batch >= 0 && group.indices[batch].splittable() ? batch : group.indices.splittable().at(0);
+}
+
+/// What a group splits under model parallelism, given the index that each earlier group splits.
+int model_index(const Graph& graph, const Group& group, const std::vector<int>& earlier) {
+  const Node& node = graph.nodes()[group.nodes.front()];
+  const auto driver = [&](size_t input, int dim) {
+    const int index = dim < 0 ? -1 : node.binding.inputs[input].dims[dim].index;
+    return index >= 0 && group.indices[index].splittable() ? index : batch_index(group);
+  };
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (graph.tensor(node.inputs[i]).kind == TensorKind::Parameter) return driver(i, 0);
+  }
+  const int input = node.inputs.front();
+  if (graph.tensor(input).kind != TensorKind::Value) return batch_index(group);
+  return driver(0, graph.written_access(input).dim_of(earlier[graph.nodes()[graph.tensor(input).producer].group]));
+}
+
+/// Data parallel for the first `data_groups` groups and the loss, and model parallel for the rest.
+Plan mixed_plan(const Graph& graph, const Cuts& cuts, size_t data_groups) {
+  std::vector<bool> by_batch(graph.groups().size());
+  std::fill_n(by_batch.begin(), data_groups, true);
+  for (const int result : graph.results()) by_batch[graph.nodes()[graph.tensor(result).producer].group] = true;
+
+  Plan plan{cuts, {}};
+  std::vector<int> indices;
+  for (const Group& group : graph.groups()) {
+    indices.push_back(by_batch[indices.size()] ? batch_index(group) : model_index(graph, group, indices));
+    plan.splits.emplace_back(cuts.size(), indices.back());
+  }
+  return plan;
+}
+
+}  // namespace
+
+Plan data_parallel_plan(const Graph& graph, const Cuts& cuts) { return mixed_plan(graph, cuts, graph.groups().size()); }
+
+Plan model_parallel_plan(const Graph& graph, const Cuts& cuts) { return mixed_plan(graph, cuts, 0); }
+
+Plan owt_plan(const Graph& graph, const Cuts& cuts) {
+  size_t data_groups = 0;
+  for (const Node& node : graph.nodes()) {
+    if (!node.signature.windows().empty()) data_groups = std::max(data_groups, static_cast<size_t>(node.group) + 1);
+  }
+  return mixed_plan(graph, cuts, data_groups);
+}
+
+Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
+  const Random random = Random(seed).fork("plan");
+  uint64_t draws = 0;
+  Plan plan{cuts, {}};
+  for (const Group& group : graph.groups()) {
+    Split& split = plan.splits.emplace_back();
+    while (split.size() < cuts.size()) {
+      const std::vector<int> legal = legal_indices(group.indices, split, cuts);
+      split.push_back(legal.at(random.below(draws++, std::ssize(legal))));
+    }
+  }
+  return plan;
+}
+
+}  // namespace soybean

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tiling/plan/plan.h"
+
+namespace soybean {
+
+// In the three baselines the loss is split by batch, and tiles may be empty.
+
+/// Every group splits the batch.
+Plan data_parallel_plan(const Graph& graph, const Cuts& cuts);
+
+/// A group with a parameter splits the parameter's first index, its outputs; the others follow their producer.
+Plan model_parallel_plan(const Graph& graph, const Cuts& cuts);
+
+/// Krizhevsky's "one weird trick": data parallel up to the last op with a window, then model parallel.
+Plan owt_plan(const Graph& graph, const Cuts& cuts);
+
+/// A legal split of each group, drawn from `seed`.
+Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);
+
+}  // namespace soybean

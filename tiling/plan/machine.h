@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/graph/op.h"
+#include "tiling/plan/cuts.h"
+
+namespace soybean {
+
+/// One device's speed.
+struct Processor {
+  DeviceKind kind = DeviceKind::Gpu;
+  /// Per second, in a large matrix product.
+  double flops = 1;
+  /// Bytes read or written per second.
+  double memory_bandwidth = 1;
+  /// Seconds that any kernel takes.
+  double kernel_latency = 0;
+
+  double seconds(Work work) const { return kernel_latency + work.flops / flops + work.bytes / memory_bandwidth; }
+};
+
+/// What crossing one cut costs.
+struct Crossing {
+  /// Bytes per second that each device can send while all do.
+  double bandwidth = 1;
+  double latency = 0;
+
+  bool operator==(const Crossing&) const = default;
+};
+
+/// A topology as a plan with certain cuts sees it.
+struct Machine {
+  Processor processor;
+  /// One per cut.
+  std::vector<Crossing> crossings;
+  /// Whether transfers run beside kernels without taking time from them.
+  bool overlap = true;
+};
+
+}  // namespace soybean

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/graph/graph.h"
+#include "tiling/plan/split.h"
+
+namespace soybean {
+
+/// How each group of a training graph is split at each cut. The search and every baseline return one.
+struct Plan {
+  Cuts cuts;
+  /// One per group, in the graph's order.
+  std::vector<Split> splits;
+
+  int devices() const { return device_count(cuts); }
+  bool operator==(const Plan&) const = default;
+};
+
+/// The same plan for another graph of the same model, such as one for a shorter batch or for evaluation. Each
+/// group of `to` must have a namesake in `from`.
+Plan carry_over(const Plan& plan, const Graph& from, const Graph& to);
+
+}  // namespace soybean

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/graph/index_space.h"
+#include "tiling/plan/cuts.h"
+
+namespace soybean {
+
+/// The index of a group that each cut splits.
+using Split = std::vector<int>;
+
+/// One box per device. Where boxes overlap they are copies if an op reads them, and addends if an op wrote them.
+using Layout = std::vector<Box>;
+
+/// A device's range of every index. Each cut shares what the cuts before it left, so ranges may be uneven or empty.
+std::vector<Range> index_ranges(const IndexSpace& space, const Split& split, const Cuts& cuts, int device);
+
+/// How many devices hold each tile of an operand without windows.
+int count_copies(const Access& access, const Split& split, const Cuts& cuts);
+
+/// The indices that the cut after those of `split` may split: those that leave no tile empty, or all the splittable
+/// ones if there are none such.
+std::vector<int> legal_indices(const IndexSpace& space, const Split& split, const Cuts& cuts);
+
+/// Every legal split that differs from `held` only at the cuts marked `free`.
+std::vector<Split> legal_splits(const IndexSpace& space, const Cuts& cuts, const Split& held,
+                                const std::vector<bool>& free);
+
+}  // namespace soybean

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tiling/plan/machine.h"
+
+namespace soybean {
+
+inline constexpr int kTopologyFormatVersion = 1;
+
+/// One level of a machine: `parts` equal parts, each made of the levels after it.
+struct Link {
+  std::string name;
+  int parts = 2;
+  /// Bytes per second that one part can send to the others.
+  double bandwidth = 1;
+  double latency = 0;
+};
+
+/// Equal devices, joined by a tree of links.
+struct Topology {
+  std::string name;
+  Processor processor;
+  /// The slowest first.
+  std::vector<Link> links;
+  bool overlap = true;
+
+  int devices() const;
+  /// How any number of devices are cut here. They fill the fastest links as far as they divide evenly, and the
+  /// slowest link takes as many parts as that leaves.
+  Cuts cuts(int count) const;
+  Machine machine(const Cuts& cuts) const;
+  /// `outer.parts` sets of `each` of these devices, joined by `outer`.
+  Topology behind(const Link& outer, int each) const;
+};
+
+/// The text of each file in configs/topologies, by name.
+const std::map<std::string, std::string>& built_in_topologies();
+
+/// A built-in topology or a YAML file. Throws InputError.
+Topology read_topology(const std::string& name_or_path);
+std::string format_topology(const Topology& topology);
+
+}  // namespace soybean

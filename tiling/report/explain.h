@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "tiling/plan/plan.h"
+
+namespace soybean {
+
+/// For each group, the first group of its layer. People see a layer's later ops, such as its bias, as part of that.
+std::vector<int> layer_starts(const Graph& graph);
+
+/// What an index of a group means to a person, judged by where it stands: "batch", "input channels", "height".
+/// An index with a name longer than a letter goes by that.
+std::string index_in_words(const Graph& graph, int group, int index);
+
+/// The split that `words` name: one for all cuts or one for each, as `index_in_words` gives them or as the indices'
+/// own names. Throws InputError.
+Split split_from_words(const Graph& graph, int group, const std::vector<std::string>& words, const Cuts& cuts);
+
+/// "batch 4 × output channels 2", in the order of the cuts; "whole" on one device.
+std::string split_in_words(const Graph& graph, const Plan& plan, int group);
+
+}  // namespace soybean

@@ -1,0 +1,109 @@
+#include "tiling/report/plan_file.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/core/error.h"
+#include "engine/core/file.h"
+#include "engine/core/text.h"
+#include "tiling/cost/traffic.h"
+
+namespace soybean {
+namespace {
+
+using PlanJson = nlohmann::ordered_json;
+
+constexpr std::string_view kPlanFormat = "soybean-plan";
+constexpr size_t kMaxPlanBytes = size_t{64} << 20U;
+
+int64_t batch_of(const Graph& graph) { return graph.tensor(graph.tensors_of(TensorKind::Input).at(0)).shape.at(0); }
+
+Split read_split(const PlanJson& entry, const Group& group, size_t cuts) {
+  const auto name = entry.at("name").get<std::string>();
+  const auto op = entry.at("op").get<std::string>();
+  if (name != group.layer || op != group.op) {
+    throw InputError("it has {} '{}' where this model has {} '{}'", op, name, group.op, group.layer);
+  }
+  for (const auto& [index, extent] : entry.at("extents").items()) {
+    const int found = group.indices.find(index);
+    if (found < 0 || extent != group.indices[found].extent) {
+      throw InputError("in {} '{}', index {} has extent {} there and {} in this model", op, name, index, extent.dump(),
+                       found < 0 ? "none" : std::to_string(group.indices[found].extent));
+    }
+  }
+  Split split;
+  for (const PlanJson& index : entry.at("split")) {
+    split.push_back(group.indices.find(index.get<std::string>()));
+    if (split.back() < 0 || !group.indices[split.back()].splittable()) {
+      throw InputError("{} '{}' cannot split index {}", op, name, index.dump());
+    }
+  }
+  if (split.size() != cuts) throw InputError("{} '{}' has {} splits for {} cuts", op, name, split.size(), cuts);
+  return split;
+}
+
+Plan parse_plan(const PlanJson& file, const Graph& graph) {
+  if (!file.is_object() || file.value("format", "") != kPlanFormat) throw InputError("it is not a saved plan");
+  if (file.at("version") != kPlanFormatVersion) {
+    throw InputError("it has format version {}, and this release reads {}", file.at("version").dump(),
+                     kPlanFormatVersion);
+  }
+  if (file.at("batch") != batch_of(graph)) {
+    throw InputError("it was made for batch {}, and this run has batch {}", file.at("batch").dump(), batch_of(graph));
+  }
+  Plan plan{file.at("cuts").get<Cuts>(), {}};
+  int64_t devices = 1;
+  for (const int factor : plan.cuts) {
+    devices *= factor;
+    if (factor < 2 || devices > kMaxDevices) throw InputError("its cuts {} are not valid", file.at("cuts").dump());
+  }
+  const PlanJson& layers = file.at("layers");
+  for (size_t i = 0; i < std::min(layers.size(), graph.groups().size()); ++i) {
+    plan.splits.push_back(read_split(layers.at(i), graph.groups()[i], plan.cuts.size()));
+  }
+  if (layers.size() != graph.groups().size()) {
+    throw InputError("it has {} ops, and this model has {}", layers.size(), graph.groups().size());
+  }
+  return plan;
+}
+
+}  // namespace
+
+std::string format_plan(const Graph& graph, const Plan& plan, const std::string& model) {
+  const Traffic traffic = predict_traffic(graph, plan);
+  PlanJson file = {{"format", kPlanFormat},           {"version", kPlanFormatVersion},   {"model", model},
+                   {"batch", batch_of(graph)},        {"devices", plan.devices()},       {"cuts", plan.cuts},
+                   {"bytes_per_step", traffic.total}, {"bytes_per_cut", traffic.per_cut}};
+  for (size_t i = 0; i < plan.splits.size(); ++i) {
+    const Group& group = graph.groups()[i];
+    PlanJson entry = {{"name", group.layer}, {"op", group.op}, {"split", PlanJson::array()}};
+    for (const int index : plan.splits[i]) entry["split"].push_back(group.indices[index].name);
+    for (int index = 0; index < group.indices.size(); ++index) {
+      entry["extents"][group.indices[index].name] = group.indices[index].extent;
+    }
+    file["layers"].push_back(std::move(entry));
+  }
+  return file.dump(1, ' ', false, PlanJson::error_handler_t::replace) + "\n";
+}
+
+void check_can_save_plan(const std::filesystem::path& path) { check_can_replace(path, kPlanFormat, "plan"); }
+
+Plan read_plan(const std::filesystem::path& path, const Graph& graph) {
+  const std::string text = read_text_file(path, kMaxPlanBytes);
+  const auto refuse = [&](std::string_view why) {
+    return InputError("cannot use the plan {}: {}. Make one with 'soybean plan MODEL --save FILE'.", path.string(),
+                      why);
+  };
+  const auto limit_depth = [](int depth, PlanJson::parse_event_t /*event*/, const PlanJson& /*value*/) {
+    if (depth > 8) throw InputError("it is not a saved plan");
+    return true;
+  };
+  try {
+    return parse_plan(PlanJson::parse(text, limit_depth), graph);
+  } catch (const PlanJson::exception& error) {
+    throw refuse(error.what());
+  } catch (const InputError& error) {
+    throw refuse(error.what());
+  }
+}
+
+}  // namespace soybean

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "tiling/plan/plan.h"
+
+namespace soybean {
+
+inline constexpr int kPlanFormatVersion = 1;
+
+/// A plan as JSON, with the extents of every group's indices, by which a later run knows that it fits.
+std::string format_plan(const Graph& graph, const Plan& plan, const std::string& model);
+
+/// Throws InputError unless `path` is a new file in an existing folder, or holds a plan.
+void check_can_save_plan(const std::filesystem::path& path);
+
+/// Throws InputError, naming the difference, if the plan was made for another model or batch.
+Plan read_plan(const std::filesystem::path& path, const Graph& graph);
+
+}  // namespace soybean

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "tiling/cost/footprint.h"
+#include "tiling/cost/simulate.h"
+#include "tiling/search/planner.h"
+
+namespace soybean {
+
+/// Predicts the time and memory of plans for one graph and request, which must outlive it.
+class Forecast {
+ public:
+  Forecast(const Graph& graph, const PlanRequest& request);
+
+  /// Whether plans are lowered and simulated. Lowering takes time quadratic in the devices, so for large machines
+  /// the time is the search's additive estimate, with no overlap, and the memory is estimated too.
+  bool simulates() const { return simulates_; }
+
+  /// The request must have a machine.
+  Timeline timeline(const Plan& plan) const;
+  Footprint footprint(const Plan& plan) const;
+
+ private:
+  const Graph& graph_;
+  const PlanRequest& request_;
+  bool simulates_;
+};
+
+}  // namespace soybean

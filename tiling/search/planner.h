@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "tiling/cost/cost.h"
+
+namespace soybean {
+
+/// How a plan is chosen.
+struct Strategy {
+  enum class Kind { Auto, Data, Model, Owt, Random };
+  Kind kind = Kind::Auto;
+  uint64_t seed = 0;
+
+  /// From "auto", "data", "model", "owt" or "random:SEED". Throws InputError.
+  static Strategy parse(std::string_view text);
+  std::string name() const;
+};
+
+inline constexpr std::array kBaselines = {Strategy{Strategy::Kind::Data}, Strategy{Strategy::Kind::Model},
+                                          Strategy{Strategy::Kind::Owt}};
+
+enum class Search {
+  Auto,  ///< Exact where that takes a second or two; otherwise recursive, then improved.
+  Exact,
+  Recursive,
+};
+
+enum class Objective { Time, Bytes };
+
+struct PlanRequest {
+  Cuts cuts;
+  Strategy strategy = {};
+  Search search = Search::Auto;
+  Objective objective = Objective::Bytes;
+  /// With one crossing per cut. Only the time objective and predictions need it.
+  std::optional<Machine> machine = {};
+  /// They bind `auto` alone.
+  Pins pins = {};
+  /// The most that a device's arena may take, with `input_slots` copies of the input.
+  std::optional<int64_t> memory_limit = {};
+  int input_slots = 1;
+};
+
+struct Planned {
+  Plan plan;
+  /// Whether an exact search proved it best for an additive cost, with no limit in the way.
+  bool optimal = false;
+  double search_seconds = 0;
+};
+
+/// The same graph and request always give the same plan. `auto` never costs more than a baseline that keeps to the
+/// pins and the limit. Throws InputError if no plan that it finds fits the limit.
+Planned make_plan(const Graph& graph, const PlanRequest& request);
+
+/// Throws InputError, with the largest tensors, unless `plan` fits the request's limit. `name` is the plan's.
+void require_fit(const Graph& graph, const Plan& plan, const PlanRequest& request, std::string_view name);
+
+}  // namespace soybean

@@ -1,0 +1,109 @@
+#include "train/checkpoint.h"
+
+#include <algorithm>
+
+#include "engine/core/text.h"
+
+namespace soybean {
+namespace {
+
+SafetensorsFile open_whole(const std::filesystem::path& path) {
+  try {
+    SafetensorsFile file(path);
+    if (file.checksum_holds()) return file;
+  } catch (const InputError& error) {
+    throw Checkpoint::Damaged("the checkpoint is damaged: {}", error.what());
+  }
+  throw Checkpoint::Damaged("the checkpoint {} is damaged: its checksum is missing or wrong", path.string());
+}
+
+}  // namespace
+
+void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor) {
+  if (!executor.job().leads()) {
+    for (const auto& [name, shape] : contents.shapes) executor.read(name);
+    return;
+  }
+  write_safetensors(path, contents, [&](const std::string& name) {
+    HostTensor value = executor.read(name);
+    if (!value.is_finite())
+      throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
+    SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
+    value.shape = contents.shapes.at(name);
+    return value;
+  });
+}
+
+void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, Executor& executor) {
+  const Metadata metadata = {{"format_version", std::to_string(kCheckpointFormatVersion)},
+                             {"step", std::to_string(step)},
+                             {"seed", std::to_string(run.seed)},
+                             {"shuffle", run.shuffle ? "true" : "false"},
+                             {"batch", std::to_string(run.batch)},
+                             {"data", run.data},
+                             {"model", format_names(run.model)},
+                             {"classes", format_names(run.classes)}};
+  save_tensors(path, {run.shapes, {}, metadata, true}, executor);
+  // A rank that went ahead and failed would end the job while the leader is still writing.
+  executor.job().all_gather("", "writing a checkpoint");
+}
+
+Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(path)) {
+  const auto text = [&](const char* key) {
+    const auto found = file_.metadata().find(key);
+    if (found == file_.metadata().end())
+      throw Damaged("the checkpoint {} is damaged: it has no '{}'", path.string(), key);
+    return found->second;
+  };
+  const auto count = [&](const char* key) {
+    const int64_t value = parse_integer(text(key)).value_or(-1);
+    if (value < 0) throw Damaged("the checkpoint {} is damaged: its '{}' is not a count", path.string(), key);
+    return value;
+  };
+  if (count("format_version") != kCheckpointFormatVersion) {
+    throw InputError("{} has format version {}, and this release reads {}; use a later release", path.string(),
+                     text("format_version"), kCheckpointFormatVersion);
+  }
+  step_ = count("step");
+  run_ = {file_.names("model"),
+          count("batch"),
+          text("data"),
+          file_.names("classes"),
+          static_cast<uint64_t>(count("seed")),
+          text("shuffle") == "true"};
+}
+
+void Checkpoint::require_same_run(const RunIdentity& run) const {
+  const auto require = [&](std::string_view what, const auto& stored, const auto& given) {
+    if (stored == given) return;
+    throw InputError(
+        "cannot resume {} with another {}: it has {}, and this run has {}. Use the first run's flags, or give another "
+        "--out.",
+        file_.path(), what, stored, given);
+  };
+  const auto require_lines = [&](std::string_view what, const std::vector<std::string>& stored,
+                                 const std::vector<std::string>& given) {
+    const auto [a, b] = std::mismatch(stored.begin(), stored.end(), given.begin(), given.end());
+    require(what, a == stored.end() ? "nothing more" : "'" + *a + "'",
+            b == given.end() ? "nothing more" : "'" + *b + "'");
+  };
+  require("batch", run_.batch, run.batch);
+  require("data set", run_.data, run.data);
+  require_lines("model", run_.model, run.model);
+  require_lines("data set's classes", run_.classes, run.classes);
+  require("seed", run_.seed, run.seed);
+  require("data order", std::string(run_.shuffle ? "shuffling" : "--no-shuffle"),
+          run.shuffle ? "shuffling" : "--no-shuffle");
+  std::map<std::string, std::pair<std::string, std::string>> tensors;
+  for (const auto& [name, entry] : file_.entries())
+    tensors[name].first = fmt::format("{} {}", entry.dtype, to_string(entry.shape));
+  for (const auto& [name, shape] : run.shapes) tensors[name].second = "F32 " + to_string(shape);
+  for (const auto& [name, kinds] : tensors) {
+    const auto describe = [&tensor = name](const std::string& kind) {
+      return kind.empty() ? fmt::format("no '{}'", tensor) : fmt::format("'{}' of {}", tensor, kind);
+    };
+    require("model, optimizer or --freeze", describe(kinds.first), describe(kinds.second));
+  }
+}
+
+}  // namespace soybean

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "data/safetensors.h"
+#include "engine/runtime/executor.h"
+
+namespace soybean {
+
+inline constexpr int kCheckpointFormatVersion = 1;
+
+/// What makes a run the same run, beside the values of its tensors. Every random number, the learning rate and the
+/// place in the data follow from the seed and the step.
+struct RunIdentity {
+  /// A line for the input and for each layer.
+  std::vector<std::string> model;
+  int64_t batch = 0;
+  /// Of the training part, as `data_in_words` gives it.
+  std::string data;
+  std::vector<std::string> classes;
+  uint64_t seed = 0;
+  bool shuffle = true;
+  /// Of every parameter and optimizer state, by name.
+  std::map<std::string, Shape> shapes = {};
+};
+
+/// Writes all parameters and optimizer state, whole. Every rank calls it, and the leader writes. Throws RunError, and
+/// leaves any file at `path` as it was, if a value is not finite or the system refuses.
+void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, Executor& executor);
+
+/// The same for some of the executor's tensors, with any `contents`, whose shapes may have more extents of 1.
+void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor);
+
+/// A checkpoint on disk.
+class Checkpoint {
+ public:
+  class Damaged : public InputError {
+   public:
+    using InputError::InputError;
+  };
+
+  /// Reads the whole file. Throws Damaged, or InputError for a later format.
+  explicit Checkpoint(const std::filesystem::path& path);
+
+  int64_t step() const { return step_; }
+  /// Without its shapes.
+  const RunIdentity& run() const { return run_; }
+  /// Throws InputError, naming the difference, unless `run` continues this one.
+  void require_same_run(const RunIdentity& run) const;
+  HostTensor read(const std::string& name) const { return file_.read(name); }
+
+ private:
+  SafetensorsFile file_;
+  RunIdentity run_;
+  int64_t step_ = 0;
+};
+
+}  // namespace soybean

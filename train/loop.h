@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "data/dataset.h"
+#include "engine/runtime/executor.h"
+#include "models/lr_schedule.h"
+
+namespace soybean {
+
+struct TrainSettings {
+  int64_t batch = 1;
+  int64_t steps = 1;
+  /// The step that a cosine schedule ends at; at least `steps`.
+  int64_t horizon = 1;
+  double lr = 0;
+  LrSchedule schedule;
+  uint64_t seed = 0;
+  bool shuffle = true;
+  /// The steps that an earlier process did.
+  int64_t done = 0;
+  /// Steps between checkpoints, beside those after each epoch; 0 for none.
+  int64_t checkpoint_every = 0;
+  int loader_threads = 1;
+};
+
+struct StepRecord {
+  /// Both from 1.
+  int64_t step = 0;
+  int64_t epoch = 0;
+  int64_t samples = 0;
+  double loss = 0;
+  double lr = 0;
+  /// Wall time since the step before ended, not counting evaluation.
+  double seconds = 0;
+  double data_wait_seconds = 0;
+  int64_t bytes_sent = 0;
+};
+
+struct Evaluation {
+  double loss = 0;
+  double accuracy = 0;
+  double top5 = 0;
+  int64_t samples = 0;
+};
+
+/// Which of an executor's programs takes a batch of each size.
+using ProgramsByBatch = std::map<int64_t, int>;
+
+/// The sizes of the batches that one pass over `data` has: the full one, and a shorter last one.
+std::vector<int64_t> batch_sizes(const Dataset& data, int64_t batch);
+int64_t steps_per_epoch(const Dataset& data, int64_t batch);
+
+struct TrainHooks {
+  std::function<void(int64_t, const StepResult&)> with_result;
+  std::function<void(const StepRecord&)> after_step;
+  /// Asked after each step. If it is true on any rank, all stop.
+  std::function<bool()> should_stop;
+  /// These two are called with no step unfinished, with the last step: the first whenever a checkpoint is due, and the
+  /// second after that at the end of each epoch and of the run. It returns false to stop.
+  std::function<void(int64_t)> checkpoint;
+  std::function<bool(int64_t)> after_epoch;
+};
+
+/// Trains with programs whose one result is the loss. Returns false if it was asked to stop. Throws RunError, with the
+/// step, if the loss is not finite, and InputError for a sample that cannot be read, after a checkpoint of the steps
+/// that were finished.
+bool train(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const TrainSettings& settings,
+           const TrainHooks& hooks);
+
+struct ScoreSettings {
+  int64_t batch = 1;
+  int loader_threads = 1;
+  std::function<bool()> should_stop = {};
+};
+
+/// Runs every sample of finite data once, in order, and gives `take` each batch's first sample and its results.
+/// Returns false if it was asked to stop.
+bool score(Executor& executor, const ProgramsByBatch& programs, const Dataset& data, const ScoreSettings& settings,
+           FunctionRef<void(int64_t, const StepResult&)> take);
+
+/// Scores with programs whose results are the loss and each label's rank. Gives nothing if it was asked to stop.
+std::optional<Evaluation> evaluate(Executor& executor, const ProgramsByBatch& programs, const Dataset& data,
+                                   const ScoreSettings& settings);
+
+}  // namespace soybean

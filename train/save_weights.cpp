@@ -1,0 +1,39 @@
+#include "train/save_weights.h"
+
+#include "engine/core/random.h"
+#include "engine/core/text.h"
+#include "train/checkpoint.h"
+
+namespace soybean {
+
+void load_weights(const StartingWeights& weights, Executor& executor) {
+  // Each rank reads its own file, and a stale copy on one machine would spoil the run without a sign.
+  const bool compares = executor.job().size() > 1;
+  Random hash(0);
+  for (const Parameter& parameter : weights.parameters()) {
+    const HostTensor value = weights.value_of(parameter);
+    executor.write(parameter.name, value);
+    if (!compares || !weights.is_stored(parameter)) continue;
+    hash = hash.fork(std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(value.values.data()), value.values.size() * sizeof(float)}));
+  }
+  if (compares) executor.job().require_same("the weights", short_hash(hash.bits(0)));
+}
+
+void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
+                  const std::vector<std::string>& classes, int64_t steps) {
+  constexpr std::string_view kRunningMean = "running_mean";
+  SafetensorsContents contents;
+  for (const Parameter& parameter : network.parameters) {
+    if (parameter.is_constant) continue;
+    contents.shapes[parameter.name] = shape_to_store(network, parameter);
+    if (parameter.learned || !parameter.name.ends_with(kRunningMean)) continue;
+    contents
+        .counters[parameter.name.substr(0, parameter.name.size() - kRunningMean.size()).append("num_batches_tracked")] =
+        steps;
+  }
+  if (!classes.empty()) contents.metadata["classes"] = format_names(classes);
+  save_tensors(path, contents, executor);
+}
+
+}  // namespace soybean

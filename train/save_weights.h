@@ -1,0 +1,16 @@
+#pragma once
+
+#include "engine/runtime/executor.h"
+#include "models/weights.h"
+
+namespace soybean {
+
+/// Sets every parameter of the executor. With several ranks, it throws InputError if their files differ.
+void load_weights(const StartingWeights& weights, Executor& executor);
+
+/// Writes the parameters in PyTorch's names and layouts, with `steps` as each batch norm's `num_batches_tracked`.
+/// Throws RunError, and writes nothing, if any is not finite.
+void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
+                  const std::vector<std::string>& classes = {}, int64_t steps = 0);
+
+}  // namespace soybean
