@@ -37,7 +37,7 @@ Pins find_pins(const Model& model, const Graph& graph, const Cuts& cuts) {
         std::find_if(groups.begin(), groups.end(), [&](const Group& group) { return group.layer == layer.name; });
     try {
       // Dropout does nothing in evaluation.
-      if (first == groups.end() && graph.updates().empty()) continue;
+      if (first == groups.end() && graph.tensors_of(TensorKind::Constant).empty()) continue;
       if (first == groups.end()) throw InputError("it does nothing here, so it has no split");
       const auto group = static_cast<int>(first - groups.begin());
       pins[group] = split_from_words(graph, group, layer.split, cuts);

@@ -1,7 +1,7 @@
 #include "apps/choose_data.h"
 
 #include "apps/agreement.h"
-#include "apps/log.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
 
 namespace soybean {

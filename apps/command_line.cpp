@@ -9,11 +9,12 @@
 
 #include "apps/commands.h"
 #include "apps/flags.h"
-#include "apps/log.h"
+#include "apps/log_sink.h"
 #include "apps/stop_signals.h"
 #include "engine/comm/launcher.h"
 #include "engine/core/error.h"
 #include "engine/core/file.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -173,7 +174,7 @@ std::optional<int64_t> find_timeout(int argc, const char* const* argv) {
 
 /// Only the leading rank prints.
 void silence() {
-  log_errors_only();
+  log_to_standard_error(LogLevel::Error);
   if (std::freopen("/dev/null", "w", stdout) == nullptr)
     throw RunError("cannot open /dev/null: {}", last_system_error());
 }
@@ -194,7 +195,9 @@ int run_program(Entry entry, int argc, const char* const* argv) noexcept {
   Options options;
   // A write past the limit on file sizes then fails with a message.
   std::signal(SIGXFSZ, SIG_IGN);
+  set_hang_handler([] { std::_Exit(1); });
   try {
+    log_to_standard_error(LogLevel::Info);
     options.job = join_job(static_cast<double>(find_timeout(argc, argv).value_or(options.timeout)));
     if (!options.job->leads()) silence();
     if (entry == Entry::Soybean) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "apps/log.h"
 #include "engine/comm/launcher.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "engine/device/host.h"
 

@@ -41,7 +41,7 @@ void run_loader_bench(const Options& options) {
         random};
     Loader loader(sequence, batch_of, request.threads, memory);
     for (int64_t i = 0; i < sequence.batches.end; ++i) {
-      loader.next().fill({0, std::string(kSamplesInput), {}, batch_of(sequence.samples_in(i)), {}}, tile.data());
+      loader.next().read_samples(batch_of(sequence.samples_in(i)), tile.data());
       if (epoch == 0) continue;
       images += sequence.samples_in(i);
       --left;

@@ -19,10 +19,10 @@ class NoiseFeed final : public Feed {
  public:
   NoiseFeed() : noise_(4099) { Random(0).fill_normal(noise_); }
 
-  void fill(const Placement& input, float* tile) const override {
-    const int64_t count = input.box.volume();
+  void fill(const std::string& /*name*/, const Box& box, ElementPointer tile) const override {
+    const int64_t count = box.volume();
     for (int64_t at = 0; at < count; at += std::ssize(noise_))
-      std::copy_n(noise_.data(), std::min(std::ssize(noise_), count - at), tile + at);
+      std::copy_n(noise_.data(), std::min(std::ssize(noise_), count - at), tile.as<float>() + at);
   }
 
  private:
@@ -109,7 +109,8 @@ std::vector<Link> measure_links(const DeviceChoice& devices) {
         cut_stride(cuts, cut) >= devices.count() / devices.job().size() && devices.kind() == DeviceChoice::Kind::Cpu;
     const int64_t count =
         std::min(int64_t{1} << (between_ranks ? 22 : 24), (int64_t{1} << 28) / devices.count() / cuts[cut]);
-    const int64_t sent_by_part = collective_bytes(CollectiveKind::AllGather, cuts[cut], count) * cut_stride(cuts, cut);
+    const int64_t sent_by_part =
+        collective_bytes(CollectiveKind::AllGather, cuts[cut], count, ElementType::Float32) * cut_stride(cuts, cut);
     links.push_back({fmt::format("cut {}", cut + 1), cuts[cut],
                      static_cast<double>(sent_by_part) / time_all_gathers(devices, cuts, cut, count, 2),
                      time_all_gathers(devices, cuts, cut, 1, 20)});

@@ -1,8 +1,8 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/log.h"
 #include "apps/measure.h"
 #include "engine/core/file.h"
+#include "engine/core/log.h"
 
 namespace soybean {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "apps/log.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
 
 namespace soybean {

@@ -4,10 +4,10 @@
 
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/log.h"
 #include "apps/progress.h"
 #include "apps/stop_signals.h"
 #include "apps/trace.h"
+#include "engine/core/log.h"
 
 namespace soybean {
 

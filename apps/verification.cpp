@@ -10,6 +10,7 @@
 #include "engine/device/host.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
+#include "train/classifier/batch_feed.h"
 #include "train/save_weights.h"
 
 namespace soybean {
@@ -53,10 +54,24 @@ struct VerifiedStep {
   std::vector<std::string> disagreeing;
 };
 
+struct Update {
+  int parameter;
+  int gradient;
+  std::vector<int> states;
+};
+std::vector<Update> updates_of(const Graph& graph) {
+  std::vector<Update> updates;
+  for (const Node& node : graph.nodes()) {
+    if (node.outputs.front() == node.parameter)
+      updates.push_back({node.parameter, node.inputs[1], {node.outputs.begin() + 1, node.outputs.end()}});
+  }
+  return updates;
+}
+
 /// Keeps `keep` and every gradient. That stops the kernels around them from being fused, so this program alone does
 /// not show all that training's own would do.
 Program lower_keeping(const Graph& graph, const Plan& plan, std::set<int> keep) {
-  for (const Update& update : graph.updates()) keep.insert(update.gradient);
+  for (const Update& update : updates_of(graph)) keep.insert(update.gradient);
   return lower(graph, plan, keep);
 }
 
@@ -68,14 +83,14 @@ VerifiedStep run_one_step(Executor& executor, int updating, const Model& model, 
   VerifiedStep outcome;
   const auto step = [&](int program) {
     load_weights(weights, executor);
-    executor.start(program, {seed, 1, model.lr}, Batch(*data, {}, 0));
+    executor.start(program, {seed, 1, model.lr}, BatchFeed(Batch(*data, {}, 0)));
     const StepResult& result = executor.finish();
     outcome.loss = result.results[0].values[0];
     outcome.bytes_sent = result.bytes_sent;
   };
   executor.poison_scratch();
   step(updating);
-  for (const Update& update : graph.updates()) {
+  for (const Update& update : updates_of(graph)) {
     const std::string& name = graph.tensor(update.parameter).name;
     if (!executor.copies_agree(name)) outcome.disagreeing.push_back(name);
     outcome.tensors["new " + name] = executor.read(name);
@@ -85,7 +100,7 @@ VerifiedStep run_one_step(Executor& executor, int updating, const Model& model, 
     outcome.tensors["state " + state] = executor.read(state);
   }
   if (updating != kKeepingProgram) step(kKeepingProgram);
-  for (const Update& update : graph.updates()) {
+  for (const Update& update : updates_of(graph)) {
     outcome.tensors["gradient of " + graph.tensor(update.parameter).name] =
         executor.read_kept(kKeepingProgram, update.gradient);
   }

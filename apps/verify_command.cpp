@@ -2,10 +2,10 @@
 #include "apps/choose.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/log.h"
 #include "apps/plan_report.h"
 #include "apps/verification.h"
 #include "engine/core/error.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "tiling/cost/traffic.h"
 

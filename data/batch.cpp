@@ -4,19 +4,17 @@
 
 namespace soybean {
 
-void Batch::fill(const Placement& input, float* tile) const {
-  Box one = input.box;
+void Batch::read_samples(const Box& box, float* tile) const {
+  Box one = box;
   one[0] = {0, 1};
-  const bool labels = input.name == kLabelsInput;
-  parallel_for(input.box.size(0), one.volume(), [&](Range part) {
-    for (int64_t i = part.begin; i < part.end; ++i) {
-      if (labels) {
-        tile[i] = static_cast<float>(data_.label(sample_at(input.box[0].begin + i)));
-      } else {
-        read(input.box[0].begin + i, one, tile + i * one.volume());
-      }
-    }
+  parallel_for(box.size(0), one.volume(), [&](Range part) {
+    for (int64_t i = part.begin; i < part.end; ++i) read(box[0].begin + i, one, tile + i * one.volume());
   });
+}
+
+void Batch::read_labels(Range samples, int32_t* labels) const {
+  for (int64_t i = 0; i < samples.size(); ++i)
+    labels[i] = static_cast<int32_t>(data_.label(sample_at(samples.begin + i)));
 }
 
 void Batch::read(int64_t i, const Box& box, float* tile) const {

@@ -4,22 +4,27 @@
 #include <string_view>
 
 #include "data/dataset.h"
-#include "engine/runtime/feed.h"
 
 namespace soybean {
 
-/// The inputs of a graph that a Batch feeds: samples[n, ...] and labels[n].
-inline constexpr std::string_view kSamplesInput = "samples";
-inline constexpr std::string_view kLabelsInput = "labels";
+/// The samples and labels of one batch. Any number of threads may read it at once.
+class BatchSource {
+ public:
+  virtual ~BatchSource() = default;
+  /// Writes a box of samples[n, ...] as a tile.
+  virtual void read_samples(const Box& box, float* tile) const = 0;
+  virtual void read_labels(Range samples, int32_t* labels) const = 0;
+};
 
 /// The samples at some consecutive places of an order. The data and the order must outlive it.
-class Batch final : public Feed {
+class Batch final : public BatchSource {
  public:
   /// An empty `order` is the data's own. `augmentation` is the epoch's, or nothing for none.
   Batch(const Dataset& data, std::span<const int64_t> order, int64_t first, std::optional<Random> augmentation = {})
       : data_(data), order_(order), first_(first), augmentation_(augmentation) {}
 
-  void fill(const Placement& input, float* tile) const override;
+  void read_samples(const Box& box, float* tile) const override;
+  void read_labels(Range samples, int32_t* labels) const override;
   /// The batch's sample `i`, as Dataset::read gives it.
   void read(int64_t i, const Box& box, float* tile) const;
 

@@ -101,8 +101,8 @@ std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::v
 
 void copy_tile(const Box& whole, const float* from, const Box& box, float* tile) {
   const float* first = from + whole.offset_of(box);
-  const BoxOp copy = BoxOp::strided(box, box.strides(), whole.strides(), whole.strides());
-  for (int64_t row = 0; row < copy.row_count(); ++row) {
+  const BoxOp copy = BoxOp::strided(box, box, whole, whole);
+  for (int64_t row = 0, rows = copy.row_count(); row < rows; ++row) {
     std::copy_n(first + copy.row_start(row, copy.first_steps), copy.length, tile + row * copy.length);
   }
 }

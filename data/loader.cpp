@@ -40,7 +40,7 @@ void Loader::open_slot(int64_t index) {
   slot.missing = slot.box.size(0);
 }
 
-const Feed& Loader::next() {
+const BatchSource& Loader::next() {
   std::unique_lock lock(mutex_);
   ++current_;
   batch_.emplace(sequence_.data, sequence_.order, current_ * sequence_.batch, sequence_.augmentation);
@@ -94,13 +94,12 @@ void Loader::serve() {
   }
 }
 
-void Loader::fill(const Placement& input, float* tile) const {
-  if (input.name != kSamplesInput) return batch_->fill(input, tile);
+void Loader::read_samples(const Box& box, float* tile) const {
   const Slot& slot = slots_[current_ % std::ssize(slots_)];
-  const int64_t each = input.box.volume() / input.box.size(0);
-  parallel_for(input.box.size(0), each, [&](Range part) {
-    Box some = input.box;
-    some[0] = {input.box[0].begin + part.begin, input.box[0].begin + part.end};
+  const int64_t each = box.volume() / box.size(0);
+  parallel_for(box.size(0), each, [&](Range part) {
+    Box some = box;
+    some[0] = {box[0].begin + part.begin, box[0].begin + part.end};
     copy_tile(slot.box, slot.values.data(), some, tile + part.begin * each);
   });
 }

@@ -29,18 +29,19 @@ struct BatchSequence {
 /// The batches that a loader holds. Fresh pages cost as much as decoding does, so one pass leaves them to the next.
 using LoaderMemory = std::array<std::vector<float>, 3>;
 
-/// Feeds the batches of a pass in turn. Where the data needs it, its threads prepare samples up to two batches ahead.
-class Loader final : private Feed {
+/// Gives the batches of a sequence in turn. Where the data needs it, its threads prepare samples up to two batches
+/// ahead.
+class Loader final : private BatchSource {
  public:
   /// `share(samples)` is the box of a batch of that size that this rank's workers read; only its samples are loaded.
-  /// The pass's data and order, and `memory`, must outlive the loader.
+  /// The sequence's data and order, and `memory`, must outlive the loader.
   Loader(const BatchSequence& sequence, const std::function<Box(int64_t)>& share, int threads, LoaderMemory& memory);
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader() override;
 
   /// Waits for the next batch, which lasts until the next call. Throws what reading it threw.
-  const Feed& next();
+  const BatchSource& next();
   /// Waits for the batch that `next` would give, which must be in the sequence. Returns what reading it threw, or null.
   std::exception_ptr look_ahead();
 
@@ -53,7 +54,8 @@ class Loader final : private Feed {
     std::exception_ptr error = {};
   };
 
-  void fill(const Placement& input, float* tile) const override;
+  void read_samples(const Box& box, float* tile) const override;
+  void read_labels(Range samples, int32_t* labels) const override { batch_->read_labels(samples, labels); }
   Slot& slot_of(int64_t index) { return slots_[index % std::ssize(slots_)]; }
   void open_slot(int64_t index);
   void serve();

@@ -95,7 +95,8 @@ Network build_network(const Model& model, int64_t batch, Mode mode) {
   }
 
   graph.begin_layer("loss");
-  const Tensor loss = softmax_cross_entropy(x, graph.input(std::string(kLabelsInput), {batch}));
+  const Tensor loss = softmax_cross_entropy(
+      x, graph.input(std::string(kLabelsInput), TensorType{{batch}, ElementType::Int32, {}, {IndexRole::Batch}}));
   graph.add_result(loss);
   if (mode == Mode::Evaluation) {
     graph.add_result(label_rank(loss));

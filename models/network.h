@@ -11,6 +11,9 @@
 
 namespace soybean {
 
+inline constexpr std::string_view kSamplesInput = "samples";
+inline constexpr std::string_view kLabelsInput = "labels";
+
 struct Parameter {
   std::string name;
   /// The position of its layer in the model.

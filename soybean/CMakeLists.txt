@@ -15,7 +15,7 @@ file(CONFIGURE OUTPUT library.cpp CONTENT "#include \"soybean/soybean.h\"\n")
 target_sources(soybean-library PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/library.cpp)
 
 set(headers
-  engine/core/box.h engine/core/error.h engine/core/function_ref.h engine/core/host_tensor.h engine/core/parallel.h
+  engine/core/box.h engine/core/element_type.h engine/core/error.h engine/core/function_ref.h engine/core/host_tensor.h engine/core/parallel.h
   engine/core/portable.h engine/core/reduction.h engine/core/shape.h
   engine/graph/graph.h engine/graph/index_space.h engine/graph/kernel.h engine/graph/op.h engine/graph/signature.h
   engine/graph/tensor.h engine/graph/window.h

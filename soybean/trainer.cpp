@@ -70,16 +70,17 @@ class HostFeed final : public Feed {
   HostFeed(const HostTensor& samples, int64_t first, std::span<const int64_t> labels = {})
       : samples_(samples), first_(first), labels_(labels) {}
 
-  void fill(const Placement& input, float* tile) const override {
-    const Range rows = input.box[0];
-    if (input.name == kLabelsInput) {
-      std::copy(labels_.begin() + rows.begin, labels_.begin() + rows.end, tile);
+  void fill(const std::string& name, const Box& box, ElementPointer target) const override {
+    auto* tile = target.as<float>();
+    const Range rows = box[0];
+    if (name == kLabelsInput) {
+      std::copy(labels_.begin() + rows.begin, labels_.begin() + rows.end, target.as<int32_t>());
       return;
     }
-    Box there = input.box;
+    Box there = box;
     there[0] = intersect({first_ + rows.begin, first_ + rows.end}, {0, samples_.shape[0]});
     samples_.read_tile(there, tile);
-    std::fill(tile + there.volume(), tile + input.box.volume(), 0.0F);
+    std::fill(tile + there.volume(), tile + box.volume(), 0.0F);
   }
 
  private:

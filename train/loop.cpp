@@ -7,6 +7,7 @@
 #include "data/loader.h"
 #include "engine/core/error.h"
 #include "engine/core/stopwatch.h"
+#include "train/classifier/batch_feed.h"
 
 namespace soybean {
 namespace {
@@ -36,7 +37,7 @@ class BatchRunner {
     for (int64_t started = next_; next_ < (stop ? started : end);) {
       if (!stop && started < end && executor_.unfinished() < executor_.steps_in_flight()) {
         const Stopwatch waiting;
-        const Feed& feed = loader_.next();
+        const BatchFeed feed(loader_.next());
         waited += waiting.seconds();
         executor_.start(programs_.at(sequence_.samples_in(started)), state_of(started), feed);
         ++started;

@@ -25,8 +25,8 @@ class RankCommunicator final : public MessageCommunicator {
     requests_.reserve(size_t{2} * each * job.size());
   }
 
-  void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
-                  int64_t count, Stream& stream) override {
+  void collective(CollectiveKind collective, std::span<const int> group, ConstElementPointer source,
+                  ElementPointer target, int64_t count, Stream& stream) override {
     if (is_local(group.front()) && is_local(group.back())) {
       local_group_.clear();
       for (const int member : group) local_group_.push_back(member - first_local_);
@@ -62,9 +62,9 @@ class RankCommunicator final : public MessageCommunicator {
   void post(MessageRequest::Way way, const Message& message) {
     const bool out = way == MessageRequest::Way::Out;
     const int tag = 1 + (out ? worker() : message.peer) % each_ * each_ + (out ? message.peer : worker()) % each_;
-    job_.post(requests_.emplace_back(
-        MessageRequest{way, message.peer / each_, tag, message.data, message.count * kElementBytes}));
-    if (!out) bytes_ += message.count * kElementBytes;
+    job_.post(
+        requests_.emplace_back(MessageRequest{way, message.peer / each_, tag, message.data.bytes, message.bytes()}));
+    if (!out) bytes_ += message.bytes();
   }
 
   void finish_requests() {
@@ -72,8 +72,8 @@ class RankCommunicator final : public MessageCommunicator {
   }
 
   // The first addend to come from a peer is one of the first two in the sum, so it lands in the target.
-  void reduce_scatter(std::span<const int> group, std::span<const Message> sends, const float* own, float* target,
-                      Stream& stream) override {
+  void reduce_scatter(std::span<const int> group, std::span<const Message> sends, ConstElementPointer own,
+                      ElementPointer target, Stream& stream) override {
     const int64_t count = sends.front().count;
     const int64_t peers = std::ssize(sends);
     const int64_t peers_before = std::find(group.begin(), group.end(), worker()) - group.begin();
@@ -81,16 +81,16 @@ class RankCommunicator final : public MessageCommunicator {
     for (int64_t first = 0; first < count; first += stretch) {
       const int64_t length = std::min(stretch, count - first);
       const auto landing = [&](int64_t i) {
-        return i == 0 ? target + first : reinterpret_cast<float*>(staging_.get()) + (i - 1) * stretch;
+        return i == 0 ? target + first : ElementPointer(staging_.get(), target.type) + (i - 1) * stretch;
       };
       requests_.clear();
       for (int64_t i = 0; i < peers; ++i) post(MessageRequest::Way::In, {sends[i].peer, landing(i), length});
       for (const Message& send : sends) post(MessageRequest::Way::Out, {send.peer, send.data + first, length});
       for (int64_t at = 0; at < length; at += kSumElements) {
         const int64_t piece = std::min(kSumElements, length - at);
-        float* sum = target + first + at;
+        const ElementPointer sum = target + first + at;
         for (int64_t i = 0; i < peers; ++i) {
-          job_.wait(requests_[i], (at + piece) * kElementBytes);
+          job_.wait(requests_[i], (at + piece) * element_bytes(target.type));
           if (i > 0) stream.apply(BoxOp::run(sum, piece, sum, landing(i) + at));
           if (i + 1 == std::max<int64_t>(peers_before, 1)) stream.apply(BoxOp::run(sum, piece, sum, own + first + at));
         }

@@ -13,8 +13,10 @@ namespace soybean {
 
 struct Message {
   int peer = 0;
-  float* data = nullptr;
+  ElementPointer data;
   int64_t count = 0;
+
+  int64_t bytes() const { return count * element_bytes(data.type); }
 };
 
 /// One worker's connection to the others. Its calls come from tasks on the transfer lane, and all workers make
@@ -24,8 +26,8 @@ class Communicator {
   virtual ~Communicator() = default;
 
   /// `group` lists the members, this worker among them, in rising order.
-  virtual void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
-                          int64_t count, Stream& stream) = 0;
+  virtual void collective(CollectiveKind collective, std::span<const int> group, ConstElementPointer source,
+                          ElementPointer target, int64_t count, Stream& stream) = 0;
   /// Sends and receives at once, at most one non-empty message to and from each peer.
   virtual void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) = 0;
 

@@ -13,7 +13,7 @@ namespace soybean {
 
 /// The job that mpirun, mpiexec or srun started this process in, or else a job of one, without touching MPI. Call it
 /// once in a process. Throws InputError if the launcher started several ranks and they cannot reach each other,
-/// and ends the process if some have not come after the timeout.
+/// and reports a hang if some have not come after the timeout.
 std::shared_ptr<Job> join_job(double timeout_seconds);
 
 /// The MPI library and its version; empty in a build without one.

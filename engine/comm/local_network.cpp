@@ -37,15 +37,15 @@ class LocalNetwork::Endpoint final : public MessageCommunicator {
   int64_t bytes_moved() const override { return bytes_; }
 
  private:
-  void reduce_scatter(std::span<const int> group, std::span<const Message> sends, const float* own, float* target,
-                      Stream& stream) override {
+  void reduce_scatter(std::span<const int> group, std::span<const Message> sends, ConstElementPointer own,
+                      ElementPointer target, Stream& stream) override {
     const int64_t count = sends.front().count;
     post(sends, stream);
-    const float* sum = nullptr;
+    ConstElementPointer sum;
     for (const int member : group) {
-      const float* addend = member == worker() ? own : take(member, count, stream);
-      if (sum != nullptr) stream.apply(BoxOp::run(target, count, sum, addend));
-      sum = sum == nullptr ? addend : target;
+      const ConstElementPointer addend = member == worker() ? own : take(member, count, stream);
+      if (sum.bytes != nullptr) stream.apply(BoxOp::run(target, count, sum, addend));
+      sum = sum.bytes == nullptr ? addend : ConstElementPointer(target);
     }
     // Each peer that was sent to was also received from.
     finish(sends, sends, stream);
@@ -85,11 +85,11 @@ class LocalNetwork::Endpoint final : public MessageCommunicator {
   }
 
   /// The data that `peer` has posted, which the stream may read until `finish`.
-  const float* take(int peer, int64_t count, Stream& stream) {
+  ConstElementPointer take(int peer, int64_t count, Stream& stream) {
     const Note note = hear(peer, &Note::posted);
     SOYBEAN_ASSERT(note.count == count);
     if (note.ready != nullptr) stream.wait(*note.ready);
-    bytes_ += count * kElementBytes;
+    bytes_ += count * element_bytes(note.data.type);
     return note.data;
   }
 

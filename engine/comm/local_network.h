@@ -27,7 +27,7 @@ class LocalNetwork {
 
   /// What one worker has told another.
   struct Note {
-    const float* data = nullptr;
+    ConstElementPointer data;
     int64_t count = 0;
     bool posted = false;
     bool acknowledged = false;

@@ -12,31 +12,32 @@ class MessageCommunicator : public Communicator {
  public:
   explicit MessageCommunicator(int worker) : worker_(worker) {}
 
-  void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
-                  int64_t count, Stream& stream) override {
+  void collective(CollectiveKind collective, std::span<const int> group, ConstElementPointer source,
+                  ElementPointer target, int64_t count, Stream& stream) override {
     const int64_t place = std::find(group.begin(), group.end(), worker_) - group.begin();
     if (collective == CollectiveKind::AllReduce) {
       this->collective(CollectiveKind::ReduceScatter, group, source, target + place * count, count, stream);
       return this->collective(CollectiveKind::AllGather, group, target + place * count, target, count, stream);
     }
     const int64_t source_step = collective == CollectiveKind::AllGather ? 0 : count;
+    const ElementPointer sent(const_cast<std::byte*>(source.bytes), source.type);
     sends_.clear();
     receives_.clear();
     for (int64_t i = 0; i < std::ssize(group); ++i) {
       if (i == place) continue;
-      sends_.push_back({group[i], const_cast<float*>(source) + i * source_step, count});
+      sends_.push_back({group[i], sent + i * source_step, count});
       if (collective != CollectiveKind::ReduceScatter) receives_.push_back({group[i], target + i * count, count});
     }
-    const float* own = source + place * source_step;
+    const ConstElementPointer own = source + place * source_step;
     if (collective == CollectiveKind::ReduceScatter) return reduce_scatter(group, sends_, own, target, stream);
-    if (own != target + place * count) stream.apply(BoxOp::run(target + place * count, count, own));
+    if (own.bytes != (target + place * count).bytes) stream.apply(BoxOp::run(target + place * count, count, own));
     exchange(sends_, receives_, stream);
   }
 
  protected:
   /// Sends one piece to each other member, and sums theirs and `own` into `target`, in the group's order.
-  virtual void reduce_scatter(std::span<const int> group, std::span<const Message> sends, const float* own,
-                              float* target, Stream& stream) = 0;
+  virtual void reduce_scatter(std::span<const int> group, std::span<const Message> sends, ConstElementPointer own,
+                              ElementPointer target, Stream& stream) = 0;
 
   int worker() const { return worker_; }
 

@@ -10,6 +10,8 @@
 
 #include "engine/comm/launcher.h"
 
+#include "engine/core/log.h"
+
 namespace soybean {
 namespace {
 
@@ -48,7 +50,7 @@ std::vector<Job::Member> find_members(int size) {
   return members;
 }
 
-/// Ends the process unless it is destroyed in time. It is for MPI's calls that block, and cannot be left.
+/// Reports a hang unless it is destroyed in time. It is for MPI's calls that block, and cannot be left.
 class Watchdog {
  public:
   Watchdog(double seconds, const char* verb)
@@ -57,11 +59,10 @@ class Watchdog {
           for (int64_t spell = 0; static_cast<double>(spell) < 10 * seconds; ++spell) {
             if (gone.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready) return;
           }
-          fmt::print(stderr,
-                     "error: gave up after {} s waiting for the other ranks to {}. Look for one that has hung, or "
-                     "raise --timeout.\n",
-                     seconds, verb);
-          std::_Exit(1);
+          report_hang(
+              fmt::format("gave up after {} s waiting for the other ranks to {}. Look for one that has hung, or "
+                          "raise --timeout.",
+                          seconds, verb));
         }) {}
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;

@@ -53,6 +53,11 @@ std::vector<std::vector<Members>> disjoint_sets(std::vector<Members> groups) {
 }
 
 /// All calls go to one stream in the program's order, so communicators that share the GPU never run at once.
+ncclDataType_t nccl_type(ElementType type) {
+  constexpr std::array kTypes = {ncclFloat32, ncclBfloat16, ncclInt32, ncclUint8};
+  return kTypes[static_cast<size_t>(type)];
+}
+
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(std::shared_ptr<NcclNetwork::Shared> shared, int worker, Stream& stream,
@@ -87,25 +92,28 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
-  void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
-                  int64_t count, Stream& stream) override {
+  void collective(CollectiveKind collective, std::span<const int> group, ConstElementPointer source,
+                  ElementPointer target, int64_t count, Stream& stream) override {
     Issued& issued = next_issued(name_of(collective));
     issued.peers.assign(group.begin(), group.end());
     ncclComm_t communicator = by_group_.at(issued.peers);
     cudaStream_t native = native_stream(stream);
     if (collective == CollectiveKind::ReduceScatter) {
-      complete(ncclReduceScatter(source, target, count, ncclFloat, ncclSum, communicator, native), communicator,
-               "ncclReduceScatter");
+      complete(
+          ncclReduceScatter(source.bytes, target.bytes, count, nccl_type(source.type), ncclSum, communicator, native),
+          communicator, "ncclReduceScatter");
     } else if (collective == CollectiveKind::AllGather) {
-      complete(ncclAllGather(source, target, count, ncclFloat, communicator, native), communicator, "ncclAllGather");
+      complete(ncclAllGather(source.bytes, target.bytes, count, nccl_type(source.type), communicator, native),
+               communicator, "ncclAllGather");
     } else if (collective == CollectiveKind::AllReduce) {
-      complete(ncclAllReduce(source, target, count * group.size(), ncclFloat, ncclSum, communicator, native),
+      complete(ncclAllReduce(source.bytes, target.bytes, count * group.size(), nccl_type(source.type), ncclSum,
+                             communicator, native),
                communicator, "ncclAllReduce");
     } else {
       all_to_all(source, target, count, std::ssize(group), communicator, native);
     }
     stream.record(issued.done);
-    bytes_ += collective_bytes(collective, std::ssize(group), count);
+    bytes_ += collective_bytes(collective, std::ssize(group), count, source.type);
   }
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) override {
@@ -113,13 +121,15 @@ class NcclCommunicator final : public Communicator {
     ncclComm_t world = communicators_.front();
     grouped(world, [&] {
       for (const Message& message : sends) {
-        check_nccl(ncclSend(message.data, message.count, ncclFloat, message.peer, world, native_stream(stream)),
+        check_nccl(ncclSend(message.data.bytes, message.count, nccl_type(message.data.type), message.peer, world,
+                            native_stream(stream)),
                    "ncclSend");
         issued.peers.push_back(message.peer);
-        bytes_ += message.count * kElementBytes;
+        bytes_ += message.bytes();
       }
       for (const Message& message : receives) {
-        check_nccl(ncclRecv(message.data, message.count, ncclFloat, message.peer, world, native_stream(stream)),
+        check_nccl(ncclRecv(message.data.bytes, message.count, nccl_type(message.data.type), message.peer, world,
+                            native_stream(stream)),
                    "ncclRecv");
         if (std::count(issued.peers.begin(), issued.peers.end(), message.peer) == 0)
           issued.peers.push_back(message.peer);
@@ -204,15 +214,18 @@ class NcclCommunicator final : public Communicator {
     bytes_ = 0;
   }
 
-  void all_to_all(const float* source, float* target, int64_t count, [[maybe_unused]] int64_t members,
+  void all_to_all(ConstElementPointer source, ElementPointer target, int64_t count, [[maybe_unused]] int64_t members,
                   ncclComm_t communicator, cudaStream_t stream) {
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
-    complete(ncclAlltoAll(source, target, count, ncclFloat, communicator, stream), communicator, "ncclAlltoAll");
+    complete(ncclAlltoAll(source.bytes, target.bytes, count, nccl_type(source.type), communicator, stream),
+             communicator, "ncclAlltoAll");
 #else
     grouped(communicator, [&] {
       for (int rank = 0; rank < members; ++rank) {
-        check_nccl(ncclSend(source + rank * count, count, ncclFloat, rank, communicator, stream), "ncclSend");
-        check_nccl(ncclRecv(target + rank * count, count, ncclFloat, rank, communicator, stream), "ncclRecv");
+        check_nccl(ncclSend((source + rank * count).bytes, count, nccl_type(source.type), rank, communicator, stream),
+                   "ncclSend");
+        check_nccl(ncclRecv((target + rank * count).bytes, count, nccl_type(target.type), rank, communicator, stream),
+                   "ncclRecv");
       }
     });
 #endif

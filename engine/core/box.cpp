@@ -5,14 +5,27 @@
 
 namespace soybean {
 
-Box::Box(std::initializer_list<Range> ranges) : rank_(static_cast<int>(ranges.size())) {
-  SOYBEAN_ASSERT(rank_ <= kMaxRank);
+Box::Box(std::initializer_list<Range> ranges) : rank_(static_cast<int>(ranges.size())), order_(unmarked_order(rank_)) {
+  SOYBEAN_ASSERT(rank_ <= kMaxDims);
   std::copy(ranges.begin(), ranges.end(), ranges_.begin());
 }
 
-Box::Box(const Shape& shape) : rank_(static_cast<int>(shape.size())) {
-  SOYBEAN_ASSERT(rank_ <= kMaxRank);
+Box::Box(const Shape& shape) : rank_(static_cast<int>(shape.size())), order_(unmarked_order(rank_)) {
+  SOYBEAN_ASSERT(rank_ <= kMaxDims);
   for (int dim = 0; dim < rank_; ++dim) ranges_[dim] = {0, shape[dim]};
+}
+
+Box Box::in_order(StorageOrder order) const {
+  Box result = *this;
+  result.order_ = rank_ > 2 ? order : StorageOrder::RowMajor;
+  return result;
+}
+
+Box Box::none() const {
+  Box result = *this;
+  result.ranges_ = {};
+  result.absent_ = rank_ == 0;
+  return result;
 }
 
 Shape Box::shape() const {
@@ -22,7 +35,7 @@ Shape Box::shape() const {
 }
 
 int64_t Box::volume() const {
-  int64_t count = 1;
+  int64_t count = absent_ ? 0 : 1;
   for (int dim = 0; dim < rank_; ++dim) count *= size(dim);
   return count;
 }
@@ -31,14 +44,20 @@ bool Box::contains(const Box& part) const {
   for (int dim = 0; dim < rank_; ++dim) {
     if (part[dim].begin < ranges_[dim].begin || part[dim].end > ranges_[dim].end) return false;
   }
-  return true;
+  return !absent_;
 }
 
 Strides Box::strides() const {
-  Strides result{};
+  SOYBEAN_ASSERT(rank_ <= kMaxRank);
+  const DimArray all = dim_strides();
+  return {all[0], all[1], all[2], all[3]};
+}
+
+DimArray Box::dim_strides() const {
+  DimArray result{};
   int64_t stride = 1;
   for (int position = rank_ - 1; position >= 0; --position) {
-    const int dim = stored_dim(rank_, position);
+    const int dim = dim_at(position);
     result[dim] = stride;
     stride *= size(dim);
   }
@@ -46,32 +65,31 @@ Strides Box::strides() const {
 }
 
 int64_t Box::offset_of(const Box& part) const {
-  const Strides stride = strides();
+  const DimArray stride = dim_strides();
   int64_t offset = 0;
   for (int dim = 0; dim < rank_; ++dim) offset += (part[dim].begin - ranges_[dim].begin) * stride[dim];
   return offset;
 }
 
 bool Box::is_run(const Box& part) const {
-  const Strides stride = strides();
+  const DimArray stride = dim_strides();
   int64_t span = 1;
   for (int dim = 0; dim < rank_; ++dim) span += (part.size(dim) - 1) * stride[dim];
   return span == part.volume();
 }
 
 Box Box::part(int64_t i, int64_t parts) const {
-  // A scalar cannot be empty, so it cannot be shared out.
-  SOYBEAN_ASSERT(rank_ > 0);
+  if (rank_ == 0) return i == 0 ? *this : none();
   int position = 0;
-  while (position + 1 < rank_ && size(stored_dim(rank_, position)) == 1) ++position;
+  while (position + 1 < rank_ && size(dim_at(position)) == 1) ++position;
   Box result = *this;
-  Range& range = result[stored_dim(rank_, position)];
+  Range& range = result[dim_at(position)];
   range = range.part(i, parts);
   return result;
 }
 
 Box intersect(const Box& a, const Box& b) {
-  Box result = a;
+  Box result = a.rank() == 0 && b.empty() ? a.none() : a;
   for (int dim = 0; dim < a.rank(); ++dim) result[dim] = intersect(a[dim], b[dim]);
   return result;
 }

@@ -36,15 +36,26 @@ inline Range intersect(Range a, Range b) {
 }
 
 using Strides = std::array<int64_t, kMaxRank>;
+/// One number for each dimension of a tensor of any rank.
+using DimArray = std::array<int64_t, kMaxDims>;
 
 /// A rectangular part of a tensor: one range per logical dimension. A tile is a box's elements, stored densely in
-/// the order of `stored_dim`.
+/// the box's order. That is `unmarked_order` unless it is given.
 class Box {
  public:
   Box() = default;
   Box(std::initializer_list<Range> ranges);
   /// The whole of a tensor.
   explicit Box(const Shape& shape);
+  Box(const Shape& shape, StorageOrder order) : Box(Box(shape).in_order(order)) {}
+
+  StorageOrder order() const { return order_; }
+  /// The same elements, stored in another order. Up to rank 2 there is only row-major.
+  Box in_order(StorageOrder order) const;
+  /// The logical dimension at `position` in memory, from the outermost.
+  int dim_at(int position) const { return stored_dim(order_, rank_, position); }
+  /// An empty box of the same rank and order, even for a scalar.
+  Box none() const;
 
   int rank() const { return rank_; }
   Range& operator[](int dim) { return ranges_[dim]; }
@@ -57,20 +68,26 @@ class Box {
   bool contains(const Box& part) const;
 
   /// The distance in this box's tile between neighbours along each logical dimension.
+  DimArray dim_strides() const;
+  /// The same for a rank of up to 4.
   Strides strides() const;
   /// Where `part` starts in this box's tile.
   int64_t offset_of(const Box& part) const;
   /// Whether `part` is one unbroken run of this box's tile.
   bool is_run(const Box& part) const;
 
-  /// Part `i` of `parts` along the outermost dimension longer than one, so that each part is a run.
+  /// Part `i` of `parts` along the outermost dimension longer than one, so that each part is a run. The first
+  /// part of a scalar is all of it.
   Box part(int64_t i, int64_t parts) const;
 
   auto operator<=>(const Box&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 
  private:
   int rank_ = 0;
-  std::array<Range, kMaxRank> ranges_{};
+  StorageOrder order_ = StorageOrder::RowMajor;
+  /// Marks an empty box of a scalar, which has no range to be empty.
+  bool absent_ = false;
+  std::array<Range, kMaxDims> ranges_{};
 };
 
 Box intersect(const Box& a, const Box& b);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "engine/core/box.h"
+#include "engine/core/element_type.h"
 #include "engine/core/portable.h"
 #include "engine/core/reduction.h"
 
@@ -15,37 +16,38 @@ namespace soybean {
 ///     target = first                with no `second`
 ///     target = first ⊕ second       where `first` may be `target`
 ///
-/// The box is `rows[0] × rows[1] × rows[2]` rows, each `length` elements in a run.
+/// The box is `row_count()` rows, each `length` elements in a run. All three tiles have the target's element type.
 struct BoxOp {
-  // Plain arrays, since GPU code reads this struct.
-  // NOLINTBEGIN(modernize-avoid-c-arrays)
-  struct Steps {
-    int64_t of[3] = {0, 0, 0};
-  };
-  int64_t rows[3] = {1, 1, 1};
-  // NOLINTEND(modernize-avoid-c-arrays)
+  /// How many rows there are at each of `depth` levels, the innermost first, and how far apart they lie in each tile.
+  int depth = 1;
+  DimArray rows = {1};
+  DimArray target_steps = {};
+  DimArray first_steps = {};
+  DimArray second_steps = {};
   int64_t length = 0;
 
-  float* target = nullptr;
-  const float* first = nullptr;
-  const float* second = nullptr;
-  Steps target_steps;
-  Steps first_steps;
-  Steps second_steps;
+  ElementPointer target;
+  ConstElementPointer first;
+  ConstElementPointer second;
   Reduction reduction = Reduction::Sum;
   float fill = 0;
 
   /// An op on `count` elements in a run.
-  static BoxOp run(float* target, int64_t count, const float* first = nullptr, const float* second = nullptr);
-  /// An op on a box of `box`'s shape in tiles with the given strides, in as few rows as they allow. The pointers
-  /// are left for the caller.
-  static BoxOp strided(const Box& box, const Strides& target, const Strides& first, const Strides& second);
+  static BoxOp run(ElementPointer target, int64_t count, ConstElementPointer first = {},
+                   ConstElementPointer second = {});
+  /// An op on a box of `box`'s shape within three tiles, in as few rows as they allow. Their orders may differ. The
+  /// pointers are left for the caller.
+  static BoxOp strided(const Box& box, const Box& target, const Box& first, const Box& second);
 
-  SOYBEAN_PORTABLE int64_t row_count() const { return rows[0] * rows[1] * rows[2]; }
-  SOYBEAN_PORTABLE int64_t row_start(int64_t row, const Steps& steps) const {
-    if (rows[0] == 1 && rows[1] == 1) return row * steps.of[2];
-    return row / (rows[1] * rows[2]) * steps.of[0] + row / rows[2] % rows[1] * steps.of[1] +
-           row % rows[2] * steps.of[2];
+  int64_t row_count() const;
+  SOYBEAN_PORTABLE int64_t row_start(int64_t row, const DimArray& steps) const {
+    int64_t start = 0;
+    for (int level = 0; level < kMaxDims; ++level) {
+      if (level + 1 == depth) return start + row * steps[level];
+      start += row % rows[level] * steps[level];
+      row /= rows[level];
+    }
+    return start;
   }
 };
 
@@ -54,6 +56,18 @@ SOYBEAN_PORTABLE inline float log_add_exp(float a, float b) {
   const float high = a > b ? a : b;
   const float low = a > b ? b : a;
   return low == -INFINITY ? high : high + log1pf(expf(low - high));
+}
+
+/// a ⊕ b. Whole numbers can only be summed.
+template <typename T>
+SOYBEAN_PORTABLE T combine_addends(T a, T b, Reduction reduction) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(static_cast<uint32_t>(a) + static_cast<uint32_t>(b));
+  } else {
+    const auto x = static_cast<float>(a);
+    const auto y = static_cast<float>(b);
+    return T(reduction == Reduction::Sum ? x + y : log_add_exp(x, y));
+  }
 }
 
 /// The addend that changes nothing.

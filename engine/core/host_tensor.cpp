@@ -1,8 +1,10 @@
 #include "engine/core/host_tensor.h"
 
 #include <cmath>
+#include <cstring>
 #include <limits>
 
+#include "engine/core/box_op.h"
 #include "engine/core/error.h"
 
 namespace soybean {
@@ -13,28 +15,15 @@ template <typename Visit>
 void for_each_element(const Shape& shape, const Box& box, Visit visit) {
   SOYBEAN_ASSERT(static_cast<int>(shape.size()) == box.rank());
   if (box.empty()) return;
-  Strides logical{};
-  int64_t first = 0;
-  int64_t stride = 1;
-  for (int dim = box.rank() - 1; dim >= 0; --dim) {
-    logical[dim] = stride;
-    first += box[dim].begin * stride;
-    stride *= shape[dim];
-  }
-  Strides size{1, 1, 1, 1};
-  Strides step{};
-  for (int position = 0; position < box.rank(); ++position) {
-    const int dim = stored_dim(box.rank(), position);
-    size[kMaxRank - box.rank() + position] = box.size(dim);
-    step[kMaxRank - box.rank() + position] = logical[dim];
-  }
+  const Box whole(shape, StorageOrder::RowMajor);
+  // Where the orders differ, rows are single elements, so the innermost level is walked here.
+  const BoxOp walk = BoxOp::strided(box, box, whole, whole);
+  const int64_t first = whole.offset_of(box);
   int64_t at = 0;
-  for (int64_t a = 0; a < size[0]; ++a) {
-    for (int64_t b = 0; b < size[1]; ++b) {
-      for (int64_t c = 0; c < size[2]; ++c) {
-        const int64_t row = first + a * step[0] + b * step[1] + c * step[2];
-        for (int64_t d = 0; d < size[3]; ++d) visit(row + d * step[3], at++);
-      }
+  for (int64_t row = 0, rows = walk.row_count(); row < rows; row += walk.rows[0]) {
+    const int64_t start = first + walk.row_start(row, walk.first_steps);
+    for (int64_t i = 0; i < walk.rows[0]; ++i) {
+      for (int64_t j = 0; j < walk.length; ++j) visit(start + i * walk.first_steps[0] + j, at++);
     }
   }
 }
@@ -61,6 +50,24 @@ void HostTensor::add_tile(const Box& box, const float* tile) {
 
 bool HostTensor::is_finite() const {
   return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
+}
+
+void TensorView::require_count(int64_t values) const {
+  if (values != volume(shape_))
+    throw InputError("a tensor of shape {} cannot have {} values", to_string(shape_), values);
+}
+
+std::span<const std::byte> TensorView::bytes() const {
+  return {data_.bytes, static_cast<size_t>(volume(shape_) * element_bytes(type()))};
+}
+
+void TensorView::read_tile(const Box& box, ElementPointer tile) const {
+  SOYBEAN_ASSERT(tile.type == type());
+  with_element_type(type(), [&]<typename T>(T) {
+    for_each_element(shape_, box, [&](int64_t whole, int64_t at) {
+      std::memcpy(tile.bytes + at * sizeof(T), data_.bytes + whole * sizeof(T), sizeof(T));
+    });
+  });
 }
 
 double norm(std::span<const float> values) {

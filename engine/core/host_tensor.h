@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/core/box.h"
+#include "engine/core/element_type.h"
 
 namespace soybean {
 
@@ -26,6 +27,33 @@ struct HostTensor {
   /// Adds a tile to the elements in `box`.
   void add_tile(const Box& box, const float* tile);
   bool is_finite() const;
+};
+
+/// A whole tensor of any element type in host memory that belongs to someone else, and must outlive the view. It is
+/// row-major, and need not be aligned.
+class TensorView {
+ public:
+  /// These two throw InputError unless there is one value for each element.
+  TensorView(const HostTensor& tensor)
+      : TensorView(tensor.shape, tensor.values) {}  // NOLINT(google-explicit-constructor)
+  template <typename T>
+  TensorView(Shape shape, const std::vector<T>& values)
+      : TensorView(std::move(shape), ConstElementPointer(values.data())) {
+    require_count(std::ssize(values));
+  }
+  TensorView(Shape shape, ConstElementPointer data) : shape_(std::move(shape)), data_(data) {}
+
+  const Shape& shape() const { return shape_; }
+  ElementType type() const { return data_.type; }
+  std::span<const std::byte> bytes() const;
+  /// Copies the elements in `box` to a tile of the same type.
+  void read_tile(const Box& box, ElementPointer tile) const;
+
+ private:
+  void require_count(int64_t values) const;
+
+  Shape shape_;
+  ConstElementPointer data_;
 };
 
 using NamedTensors = std::map<std::string, HostTensor>;

@@ -13,8 +13,9 @@ std::vector<bool> depends_on(const Graph& graph, const Tensors& leaves) {
   std::vector<bool> depends(graph.tensors().size());
   for (const Tensor& leaf : leaves) depends[leaf.id()] = true;
   for (const Node& node : graph.nodes()) {
+    if (node.parameter >= 0) continue;
     const bool any = std::any_of(node.inputs.begin(), node.inputs.end(), [&](int id) { return depends[id]; });
-    for (const int id : node.outputs) depends[id] = any;
+    for (const int id : node.outputs) depends[id] = any && is_floating(graph.tensor(id).element);
   }
   return depends;
 }
@@ -28,9 +29,13 @@ Tensors handles(Graph& graph, const std::vector<int>& ids) {
 /// The sum of two gradients, or one of them under another name.
 class GradientJoin final : public Op {
  public:
-  GradientJoin(const std::string& indices, bool sums)
-      : signature_(fmt::format(fmt::runtime(sums ? "a{0}, b{0} -> d{0}" : "a{0} -> d{0}"), indices)), sums_(sums) {
-    sums ? signature_.in_place("d", "a") : signature_.alias("d", "a");
+  GradientJoin(const std::string& indices, bool sums, ElementType type, bool on_addends = false)
+      : signature_(fmt::format(fmt::runtime(sums ? "a{0}, b{0} -> d{0}" : "a{0} -> d{0}"), indices)),
+        sums_(sums),
+        type_(type) {
+    sums ? signature_.in_place("d", "a").type("b", type) : signature_.alias("d", "a");
+    signature_.type("a", type).type("d", type).any_order();
+    if (on_addends) signature_.on_addends();
   }
 
   std::string name() const override { return sums_ ? "sum" : "pass"; }
@@ -40,8 +45,9 @@ class GradientJoin final : public Op {
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([count = tile.outputs[0].volume()](const KernelArgs& args) {
-      args.stream->apply(BoxOp::run(args.outputs[0], count, args.inputs[0], args.inputs[1]));
+    return make_kernel([type = type_, count = tile.outputs[0].volume()](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run({args.output<std::byte>(0), type}, count, {args.input<std::byte>(0), type},
+                                    {args.input<std::byte>(1), type}));
     });
   }
   // That kernel leaves the work to its stream.
@@ -52,6 +58,7 @@ class GradientJoin final : public Op {
  private:
   Signature signature_;
   bool sums_;
+  ElementType type_;
 };
 
 /// The indices under which the group that computes a value can work on tensors like it, each element on one device;
@@ -71,12 +78,15 @@ std::optional<std::string> own_indices(const Graph& graph, int value) {
 // tensor came by, and the planner sees the model's own shape.
 Tensor sum_gradients(Graph& graph, int tensor, Tensor a, Tensor b) {
   const TensorInfo info = graph.tensor(tensor);
-  if (info.kind == TensorKind::Parameter)
-    throw InputError("'{}' feeds two ops, but tied parameters cannot be trained", info.name);
+  if (info.kind == TensorKind::Parameter) {
+    return graph.apply_to({graph, tensor}, std::make_shared<GradientJoin>("[...]", true, info.element, true), {a, b})
+        .front();
+  }
+
   const std::optional<std::string> indices = own_indices(graph, tensor);
   if (info.producer >= 0) graph.begin_layer(graph.groups()[graph.nodes()[info.producer].group].layer);
   const Graph::Joining joining(graph, indices ? graph.nodes()[info.producer].group : graph.add_group("sum"));
-  return apply_op<GradientJoin>({a, b}, indices.value_or("[...]"), true);
+  return apply_op<GradientJoin>({a, b}, indices.value_or("[...]"), true, info.element);
 }
 
 /// For each node, the leaves that no earlier node reads.
@@ -99,18 +109,21 @@ void differentiate(Graph& graph, int id, const std::vector<bool>& depends, Tenso
   std::vector<bool> wanted;
   for (const int input : node.inputs) wanted.push_back(depends[input]);
   const Graph::Joining joining(graph, node.group);
-  const Tensor dy = gradients[node.outputs.front()];
-  Tensors found = node.op->gradient({handles(graph, node.inputs), handles(graph, node.outputs), dy, wanted});
+  Tensors dys;
+  for (const int output : node.outputs) dys.push_back(gradients[output]);
+  Tensors found = node.op->gradient({handles(graph, node.inputs), handles(graph, node.outputs), dys, wanted});
   SOYBEAN_ASSERT(found.size() == node.inputs.size());
-  Tensor passed;
+
+  Tensors passed(dys.size());
   for (size_t i = 0; i < found.size(); ++i) {
     const int input = node.inputs[i];
     if (!found[i] || !wanted[i]) continue;
-    SOYBEAN_ASSERT(found[i].shape() == graph.tensor(input).shape);
-    // A gradient that passes through still visits this group, for the same reason.
-    if (const std::optional<std::string> indices = own_indices(graph, node.outputs.front());
-        indices && found[i].id() == dy.id()) {
-      found[i] = passed = passed ? passed : apply_op<GradientJoin>({dy}, *indices, false);
+    SOYBEAN_ASSERT(found[i].shape() == graph.tensor(input).shape && found[i].type() == graph.tensor(input).element);
+    // A gradient that passes through unchanged gets a node here, so that it too goes back the way that its tensor came.
+    const size_t same = std::ranges::find(dys, found[i].id(), &Tensor::id) - dys.begin();
+    if (const auto indices = same < dys.size() ? own_indices(graph, node.outputs[same]) : std::nullopt) {
+      if (!passed[same]) passed[same] = apply_op<GradientJoin>({dys[same]}, *indices, false, dys[same].type());
+      found[i] = passed[same];
     }
     gradients[input] = gradients[input] ? sum_gradients(graph, input, gradients[input], found[i]) : found[i];
   }
@@ -123,10 +136,11 @@ void backward(Tensor output, const Tensors& leaves, FunctionRef<void(Tensor, Ten
   const std::vector<bool> depends = depends_on(graph, leaves);
   const std::vector<Tensors> finished_at = by_first_reader(graph, leaves);
   Tensors gradients(graph.tensors().size());
-  gradients[output.id()] = seed;
+  gradients[output.id()] = seed ? seed : graph.constant(output.shape(), 1);
   for (int id = graph.tensor(output.id()).producer; id >= 0; --id) {
-    const int y = graph.nodes()[id].outputs.front();
-    if (depends[y] && (y == output.id() || gradients[y])) differentiate(graph, id, depends, gradients);
+    const auto has_gradient = [&](int y) { return depends[y] && gradients[y]; };
+    if (graph.nodes()[id].parameter < 0 && std::ranges::any_of(graph.nodes()[id].outputs, has_gradient))
+      differentiate(graph, id, depends, gradients);
     for (const Tensor& leaf : finished_at[id]) {
       if (gradients[leaf.id()]) on_gradient(leaf, gradients[leaf.id()]);
     }

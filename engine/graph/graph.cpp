@@ -6,6 +6,12 @@ namespace soybean {
 
 Shape Tensor::shape() const { return graph_->tensor(id_).shape; }
 
+ElementType Tensor::type() const { return graph_->tensor(id_).element; }
+
+Tensor GradientArgs::dy(size_t i) const {
+  return has_dy(i) ? dys_[i] : output(i).graph().constant(output(i).shape(), 0);
+}
+
 Tensors Op::gradient(const GradientArgs& /*args*/) const { throw InputError("{} has no gradient", name()); }
 
 std::unique_ptr<Kernel> Op::cuda_kernel(const Tile& /*tile*/, CudaContext& /*context*/) const {
@@ -25,25 +31,50 @@ double Node::points(std::span<const Range> ranges) const {
   return count;
 }
 
-Tensor Graph::add_tensor(TensorInfo info) {
-  if (info.shape.size() > kMaxRank || volume(info.shape) <= 0) {
-    throw InputError("'{}' has shape {}; a tensor has up to {} dimensions, none of them empty", info.name,
-                     to_string(info.shape), kMaxRank);
+Tensor Graph::add_tensor(std::string name, TensorKind kind, TensorType type) {
+  if (type.shape.size() > kMaxDims || std::ranges::any_of(type.shape, [](int64_t extent) { return extent < 1; })) {
+    throw InputError("'{}' has shape {}; a tensor has up to {} dimensions, none of them empty", name,
+                     to_string(type.shape), kMaxDims);
   }
   // Even with every element sent to and from thousands of devices, a step's bytes then fit in 63 bits.
-  elements_ += volume(info.shape);
+  elements_ += volume(type.shape);
   if (elements_ > 8 * kMaxElements)
     throw InputError("the model is too large: its step has over {} elements", 8 * kMaxElements);
-  tensors_.push_back(std::move(info));
+  tensors_.push_back({std::move(type), std::move(name), kind});
   return {*this, static_cast<int>(tensors_.size()) - 1};
 }
 
+Tensor Graph::input(std::string name, TensorType type) {
+  SOYBEAN_ASSERT(type.roles.size() <= type.shape.size());
+  return add_tensor(std::move(name), TensorKind::Input, std::move(type));
+}
+
 Tensor Graph::input(std::string name, Shape shape) {
-  return add_tensor({std::move(name), TensorKind::Input, std::move(shape)});
+  const StorageOrder order = unmarked_order(static_cast<int>(shape.size()));
+  std::vector<IndexRole> roles(shape.empty() ? 0 : 1, IndexRole::Batch);
+  return input(std::move(name), TensorType{std::move(shape), ElementType::Float32, order, std::move(roles)});
+}
+
+Tensor Graph::constant(Shape shape, float value) {
+  const Tensor tensor = add_tensor(fmt::format("constant {}", value), TensorKind::Constant, {std::move(shape)});
+  tensors_.back().value = value;
+  return tensor;
 }
 
 Tensor Graph::parameter(std::string name, Shape shape, bool learned) {
-  return add_tensor({std::move(name), TensorKind::Parameter, std::move(shape), -1, -1, learned});
+  const Tensor tensor = add_tensor(std::move(name), TensorKind::Parameter, {std::move(shape)});
+  tensors_.back().learned = learned;
+  parameter_groups_.try_emplace(tensor.id());
+  return tensor;
+}
+
+Tensor Graph::state(Tensor parameter, const std::string& name, TensorKind kind) {
+  return add_tensor(tensor(parameter.id()).name + "." + name, kind, {parameter.shape()});
+}
+
+void Graph::limit_input(Tensor places, int64_t limit) {
+  TensorInfo& info = tensors_[places.id()];
+  if (info.kind == TensorKind::Input && (info.limit == 0 || limit < info.limit)) info.limit = limit;
 }
 
 int Graph::add_group(std::string op) {
@@ -51,46 +82,77 @@ int Graph::add_group(std::string op) {
   return static_cast<int>(groups_.size()) - 1;
 }
 
-Tensors Graph::apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
-  const int id = static_cast<int>(nodes_.size());
-  Node node{op, op->signature(), joined_ >= 0 ? joined_ : add_group(op->name()), {}, {}, {}};
-  Group& group = groups_[node.group];
-  std::vector<Shape> shapes;
+Tensors Graph::add_node(Node node, const Tensors& inputs, IndexSpace& indices, const std::string& prefix) {
+  std::vector<TensorType> types;
   for (const Tensor& input : inputs) {
-    SOYBEAN_ASSERT(&input.graph() == this);
+    if (!input || &input.graph() != this) throw InputError("{}: an input is no tensor of this graph", node.op->name());
     node.inputs.push_back(input.id());
-    shapes.push_back(input.shape());
+    types.push_back(tensors_[input.id()]);
   }
   try {
-    node.binding = group.indices.bind(node.signature, shapes);
+    node.binding = indices.bind(node.signature, types);
   } catch (const InputError& error) {
-    throw InputError("{}: {}", op->name(), error.what());
+    throw InputError("{}: {}", node.op->name(), error.what());
   }
   SOYBEAN_ASSERT(node.binding.inputs.size() <= kMaxOperands && node.binding.outputs.size() <= kMaxOperands);
 
   Tensors outputs;
-  for (size_t i = 0; i < node.binding.outputs.size(); ++i) {
-    std::string name = fmt::format("{}:{}.{}", group.layer, group.op, node.signature.outputs()[i].name);
-    outputs.push_back(
-        add_tensor({std::move(name), TensorKind::Value, node.binding.outputs[i].shape(), id, static_cast<int>(i)}));
+  for (const Signature::Operand& operand : node.signature.outputs()) {
+    if (operand.overwrites) {
+      SOYBEAN_ASSERT(node.parameter >= 0);
+      outputs.push_back(inputs[operand.in_place]);
+    } else {
+      outputs.push_back(add_tensor(prefix + "." + operand.name, TensorKind::Value,
+                                   indices.type_of(node.binding.outputs[outputs.size()], operand.type)));
+      tensors_.back().producer = static_cast<int>(nodes_.size());
+      tensors_.back().output = static_cast<int>(node.outputs.size());
+    }
     node.outputs.push_back(outputs.back().id());
   }
-  group.nodes.push_back(id);
   nodes_.push_back(std::move(node));
   return outputs;
 }
 
-void Graph::update(std::shared_ptr<const Op> op, Tensor parameter, Tensor gradient,
-                   const std::vector<std::string>& states) {
-  SOYBEAN_ASSERT(tensor(parameter.id()).kind == TensorKind::Parameter && parameter.shape() == gradient.shape());
-  SOYBEAN_ASSERT(states.size() + 2 <= kMaxOperands);
-  Update update{std::move(op), parameter.id(), gradient.id(), {}, static_cast<int>(nodes_.size())};
-  for (const std::string& state : states) {
-    update.states.push_back(
-        add_tensor({tensor(parameter.id()).name + "." + state, TensorKind::State, parameter.shape()}).id());
+void Graph::follow(int parameter, int group, const Access& access) {
+  ParameterGroup& own = parameter_groups_.at(parameter);
+  if (own.follows >= 0 || access.has_window()) return;
+  own.follows = group;
+  own.access = access;
+  groups_[group].parameters.push_back(parameter);
+}
+
+Tensors Graph::apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
+  const int number = joined_ >= 0 ? joined_ : add_group(op->name());
+  Group& group = groups_[number];
+  Tensors outputs =
+      add_node({op, op->signature(), number, {}, {}, {}}, inputs, group.indices, group.layer + ":" + group.op);
+  group.nodes.push_back(static_cast<int>(nodes_.size()) - 1);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (parameter_groups_.contains(inputs[i].id())) follow(inputs[i].id(), number, nodes_.back().binding.inputs[i]);
   }
-  groups_[nodes_[tensor(gradient.id()).producer].group].updates.push_back(static_cast<int>(updates_.size()));
-  updates_.push_back(std::move(update));
+  return outputs;
+}
+
+Tensors Graph::apply_to(Tensor parameter, const std::shared_ptr<const Op>& op, const Tensors& inputs) {
+  const std::string name = tensor(parameter.id()).name;
+  if (!parameter_groups_.contains(parameter.id())) throw InputError("{}: '{}' is not a parameter", op->name(), name);
+  IndexSpace indices;
+  Tensors outputs =
+      add_node({op, op->signature(), 0, {}, {}, {}, parameter.id()}, inputs, indices, name + ":" + op->name());
+  Node& node = nodes_.back();
+  ParameterGroup& own = parameter_groups_.at(parameter.id());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // A running statistic has no reader, and lies where its new values do.
+    if (enters_parameter_group(node, i))
+      follow(parameter.id(), producer(node.inputs[i]).group, written_access(node.inputs[i]));
+    const TensorKind kind = tensor(node.inputs[i]).kind;
+    if (kind == TensorKind::Input || kind == TensorKind::Constant)
+      throw InputError("{}: what '{}' is given must be computed by an op", op->name(), name);
+  }
+  if (own.follows < 0) throw InputError("parameter '{}' must be read by some op without a window", name);
+  node.group = own.follows;
+  own.nodes.push_back(static_cast<int>(nodes_.size()) - 1);
+  return outputs;
 }
 
 void Graph::replace_op(int node, std::shared_ptr<const Op> op) {
@@ -112,9 +174,7 @@ int64_t Graph::parameter_count() const {
   return count;
 }
 
-const Access& Graph::written_access(int value) const {
-  return nodes_[tensors_[value].producer].binding.outputs[tensors_[value].output];
-}
+const Access& Graph::written_access(int value) const { return producer(value).binding.outputs[tensors_[value].output]; }
 
 Tile Graph::tile(const Node& node, std::span<const Range> ranges) const {
   Tile result;
@@ -124,14 +184,28 @@ Tile Graph::tile(const Node& node, std::span<const Range> ranges) const {
   return result;
 }
 
-Tile Graph::tile(const Update& update, const Box& slice) const {
-  const size_t inputs = update.states.size() + 2;
-  return {std::vector(inputs, slice), std::vector(inputs - 1, slice),
-          std::vector(inputs, tensors_[update.parameter].shape)};
+Tile Graph::tile(const Node& node, const Box& elements) const {
+  Tile result;
+  for (const Signature::Operand& operand : node.signature.inputs())
+    result.inputs.push_back(operand.open ? elements : Box());
+  for (const Signature::Operand& operand : node.signature.outputs())
+    result.outputs.push_back(operand.open ? elements : Box());
+  for (const int input : node.inputs) result.input_shapes.push_back(tensors_[input].shape);
+  return result;
 }
 
 Reduction Graph::reduction(int value) const {
-  return nodes_[tensors_[value].producer].signature.outputs()[tensors_[value].output].reduction;
+  return producer(value).signature.outputs()[tensors_[value].output].reduction;
+}
+
+bool Graph::is_replicated(int value) const {
+  const Node& node = producer(value);
+  return node.parameter < 0 && !node.signature.runs_on_addends() && groups_[node.group].indices.is_replicated();
+}
+
+bool Graph::enters_parameter_group(const Node& node, size_t i) const {
+  return node.signature.inputs()[i].open && tensors_[node.inputs[i]].kind == TensorKind::Value &&
+         producer(node.inputs[i]).parameter < 0;
 }
 
 }  // namespace soybean

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/graph/index_space.h"
@@ -10,58 +13,68 @@
 namespace soybean {
 
 enum class TensorKind {
-  Input,      ///< Fed each step; every device loads the box it needs.
-  Parameter,  ///< Kept from step to step, and read by one group.
-  State,      ///< An optimizer's, kept from step to step by the device that updates each slice.
-  Value,      ///< Computed during a step.
+  Input,        ///< Fed each step; every device loads the box it needs.
+  Constant,     ///< The same, with one fixed value for all elements.
+  Parameter,    ///< Kept from step to step, by a group of its own.
+  State,        ///< An optimizer's, kept from step to step by the device that updates each shard.
+  Accumulator,  ///< A gradient's sum over the micro-batches so far.
+  Value,        ///< Computed during a step.
 };
 
-struct TensorInfo {
-  /// Unique, and the same in every graph of a model, except for values.
+struct TensorInfo : TensorType {
+  /// Unique, and the same in every graph of a model, except for values and constants.
   std::string name;
   TensorKind kind = TensorKind::Value;
-  Shape shape;
   /// The node that computes a value, and which of its outputs it is.
   int producer = -1;
   int output = -1;
   /// False for a parameter that no gradient trains, such as a running mean.
   bool learned = true;
+  /// A constant's.
+  float value = 0;
+  /// For an input that an op uses as places along an index, that index's extent; otherwise 0.
+  int64_t limit = 0;
 };
 
 struct Node {
   std::shared_ptr<const Op> op;
   Signature signature;
+  /// For a node of a parameter's group, the group that that one follows.
   int group = 0;
   std::vector<int> inputs;
   std::vector<int> outputs;
   Binding binding;
+  /// The parameter to whose group it belongs, or -1.
+  int parameter = -1;
 
   /// The combinations of indices in a tile that has `ranges[i]` of each index i of the group, and their FLOPs.
   double points(std::span<const Range> ranges) const;
   double flops(std::span<const Range> ranges) const { return points(ranges) * signature.flops_per_point(); }
 };
 
-/// Rewrites a parameter and its optimizer state in place, element by element. The kernel's inputs are the
-/// parameter, its gradient and the states; its outputs are the parameter and the states.
-struct Update {
-  std::shared_ptr<const Op> op;
-  int parameter = 0;
-  int gradient = 0;
-  std::vector<int> states;
-  /// It may run once this many nodes have.
-  int after = 0;
-};
-
-/// A forward op with its gradient ops and updates: they share their indices, and a plan splits them alike.
+/// A forward op with its gradient ops: they share their indices, and a plan splits them alike.
 struct Group {
   std::string layer;
   std::string op;
   IndexSpace indices;
   std::vector<int> nodes;
-  std::vector<int> updates;
+  /// The parameters whose groups follow this one.
+  std::vector<int> parameters;
 };
 
-/// One serial step of training or evaluation, as dataflow. Nodes are in an order in which they can run.
+/// All that is done to one parameter: the sum of its gradients, their accumulation and norm, and its update.
+///
+/// The parameter is tiled as its first reader reads it. Devices that have copies of a tile each own a part of it, their
+/// shard. The group's nodes work element by element, and write an operand of the parameter's shape as `[...]`. One
+/// that is marked `on_addends` runs where those lie; any other runs on shards, and so sees each element once.
+struct ParameterGroup {
+  /// The group that it follows, and how that one reads the parameter; -1 if nothing does.
+  int follows = -1;
+  Access access;
+  std::vector<int> nodes;
+};
+
+/// One serial pass of training or evaluation, as dataflow. Nodes are in an order in which they can run.
 class Graph {
  public:
   /// While one lives, new nodes join `group` instead of starting their own.
@@ -77,49 +90,64 @@ class Graph {
     int outer_;
   };
 
+  Tensor input(std::string name, TensorType type);
+  /// A batch of float32, in `unmarked_order`.
   Tensor input(std::string name, Shape shape);
+  Tensor constant(Shape shape, float value);
   Tensor parameter(std::string name, Shape shape, bool learned = true);
+  /// A State or an Accumulator named `<parameter>.<name>`, which starts at zero.
+  Tensor state(Tensor parameter, const std::string& name, TensorKind kind = TensorKind::State);
+  /// If `places` is an input, its values must be from 0 to `limit` - 1.
+  void limit_input(Tensor places, int64_t limit);
 
   /// Names the layer that the next groups belong to.
   void begin_layer(std::string name) { layer_ = std::move(name); }
   /// Starts a group for an op made of several nodes; add them under a Joining.
   int add_group(std::string op);
-
-  /// Adds a node and returns its outputs. Throws InputError, naming the op, where the shapes do not fit.
+  /// Adds a node and returns its outputs. Throws InputError, naming the op, where the inputs do not fit.
   Tensors apply(const std::shared_ptr<const Op>& op, const Tensors& inputs);
-  /// Adds an update whose states, named `<parameter>.<state>`, start at zero. `gradient` may be any value that the
-  /// parameter's group computes with the parameter's indices.
-  void update(std::shared_ptr<const Op> op, Tensor parameter, Tensor gradient, const std::vector<std::string>& states);
+  /// The same for a node of a parameter's group.
+  Tensors apply_to(Tensor parameter, const std::shared_ptr<const Op>& op, const Tensors& inputs);
   /// Puts `op`, which has the same operands and indices, in place of a node's.
   void replace_op(int node, std::shared_ptr<const Op> op);
-
-  /// Makes a value a result: the host receives it after each step, outside the count of bytes.
+  /// Makes a float32 value a result: the host receives it after each step, outside the count of bytes.
   void add_result(Tensor value) { results_.push_back(value.id()); }
 
   const TensorInfo& tensor(int id) const { return tensors_[id]; }
   const std::vector<TensorInfo>& tensors() const { return tensors_; }
   const std::vector<Node>& nodes() const { return nodes_; }
-  const std::vector<Update>& updates() const { return updates_; }
   const std::vector<Group>& groups() const { return groups_; }
+  /// By the parameter's number among the tensors.
+  const std::map<int, ParameterGroup>& parameter_groups() const { return parameter_groups_; }
   const std::vector<int>& results() const { return results_; }
-
   std::vector<int> tensors_of(TensorKind kind) const;
   /// The elements of all learned parameters.
   int64_t parameter_count() const;
-  /// How the node that computes a value writes it.
+
+  /// The node that computes a value, and how it writes it.
+  const Node& producer(int value) const { return nodes_[tensors_[value].producer]; }
   const Access& written_access(int value) const;
   Reduction reduction(int value) const;
-  /// A node's part on a device with `ranges[i]` of each index i, and an update's on one with `slice`.
+  /// Whether every device computes all of a value, and not addends of it.
+  bool is_replicated(int value) const;
+  /// Whether input `i` of a parameter's node is a value of the parameter's shape that comes from outside its group.
+  bool enters_parameter_group(const Node& node, size_t i) const;
+
+  /// A node's part on a device with `ranges[i]` of each index i, and that of a parameter's node on one with `elements`.
   Tile tile(const Node& node, std::span<const Range> ranges) const;
-  Tile tile(const Update& update, const Box& slice) const;
+  Tile tile(const Node& node, const Box& elements) const;
 
  private:
-  Tensor add_tensor(TensorInfo info);
+  Tensor add_tensor(std::string name, TensorKind kind, TensorType type);
+  /// Binds `node` in `indices`, and adds it with its outputs, whose names start with `prefix`.
+  Tensors add_node(Node node, const Tensors& inputs, IndexSpace& indices, const std::string& prefix);
+  /// Has a parameter's group follow `group`, unless it follows one already or `access` has a window.
+  void follow(int parameter, int group, const Access& access);
 
   std::vector<TensorInfo> tensors_;
   std::vector<Node> nodes_;
-  std::vector<Update> updates_;
   std::vector<Group> groups_;
+  std::map<int, ParameterGroup> parameter_groups_;
   std::vector<int> results_;
   std::string layer_;
   int joined_ = -1;

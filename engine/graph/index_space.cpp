@@ -11,15 +11,23 @@ namespace {
 /// `operand`'s dimensions, with `...` written out up to `rank`.
 std::vector<Signature::Dim> expand(const Signature::Operand& operand, size_t rank) {
   std::vector<Signature::Dim> dims = operand.dims;
-  while (operand.open && dims.size() < rank) dims.push_back({kOpenIndices.at(dims.size())});
+  while (operand.open && dims.size() < rank) dims.push_back({open_index(dims.size())});
   return dims;
 }
 
-std::string describe_operands(const Signature& signature, const std::vector<Shape>& shapes) {
+std::string describe_operands(const Signature& signature, const std::vector<TensorType>& inputs) {
   std::vector<std::string> operands;
-  for (size_t i = 0; i < shapes.size(); ++i)
-    operands.push_back(signature.inputs()[i].name + " " + to_string(shapes[i]));
+  for (size_t i = 0; i < inputs.size(); ++i)
+    operands.push_back(signature.inputs()[i].name + " " + to_string(inputs[i].shape));
   return join(operands, " and ");
+}
+
+StorageOrder order_of(const Signature& signature, const Signature::Operand& operand, size_t rank,
+                      const TensorType& first) {
+  if (rank <= 2) return StorageOrder::RowMajor;
+  if (operand.order) return *operand.order;
+  if (signature.takes_any_order()) return rank == first.shape.size() ? first.order : StorageOrder::RowMajor;
+  return unmarked_order(static_cast<int>(rank));
 }
 
 }  // namespace
@@ -31,7 +39,7 @@ Shape Access::shape() const {
 }
 
 Box Access::box(std::span<const Range> ranges) const {
-  Box result(shape());
+  Box result(shape(), order);
   for (int dim = 0; dim < result.rank(); ++dim) result[dim] = dims[dim].range(ranges[dims[dim].index]);
   return result;
 }
@@ -61,6 +69,8 @@ std::vector<int> IndexSpace::splittable() const {
   }
   return result;
 }
+
+bool IndexSpace::is_replicated() const { return std::ranges::none_of(indices_, &Index::splittable); }
 
 int IndexSpace::declare(const std::string& name) {
   if (const int index = find(name); index >= 0) return index;
@@ -116,35 +126,58 @@ Access IndexSpace::access(const std::vector<Signature::Dim>& dims) {
   return result;
 }
 
-Binding IndexSpace::bind(const Signature& signature, const std::vector<Shape>& shapes) {
-  if (shapes.size() != signature.inputs().size()) {
+void IndexSpace::learn_shapes(const Signature& signature, const std::vector<TensorType>& inputs) {
+  if (inputs.size() != signature.inputs().size()) {
     throw InputError("takes {}, not {}", plural(static_cast<int64_t>(signature.inputs().size()), "input"),
-                     shapes.size());
+                     inputs.size());
   }
-  const size_t rank = shapes.front().size();
+  const size_t rank = inputs.front().shape.size();
   // The batch comes first, so that a tie between splits goes to it.
   const std::vector<Signature::Dim> leading = expand(signature.inputs().front(), rank);
   if (!leading.empty()) declare(leading.front().front());
   for (const auto& [name, extent] : signature.extents()) SOYBEAN_ASSERT(learn({name}, extent));
 
-  for (size_t i = 0; i < shapes.size(); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
     const std::vector<Signature::Dim> dims = expand(signature.inputs()[i], rank);
-    if (dims.size() != shapes[i].size()) {
+    if (dims.size() != inputs[i].shape.size()) {
       throw InputError("{} must have {} dimensions, but has shape {}", signature.inputs()[i].name, dims.size(),
-                       to_string(shapes[i]));
+                       to_string(inputs[i].shape));
+    }
+    if (inputs[i].element != signature.inputs()[i].type) {
+      throw InputError("{} must be {}, but is {}; cast it", signature.inputs()[i].name,
+                       name_of(signature.inputs()[i].type), name_of(inputs[i].element));
     }
     for (size_t dim = 0; dim < dims.size(); ++dim) {
-      if (learn(dims[dim], shapes[i][dim])) continue;
-      throw InputError("{} do not fit in index {}", describe_operands(signature, shapes), join(dims[dim], ","));
+      if (learn(dims[dim], inputs[i].shape[dim])) continue;
+      throw InputError("{} do not fit in index {}", describe_operands(signature, inputs), join(dims[dim], ","));
     }
   }
   for (const Signature::WindowMark& mark : signature.windows()) learn_window(mark);
   for (const std::string& name : signature.wholes()) indices_[declare(name)].whole = true;
+}
 
+void IndexSpace::learn_roles(const Signature& signature, const Binding& binding,
+                             const std::vector<TensorType>& inputs) {
+  for (const auto& [name, role] : signature.roles()) {
+    if (find(name) < 0) throw InputError("the signature has no index '{}' to give a role", name);
+    indices_[find(name)].role = role;
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t dim = 0; dim < inputs[i].roles.size(); ++dim) {
+      IndexRole& role = indices_[binding.inputs[i].dims[dim].index].role;
+      if (role == IndexRole::None) role = inputs[i].roles[dim];
+    }
+  }
+}
+
+Binding IndexSpace::bind(const Signature& signature, const std::vector<TensorType>& inputs) {
+  learn_shapes(signature, inputs);
+  const size_t rank = inputs.front().shape.size();
   Binding binding;
   const auto add = [&](const Signature::Operand& operand, std::vector<Access>& accesses) {
     const std::vector<Signature::Dim> dims = expand(operand, rank);
     accesses.push_back(access(dims));
+    accesses.back().order = order_of(signature, operand, dims.size(), inputs.front());
     for (const Signature::Dim& dim : dims) {
       for (const std::string& name : dim) {
         const int index = indices_[find(name)].over >= 0 ? indices_[find(name)].over : find(name);
@@ -154,7 +187,14 @@ Binding IndexSpace::bind(const Signature& signature, const std::vector<Shape>& s
   };
   for (const Signature::Operand& operand : signature.inputs()) add(operand, binding.inputs);
   for (const Signature::Operand& operand : signature.outputs()) add(operand, binding.outputs);
+  learn_roles(signature, binding, inputs);
   return binding;
+}
+
+TensorType IndexSpace::type_of(const Access& access, ElementType element) const {
+  TensorType type{access.shape(), element, access.order};
+  for (const DimAccess& dim : access.dims) type.roles.push_back(indices_[dim.index].role);
+  return type;
 }
 
 }  // namespace soybean

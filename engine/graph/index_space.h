@@ -17,6 +17,7 @@ struct Index {
   /// For a window, the index that slides it; otherwise -1.
   int over = -1;
   Window window;
+  IndexRole role = IndexRole::None;
 
   bool splittable() const { return !whole && over < 0; }
   bool operator==(const Index&) const = default;
@@ -41,6 +42,7 @@ struct DimAccess {
 /// How an op reads or writes one operand.
 struct Access {
   std::vector<DimAccess> dims;
+  StorageOrder order = StorageOrder::RowMajor;
 
   Shape shape() const;
   /// The box of a tile that has `ranges[i]` of each index i.
@@ -52,7 +54,20 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
-/// A signature applied to inputs of known shapes.
+/// All that a signature needs to know of a tensor.
+struct TensorType {
+  Shape shape;
+  ElementType element = ElementType::Float32;
+  /// How a value is stored. Another tensor is given to each reader in the order that it asks for, or else in this.
+  StorageOrder order = StorageOrder::RowMajor;
+  /// Of the first dimensions; the rest have none.
+  std::vector<IndexRole> roles = {};
+
+  /// Whether its first dimension is the batch.
+  bool is_batched() const { return !roles.empty() && roles.front() == IndexRole::Batch; }
+};
+
+/// A signature applied to inputs of known types.
 struct Binding {
   std::vector<Access> inputs;
   std::vector<Access> outputs;
@@ -64,14 +79,18 @@ struct Binding {
 class IndexSpace {
  public:
   /// Learns the extents and marks of `signature`'s indices, and holds the inputs against those already known.
-  /// Throws InputError where the shapes do not fit.
-  Binding bind(const Signature& signature, const std::vector<Shape>& shapes);
+  /// Throws InputError where the shapes or element types do not fit.
+  Binding bind(const Signature& signature, const std::vector<TensorType>& inputs);
+  /// That of an output that `bind` gave `access`.
+  TensorType type_of(const Access& access, ElementType element) const;
 
   int size() const { return static_cast<int>(indices_.size()); }
   const Index& operator[](int index) const { return indices_[index]; }
   /// -1 if there is no such index.
   int find(std::string_view name) const;
   std::vector<int> splittable() const;
+  /// Whether no index can be split, as for an op on scalars. Every device then does all of the work.
+  bool is_replicated() const;
 
   bool operator==(const IndexSpace&) const = default;
 
@@ -79,6 +98,8 @@ class IndexSpace {
   int declare(const std::string& name);
   /// Whether `dim` can have `extent` elements, given what is known.
   bool learn(const Signature::Dim& dim, int64_t extent);
+  void learn_shapes(const Signature& signature, const std::vector<TensorType>& inputs);
+  void learn_roles(const Signature& signature, const Binding& binding, const std::vector<TensorType>& inputs);
   void learn_window(const Signature::WindowMark& mark);
   Access access(const std::vector<Signature::Dim>& dims);
 

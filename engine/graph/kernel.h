@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/core/box.h"
+#include "engine/core/portable.h"
 
 namespace soybean {
 
@@ -34,6 +35,16 @@ struct StepState {
 struct Operands {
   std::array<const float*, kMaxOperands> inputs{};
   std::array<float*, kMaxOperands> outputs{};
+
+  /// For an operand that the signature gives another type than float32.
+  template <typename T>
+  SOYBEAN_PORTABLE const T* input(int i) const {
+    return reinterpret_cast<const T*>(inputs[i]);
+  }
+  template <typename T>
+  SOYBEAN_PORTABLE T* output(int i) const {
+    return reinterpret_cast<T*>(outputs[i]);
+  }
 };
 
 struct KernelArgs : Operands {
@@ -41,6 +52,8 @@ struct KernelArgs : Operands {
   std::byte* workspace = nullptr;
   StepState state;
   Stream* stream = nullptr;
+  /// Where this micro-batch starts in the step's whole batch. Boxes count their samples from there.
+  int64_t first_sample = 0;
 };
 
 /// An op prepared for one tile on one device. It is made on the worker's thread before the first step. `run` writes

@@ -24,8 +24,11 @@ struct Work {
 /// What an op's gradient is written in terms of.
 class GradientArgs {
  public:
+  /// `dys` has a default tensor for each output that the loss does not depend on.
+  GradientArgs(Tensors inputs, Tensors outputs, Tensors dys, std::vector<bool> wanted)
+      : inputs_(std::move(inputs)), outputs_(std::move(outputs)), dys_(std::move(dys)), wanted_(std::move(wanted)) {}
   GradientArgs(Tensors inputs, Tensors outputs, Tensor dy, std::vector<bool> wanted)
-      : inputs_(std::move(inputs)), outputs_(std::move(outputs)), dy_(dy), wanted_(std::move(wanted)) {}
+      : GradientArgs(std::move(inputs), std::move(outputs), Tensors{dy}, std::move(wanted)) {}
 
   template <size_t N>
   std::array<Tensor, N> inputs() const {
@@ -34,15 +37,18 @@ class GradientArgs {
     return result;
   }
   Tensor output(size_t i = 0) const { return outputs_.at(i); }
-  /// The gradient of the first output. The op that makes the loss has none: its gradient is 1.
-  Tensor dy() const { return dy_; }
+  /// The gradient of output `i`: zeros, unless `has_dy(i)`.
+  Tensor dy(size_t i = 0) const;
+  /// Whether the loss depends on output `i`. It does on at least one.
+  bool has_dy(size_t i) const { return i < dys_.size() && dys_[i]; }
+
   /// Whether anything uses the gradient of input `i`.
   bool wants(size_t i) const { return wanted_.at(i); }
 
  private:
   Tensors inputs_;
   Tensors outputs_;
-  Tensor dy_;
+  Tensors dys_;
   std::vector<bool> wanted_;
 };
 

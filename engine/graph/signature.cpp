@@ -142,4 +142,52 @@ Signature& Signature::flops(double per_point) {
   return *this;
 }
 
+Signature& Signature::overwrites(std::string_view output) {
+  outputs_[position_of(outputs_, output)].overwrites = true;
+  return in_place(output, output);
+}
+
+template <typename Mark>
+Signature& Signature::mark_operand(std::string_view name, Mark mark) {
+  bool found = false;
+  for (std::vector<Operand>* side : {&inputs_, &outputs_}) {
+    for (Operand& operand : *side) {
+      if (operand.name != name) continue;
+      mark(operand);
+      found = true;
+    }
+  }
+  if (!found) throw InputError("the signature has no operand '{}'", name);
+  return *this;
+}
+
+Signature& Signature::type(std::string_view operand, ElementType type) {
+  return mark_operand(operand, [=](Operand& marked) { marked.type = type; });
+}
+
+Signature& Signature::order(std::string_view operand, StorageOrder order) {
+  return mark_operand(operand, [=](Operand& marked) { marked.order = order; });
+}
+
+Signature& Signature::order(StorageOrder order) {
+  for (Operand& input : inputs_) input.order = order;
+  for (Operand& output : outputs_) output.order = order;
+  return *this;
+}
+
+Signature& Signature::any_order() {
+  any_order_ = true;
+  return *this;
+}
+
+Signature& Signature::role(std::string index, IndexRole role) {
+  roles_.emplace_back(std::move(index), role);
+  return *this;
+}
+
+Signature& Signature::on_addends() {
+  on_addends_ = true;
+  return *this;
+}
+
 }  // namespace soybean

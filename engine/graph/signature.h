@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,6 +9,7 @@
 
 #include "engine/core/reduction.h"
 #include "engine/core/shape.h"
+#include "engine/graph/tensor.h"
 #include "engine/graph/window.h"
 
 namespace soybean {
@@ -15,11 +17,11 @@ namespace soybean {
 /// An op's description of itself. Its output shapes, legal splits, the box each tile reads and its FLOPs all follow.
 ///
 ///     x[n,c], w[k,c] -> y[n,k]      operands and their indices; y lacks c, so splitting c leaves partial sums
-///     x[...] -> y[...]              short for n,c,h,w, as many as the first input has dimensions left
+///     x[...] -> y[...]              short for n,c,h,w,d4,d5, as many as the first input has dimensions left
 ///     x[n,c,h,w] -> y[n,(c,h,w)]    a compound index splits only on its outermost factor
 ///
-/// The index `n` is the batch. Ops of one group share their indices, so a gradient op need not repeat the marks of
-/// its forward op.
+/// An operand is float32 and stored in `unmarked_order`, unless it is marked otherwise. Ops of one group share their
+/// indices, so a gradient op need not repeat its forward op's marks on those. Marks on operands are each op's own.
 class Signature {
  public:
   /// One name for a plain index, several for a compound one.
@@ -35,6 +37,10 @@ class Signature {
     int in_place = -1;
     /// Whether it is that input under another name.
     bool alias = false;
+    /// Whether it is the input `in_place` itself, a parameter or state, with a new value.
+    bool overwrites = false;
+    ElementType type = ElementType::Float32;
+    std::optional<StorageOrder> order;
 
     /// As in "[n,(c,h,w)]".
     std::string indices() const;
@@ -61,6 +67,21 @@ class Signature {
   /// The only output is `input` itself, with the same indices, so the op needs no kernel.
   Signature& alias(std::string_view output, std::string_view input);
   Signature& never_in_place();
+  /// `output` is the new value of the input of the same name, a parameter or a state.
+  Signature& overwrites(std::string_view output);
+
+  /// The element type of every operand of that name.
+  Signature& type(std::string_view operand, ElementType type);
+  /// The storage order of one operand, or of all. An input that is stored otherwise is copied first.
+  Signature& order(std::string_view operand, StorageOrder order);
+  Signature& order(StorageOrder order);
+  /// The kernel reads each order from its tiles' boxes, or needs only that they are alike. All operands of the first
+  /// input's rank then take its order.
+  Signature& any_order();
+  Signature& role(std::string index, IndexRole role);
+  /// The op is a sum of its inputs, so it runs on their addends where those lie, and leaves addends.
+  Signature& on_addends();
+
   /// Floating-point operations for each combination of the indices; 1 unless set.
   Signature& flops(double per_point);
 
@@ -69,19 +90,34 @@ class Signature {
   const std::vector<WindowMark>& windows() const { return windows_; }
   const std::vector<std::string>& wholes() const { return wholes_; }
   const std::vector<std::pair<std::string, int64_t>>& extents() const { return extents_; }
+  const std::vector<std::pair<std::string, IndexRole>>& roles() const { return roles_; }
+  bool takes_any_order() const { return any_order_; }
+  bool runs_on_addends() const { return on_addends_; }
   double flops_per_point() const { return flops_; }
 
  private:
+  /// Calls `mark` for each input and output of that name.
+  template <typename Mark>
+  Signature& mark_operand(std::string_view name, Mark mark);
+
   std::vector<Operand> inputs_;
   std::vector<Operand> outputs_;
   std::vector<WindowMark> windows_;
   std::vector<std::string> wholes_;
   std::vector<std::pair<std::string, int64_t>> extents_;
+  std::vector<std::pair<std::string, IndexRole>> roles_;
+  bool any_order_ = false;
+  bool on_addends_ = false;
   double flops_ = 1;
 };
 
+/// What the built-in ops call the batch, and the first four indices that `...` stands for.
 inline constexpr std::string_view kBatchIndex = "n";
-/// What `...` stands for.
 inline constexpr std::array<const char*, kMaxRank> kOpenIndices = {"n", "c", "h", "w"};
+
+/// The index that `...` has at any dimension.
+inline std::string open_index(size_t dim) {
+  return dim < kMaxRank ? kOpenIndices[dim] : std::string{'d', static_cast<char>('0' + dim)};
+}
 
 }  // namespace soybean

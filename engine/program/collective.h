@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "engine/core/shape.h"
+#include "engine/core/element_type.h"
 
 namespace soybean {
 
@@ -20,8 +20,8 @@ constexpr const char* name_of(CollectiveKind collective) {
 }
 
 /// What one member of a collective sends, as a ring does.
-constexpr int64_t collective_bytes(CollectiveKind collective, int64_t members, int64_t count) {
-  return (collective == CollectiveKind::AllReduce ? 2 : 1) * (members - 1) * count * kElementBytes;
+constexpr int64_t collective_bytes(CollectiveKind collective, int64_t members, int64_t count, ElementType type) {
+  return (collective == CollectiveKind::AllReduce ? 2 : 1) * (members - 1) * count * element_bytes(type);
 }
 
 }  // namespace soybean

@@ -102,7 +102,8 @@ std::vector<int> share_in_place(const DeviceProgram& program, std::vector<Life>&
       const int input = owners[compute->inputs[compute->in_place[i]].buffer];
       Life& life = lives[input];
       if (program.buffers[input].region != Region::Scratch || life.last != at || life.released > at ||
-          program.buffers[input].count != program.buffers[output].count) {
+          program.buffers[input].count != program.buffers[output].count ||
+          program.buffers[input].type != program.buffers[output].type) {
         continue;
       }
       owners[output] = input;
@@ -119,7 +120,9 @@ void place_scratch(std::vector<Buffer>& buffers, const std::vector<Life>& lives,
   for (int id = 0; id < std::ssize(buffers); ++id) {
     if (buffers[id].region == Region::Scratch && owners[id] == id) order.push_back(id);
   }
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return buffers[a].count > buffers[b].count; });
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
+    return buffers[a].count * element_bytes(buffers[a].type) > buffers[b].count * element_bytes(buffers[b].type);
+  });
 
   struct Taken {
     Range bytes;
@@ -164,8 +167,8 @@ void plan_memory(DeviceProgram& program) {
   std::vector<Life> lives = find_lives(program);
   const std::vector<int> owners = share_in_place(program, lives);
   place_scratch(program.buffers, lives, owners);
-  place_in_order(program.buffers, Region::Persistent);
-  place_in_order(program.buffers, Region::Input);
+  for (const Region region : {Region::Persistent, Region::Input, Region::Accumulators})
+    place_in_order(program.buffers, region);
   order_by_addresses(program);
 }
 

@@ -7,13 +7,13 @@ namespace soybean {
 
 int64_t Instruction::bytes_sent() const {
   if (const auto* collective = std::get_if<Collective>(&action)) {
-    return collective_bytes(collective->kind, std::ssize(collective->group), collective->count);
+    return collective_bytes(collective->kind, std::ssize(collective->group), collective->count, type);
   }
   int64_t count = 0;
   if (const auto* exchange = std::get_if<SendRecv>(&action)) {
     for (const SendRecv::Message& message : exchange->sends) count += message.count;
   }
-  return count * kElementBytes;
+  return count * element_bytes(type);
 }
 
 int64_t DeviceProgram::region_bytes(Region region) const {
@@ -41,6 +41,7 @@ ArenaSize::ArenaSize(std::span<const Program> programs, int device) {
     persistent = std::max(persistent, program.devices[device].region_bytes(Region::Persistent));
     input = std::max(input, program.devices[device].region_bytes(Region::Input));
     scratch = std::max(scratch, program.devices[device].region_bytes(Region::Scratch));
+    accumulators = std::max(accumulators, program.devices[device].region_bytes(Region::Accumulators));
   }
 }
 

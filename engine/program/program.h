@@ -16,9 +16,10 @@ namespace soybean {
 
 /// The parts of a worker's arena.
 enum class Region {
-  Persistent,  ///< Parameters, then optimizer state; laid out alike in every program of a plan.
-  Input,       ///< What is fed; a GPU holds two, so that one step's arrives during the step before.
-  Scratch,     ///< Everything else, reused by liveness.
+  Persistent,    ///< Parameters, then optimizer state; laid out alike in every program of a plan.
+  Input,         ///< What is fed; a GPU holds two, so that one step's arrives during the step before.
+  Scratch,       ///< Reused by liveness within a pass.
+  Accumulators,  ///< Sums of gradients, kept from one micro-batch's pass to the next; laid out alike in each.
 };
 
 struct Buffer {
@@ -26,10 +27,11 @@ struct Buffer {
   std::string name;
   Region region = Region::Scratch;
   int64_t count = 0;
+  ElementType type = ElementType::Float32;
   /// Bytes from the region's start; set by `plan_memory`.
   int64_t offset = 0;
 
-  int64_t bytes() const { return round_up(count * kElementBytes, kAlignment); }
+  int64_t bytes() const { return round_up(count * element_bytes(type), kAlignment); }
 };
 
 /// An element of a buffer; `buffer` is -1 for none.
@@ -92,6 +94,8 @@ struct Instruction {
   std::string label;
   /// The instruction of the other lane that must finish first, or -1; set by `plan_memory`.
   int wait = -1;
+  /// Of the elements that a copy or a transfer moves.
+  ElementType type = ElementType::Float32;
 
   /// Calls `visit(address, written)` for each operand.
   template <typename Visit>
@@ -113,6 +117,8 @@ struct Placement {
   Address data;
   /// If set, the device has only these elements of the tile, and `data` is the first of them.
   std::optional<Range> part = {};
+  /// For an input that is not fed, the value of every element.
+  std::optional<float> constant = {};
 
   int64_t count() const { return part ? part->size() : box.volume(); }
 };
@@ -147,9 +153,10 @@ struct ArenaSize {
   int64_t persistent = 0;
   int64_t input = 0;
   int64_t scratch = 0;
+  int64_t accumulators = 0;
 
   ArenaSize(std::span<const Program> programs, int device);
-  int64_t total(int input_slots) const { return persistent + input_slots * input + scratch; }
+  int64_t total(int input_slots) const { return persistent + input_slots * input + scratch + accumulators; }
 };
 
 /// A device's instructions, one on a line.

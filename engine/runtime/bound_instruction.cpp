@@ -5,10 +5,10 @@
 
 namespace soybean {
 
-float* StepContext::resolve(const DeviceProgram& program, Address address) const {
+ElementPointer StepContext::resolve(const DeviceProgram& program, Address address) const {
   if (address.buffer < 0) return nullptr;
   const Buffer& buffer = program.buffers[address.buffer];
-  return reinterpret_cast<float*>(regions[static_cast<size_t>(buffer.region)] + buffer.offset) + address.element;
+  return ElementPointer(regions[static_cast<size_t>(buffer.region)] + buffer.offset, buffer.type) + address.element;
 }
 
 BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instruction& instruction, Device& device,
@@ -42,10 +42,11 @@ void BoundInstruction::run(Stream& stream) {
 
 void BoundInstruction::perform(const Compute& compute, Stream& stream) {
   KernelArgs args;
-  for (size_t i = 0; i < compute.inputs.size(); ++i) args.inputs[i] = resolve(compute.inputs[i]);
-  for (size_t i = 0; i < compute.outputs.size(); ++i) args.outputs[i] = resolve(compute.outputs[i]);
+  for (size_t i = 0; i < compute.inputs.size(); ++i) args.inputs[i] = resolve(compute.inputs[i]).as<float>();
+  for (size_t i = 0; i < compute.outputs.size(); ++i) args.outputs[i] = resolve(compute.outputs[i]).as<float>();
   args.workspace = context_.workspaces[static_cast<size_t>(instruction_.lane)];
   args.state = context_.state;
+  args.first_sample = context_.first_sample;
   args.stream = &stream;
   kernel_->run(args);
 }

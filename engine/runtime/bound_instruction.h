@@ -13,13 +13,14 @@ namespace soybean {
 /// What a worker's instructions run against. It changes only between steps.
 struct StepContext {
   /// The start of each Region.
-  std::array<std::byte*, 3> regions{};
+  std::array<std::byte*, 4> regions{};
   /// The kernels' workspace in each lane.
   std::array<std::byte*, 2> workspaces{};
   StepState state;
+  int64_t first_sample = 0;
   Communicator* communicator = nullptr;
 
-  float* resolve(const DeviceProgram& program, Address address) const;
+  ElementPointer resolve(const DeviceProgram& program, Address address) const;
 };
 
 /// When an instruction ran, in seconds.
@@ -49,7 +50,7 @@ class BoundInstruction final : public Task {
   void perform(const LocalCopy& copy, Stream& stream);
   void perform(const Collective& collective, Stream& stream);
   void perform(const SendRecv& exchange, Stream& stream);
-  float* resolve(Address address) const { return context_.resolve(program_, address); }
+  ElementPointer resolve(Address address) const { return context_.resolve(program_, address); }
 
   const DeviceProgram& program_;
   const Instruction& instruction_;

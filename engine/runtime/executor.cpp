@@ -29,7 +29,7 @@ void require_memory(Backend& backend, const std::vector<int64_t>& bytes, const P
   } catch (const InputError& error) {
     const std::vector<Buffer>& buffers = program.devices.front().buffers;
     const Buffer& largest = *std::max_element(buffers.begin(), buffers.end(),
-                                              [](const Buffer& a, const Buffer& b) { return a.count < b.count; });
+                                              [](const Buffer& a, const Buffer& b) { return a.bytes() < b.bytes(); });
     throw InputError("{}; the largest tile is {} of '{}'. Lower --batch, or use a smaller model or more memory.",
                      error.what(), format_bytes(largest.bytes()), largest.name);
   }
@@ -41,7 +41,7 @@ void copy_held(const HostTensor& tensor, const Placement& placement, float* held
   std::copy_n(tensor.tile(placement.box).begin() + placement.part->begin, placement.count(), held);
 }
 
-/// Programs share parameters by address, so each must put them where the first does.
+/// Programs share parameters by address, so each must put them where the fullest does.
 bool shares_parameters(const DeviceProgram& first, const DeviceProgram& other) {
   if (other.persistent.size() > first.persistent.size()) return false;
   return std::equal(other.persistent.begin(), other.persistent.end(), first.persistent.begin(),
@@ -58,10 +58,12 @@ Executor::Executor(std::unique_ptr<Backend> backend, std::vector<Program> progra
       slot_programs_(backend_->steps_in_flight()),
       timed_(timed),
       threads_(local_workers(), [this] { backend_->abort(); }) {
+  const auto held = [](const Program& program) { return program.devices[0].persistent.size(); };
+  fullest_ = static_cast<int>(std::ranges::max_element(programs_, {}, held) - programs_.begin());
   for (const Program& program : programs_) {
     SOYBEAN_ASSERT(program.devices.size() == workers_.size());
     for (size_t worker = 0; worker < workers_.size(); ++worker) {
-      SOYBEAN_ASSERT(shares_parameters(programs_[0].devices[worker], program.devices[worker]));
+      SOYBEAN_ASSERT(shares_parameters(programs_[fullest_].devices[worker], program.devices[worker]));
     }
     reports_.emplace_back(program, timed);
   }
@@ -103,11 +105,11 @@ void Executor::close() {
   threads_.run([&](int worker) { workers_[worker].reset(); });
 }
 
-void Executor::start(int program, const StepState& state, const Feed& feed) {
+void Executor::start(int program, const StepState& state, const Feed& feed, int64_t first_sample) {
   SOYBEAN_ASSERT(unfinished() < steps_in_flight());
   const auto slot = static_cast<int>(started_++ % std::ssize(slot_programs_));
   slot_programs_[slot] = program;
-  threads_.run([&](int worker) { workers_[worker]->start(program, slot, state, feed, poison_); });
+  threads_.run([&](int worker) { workers_[worker]->start(program, slot, state, first_sample, feed, poison_); });
 }
 
 const StepResult& Executor::finish(FunctionRef<bool()> asks_to_stop) {
@@ -122,7 +124,7 @@ const StepResult& Executor::finish(FunctionRef<bool()> asks_to_stop) {
 }
 
 const Placement& Executor::find_persistent(int worker, const std::string& name) const {
-  for (const Placement& placement : programs_[0].devices[worker].persistent) {
+  for (const Placement& placement : programs_[fullest_].devices[worker].persistent) {
     if (placement.name == name) return placement;
   }
   throw InputError("the model has no tensor '{}'", name);
@@ -156,7 +158,7 @@ void Executor::write(const std::string& name, const HostTensor& tensor) {
   threads_.run([&](int worker) {
     const Placement& placement = find_persistent(worker, name);
     if (placement.count() == 0) return;
-    workers_[worker]->access_tile(0, placement, true, [&](float* held) { copy_held(tensor, placement, held); });
+    workers_[worker]->access_tile(fullest_, placement, true, [&](float* held) { copy_held(tensor, placement, held); });
   });
 }
 
@@ -177,7 +179,7 @@ void Executor::write_from_leader(const std::string& name, const HostTensor& tens
     job().pass({MessageRequest::Way::In, 0, 0, held.data(), placement.count() * kElementBytes}, activity);
     threads_.run([&](int member) {
       if (member == worker)
-        workers_[worker]->access_tile(0, placement, true,
+        workers_[worker]->access_tile(fullest_, placement, true,
                                       [&](float* tile) { std::copy(held.begin(), held.end(), tile); });
     });
   }
@@ -189,7 +191,7 @@ HostTensor Executor::read(const std::string& name) {
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
     const Placement& placement = find_persistent(worker, name);
     if (!placement.part && !seen.insert(placement.box).second) continue;
-    collect_tile(worker, 0, placement, [&](const float* held) {
+    collect_tile(worker, fullest_, placement, [&](const float* held) {
       if (!placement.part) return whole.write_tile(placement.box, held);
       std::vector<float> tile = whole.tile(placement.box);
       std::copy_n(held, placement.count(), tile.begin() + placement.part->begin);
@@ -203,7 +205,7 @@ bool Executor::copies_agree(const std::string& name) {
   std::vector<uint64_t> hashes(workers_.size());
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
     const Placement& placement = find_persistent(worker, name);
-    read_tile(worker, 0, placement, [&](const float* tile) {
+    read_tile(worker, fullest_, placement, [&](const float* tile) {
       hashes[worker] =
           std::hash<std::string_view>()({reinterpret_cast<const char*>(tile), placement.count() * sizeof(float)});
     });
@@ -215,6 +217,32 @@ bool Executor::copies_agree(const std::string& name) {
       return false;
   }
   return true;
+}
+
+Executor::Snapshot Executor::snapshot() {
+  SOYBEAN_ASSERT(unfinished() == 0);
+  Snapshot tiles(workers_.size());
+  threads_.run([&](int worker) {
+    for (const Placement& placement : programs_[fullest_].devices[worker].persistent) {
+      if (placement.count() == 0) continue;
+      workers_[worker]->access_tile(fullest_, placement, false, [&](const float* tile) {
+        tiles[worker][placement.name].assign(tile, tile + placement.count());
+      });
+    }
+  });
+  return tiles;
+}
+
+void Executor::restore(const Snapshot& snapshot) {
+  threads_.run([&](int worker) {
+    for (const Placement& placement : programs_[fullest_].devices[worker].persistent) {
+      const auto stored = snapshot[worker].find(placement.name);
+      if (stored == snapshot[worker].end()) continue;
+      SOYBEAN_ASSERT(std::ssize(stored->second) == placement.count());
+      workers_[worker]->access_tile(fullest_, placement, true,
+                                    [&](float* tile) { std::ranges::copy(stored->second, tile); });
+    }
+  });
 }
 
 HostTensor Executor::read_kept(int program, int tensor) {

@@ -22,7 +22,7 @@ class Worker;
 class Executor {
  public:
   /// Throws InputError, before allocating, if the arenas do not fit. Parameters and optimizer state start at zero.
-  /// The first program must hold all of them.
+  /// One program must hold all of them.
   Executor(std::unique_ptr<Backend> backend, std::vector<Program> programs, bool timed = false);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
@@ -35,7 +35,8 @@ class Executor {
   const Program& program(int index) const { return programs_[index]; }
 
   /// Starts a step; `feed` is not used after this returns. Up to `steps_in_flight()` may be unfinished.
-  void start(int program, const StepState& state, const Feed& feed);
+  /// A micro-batch is a step of its own here, whose inputs start at `first_sample` of the feed's.
+  void start(int program, const StepState& state, const Feed& feed, int64_t first_sample = 0);
   /// Waits for the oldest unfinished step. The result, the same on every rank, is valid until the next call.
   /// `asks_to_stop` is called once this rank's workers are through, and its answer is in every rank's result.
   const StepResult& finish(FunctionRef<bool()> asks_to_stop = [] { return false; });
@@ -51,7 +52,13 @@ class Executor {
 
   /// Whether every copy of each element of a parameter has the same bits.
   bool copies_agree(const std::string& name);
-  /// A value that `program` keeps, after a step of it.
+  /// This rank's tiles of all parameters and optimizer state, by worker and name.
+  using Snapshot = std::vector<std::map<std::string, std::vector<float>>>;
+  Snapshot snapshot();
+  /// Takes over those of an executor of the same plan. Tensors that the snapshot lacks stay as they are.
+  void restore(const Snapshot& snapshot);
+
+  /// A float32 value that `program` keeps, after a step of it.
   HostTensor read_kept(int program, int tensor);
 
   /// Fills scratch memory with NaN before each step, so that a read of something never written shows.
@@ -70,6 +77,8 @@ class Executor {
 
   std::unique_ptr<Backend> backend_;
   std::vector<Program> programs_;
+  /// The one that holds every parameter and state.
+  int fullest_ = 0;
   /// Null for those of other ranks.
   std::vector<std::unique_ptr<Worker>> workers_;
   /// One per program, so that no step allocates.

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "engine/program/program.h"
+#include <string>
+
+#include "engine/core/box.h"
+#include "engine/core/element_type.h"
 
 namespace soybean {
 
@@ -8,8 +11,9 @@ namespace soybean {
 class Feed {
  public:
   virtual ~Feed() = default;
-  /// Writes the tile `input.box` of the tensor `input.name` to host memory.
-  virtual void fill(const Placement& input, float* tile) const = 0;
+  /// Writes `box` of the input `name` to a tile in host memory. The box counts samples from the start of the whole
+  /// batch, whichever micro-batch it is of.
+  virtual void fill(const std::string& name, const Box& box, ElementPointer tile) const = 0;
 };
 
 }  // namespace soybean

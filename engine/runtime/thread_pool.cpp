@@ -1,10 +1,9 @@
 #include "engine/runtime/thread_pool.h"
 
 #include <chrono>
-#include <cstdlib>
 
 #include "engine/core/error.h"
-#include "engine/core/text.h"
+#include "engine/core/log.h"
 
 namespace soybean {
 namespace {
@@ -45,8 +44,8 @@ void ThreadPool::run(FunctionRef<void(int)> task) {
   finished_.wait(lock, [&] { return busy_ == 0 || !cause_.empty(); });
   if (!finished_.wait_for(lock, kGraceAfterFailure, [&] { return busy_ == 0; })) {
     // A thread stuck inside a driver can be neither woken nor left behind with the task's memory.
-    fmt::print(stderr, "error: {} The workers did not stop.\n", printable(cause_));
-    std::_Exit(1);
+    report_hang(cause_ + " The workers did not stop.");
+    finished_.wait(lock, [&] { return busy_ == 0; });
   }
   if (!failure_) return;
   try {

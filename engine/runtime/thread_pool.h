@@ -23,7 +23,7 @@ class ThreadPool {
   ~ThreadPool();
 
   /// Runs `task(worker)` on every worker's thread and waits for all. Throws the first failure, naming its worker.
-  /// Once a task has failed, one that takes over two minutes prints that failure and ends the process.
+  /// Once a task has failed, one that takes over two minutes is reported as a hang (engine/core/log.h).
   void run(FunctionRef<void(int)> task);
 
  private:

@@ -38,8 +38,9 @@ int64_t Worker::memory_bytes() const {
 
 void Worker::allocate() {
   arena_ = device_->allocate(memory_bytes());
-  std::byte* scratch = arena_.get() + size_.persistent + std::ssize(slots_) * size_.input;
-  context_.regions = {arena_.get(), arena_.get() + size_.persistent, scratch};
+  std::byte* accumulators = arena_.get() + size_.persistent + std::ssize(slots_) * size_.input;
+  std::byte* scratch = accumulators + size_.accumulators;
+  context_.regions = {arena_.get(), arena_.get() + size_.persistent, scratch, accumulators};
   context_.workspaces = {scratch + size_.scratch, scratch + size_.scratch + workspace_bytes_[0]};
   for (Slot& slot : slots_) {
     if (!device_->is_host()) slot.input_staging = device_->allocate_staging(size_.input);
@@ -61,7 +62,10 @@ void Worker::warm_up() {
     }
   }
   auto* start = reinterpret_cast<float*>(arena_.get());
-  stream.apply(BoxOp::run(start, 1, start, start));
+  for (const ElementType type : {ElementType::Float32, ElementType::BFloat16, ElementType::Int32, ElementType::UInt8}) {
+    const ElementPointer one(arena_.get(), type);
+    stream.apply(BoxOp::run(one, 1, one, one));
+  }
   stream.apply(BoxOp::run(start, size_.persistent / kElementBytes));
   device_->synchronize();
 }
@@ -76,7 +80,15 @@ void Worker::load_inputs(const DeviceProgram& program, Slot& slot, const Feed& f
   std::byte* region = context_.regions[static_cast<size_t>(Region::Input)];
   std::byte* host = device_->is_host() ? region : slot.input_staging.get();
   for (const Placement& input : program.inputs) {
-    feed.fill(input, reinterpret_cast<float*>(host + program.buffers[input.data.buffer].offset));
+    const Buffer& buffer = program.buffers[input.data.buffer];
+    const ElementPointer tile(host + buffer.offset, buffer.type);
+    if (input.constant) {
+      std::fill_n(tile.as<float>(), buffer.count, *input.constant);
+      continue;
+    }
+    Box box = input.box;
+    box[0] = {box[0].begin + context_.first_sample, box[0].end + context_.first_sample};
+    feed.fill(input.name, box, tile);
   }
   slot.outcome.feed_seconds = stopwatch.seconds();
   if (host == region || program.inputs.empty()) return;
@@ -91,11 +103,12 @@ void Worker::order(Lane earlier, Lane later) {
   device_->stream(later).wait(*boundary_);
 }
 
-void Worker::start(int program, int slot, const StepState& state, const Feed& feed, bool poison) {
+void Worker::start(int program, int slot, const StepState& state, int64_t first_sample, const Feed& feed, bool poison) {
   LoadedProgram& loaded = programs_[program];
   Slot& current = slots_[slot];
   Stream& compute = device_->stream(Lane::Compute);
   context_.state = state;
+  context_.first_sample = first_sample;
   context_.regions[static_cast<size_t>(Region::Input)] = arena_.get() + size_.persistent + slot * size_.input;
   const int64_t bytes_before = communicator_->bytes_moved();
 
@@ -123,7 +136,7 @@ void Worker::start(int program, int slot, const StepState& state, const Feed& fe
 
   std::byte* host = current.results.get();
   for (const Placement& result : loaded.program->results) {
-    compute.copy(host, context_.resolve(*loaded.program, result.data), result.box.volume() * kElementBytes);
+    compute.copy(host, context_.resolve(*loaded.program, result.data).bytes, result.box.volume() * kElementBytes);
     host += result.box.volume() * kElementBytes;
   }
   compute.record(*current.done);
@@ -142,7 +155,7 @@ void Worker::finish(int program, int slot) {
 }
 
 void Worker::access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access) {
-  float* tile = context_.resolve(*programs_[program].program, placement.data);
+  float* tile = context_.resolve(*programs_[program].program, placement.data).as<float>();
   if (device_->is_host()) return access(tile);
   std::vector<float> host(placement.count());
   if (write) access(host.data());

@@ -28,7 +28,7 @@ class Worker {
   void connect(const std::vector<std::vector<int>>& groups);
 
   /// Feeds and starts a step. A `slot` is free again once `finish` has been called for it.
-  void start(int program, int slot, const StepState& state, const Feed& feed, bool poison);
+  void start(int program, int slot, const StepState& state, int64_t first_sample, const Feed& feed, bool poison);
   void finish(int program, int slot);
   const StepOutcome& outcome(int slot) const { return slots_[slot].outcome; }
 

@@ -2,13 +2,9 @@
 
 #include <cmath>
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "ops/kernels/unary_body.h"
 
 namespace soybean {
-
-// Each function gives its slope from its own value, so that its input need not be kept. One whose slope jumps says how
-// far an input is from such a corner.
 
 struct Sigmoid {
   SOYBEAN_PORTABLE float value(float x) const { return 1 / (1 + expf(-x)); }
@@ -39,24 +35,9 @@ struct LeakyRelu {
   static float to_corner(float x) { return fabsf(x); }
 };
 
-/// x -> y
-template <typename Function>
-struct UnaryBody {
-  Function function;
-
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    t.outputs[0][i] = function.value(t.inputs[0][i]);
-  }
-};
-
-/// dy, y -> dx
-template <typename Function>
-struct UnaryGradientBody {
-  Function function;
-
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    t.outputs[0][i] = t.inputs[0][i] * function.slope(t.inputs[1][i]);
-  }
-};
+SOYBEAN_UNARY(Sigmoid);
+SOYBEAN_UNARY(Tanh);
+SOYBEAN_UNARY(Clip);
+SOYBEAN_UNARY(LeakyRelu);
 
 }  // namespace soybean

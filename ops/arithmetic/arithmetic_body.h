@@ -17,6 +17,13 @@ struct AddBody {
   }
 };
 
+/// a, b -> y
+struct ProductBody {
+  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+    t.outputs[0][i] = t.inputs[0][i] * t.inputs[1][i];
+  }
+};
+
 /// a, b -> y, where each row of b serves `rows` rows of a.
 struct ProductTerm {
   int64_t rows = 1;
@@ -42,5 +49,11 @@ struct AffineTerm {
     return scale[c] * t.inputs[0][e.at] + shift[c];
   }
 };
+
+SOYBEAN_LAUNCHABLE(AddBody);
+SOYBEAN_LAUNCHABLE(ProductBody);
+SOYBEAN_LAUNCHABLE(ChannelSumBody<ProductTerm>);
+SOYBEAN_LAUNCHABLE(PerChannelBody<ProductTerm>);
+SOYBEAN_LAUNCHABLE(PerChannelBody<AffineTerm>);
 
 }  // namespace soybean

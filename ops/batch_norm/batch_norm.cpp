@@ -19,7 +19,10 @@ class BatchNorm final : public PerChannelOp<BatchNorm> {
 
   std::string name() const override { return relu_ ? "batch_norm + relu" : "batch_norm"; }
   Signature signature() const override {
-    return Signature("x[...], mean[c], var[c], weight[c], bias[c] -> y[...]").in_place("y", "x").flops(8);
+    return Signature("x[...], mean[c], var[c], weight[c], bias[c] -> y[...]")
+        .in_place("y", "x")
+        .order(StorageOrder::ChannelsLast)
+        .flops(8);
   }
   BatchNormTerm term(const Tile& /*tile*/) const { return {eps_, relu_ ? 0 : -INFINITY}; }
 
@@ -61,9 +64,9 @@ class BatchNorm final : public PerChannelOp<BatchNorm> {
 
 void move_running_value(Tensor running, Tensor latest, double momentum, double factor) {
   const RunningValueBody body{static_cast<float>(1 - momentum), static_cast<float>(momentum * factor)};
-  const Signature signature = Signature("running[...], latest[...] -> running[...]").flops(3);
-  running.graph().update(std::make_shared<BodyOp<RunningValueBody>>("running average", signature, body), running,
-                         latest, {});
+  const Signature signature = Signature("running[...], latest[...] -> running[...]").overwrites("running").flops(3);
+  running.graph().apply_to(running, std::make_shared<BodyOp<RunningValueBody>>("running average", signature, body),
+                           {running, latest});
 }
 
 }  // namespace

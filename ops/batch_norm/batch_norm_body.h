@@ -69,4 +69,11 @@ struct RunningValueBody {
   }
 };
 
+SOYBEAN_LAUNCHABLE(ChannelSumBody<SquaredDeviationTerm>);
+SOYBEAN_LAUNCHABLE(ChannelSumBody<BatchNormWeightTerm>);
+SOYBEAN_LAUNCHABLE(PerChannelBody<BatchNormTerm>);
+SOYBEAN_LAUNCHABLE(PerChannelBody<BatchNormGradientTerm>);
+SOYBEAN_LAUNCHABLE(PerChannelBody<FrozenBatchNormGradientTerm>);
+SOYBEAN_LAUNCHABLE(RunningValueBody);
+
 }  // namespace soybean

@@ -10,7 +10,9 @@ namespace {
 class Bias final : public EpilogueOp {
  public:
   std::string name() const override { return "bias"; }
-  Signature signature() const override { return Signature("x[...], b[c] -> y[...]").in_place("y", "x"); }
+  Signature signature() const override {
+    return Signature("x[...], b[c] -> y[...]").in_place("y", "x").order(StorageOrder::ChannelsLast);
+  }
 
   Tensors gradient(const GradientArgs& args) const override {
     return {args.dy(), args.wants(1) ? channel_sums(args.dy()) : Tensor()};

@@ -12,11 +12,11 @@ namespace {
 /// output's reads through a window of one element, with the rest of the output as padding.
 struct Inset {
   Shape extents;
-  Strides offsets{};
+  DimArray offsets{};
 };
 
 std::string index_of(const Inset& inset, size_t number, const Shape& whole, size_t dim) {
-  return kOpenIndices[dim] + (inset.extents[dim] == whole[dim] ? "" : std::to_string(number));
+  return open_index(dim) + (inset.extents[dim] == whole[dim] ? "" : std::to_string(number));
 }
 
 std::string indices_of(const Inset& inset, size_t number, const Shape& whole) {
@@ -34,8 +34,8 @@ struct InsetCopy {
     if (part.empty()) return;
     for (int dim = 0; dim < part.rank(); ++dim)
       part[dim] = {part[dim].begin + inset.offsets[dim], part[dim].end + inset.offsets[dim]};
-    const Strides source = (inward ? part : outer).strides();
-    op = BoxOp::strided(part, (inward ? outer : part).strides(), source, source);
+    const Box& source = inward ? part : outer;
+    op = BoxOp::strided(part, inward ? outer : part, source, source);
     place = outer.offset_of(part);
   }
 
@@ -61,7 +61,7 @@ class ConcatGradient final : public CopyingOp {
       : name_(std::move(name)), inset_(std::move(inset)), indices_(std::move(indices)) {}
 
   std::string name() const override { return name_ + " dx"; }
-  Signature signature() const override { return Signature("dy[...] -> dx" + indices_).flops(0); }
+  Signature signature() const override { return Signature("dy[...] -> dx" + indices_).any_order().flops(0); }
   Work work(const Tile& tile, double /*flops*/, DeviceKind /*kind*/) const override {
     return {0, static_cast<double>(2 * tile.outputs[0].volume() * kElementBytes)};
   }
@@ -94,11 +94,11 @@ class Concat final : public CopyingOp {
         const int64_t around = whole_[dim] - insets_[i].extents[dim];
         const int64_t before = insets_[i].offsets[dim];
         if (around > 0)
-          signature.window(index_of(insets_[i], i, whole_, dim), kOpenIndices[dim],
+          signature.window(index_of(insets_[i], i, whole_, dim), open_index(dim),
                            {.padding = before, .overhang = around - 2 * before});
       }
     }
-    return signature.flops(0);
+    return signature.any_order().flops(0);
   }
 
   Tensors gradient(const GradientArgs& args) const override {

@@ -25,6 +25,7 @@ class Conv final : public EpilogueHost {
     Signature signature(by_pass(fmt::format("{}, {} -> {}", x, f, y), fmt::format("d{}, {} -> d{}", y, f, x),
                                 fmt::format("d{}, {} -> d{}", y, x, f)));
     if (groups_ > 1) signature.extent("groups", groups_);
+    signature.role(groups_ > 1 ? "groups" : "k", IndexRole::Channel);
     return signature.window("h", "p", windows_[0]).window("w", "q", windows_[1]).whole("r").whole("s").flops(2);
   }
 

@@ -193,8 +193,8 @@ class CudnnConv final : public Kernel {
       const Box padded = pieces.padded_x(images);
       const Box inner = pieces.inner_x(images);
       const bool outwards = pieces.tile.pass == ConvPass::InputGradient;
-      const Strides from = (outwards ? padded : inner).strides();
-      copies_[images] = BoxOp::strided(inner, (outwards ? inner : padded).strides(), from, from);
+      const Box& from = outwards ? padded : inner;
+      copies_[images] = BoxOp::strided(inner, outwards ? inner : padded, from, from);
       inner_offset_ = padded.offset_of(inner);
     }
   }

@@ -7,7 +7,7 @@
 namespace soybean {
 
 /// y = 0 with probability p, and x / (1 - p) otherwise. An element's fate depends on the run's seed, the step, `key`
-/// and its place in the whole tensor, never on the tiling.
+/// and its place in the whole tensor, never on the tiling or the micro-batches.
 Tensor dropout(Tensor x, double p, std::string_view key);
 
 }  // namespace soybean

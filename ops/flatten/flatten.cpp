@@ -2,7 +2,10 @@
 
 #include <Eigen/Core>
 
+#include "engine/core/error.h"
 #include "engine/core/parallel.h"
+#include "engine/core/stream.h"
+#include "engine/core/text.h"
 #include "engine/graph/graph.h"
 #include "ops/flatten/flatten_body.h"
 #include "ops/kernels/elementwise.h"
@@ -10,7 +13,7 @@
 namespace soybean {
 namespace {
 
-/// Images are stored channels-last, so flattening one, or undoing that, transposes it.
+/// Flattening an image that is stored channels-last, or undoing that, transposes it.
 class Flatten final : public Op {
  public:
   Flatten(bool undo, Shape image) : undo_(undo), image_(std::move(image)) {}
@@ -54,11 +57,47 @@ class Flatten final : public Op {
   Shape image_;
 };
 
+/// A row-major tensor is flattened, or back, by a plain copy.
+class FlattenRows final : public Op {
+ public:
+  FlattenRows(bool undo, size_t rank) : undo_(undo), rank_(rank) {}
+
+  std::string name() const override { return undo_ ? "unflatten" : "flatten"; }
+  Signature signature() const override {
+    std::vector<std::string> inner;
+    for (size_t dim = 1; dim < rank_; ++dim) inner.push_back(open_index(dim));
+    const char* text = undo_ ? "x[n,({0})] -> y[n,{0}]" : "x[n,{0}] -> y[n,({0})]";
+    return Signature(fmt::format(fmt::runtime(text), join(inner, ","))).order(StorageOrder::RowMajor).flops(0);
+  }
+  Tensors gradient(const GradientArgs& args) const override {
+    return {apply_op<FlattenRows>({args.dy()}, !undo_, rank_)};
+  }
+
+  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
+    return make_kernel([count = tile.outputs[0].volume()](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run(args.outputs[0], count, args.inputs[0]));
+    });
+  }
+  // That kernel leaves the work to its stream.
+  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
+    return cpu_kernel(tile);
+  }
+
+ private:
+  bool undo_;
+  size_t rank_;
+};
+
 }  // namespace
 
 Tensor flatten(Tensor x) {
   const Shape shape = x.shape();
-  return shape.size() == 2 ? x : apply_op<Flatten>({x}, false, Shape(shape.begin() + 1, shape.end()));
+  if (shape.size() < 2)
+    throw InputError("flatten: it takes a batch of tensors, but its input has shape {}", to_string(shape));
+  if (shape.size() == 2) return x;
+  const bool images = shape.size() == 4 && x.graph().tensor(x.id()).order == StorageOrder::ChannelsLast;
+  return images ? apply_op<Flatten>({x}, false, Shape(shape.begin() + 1, shape.end()))
+                : apply_op<FlattenRows>({x}, false, shape.size());
 }
 
 Tensor unflatten(Tensor x, const std::array<int64_t, 3>& image) {

@@ -6,7 +6,7 @@
 
 namespace soybean {
 
-/// y[n, (c, h, w)] = x[n, c, h, w], in PyTorch's order. A matrix is returned as it is.
+/// y[n, (c, h, w)] = x[n, c, h, w], in PyTorch's order, and likewise for any other rank. A matrix is returned as it is.
 Tensor flatten(Tensor x);
 
 /// The reverse, to images of shape (c, h, w).

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 
 namespace soybean {
 
@@ -15,5 +14,7 @@ struct TransposeBody {
     t.outputs[0][i] = t.inputs[0][i - at + at % rows * columns + at / rows];
   }
 };
+
+SOYBEAN_LAUNCHABLE(TransposeBody);
 
 }  // namespace soybean

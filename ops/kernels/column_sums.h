@@ -1,22 +1,8 @@
 #pragma once
 
-#include "engine/core/portable.h"
-#include "engine/device/cuda/launch.h"
+#include "ops/kernels/column_sums_body.h"
 
 namespace soybean {
-
-/// matrix[rows, columns] -> sums[parts, columns], where a part has every `parts`-th row.
-struct ColumnSumBody {
-  int64_t elements = 0;
-  /// parts * columns
-  int64_t step = 0;
-
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    float sum = 0;
-    for (int64_t at = i; at < elements; at += step) sum += t.inputs[0][at];
-    t.outputs[0][i] = sum;
-  }
-};
 
 /// Sums the rows of a matrix on a GPU, in levels and without atomics, so that the bits never vary.
 class ColumnSums {

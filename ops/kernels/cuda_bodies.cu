@@ -1,3 +1,5 @@
+// The ops' GPU kernels.
+#define SOYBEAN_COMPILES_LAUNCHES
 #include "engine/device/cuda/launch.cuh"
-
-#include "ops/kernels/cuda_bodies.h"
+// The build writes this list of every ops/*/*_body.h.
+#include "ops/bodies.h"

@@ -12,13 +12,13 @@ namespace soybean {
 // A body is a small struct that computes one element, on the host or a GPU:
 //
 //     SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const;
-//     void prepare(const StepState& state);    // optional: called on a copy before each run
+//     void prepare(const KernelArgs& args);    // optional: called on a copy before each run
 //
 // No element may depend on what another writes.
 
 template <typename Body>
-Body prepared(Body body, const StepState& state) {
-  if constexpr (requires { body.prepare(state); }) body.prepare(state);
+Body prepared(Body body, const KernelArgs& args) {
+  if constexpr (requires { body.prepare(args); }) body.prepare(args);
   return body;
 }
 
@@ -29,7 +29,7 @@ std::unique_ptr<Kernel> cpu_elementwise(const Body& body, int64_t count) {
     parallel_for(count, 1, [&](Range part) {
       with_best_instructions([&] {
         // Local copies tell the compiler that no store changes them.
-        const Body local = prepared(body, args.state);
+        const Body local = prepared(body, args);
         const Operands operands = args;
         vectorised(part, [&](int64_t i) { local(i, operands); });
       });
@@ -37,11 +37,11 @@ std::unique_ptr<Kernel> cpu_elementwise(const Body& body, int64_t count) {
   });
 }
 
-/// Runs `body` for `count` elements on a GPU. It must be listed in ops/kernels/cuda_bodies.h.
+/// Runs `body` for `count` elements on a GPU. It must be declared SOYBEAN_LAUNCHABLE.
 template <typename Body>
 std::unique_ptr<Kernel> cuda_elementwise(const Body& body, int64_t count) {
   return make_kernel(
-      [body, count](const KernelArgs& args) { launch(prepared(body, args.state), args, count, *args.stream); });
+      [body, count](const KernelArgs& args) { launch(prepared(body, args), args, count, *args.stream); });
 }
 
 /// An op whose kernel on every device is `Derived::body(tile)` for each element of its first output.

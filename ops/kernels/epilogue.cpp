@@ -7,6 +7,7 @@
 namespace soybean {
 namespace {
 
+/// Only a bias tells channels apart, and its tiles are channels-last.
 int64_t channels_of(const Box& box) { return box.rank() > 1 ? box.size(1) : box.volume(); }
 
 /// `first` and then `next` as one epilogue, if `next` is one and they fit its order.

@@ -2,8 +2,7 @@
 
 #include <cstring>
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 
 namespace soybean {
 
@@ -45,5 +44,7 @@ struct EpilogueBody {
     t.outputs[0][i] = value;
   }
 };
+
+SOYBEAN_LAUNCHABLE(EpilogueBody);
 
 }  // namespace soybean

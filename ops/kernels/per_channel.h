@@ -11,7 +11,7 @@
 
 namespace soybean {
 
-/// A tile as it is stored: rows of one value for each channel.
+/// A tile that is stored channels-last, as every op here must be marked: rows of one value for each channel.
 struct ChannelRows {
   int64_t rows;
   int64_t channels;
@@ -44,6 +44,19 @@ class PerChannelOp : public Op {
                             tile.outputs[0].volume());
   }
 };
+
+/// Runs `body` on a GPU, and then sums its parts.
+template <typename Term>
+std::unique_ptr<Kernel> cuda_channel_sums(const ChannelSumBody<Term>& body) {
+  const int64_t count = body.parts * body.sets * body.channels;
+  const ColumnSums rest(body.parts, body.sets * body.channels);
+  const auto run = [=](const KernelArgs& args) {
+    auto* level = reinterpret_cast<float*>(args.workspace);
+    launch(body, {args.inputs, {level}}, count, *args.stream);
+    rest.run(level, args.outputs[0], level + count, *args.stream);
+  };
+  return make_kernel(run, count * kElementBytes + rest.workspace_bytes());
+}
 
 /// An op whose output, [c] or [n, c, ...], has the sums of `Derived::term(tile)` over the rows of its first input, each
 /// times `Derived::weight(tile)`. The first level is summed in double precision, and the order never varies.
@@ -78,15 +91,7 @@ class ChannelSumOp : public Op {
   }
 
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    const auto body = body_of(tile, 1 << 20, 32);
-    const int64_t count = body.parts * body.sets * body.channels;
-    const ColumnSums rest(body.parts, body.sets * body.channels);
-    const auto run = [=](const KernelArgs& args) {
-      auto* level = reinterpret_cast<float*>(args.workspace);
-      launch(body, {args.inputs, {level}}, count, *args.stream);
-      rest.run(level, args.outputs[0], level + count, *args.stream);
-    };
-    return make_kernel(run, count * kElementBytes + rest.workspace_bytes());
+    return cuda_channel_sums(body_of(tile, 1 << 20, 32));
   }
 
  private:
@@ -106,7 +111,7 @@ template <typename Term, template <typename> typename Kind = PerChannelOp>
 class TermOp final : public Kind<TermOp<Term, Kind>> {
  public:
   TermOp(std::string name, Signature signature, Term term, double weight = 1)
-      : name_(std::move(name)), signature_(std::move(signature)), term_(term), weight_(weight) {}
+      : name_(std::move(name)), signature_(signature.order(StorageOrder::ChannelsLast)), term_(term), weight_(weight) {}
 
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }

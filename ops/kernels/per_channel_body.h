@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 
 namespace soybean {
 
@@ -51,5 +50,7 @@ struct ChannelSumBody {
 struct PlainTerm {
   SOYBEAN_PORTABLE float operator()(Element e, const Operands& t) const { return t.inputs[0][e.at]; }
 };
+
+SOYBEAN_LAUNCHABLE(ChannelSumBody<PlainTerm>);
 
 }  // namespace soybean

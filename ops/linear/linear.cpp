@@ -13,7 +13,7 @@ namespace {
 class Contraction : public EpilogueHost {
  public:
   Contraction(std::string name, std::string_view signature) : name_(std::move(name)), signature_(signature) {
-    signature_.flops(2);
+    signature_.flops(2).role("k", IndexRole::Channel);
   }
 
   std::string name() const override { return name_; }

@@ -46,7 +46,8 @@ class LogSumExp final : public Op {
 template <typename Body>
 class LogitsOp final : public ElementwiseOp<LogitsOp<Body>> {
  public:
-  LogitsOp(std::string name, Signature signature) : name_(std::move(name)), signature_(std::move(signature)) {}
+  LogitsOp(std::string name, Signature signature)
+      : name_(std::move(name)), signature_(signature.type("label", ElementType::Int32)) {}
 
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }
@@ -60,7 +61,9 @@ class LogitsOp final : public ElementwiseOp<LogitsOp<Body>> {
 class CrossEntropy final : public Op {
  public:
   std::string name() const override { return "cross-entropy"; }
-  Signature signature() const override { return Signature("x[n,classes], lse[n], label[n] -> loss[]").flops(0); }
+  Signature signature() const override {
+    return Signature("x[n,classes], lse[n], label[n] -> loss[]").type("label", ElementType::Int32).flops(0);
+  }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
     const SampleLossBody share{Logits(tile)};
@@ -87,8 +90,10 @@ class CrossEntropy final : public Op {
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x, lse, labels] = args.inputs<3>();
     const Signature signature =
-        Signature("x[n,classes], lse[n], label[n] -> dx[n,classes]").in_place("dx", "x").flops(10);
-    return {apply_op<LogitsOp<CrossEntropyGradientBody>>({x, lse, labels}, "cross-entropy dx", signature), {}, {}};
+        Signature("x[n,classes], lse[n], label[n], dy[] -> dx[n,classes]").in_place("dx", "x").flops(10);
+    return {apply_op<LogitsOp<CrossEntropyGradientBody>>({x, lse, labels, args.dy()}, "cross-entropy dx", signature),
+            {},
+            {}};
   }
 };
 
@@ -100,12 +105,14 @@ Tensor softmax_cross_entropy(Tensor x, Tensor labels) {
                      format_count(kMaxClasses));
   }
   const Graph::Joining joining(x.graph(), x.graph().add_group("cross-entropy"));
-  return apply_op<CrossEntropy>({x, apply_op<LogSumExp>({x}), labels});
+  const Tensor loss = apply_op<CrossEntropy>({x, apply_op<LogSumExp>({x}), labels});
+  x.graph().limit_input(labels, x.shape()[1]);
+  return loss;
 }
 
 Tensor label_rank(Tensor loss) {
   Graph& graph = loss.graph();
-  const Node& node = graph.nodes()[graph.tensor(loss.id()).producer];
+  const Node& node = graph.producer(loss.id());
   const Tensor x(graph, node.inputs.at(0));
   const Tensor labels(graph, node.inputs.at(2));
   const Graph::Joining joining(graph, node.group);

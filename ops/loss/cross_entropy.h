@@ -4,10 +4,10 @@
 
 namespace soybean {
 
-/// Labels are stored as floats, which hold whole numbers exactly up to here.
+/// A label's rank is a float32, which holds whole numbers exactly up to here.
 inline constexpr int64_t kMaxClasses = int64_t{1} << 24;
 
-/// loss = mean over the whole batch of log(sum over k of exp(x[n, k])) - x[n, label[n]].
+/// loss = mean over the whole batch of log(sum over k of exp(x[n, k])) - x[n, label[n]]. Labels are int32.
 ///
 /// It splits by batch or by class; by class, devices trade one number per sample and never the logits.
 Tensor softmax_cross_entropy(Tensor x, Tensor labels);

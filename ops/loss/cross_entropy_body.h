@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 
 namespace soybean {
 
@@ -22,7 +21,7 @@ struct Logits {
         weight(1 / static_cast<float>(tile.input_shapes[0][0])) {}
 
   /// The label's column, which may lie outside the tile.
-  SOYBEAN_PORTABLE int64_t column(float label) const { return static_cast<int64_t>(label) - first_class; }
+  SOYBEAN_PORTABLE int64_t column(int32_t label) const { return label - first_class; }
   SOYBEAN_PORTABLE bool holds(int64_t column) const { return column >= 0 && column < classes; }
 };
 
@@ -44,24 +43,24 @@ struct LogSumExpBody {
 /// x, lse, label -> each sample's share of the loss
 struct SampleLossBody : Logits {
   SOYBEAN_PORTABLE void operator()(int64_t n, const Operands& t) const {
-    const int64_t k = column(t.inputs[2][n]);
+    const int64_t k = column(t.input<int32_t>(2)[n]);
     t.outputs[0][n] = holds(k) ? (t.inputs[1][n] - t.inputs[0][n * classes + k]) * weight : 0;
   }
 };
 
-/// x, lse, label -> dx
+/// x, lse, label, dy -> dx
 struct CrossEntropyGradientBody : Logits {
   SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
     const int64_t n = i / classes;
-    const float truth = i - n * classes == column(t.inputs[2][n]) ? 1 : 0;
-    t.outputs[0][i] = (expf(t.inputs[0][i] - t.inputs[1][n]) - truth) * weight;
+    const float truth = i - n * classes == column(t.input<int32_t>(2)[n]) ? 1 : 0;
+    t.outputs[0][i] = (expf(t.inputs[0][i] - t.inputs[1][n]) - truth) * weight * t.inputs[3][0];
   }
 };
 
 /// x, label -> score
 struct LabelScoreBody : Logits {
   SOYBEAN_PORTABLE void operator()(int64_t n, const Operands& t) const {
-    const int64_t k = column(t.inputs[1][n]);
+    const int64_t k = column(t.input<int32_t>(1)[n]);
     t.outputs[0][n] = holds(k) ? t.inputs[0][n * classes + k] : 0;
   }
 };
@@ -70,7 +69,7 @@ struct LabelScoreBody : Logits {
 struct LabelRankBody : Logits {
   SOYBEAN_PORTABLE void operator()(int64_t n, const Operands& t) const {
     const float score = t.inputs[1][n];
-    const int64_t label = column(t.inputs[2][n]);
+    const int64_t label = column(t.input<int32_t>(2)[n]);
     int64_t ahead = 0;
     for (int64_t k = 0; k < classes; ++k) {
       // Written so that NaN counts against the label.
@@ -80,5 +79,11 @@ struct LabelRankBody : Logits {
     t.outputs[0][n] = static_cast<float>(ahead);
   }
 };
+
+SOYBEAN_LAUNCHABLE(LogSumExpBody);
+SOYBEAN_LAUNCHABLE(SampleLossBody);
+SOYBEAN_LAUNCHABLE(CrossEntropyGradientBody);
+SOYBEAN_LAUNCHABLE(LabelScoreBody);
+SOYBEAN_LAUNCHABLE(LabelRankBody);
 
 }  // namespace soybean

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/core/portable.h"
+#include "engine/device/cuda/launch.h"
 #include "ops/lrn/lrn_tile.h"
 
 namespace soybean {
@@ -44,5 +44,8 @@ struct LrnGradientBody {
     t.outputs[0][i] = dx;
   }
 };
+
+SOYBEAN_LAUNCHABLE(LrnBody);
+SOYBEAN_LAUNCHABLE(LrnGradientBody);
 
 }  // namespace soybean

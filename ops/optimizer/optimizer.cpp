@@ -1,5 +1,10 @@
 #include "ops/optimizer/optimizer.h"
 
+#include <memory>
+#include <string>
+
+#include <fmt/format.h>
+
 #include "engine/graph/graph.h"
 #include "ops/kernels/elementwise.h"
 #include "ops/optimizer/optimizer_body.h"
@@ -8,28 +13,41 @@
 namespace soybean {
 namespace {
 
-template <typename Body>
-std::shared_ptr<const Op> update_op(std::string name, const Signature& signature, Body body) {
-  return std::make_shared<BodyOp<Body, UpdateOp>>(std::move(name), signature, body);
+template <typename Rule>
+void add_update(const char* name, Rule rule, double flops, Tensor parameter, Tensor gradient, Tensor factor) {
+  Graph& graph = parameter.graph();
+  Tensors inputs = {parameter, gradient};
+  std::string states;
+  for (const char* state : Rule::kStates) {
+    inputs.push_back(graph.state(parameter, state));
+    states += fmt::format(", {}[...]", state);
+  }
+  Signature signature(fmt::format("w[...], g[...]{0}{1} -> w[...]{0}", states, factor ? ", factor[]" : ""));
+  signature.overwrites("w").flops(flops);
+  for (const char* state : Rule::kStates) signature.overwrites(state);
+
+  if (!factor) {
+    using Body = UpdateBody<Rule, false>;
+    graph.apply_to(parameter, std::make_shared<BodyOp<Body, UpdateOp>>(name, signature, Body{rule}), inputs);
+    return;
+  }
+  using Body = UpdateBody<Rule, true>;
+  inputs.push_back(factor);
+  graph.apply_to(parameter, std::make_shared<BodyOp<Body>>(name, signature, Body{rule}), inputs);
 }
 
 }  // namespace
 
-void update(const Sgd& sgd, Tensor parameter, Tensor gradient) {
-  Graph& graph = parameter.graph();
-  if (sgd.momentum == 0) {
-    graph.update(update_op("sgd", Signature("w[...], g[...] -> w[...]").flops(4), PlainSgdBody(sgd)), parameter,
-                 gradient, {});
-  } else {
-    graph.update(update_op("sgd", Signature("w[...], g[...], m[...] -> w[...], m[...]").flops(8), MomentumBody(sgd)),
-                 parameter, gradient, {"momentum_buffer"});
-  }
+void update(const Sgd& sgd, Tensor parameter, Tensor gradient, Tensor factor) {
+  if (sgd.momentum == 0) return add_update("sgd", PlainSgdRule(sgd), 4, parameter, gradient, factor);
+  add_update("sgd", MomentumRule(sgd), 8, parameter, gradient, factor);
 }
 
-void update(const AdamW& adamw, Tensor parameter, Tensor gradient) {
-  const Signature signature = Signature("w[...], g[...], m[...], v[...] -> w[...], m[...], v[...]").flops(14);
-  parameter.graph().update(update_op("adamw", signature, AdamWBody(adamw)), parameter, gradient,
-                           {"exp_avg", "exp_avg_sq"});
+void update(const AdamW& adamw, Tensor parameter, Tensor gradient, Tensor factor) {
+  add_update("adamw", AdamWRule(adamw), 14, parameter, gradient, factor);
 }
+
+void update(const Sgd& sgd, Tensor parameter, Tensor gradient) { update(sgd, parameter, gradient, {}); }
+void update(const AdamW& adamw, Tensor parameter, Tensor gradient) { update(adamw, parameter, gradient, {}); }
 
 }  // namespace soybean

@@ -31,5 +31,8 @@ struct AdamW {
 /// Adds the update of `parameter` to its graph.
 void update(const Sgd& sgd, Tensor parameter, Tensor gradient);
 void update(const AdamW& adamw, Tensor parameter, Tensor gradient);
+/// The same with the gradient times `factor`, a replicated scalar, if that is not a default tensor.
+void update(const Sgd& sgd, Tensor parameter, Tensor gradient, Tensor factor);
+void update(const AdamW& adamw, Tensor parameter, Tensor gradient, Tensor factor);
 
 }  // namespace soybean

@@ -2,22 +2,23 @@
 
 #include <cmath>
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 #include "ops/optimizer/optimizer.h"
 
 namespace soybean {
 
 /// w, g -> w
-class PlainSgdBody {
+class PlainSgdRule {
  public:
-  explicit PlainSgdBody(const Sgd& sgd) : decay_(static_cast<float>(sgd.weight_decay)) {}
+  static constexpr std::array<const char*, 0> kStates = {};
+
+  explicit PlainSgdRule(const Sgd& sgd) : decay_(static_cast<float>(sgd.weight_decay)) {}
 
   void prepare(const StepState& state) { lr_ = static_cast<float>(state.lr); }
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+  SOYBEAN_PORTABLE void apply(int64_t i, float gradient, const Operands& t) const {
     const float w = t.inputs[0][i];
-    t.outputs[0][i] = w - lr_ * (t.inputs[1][i] + decay_ * w);
+    t.outputs[0][i] = w - lr_ * (gradient + decay_ * w);
   }
 
  private:
@@ -26,9 +27,11 @@ class PlainSgdBody {
 };
 
 /// w, g, m -> w, m
-class MomentumBody {
+class MomentumRule {
  public:
-  explicit MomentumBody(const Sgd& sgd)
+  static constexpr std::array<const char*, 1> kStates = {"momentum_buffer"};
+
+  explicit MomentumRule(const Sgd& sgd)
       : decay_(static_cast<float>(sgd.weight_decay)),
         momentum_(static_cast<float>(sgd.momentum)),
         intake_(static_cast<float>(1 - sgd.dampening)),
@@ -40,9 +43,9 @@ class MomentumBody {
     if (state.step == 1) intake_ = 1;
   }
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+  SOYBEAN_PORTABLE void apply(int64_t i, float gradient, const Operands& t) const {
     const float w = t.inputs[0][i];
-    const float g = t.inputs[1][i] + decay_ * w;
+    const float g = gradient + decay_ * w;
     const float m = momentum_ * t.inputs[2][i] + intake_ * g;
     t.outputs[0][i] = w - lr_ * (of_gradient_ * g + of_momentum_ * m);
     t.outputs[1][i] = m;
@@ -58,9 +61,11 @@ class MomentumBody {
 };
 
 /// w, g, m, v -> w, m, v
-class AdamWBody {
+class AdamWRule {
  public:
-  explicit AdamWBody(const AdamW& adamw)
+  static constexpr std::array<const char*, 2> kStates = {"exp_avg", "exp_avg_sq"};
+
+  explicit AdamWRule(const AdamW& adamw)
       : settings_(adamw),
         intake1_(static_cast<float>(1 - adamw.beta1)),
         intake2_(static_cast<float>(1 - adamw.beta2)),
@@ -73,10 +78,9 @@ class AdamWBody {
     correction_ = static_cast<float>(1 / std::sqrt(1 - std::pow(settings_.beta2, step)));
   }
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const float g = t.inputs[1][i];
-    const float m = t.inputs[2][i] + intake1_ * (g - t.inputs[2][i]);
-    const float v = t.inputs[3][i] + intake2_ * (g * g - t.inputs[3][i]);
+  SOYBEAN_PORTABLE void apply(int64_t i, float gradient, const Operands& t) const {
+    const float m = t.inputs[2][i] + intake1_ * (gradient - t.inputs[2][i]);
+    const float v = t.inputs[3][i] + intake2_ * (gradient * gradient - t.inputs[3][i]);
     t.outputs[0][i] = keep_ * t.inputs[0][i] - rate_ * m / (sqrtf(v) * correction_ + eps_);
     t.outputs[1][i] = m;
     t.outputs[2][i] = v;
@@ -91,5 +95,24 @@ class AdamWBody {
   float rate_ = 0;
   float correction_ = 1;
 };
+
+/// w, g, states -> w, states. If `Scaled`, a last input is a scalar that g is multiplied by.
+template <typename Rule, bool Scaled>
+struct UpdateBody {
+  static constexpr size_t kFactor = Rule::kStates.size() + 2;
+  Rule rule;
+
+  void prepare(const KernelArgs& args) { rule.prepare(args.state); }
+  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
+    rule.apply(i, Scaled ? t.inputs[1][i] * t.inputs[kFactor][0] : t.inputs[1][i], t);
+  }
+};
+
+SOYBEAN_LAUNCHABLE(UpdateBody<PlainSgdRule, false>);
+SOYBEAN_LAUNCHABLE(UpdateBody<PlainSgdRule, true>);
+SOYBEAN_LAUNCHABLE(UpdateBody<MomentumRule, false>);
+SOYBEAN_LAUNCHABLE(UpdateBody<MomentumRule, true>);
+SOYBEAN_LAUNCHABLE(UpdateBody<AdamWRule, false>);
+SOYBEAN_LAUNCHABLE(UpdateBody<AdamWRule, true>);
 
 }  // namespace soybean

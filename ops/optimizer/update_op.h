@@ -4,8 +4,8 @@
 
 namespace soybean {
 
-/// An optimizer's update: w, gradient, states -> w, states. It works element by element, so the op that makes the
-/// gradient may run it on each part as that is done.
+/// w, gradient, states -> w, states, where w is a parameter or an accumulator. It works element by element, so the op
+/// that makes the gradient may run it on each part as that is done.
 class UpdateOp : public Op {};
 
 }  // namespace soybean

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 
 namespace soybean {
 
@@ -75,5 +74,8 @@ struct WeightedRowsBody {
     t.outputs[0][i] = sum;
   }
 };
+
+SOYBEAN_LAUNCHABLE(WeightedRowsBody<AdaptivePoolTaps>);
+SOYBEAN_LAUNCHABLE(WeightedRowsBody<AdaptivePoolGradientTaps>);
 
 }  // namespace soybean

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/device/cuda/launch.h"
 #include "ops/pool/pool_tile.h"
 
 namespace soybean {
@@ -58,5 +59,8 @@ struct PoolGradientBody {
             std::min(padded / axis.stride + 1, axis.outputs)};
   }
 };
+
+SOYBEAN_LAUNCHABLE(PoolBody);
+SOYBEAN_LAUNCHABLE(PoolGradientBody);
 
 }  // namespace soybean

@@ -12,14 +12,16 @@ namespace {
 class ReluGradient final : public EpilogueOp {
  public:
   std::string name() const override { return "relu dx"; }
-  Signature signature() const override { return Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy"); }
+  Signature signature() const override {
+    return Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order();
+  }
   Epilogue epilogue() const override { return {.mask = true}; }
 };
 
 class Relu final : public EpilogueOp {
  public:
   std::string name() const override { return "relu"; }
-  Signature signature() const override { return Signature("x[...] -> y[...]").in_place("y", "x"); }
+  Signature signature() const override { return Signature("x[...] -> y[...]").in_place("y", "x").any_order(); }
   Epilogue epilogue() const override { return {.relu = true}; }
 
   // Written with y, which the next layer keeps anyway, so that x can be overwritten.

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/core/portable.h"
-#include "engine/graph/kernel.h"
+#include "engine/device/cuda/launch.h"
 
 namespace soybean {
 
@@ -19,5 +18,7 @@ struct PermuteBody {
     t.outputs[0][i] = t.inputs[0][source];
   }
 };
+
+SOYBEAN_LAUNCHABLE(PermuteBody);
 
 }  // namespace soybean

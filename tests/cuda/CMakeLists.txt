@@ -12,6 +12,8 @@ foreach(target standin standin-only-tests real-library-tests)
   target_link_libraries(${target} PRIVATE soybean::cuda)
 endforeach()
 target_compile_options(standin PRIVATE -O2)
+target_include_directories(standin PRIVATE ${PROJECT_BINARY_DIR})
+set_source_files_properties(standin_launch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 soybean_test_program(standin-tests LINK standin standin-only-tests backend-tests soybean-apps TAGS same-run ops pytorch cuda standin)
 add_test(NAME standin-tests:shared-gpus COMMAND standin-tests "[same-run]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

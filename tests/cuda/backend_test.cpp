@@ -1,5 +1,4 @@
 #include "apps/runner.h"
-#include "data/batch.h"
 #include "engine/core/error.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/support/catch.h"
@@ -8,6 +7,7 @@
 #include "tiling/cost/traffic.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
+#include "train/classifier/batch_feed.h"
 
 namespace soybean {
 namespace {
@@ -113,7 +113,7 @@ std::string failure_of(Spoil spoil) {
   spoil(program.devices[2].instructions);
   std::string message = message_of<RunError>([&] {
     Executor executor(make_standin_backend(first_gpus(4), {Precision::Fp32, true, 0.5}, roomy_gpus(3)), {program});
-    executor.start(0, {}, Batch(*small.data, {}, 0));
+    executor.start(0, {}, BatchFeed(Batch(*small.data, {}, 0)));
     executor.finish();
   });
   CHECK(standin::counts().live_objects == 0);

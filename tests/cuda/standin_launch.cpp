@@ -1,5 +1,6 @@
 // Stands in for the .cu files: the same bodies, run by a loop when the stand-in's stream gets to them.
 
+#define SOYBEAN_COMPILES_LAUNCHES
 #include "engine/device/cuda/cuda_stream.h"
 #include "engine/device/cuda/launch.h"
 #include "tests/standin/standin.h"
@@ -19,5 +20,5 @@ void launch(const Body& body, const Operands& operands, int64_t count, Stream& s
 
 }  // namespace soybean
 
-#include "engine/device/cuda/bodies.h"
-#include "ops/kernels/cuda_bodies.h"
+#include "engine/device/cuda/box_op_body.h"
+#include "ops/bodies.h"

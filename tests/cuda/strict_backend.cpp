@@ -15,8 +15,8 @@ class BanningCommunicator final : public Communicator {
  public:
   explicit BanningCommunicator(std::unique_ptr<Communicator> inner) : inner_(std::move(inner)) {}
 
-  void collective(CollectiveKind collective, std::span<const int> group, const float* source, float* target,
-                  int64_t count, Stream& stream) override {
+  void collective(CollectiveKind collective, std::span<const int> group, ConstElementPointer source,
+                  ElementPointer target, int64_t count, Stream& stream) override {
     inner_->collective(collective, group, source, target, count, stream);
   }
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) override {

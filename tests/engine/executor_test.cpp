@@ -1,5 +1,4 @@
 #include "apps/verification.h"
-#include "data/batch.h"
 #include "engine/core/error.h"
 #include "ops/relu/relu.h"
 #include "tests/support/catch.h"
@@ -9,6 +8,7 @@
 #include "tests/training/small_run.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
+#include "train/classifier/batch_feed.h"
 
 namespace soybean {
 namespace {
@@ -33,7 +33,7 @@ TEST_CASE("a worker's failure in either lane stops the others and is the one err
       if (compute != nullptr && instruction.lane == lane) compute->op = std::make_shared<Failing>();
     }
     Executor executor(make_cpu_backend(4, 1), {program});
-    CHECK_FAILS(RunError, "worker 2: the kernel broke", executor.start(0, {}, Batch(*small.data, {}, 0)));
+    CHECK_FAILS(RunError, "worker 2: the kernel broke", executor.start(0, {}, BatchFeed(Batch(*small.data, {}, 0))));
   }
 }
 

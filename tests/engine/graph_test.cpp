@@ -50,13 +50,17 @@ TEST_CASE("autograd adds no gradient that nothing needs", "[engine]") {
   CHECK(graph.groups()[2].nodes.size() == 3);
 }
 
-TEST_CASE("a tensor that feeds two ops is refused, not given half its gradient", "[engine]") {
+TEST_CASE("the gradients of a parameter that two ops read are summed in its own group", "[engine]") {
   Graph graph;
   const Tensor w = graph.parameter("w", {3, 3});
   const Tensor y = linear(linear(graph.input("x", {2, 3}), w), w);
-  CHECK_FAILS(InputError, "'w' feeds two ops",
-              backward(
-                  y, {w}, [](Tensor, Tensor) {}, graph.input("dy", {2, 3})));
+  int sum = -1;
+  backward(
+      y, {w}, [&](Tensor /*leaf*/, Tensor gradient) { sum = gradient.id(); }, graph.input("dy", {2, 3}));
+  const Node& node = graph.producer(sum);
+  CHECK(node.parameter == w.id());
+  CHECK(graph.producer(node.inputs[0]).group == 1);
+  CHECK(graph.producer(node.inputs[1]).group == 0);
 }
 
 }  // namespace

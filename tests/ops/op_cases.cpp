@@ -3,20 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/activation/activation.h"
-#include "ops/arithmetic/arithmetic.h"
-#include "ops/batch_norm/batch_norm.h"
-#include "ops/bias/bias.h"
-#include "ops/concat/concat.h"
-#include "ops/conv/conv.h"
-#include "ops/dropout/dropout.h"
-#include "ops/flatten/flatten.h"
-#include "ops/linear/linear.h"
-#include "ops/loss/cross_entropy.h"
-#include "ops/lrn/lrn.h"
-#include "ops/pool/pool.h"
-#include "ops/relu/relu.h"
-#include "ops/transpose/transpose.h"
+#include "ops/ops.h"
 #include "tests/support/samples.h"
 
 namespace soybean {
@@ -114,7 +101,32 @@ OpCase loss_case(float offset) {
           {logits, labels},
           [](const Tensors& in) { return softmax_cross_entropy(in[0], in[1]); },
           [](const Arrays& in) { return reference::softmax_cross_entropy(in[0], in[1]); },
+          1,
           1};
+}
+
+OpCase in_order(StorageOrder order, OpCase op) {
+  op.name += order == StorageOrder::RowMajor ? ", row-major" : ", channels-last";
+  op.order = order;
+  return op;
+}
+
+OpCase flatten_case(const Shape& x) {
+  return {"flatten " + to_string(x),
+          {gaussian(x, 12)},
+          [](const Tensors& in) { return flatten(in[0]); },
+          [](const Arrays& in) { return reference::flatten(in[0]); }};
+}
+
+OpCase mean_case(const Shape& x) {
+  return {"mean " + to_string(x),
+          {gaussian(x, 36)},
+          [](const Tensors& in) { return mean(in[0]); },
+          [](const Arrays& in) {
+            reference::Array y(Shape{});
+            for (const double value : in[0].values) y.values[0] += value / static_cast<double>(in[0].values.size());
+            return y;
+          }};
 }
 
 }  // namespace
@@ -149,10 +161,19 @@ std::vector<OpCase> op_cases() {
       lrn_case({2, 3, 2, 2}, {9, 2, 0.5, 1}),
       dropout_case({5, 11}),
       dropout_case({3, 5, 4, 3}),
-      {"flatten",
-       {gaussian({3, 5, 2, 3}, 12)},
-       [](const Tensors& in) { return flatten(in[0]); },
-       [](const Arrays& in) { return reference::flatten(in[0]); }},
+      flatten_case({3, 5, 2, 3}),
+      flatten_case({3, 2, 2, 3, 2}),
+      in_order(StorageOrder::RowMajor, flatten_case({3, 5, 2, 3})),
+      in_order(StorageOrder::ChannelsLast, flatten_case({3, 5, 4})),
+      mean_case({3, 5, 2, 3}),
+      mean_case({2, 3, 1, 2, 3, 2}),
+      mean_case({}),
+      dropout_case({2, 3, 2, 3, 2}),
+      in_order(StorageOrder::RowMajor, dropout_case({3, 5, 4, 3})),
+      in_order(StorageOrder::RowMajor, concat_case({2, 0, 3, 2}, 1, {3, 1, 4})),
+      concat_case({2, 2, 3, 2, 0}, 4, {3, 2}),
+      unary_case(
+          "scale", [](Tensor x) { return scale(x, -0.3); }, [](double x) { return -0.3 * x; }),
       conv_case("conv with uneven padding", {2, 2, 6, 5}, 3, {{{3, 2, 0, 1, false, 1}, {4, 1, 2, 1, false, -1}}}),
       pool_case("max_pool with uneven padding", true, {2, 3, 5, 6}, {{{2, 2, 0, 1, false, 1}, {3, 2, 0, 1, false, 1}}}),
       pool_case("avg_pool that does not count padding", false, {2, 3, 6, 5}, {{{3, 2, 0, 1, false, 1}, {3, 1, 1}}},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,10 @@ struct OpCase {
   std::function<reference::Array(const std::vector<reference::Array>&)> expected;
   /// How many of the first inputs have a gradient.
   size_t differentiable = inputs.size();
+  /// How many of the last are int32.
+  size_t whole_numbers = 0;
+  /// That of the inputs, if they are not in `unmarked_order`.
+  std::optional<StorageOrder> order = {};
 };
 
 std::vector<OpCase> op_cases();

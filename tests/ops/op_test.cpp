@@ -35,6 +35,7 @@ std::vector<double> finite_differences(const OpCase& op, std::vector<reference::
 /// One device; each index across two, three and seven, which leaves tiles empty; and each pair across four.
 std::vector<Plan> plans_to_try(const IndexSpace& space) {
   std::vector<Plan> plans = {{{}, {{}}}};
+  if (space.is_replicated()) plans.push_back({{3}, {{kReplicated}}});
   for (const int first : space.splittable()) {
     for (const int devices : {2, 3, 7}) plans.push_back({{devices}, {{first}}});
     for (const int second : space.splittable()) {
@@ -51,16 +52,18 @@ void check_case(const OpCase& op) {
   std::vector<reference::Array> arrays;
   for (const HostTensor& input : op.inputs) {
     const std::string name = "input " + std::to_string(inputs.size());
-    inputs.push_back(graph.input(name, input.shape));
+    const StorageOrder order = op.order.value_or(unmarked_order(static_cast<int>(input.shape.size())));
+    const bool is_whole = inputs.size() + op.whole_numbers >= op.inputs.size();
+    inputs.push_back(
+        graph.input(name, TensorType{input.shape, is_whole ? ElementType::Int32 : ElementType::Float32, order}));
     fed[name] = input;
     arrays.emplace_back(input);
   }
   const Tensor y = op.build(inputs);
   const reference::Array forward = op.expected(arrays);
   REQUIRE(y.shape() == forward.shape);
-  const bool is_loss = forward.shape.empty();
+
   fed["dy"] = gaussian(forward.shape, 99);
-  if (is_loss) fed["dy"].values = {1};
 
   // Several inputs may have one tensor as their gradient.
   std::multimap<int, std::vector<double>> expected = {{y.id(), forward.values}};
@@ -68,7 +71,7 @@ void check_case(const OpCase& op) {
   const auto expect = [&](Tensor leaf, Tensor gradient) {
     expected.emplace(gradient.id(), finite_differences(op, arrays, leaf.id(), fed["dy"]));
   };
-  backward(y, leaves, expect, is_loss ? Tensor() : graph.input("dy", forward.shape));
+  backward(y, leaves, expect, graph.input("dy", forward.shape));
   REQUIRE(expected.size() == op.differentiable + 1);
   std::set<int> keep;
   for (const auto& [tensor, values] : expected) keep.insert(tensor);
@@ -100,7 +103,8 @@ TEST_CASE("a label's rank counts ties from below, however the logits are split",
   fed["x"].values = {9, 1, 2, 3, 4, /**/ 0, 1, 2, 3, 4, /**/ 5, 5, 5, 5, 5, /**/ 1, 2, NAN, 0, 0};
   fed["labels"].values = {0, 1, 3, 2};
   Graph graph;
-  graph.add_result(label_rank(softmax_cross_entropy(graph.input("x", {4, 5}), graph.input("labels", {4}))));
+  graph.add_result(label_rank(
+      softmax_cross_entropy(graph.input("x", {4, 5}), graph.input("labels", TensorType{{4}, ElementType::Int32}))));
   for (const Plan& plan : plans_to_try(graph.groups().at(0).indices)) {
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan)});
     executor.start(0, {}, TensorFeed(fed));

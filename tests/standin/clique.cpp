@@ -14,7 +14,7 @@ std::string describe(const Part& part) {
 
 void count_operation(const Part& part, int64_t ranks) {
   Counts& tally = machine().counts;
-  const auto bytes = static_cast<int64_t>(part.count * sizeof(float));
+  const auto bytes = static_cast<int64_t>(part.count * element_bytes(part.type));
   if (is_message(part.kind)) {
     ++tally.sends;
     tally.nccl_bytes += part.rank == part.peer ? 0 : bytes;
@@ -77,7 +77,7 @@ Seat Clique::join(Part part) {
   Seat seat{*vacancy, index};
   Meeting& meeting = *seat.meeting;
   for (const auto& other : meeting.parts) {
-    if (other && (other->count != part.count || (!message && other->kind != part.kind))) {
+    if (other && (other->count != part.count || other->type != part.type || (!message && other->kind != part.kind))) {
       fail(text("mismatched calls: ", describe(*other), ", but ", describe(part)));
     }
   }

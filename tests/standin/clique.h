@@ -7,6 +7,7 @@
 
 #include <optional>
 
+#include "engine/core/element_type.h"
 #include "tests/standin/schedule.h"
 
 namespace soybean::standin {
@@ -23,11 +24,12 @@ struct Part {
   int rank = 0;
   int peer = 0;
   size_t count = 0;
+  ElementType type = {};
 
   // On the stream, a part first arrives, which reads its source, and then waits at its gate to write its target.
   Mark arrival;
   std::shared_ptr<Gate> gate;
-  std::vector<float> data;
+  std::vector<std::byte> data;
   bool abandoned = false;  ///< aborted before it arrived
 
   // Only for a split.

@@ -1,8 +1,10 @@
-// NCCL's collectives, sends, receives and groups, for sums of floats.
+// NCCL's collectives, sends, receives and groups, for sums of the types that the engine has.
 
 #include <algorithm>
 
 #include "tests/standin/nccl_communicator.h"
+
+#include "engine/core/box_op.h"
 
 using namespace soybean::standin;
 
@@ -16,6 +18,9 @@ struct Call {
   ncclComm_t communicator;
   cudaStream_t stream;
   int peer = 0;
+  soybean::ElementType type = {};
+
+  size_t bytes() const { return count * element_bytes(type); }
 };
 
 /// A call whose arguments have been looked up and found good.
@@ -36,11 +41,11 @@ struct OpenGroup {
 thread_local OpenGroup open_group;
 
 bool is_in_place(const Call& call, int rank) {
-  const auto* source = static_cast<const float*>(call.source);
-  const auto* target = static_cast<const float*>(call.target);
+  const auto* source = static_cast<const std::byte*>(call.source);
+  const auto* target = static_cast<const std::byte*>(call.target);
   return (call.kind == Kind::AllReduce && source == target) ||
-         (call.kind == Kind::ReduceScatter && target == source + rank * call.count) ||
-         (call.kind == Kind::AllGather && source == target + rank * call.count);
+         (call.kind == Kind::ReduceScatter && target == source + rank * call.bytes()) ||
+         (call.kind == Kind::AllGather && source == target + rank * call.bytes());
 }
 
 CheckedCall check_call(const Call& call) {
@@ -52,14 +57,16 @@ CheckedCall check_call(const Call& call) {
   require(call.peer >= 0 && call.peer < ranks, Fault::Value, "there is no rank ", call.peer, " among ", ranks);
   require(call.count <= SIZE_MAX / sizeof(float) / ranks, Fault::Value, "the count ", call.count, " is too large");
 
-  const size_t piece = call.count * sizeof(float);
+  const size_t piece = call.bytes();
   const bool reads_all = call.kind == Kind::ReduceScatter || call.kind == Kind::AllToAll;
   const bool writes_all = call.kind == Kind::AllGather || call.kind == Kind::AllToAll;
   if (call.kind != Kind::Receive) checked.read = {call.source, reads_all ? ranks * piece : piece};
   if (call.kind != Kind::Send) checked.written = {call.target, writes_all ? ranks * piece : piece};
   for (const auto& [range, name] : {std::pair{checked.read, "the source"}, {checked.written, "the target"}}) {
     if (range.bytes == 0) continue;
-    checked.uses.push_back(locate_floats(device, range, name));
+    require(reinterpret_cast<uintptr_t>(range.start) % element_bytes(call.type) == 0, Fault::Value, name,
+            " is misaligned");
+    checked.uses.push_back(locate_on(device, range, name));
     require(checked.uses.back()->device == device, Fault::Value, name, " is not on the communicator's GPU");
   }
   require(!overlap(checked.read, checked.written) || is_in_place(call, checked.communicator->rank), Fault::Value,
@@ -82,21 +89,23 @@ void check_together(const std::vector<CheckedCall>& calls) {
   }
 }
 
-void deliver(const Seat& seat, float* target) {
+template <typename T>
+void deliver(const Seat& seat, T* target) {
   const Part& own = seat.part();
   const auto& parts = seat.meeting->parts;
   const size_t count = own.count;
   if (own.kind == Kind::Send) return;
   if (own.kind == Kind::Receive) {
-    std::ranges::copy(parts[0]->data, target);
+    std::ranges::copy(parts[0]->data, reinterpret_cast<std::byte*>(target));
     return;
   }
   const size_t offset = own.kind == Kind::ReduceScatter || own.kind == Kind::AllToAll ? own.rank * count : 0;
   const bool sums = own.kind == Kind::AllReduce || own.kind == Kind::ReduceScatter;
   for (size_t from = 0; from < parts.size(); ++from) {
-    const float* piece = parts[from]->data.data() + offset;
+    const T* piece = reinterpret_cast<const T*>(parts[from]->data.data()) + offset;
     if (sums && from > 0) {
-      for (size_t i = 0; i < count; ++i) target[i] += piece[i];
+      for (size_t i = 0; i < count; ++i)
+        target[i] = soybean::combine_addends(target[i], piece[i], soybean::Reduction::Sum);
     } else {
       std::copy_n(piece, count, target + from * count);
     }
@@ -110,13 +119,14 @@ Seat arrive(const CheckedCall& checked, const std::shared_ptr<Gate>& gate) {
   part.rank = checked.communicator->rank;
   part.peer = checked.call.peer;
   part.count = checked.call.count;
+  part.type = checked.call.type;
   part.gate = gate;
   part.arrival = {checked.stream, end_of(checked.stream).position + 1};
   ++gate->missing;
   Seat seat = checked.communicator->clique->join(std::move(part));
   const auto run = [seat, read = checked.read, target = checked.call.target, bytes = checked.written.bytes] {
-    const auto* source = static_cast<const float*>(read.start);
-    seat.part().data.assign(source, source + read.bytes / sizeof(float));
+    const auto* source = static_cast<const std::byte*>(read.start);
+    seat.part().data.assign(source, source + read.bytes);
     scribble(target, bytes);
   };
   enqueue(checked.stream, {.run = run});
@@ -136,8 +146,9 @@ void enqueue_fused(const std::vector<CheckedCall>& calls) {
   std::vector<Seat> seats;
   for (const CheckedCall& checked : calls) seats.push_back(arrive(checked, gate));
   for (size_t i = 0; i < calls.size(); ++i) {
-    const auto run = [seat = seats[i], target = static_cast<float*>(calls[i].call.target)] {
-      if (!seat.part().gate->released) deliver(seat, target);
+    const auto run = [seat = seats[i], target = calls[i].call.target] {
+      if (seat.part().gate->released) return;
+      with_element_type(seat.part().type, [&]<typename T>(T) { deliver(seat, static_cast<T*>(target)); });
     };
     const Mark end = enqueue(calls[i].stream, {.run = run, .uses = calls[i].uses, .gate = gate});
     calls[i].communicator->outstanding().push_back({seats[i], end});
@@ -169,9 +180,14 @@ ncclResult_t submit(const std::vector<Call>& calls) {
   return ncclInProgress;
 }
 
-ncclResult_t transfer(const Call& call, ncclDataType_t type, ncclRedOp_t operation = ncclSum) {
+ncclResult_t transfer(Call call, ncclDataType_t type, ncclRedOp_t operation = ncclSum) {
   const ncclResult_t result = enter(name_of(call.kind), nccl_code, [&] {
-    require(type == ncclFloat && operation == ncclSum, Fault::Unsupported, "only floats and sums are modelled");
+    using enum soybean::ElementType;
+    static const std::map<ncclDataType_t, soybean::ElementType> types = {
+        {ncclFloat32, Float32}, {ncclBfloat16, BFloat16}, {ncclInt32, Int32}, {ncclUint8, UInt8}};
+    require(types.contains(type) && operation == ncclSum, Fault::Unsupported,
+            "only the engine's types and sums are modelled");
+    call.type = types.at(type);
     if (open_group.depth == 0) return submit({call});
     check_call(call);
     open_group.calls.push_back(call);

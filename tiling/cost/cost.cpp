@@ -4,33 +4,36 @@
 
 #include "engine/core/error.h"
 #include "tiling/cost/footprint.h"
-#include "tiling/lower/updates.h"
+#include "tiling/lower/bucket.h"
 
 namespace soybean {
 
-PlanCost::PlanCost(const Graph& graph, const Cuts& cuts, std::optional<Machine> machine, Pins pins)
-    : graph_(graph),
+bool PlanCost::Term::costs_as(const Term& other) const {
+  return earlier() == other.earlier() && later() == other.later() && flow.kind == other.flow.kind &&
+         flow.element_bytes == other.flow.element_bytes && (flow.kind == Flow::Kind::Value || forward == other.forward);
+}
+
+PlanCost::PlanCost(const Workload& step, const Cuts& cuts, std::optional<Machine> machine, Pins pins)
+    : graph_(*step.graph),
+      microbatches_(step.microbatches()),
       devices_(device_count(cuts)),
       machine_(std::move(machine)),
       pins_(std::move(pins)),
-      own_terms_(graph.groups().size()) {
+      own_terms_(graph_.groups().size()) {
   std::map<std::pair<int, int>, size_t> numbers;
-  for (const Flow& flow : find_flows(graph)) {
+  for (const Flow& flow : find_flows(graph_)) {
     const auto [earlier, later] = std::minmax(flow.from_group, flow.to_group);
     if (earlier != later && numbers.try_emplace({earlier, later}, edges_.size()).second) {
       edges_.push_back({earlier, later});
       link_terms_.emplace_back();
     }
-    const bool forward = flow.from_group == earlier;
-    const Term term{forward ? flow.written : flow.read, forward ? flow.read : flow.written, 1, flow.is_update};
+    const Term term{flow, flow.from_group == earlier, flow.every_pass ? microbatches_ : 1};
     std::vector<Term>& terms = earlier == later ? own_terms_[later] : link_terms_[numbers[{earlier, later}]];
-    const auto twin = std::find_if(terms.begin(), terms.end(), [&](const Term& other) {
-      return other.same_accesses(term) && other.is_update == term.is_update;
-    });
+    const auto twin = std::find_if(terms.begin(), terms.end(), [&](const Term& other) { return other.costs_as(term); });
     if (twin == terms.end()) {
       terms.push_back(term);
     } else {
-      ++twin->flows;
+      twin->flows += term.flows;
     }
   }
   for (int edge = 0; edge < std::ssize(edges_); ++edge) {
@@ -45,7 +48,7 @@ bool PlanCost::links_alike(int a, int b) const {
   return groups[edges_[a].later].indices == groups[edges_[b].later].indices &&
          groups[edges_[a].earlier].indices == groups[edges_[b].earlier].indices &&
          std::equal(link_terms_[a].begin(), link_terms_[a].end(), link_terms_[b].begin(), link_terms_[b].end(),
-                    [](const Term& x, const Term& y) { return x.same_accesses(y) && x.flows == y.flows; });
+                    [](const Term& x, const Term& y) { return x.costs_as(y) && x.flows == y.flows; });
 }
 
 PlanCost::Views PlanCost::views(int group, const Access& access, const Split& split, const Cuts& cuts) const {
@@ -57,8 +60,11 @@ PlanCost::Views PlanCost::views(int group, const Access& access, const Split& sp
   return result;
 }
 
-double PlanCost::flow_cost(const Views& a, const Views& b, bool is_update) const {
-  if (a.empty()) return 0;
+double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& later) const {
+  if (earlier.empty()) return 0;
+  const Views& a = term.forward ? earlier : later;
+  const Views& b = term.forward ? later : earlier;
+  const bool is_update = term.flow.kind == Flow::Kind::Update;
   // Small parameters share their bucket's rounds.
   const int64_t tile = a.back().held() / devices_;
   const double latency_share =
@@ -66,8 +72,8 @@ double PlanCost::flow_cost(const Views& a, const Views& b, bool is_update) const
   double cost = 0;
   int64_t moved = 0;
   for (size_t level = 0; level < a.size(); ++level) {
-    const int64_t slower = std::exchange(moved, elements_moved(a[level], b[level]));
-    const auto bytes = static_cast<double>((moved - slower) * kElementBytes);
+    const int64_t slower = std::exchange(moved, term.flow.bytes(a[level], b[level], a.back(), b.back()));
+    const auto bytes = static_cast<double>(moved - slower);
     if (!machine_ || bytes == 0) {
       cost += bytes;
       continue;
@@ -81,7 +87,7 @@ double PlanCost::flow_cost(const Views& a, const Views& b, bool is_update) const
   if (!machine_ || moved == 0) return cost;
   if (is_update) return cost * weights_.update_exposure;
   // An activation is also packed and unpacked, which reads and writes about a tile on each side.
-  const auto held = static_cast<double>((a.back().held() + b.back().held()) * kElementBytes);
+  const auto held = static_cast<double>((a.back().held() + b.back().held()) * term.flow.element_bytes);
   return cost + machine_->processor.seconds({0, held / devices_});
 }
 
@@ -95,12 +101,19 @@ double PlanCost::kernel_seconds(int group, const Split& split, const Cuts& cuts)
     const Node& node = graph_.nodes()[id];
     seconds += processor.seconds(node.op->work(graph_.tile(node, ranges), node.flops(ranges), processor.kind));
   }
-  for (const int id : info.updates) {
-    const Update& update = graph_.updates()[id];
-    const Access& access = graph_.written_access(update.gradient);
-    const Box slice = {{0, divide_up(access.box(ranges).volume(), count_copies(access, split, cuts))}};
-    seconds += processor.seconds(update.op->work(graph_.tile(update, slice), 0, processor.kind));
+  seconds *= microbatches_;
+  for (const int parameter : info.parameters) {
+    const ParameterGroup& own = graph_.parameter_groups().at(parameter);
+    const int64_t tile = own.access.box(ranges).volume();
+    for (const int id : own.nodes) {
+      const Node& node = graph_.nodes()[id];
+      const bool on_addends = node.signature.runs_on_addends();
+      const Box elements = {{0, on_addends ? tile : divide_up(tile, count_copies(own.access, split, cuts))}};
+      seconds += (on_addends ? microbatches_ : 1) *
+                 processor.seconds(node.op->work(graph_.tile(node, elements), 0, processor.kind));
+    }
   }
+
   // Cuts not yet counted will share this work out further.
   return seconds * device_count(cuts) / devices_;
 }
@@ -110,12 +123,12 @@ std::vector<double> PlanCost::own(int group, const std::vector<Split>& splits, c
   for (const Split& split : splits) {
     double cost = machine_ ? kernel_seconds(group, split, cuts) : 0;
     for (const Term& term : own_terms_[group]) {
-      const auto lacks = [&](int index) { return term.earlier->dim_of(index) < 0; };
-      const bool same = *term.earlier == *term.later;
-      if (same && std::none_of(split.begin(), split.begin() + std::ssize(cuts), lacks) && !term.earlier->has_window())
+      const auto lacks = [&](int index) { return term.earlier().dim_of(index) < 0; };
+      const bool same = term.earlier() == term.later();
+      if (same && std::none_of(split.begin(), split.begin() + std::ssize(cuts), lacks) && !term.earlier().has_window())
         continue;
-      const Views written = views(group, *term.earlier, split, cuts);
-      cost += term.flows * flow_cost(written, same ? written : views(group, *term.later, split, cuts), term.is_update);
+      const Views written = views(group, term.earlier(), split, cuts);
+      cost += term.flows * flow_cost(term, written, same ? written : views(group, term.later(), split, cuts));
     }
     if (weights_.memory_price > 0)
       cost += weights_.memory_price * static_cast<double>(group_bytes(graph_, group, split, cuts));
@@ -132,11 +145,11 @@ const std::vector<double>& PlanCost::link(int edge, const std::vector<Split>& be
   for (const Term& term : link_terms_[edge]) {
     std::vector<Views> later;
     later.reserve(splits.size());
-    for (const Split& split : splits) later.push_back(views(edges_[edge].later, *term.later, split, cuts));
+    for (const Split& split : splits) later.push_back(views(edges_[edge].later, term.later(), split, cuts));
     for (size_t i = 0; i < before.size(); ++i) {
-      const Views earlier = views(edges_[edge].earlier, *term.earlier, before[i], cuts);
+      const Views earlier = views(edges_[edge].earlier, term.earlier(), before[i], cuts);
       for (size_t j = 0; j < later.size(); ++j)
-        costs[i * later.size() + j] += term.flows * flow_cost(earlier, later[j], false);
+        costs[i * later.size() + j] += term.flows * flow_cost(term, earlier, later[j]);
     }
   }
   return costs;

@@ -27,14 +27,15 @@ struct Edge {
   int later = 0;
 };
 
-/// What the search minimises: the sum of each group's own cost and each edge's. The graph must outlive it. It caches
+/// What the search minimises: the sum of each group's own cost and each edge's. The graphs must outlive it. It caches
 /// what it computes, so one thread uses it at a time.
 ///
 /// Each call takes the cuts to count, which may be just the first few of the plan's.
 class PlanCost {
  public:
   /// Costs are seconds on `machine`, or bytes sent if there is none.
-  explicit PlanCost(const Graph& graph, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {});
+  /// Every micro-batch is taken to be as large as the largest.
+  explicit PlanCost(const Workload& step, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {});
 
   const Graph& graph() const { return graph_; }
   const Pins& pins() const { return pins_; }
@@ -55,22 +56,26 @@ class PlanCost {
  private:
   /// Flows between the same two accesses, as an activation's and its gradient's are, cost the same.
   struct Term {
-    const Access* earlier;
-    const Access* later;
+    Flow flow;
+    /// Whether that goes from the earlier group to the later.
+    bool forward;
+    /// How many of them a step has.
     int flows;
-    bool is_update;
 
-    bool same_accesses(const Term& other) const { return *earlier == *other.earlier && *later == *other.later; }
+    const Access& earlier() const { return forward ? *flow.written : *flow.read; }
+    const Access& later() const { return forward ? *flow.read : *flow.written; }
+    bool costs_as(const Term& other) const;
   };
   /// A layout as seen at the end of each run of cuts that cost the same to cross.
   using Views = std::vector<Tiling>;
 
   bool links_alike(int a, int b) const;
   Views views(int group, const Access& access, const Split& split, const Cuts& cuts) const;
-  double flow_cost(const Views& a, const Views& b, bool is_update) const;
+  double flow_cost(const Term& term, const Views& earlier, const Views& later) const;
   double kernel_seconds(int group, const Split& split, const Cuts& cuts) const;
 
   const Graph& graph_;
+  int microbatches_;
   int devices_;
   std::optional<Machine> machine_;
   Pins pins_;

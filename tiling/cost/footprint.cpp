@@ -8,17 +8,28 @@
 
 namespace soybean {
 
-Footprint measure_footprint(const Program& program, int input_slots) {
+namespace {
+
+Region region_of(TensorKind kind) {
+  if (kind == TensorKind::Value) return Region::Scratch;
+  if (kind == TensorKind::Accumulator) return Region::Accumulators;
+  return kind == TensorKind::Input || kind == TensorKind::Constant ? Region::Input : Region::Persistent;
+}
+
+}  // namespace
+
+Footprint measure_footprint(std::span<const Program> programs, int input_slots) {
+  const Program& program = programs.back();
   Footprint footprint;
   size_t fullest = 0;
   for (int device = 0; device < std::ssize(program.devices); ++device) {
-    const int64_t bytes = ArenaSize({&program, 1}, device).total(input_slots);
+    const int64_t bytes = ArenaSize(programs, device).total(input_slots);
     if (bytes > footprint.bytes) fullest = device;
     footprint.bytes = std::max(footprint.bytes, bytes);
   }
   footprint.largest = program.devices[fullest].buffers;
   std::stable_sort(footprint.largest.begin(), footprint.largest.end(),
-                   [](const Buffer& a, const Buffer& b) { return a.count > b.count; });
+                   [](const Buffer& a, const Buffer& b) { return a.bytes() > b.bytes(); });
   // A buffer that is written in place of another is the same memory.
   const auto same = [](const Buffer& a, const Buffer& b) { return a.region == b.region && a.offset == b.offset; };
   footprint.largest.erase(std::unique(footprint.largest.begin(), footprint.largest.end(), same),
@@ -37,10 +48,7 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
       if (tile.box == box) return tile.data;
     }
     const TensorInfo& info = graph.tensor(id);
-    const Region region = info.kind == TensorKind::Value   ? Region::Scratch
-                          : info.kind == TensorKind::Input ? Region::Input
-                                                           : Region::Persistent;
-    tiles[id].push_back(add_tile(device, info.name, region, box));
+    tiles[id].push_back(add_tile(device, info.name, region_of(info.kind), box, info.element));
     if (tiles[id].size() > 1) {
       device.instructions.push_back(
           {LocalCopy{{{{}, tiles[id].back().data, tiles[id].front().data, {}}}}, Lane::Compute, 0, ""});
@@ -49,6 +57,7 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
   };
 
   for (const Node& node : graph.nodes()) {
+    if (node.parameter >= 0) continue;
     const std::vector<Range> ranges =
         index_ranges(graph.groups()[node.group].indices, plan.splits[node.group], plan.cuts, 0);
     Compute compute;
@@ -60,16 +69,26 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
     }
     device.instructions.push_back({std::move(compute), Lane::Compute, node.group, ""});
   }
-  for (const Update& update : graph.updates()) {
-    const TileAt& gradient = tiles[update.gradient].front();
-    const int group = graph.nodes()[graph.tensor(update.gradient).producer].group;
-    const int copies = count_copies(graph.written_access(update.gradient), plan.splits[group], plan.cuts);
-    for (const int state : update.states) tile_of(state, {{0, divide_up(gradient.box.volume(), copies)}});
-    // A gradient that is being summed holds its memory until the step ends.
-    if (copies > 1) device.kept.push_back({update.gradient, "", {}, gradient.box, gradient.data});
+  for (const Node& node : graph.nodes()) {
+    if (node.parameter < 0) continue;
+    const Access& access = graph.parameter_groups().at(node.parameter).access;
+    const Box tile =
+        access.box(index_ranges(graph.groups()[node.group].indices, plan.splits[node.group], plan.cuts, 0));
+    const int copies = count_copies(access, plan.splits[node.group], plan.cuts);
+    // A gradient that is being summed, or waits for a norm, holds its memory until the step ends.
+    const bool waits = !node.signature.runs_on_addends() && (copies > 1 || node.outputs.front() != node.parameter);
+    for (const int input : node.inputs) {
+      const TensorKind kind = graph.tensor(input).kind;
+      if (kind == TensorKind::State) tile_of(input, {{0, divide_up(tile.volume(), copies)}});
+      if (kind == TensorKind::Accumulator) tile_of(input, tile);
+      if (kind == TensorKind::Value && waits)
+        device.kept.push_back(
+            {input, "", {}, tile, tiles[input].empty() ? tile_of(input, tile) : tiles[input].front().data});
+    }
   }
+
   plan_memory(device);
-  return measure_footprint(program, input_slots);
+  return measure_footprint({&program, 1}, input_slots);
 }
 
 int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cuts& cuts) {
@@ -80,21 +99,28 @@ int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cut
   for (size_t i = 1; i < info.nodes.size(); ++i) {
     read_later.insert(graph.nodes()[info.nodes[i]].inputs.begin(), graph.nodes()[info.nodes[i]].inputs.end());
   }
-  int64_t elements = 0;
+  int64_t bytes = 0;
+  const auto add = [&](int id, int64_t elements) { bytes += elements * element_bytes(graph.tensor(id).element); };
   for (size_t i = 0; i < forward.inputs.size(); ++i) {
     const bool stays =
         graph.tensor(forward.inputs[i]).kind != TensorKind::Value || read_later.contains(forward.inputs[i]);
-    if (stays) elements += forward.binding.inputs[i].box(ranges).volume();
+    if (stays) add(forward.inputs[i], forward.binding.inputs[i].box(ranges).volume());
   }
   for (size_t i = 0; i < forward.outputs.size(); ++i) {
-    if (read_later.contains(forward.outputs[i])) elements += forward.binding.outputs[i].box(ranges).volume();
+    if (read_later.contains(forward.outputs[i]))
+      add(forward.outputs[i], forward.binding.outputs[i].box(ranges).volume());
   }
-  for (const int update : info.updates) {
-    const Access& access = graph.written_access(graph.updates()[update].gradient);
-    const int64_t tile = access.box(ranges).volume();
-    elements += tile + std::ssize(graph.updates()[update].states) * divide_up(tile, count_copies(access, split, cuts));
+  for (const int parameter : info.parameters) {
+    const ParameterGroup& own = graph.parameter_groups().at(parameter);
+    if (own.nodes.empty()) continue;
+    const int64_t tile = own.access.box(ranges).volume();
+    add(parameter, tile);
+    for (const int input : graph.nodes()[own.nodes.back()].inputs) {
+      if (graph.tensor(input).kind == TensorKind::State)
+        add(input, divide_up(tile, count_copies(own.access, split, cuts)));
+    }
   }
-  return elements * kElementBytes;
+  return bytes;
 }
 
 }  // namespace soybean

@@ -17,8 +17,8 @@ struct Footprint {
   std::vector<Buffer> largest;
 };
 
-/// `program` must have its memory planned.
-Footprint measure_footprint(const Program& program, int input_slots);
+/// For programs that share an arena, and have their memory planned.
+Footprint measure_footprint(std::span<const Program> programs, int input_slots);
 
 /// For plans too large to lower quickly: plans the memory of the first device, which has the largest share of every
 /// index, with each conversion taken as one copy.

@@ -14,15 +14,15 @@ using Legs = std::map<int, std::array<double, 2>>;
 Legs legs_of(const Instruction& instruction, int device) {
   Legs legs;
   if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
-    const auto each = static_cast<double>(collective_bytes(collective->kind, 2, collective->count));
+    const auto each = static_cast<double>(collective_bytes(collective->kind, 2, collective->count, instruction.type));
     for (const int peer : collective->group) {
       if (peer != device) legs[peer] = {each, each};
     }
   } else if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
     for (const SendRecv::Message& message : exchange->sends)
-      legs[message.peer][0] = static_cast<double>(message.count * kElementBytes);
+      legs[message.peer][0] = static_cast<double>(message.count * element_bytes(instruction.type));
     for (const SendRecv::Message& message : exchange->receives)
-      legs[message.peer][1] = static_cast<double>(message.count * kElementBytes);
+      legs[message.peer][1] = static_cast<double>(message.count * element_bytes(instruction.type));
   }
   return legs;
 }
@@ -106,8 +106,8 @@ class Simulation {
     double seconds = 0;
     for (const LocalCopy::Step& step : std::get<LocalCopy>(instruction.action).steps) {
       const int operands = 1 + (step.first.buffer >= 0 ? 1 : 0) + (step.second.buffer >= 0 ? 1 : 0);
-      seconds +=
-          processor.seconds({0, static_cast<double>(operands * step.op.row_count() * step.op.length * kElementBytes)});
+      seconds += processor.seconds(
+          {0, static_cast<double>(operands * step.op.row_count() * step.op.length * element_bytes(instruction.type))});
     }
     return seconds;
   }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "engine/core/error.h"
+#include "tiling/lower/parameters.h"
 
 namespace soybean {
 namespace {
@@ -21,10 +22,50 @@ void list_devices(const Cuts& cuts, Varies varies, std::vector<int>& devices) {
   }
 }
 
+/// What enters a parameter's group, and its new values on their way out.
+void add_parameter_flows(const Graph& graph, int parameter, std::vector<Flow>& flows) {
+  using enum Flow::Kind;
+  const ParameterGroup& own = graph.parameter_groups().at(parameter);
+  const bool locally = gathers_addends_locally(graph, parameter);
+  for (const int id : own.nodes) {
+    const Node& node = graph.nodes()[id];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!graph.enters_parameter_group(node, i)) continue;
+      const int group = graph.producer(node.inputs[i]).group;
+      const Access& written = graph.written_access(node.inputs[i]);
+      if (group != own.follows || written.dims != own.access.dims)
+        flows.push_back({group, own.follows, &written, &own.access, locally ? Tied : Shards});
+    }
+    if (node.outputs.front() != parameter) continue;
+    flows.push_back({own.follows, own.follows, &own.access, &own.access, locally ? Update : Shards, kElementBytes,
+                     !graph.tensor(parameter).learned});
+  }
+}
+
+void add_traffic(const Graph& graph, const Plan& plan, int count, Traffic& traffic) {
+  for (const Flow& flow : find_flows(graph)) {
+    const auto tilings = [&](const Cuts& cuts) {
+      return std::pair(
+          Tiling(graph.groups()[flow.from_group].indices, *flow.written, plan.splits[flow.from_group], cuts),
+          Tiling(graph.groups()[flow.to_group].indices, *flow.read, plan.splits[flow.to_group], cuts));
+    };
+    const auto [whole_from, whole_to] = tilings(plan.cuts);
+    // What crosses the first few cuts is what would be sent if their sides were single devices.
+    int64_t slower = 0;
+    for (int cut = 0; cut < std::ssize(plan.cuts); ++cut) {
+      const auto [from, to] = tilings({plan.cuts.begin(), plan.cuts.begin() + cut + 1});
+      const int64_t bytes = count * flow.bytes(from, to, whole_from, whole_to);
+      traffic.per_cut[cut] += bytes - std::exchange(slower, bytes);
+    }
+    traffic.per_group[std::max(flow.from_group, flow.to_group)] += slower;
+    traffic.total += slower;
+  }
+}
+
 }  // namespace
 
 Tiling::Tiling(const IndexSpace& space, const Access& access, const Split& split, const Cuts& cuts)
-    : cuts_(cuts), has_window_(access.has_window()) {
+    : cuts_(cuts), has_window_(access.has_window()), order_(access.order) {
   for (size_t cut = 0; cut < cuts.size(); ++cut) dim_at_.push_back(access.dim_of(split[cut]));
   for (const DimAccess& dim : access.dims) {
     std::vector<Range> ranges = {{0, space[dim.index].extent}};
@@ -59,7 +100,7 @@ int64_t elements_moved(const Tiling& a, const Tiling& b) {
   const size_t rank = plain.ranges_.size();
 
   thread_local std::vector<int> distinct;
-  thread_local std::array<std::vector<int>, kMaxRank> twins;
+  thread_local std::array<std::vector<int>, kMaxDims> twins;
   list_devices(
       plain.cuts_, [&](auto cut) { return plain.dim_at_[cut] >= 0; }, distinct);
   for (size_t dim = 0; dim < rank; ++dim) {
@@ -86,47 +127,67 @@ int64_t elements_moved(const Tiling& a, const Tiling& b) {
   return a.held_ + b.held_ - a.whole_ - in_place;
 }
 
+Box Tiling::box(int device) const {
+  Box result(Shape(ranges_.size(), 1), order_);
+  for (int dim = 0; dim < result.rank(); ++dim) result[dim] = ranges_[dim][device];
+  return result;
+}
+
+// Each element has one owner, so it takes one hop for each tile that has it, but for the owner's.
+int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter) {
+  const Cuts& cuts = parameter.cuts_;
+  const int devices = device_count(cuts);
+  const int block = devices / device_count(other.cuts_);
+  int64_t in_place = 0;
+  for (int device = 0; device < devices; ++device) {
+    Box shard = parameter.box(device);
+    for (int cut = parameter.cut_count() - 1; cut >= 0; --cut) {
+      if (parameter.dim_at_[cut] < 0) shard = shard.part(coordinate(cuts, device, cut), cuts[cut]);
+    }
+    in_place += intersect(shard, other.box(device / block)).volume();
+  }
+  return other.held_ - in_place;
+}
+
+int64_t Flow::bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to) const {
+  if (kind == Kind::Tied && whole_from.same_elements(whole_to)) return 0;
+  const bool to_shards = kind == Kind::Shards || kind == Kind::Tied;
+  return element_bytes * (to_shards ? elements_moved_to_shards(from, whole_to) : elements_moved(from, to));
+}
+
 std::vector<Flow> find_flows(const Graph& graph) {
   std::vector<Flow> flows;
-  std::map<int, std::vector<Flow>> by_tensor;
+  std::map<int, std::vector<std::pair<int, const Access*>>> readers;
   for (const Node& node : graph.nodes()) {
+    if (node.parameter >= 0 || node.signature.runs_on_addends()) continue;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const TensorInfo& tensor = graph.tensor(node.inputs[i]);
-      if (tensor.kind != TensorKind::Value) continue;
-      const Flow flow{graph.nodes()[tensor.producer].group, node.group, &graph.written_access(node.inputs[i]),
-                      &node.binding.inputs[i]};
-      std::vector<Flow>& earlier = by_tensor[node.inputs[i]];
-      const auto same = [&](const Flow& other) { return other.to_group == flow.to_group && *other.read == *flow.read; };
-      if (std::any_of(earlier.begin(), earlier.end(), same)) continue;
-      earlier.push_back(flow);
-      flows.push_back(flow);
+      const int id = node.inputs[i];
+      const Access* read = &node.binding.inputs[i];
+      const auto same = [&](const auto& reader) { return reader.first == node.group && *reader.second == *read; };
+      if (std::ranges::any_of(readers[id], same)) continue;
+      readers[id].emplace_back(node.group, read);
+
+      const TensorInfo& tensor = graph.tensor(id);
+      if (tensor.kind == TensorKind::Value && !graph.is_replicated(id)) {
+        flows.push_back({graph.producer(id).group, node.group, &graph.written_access(id), read, Flow::Kind::Value,
+                         element_bytes(tensor.element)});
+      } else if (tensor.kind == TensorKind::Parameter) {
+        const ParameterGroup& own = graph.parameter_groups().at(id);
+        const bool is_own = node.group == own.follows && read->dims == own.access.dims;
+        if (own.follows >= 0 && !is_own)
+          flows.push_back({node.group, own.follows, read, &own.access, Flow::Kind::Tied});
+      }
     }
   }
-  for (const Update& update : graph.updates()) {
-    const int group = graph.nodes()[graph.tensor(update.gradient).producer].group;
-    const Access* access = &graph.written_access(update.gradient);
-    flows.push_back({group, group, access, access, true});
-  }
+  for (const auto& [parameter, own] : graph.parameter_groups()) add_parameter_flows(graph, parameter, flows);
   return flows;
 }
 
-Traffic predict_traffic(const Graph& graph, const Plan& plan) {
-  Traffic traffic{std::vector<int64_t>(plan.cuts.size()), std::vector<int64_t>(graph.groups().size())};
-  for (const Flow& flow : find_flows(graph)) {
-    // What crosses the first few cuts is what would be sent if their sides were single devices.
-    int64_t slower = 0;
-    for (size_t cut = 0; cut < plan.cuts.size(); ++cut) {
-      const Cuts cuts(plan.cuts.begin(), plan.cuts.begin() + static_cast<int>(cut) + 1);
-      const int64_t bytes =
-          kElementBytes *
-          elements_moved({graph.groups()[flow.from_group].indices, *flow.written, plan.splits[flow.from_group], cuts},
-                         {graph.groups()[flow.to_group].indices, *flow.read, plan.splits[flow.to_group], cuts});
-      traffic.per_cut[cut] += bytes - slower;
-      slower = bytes;
-    }
-    traffic.per_group[std::max(flow.from_group, flow.to_group)] += slower;
-    traffic.total += slower;
-  }
+Traffic predict_traffic(const Workload& step, const Plan& plan) {
+  Traffic traffic{std::vector<int64_t>(plan.cuts.size()), std::vector<int64_t>(step.graph->groups().size())};
+  if (plan.cuts.empty()) return traffic;
+  for (const Workload::Pass& pass : step.passes)
+    add_traffic(*pass.graph, step.plan_of(pass, plan), pass.count, traffic);
   return traffic;
 }
 

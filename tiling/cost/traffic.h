@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "engine/graph/graph.h"
-#include "tiling/plan/plan.h"
+#include "tiling/plan/workload.h"
 
 namespace soybean {
 
@@ -18,15 +17,21 @@ class Tiling {
   /// The elements of all tiles.
   int64_t held() const { return held_; }
 
+  bool same_elements(const Tiling& other) const { return ranges_ == other.ranges_; }
+
   friend int64_t elements_moved(const Tiling& a, const Tiling& b);
+  friend int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter);
 
  private:
+  Box box(int device) const;
+
   Cuts cuts_;
   /// The dimension that each cut splits, or -1 where the sides hold copies or addends.
   std::vector<int> dim_at_;
   /// Each device's range, by dimension.
   std::vector<std::vector<Range>> ranges_;
   bool has_window_;
+  StorageOrder order_;
   int64_t whole_ = 1;
   int64_t held_ = 0;
 };
@@ -34,14 +39,31 @@ class Tiling {
 /// The elements that `find_route` sends between two tilings, either way, without finding the route.
 int64_t elements_moved(const Tiling& a, const Tiling& b);
 
-/// A conversion that lowering will make: a value on its way to a group that reads it, or the sum of a gradient
-/// with the sharing of its parameter's new value.
+/// The same between a tiling and the shards of a parameter. The tiling may have only the first of the parameter's cuts,
+/// and then only what crosses those counts.
+int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter);
+
+/// A conversion that lowering will make.
 struct Flow {
+  enum class Kind {
+    Value,   ///< On its way to a group that reads it.
+    Update,  ///< The sum of a gradient that lies as its parameter does, with the sharing of the new values.
+    Shards,  ///< Between a parameter's shards, which are of `read`, and any tiles of it or of a gradient.
+    Tied,    ///< The same, unless those tiles are the parameter's own. Then nothing moves.
+  };
+
   int from_group = 0;
   int to_group = 0;
   const Access* written = nullptr;
   const Access* read = nullptr;
-  bool is_update = false;
+  Kind kind = Kind::Value;
+  int64_t element_bytes = kElementBytes;
+  /// False for one that only the last micro-batch's pass has.
+  bool every_pass = true;
+
+  /// The bytes that cross the cuts of `from` and `to`, the tilings of the two sides over the first few cuts.
+  /// `whole_from` and `whole_to` are those over all.
+  int64_t bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to) const;
 };
 
 /// The graph must outlive the result.
@@ -56,6 +78,6 @@ struct Traffic {
   int64_t total = 0;
 };
 
-Traffic predict_traffic(const Graph& graph, const Plan& plan);
+Traffic predict_traffic(const Workload& step, const Plan& plan);
 
 }  // namespace soybean

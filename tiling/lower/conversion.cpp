@@ -34,8 +34,9 @@ Tiles move_tiles(Program& program, const Transfer& transfer, const Route& route,
     const bool sums = any_legs(reduce, device, &Pattern::receives);
     const bool receives = sums || any_legs(spread, device, &Pattern::receives);
     const bool keeps = in_place || (!receives && source[device].box == layout[device]);
-    targets.push_back(keeps ? source[device]
-                            : add_tile(program.devices[device], transfer.tensor, Region::Scratch, layout[device]));
+    targets.push_back(
+        keeps ? source[device]
+              : add_tile(program.devices[device], transfer.tensor, Region::Scratch, layout[device], transfer.type));
 
     Resharder resharder(program.devices[device], device, transfer, source[device], route.owned[device], targets.back());
     for (const std::vector<Pattern>& round : reduce) resharder.reduce(round[device]);
@@ -43,6 +44,11 @@ Tiles move_tiles(Program& program, const Transfer& transfer, const Route& route,
     for (const std::vector<Pattern>& round : spread) resharder.spread(round[device]);
   }
   return targets;
+}
+
+Layout in_order(Layout layout, StorageOrder order) {
+  for (Box& box : layout) box = box.in_order(order);
+  return layout;
 }
 
 }  // namespace
@@ -53,12 +59,39 @@ Layout layout_of(const Tiles& tiles) {
   return layout;
 }
 
+bool same_elements(const Layout& a, const Layout& b) { return a == in_order(b, a.front().order()); }
+
+Tiles add_tiles(Program& program, const std::string& name, Region region, const Layout& layout, ElementType type) {
+  Tiles tiles;
+  for (const Box& box : layout) tiles.push_back(add_tile(program.devices[tiles.size()], name, region, box, type));
+  return tiles;
+}
+
+Tiles copy_locally(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout) {
+  Tiles tiles = source;
+  for (size_t device = 0; device < tiles.size(); ++device) {
+    const Box& box = layout[device];
+    const TileAt& from = source[device];
+    if (box == from.box) continue;
+    tiles[device] = add_tile(program.devices[device], transfer.tensor, Region::Scratch, box, transfer.type);
+    if (box.empty()) continue;
+    const LocalCopy copy{
+        {{BoxOp::strided(box, box, from.box, from.box), tiles[device].data, from.address_of(box), {}}}};
+    program.devices[device].instructions.push_back(
+        {copy, Lane::Compute, transfer.group, "rearrange " + transfer.tensor, -1, transfer.type});
+  }
+  return tiles;
+}
+
 Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout) {
-  const Route route = find_route(layout_of(source), layout, program.cuts);
+  // Elements travel in the source's order, and take the reader's once they are there.
+  const Layout arriving = in_order(layout, source.front().box.order());
+  const Route route = find_route(layout_of(source), arriving, program.cuts);
   Stage reduce = reduce_stage(route, transfer.reduction);
-  Stage spread = spread_stage(route, layout);
+  Stage spread = spread_stage(route, arriving);
   if (!reduce.empty() && !spread.empty()) fuse_all_reduces(reduce.back(), spread.front());
-  return move_tiles(program, transfer, route, reduce, spread, source, layout, false);
+  return copy_locally(program, transfer, move_tiles(program, transfer, route, reduce, spread, source, arriving, false),
+                      layout);
 }
 
 ShardedSum::ShardedSum(const Layout& parameter, const Cuts& cuts)
@@ -66,12 +99,22 @@ ShardedSum::ShardedSum(const Layout& parameter, const Cuts& cuts)
   for (size_t device = 0; device < parameter.size(); ++device) {
     const Boxes& owned = route_.owned[device];
     SOYBEAN_ASSERT(owned.size() <= 1);
-    slices_.push_back(owned.empty() ? Box(Shape(parameter[device].rank(), 0)) : owned.front());
+    slices_.push_back(owned.empty() ? parameter[device].none() : owned.front());
   }
 }
 
 bool ShardedSum::is_shared(int device) const {
   return std::count(parameter_.begin(), parameter_.end(), parameter_[device]) > 1;
+}
+
+Tiles ShardedSum::slices_of(const Tiles& parameter) const {
+  Tiles tiles;
+  for (const Box& slice : slices_) {
+    const TileAt& tile = parameter[tiles.size()];
+    SOYBEAN_ASSERT(slice.empty() || tile.box.is_run(slice));
+    tiles.push_back({slice, slice.empty() ? Address() : tile.address_of(slice)});
+  }
+  return tiles;
 }
 
 Tiles ShardedSum::scatter(Program& program, const Transfer& transfer, const Tiles& gradient) const {

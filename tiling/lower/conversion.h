@@ -10,6 +10,15 @@ namespace soybean {
 using Tiles = std::vector<TileAt>;
 
 Layout layout_of(const Tiles& tiles);
+/// Whether each device has the same elements in both, in whatever order.
+bool same_elements(const Layout& a, const Layout& b);
+
+/// Adds a buffer for each box that is not empty.
+Tiles add_tiles(Program& program, const std::string& name, Region region, const Layout& layout,
+                ElementType type = ElementType::Float32);
+
+/// Has each device copy its box of `layout` out of its own tile, unless that is the same box in the same order.
+Tiles copy_locally(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout);
 
 /// Adds the instructions that turn the addends `source` into copies laid out as `layout`, and returns those. A
 /// device whose tile is right as it stands keeps it.
@@ -25,6 +34,8 @@ class ShardedSum {
   /// Whether the device shares its tile with others.
   bool is_shared(int device) const;
 
+  /// Each device's slice, within its tile.
+  Tiles slices_of(const Tiles& parameter) const;
   /// Sums the addends of the gradient into the slices.
   Tiles scatter(Program& program, const Transfer& transfer, const Tiles& gradient) const;
   /// Copies each device's slice of the parameter to the others that hold it.

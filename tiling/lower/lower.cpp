@@ -1,23 +1,29 @@
 #include "tiling/lower/lower.h"
 
+#include <algorithm>
 #include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "engine/core/error.h"
 #include "engine/program/fuse.h"
 #include "engine/program/memory_plan.h"
-#include "tiling/lower/conversion.h"
-#include "tiling/lower/updates.h"
+#include "tiling/lower/parameters.h"
 
 namespace soybean {
 namespace {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const Plan& plan, const std::set<int>& keep)
-      : graph_(graph), plan_(plan), keep_(keep), readers_(graph.tensors().size()), written_(graph.tensors().size()) {
+  Lowering(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters)
+      : graph_(graph),
+        readers_(graph.tensors().size()),
+        written_(graph.tensors().size()),
+        program_{plan.cuts, std::vector<DeviceProgram>(plan.devices())},
+        parameters_(graph, program_, parameters) {
     SOYBEAN_ASSERT(plan.splits.size() == graph.groups().size());
-    program_.cuts = plan.cuts;
-    program_.devices.resize(plan.devices());
     for (size_t group = 0; group < plan.splits.size(); ++group) {
       auto& ranges = ranges_.emplace_back();
       for (int device = 0; device < plan.devices(); ++device) {
@@ -25,29 +31,24 @@ class Lowering {
       }
     }
     for (const Node& node : graph.nodes()) {
+      if (node.parameter >= 0 || node.signature.runs_on_addends()) continue;
       for (size_t i = 0; i < node.inputs.size(); ++i) reader_of(node.inputs[i], node.group, node.binding.inputs[i]);
-    }
-    for (const Update& update : graph.updates()) {
-      reader_of(update.parameter, graph.nodes()[graph.tensor(update.gradient).producer].group,
-                graph.written_access(update.gradient));
     }
   }
 
-  Program run() && {
-    for (const int parameter : graph_.tensors_of(TensorKind::Parameter)) place_parameter(parameter);
-    for (const int input : graph_.tensors_of(TensorKind::Input)) place_input(input);
-    UpdateLowering updates(graph_, program_);
-    auto update = graph_.updates().begin();
-    for (int node = 0; node < std::ssize(graph_.nodes()); ++node) {
-      lower_node(graph_.nodes()[node]);
-      for (; update != graph_.updates().end() && update->after == node + 1; ++update) {
-        Tiles& gradient = written_[update->gradient];
-        gradient = updates.add(*update, readers_[update->parameter].front().copies, gradient);
-      }
+  Program run(const std::set<int>& keep) && {
+    for (const TensorKind kind : {TensorKind::Input, TensorKind::Constant}) {
+      for (const int input : graph_.tensors_of(kind)) place_input(input);
     }
-    updates.finish();
-    for (const int result : graph_.results()) publish(result, written_[result], &DeviceProgram::results);
-    for (const int value : keep_) publish(value, written_[value], &DeviceProgram::kept);
+    for (const Node& node : graph_.nodes()) node.parameter < 0 ? lower_node(node) : lower_parameter_node(node);
+    parameters_.flush();
+
+    for (const int result : graph_.results()) publish(result, addends_of(result), &DeviceProgram::results);
+    for (const int value : keep) {
+      std::vector<Tiles> parts = parameters_.addends_of(value);
+      if (parts.empty()) parts.push_back(addends_of(value));
+      for (const Tiles& part : parts) publish(value, part, &DeviceProgram::kept);
+    }
     for (DeviceProgram& device : program_.devices) fuse(device);
     return std::move(program_);
   }
@@ -73,32 +74,19 @@ class Lowering {
     return boxes;
   }
 
-  Tiles add_tiles(int tensor, Region region, const Layout& boxes) {
-    Tiles tiles;
-    for (size_t device = 0; device < boxes.size(); ++device) {
-      tiles.push_back(add_tile(program_.devices[device], graph_.tensor(tensor).name, region, boxes[device]));
-    }
-    return tiles;
+  Tiles add_tiles_of(int tensor, Region region, const Layout& boxes) {
+    return add_tiles(program_, graph_.tensor(tensor).name, region, boxes, graph_.tensor(tensor).element);
   }
 
   void publish(int tensor, const Tiles& tiles, std::vector<Placement> DeviceProgram::*list) {
     const TensorInfo& info = graph_.tensor(tensor);
+    SOYBEAN_ASSERT(list == &DeviceProgram::inputs || info.element == ElementType::Float32);
+    const std::optional<float> constant = info.kind == TensorKind::Constant ? std::optional(info.value) : std::nullopt;
     for (size_t device = 0; device < tiles.size(); ++device) {
       if (list == &DeviceProgram::inputs && tiles[device].box.empty()) continue;
       (program_.devices[device].*list)
-          .push_back({tensor, info.name, info.shape, tiles[device].box, tiles[device].data});
+          .push_back({tensor, info.name, info.shape, tiles[device].box, tiles[device].data, {}, constant});
     }
-  }
-
-  void place_parameter(int parameter) {
-    std::vector<Reader>& readers = readers_[parameter];
-    if (readers.size() != 1 || readers.front().access->has_window()) {
-      throw InputError("parameter '{}' must be read by exactly one op, and not through a window",
-                       graph_.tensor(parameter).name);
-    }
-    readers.front().copies =
-        add_tiles(parameter, Region::Persistent, layout(readers.front().group, *readers.front().access));
-    publish(parameter, readers.front().copies, &DeviceProgram::persistent);
   }
 
   void place_input(int input) {
@@ -106,38 +94,82 @@ class Lowering {
     for (Reader& reader : readers_[input]) {
       const Layout boxes = layout(reader.group, *reader.access);
       if (!loaded.contains(boxes))
-        publish(input, loaded[boxes] = add_tiles(input, Region::Input, boxes), &DeviceProgram::inputs);
+        publish(input, loaded[boxes] = add_tiles_of(input, Region::Input, boxes), &DeviceProgram::inputs);
       reader.copies = loaded[boxes];
     }
   }
 
+  /// A replicated value is the first device's copy, and zeros on the others.
+  Tiles addends_of(int value) {
+    if (graph_.producer(value).parameter >= 0) {
+      parameters_.flush();
+      return parameters_.addends_of(value).at(0);
+    }
+    Tiles addends = written_[value];
+    for (size_t device = 1; device < addends.size() && graph_.is_replicated(value); ++device) {
+      DeviceProgram& program = program_.devices[device];
+      addends[device] = add_tile(program, graph_.tensor(value).name, Region::Scratch, addends[device].box);
+      const LocalCopy zeros{{{BoxOp::run(nullptr, addends[device].box.volume()), addends[device].data, {}, {}}}};
+      program.instructions.push_back(
+          {zeros, Lane::Compute, graph_.producer(value).group, graph_.tensor(value).name + ", empty"});
+    }
+    return addends;
+  }
+
+  void lower_parameter_node(const Node& node) {
+    std::vector<Tiles> entering(node.inputs.size());
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (graph_.enters_parameter_group(node, i)) entering[i] = addends_of(node.inputs[i]);
+      if (node.signature.inputs()[i].open) continue;
+      SOYBEAN_ASSERT(graph_.is_replicated(node.inputs[i]));
+      entering[i] = written_[node.inputs[i]];
+    }
+    parameters_.add(node, std::move(entering));
+  }
+
+  Tiles operand(const Node& node, size_t i) {
+    if (node.signature.runs_on_addends()) {
+      Tiles addends = addends_of(node.inputs[i]);
+      SOYBEAN_ASSERT(layout_of(addends) == layout(node.group, node.binding.inputs[i]));
+      return addends;
+    }
+    Reader& reader = reader_of(node.inputs[i], node.group, node.binding.inputs[i]);
+    // A parameter that must be gathered is gathered late, so that it takes memory for no longer than it must.
+    if (reader.copies.empty())
+      reader.copies = parameters_.read(node.inputs[i], layout(reader.group, *reader.access), reader.group);
+    return reader.copies;
+  }
+
   void lower_node(const Node& node) {
-    std::vector<const Tiles*> inputs;
-    for (size_t i = 0; i < node.inputs.size(); ++i)
-      inputs.push_back(&reader_of(node.inputs[i], node.group, node.binding.inputs[i]).copies);
+    std::vector<Tiles> inputs;
+    inputs.reserve(node.inputs.size());
+    for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(operand(node, i));
+
     if (const Signature::Operand& first = node.signature.outputs().front(); first.alias) {
-      written_[node.outputs.front()] = *inputs[first.in_place];
+      written_[node.outputs.front()] = inputs[first.in_place];
     } else {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         written_[node.outputs[i]] =
-            add_tiles(node.outputs[i], Region::Scratch, layout(node.group, node.binding.outputs[i]));
+            add_tiles_of(node.outputs[i], Region::Scratch, layout(node.group, node.binding.outputs[i]));
       }
-      for (int device = 0; device < plan_.devices(); ++device) emit_tile(node, inputs, device);
+      for (int device = 0; device < std::ssize(program_.devices); ++device) emit_tile(node, inputs, device);
     }
+
     // Converting at once lets the transfer overlap whatever is computed before the reader runs.
     for (const int output : node.outputs) {
+      const TensorInfo& info = graph_.tensor(output);
+      const auto move = graph_.is_replicated(output) ? copy_locally : convert;
       for (Reader& reader : readers_[output]) {
-        const Transfer transfer{graph_.tensor(output).name, std::max(reader.group, node.group),
-                                graph_.reduction(output)};
-        reader.copies = convert(program_, transfer, written_[output], layout(reader.group, *reader.access));
+        const Transfer transfer{info.name, std::max(reader.group, node.group), graph_.reduction(output), info.element};
+        reader.copies = move(program_, transfer, written_[output], layout(reader.group, *reader.access));
       }
     }
   }
 
-  void emit_tile(const Node& node, const std::vector<const Tiles*>& inputs, int device) {
+  void emit_tile(const Node& node, const std::vector<Tiles>& inputs, int device) {
     const std::vector<Range>& ranges = ranges_[node.group][device];
     Compute compute{node.op, graph_.tile(node, ranges), {}, {}, {}, node.flops(ranges)};
-    for (const Tiles* input : inputs) compute.inputs.push_back((*input)[device].data);
+    for (const Tiles& input : inputs) compute.inputs.push_back(input[device].data);
     LocalCopy nothing;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const TileAt& output = written_[node.outputs[i]][device];
@@ -161,27 +193,50 @@ class Lowering {
   }
 
   const Graph& graph_;
-  const Plan& plan_;
-  const std::set<int>& keep_;
   /// By group, device and index.
   std::vector<std::vector<std::vector<Range>>> ranges_;
-  /// The rest are by tensor.
+  /// These two are by tensor.
   std::vector<std::vector<Reader>> readers_;
   std::vector<Tiles> written_;
-
   Program program_;
+  ParameterLowering parameters_;
 };
 
 }  // namespace
 
-Program lower(const Graph& graph, const Plan& plan, const std::set<int>& keep) {
-  Program program = Lowering(graph, plan, keep).run();
+ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan) {
+  for (const Node& node : graph.nodes()) {
+    for (const int input : node.inputs) {
+      if (graph.tensor(input).kind != TensorKind::Parameter || graph.parameter_groups().at(input).follows >= 0)
+        continue;
+      throw InputError("parameter '{}' must be read by some op without a window", graph.tensor(input).name);
+    }
+  }
+  ParameterLayouts layouts;
+  for (const auto& [id, own] : graph.parameter_groups()) {
+    const TensorInfo& info = graph.tensor(id);
+    Layout boxes(plan.devices(), Box(info.shape, info.order));
+    for (int device = 0; device < plan.devices() && own.follows >= 0; ++device) {
+      boxes[device] = own.access.box(
+          index_ranges(graph.groups()[own.follows].indices, plan.splits[own.follows], plan.cuts, device));
+    }
+    layouts.push_back({info.name, info.shape, std::move(boxes)});
+  }
+  return layouts;
+}
+
+Program lower(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters, const std::set<int>& keep) {
+  Program program = Lowering(graph, plan, parameters).run(keep);
   for (DeviceProgram& device : program.devices) plan_memory(device);
   return program;
 }
 
+Program lower(const Graph& graph, const Plan& plan, const std::set<int>& keep) {
+  return lower(graph, plan, parameter_layouts(graph, plan), keep);
+}
+
 Program lower_for_timing(const Graph& graph, const Plan& plan) {
-  Program program = Lowering(graph, plan, {}).run();
+  Program program = Lowering(graph, plan, parameter_layouts(graph, plan)).run({});
   for (DeviceProgram& device : program.devices) order_by_buffers(device);
   return program;
 }

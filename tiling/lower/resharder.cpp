@@ -22,9 +22,9 @@ std::optional<Address> single_run(const Boxes& boxes, TileOf tile_of) {
 
 }  // namespace
 
-TileAt add_tile(DeviceProgram& program, const std::string& name, Region region, const Box& box) {
+TileAt add_tile(DeviceProgram& program, const std::string& name, Region region, const Box& box, ElementType type) {
   if (box.empty()) return {box, {}};
-  program.buffers.push_back({name, region, box.volume()});
+  program.buffers.push_back({name, region, box.volume(), type});
   return {box, {static_cast<int>(program.buffers.size()) - 1}};
 }
 
@@ -58,7 +58,7 @@ std::vector<TileAt> Resharder::lay_out(const Boxes& boxes, Address start) {
 }
 
 Address Resharder::add_scratch(int64_t count) {
-  return add_tile(program_, transfer_.tensor, Region::Scratch, {{0, count}}).data;
+  return add_tile(program_, transfer_.tensor, Region::Scratch, {{0, count}}, transfer_.type).data;
 }
 
 Address Resharder::pack(const Boxes& boxes) {
@@ -174,8 +174,7 @@ void Resharder::spread(const Pattern& pattern) {
 }
 
 void Resharder::add_step(const Box& box, const TileAt& target, const TileAt& first, const TileAt* second) {
-  LocalCopy::Step step{BoxOp::strided(box, target.box.strides(), first.box.strides(),
-                                      (second != nullptr ? *second : first).box.strides()),
+  LocalCopy::Step step{BoxOp::strided(box, target.box, first.box, (second != nullptr ? *second : first).box),
                        target.address_of(box), first.address_of(box),
                        second != nullptr ? second->address_of(box) : Address{}};
   step.op.reduction = transfer_.reduction;
@@ -184,13 +183,14 @@ void Resharder::add_step(const Box& box, const TileAt& target, const TileAt& fir
 
 void Resharder::flush_steps(Lane lane) {
   if (steps_.steps.empty()) return;
-  program_.instructions.push_back({std::exchange(steps_, {}), lane, transfer_.group, "arrange " + transfer_.tensor});
+  program_.instructions.push_back(
+      {std::exchange(steps_, {}), lane, transfer_.group, "arrange " + transfer_.tensor, -1, transfer_.type});
 }
 
 void Resharder::emit(decltype(Instruction::action) action, const char* what) {
   flush_steps();
-  program_.instructions.push_back(
-      {std::move(action), Lane::Transfer, transfer_.group, fmt::format("{} {}", what, transfer_.tensor)});
+  program_.instructions.push_back({std::move(action), Lane::Transfer, transfer_.group,
+                                   fmt::format("{} {}", what, transfer_.tensor), -1, transfer_.type});
 }
 
 }  // namespace soybean

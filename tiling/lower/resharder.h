@@ -17,13 +17,15 @@ struct TileAt {
 };
 
 /// Adds a buffer for `box`, unless that is empty.
-TileAt add_tile(DeviceProgram& program, const std::string& name, Region region, const Box& box);
+TileAt add_tile(DeviceProgram& program, const std::string& name, Region region, const Box& box,
+                ElementType type = ElementType::Float32);
 
 /// What a conversion moves.
 struct Transfer {
   std::string tensor;
   int group = 0;
   Reduction reduction = Reduction::Sum;
+  ElementType type = ElementType::Float32;
 };
 
 /// Writes one device's instructions for one conversion. It packs only what is not in a run already, receives

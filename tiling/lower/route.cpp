@@ -112,7 +112,7 @@ void route_cell(Route& route, const Cuts& cuts, const Box& cell, const Devices& 
 void route_cells(Route& route, const Cuts& cuts, const Layout& addends, const Layout& copies, Box cell, int position,
                  const Devices& holders, const Devices& needers) {
   if (position == cell.rank()) return route_cell(route, cuts, cell, holders, needers);
-  const int dim = stored_dim(cell.rank(), position);
+  const int dim = cell.dim_at(position);
   std::vector<int64_t> edges;
   for (const int device : holders) edges.insert(edges.end(), {addends[device][dim].begin, addends[device][dim].end});
   for (const int device : needers) edges.insert(edges.end(), {copies[device][dim].begin, copies[device][dim].end});
@@ -142,7 +142,8 @@ Devices occupied(const Layout& layout) {
 Route find_route(const Layout& addends, const Layout& copies, const Cuts& cuts) {
   Route route;
   route.owned.resize(addends.size());
-  route_cells(route, cuts, addends, copies, addends.front(), 0, occupied(addends), occupied(copies));
+  const Devices holders = occupied(addends);
+  route_cells(route, cuts, addends, copies, addends[holders.at(0)], 0, holders, occupied(copies));
   return route;
 }
 

@@ -7,8 +7,11 @@ namespace soybean {
 namespace {
 
 int batch_index(const Group& group) {
-  const int batch = group.indices.find(kBatchIndex);
-  return batch >= 0 && group.indices[batch].splittable() ? batch : group.indices.splittable().at(0);
+  const std::vector<int> indices = group.indices.splittable();
+  for (const int index : indices) {
+    if (group.indices[index].role == IndexRole::Batch) return index;
+  }
+  return indices.empty() ? kReplicated : indices.front();
 }
 
 /// What a group splits under model parallelism, given the index that each earlier group splits.
@@ -19,18 +22,22 @@ int model_index(const Graph& graph, const Group& group, const std::vector<int>& 
     return index >= 0 && group.indices[index].splittable() ? index : batch_index(group);
   };
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (graph.tensor(node.inputs[i]).kind == TensorKind::Parameter) return driver(i, 0);
+    if (graph.tensor(node.inputs[i]).kind == TensorKind::Parameter)
+      return driver(i, node.binding.inputs[i].dims.empty() ? -1 : 0);
   }
   const int input = node.inputs.front();
   if (graph.tensor(input).kind != TensorKind::Value) return batch_index(group);
   return driver(0, graph.written_access(input).dim_of(earlier[graph.nodes()[graph.tensor(input).producer].group]));
 }
 
-/// Data parallel for the first `data_groups` groups and the loss, and model parallel for the rest.
+/// Data parallel for the first `data_groups` groups and the losses, and model parallel for the rest.
 Plan mixed_plan(const Graph& graph, const Cuts& cuts, size_t data_groups) {
   std::vector<bool> by_batch(graph.groups().size());
   std::fill_n(by_batch.begin(), data_groups, true);
-  for (const int result : graph.results()) by_batch[graph.nodes()[graph.tensor(result).producer].group] = true;
+  for (const int result : graph.results()) by_batch[graph.producer(result).group] = true;
+  for (const Node& node : graph.nodes()) {
+    if (node.parameter < 0 && graph.tensor(node.outputs.front()).shape.empty()) by_batch[node.group] = true;
+  }
 
   Plan plan{cuts, {}};
   std::vector<int> indices;
@@ -63,7 +70,7 @@ Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
     Split& split = plan.splits.emplace_back();
     while (split.size() < cuts.size()) {
       const std::vector<int> legal = legal_indices(group.indices, split, cuts);
-      split.push_back(legal.at(random.below(draws++, std::ssize(legal))));
+      split.push_back(legal.front() == kReplicated ? kReplicated : legal.at(random.below(draws++, std::ssize(legal))));
     }
   }
   return plan;

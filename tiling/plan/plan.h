@@ -10,7 +10,7 @@ namespace soybean {
 /// How each group of a training graph is split at each cut. The search and every baseline return one.
 struct Plan {
   Cuts cuts;
-  /// One per group, in the graph's order.
+  /// One per group, in the graph's order. A parameter's group has the split of the group that it follows.
   std::vector<Split> splits;
 
   int devices() const { return device_count(cuts); }

@@ -6,7 +6,8 @@ std::vector<Range> index_ranges(const IndexSpace& space, const Split& split, con
   std::vector<Range> ranges(space.size());
   for (int index = 0; index < space.size(); ++index) ranges[index] = {0, space[index].extent};
   for (int cut = 0; cut < std::ssize(cuts); ++cut) {
-    ranges[split[cut]] = ranges[split[cut]].part(coordinate(cuts, device, cut), cuts[cut]);
+    if (split[cut] != kReplicated)
+      ranges[split[cut]] = ranges[split[cut]].part(coordinate(cuts, device, cut), cuts[cut]);
   }
   return ranges;
 }
@@ -18,6 +19,7 @@ int count_copies(const Access& access, const Split& split, const Cuts& cuts) {
 }
 
 std::vector<int> legal_indices(const IndexSpace& space, const Split& split, const Cuts& cuts) {
+  if (space.is_replicated()) return {kReplicated};
   std::vector<int> fitting = space.splittable();
   std::erase_if(fitting, [&](int index) {
     int64_t parts = cuts[split.size()];

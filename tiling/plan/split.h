@@ -9,6 +9,8 @@ namespace soybean {
 
 /// The index of a group that each cut splits.
 using Split = std::vector<int>;
+/// Stands for the index in a group that has none to split. The sides of the cut do the same work.
+inline constexpr int kReplicated = -1;
 
 /// One box per device. Where boxes overlap they are copies if an op reads them, and addends if an op wrote them.
 using Layout = std::vector<Box>;

@@ -11,7 +11,7 @@ std::vector<int> layer_starts(const Graph& graph) {
   for (int group = 0; group < std::ssize(groups); ++group) {
     // The loss stands apart, even after a layer that goes by the same name.
     const bool is_loss =
-        !graph.results().empty() && graph.nodes()[graph.tensor(graph.results().front()).producer].group == group;
+        std::ranges::any_of(graph.results(), [&](int result) { return graph.producer(result).group == group; });
     const bool continues = group > 0 && !is_loss && groups[group].layer == groups[group - 1].layer;
     starts.push_back(continues ? starts.back() : group);
   }
@@ -20,16 +20,21 @@ std::vector<int> layer_starts(const Graph& graph) {
 
 std::string index_in_words(const Graph& graph, int group, int index) {
   const std::string& name = graph.groups()[group].indices[index].name;
-  if (name == kBatchIndex) return "batch";
+  const IndexRole role = graph.groups()[group].indices[index].role;
+  if (role == IndexRole::Batch) return "batch";
+  if (role == IndexRole::Sequence) return "sequence";
+  if (role == IndexRole::Head) return "heads";
   if (name.size() > 1) return name;
   const Binding& binding = graph.nodes()[graph.groups()[group].nodes.front()].binding;
   const int read = binding.inputs.front().dim_of(index);
   const int written = binding.outputs.front().dim_of(index);
-  const int dim = read >= 0 ? read : written;
+  // In an image, a channel that a transpose has moved goes by its new place.
+  const bool is_image = binding.inputs.front().order == StorageOrder::ChannelsLast;
+  const int dim = role == IndexRole::Channel && !is_image ? 1 : read >= 0 ? read : written;
   if (dim == 2) return "height";
   if (dim == 3) return "width";
   if (dim != 1) return name;
-  const std::string noun = binding.inputs.front().dims.size() == 4 ? "channels" : "features";
+  const std::string noun = is_image ? "channels" : "features";
   if (read < 0) return "output " + noun;
   return written < 0 ? "input " + noun : noun;
 }
@@ -58,6 +63,7 @@ Split split_from_words(const Graph& graph, int group, const std::vector<std::str
 
 std::string split_in_words(const Graph& graph, const Plan& plan, int group) {
   const Split& split = plan.splits[group];
+  if (!split.empty() && split.front() == kReplicated) return "replicated";
   std::vector<std::string> runs;
   int parts = 1;
   for (size_t cut = 0; cut < split.size(); ++cut) {

@@ -9,7 +9,7 @@ namespace soybean {
 /// For each group, the first group of its layer. People see a layer's later ops, such as its bias, as part of that.
 std::vector<int> layer_starts(const Graph& graph);
 
-/// What an index of a group means to a person, judged by where it stands: "batch", "input channels", "height".
+/// What an index of a group means to a person, by its role or else its place: "batch", "input channels", "height".
 /// An index with a name longer than a letter goes by that.
 std::string index_in_words(const Graph& graph, int group, int index);
 

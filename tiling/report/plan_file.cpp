@@ -15,7 +15,13 @@ using PlanJson = nlohmann::ordered_json;
 constexpr std::string_view kPlanFormat = "soybean-plan";
 constexpr size_t kMaxPlanBytes = size_t{64} << 20U;
 
-int64_t batch_of(const Graph& graph) { return graph.tensor(graph.tensors_of(TensorKind::Input).at(0)).shape.at(0); }
+std::vector<int> split_groups(const Graph& graph) {
+  std::vector<int> groups;
+  for (int group = 0; group < std::ssize(graph.groups()); ++group) {
+    if (!graph.groups()[group].indices.is_replicated()) groups.push_back(group);
+  }
+  return groups;
+}
 
 Split read_split(const PlanJson& entry, const Group& group, size_t cuts) {
   const auto name = entry.at("name").get<std::string>();
@@ -41,14 +47,18 @@ Split read_split(const PlanJson& entry, const Group& group, size_t cuts) {
   return split;
 }
 
-Plan parse_plan(const PlanJson& file, const Graph& graph) {
+Plan parse_plan(const PlanJson& file, const Workload& step) {
+  const Graph& graph = *step.graph;
   if (!file.is_object() || file.value("format", "") != kPlanFormat) throw InputError("it is not a saved plan");
   if (file.at("version") != kPlanFormatVersion) {
     throw InputError("it has format version {}, and this release reads {}", file.at("version").dump(),
                      kPlanFormatVersion);
   }
-  if (file.at("batch") != batch_of(graph)) {
-    throw InputError("it was made for batch {}, and this run has batch {}", file.at("batch").dump(), batch_of(graph));
+  if (file.at("batch") != step.batch()) {
+    throw InputError("it was made for batch {}, and this run has batch {}", file.at("batch").dump(), step.batch());
+  }
+  if (const PlanJson stored = file.value("microbatches", PlanJson(1)); stored != step.microbatches()) {
+    throw InputError("it was made for train.microbatches {}, and this run has {}", stored.dump(), step.microbatches());
   }
   Plan plan{file.at("cuts").get<Cuts>(), {}};
   int64_t devices = 1;
@@ -57,23 +67,26 @@ Plan parse_plan(const PlanJson& file, const Graph& graph) {
     if (factor < 2 || devices > kMaxDevices) throw InputError("its cuts {} are not valid", file.at("cuts").dump());
   }
   const PlanJson& layers = file.at("layers");
-  for (size_t i = 0; i < std::min(layers.size(), graph.groups().size()); ++i) {
-    plan.splits.push_back(read_split(layers.at(i), graph.groups()[i], plan.cuts.size()));
+  const std::vector<int> groups = split_groups(graph);
+  plan.splits.assign(graph.groups().size(), Split(plan.cuts.size(), kReplicated));
+  for (size_t i = 0; i < std::min(layers.size(), groups.size()); ++i) {
+    plan.splits[groups[i]] = read_split(layers.at(i), graph.groups()[groups[i]], plan.cuts.size());
   }
-  if (layers.size() != graph.groups().size()) {
-    throw InputError("it has {} ops, and this model has {}", layers.size(), graph.groups().size());
-  }
+  if (layers.size() != groups.size())
+    throw InputError("it has {} ops, and this model has {}", layers.size(), groups.size());
   return plan;
 }
 
 }  // namespace
 
-std::string format_plan(const Graph& graph, const Plan& plan, const std::string& model) {
-  const Traffic traffic = predict_traffic(graph, plan);
+std::string format_plan(const Workload& step, const Plan& plan, const std::string& model) {
+  const Graph& graph = *step.graph;
+  const Traffic traffic = predict_traffic(step, plan);
   PlanJson file = {{"format", kPlanFormat},           {"version", kPlanFormatVersion},   {"model", model},
-                   {"batch", batch_of(graph)},        {"devices", plan.devices()},       {"cuts", plan.cuts},
+                   {"batch", step.batch()},           {"devices", plan.devices()},       {"cuts", plan.cuts},
                    {"bytes_per_step", traffic.total}, {"bytes_per_cut", traffic.per_cut}};
-  for (size_t i = 0; i < plan.splits.size(); ++i) {
+  if (step.microbatches() > 1) file["microbatches"] = step.microbatches();
+  for (const int i : split_groups(graph)) {
     const Group& group = graph.groups()[i];
     PlanJson entry = {{"name", group.layer}, {"op", group.op}, {"split", PlanJson::array()}};
     for (const int index : plan.splits[i]) entry["split"].push_back(group.indices[index].name);
@@ -87,7 +100,7 @@ std::string format_plan(const Graph& graph, const Plan& plan, const std::string&
 
 void check_can_save_plan(const std::filesystem::path& path) { check_can_replace(path, kPlanFormat, "plan"); }
 
-Plan read_plan(const std::filesystem::path& path, const Graph& graph) {
+Plan read_plan(const std::filesystem::path& path, const Workload& step) {
   const std::string text = read_text_file(path, kMaxPlanBytes);
   const auto refuse = [&](std::string_view why) {
     return InputError("cannot use the plan {}: {}. Make one with 'soybean plan MODEL --save FILE'.", path.string(),
@@ -98,7 +111,7 @@ Plan read_plan(const std::filesystem::path& path, const Graph& graph) {
     return true;
   };
   try {
-    return parse_plan(PlanJson::parse(text, limit_depth), graph);
+    return parse_plan(PlanJson::parse(text, limit_depth), step);
   } catch (const PlanJson::exception& error) {
     throw refuse(error.what());
   } catch (const InputError& error) {

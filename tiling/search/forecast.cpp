@@ -14,22 +14,33 @@ constexpr int kMostDevicesForExactLimit = 64;
 
 }  // namespace
 
-Forecast::Forecast(const Graph& graph, const PlanRequest& request) : graph_(graph), request_(request) {
+Forecast::Forecast(Workload step, const PlanRequest& request) : step_(std::move(step)), request_(request) {
   const double devices = device_count(request.cuts);
-  simulates_ = static_cast<double>(graph.groups().size()) * devices * devices <= kMostLoweringWork;
+  simulates_ = static_cast<double>(step_.graph->groups().size()) * devices * devices <= kMostLoweringWork;
 }
 
 Timeline Forecast::timeline(const Plan& plan) const {
-  const auto groups = static_cast<int>(graph_.groups().size());
-  if (simulates_) return simulate(lower_for_timing(graph_, plan), request_.machine.value(), groups);
-  const std::vector<double> costs = PlanCost(graph_, plan.cuts, request_.machine.value()).by_group(plan);
-  return {std::accumulate(costs.begin(), costs.end(), 0.0), costs};
+  if (!simulates_) {
+    const std::vector<double> costs = PlanCost(step_, plan.cuts, request_.machine.value()).by_group(plan);
+    return {std::accumulate(costs.begin(), costs.end(), 0.0), costs};
+  }
+  const auto groups = static_cast<int>(step_.graph->groups().size());
+  Timeline total{0, std::vector<double>(groups)};
+  for (const Workload::Pass& pass : step_.passes) {
+    const Timeline one =
+        simulate(lower_for_timing(*pass.graph, step_.plan_of(pass, plan)), request_.machine.value(), groups);
+    total.seconds += pass.count * one.seconds;
+    for (int group = 0; group < groups; ++group) total.per_group[group] += pass.count * one.per_group[group];
+  }
+  return total;
 }
 
 Footprint Forecast::footprint(const Plan& plan) const {
   const bool exact = simulates_ || (request_.memory_limit && plan.devices() <= kMostDevicesForExactLimit);
-  return exact ? measure_footprint(lower(graph_, plan), request_.input_slots)
-               : estimate_footprint(graph_, plan, request_.input_slots);
+  if (!exact) return estimate_footprint(*step_.graph, plan, request_.input_slots);
+  std::vector<Program> programs;
+  for (const Workload::Pass& pass : step_.passes) programs.push_back(lower(*pass.graph, step_.plan_of(pass, plan)));
+  return measure_footprint(programs, request_.input_slots);
 }
 
 }  // namespace soybean

@@ -6,10 +6,10 @@
 
 namespace soybean {
 
-/// Predicts the time and memory of plans for one graph and request, which must outlive it.
+/// Predicts the time and memory of plans for one step and request. Its graphs and the request must outlive it.
 class Forecast {
  public:
-  Forecast(const Graph& graph, const PlanRequest& request);
+  Forecast(Workload step, const PlanRequest& request);
 
   /// Whether plans are lowered and simulated. Lowering takes time quadratic in the devices, so for large machines
   /// the time is the search's additive estimate, with no overlap, and the memory is estimated too.
@@ -20,7 +20,7 @@ class Forecast {
   Footprint footprint(const Plan& plan) const;
 
  private:
-  const Graph& graph_;
+  Workload step_;
   const PlanRequest& request_;
   bool simulates_;
 };

@@ -44,12 +44,11 @@ std::string largest_tensors(const Footprint& footprint) {
 /// Searches additive estimates for a few good plans, and judges those and the baselines by the objective itself.
 class AutoPlanner {
  public:
-  AutoPlanner(const Graph& graph, const PlanRequest& request)
-      : graph_(graph),
+  AutoPlanner(const Workload& step, const PlanRequest& request)
+      : step_(step),
         request_(request),
-        forecast_(graph, request),
-        cost_(graph, request.cuts, request.objective == Objective::Time ? request.machine : std::nullopt,
-              request.pins) {
+        forecast_(step, request),
+        cost_(step, request.cuts, request.objective == Objective::Time ? request.machine : std::nullopt, request.pins) {
     const double work = exact_search_work(cost_, request.cuts);
     if (request.search == Search::Exact && work > kMostExactWork) {
       throw InputError("an exact search of this model on {} devices would take too long; use --search auto",
@@ -65,7 +64,7 @@ class AutoPlanner {
     for (const double exposure : overlaps ? std::vector{1.0, 0.5, 0.1} : std::vector{1.0})
       consider(search({exposure, 0}), exact_ && is_series_parallel(cost_));
     for (const Strategy baseline : kBaselines) {
-      const Plan plan = fixed_plan(graph_, request_.cuts, baseline);
+      const Plan plan = fixed_plan(*step_.graph, request_.cuts, baseline);
       const auto keeps = [&](const auto& pin) { return plan.splits[pin.first] == pin.second; };
       if (std::all_of(request_.pins.begin(), request_.pins.end(), keeps)) consider(plan, false);
     }
@@ -103,9 +102,8 @@ class AutoPlanner {
     for (Candidate& candidate : candidates_) {
       if (candidate.plan == plan) return candidate;
     }
-    const double cost = request_.objective == Objective::Time
-                            ? forecast_.timeline(plan).seconds
-                            : static_cast<double>(predict_traffic(graph_, plan).total);
+    const double cost = request_.objective == Objective::Time ? forecast_.timeline(plan).seconds
+                                                              : static_cast<double>(predict_traffic(step_, plan).total);
     const auto dearer =
         std::find_if(candidates_.begin(), candidates_.end(), [&](const Candidate& other) { return other.cost > cost; });
     return *candidates_.insert(dearer, {plan, cost, optimal, {}});
@@ -134,7 +132,7 @@ class AutoPlanner {
     }
   }
 
-  const Graph& graph_;
+  const Workload& step_;
   const PlanRequest& request_;
   Forecast forecast_;
   PlanCost cost_;
@@ -161,23 +159,23 @@ std::string Strategy::name() const {
   return kind == Kind::Random ? fmt::format("random:{}", seed) : strategy_names()[static_cast<size_t>(kind)];
 }
 
-void require_fit(const Graph& graph, const Plan& plan, const PlanRequest& request, std::string_view name) {
+void require_fit(const Workload& step, const Plan& plan, const PlanRequest& request, std::string_view name) {
   if (!request.memory_limit) return;
-  const Footprint footprint = Forecast(graph, request).footprint(plan);
+  const Footprint footprint = Forecast(step, request).footprint(plan);
   if (footprint.bytes <= *request.memory_limit) return;
   throw InputError(
       "the {} plan needs {} per device, and the limit is {} ({}). Use --strategy auto, add devices or lower --batch.",
       name, format_bytes(footprint.bytes), format_bytes(*request.memory_limit), largest_tensors(footprint));
 }
 
-Planned make_plan(const Graph& graph, const PlanRequest& request) {
+Planned make_plan(const Workload& step, const PlanRequest& request) {
   const Stopwatch stopwatch;
   Planned planned;
   if (request.strategy.kind == Strategy::Kind::Auto) {
-    planned = AutoPlanner(graph, request).run();
+    planned = AutoPlanner(step, request).run();
   } else {
-    planned.plan = fixed_plan(graph, request.cuts, request.strategy);
-    require_fit(graph, planned.plan, request, request.strategy.name());
+    planned.plan = fixed_plan(*step.graph, request.cuts, request.strategy);
+    require_fit(step, planned.plan, request, request.strategy.name());
   }
   planned.search_seconds = stopwatch.seconds();
   return planned;

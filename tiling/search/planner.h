@@ -51,11 +51,11 @@ struct Planned {
   double search_seconds = 0;
 };
 
-/// The same graph and request always give the same plan. `auto` never costs more than a baseline that keeps to the
+/// The same step and request always give the same plan. `auto` never costs more than a baseline that keeps to the
 /// pins and the limit. Throws InputError if no plan that it finds fits the limit.
-Planned make_plan(const Graph& graph, const PlanRequest& request);
+Planned make_plan(const Workload& step, const PlanRequest& request);
 
 /// Throws InputError, with the largest tensors, unless `plan` fits the request's limit. `name` is the plan's.
-void require_fit(const Graph& graph, const Plan& plan, const PlanRequest& request, std::string_view name);
+void require_fit(const Workload& step, const Plan& plan, const PlanRequest& request, std::string_view name);
 
 }  // namespace soybean

@@ -20,7 +20,8 @@ std::vector<Split> candidates_of(const PlanCost& cost, int group, const Plan& he
 
 std::vector<Removal> removals_of(const PlanCost& cost, size_t turn = 0) {
   std::vector<size_t> sizes;
-  for (const Group& group : cost.graph().groups()) sizes.push_back(group.indices.splittable().size());
+  for (const Group& group : cost.graph().groups())
+    sizes.push_back(std::max<size_t>(group.indices.splittable().size(), 1));
   return order_removals(cost.edges(), sizes, turn);
 }
 

@@ -9,24 +9,28 @@
 namespace soybean {
 namespace {
 
+template <typename T>
 void apply_to_run(const BoxOp& op, int64_t row, Range part) {
-  float* target = op.target + op.row_start(row, op.target_steps) + part.begin;
-  if (op.first == nullptr) {
-    std::fill_n(target, part.size(), op.fill);
+  T* target = op.target.as<T>() + op.row_start(row, op.target_steps) + part.begin;
+  if (op.first.bytes == nullptr) {
+    std::fill_n(target, part.size(), T(op.fill));
     return;
   }
-  const float* first = op.first + op.row_start(row, op.first_steps) + part.begin;
-  if (op.second == nullptr) {
-    std::memcpy(target, first, part.size() * kElementBytes);
+  const T* first = op.first.as<T>() + op.row_start(row, op.first_steps) + part.begin;
+  if (op.second.bytes == nullptr) {
+    std::memcpy(target, first, part.size() * sizeof(T));
     return;
   }
-  const float* second = op.second + op.row_start(row, op.second_steps) + part.begin;
-  if (op.reduction == Reduction::Sum) {
-    Eigen::ArrayXf::Map(target, part.size()) =
-        Eigen::ArrayXf::Map(first, part.size()) + Eigen::ArrayXf::Map(second, part.size());
-  } else {
-    std::transform(first, first + part.size(), second, target, log_add_exp);
+  const T* second = op.second.as<T>() + op.row_start(row, op.second_steps) + part.begin;
+  if constexpr (std::is_same_v<T, float>) {
+    if (op.reduction == Reduction::Sum) {
+      Eigen::ArrayXf::Map(target, part.size()) =
+          Eigen::ArrayXf::Map(first, part.size()) + Eigen::ArrayXf::Map(second, part.size());
+      return;
+    }
   }
+  std::transform(first, first + part.size(), second, target,
+                 [&](T a, T b) { return combine_addends(a, b, op.reduction); });
 }
 
 }  // namespace
@@ -37,9 +41,11 @@ void InlineStream::wait(Event& event) {
 }
 
 void InlineStream::apply(const BoxOp& op) {
-  if (op.row_count() == 1) return parallel_for(op.length, 1, [&](Range part) { apply_to_run(op, 0, part); });
-  parallel_for(op.row_count(), op.length, [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) apply_to_run(op, row, {0, op.length});
+  with_element_type(op.target.type, [&]<typename T>(T) {
+    if (op.row_count() == 1) return parallel_for(op.length, 1, [&](Range part) { apply_to_run<T>(op, 0, part); });
+    parallel_for(op.row_count(), op.length, [&](Range rows) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) apply_to_run<T>(op, row, {0, op.length});
+    });
   });
 }
 

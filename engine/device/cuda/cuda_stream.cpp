@@ -59,12 +59,14 @@ void CudaStream::wait(Event& event) {
 void CudaStream::apply(const BoxOp& op) {
   const int64_t count = op.row_count() * op.length;
   if (count == 0) return;
-  if (op.row_count() == 1 && op.first == nullptr && op.fill == 0) {
-    SOYBEAN_CUDA(cudaMemsetAsync, op.target, 0, count * kElementBytes, get());
-  } else if (op.row_count() == 1 && op.first != nullptr && op.second == nullptr) {
-    copy(op.target, op.first, count * kElementBytes);
+  const int64_t bytes = count * element_bytes(op.target.type);
+  if (op.row_count() == 1 && op.first.bytes == nullptr && op.fill == 0) {
+    SOYBEAN_CUDA(cudaMemsetAsync, op.target.bytes, 0, bytes, get());
+  } else if (op.row_count() == 1 && op.first.bytes != nullptr && op.second.bytes == nullptr) {
+    copy(op.target.bytes, op.first.bytes, bytes);
   } else {
-    launch(BoxOpBody{op}, {{op.first, op.second}, {op.target}}, count, *this);
+    const Operands operands{{op.first.as<float>(), op.second.as<float>()}, {op.target.as<float>()}};
+    with_element_type(op.target.type, [&]<typename T>(T) { launch(BoxOpBody<T>{op}, operands, count, *this); });
   }
 }
 

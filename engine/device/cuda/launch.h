@@ -9,8 +9,7 @@ namespace soybean {
 
 #ifdef SOYBEAN_WITH_CUDA
 /// Queues `body(i, operands)` for each i below `count` on a GPU's stream. This is the only way that the project
-/// launches a kernel. nvcc compiles it for each body listed in engine/device/cuda/bodies.h and
-/// ops/kernels/cuda_bodies.h.
+/// launches a kernel. nvcc compiles it for each body that is declared SOYBEAN_LAUNCHABLE.
 template <typename Body>
 void launch(const Body& body, const Operands& operands, int64_t count, Stream& stream);
 #else
@@ -22,5 +21,10 @@ void launch(const Body& /*body*/, const Operands& /*operands*/, int64_t /*count*
 
 }  // namespace soybean
 
-/// Compiles `launch` for a body. Use it inside namespace soybean, after a definition of `launch`.
-#define SOYBEAN_LAUNCHABLE(Body) template void launch(const Body&, const Operands&, int64_t, Stream&)
+/// Follows each body in its `*_body.h`, inside namespace soybean. The one file that defines `launch` includes all of
+/// those, and compiles it for each body; anywhere else this does nothing.
+#ifdef SOYBEAN_COMPILES_LAUNCHES
+#define SOYBEAN_LAUNCHABLE(...) template void launch(const __VA_ARGS__&, const Operands&, int64_t, Stream&)
+#else
+#define SOYBEAN_LAUNCHABLE(...) static_assert(true)
+#endif

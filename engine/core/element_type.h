@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "engine/core/portable.h"
+
+namespace soybean {
+
+enum class ElementType : uint8_t { Float32, BFloat16, Int32, UInt8 };
+
+/// The upper half of a float32: the same range, with 8 significant bits.
+struct BFloat16 {
+  uint16_t bits = 0;
+
+  BFloat16() = default;
+  /// Rounds to the nearest, and a tie to the even one.
+  SOYBEAN_PORTABLE explicit BFloat16(float value) {
+    uint32_t wide = 0;
+    memcpy(&wide, &value, sizeof wide);
+    const bool is_nan = (wide & 0x7fffffffU) > 0x7f800000U;
+    bits = static_cast<uint16_t>(is_nan ? 0x7fc0U : (wide + 0x7fffU + (wide >> 16U & 1U)) >> 16U);
+  }
+  SOYBEAN_PORTABLE explicit operator float() const {
+    const uint32_t wide = uint32_t{bits} << 16U;
+    float value = 0;
+    memcpy(&value, &wide, sizeof value);
+    return value;
+  }
+};
+
+constexpr int64_t element_bytes(ElementType type) {
+  return type == ElementType::UInt8 ? 1 : type == ElementType::BFloat16 ? 2 : 4;
+}
+constexpr bool is_floating(ElementType type) { return type == ElementType::Float32 || type == ElementType::BFloat16; }
+constexpr const char* name_of(ElementType type) {
+  constexpr std::array kNames = {"float32", "bfloat16", "int32", "uint8"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+template <typename T>
+constexpr ElementType element_type_of() {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return ElementType::BFloat16;
+  } else if constexpr (std::is_same_v<T, int32_t>) {
+    return ElementType::Int32;
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    return ElementType::UInt8;
+  } else {
+    static_assert(std::is_same_v<T, float>, "an element is a float, BFloat16, int32_t or uint8_t");
+    return ElementType::Float32;
+  }
+}
+
+/// Returns `visit(T())`, where T is the C++ type of `type`.
+template <typename Visit>
+auto with_element_type(ElementType type, Visit visit) {
+  if (type == ElementType::BFloat16) return visit(BFloat16());
+  if (type == ElementType::Int32) return visit(int32_t());
+  if (type == ElementType::UInt8) return visit(uint8_t());
+  return visit(float());
+}
+
+/// A pointer to elements whose type is known only at run time. Adding to it moves it by whole elements.
+template <typename Byte>
+struct BasicElementPointer {
+  Byte* bytes = nullptr;
+  ElementType type = ElementType::Float32;
+
+  BasicElementPointer() = default;
+  BasicElementPointer(Byte* first, ElementType element) : bytes(first), type(element) {}
+  // NOLINTBEGIN(google-explicit-constructor): it converts as a plain pointer does
+  BasicElementPointer(std::nullptr_t) {}
+  template <typename T>
+  BasicElementPointer(T* first)
+      : bytes(reinterpret_cast<Byte*>(first)), type(element_type_of<std::remove_const_t<T>>()) {}
+  template <typename Other>
+  BasicElementPointer(BasicElementPointer<Other> other) : bytes(other.bytes), type(other.type) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  template <typename T>
+  auto* as() const {
+    return reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const T, T>*>(bytes);
+  }
+  BasicElementPointer operator+(int64_t elements) const { return {bytes + elements * element_bytes(type), type}; }
+};
+using ElementPointer = BasicElementPointer<std::byte>;
+using ConstElementPointer = BasicElementPointer<const std::byte>;
+
+}  // namespace soybean

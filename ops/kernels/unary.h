@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/graph/graph.h"
+#include "ops/kernels/elementwise.h"
+#include "ops/kernels/unary_body.h"
+
+namespace soybean {
+
+/// y = function(x) for each element, with its gradient. unary_body.h says what a function is.
+template <typename Function>
+class UnaryOp final : public ElementwiseOp<UnaryOp<Function>> {
+ public:
+  UnaryOp(std::string name, Function function) : name_(std::move(name)), function_(function) {}
+
+  std::string name() const override { return name_; }
+  Signature signature() const override {
+    return Signature("x[...] -> y[...]").in_place("y", "x").any_order().flops(kHasCorners ? 2 : 20);
+  }
+  UnaryBody<Function> body(const Tile& /*tile*/) const { return {function_}; }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {apply_op<BodyOp<UnaryGradientBody<Function>>>(
+        {args.dy(), args.output()}, name_ + " dx",
+        Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().flops(3),
+        UnaryGradientBody<Function>{function_})};
+  }
+
+  bool chooses() const override { return kHasCorners; }
+  void adopt_choices(const Tile& tile, const KernelArgs& own, const std::vector<std::vector<float>>& other,
+                     float margin) const override {
+    if constexpr (kHasCorners) {
+      for (int64_t i = 0, count = tile.outputs[0].volume(); i < count; ++i) {
+        const float x = own.inputs[0][i];
+        const bool close = function_.to_corner(x) < margin;
+        if (close && std::abs(other[0][i] - x) < 2 * margin) own.outputs[0][i] = other[0][i];
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kHasCorners = requires(Function function) { function.to_corner(0.0F); };
+
+  std::string name_;
+  Function function_;
+};
+
+template <typename Function>
+Tensor apply_unary(Tensor x, const std::string& name, Function function) {
+  return apply_op<UnaryOp<Function>>({x}, name, function);
+}
+
+}  // namespace soybean

@@ -1,0 +1,58 @@
+#include "ops/optimizer/gradients.h"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "engine/core/text.h"
+#include "ops/kernels/total.h"
+#include "ops/optimizer/gradients_body.h"
+#include "ops/optimizer/update_op.h"
+
+namespace soybean {
+namespace {
+
+Tensor sum_scalars(const Tensors& terms) {
+  std::vector<std::string> operands;
+  while (operands.size() < terms.size()) operands.push_back(fmt::format("x{}[]", operands.size()));
+  return apply_op<BodyOp<ScalarSumBody>>(terms, "sum", Signature(join(operands, ", ") + " -> squares[]").on_addends(),
+                                         ScalarSumBody{static_cast<int>(terms.size())});
+}
+
+}  // namespace
+
+Tensor accumulate(Tensor parameter, Tensor gradient) {
+  Graph& graph = parameter.graph();
+  const Signature signature = Signature("sum[...], g[...] -> sum[...]").overwrites("sum").on_addends();
+  const auto op = std::make_shared<BodyOp<AccumulateBody, UpdateOp>>("accumulate", signature, AccumulateBody());
+  return graph.apply_to(parameter, op, {graph.state(parameter, "grad", TensorKind::Accumulator), gradient}).front();
+}
+
+Tensor squared_norm(Tensor parameter, Tensor gradient) {
+  const auto op = std::make_shared<TotalOp<SquareTerm>>("squared norm", Signature("g[...] -> squares[]").flops(2));
+  return parameter.graph().apply_to(parameter, op, {gradient}).front();
+}
+
+Clipping clip_by_norm(Tensors squares, double limit) {
+  Graph& graph = squares.at(0).graph();
+  const Graph::Joining joining(graph, graph.add_group("clip_norm"));
+  do {
+    Tensors sums;
+    for (auto first = squares.begin(); first != squares.end();) {
+      const auto last = first + std::min<int64_t>(kMaxOperands, squares.end() - first);
+      sums.push_back(sum_scalars({std::exchange(first, last), last}));
+    }
+    squares = std::move(sums);
+  } while (squares.size() > 1);
+  const Signature signature("squares[] -> norm[], factor[]");
+  const Tensors outputs = graph.apply(
+      std::make_shared<BodyOp<ClipFactorBody>>("clip factor", signature, ClipFactorBody{static_cast<float>(limit)}),
+      squares);
+  return {outputs[0], outputs[1]};
+}
+
+}  // namespace soybean

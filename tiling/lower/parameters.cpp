@@ -1,0 +1,213 @@
+#include "tiling/lower/parameters.h"
+
+#include <algorithm>
+
+#include "engine/core/error.h"
+
+namespace soybean {
+
+bool gathers_addends_locally(const Graph& graph, int parameter) {
+  const ParameterGroup& own = graph.parameter_groups().at(parameter);
+  for (const int id : own.nodes) {
+    const Node& node = graph.nodes()[id];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (graph.enters_parameter_group(node, i) && graph.producer(node.inputs[i]).group == own.follows &&
+          graph.written_access(node.inputs[i]).dims == own.access.dims)
+        return true;
+    }
+  }
+  return false;
+}
+
+ParameterLowering::ParameterLowering(const Graph& graph, Program& program, const ParameterLayouts& layouts)
+    : graph_(graph), program_(program) {
+  std::map<std::string, int> unplaced;
+  for (const auto& [id, group] : graph.parameter_groups()) unplaced[graph.tensor(id).name] = id;
+  for (const ParameterLayout& stored : layouts) {
+    const auto found = unplaced.find(stored.name);
+    const int id = found != unplaced.end() && graph.tensor(found->second).shape == stored.shape ? found->second : -1;
+    const Tiles tiles = add_tiles(program, stored.name, Region::Persistent, stored.boxes);
+    for (size_t device = 0; device < tiles.size(); ++device) {
+      program.devices[device].persistent.push_back(
+          {id, stored.name, stored.shape, tiles[device].box, tiles[device].data});
+    }
+    if (id < 0) continue;
+    tiles_[id] = tiles;
+    unplaced.erase(found);
+  }
+  if (unplaced.empty()) return;
+  throw InputError("parameter '{}' is not in the graph that trains, or has another shape there",
+                   unplaced.begin()->first);
+}
+
+const ShardedSum& ParameterLowering::sharding_of(int parameter) {
+  return shardings_.try_emplace(parameter, layout_of(tiles_.at(parameter)), program_.cuts).first->second;
+}
+
+std::string ParameterLowering::label_of(const Node& node) const {
+  return graph_.tensor(node.parameter).name + " " + node.op->name();
+}
+
+Tiles ParameterLowering::read(int parameter, const Layout& layout, int group) {
+  const Tiles& own = tiles_.at(parameter);
+  const Transfer transfer{graph_.tensor(parameter).name,
+                          std::max(group, graph_.parameter_groups().at(parameter).follows)};
+  if (same_elements(layout_of(own), layout)) return copy_locally(program_, transfer, own, layout);
+  return convert(program_, transfer, sharding_of(parameter).slices_of(own), layout);
+}
+
+ParameterLowering::Sum ParameterLowering::take(const Node& node, size_t i, const Tiles& entering) {
+  if (!graph_.enters_parameter_group(node, i)) return sums_[node.inputs[i]];
+  const Transfer transfer{graph_.tensor(node.parameter).name + " gradient",
+                          std::max(node.group, graph_.producer(node.inputs[i]).group)};
+  const Layout own = layout_of(tiles_.at(node.parameter));
+  if (same_elements(own, layout_of(entering)) && gathers_addends_locally(graph_, node.parameter))
+    return {copy_locally(program_, transfer, entering, own), {}};
+  return {{}, convert(program_, transfer, entering, sharding_of(node.parameter).slices())};
+}
+
+Tiles ParameterLowering::combine(const Node& node, const Tiles& a, const Tiles& b, Lane lane) {
+  if (a.empty() || b.empty()) return a.empty() ? b : a;
+  const Signature::Operand& output = node.signature.outputs().front();
+  Tiles sum = output.overwrites
+                  ? a
+                  : add_tiles(program_, graph_.tensor(node.outputs.front()).name, Region::Scratch, layout_of(a));
+  for (size_t device = 0; device < sum.size(); ++device) {
+    const Box& box = sum[device].box;
+    if (box.empty()) continue;
+    Compute compute{node.op, graph_.tile(node, box),           {a[device].data, b[device].data}, {sum[device].data},
+                    {},      static_cast<double>(box.volume())};
+    if (!output.overwrites) compute.in_place = {output.in_place};
+    program_.devices[device].instructions.push_back({std::move(compute), lane, node.group, label_of(node)});
+  }
+  return sum;
+}
+
+void ParameterLowering::lower_on_addends(const Node& node, const std::vector<Tiles>& entering) {
+  SOYBEAN_ASSERT(node.inputs.size() == 2 && node.outputs.size() == 1);
+  Sum a = take(node, 0, entering[0]);
+  const Sum b = take(node, 1, entering[1]);
+  if (const TensorInfo& first = graph_.tensor(node.inputs[0]); first.kind == TensorKind::Accumulator) {
+    a = {add_tiles(program_, first.name, Region::Accumulators, layout_of(b.on_tiles)),
+         add_tiles(program_, first.name, Region::Accumulators, layout_of(b.on_shards))};
+  }
+  sums_[node.outputs.front()] = {combine(node, a.on_tiles, b.on_tiles, Lane::Compute),
+                                 combine(node, a.on_shards, b.on_shards, Lane::Transfer)};
+}
+
+void ParameterLowering::add(const Node& node, std::vector<Tiles> entering) {
+  if (node.signature.runs_on_addends()) return lower_on_addends(node, entering);
+  Queue*& queue = queue_of_[node.parameter];
+  if (queue == nullptr) queue = &enqueue(node, entering);
+  queue->waiting.push_back({&node, std::move(entering)});
+  if (queue->scattered) run_waiting(*queue);
+}
+
+ParameterLowering::Queue& ParameterLowering::enqueue(const Node& node, const std::vector<Tiles>& entering) {
+  size_t i = 0;
+  while (node.inputs.at(i) == node.parameter || graph_.tensor(node.inputs[i]).kind == TensorKind::State) ++i;
+  const Sum& gradient = sums_[node.inputs[i]] = take(node, i, entering[i]);
+  const Tiles& values = tiles_.at(node.parameter);
+  const std::vector<int> sharing = Bucket::sharing_of(values);
+  // The first device has the largest tile, and is shared if any is.
+  const bool alone =
+      values[0].box.volume() > kSmallTileElements || std::ranges::count(sharing, 0) == 1 || !gradient.on_shards.empty();
+  if (!alone && !open_.contains(sharing)) open_[sharing] = &queues_.emplace_back();
+  Queue& queue = alone ? queues_.emplace_back() : *open_[sharing];
+  queue.bucket.members.push_back({graph_.tensor(node.parameter).name, node.group, values, gradient.on_tiles});
+  queue.tensors.emplace_back(node.parameter, node.inputs[i]);
+  if (!alone && queue.bucket.elements() < kBucketElements) return queue;
+  if (!alone) open_.erase(sharing);
+  scatter(queue);
+  return queue;
+}
+
+void ParameterLowering::flush() {
+  for (const auto& [sharing, queue] : std::exchange(open_, {})) {
+    scatter(*queue);
+    run_waiting(*queue);
+  }
+}
+
+void ParameterLowering::scatter(Queue& queue) {
+  queue.bucket.scatter(program_);
+  queue.scattered = true;
+  if (queue.tensors.size() > 1) return;
+
+  Bucket::Member& only = queue.bucket.members.front();
+  Sum& sum = sums_[queue.tensors.front().second];
+  const Tiles earlier = std::exchange(sum, {{}, only.gradient.empty() ? sum.on_shards : only.gradient}).on_shards;
+  if (!only.gradient.empty() && !earlier.empty()) {
+    sum.on_shards = add_tiles(program_, only.name + " gradient", Region::Scratch, layout_of(earlier));
+    for (size_t device = 0; device < earlier.size(); ++device) {
+      if (earlier[device].box.empty()) continue;
+      const LocalCopy both{{{BoxOp::run(nullptr, earlier[device].box.volume()), sum.on_shards[device].data,
+                             only.gradient[device].data, earlier[device].data}}};
+      program_.devices[device].instructions.push_back({both, Lane::Transfer, only.group, only.name + " sum"});
+    }
+  }
+  for (size_t device = 0; device < only.shards.size(); ++device)
+    only.shards[device].gradient = sum.on_shards[device].data;
+}
+
+void ParameterLowering::run_waiting(Queue& queue) {
+  for (const Waiting& waiting : std::exchange(queue.waiting, {})) {
+    const Node& node = *waiting.node;
+    const auto member =
+        std::ranges::find(queue.tensors, node.parameter, &std::pair<int, int>::first) - queue.tensors.begin();
+    const std::vector<Shard>& shards = queue.bucket.members[member].shards;
+    for (int device = 0; device < std::ssize(shards); ++device)
+      emit_on_shard(waiting, device, shards[device], queue.bucket.lane(device));
+    if (node.outputs.front() == node.parameter && ++queue.updates == queue.tensors.size())
+      queue.bucket.gather(program_);
+  }
+}
+
+void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const Shard& shard, Lane lane) {
+  const Node& node = *waiting.node;
+  DeviceProgram& program = program_.devices[device];
+  const Box elements = shard.elements();
+  Compute compute{node.op, graph_.tile(node, elements),
+                  {},      {},
+                  {},      static_cast<double>(elements.volume()) * node.signature.flops_per_point()};
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const TensorInfo& info = graph_.tensor(node.inputs[i]);
+    if (info.kind == TensorKind::State) {
+      compute.inputs.push_back(add_tile(program, info.name, Region::Persistent, elements).data);
+      program.persistent.push_back(
+          {node.inputs[i], info.name, info.shape, shard.box, compute.inputs.back(), shard.part});
+    } else if (!node.signature.inputs()[i].open) {
+      compute.inputs.push_back(waiting.entering[i][device].data);
+    } else {
+      compute.inputs.push_back(node.inputs[i] == node.parameter ? shard.values : shard.gradient);
+    }
+  }
+
+  // An output that overwrites nothing is a scalar, and each shard gives an addend of it.
+  LocalCopy zeros;
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (const Signature::Operand& output = node.signature.outputs()[i]; output.overwrites) {
+      compute.outputs.push_back(compute.inputs[output.in_place]);
+      continue;
+    }
+    Tiles& addends = sums_[node.outputs[i]].on_shards;
+    addends.push_back(add_tile(program, graph_.tensor(node.outputs[i]).name, Region::Scratch, Box()));
+    compute.outputs.push_back(addends.back().data);
+    zeros.steps.push_back({BoxOp::run(nullptr, 1), addends.back().data, {}, {}});
+  }
+  if (!elements.empty()) {
+    program.instructions.push_back({std::move(compute), lane, node.group, label_of(node)});
+  } else if (!zeros.steps.empty()) {
+    program.instructions.push_back({std::move(zeros), lane, node.group, label_of(node) + ", empty"});
+  }
+}
+
+std::vector<Tiles> ParameterLowering::addends_of(int tensor) const {
+  const auto found = sums_.find(tensor);
+  if (found == sums_.end()) return {};
+  std::vector<Tiles> parts = {found->second.on_tiles, found->second.on_shards};
+  std::erase_if(parts, [](const Tiles& part) { return part.empty(); });
+  return parts;
+}
+
+}  // namespace soybean

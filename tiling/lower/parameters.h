@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tiling/lower/bucket.h"
+#include "tiling/lower/lower.h"
+
+namespace soybean {
+
+/// Whether a value enters a parameter's group from the group that it follows, with the indices that the parameter has
+/// there. Such addends are summed on each device first, together with any others that happen to lie as they do.
+bool gathers_addends_locally(const Graph& graph, int parameter);
+
+/// Lowers the groups of parameters (engine/graph/graph.h). The graph and the program must outlive it.
+class ParameterLowering {
+ public:
+  /// Gives each device its tile of every parameter. Throws InputError if the graph has one that `layouts` lacks.
+  ParameterLowering(const Graph& graph, Program& program, const ParameterLayouts& layouts);
+
+  /// Copies of a parameter for a reader: its own tiles if those are right, and otherwise gathered from its shards.
+  Tiles read(int parameter, const Layout& layout, int group);
+  /// Lowers a node of a parameter's group, now or once its bucket is full. `entering` has the addends of each input
+  /// that enters the group, and the copies of each scalar that comes from outside it.
+  void add(const Node& node, std::vector<Tiles> entering);
+  /// Sends the buckets that are not full.
+  void flush();
+  /// Sets of addends whose sum is a tensor that these groups made or took in; none for any other tensor.
+  std::vector<Tiles> addends_of(int tensor) const;
+
+ private:
+  /// A tensor of a parameter's shape, as the sum of two parts. Either may be missing.
+  struct Sum {
+    /// Addends that are tiled as the parameter is.
+    Tiles on_tiles;
+    Tiles on_shards;
+  };
+  struct Waiting {
+    const Node* node;
+    std::vector<Tiles> entering;
+  };
+  /// A bucket, and the nodes that will run on its shards.
+  struct Queue {
+    Bucket bucket;
+    /// For each member, its parameter and its gradient.
+    std::vector<std::pair<int, int>> tensors;
+    std::vector<Waiting> waiting;
+    bool scattered = false;
+    size_t updates = 0;
+  };
+
+  const ShardedSum& sharding_of(int parameter);
+  /// Input `i` of a parameter's node.
+  Sum take(const Node& node, size_t i, const Tiles& entering);
+  void lower_on_addends(const Node& node, const std::vector<Tiles>& entering);
+  Tiles combine(const Node& node, const Tiles& a, const Tiles& b, Lane lane);
+  /// Puts a parameter into a bucket, and sends that if it is full.
+  Queue& enqueue(const Node& node, const std::vector<Tiles>& entering);
+  void scatter(Queue& queue);
+  void run_waiting(Queue& queue);
+  void emit_on_shard(const Waiting& waiting, int device, const Shard& shard, Lane lane);
+  std::string label_of(const Node& node) const;
+
+  const Graph& graph_;
+  Program& program_;
+  // These are by tensor.
+  std::map<int, Tiles> tiles_;
+  std::map<int, ShardedSum> shardings_;
+  std::map<int, Sum> sums_;
+  std::map<int, Queue*> queue_of_;
+
+  std::deque<Queue> queues_;
+  /// Those that are not full yet, by who shares with whom.
+  std::map<std::vector<int>, Queue*> open_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "tiling/plan/plan.h"
+
+namespace soybean {
+
+/// The graphs that one step runs: one pass for each micro-batch. They must outlive it.
+struct Workload {
+  struct Pass {
+    const Graph* graph = nullptr;
+    /// How many times a step runs it.
+    int count = 1;
+  };
+
+  /// The one that plans are made for: a last pass, of the largest micro-batch. Each pass has the first of its groups.
+  const Graph* graph;
+  std::vector<Pass> passes;
+
+  /// A step of one pass.
+  Workload(const Graph& only) : graph(&only), passes{{&only}} {}  // NOLINT(google-explicit-constructor)
+  Workload(const Graph& planned, std::vector<Pass> all) : graph(&planned), passes(std::move(all)) {}
+
+  int microbatches() const;
+  /// The samples of all passes.
+  int64_t batch() const;
+  Plan plan_of(const Pass& pass, const Plan& plan) const {
+    return pass.graph == graph ? plan : carry_over(plan, *graph, *pass.graph);
+  }
+};
+
+}  // namespace soybean

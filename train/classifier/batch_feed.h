@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "data/batch.h"
+#include "engine/core/error.h"
+#include "engine/runtime/feed.h"
+#include "models/network.h"
+
+namespace soybean {
+
+/// Gives a batch to a classifier's two inputs. The batch must outlive it.
+class BatchFeed final : public Feed {
+ public:
+  explicit BatchFeed(const BatchSource& batch) : batch_(batch) {}
+
+  void fill(const std::string& name, const Box& box, ElementPointer tile) const override {
+    if (name == kLabelsInput) return batch_.read_labels(box[0], tile.as<int32_t>());
+    SOYBEAN_ASSERT(name == kSamplesInput && box.order() == unmarked_order(box.rank()));
+    batch_.read_samples(box, tile.as<float>());
+  }
+
+ private:
+  const BatchSource& batch_;
+};
+
+}  // namespace soybean
