@@ -1,15 +1,13 @@
-#include "apps/agreement.h"
-#include "apps/choose.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "apps/layer_profile.h"
-#include "apps/measure.h"
-#include "apps/runner.h"
 #include "apps/table.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
-#include "tiling/search/forecast.h"
-#include "train/save_weights.h"
+#include "tiling/search/planner.h"
+#include "train/classifier/agreement.h"
+#include "train/classifier/choose_model.h"
+#include "train/measure.h"
 
 namespace soybean {
 namespace {
@@ -27,31 +25,27 @@ struct Timing {
   double median() const { return (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2; }
 };
 
-Timing time_strategy(const Options& options, const DeviceChoice& devices, const Model& model, const Network& network,
-                     const PlanRequest& request) {
-  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, network.classes(), options.seed);
-  const StartingWeights weights = choose_weights(options, network);
-  const Plan plan = make_plan(*network.graph, request).plan;
-  agree_on_plan(*options.job, plan, request.strategy.name());
-  Runner runner(model, network, plan, devices.make_backend(), *data, nullptr, {options.layers});
-  log_info(fmt::format("Timing {} on {}...", request.strategy.name(), runner.executor->backend().description()));
-  load_weights(weights, *runner.executor);
+Timing time_strategy(const Options& options, const Devices& devices, const Model& model, const std::string& strategy) {
+  ModelGraphs graphs = graphs_of(model);
+  const StartingWeights weights = choose_weights(options, graphs.planned(), options.seed);
+  PlanSettings settings = options;  // NOLINT(cppcoreguidelines-slicing): it is only these that are wanted
+  settings.strategy = strategy;
+  Session session(std::move(graphs), devices, settings, options.seed, options.layers);
+  log_info(fmt::format("Timing {} on {}...", strategy, session.runner().executor().backend().description()));
+  session.load(weights);
 
-  Timing timing{request.strategy.name(),
-                {},
-                0,
-                Forecast(*network.graph, request).timeline(plan).seconds,
-                LayerProfile(*network.graph)};
-  TrainHooks hooks;
-  hooks.with_result = [&](int64_t step, const StepResult& result) {
+  Timing timing{strategy, {}, 0, session.plan().predicted_seconds, LayerProfile(session.graphs())};
+  session.runner().on_pass = [&](int64_t step, const StepResult& result) {
     if (options.layers && step > kWarmUpSteps) timing.layers.add(result);
   };
+  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), options.seed);
+  TrainHooks hooks;
   hooks.after_step = [&](const StepRecord& record) {
     if (record.step > kWarmUpSteps) timing.seconds.push_back(record.seconds);
     timing.bytes = record.bytes_sent;
   };
-  train(*runner.executor, runner.training, *data,
-        train_settings(model, *data, kWarmUpSteps + options.steps.value_or(5), options.seed), hooks);
+  train(session.runner(), *data, train_settings(model, *data, kWarmUpSteps + options.steps.value_or(5), options.seed),
+        hooks);
   std::sort(timing.seconds.begin(), timing.seconds.end());
   return timing;
 }
@@ -60,23 +54,19 @@ Timing time_strategy(const Options& options, const DeviceChoice& devices, const 
 
 void run_bench(const Options& options) {
   if (options.loader) return run_loader_bench(options);
-  const DeviceChoice devices(options);
+  const Devices devices(options, options.job);
   const Model model = choose_model(options);
   agree_on_flags(options);
   agree_on_model(*options.job, model);
-  const Network network = build_network(model, model.batch);
-  std::vector<PlanRequest> requests;
-  for (const std::string& strategy : options.strategies) {
-    requests.emplace_back(choose_request(options, devices, model, *network.graph)).strategy = Strategy::parse(strategy);
-  }
+  std::vector<std::string> strategies;
+  for (const std::string& text : options.strategies) strategies.push_back(Strategy::parse(text).name());
   std::vector<Timing> timings;
-  timings.reserve(requests.size());
-  for (const PlanRequest& request : requests)
-    timings.push_back(time_strategy(options, devices, model, network, request));
+  timings.reserve(strategies.size());
+  for (const std::string& strategy : strategies) timings.push_back(time_strategy(options, devices, model, strategy));
 
   const auto data =
       std::find_if(timings.begin(), timings.end(), [](const Timing& timing) { return timing.strategy == "data"; });
-  Json result = {{"model", model.name}, {"devices", devices.count()}, {"batch", model.batch}};
+  Json result = {{"model", model.name}, {"devices", devices.count()}, {"batch", model.recipe.batch}};
   Table table({"strategy", "step", "fastest", "slowest", "images/s", "sent per step", "speed-up over data"}, 1);
   for (const Timing& timing : timings) {
     const Json speedup = data == timings.end() ? Json() : Json(data->median() / timing.median());
@@ -90,8 +80,8 @@ void run_bench(const Options& options) {
           {{"forward_seconds", timing.layers.forward_seconds()}, {"layers", timing.layers.json()}});
     table.add({timing.strategy, format_duration(timing.median()), format_duration(timing.seconds.front()),
                format_duration(timing.seconds.back()),
-               fmt::format("{:.1f}", static_cast<double>(model.batch) / timing.median()), format_bytes(timing.bytes),
-               speedup.is_null() ? "-" : fmt::format("{:.2f}", speedup.get<double>())});
+               fmt::format("{:.1f}", static_cast<double>(model.recipe.batch) / timing.median()),
+               format_bytes(timing.bytes), speedup.is_null() ? "-" : fmt::format("{:.2f}", speedup.get<double>())});
   }
   Processor rates;
   if (options.layers) {
@@ -99,7 +89,7 @@ void run_bench(const Options& options) {
     result["device"] = {{"flops", rates.flops}, {"memory_bandwidth", rates.memory_bandwidth}};
   }
   if (options.json) return print_json(result);
-  fmt::print("{}, batch {}: the median of {}\n{}", printable(model.name), model.batch,
+  fmt::print("{}, batch {}: the median of {}\n{}", printable(model.name), model.recipe.batch,
              plural(std::ssize(timings.front().seconds), "step"), table.format());
   if (!options.layers) return;
   for (const Timing& timing : timings)

@@ -246,6 +246,7 @@ void add_profile_flags(CLI::App& app, Options& options) {
 void add_show_flags(CLI::App& app, Options& options) {
   add_json_flag(app, options);
   app.add_flag("--yaml", options.yaml, "Print a model file to edit")->excludes("--json");
+  app.add_flag("--graph", options.graph, "Print the training graph")->excludes("--json")->excludes("--yaml");
   add_model_flags(app, options);
 }
 

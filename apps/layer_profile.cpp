@@ -6,8 +6,10 @@
 
 namespace soybean {
 
-LayerProfile::LayerProfile(const Graph& graph)
-    : loss_group_(graph.nodes()[graph.tensor(graph.results().front()).producer].group) {
+LayerProfile::LayerProfile(const ModelGraphs& graphs)
+    : passes_per_step_(static_cast<double>(graphs.recipe().microbatches)) {
+  const Graph& graph = *graphs.planned().graph;
+  loss_group_ = graph.producer(graph.results()[graphs.planned().loss.value()]).group;
   const std::vector<int> starts = layer_starts(graph);
   for (int group = 0; group < std::ssize(starts); ++group) {
     if (starts[group] == group) rows_.push_back({graph.groups()[group].layer, graph.groups()[group].op});
@@ -17,7 +19,7 @@ LayerProfile::LayerProfile(const Graph& graph)
 
 void LayerProfile::add(const StepResult& step) {
   for (size_t worker = 0; worker < step.spans.size(); ++worker) {
-    ++samples_;
+    samples_ += 1 / passes_per_step_;
     const std::vector<Instruction>& instructions = step.program->devices[worker].instructions;
     double forward_end = 0;
     for (size_t i = 0; i < instructions.size(); ++i) {

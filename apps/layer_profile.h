@@ -4,19 +4,21 @@
 #include <vector>
 
 #include "apps/json_output.h"
-#include "engine/graph/graph.h"
 #include "engine/runtime/executor.h"
+#include "train/model_graphs.h"
 
 namespace soybean {
 
 /// Where timed steps spent their time, by layer, as means over steps and workers.
 class LayerProfile {
  public:
-  explicit LayerProfile(const Graph& graph);
+  explicit LayerProfile(const ModelGraphs& graphs);
+
+  /// Takes each pass of some whole steps.
 
   void add(const StepResult& step);
 
-  /// From the start of a step until the loss is known.
+  /// From the start of each pass until its loss is known.
   double forward_seconds() const { return forward_seconds_ / samples_; }
   Json json() const;
   std::string table() const;
@@ -35,6 +37,7 @@ class LayerProfile {
   std::vector<Row> rows_;
   std::vector<size_t> row_of_group_;
   int loss_group_;
+  double passes_per_step_;
   double samples_ = 0;
   double forward_seconds_ = 0;
   double kernel_seconds_ = 0;

@@ -1,18 +1,18 @@
-#include "apps/choose.h"
-#include "apps/choose_data.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "data/loader.h"
 #include "engine/core/parallel.h"
 #include "engine/core/stopwatch.h"
 #include "engine/core/text.h"
-#include "train/loop.h"
+#include "train/classifier/choose_data.h"
+#include "train/classifier/choose_model.h"
+#include "train/classifier/loop.h"
 
 namespace soybean {
 
 // The clock covers all that training would wait for: starting the threads, decoding, and copying each batch out.
 void run_loader_bench(const Options& options) {
-  const DeviceChoice devices(options, false);
+  const Devices devices(options, options.job, false);
   const Model model = choose_model(options);
   const DataRequest request = choose_data_request(options, devices, model);
   const DataParts parts = open_data(*options.loader, request);
@@ -23,7 +23,7 @@ void run_loader_bench(const Options& options) {
     shape.insert(shape.begin(), samples);
     return Box(shape);
   };
-  std::vector<float> tile(batch_of(std::min(model.batch, data.size())).volume());
+  std::vector<float> tile(batch_of(std::min(model.recipe.batch, data.size())).volume());
 
   set_thread_count(request.threads);
   LoaderMemory memory;
@@ -36,8 +36,8 @@ void run_loader_bench(const Options& options) {
     const BatchSequence sequence{
         data,
         order,
-        model.batch,
-        {0, std::min(epoch == 0 ? std::ssize(memory) : left, steps_per_epoch(data, model.batch))},
+        model.recipe.batch,
+        {0, std::min(epoch == 0 ? std::ssize(memory) : left, steps_per_epoch(data, model.recipe.batch))},
         random};
     Loader loader(sequence, batch_of, request.threads, memory);
     for (int64_t i = 0; i < sequence.batches.end; ++i) {

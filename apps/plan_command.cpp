@@ -1,4 +1,3 @@
-#include "apps/choose.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "apps/plan_page.h"
@@ -8,6 +7,7 @@
 #include "engine/core/text.h"
 #include "tiling/lower/lower.h"
 #include "tiling/report/plan_file.h"
+#include "train/classifier/choose_model.h"
 
 namespace soybean {
 namespace {
@@ -23,7 +23,8 @@ Json as_json(const PlanReport& report, const Graph& graph) {
   Json result = {{"model", report.model},
                  {"devices", plan.devices()},
                  {"cuts", plan.cuts},
-                 {"batch", report.batch},
+                 {"batch", report.recipe.batch},
+                 {"microbatches", report.recipe.microbatches},
                  {"parameters", graph.parameter_count()}};
   result.update(as_json(report.contenders.front()));
   result.update({{"bytes_per_cut", report.contenders.front().traffic.per_cut},
@@ -56,9 +57,10 @@ void print_report(const PlanReport& report, const Graph& graph) {
     plans.add({contender.name, format_bytes(contender.traffic.total), format_bytes(contender.peak_memory),
                format_duration(contender.timeline.seconds), fmt::format("{:.2f}", report.speedup(contender))});
   }
-  fmt::print("{}: {} parameters, batch {}, on {}\n\n{}\n{}\n{}\n", printable(report.model),
-             format_count(graph.parameter_count()), report.batch, plural(report.planned.plan.devices(), "device"),
-             layers.format(), plans.format(), printable(report.machine));
+  fmt::print("{}: {} parameters, {}, on {}\n\n{}\n{}\n{}\n", printable(report.model),
+             format_count(graph.parameter_count()), batch_in_words(report.recipe),
+             plural(report.planned.plan.devices(), "device"), layers.format(), plans.format(),
+             printable(report.machine));
   if (!report.simulated) fmt::print("At this size, times and memory are estimates, and the times count no overlap.\n");
 }
 
@@ -70,10 +72,10 @@ std::string describe_machine(const Options& options, const Topology& topology, i
 }
 
 /// A topology or a saved plan says how many devices there are, unless --devices does.
-Options with_devices(Options options, const Graph& graph) {
+Options with_devices(Options options, const Workload& step) {
   if (options.devices || options.job->size() > 1) return options;
   if (options.plan) {
-    options.devices = std::to_string(read_plan(*options.plan, graph).devices());
+    options.devices = std::to_string(read_plan(*options.plan, step).devices());
   } else if (options.topology) {
     options.devices = std::to_string(read_topology(*options.topology).devices());
   }
@@ -86,27 +88,33 @@ void run_plan(const Options& options) {
   if (options.save && options.job->leads()) check_can_save_plan(*options.save);
   if (options.html && options.job->leads()) check_can_replace(*options.html, "<!doctype html>", "page");
   const Model model = choose_model(options);
-  const Network network = build_network(model, model.batch);
-  const Graph& graph = *network.graph;
-  const DeviceChoice devices(with_devices(options, graph), false);
+  ModelGraphs graphs = graphs_of(model);
+  const Devices devices(with_devices(options, graphs.workload()), options.job, false);
   if (!options.job->leads()) return;
   if (options.program && (*options.program >= devices.count() || devices.count() > kMaxWorkers || options.json)) {
     throw InputError("--program takes a device from 0 to {}, for up to {} devices and without --json",
                      devices.count() - 1, kMaxWorkers);
   }
 
-  PlanRequest request = choose_request(options, devices, model, graph);
-  const Planned planned = choose_plan(options, devices, graph, request);
-  PlanReport report(graph, request, planned, plan_name(options));
+  const Session session(std::move(graphs), devices, options, 0);
+  const Workload step = session.graphs().workload();
+  const Graph& graph = *step.graph;
+  const Plan& plan = session.planning().plan();
+  PlanReport report(session);
   report.model = model.name;
-  report.batch = model.batch;
-  report.machine = describe_machine(options, choose_topology(options, devices), devices.count());
+  report.machine = describe_machine(options, session.planning().topology, devices.count());
 
-  if (options.save) write_text_file(*options.save, format_plan(graph, planned.plan, model.name));
+  if (options.save) write_text_file(*options.save, format_plan(step, plan, model.name));
   if (options.html) write_text_file(*options.html, plan_page(report, graph));
   if (options.json) return print_json(as_json(report, graph));
   print_report(report, graph);
-  if (options.program) fmt::print("\n{}", to_string(lower(graph, planned.plan).devices[*options.program]));
+  if (!options.program) return;
+  for (const Workload::Pass& pass : step.passes) {
+    if (step.passes.size() > 1)
+      fmt::print("\n{} of {}:", pass.count > 1 ? fmt::format("{} micro-batches", pass.count) : "A micro-batch",
+                 Workload(*pass.graph).batch());
+    fmt::print("\n{}", to_string(lower(*pass.graph, step.plan_of(pass, plan)).devices[*options.program]));
+  }
 }
 
 }  // namespace soybean

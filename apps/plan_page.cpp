@@ -129,9 +129,9 @@ std::string plan_page(const PlanReport& report, const Graph& graph) {
   return fmt::format(
       "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'><meta name='viewport' "
       "content='width=device-width'>\n"
-      "<title>{0}</title><style>{1}</style></head>\n<body><h1>{0}</h1><p>{2} parameters, batch {3}. "
+      "<title>{0}</title><style>{1}</style></head>\n<body><h1>{0}</h1><p>{2} parameters, {3}. "
       "{4}{5}</p>\n{6}\n{7}\n{8}</body></html>\n",
-      title, kStyle, format_count(graph.parameter_count()), report.batch, escape_html(report.machine),
+      title, kStyle, format_count(graph.parameter_count()), batch_in_words(report.recipe), escape_html(report.machine),
       report.simulated ? "" : " At this size, times and memory are estimates.", baselines_section(report),
       cuts_section(report), layers_section(report, graph));
 }

@@ -9,16 +9,17 @@
 
 namespace soybean {
 
-PlanReport::PlanReport(const Graph& graph, const PlanRequest& request, Planned chosen, const std::string& name)
-    : planned(std::move(chosen)) {
-  const Forecast forecast(graph, request);
+PlanReport::PlanReport(const Session& session)
+    : recipe(session.graphs().recipe()), planned(session.planning().planned) {
+  const Workload step = session.graphs().workload();
+  const Graph& graph = *step.graph;
+  const Forecast forecast(step, session.planning().request);
   simulated = forecast.simulates();
   const auto add_contender = [&](const std::string& label, const Plan& plan) {
-    contenders.push_back(
-        {label, predict_traffic(graph, plan), forecast.timeline(plan), forecast.footprint(plan).bytes});
+    contenders.push_back({label, predict_traffic(step, plan), forecast.timeline(plan), forecast.footprint(plan).bytes});
   };
   const Plan& plan = planned.plan;
-  add_contender(name, plan);
+  add_contender(session.planning().name, plan);
   for (const Strategy baseline : kBaselines)
     add_contender(baseline.name(), make_plan(graph, {plan.cuts, baseline}).plan);
 
@@ -34,7 +35,10 @@ PlanReport::PlanReport(const Graph& graph, const PlanRequest& request, Planned c
   }
 }
 
-std::vector<std::string> plan_in_brief(const Graph& graph, const Plan& plan, const std::string& name) {
+std::vector<std::string> plan_in_brief(const Session& session) {
+  const Workload step = session.graphs().workload();
+  const Graph& graph = *step.graph;
+  const Plan& plan = session.planning().plan();
   if (plan.devices() == 1) return {"Plan: one device, so nothing is split."};
   const std::vector<int> starts = layer_starts(graph);
   std::vector<int> weighted;
@@ -53,10 +57,15 @@ std::vector<std::string> plan_in_brief(const Graph& graph, const Plan& plan, con
   }
   std::vector<std::string> lines = split_text(table.format(), '\n');
   lines.pop_back();
-  lines.front() = fmt::format("Plan ({}): sends {} per step; data parallelism sends {}.", name,
-                              format_bytes(predict_traffic(graph, plan).total),
-                              format_bytes(predict_traffic(graph, data_parallel_plan(graph, plan.cuts)).total));
+  lines.front() = fmt::format("Plan ({}): sends {} per step; data parallelism sends {}.", session.planning().name,
+                              format_bytes(predict_traffic(step, plan).total),
+                              format_bytes(predict_traffic(step, data_parallel_plan(graph, plan.cuts)).total));
   return lines;
+}
+
+std::string batch_in_words(const Recipe& recipe) {
+  return fmt::format("batch {}{}", recipe.batch,
+                     recipe.microbatches > 1 ? fmt::format(" in {} micro-batches", recipe.microbatches) : "");
 }
 
 }  // namespace soybean

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "tiling/search/forecast.h"
+#include "train/planning.h"
+#include "train/session.h"
 
 namespace soybean {
 
@@ -31,7 +33,7 @@ struct Contender {
 /// A plan beside the baselines.
 struct PlanReport {
   std::string model;
-  int64_t batch = 0;
+  Recipe recipe;
   /// One sentence on the machine that the times are for.
   std::string machine;
   Planned planned;
@@ -41,7 +43,7 @@ struct PlanReport {
   /// Whether the times and memory are of the lowered programs, and not estimates.
   bool simulated = true;
 
-  PlanReport(const Graph& graph, const PlanRequest& request, Planned chosen, const std::string& name);
+  explicit PlanReport(const Session& session);
 
   /// How many times as fast as data parallelism it should be.
   double speedup(const Contender& contender) const {
@@ -50,6 +52,9 @@ struct PlanReport {
 };
 
 /// A few lines: each run of layers that are split alike, and the bytes beside data parallelism's.
-std::vector<std::string> plan_in_brief(const Graph& graph, const Plan& plan, const std::string& name);
+std::vector<std::string> plan_in_brief(const Session& session);
+
+/// "batch 64", or "batch 64 in 4 micro-batches".
+std::string batch_in_words(const Recipe& recipe);
 
 }  // namespace soybean

@@ -2,13 +2,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "apps/agreement.h"
-#include "apps/choose_data.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/trained_model.h"
 #include "data/formats/image_list.h"
 #include "engine/core/text.h"
+#include "train/classifier/agreement.h"
+#include "train/classifier/choose_data.h"
+#include "train/classifier/trained_model.h"
 
 namespace soybean {
 namespace {
@@ -57,8 +57,9 @@ void run_predict(const Options& options) {
   if (options.images.empty() && (options.data.empty() || options.data == kSynthetic)) {
     throw InputError("give the images to predict for, as in 'soybean predict MODEL --weights FILE cat.jpg'");
   }
-  const DeviceChoice devices(options);
-  const TrainedModel trained(options);
+  const Devices devices(options, options.job);
+  agree_on_flags(options);
+  const TrainedModel trained(options, *options.job);
   DataRequest request = choose_data_request(options, devices, trained.model);
   request.held_out_only = true;
   const std::shared_ptr<ImageList> images = list_images(options.images);
@@ -73,11 +74,11 @@ void run_predict(const Options& options) {
   }
   const Dataset& data = parts.held_out ? *parts.held_out : *parts.train;
 
-  const Runner runner = trained.load(options, devices, data, Mode::Prediction);
+  Session session = trained.load(devices, options, data, Mode::Prediction);
   report_data(parts);
-  score(*runner.executor, runner.evaluation, data, {trained.model.batch, request.threads},
-        [&](int64_t first, const StepResult& result) {
-          const HostTensor& scores = result.results[0];
+  score(session.runner(), Mode::Prediction, data, {request.threads},
+        [&](int64_t first, const Runner::Finished& result) {
+          const HostTensor& scores = result.results.at(kScoresResult);
           for (int64_t i = 0; i < scores.shape[0] && options.job->leads(); ++i) {
             print_guesses(images->size() > 0 ? images->path(first + i) : fmt::format("{}#{}", options.data, first + i),
                           std::span(scores.values).subspan(i * scores.shape[1], scores.shape[1]), trained.classes,

@@ -1,20 +1,20 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/measure.h"
 #include "engine/core/file.h"
 #include "engine/core/log.h"
+#include "train/measure.h"
 
 namespace soybean {
 
 void run_profile(const Options& options) {
-  const DeviceChoice devices(options);
+  const Devices devices(options, options.job);
   const bool saves = options.save && options.job->leads();
   if (saves) check_can_replace(*options.save, "memory_bandwidth", "topology");
   const std::string name = devices.make_backend()->description();
   log_info(fmt::format("Measuring {}...", name));
   // A CPU worker's copies run on the cores of its kernels, but between ranks they mostly wait for the network.
   const Topology topology{name, measure_processor(devices), measure_links(devices),
-                          devices.kind() == DeviceChoice::Kind::Cuda || options.job->size() > 1};
+                          devices.kind() == Devices::Kind::Cuda || options.job->size() > 1};
 
   const std::string text = format_topology(topology);
   if (saves) write_text_file(*options.save, text);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/core/stopwatch.h"
-#include "train/loop.h"
+#include "train/classifier/loop.h"
 
 namespace soybean {
 

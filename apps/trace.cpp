@@ -16,9 +16,10 @@ void Trace::check(const std::filesystem::path& path, const std::optional<std::st
 
 void Trace::operator()(int64_t step, const StepResult& result) {
   if (step > last_step_) return;
+  const bool is_first = events_.empty();
   const auto add = [&](const Json& event) { events_ += "," + json_line(event); };
   for (size_t worker = 0; worker < result.spans.size(); ++worker) {
-    if (step == 1) {
+    if (is_first) {
       add({{"ph", "M"},
            {"name", "process_name"},
            {"pid", worker + 1},
@@ -45,8 +46,7 @@ void Trace::operator()(int64_t step, const StepResult& result) {
            {"args", {{"step", step}, {"bytes_sent", instruction.bytes_sent()}}}});
     }
   }
-  if (step == last_step_)
-    write_text_file(path_, "{\"traceEvents\":[\n" + std::exchange(events_, "").substr(1) + "]}\n");
+  if (step == last_step_) write_text_file(path_, "{\"traceEvents\":[\n" + events_.substr(1) + "]}\n");
 }
 
 }  // namespace soybean

@@ -19,7 +19,7 @@ class Trace {
 
   Trace(std::filesystem::path path, int64_t steps) : path_(std::move(path)), last_step_(std::min(steps, kMostSteps)) {}
 
-  /// Takes each step's result from a timed executor, and writes the file after the last that it holds.
+  /// Takes each pass's result from a timed executor, and writes the file after those of the last step that it holds.
   void operator()(int64_t step, const StepResult& result);
 
  private:

@@ -1,13 +1,14 @@
-#include "apps/agreement.h"
-#include "apps/choose.h"
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "apps/plan_report.h"
-#include "apps/verification.h"
 #include "engine/core/error.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "tiling/cost/traffic.h"
+#include "train/classifier/agreement.h"
+#include "train/classifier/batch_feed.h"
+#include "train/classifier/choose_model.h"
+#include "train/planning.h"
 
 namespace soybean {
 
@@ -16,7 +17,7 @@ namespace {
 /// Empty unless `tensor` is about a bias that a batch norm takes away again.
 std::string note_on_idle_bias(const Model& model, const std::string& tensor) {
   for (const Layer& layer : model.layers) {
-    if (layer.type != "batch_norm" || layer.inputs.front() < 0) continue;
+    if (layer.op.type != "batch_norm" || layer.inputs.front() < 0) continue;
     const Layer& before = model.layers[layer.inputs.front()];
     if (tensor.find(" " + before.name_of("bias")) == std::string::npos) continue;
     return fmt::format(
@@ -30,25 +31,23 @@ std::string note_on_idle_bias(const Model& model, const std::string& tensor) {
 }  // namespace
 
 void run_verify(const Options& options) {
-  DeviceChoice devices(options);
-  devices.forbid_tf32();
+  const Devices devices(options, options.job);
   const Model model = choose_model(options);
   agree_on_flags(options);
   agree_on_model(*options.job, model);
-  const Network network = build_network(model, model.batch);
-  StartingWeights weights = choose_weights(options, network);
-  PlanRequest request = choose_request(options, devices, model, *network.graph);
-  const Plan plan = choose_plan(options, devices, *network.graph, request).plan;
-  agree_on_plan(*options.job, plan, plan_name(options));
-  std::unique_ptr<Backend> backend = devices.make_backend();
-  log_info(fmt::format("{}: one step of batch {} on {}, against one CPU worker.", model.name, model.batch,
-                       backend->description()));
-  for (const std::string& line : plan_in_brief(*network.graph, plan, plan_name(options))) log_info(line);
+  ModelGraphs graphs = graphs_of(model);
+  StartingWeights weights = choose_weights(options, graphs.planned(), options.seed);
+  weights.randomise_zeros();
+  Session session(std::move(graphs), devices, options, options.seed);
+  log_info(fmt::format("{}: one step of {} on {}, against one CPU worker.", model.name, batch_in_words(model.recipe),
+                       devices.make_backend()->description()));
+  for (const std::string& line : plan_in_brief(session)) log_info(line);
 
-  const Verification result = verify_step(model, plan, std::move(backend), std::move(weights), options.seed);
+  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), options.seed);
+  const Verification result = session.verify(weights, BatchFeed(Batch(*data, {}, 0)), model.recipe.batch, model.lr);
   if (!options.job->leads()) return;
   const Difference& worst = result.differences.front();
-  const int64_t planned = predict_traffic(*network.graph, plan).total;
+  const int64_t planned = predict_traffic(session.graphs().workload(), session.planning().plan()).total;
   if (options.json) {
     print_json({{"passed", result.passed() && result.bytes_sent == planned},
                 {"worst_tensor", worst.name},

@@ -25,6 +25,9 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr std::string_view kChecksumKey = R"("checksum":")";
 constexpr std::string_view kNoChecksum = "00000000";
 
+/// The format's name for each ElementType.
+constexpr std::array<const char*, 4> kTypeNames = {"F32", "BF16", "I32", "U8"};
+
 uLong add_to_crc(uLong crc, const void* data, size_t bytes) {
   return bytes == 0 ? crc : crc32_z(crc, static_cast<const Bytef*>(data), bytes);
 }
@@ -191,6 +194,16 @@ HostTensor SafetensorsFile::read(const std::string& name) const {
   return tensor;
 }
 
+TensorView SafetensorsFile::view(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) throw InputError("{} has no tensor '{}'", path_, name);
+  const Entry& entry = found->second;
+  const auto* const type = std::ranges::find(kTypeNames, entry.dtype);
+  if (type == kTypeNames.end())
+    throw InputError("{}: '{}' has type {}; save it as F32, BF16, I32 or U8", path_, name, entry.dtype);
+  return {entry.shape, ConstElementPointer(entry.data, static_cast<ElementType>(type - kTypeNames.begin()))};
+}
+
 void write_safetensors(const std::filesystem::path& path, const SafetensorsContents& contents,
                        FunctionRef<HostTensor(const std::string&)> read) {
   nlohmann::json header = {{"__metadata__", contents.metadata}};
@@ -202,7 +215,8 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsConte
     header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {std::exchange(offset, end), end}}};
   };
   for (const auto& [name, count] : contents.counters) describe(name, "I64", {});
-  for (const auto& [name, shape] : contents.shapes) describe(name, "F32", shape);
+  for (const auto& [name, shape] : contents.shapes)
+    describe(name, kTypeNames[static_cast<size_t>(contents.type)], shape);
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
@@ -218,8 +232,13 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsConte
   for (const auto& [name, count] : contents.counters) write(&count, sizeof count);
   for (const auto& [name, shape] : contents.shapes) {
     const HostTensor tensor = read(name);
-    SOYBEAN_ASSERT(tensor.shape == shape);
-    write(tensor.values.data(), tensor.values.size() * kElementBytes);
+    SOYBEAN_ASSERT(tensor.shape == shape && is_floating(contents.type));
+    if (contents.type == ElementType::Float32) {
+      write(tensor.values.data(), tensor.values.size() * kElementBytes);
+    } else {
+      const std::vector<BFloat16> halves(tensor.values.begin(), tensor.values.end());
+      write(halves.data(), halves.size() * sizeof(BFloat16));
+    }
   }
   if (contents.checksum)
     file.patch(static_cast<int64_t>(sizeof length + text.find(kChecksumKey) + kChecksumKey.size()),

@@ -37,6 +37,9 @@ class SafetensorsFile {
   /// Whether `read` can convert this type: F32, F16, BF16 and F64.
   static bool is_real(const std::string& dtype);
   HostTensor read(const std::string& name) const;
+  /// A tensor as it is stored, for as long as the file is open. Throws InputError if there is none of that name, or it
+  /// is not F32, BF16, I32 or U8.
+  TensorView view(const std::string& name) const;
 
  private:
   void read_header();
@@ -53,13 +56,15 @@ std::string format_names(const std::vector<std::string>& names);
 std::optional<std::vector<std::string>> parse_names(const std::string& text);
 
 struct SafetensorsContents {
-  /// Of the F32 tensors.
+  /// Of the tensors that have `type`.
   std::map<std::string, Shape> shapes;
   /// I64 scalars.
   std::map<std::string, int64_t> counters = {};
   Metadata metadata = {};
   /// Adds the metadata `checksum`: the file's CRC-32 in hexadecimal, taken with those eight digits as zeros.
   bool checksum = false;
+  /// Float32 or BFloat16.
+  ElementType type = ElementType::Float32;
 };
 
 /// Writes a file whole or not at all, holding one tensor at a time: `read(name)` gives each of the shapes in turn.

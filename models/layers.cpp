@@ -4,24 +4,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/activation/activation.h"
-#include "ops/arithmetic/arithmetic.h"
-#include "ops/batch_norm/batch_norm.h"
-#include "ops/bias/bias.h"
-#include "ops/concat/concat.h"
-#include "ops/conv/conv.h"
-#include "ops/dropout/dropout.h"
-#include "ops/flatten/flatten.h"
-#include "ops/linear/linear.h"
-#include "ops/lrn/lrn.h"
-#include "ops/pool/pool.h"
-#include "ops/relu/relu.h"
-#include "ops/transpose/transpose.h"
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "models/layer_context.h"
 
 namespace soybean {
 namespace {
-
-constexpr Bounds kWidth = {1, 1 << 30};
 
 /// The shape of one sample of x, which must be an image that the windows fit in.
 Shape image_shape(Tensor x, const Windows& windows = {}) {
@@ -41,207 +30,222 @@ Tensor with_bias(Tensor y, bool bias, LayerContext& context) {
   return bias ? add_bias(y, context.parameter("bias", {y.shape()[1]}, 0)) : y;
 }
 
-LayerBuilder read_conv(const Fields& fields, const LayerDefaults& defaults) {
-  const int64_t out = fields.integer("out", kWidth);
-  const Windows windows = read_windows(fields, false);
-  const int64_t groups = fields.integer("groups", kWidth, 1);
-  if (out % groups != 0) throw fields.refuse("out", fmt::format("a multiple of the {} groups", groups));
-  const bool bias = fields.boolean("bias", true);
-  const bool fan_in = fields.choice("init", init_names(), defaults.init) == "kaiming";
-  return [=](const Tensors& in, LayerContext& context) {
-    const Tensor x = in[0];
-    const Shape image = image_shape(x, windows);
-    if (image[0] % groups != 0) {
-      throw InputError("its {} groups do not divide the channels of its input of shape {}", groups, to_string(image));
-    }
-    const Shape filters = {out, image[0] / groups, windows[0].size, windows[1].size};
-    const double deviation = kaiming_deviation({filters[fan_in ? 1 : 0], filters[2], filters[3]});
-    return with_bias(conv(x, context.parameter("weight", filters, deviation), windows, groups), bias, context);
-  };
+/// Checks the values of one key, and records them.
+void set_numbers(LayerOp& op, const char* key, const std::vector<double>& values, Bounds bounds = {}) {
+  const auto fits = [&](double value) { return std::isfinite(value) && value >= bounds.least && value <= bounds.most; };
+  if (!std::ranges::all_of(values, fits)) throw InputError("{}={}", key, fmt::join(values, ","));
+  if (!values.empty()) op.numbers[key] = values;
 }
 
-LayerBuilder read_linear(const Fields& fields, const LayerDefaults& defaults) {
-  const int64_t out = fields.integer("out", kWidth);
-  const bool bias = fields.boolean("bias", true);
-  const bool fan_in = fields.choice("init", init_names(), defaults.init) == "kaiming";
-  return [=](const Tensors& in, LayerContext& context) {
-    const Tensor x = in[0];
-    const Shape shape = x.shape();
-    if (shape.size() != 2) {
-      const Shape sample(shape.begin() + 1, shape.end());
-      throw InputError("it takes vectors such as [{}], but its input has shape {}; put a flatten layer before it",
-                       volume(sample), to_string(sample));
-    }
-    const Tensor weight = context.parameter("weight", {out, shape[1]}, fan_in ? kaiming_deviation({shape[1]}) : 0.01);
-    return with_bias(linear(x, weight), bias, context);
-  };
+void set_integers(LayerOp& op, const char* key, const Shape& values, Bounds bounds) {
+  set_numbers(op, key, {values.begin(), values.end()}, bounds);
+}
+
+void set_windows(LayerOp& op, const Windows& windows) {
+  const auto& [h, w] = op.windows = windows;
+  set_integers(op, "kernel", {h.size, w.size}, {1, kMostSize});
+  set_integers(op, "stride", {h.stride, w.stride}, {1, kMostSize});
+  set_integers(op, "padding", {h.padding, w.padding, h.padding_after(), w.padding_after()}, {0, kMostSize});
 }
 
 /// A layer of one input and no parameters.
 template <typename Function>
-LayerBuilder simple(Function function) {
-  return [function](const Tensors& in, LayerContext& /*context*/) { return function(in[0]); };
+LayerOp simple(const std::string& type, Function function) {
+  return {type, [function](const Tensors& in, LayerContext& /*context*/) { return function(in[0]); }};
 }
 
 /// The same for one that takes images.
 template <typename Function>
-LayerBuilder on_images(Function function, const Windows& windows = {}) {
-  return simple([=](Tensor x) {
+LayerOp on_images(const std::string& type, Function function, const Windows& windows = {}) {
+  return simple(type, [=](Tensor x) {
     image_shape(x, windows);
     return function(x);
   });
 }
 
-LayerBuilder read_max_pool(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  const Windows windows = read_windows(fields, true);
-  return on_images([=](Tensor x) { return max_pool(x, windows); }, windows);
+template <typename Function>
+LayerOp pooling(const std::string& type, Function function, const Windows& windows) {
+  LayerOp op = on_images(type, function, windows);
+  set_windows(op, windows);
+  op.flags["ceil"] = windows[0].ceil;
+  return op;
 }
 
-LayerBuilder read_avg_pool(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  const Windows windows = read_windows(fields, true);
-  return on_images(
-      [=, counted = fields.boolean("count_include_pad", true)](Tensor x) { return avg_pool(x, windows, counted); },
-      windows);
-}
-
-LayerBuilder read_adaptive_pool(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  return on_images([size = read_pair(fields, "size", 1)](Tensor x) { return adaptive_avg_pool(x, size); });
-}
-
-LayerBuilder read_global_pool(const Fields& /*fields*/, const LayerDefaults& /*defaults*/) {
-  return on_images([](Tensor x) { return adaptive_avg_pool(x, {1, 1}); });
-}
-
-LayerBuilder read_batch_norm(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  return [eps = fields.real("eps", {1e-30}, kBatchNormEps),
-          momentum = fields.real("momentum", {0, 1}, kBatchNormMomentum)](const Tensors& in, LayerContext& context) {
-    const Shape channels = {in[0].shape()[1]};
-    const BatchNormTensors tensors{context.parameter("weight", channels, 0, 1), context.parameter("bias", channels, 0),
-                                   context.statistic("running_mean", channels, 0),
-                                   context.statistic("running_var", channels, 1)};
-    const bool frozen =
-        !context.training() || context.is_frozen(tensors.running_mean) || context.is_frozen(tensors.running_var);
-    return frozen ? frozen_batch_norm(in[0], tensors, eps) : batch_norm(in[0], tensors, eps, momentum);
-  };
-}
-
-LayerBuilder read_bias(const Fields& /*fields*/, const LayerDefaults& /*defaults*/) {
-  return [](const Tensors& in, LayerContext& context) { return with_bias(in[0], true, context); };
-}
-
-LayerBuilder read_scale(const Fields& /*fields*/, const LayerDefaults& /*defaults*/) {
-  return [](const Tensors& in, LayerContext& context) {
-    return multiply(in[0], context.parameter("weight", {in[0].shape()[1]}, 0, 1));
-  };
-}
-
-LayerBuilder read_affine(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  const auto numbers = [&](const char* key, double fallback) {
-    return fields.find(key) != nullptr ? fields.reals(key, {}) : std::vector{fallback};
-  };
-  return simple(
-      [scale = numbers("scale", 1), shift = numbers("shift", 0)](Tensor x) { return affine(x, scale, shift); });
-}
-
-LayerBuilder read_leaky_relu(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  return simple(
-      [slope = fields.real("negative_slope", {0, 1}, kLeakyReluSlope)](Tensor x) { return leaky_relu(x, slope); });
-}
-
-LayerBuilder read_clip(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  return simple([least = fields.real("min", {}, Bounds().least),
-                 most = fields.real("max", {}, Bounds().most)](Tensor x) { return clip(x, least, most); });
-}
-
-LayerBuilder read_pad(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  fields.require("padding");
-  return on_images(
-      [sides = read_padding(fields), value = fields.real("value", {}, 0)](Tensor x) { return pad(x, sides, value); });
-}
-
-LayerBuilder read_transpose(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  const std::vector<int64_t> order = fields.integers("order", {0, 2});
-  if (!std::ranges::is_permutation(order, Shape{0, 1, 2})) throw fields.refuse("order", "0, 1 and 2 in some order");
-  return on_images([=](Tensor x) {
-    return transpose(x, {static_cast<int>(order[0]), static_cast<int>(order[1]), static_cast<int>(order[2])});
-  });
-}
-
-LayerBuilder read_unflatten(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  const Shape shape = fields.integers("shape", kWidth);
-  if (shape.size() != 3) throw fields.refuse("shape", "[channels, height, width]");
-  return simple([=](Tensor x) { return unflatten(x, {shape[0], shape[1], shape[2]}); });
-}
-
-template <Tensor (*Function)(Tensor, Tensor)>
-LayerBuilder read_join(const Fields& /*fields*/, const LayerDefaults& /*defaults*/) {
-  return [](const Tensors& in, LayerContext& /*context*/) {
-    return std::accumulate(in.begin() + 1, in.end(), in[0], Function);
-  };
-}
-
-LayerBuilder read_concat(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  return [dim = static_cast<int>(fields.integer("dim", {1, 3}, 1))](const Tensors& in, LayerContext& /*context*/) {
-    return concat(in, dim);
-  };
-}
-
-LayerBuilder read_lrn(const Fields& fields, const LayerDefaults& /*defaults*/) {
-  LrnSettings settings;
-  settings.size = fields.integer("size", {1, kMostSize});
-  settings.alpha = fields.real("alpha", {0}, settings.alpha);
-  settings.beta = fields.real("beta", {0}, settings.beta);
-  settings.k = fields.real("k", {1e-30}, settings.k);
-  return on_images([=](Tensor x) { return local_response_norm(x, settings); });
-}
-
-LayerBuilder read_dropout(const Fields& fields, const LayerDefaults& defaults) {
-  return [p = fields.real("p", {0, 1}, 0.5), name = defaults.name](const Tensors& in, LayerContext& context) {
-    const Tensor x = in[0];
-    return context.training() && p > 0 ? dropout(x, p, name) : x;
-  };
-}
-
-template <Tensor (*Function)(Tensor)>
-LayerBuilder read_plain(const Fields& /*fields*/, const LayerDefaults& /*defaults*/) {
-  return simple(Function);
+LayerOp joining(const std::string& type, Tensor (*function)(Tensor, Tensor)) {
+  return {type, [=](const Tensors& in, LayerContext& /*context*/) {
+            return std::accumulate(in.begin() + 1, in.end(), in[0], function);
+          }};
 }
 
 }  // namespace
 
-const std::vector<LayerType>& layer_types() {
-  static const std::vector<LayerType> types = {
-      {"conv", {"out", "kernel", "stride", "padding", "dilation", "groups", "bias", "init"}, read_conv},
-      {"linear", {"out", "bias", "init"}, read_linear},
-      {"max_pool", {"kernel", "stride", "padding", "ceil"}, read_max_pool},
-      {"avg_pool", {"kernel", "stride", "padding", "ceil", "count_include_pad"}, read_avg_pool},
-      {"adaptive_avg_pool", {"size"}, read_adaptive_pool},
-      {"global_avg_pool", {}, read_global_pool},
-      {"batch_norm", {"eps", "momentum"}, read_batch_norm},
-      {"lrn", {"size", "alpha", "beta", "k"}, read_lrn},
-      {"dropout", {"p"}, read_dropout},
-      {"relu", {}, read_plain<relu>},
-      {"leaky_relu", {"negative_slope"}, read_leaky_relu},
-      {"sigmoid", {}, read_plain<sigmoid>},
-      {"tanh", {}, read_plain<tanh>},
-      {"clip", {"min", "max"}, read_clip},
-      {"flatten", {}, read_plain<flatten>},
-      {"unflatten", {"shape"}, read_unflatten},
-      {"transpose", {"order"}, read_transpose},
-      {"pad", {"padding", "value"}, read_pad},
-      {"bias", {}, read_bias},
-      {"scale", {}, read_scale},
-      {"affine", {"scale", "shift"}, read_affine},
-      {"add", {}, read_join<add>, {2}},
-      {"multiply", {}, read_join<multiply>, {2, 2}},
-      {"concat", {"dim"}, read_concat, {2}},
-  };
-  return types;
+Windows make_windows(Pair kernel, Pair stride, Sides padding, Pair dilation, bool ceil) {
+  // Only so that the differences below cannot overflow; the layers hold it to its bounds.
+  for (int64_t& side : padding) side = std::clamp<int64_t>(side, -kMaxElements, kMaxElements);
+  return {Window{kernel[0], stride[0], padding[0], dilation[0], ceil, padding[2] - padding[0]},
+          Window{kernel[1], stride[1], padding[1], dilation[1], ceil, padding[3] - padding[1]}};
 }
 
-const std::vector<std::string>& init_names() {
-  static const std::vector<std::string> names = {"default", "kaiming"};
-  return names;
+LayerOp plain_layer(const std::string& type, Tensor (*function)(Tensor)) { return simple(type, function); }
+
+LayerOp conv_layer(int64_t out, const Windows& windows, int64_t groups, bool bias, bool fan_in) {
+  const auto build = [=](const Tensors& in, LayerContext& context) {
+    const Shape image = image_shape(in[0], windows);
+    if (image[0] % groups != 0) {
+      throw InputError("its {} groups do not divide the channels of its input of shape {}", groups, to_string(image));
+    }
+    const Shape filters = {out, image[0] / groups, windows[0].size, windows[1].size};
+    const double deviation = kaiming_deviation({filters[fan_in ? 1 : 0], filters[2], filters[3]});
+    return with_bias(conv(in[0], context.weight(filters, deviation), windows, groups), bias, context);
+  };
+  LayerOp op{"conv", build, {}, {{"bias", bias}}};
+  set_windows(op, windows);
+  set_integers(op, "dilation", {windows[0].dilation, windows[1].dilation}, {1, kMostSize});
+  set_integers(op, "out", {out}, kWidth);
+  set_integers(op, "groups", {groups}, kWidth);
+  if (out % groups != 0) throw InputError("out={}, which is not a multiple of the {} groups", out, groups);
+  op.with_outputs = [=](int64_t other) { return conv_layer(other, windows, groups, bias, fan_in); };
+  return op;
+}
+
+LayerOp linear_layer(int64_t out, bool bias, bool fan_in) {
+  const auto build = [=](const Tensors& in, LayerContext& context) {
+    const Shape shape = in[0].shape();
+    if (shape.size() != 2) {
+      const Shape sample(shape.begin() + 1, shape.end());
+      throw InputError("it takes vectors such as [{}], but its input has shape {}; put a flatten layer before it",
+                       volume(sample), to_string(sample));
+    }
+    const Tensor weight = context.weight({out, shape[1]}, fan_in ? kaiming_deviation({shape[1]}) : 0.01);
+    return with_bias(linear(in[0], weight), bias, context);
+  };
+  LayerOp op{"linear", build, {}, {{"bias", bias}}};
+  set_integers(op, "out", {out}, kWidth);
+  op.with_outputs = [=](int64_t other) { return linear_layer(other, bias, fan_in); };
+  return op;
+}
+
+LayerOp max_pool_layer(const Windows& windows) {
+  return pooling(
+      "max_pool", [=](Tensor x) { return max_pool(x, windows); }, windows);
+}
+
+LayerOp max_pool_layer(Pair kernel) {
+  LayerOp op = max_pool_layer(make_windows(kernel, kernel));
+  op.numbers = {{"kernel", op.numbers.at("kernel")}};
+  op.flags.clear();
+  return op;
+}
+
+LayerOp avg_pool_layer(const Windows& windows, bool count_padding) {
+  LayerOp op = pooling(
+      "avg_pool", [=](Tensor x) { return avg_pool(x, windows, count_padding); }, windows);
+  op.flags["count_include_pad"] = count_padding;
+  return op;
+}
+
+LayerOp adaptive_pool_layer(Pair size) {
+  LayerOp op = on_images("adaptive_avg_pool", [=](Tensor x) { return adaptive_avg_pool(x, size); });
+  set_integers(op, "size", {size[0], size[1]}, {1, kMostSize});
+  return op;
+}
+
+LayerOp global_pool_layer() {
+  return on_images("global_avg_pool", [](Tensor x) { return adaptive_avg_pool(x, {1, 1}); });
+}
+
+LayerOp batch_norm_layer(double eps, double momentum) {
+  const auto build = [=](const Tensors& in, LayerContext& context) {
+    const Shape channels = {in[0].shape()[1]};
+    const BatchNormTensors tensors{context.weight(channels, 0, 1), context.parameter("bias", channels, 0),
+                                   context.statistic("running_mean", channels, 0),
+                                   context.statistic("running_var", channels, 1)};
+    context.counter("num_batches_tracked");
+    const bool frozen =
+        !context.training() || context.is_frozen(tensors.running_mean) || context.is_frozen(tensors.running_var);
+    return frozen ? frozen_batch_norm(in[0], tensors, eps) : batch_norm(in[0], tensors, eps, momentum);
+  };
+  LayerOp op{"batch_norm", build};
+  set_numbers(op, "eps", {eps}, kPositive);
+  set_numbers(op, "momentum", {momentum}, kFraction);
+  return op;
+}
+
+LayerOp lrn_layer(const LrnSettings& settings) {
+  LayerOp op = on_images("lrn", [=](Tensor x) { return local_response_norm(x, settings); });
+  set_integers(op, "size", {settings.size}, {1, kMostSize});
+  set_numbers(op, "alpha", {settings.alpha}, {0});
+  set_numbers(op, "beta", {settings.beta}, {0});
+  set_numbers(op, "k", {settings.k}, kPositive);
+  return op;
+}
+
+LayerOp dropout_layer(double p) {
+  LayerOp op{"dropout", [=](const Tensors& in, LayerContext& context) {
+               return context.training() && p > 0 ? dropout(in[0], p, context.name()) : in[0];
+             }};
+  set_numbers(op, "p", {p}, kFraction);
+  return op;
+}
+
+LayerOp leaky_relu_layer(double negative_slope) {
+  LayerOp op = simple("leaky_relu", [=](Tensor x) { return leaky_relu(x, negative_slope); });
+  set_numbers(op, "negative_slope", {negative_slope}, kFraction);
+  return op;
+}
+
+LayerOp clip_layer(double least, double most) {
+  LayerOp op = simple("clip", [=](Tensor x) { return clip(x, least, most); });
+  if (least != Bounds().least) set_numbers(op, "min", {least});
+  if (most != Bounds().most) set_numbers(op, "max", {most});
+  return op;
+}
+
+LayerOp unflatten_layer(const Shape& image) {
+  LayerOp op = simple("unflatten", [=](Tensor x) { return unflatten(x, {image.at(0), image.at(1), image.at(2)}); });
+  set_integers(op, "shape", image, kWidth);
+  return op;
+}
+
+LayerOp transpose_layer(const std::array<int, 3>& order) {
+  LayerOp op = on_images("transpose", [=](Tensor x) { return transpose(x, order); });
+  set_integers(op, "order", {order.begin(), order.end()}, {0, 2});
+  return op;
+}
+
+LayerOp pad_layer(Sides sides, double value) {
+  LayerOp op = on_images("pad", [=](Tensor x) { return pad(x, sides, value); });
+  set_integers(op, "padding", {sides.begin(), sides.end()}, {0, kMostSize});
+  set_numbers(op, "value", {value});
+  return op;
+}
+
+LayerOp bias_layer() {
+  return {"bias", [](const Tensors& in, LayerContext& context) { return with_bias(in[0], true, context); }};
+}
+
+LayerOp scale_layer() {
+  return {"scale", [](const Tensors& in, LayerContext& context) {
+            return multiply(in[0], context.weight({in[0].shape()[1]}, 0, 1));
+          }};
+}
+
+LayerOp affine_layer(const std::vector<double>& scale, const std::vector<double>& shift) {
+  LayerOp op = simple("affine", [=](Tensor x) {
+    return affine(x, scale.empty() ? std::vector{1.0} : scale, shift.empty() ? std::vector{0.0} : shift);
+  });
+  set_numbers(op, "scale", scale);
+  set_numbers(op, "shift", shift);
+  return op;
+}
+
+LayerOp add_layer() { return joining("add", add); }
+LayerOp multiply_layer() { return joining("multiply", multiply); }
+
+LayerOp concat_layer(int dim) {
+  LayerOp op{"concat", [=](const Tensors& in, LayerContext& /*context*/) { return concat(in, dim); }};
+  set_integers(op, "dim", {dim}, {1, 3});
+  return op;
 }
 
 }  // namespace soybean

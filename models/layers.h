@@ -1,53 +1,57 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/core/fields.h"
-#include "models/model.h"
-#include "ops/kernels/sliding.h"
+#include "models/layer.h"
+#include "ops/ops.h"
 
 namespace soybean {
 
-/// What a layer's reader knows beside its own keys.
-struct LayerDefaults {
-  std::string name;
-  /// The model's `init`.
-  std::string init;
-};
+// The layers that readers make. Each throws InputError, as "key=value", for a number out of its bounds.
 
-struct LayerType {
-  std::string name;
-  /// Beside those that every layer has.
-  std::vector<std::string> keys;
-  LayerBuilder (*read)(const Fields& fields, const LayerDefaults& defaults);
-  /// How many layers its `from` may name.
-  Bounds inputs = {1, 1};
-};
-
-const std::vector<LayerType>& layer_types();
-
-/// Reads and checks one layer that follows `earlier`. Throws InputError.
-Layer read_layer(const YamlNode& node, const std::vector<Layer>& earlier, const std::string& init = "default");
-
-/// `name` if it is there and plain text, and otherwise `fallback`.
-std::string read_name(const Fields& fields, std::string fallback);
-
-inline constexpr double kBatchNormEps = 1e-5;
-inline constexpr double kBatchNormMomentum = 0.1;
+/// Of a layer's outputs.
+inline constexpr Bounds kWidth = {1, 1 << 30};
 /// Of a window, a stride or a border.
 inline constexpr double kMostSize = 4096;
+inline constexpr Bounds kFraction = {0, 1};
+inline constexpr Bounds kPositive = {1e-30};
 
 using Pair = std::array<int64_t, 2>;
-/// One number, or [h, w].
-Pair read_pair(const Fields& fields, std::string_view key, double least, std::optional<Pair> fallback = {});
-/// `padding`, as [top, left, bottom, right]: from one number, [h, w] or all four.
-std::array<int64_t, 4> read_padding(const Fields& fields);
-Windows read_windows(const Fields& fields, bool stride_is_kernel);
+/// Top, left, bottom and right.
+using Sides = std::array<int64_t, 4>;
 
-/// The values of `init`.
-const std::vector<std::string>& init_names();
+Windows make_windows(Pair kernel, Pair stride, Sides padding = {}, Pair dilation = {1, 1}, bool ceil = false);
+
+/// One that is an op with no settings, on one input.
+LayerOp plain_layer(const std::string& type, Tensor (*function)(Tensor));
+
+/// With `fan_in`, weights start as Kaiming's for their inputs, and otherwise as torchvision's do.
+LayerOp conv_layer(int64_t out, const Windows& windows, int64_t groups, bool bias, bool fan_in = false);
+LayerOp linear_layer(int64_t out, bool bias, bool fan_in = false);
+LayerOp max_pool_layer(const Windows& windows);
+/// The same with windows that only tile the image.
+LayerOp max_pool_layer(Pair kernel);
+LayerOp avg_pool_layer(const Windows& windows, bool count_padding);
+LayerOp adaptive_pool_layer(Pair size);
+LayerOp global_pool_layer();
+LayerOp batch_norm_layer(double eps, double momentum);
+LayerOp lrn_layer(const LrnSettings& settings);
+LayerOp dropout_layer(double p);
+LayerOp leaky_relu_layer(double negative_slope);
+/// A bound may be infinite, where there is none.
+LayerOp clip_layer(double least, double most);
+LayerOp unflatten_layer(const Shape& image);
+LayerOp transpose_layer(const std::array<int, 3>& order);
+LayerOp pad_layer(Sides sides, double value);
+LayerOp bias_layer();
+LayerOp scale_layer();
+/// Either list may be empty, to leave that step out.
+LayerOp affine_layer(const std::vector<double>& scale, const std::vector<double>& shift);
+LayerOp add_layer();
+LayerOp multiply_layer();
+LayerOp concat_layer(int dim);
 
 }  // namespace soybean

@@ -1,116 +1,86 @@
 #include "models/network.h"
 
-#include <fnmatch.h>
+#include <algorithm>
+#include <utility>
 
-#include "data/batch.h"
 #include "engine/core/error.h"
 #include "engine/core/random.h"
 #include "engine/graph/autograd.h"
-#include "ops/loss/cross_entropy.h"
+#include "ops/optimizer/gradients.h"
 
 namespace soybean {
+namespace {
 
-NetworkBuilder::NetworkBuilder(Shape input, int64_t batch, Mode mode, const std::vector<std::string>& frozen)
-    : network_{std::make_unique<Graph>(), {}, {}}, mode_(mode), frozen_(frozen) {
-  input.insert(input.begin(), batch);
-  values_.push_back(network_.graph->input(std::string(kSamplesInput), input));
-}
-
-Tensor NetworkBuilder::add(const Layer& layer) {
-  layer_ = &layer;
-  network_.graph->begin_layer(layer.name);
-  if (layer.keys.find("out") != nullptr) {
-    for (auto earlier = network_.parameters.rbegin(); earlier != network_.parameters.rend() && earlier->follows_classes;
-         ++earlier) {
-      earlier->follows_classes = false;
-    }
-  }
-  Tensors inputs;
-  for (const int input : layer.inputs) inputs.push_back(values_.at(input + 1));
-  const Shape shape = values_.emplace_back(layer.build(inputs, *this)).shape();
-  network_.outputs.emplace_back(shape.begin() + 1, shape.end());
-  return values_.back();
-}
-
-Tensor NetworkBuilder::parameter(const std::string& role, const Shape& shape, double deviation, double mean) {
-  const bool constant = layer_->constants.contains(role);
-  return declare({layer_->name_of(role), network_.outputs.size(), shape, deviation, mean, !constant, true, constant});
-}
-
-Tensor NetworkBuilder::statistic(const std::string& role, const Shape& shape, double value) {
-  return declare({layer_->name_of(role), network_.outputs.size(), shape, 0, value, false, true});
-}
-
-// A pattern freezes the parameters that it matches, and those of the layers that it matches.
-Tensor NetworkBuilder::declare(Parameter parameter) {
-  const Tensor tensor = network_.graph->parameter(parameter.name, parameter.shape, parameter.learned);
-  for (const std::string& pattern : frozen_) {
-    if (fnmatch(pattern.c_str(), parameter.name.c_str(), 0) != 0 &&
-        fnmatch(pattern.c_str(), layer_->name.c_str(), 0) != 0)
-      continue;
-    matched_.insert(pattern);
-    frozen_ids_.insert(tensor.id());
-  }
-  network_.parameters.push_back(std::move(parameter));
-  return tensor;
-}
-
-Tensors NetworkBuilder::trained_parameters() const {
-  for (const std::string& pattern : frozen_) {
-    if (matched_.contains(pattern)) continue;
+/// Those that are learned and not frozen.
+Tensors trained_parameters(const Builder::State& state) {
+  const Network& network = state.network;
+  for (const std::string& pattern : state.frozen) {
+    if (state.matched.contains(pattern)) continue;
     std::vector<std::string> names;
-    for (const Parameter& parameter : network_.parameters) names.push_back(parameter.name);
+    for (const Parameter& parameter : network.parameters) names.push_back(parameter.name);
     throw InputError("--freeze or train.freeze: '{}' matches no parameter; {}", pattern, suggest(pattern, names));
   }
   Tensors trained;
-  for (const int id : network_.graph->tensors_of(TensorKind::Parameter)) {
-    if (network_.graph->tensor(id).learned && !frozen_ids_.contains(id)) trained.emplace_back(*network_.graph, id);
+  for (const int id : network.graph->tensors_of(TensorKind::Parameter)) {
+    if (network.graph->tensor(id).learned && !state.frozen_ids.contains(id)) trained.emplace_back(*network.graph, id);
   }
-  return trained;
+  if (!trained.empty()) return trained;
+  throw InputError("the model has nothing to train: {}",
+                   network.parameters.empty() ? "add a conv or linear layer" : "every parameter is frozen");
 }
 
-Network build_network(const Model& model, int64_t batch, Mode mode) {
-  NetworkBuilder builder(model.input, batch, mode, model.frozen);
-  Network& network = builder.network();
-  network.imported = model.imported;
+void add_training(Builder::State& state, const Recipe& recipe) {
+  Network& network = state.network;
   Graph& graph = *network.graph;
-  Tensor x;
-  for (const Layer& layer : model.layers) {
-    try {
-      x = builder.add(layer);
-    } catch (const InputError& error) {
-      throw InputError("{}: {} '{}': {}", layer.origin, layer.type, layer.name, error.what());
-    }
-  }
-  if (network.outputs.back().size() != 1) {
-    throw InputError(
-        "{}: the last layer, '{}', gives shape {}, but the loss takes one score per class, [classes]; end "
-        "with a flatten or linear layer",
-        model.layers.back().origin, model.layers.back().name, to_string(network.outputs.back()));
-  }
-  if (mode == Mode::Prediction) {
-    if (graph.nodes().empty()) throw InputError("{} computes nothing: add a conv or linear layer", model.name);
-    graph.add_result(x);
-    return std::move(network);
-  }
+  const Microbatch& pass = state.pass;
+  if (!network.loss) throw InputError("the model has no loss; give one to the builder's loss()");
+  const auto apply_update = [&](Tensor parameter, Tensor gradient, Tensor factor) {
+    std::visit([&](const auto& optimizer) { update(optimizer, parameter, gradient, factor); }, recipe.optimizer);
+  };
 
-  graph.begin_layer("loss");
-  const Tensor loss = softmax_cross_entropy(
-      x, graph.input(std::string(kLabelsInput), TensorType{{batch}, ElementType::Int32, {}, {IndexRole::Batch}}));
-  graph.add_result(loss);
-  if (mode == Mode::Evaluation) {
-    graph.add_result(label_rank(loss));
-    return std::move(network);
+  bool has_gradient = false;
+  std::vector<std::pair<Tensor, Tensor>> waiting;
+  Tensors squares;
+  const auto on_gradient = [&](Tensor parameter, Tensor gradient) {
+    has_gradient = true;
+    if (pass.samples < pass.batch) gradient = accumulate(parameter, gradient);
+    if (!pass.is_last) return;
+    // With no norm to wait for, the update comes at once, and may be fused with the op that makes the gradient.
+    if (recipe.clip_norm == 0) return apply_update(parameter, gradient, {});
+    waiting.emplace_back(parameter, gradient);
+    squares.push_back(squared_norm(parameter, gradient));
+  };
+  // The step's loss is the mean over all its samples, so each micro-batch's own counts by its share of them.
+  const auto share = static_cast<float>(static_cast<double>(pass.samples) / static_cast<double>(pass.batch));
+  backward({graph, graph.results()[*network.loss]}, trained_parameters(state), on_gradient, graph.constant({}, share));
+  if (!has_gradient) throw InputError("the model has nothing to train: its loss depends on no trained parameter");
+  if (squares.empty()) return;
+
+  graph.begin_layer("gradients");
+  const Clipping clipping = clip_by_norm(squares, recipe.clip_norm);
+  network.grad_norm = static_cast<int>(graph.results().size());
+  graph.add_result(clipping.norm);
+  for (const auto& [parameter, gradient] : waiting) apply_update(parameter, gradient, clipping.factor);
+}
+
+}  // namespace
+
+const Parameter& Network::parameter(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const Parameter& each : parameters) {
+    if (each.name == name || std::ranges::count(each.aliases, name) > 0) return each;
+    names.push_back(each.name);
   }
-  const Tensors trained = builder.trained_parameters();
-  if (trained.empty()) {
-    throw InputError("{} has nothing to train: {}", model.name,
-                     network.parameters.empty() ? "add a conv or linear layer" : "every parameter is frozen");
-  }
-  backward(loss, trained, [&](Tensor parameter, Tensor gradient) {
-    std::visit([&](const auto& optimizer) { update(optimizer, parameter, gradient); }, model.optimizer);
-  });
-  return std::move(network);
+  throw InputError("the model has no parameter '{}'{}", name, names.empty() ? "" : "; " + suggest(name, names));
+}
+
+Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass) {
+  Builder::State state{pass, recipe.frozen};
+  Builder builder(state);
+  model(builder);
+  if (pass.mode == Mode::Training) add_training(state, recipe);
+  if (state.network.graph->results().empty()) throw InputError("the model gives nothing; call the builder's result()");
+  return std::move(state.network);
 }
 
 HostTensor initial_value(const Parameter& parameter, uint64_t seed) {

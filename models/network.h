@@ -1,84 +1,78 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "engine/core/host_tensor.h"
 #include "engine/graph/graph.h"
-#include "models/model.h"
+#include "models/builder.h"
+#include "models/recipe.h"
 
 namespace soybean {
 
-inline constexpr std::string_view kSamplesInput = "samples";
-inline constexpr std::string_view kLabelsInput = "labels";
-
-struct Parameter {
-  std::string name;
-  /// The position of its layer in the model.
-  size_t layer = 0;
-  Shape shape;
-  /// Of its initial values.
-  double deviation = 0;
-  double mean = 0;
-  /// False for a running statistic.
-  bool learned = true;
-  /// Whether --classes changes its size: it belongs to the last layer with an `out`, or to one after that.
-  bool follows_classes = false;
-  /// Whether its value belongs to the imported model, and not to the weights.
-  bool is_constant = false;
-};
+using Parameter = Builder::Parameter;
 
 enum class Mode {
-  Training,    ///< Forward, backward and updates. The one result is the loss.
-  Evaluation,  ///< Forward, without dropout. The results are the loss and each label's rank.
-  Prediction,  ///< The same forward pass. The one result is each class's score.
+  Training,    ///< Forward, backward and updates.
+  Evaluation,  ///< Forward, with the loss.
+  Prediction,  ///< Forward alone.
 };
 
-/// A model's graph for one step at one batch size.
+/// Which of a model's graphs is meant.
+struct Microbatch {
+  Mode mode = Mode::Training;
+  int64_t samples = 1;
+  /// The samples of its whole step. If those are more, it adds its gradients to those of the micro-batches before it.
+  int64_t batch = samples;
+  /// Only a step's last updates the parameters.
+  bool is_last = true;
+
+  auto operator<=>(const Microbatch&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
+};
+
+/// One of a model's graphs, with all that its function has declared.
 struct Network {
-  std::unique_ptr<Graph> graph;
-  std::vector<Parameter> parameters;
-  /// The shape of one sample after each layer.
-  std::vector<Shape> outputs;
-  /// The weights of the ONNX file that the model came from, if it did.
-  std::shared_ptr<const ImportedModel> imported = {};
+  struct Pin {
+    std::string layer;
+    std::vector<std::string> words;
+    std::string origin;
+  };
 
-  int64_t classes() const { return outputs.back().front(); }
+  std::unique_ptr<Graph> graph = std::make_unique<Graph>();
+  std::vector<Parameter> parameters = {};
+  std::vector<std::string> counters = {};
+  std::vector<Pin> pins = {};
+  /// Places among the graph's results.
+  std::map<std::string, int> results = {};
+  std::optional<int> loss = {};
+  /// Before clipping; only where there is a limit.
+  std::optional<int> grad_norm = {};
+
+  /// By any of its names. Throws InputError, with the nearest name, if there is none.
+  const Parameter& parameter(const std::string& name) const;
 };
 
-/// Adds a model's layers to a graph, one at a time.
-class NetworkBuilder final : private LayerContext {
- public:
-  /// `frozen` must outlive it.
-  NetworkBuilder(Shape input, int64_t batch, Mode mode, const std::vector<std::string>& frozen);
+/// What a Builder works on.
+struct Builder::State {
+  Microbatch pass;
+  /// As a Recipe has them.
+  std::vector<std::string> frozen = {};
+  Network network = {};
 
-  /// Throws InputError, without the layer's name or line, where shapes do not fit.
-  Tensor add(const Layer& layer);
-  Network& network() { return network_; }
-  /// Those that are learned and not frozen. Throws InputError for a pattern that freezes nothing.
-  Tensors trained_parameters() const;
-
- private:
-  bool training() const override { return mode_ == Mode::Training; }
-  Tensor parameter(const std::string& role, const Shape& shape, double deviation, double mean) override;
-  Tensor statistic(const std::string& role, const Shape& shape, double value) override;
-  bool is_frozen(Tensor parameter) const override { return frozen_ids_.contains(parameter.id()); }
-  Tensor declare(Parameter parameter);
-
-  Network network_;
-  Mode mode_;
-  const std::vector<std::string>& frozen_;
-  std::set<std::string> matched_;
-  std::set<int> frozen_ids_;
-  const Layer* layer_ = nullptr;
-  /// The input, then each layer's output.
-  Tensors values_;
+  std::string layer = {};
+  /// Inputs and parameters, under each of their names.
+  std::map<std::string, Tensor> named = {};
+  std::set<int> frozen_ids = {};
+  /// The patterns that have frozen something.
+  std::set<std::string> matched = {};
 };
 
-/// Throws InputError, with the layer and its line, where shapes do not fit.
-Network build_network(const Model& model, int64_t batch, Mode mode = Mode::Training);
+/// Calls the model's function and, for training, adds the backward pass and what the recipe does with its gradients.
+/// Throws InputError where they do not fit.
+Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass);
 
 /// The same seed and name always give the same values.
 HostTensor initial_value(const Parameter& parameter, uint64_t seed);

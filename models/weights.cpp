@@ -19,38 +19,66 @@ bool fits(const Shape& stored, const Shape& wanted) {
          (wanted.size() == 1 && volume(stored) == wanted[0] && std::ranges::count(stored, wanted[0]) > 0);
 }
 
+/// Null for a model that has none.
+const Parameter* last_of_head(const std::vector<Parameter>& parameters) {
+  const auto last = std::find_if(parameters.rbegin(), parameters.rend(), std::mem_fn(&Parameter::follows_classes));
+  return last == parameters.rend() ? nullptr : &*last;
+}
+
 }  // namespace
+
+std::vector<std::string> names_of(const Parameter& parameter) {
+  std::vector<std::string> names = parameter.aliases;
+  names.insert(names.begin(), parameter.name);
+  return names;
+}
+
+std::optional<std::string> StartingWeights::claim(const Parameter& parameter, const std::string& prefix,
+                                                  bool new_classes,
+                                                  std::map<std::string, SafetensorsFile::Entry>& unused) {
+  std::vector<std::pair<std::string, SafetensorsFile::Entry>> found;
+  for (const std::string& name : names_of(parameter)) {
+    if (const auto entry = unused.extract(prefix + name)) found.emplace_back(name, entry.mapped());
+  }
+  if (parameter.is_constant) return std::nullopt;
+  if (found.empty()) return fmt::format("'{}' is missing", join(names_of(parameter), "' or '"));
+  for (const auto& [name, entry] : found) {
+    if (!SafetensorsFile::is_real(entry.dtype))
+      return fmt::format("'{}' has type {}, not a floating-point one", name, entry.dtype);
+    if (fits(entry.shape, parameter.shape)) continue;
+    Shape resized = entry.shape;
+    if (!resized.empty() && !parameter.shape.empty()) resized.front() = parameter.shape.front();
+    const bool only_classes = parameter.follows_classes && resized == parameter.shape;
+    if (only_classes && new_classes) return std::nullopt;
+    return fmt::format("'{}' has shape {} there and {} in the model{}", name, to_string(entry.shape),
+                       to_string(parameter.shape), only_classes ? " (pass --classes)" : "");
+  }
+  const std::string& first = stored_[parameter.name] = prefix + found.front().first;
+  for (size_t i = 1; i < found.size(); ++i) {
+    if (file_->read(prefix + found[i].first).values == value_of(parameter).values) continue;
+    return fmt::format(
+        "'{}' and '{}' are tied in the model, but differ there (remove the tie, or one of them from the file)", first,
+        prefix + found[i].first);
+  }
+  return std::nullopt;
+}
 
 StartingWeights::StartingWeights(const Network& network, uint64_t seed, const std::filesystem::path& path,
                                  bool new_classes)
-    : parameters_(network.parameters), seed_(seed), imported_(network.imported), file_(path) {
+    : parameters_(network.parameters), seed_(seed), file_(path) {
   std::map<std::string, SafetensorsFile::Entry> unused = file_->entries();
   const std::string wrapper = "module.";
-  const bool wrapped = std::any_of(parameters_.begin(), parameters_.end(), [&](const Parameter& parameter) {
-    return !unused.contains(parameter.name) && unused.contains(wrapper + parameter.name);
+  const bool wrapped = std::ranges::any_of(parameters_, [&](const Parameter& parameter) {
+    return std::ranges::any_of(names_of(parameter), [&](const std::string& name) {
+      return !unused.contains(name) && unused.contains(wrapper + name);
+    });
   });
 
   std::vector<std::string> faults;
   for (const Parameter& parameter : parameters_) {
-    const auto found = unused.extract(wrapped ? wrapper + parameter.name : parameter.name);
-    if (parameter.is_constant) continue;
-
-    if (found.empty()) {
-      faults.push_back(fmt::format("'{}' is missing", parameter.name));
-    } else if (!SafetensorsFile::is_real(found.mapped().dtype)) {
-      faults.push_back(fmt::format("'{}' has type {}, not a floating-point one", parameter.name, found.mapped().dtype));
-    } else if (fits(found.mapped().shape, parameter.shape)) {
-      stored_[parameter.name] = found.key();
-    } else {
-      Shape resized = found.mapped().shape;
-      if (!resized.empty()) resized.front() = parameter.shape.front();
-      const bool only_classes = parameter.follows_classes && resized == parameter.shape;
-      if (only_classes && new_classes) continue;
-      faults.push_back(fmt::format("'{}' has shape {} there and {} in the model{}", parameter.name,
-                                   to_string(found.mapped().shape), to_string(parameter.shape),
-                                   only_classes ? " (pass --classes)" : ""));
-    }
+    if (const auto fault = claim(parameter, wrapped ? wrapper : "", new_classes, unused)) faults.push_back(*fault);
   }
+  for (const std::string& counter : network.counters) unused.erase(counter);
   for (const auto& [name, entry] : unused) {
     // A checkpoint serves as weights too.
     const bool is_state =
@@ -71,14 +99,8 @@ void StartingWeights::randomise_zeros() {
   }
 }
 
-const HostTensor* StartingWeights::find_imported(const Parameter& parameter) const {
-  if (!imported_ || (file_ && !parameter.is_constant)) return nullptr;
-  const HostTensor& value = imported_->weights.at(parameter.name);
-  return value.shape == parameter.shape ? &value : nullptr;
-}
-
 HostTensor StartingWeights::value_of(const Parameter& parameter) const {
-  if (const HostTensor* imported = find_imported(parameter)) return *imported;
+  if (keeps_own(parameter)) return *parameter.value;
   const auto stored = stored_.find(parameter.name);
   if (stored == stored_.end()) return initial_value(parameter, seed_);
   HostTensor value = file_->read(stored->second);
@@ -87,31 +109,25 @@ HostTensor StartingWeights::value_of(const Parameter& parameter) const {
   return value;
 }
 
-std::vector<std::string> StartingWeights::classes() const {
-  if (parameters_.empty()) return {};
-  if (find_imported(parameters_.back()) != nullptr) return imported_->classes;
-  return stored_.contains(parameters_.back().name) ? file_->names("classes") : std::vector<std::string>();
+std::vector<std::string> StartingWeights::classes(const std::vector<std::string>& own) const {
+  const Parameter* head = last_of_head(parameters_);
+  if (head != nullptr && !is_stored(*head)) return {};
+  return file_ && (head == nullptr || !keeps_own(*head)) ? file_->names("classes") : own;
 }
 
 std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, const Network& network) {
   const SafetensorsFile file(path);
-  if (network.parameters.empty()) return std::nullopt;
+  const Parameter* head = last_of_head(network.parameters);
+  if (head == nullptr) return std::nullopt;
   for (const char* prefix : {"", "module."}) {
-    const auto found = file.entries().find(prefix + network.parameters.back().name);
+    const auto found = file.entries().find(prefix + head->name);
     if (found == file.entries().end()) continue;
     const Shape& shape = found->second.shape;
-    const Shape& own = network.parameters.back().shape;
+    const Shape& own = head->shape;
     const int64_t classes = shape.empty() ? 0 : own.size() == 1 ? volume(shape) : shape[0];
     if (classes > 0 && classes != own[0]) return classes;
   }
   return std::nullopt;
-}
-
-Shape shape_to_store(const Network& network, const Parameter& parameter) {
-  if (!network.imported) return parameter.shape;
-  const auto own = network.imported->vector_shapes.find(parameter.name);
-  return own != network.imported->vector_shapes.end() && fits(own->second, parameter.shape) ? own->second
-                                                                                            : parameter.shape;
 }
 
 }  // namespace soybean

@@ -11,12 +11,13 @@ namespace soybean {
 /// The values that a network's parameters start from.
 class StartingWeights {
  public:
-  /// Those of the ONNX file that the model came from, as far as they fit; otherwise random ones.
-  StartingWeights(const Network& network, uint64_t seed)
-      : parameters_(network.parameters), seed_(seed), imported_(network.imported) {}
+  /// Those that the model gives, as an ONNX file does; otherwise random ones.
+  StartingWeights(const Network& network, uint64_t seed) : StartingWeights(network.parameters, seed) {}
+  StartingWeights(std::vector<Parameter> parameters, uint64_t seed) : parameters_(std::move(parameters)), seed_(seed) {}
 
-  /// Those of a safetensors file, whose names may all start with "module.". With `new_classes`, the last layer with
-  /// parameters starts at random if its size differs. Throws InputError listing every tensor that does not fit.
+  /// Those of a safetensors file, whose names may all start with "module.". A tied weight may be there under any of
+  /// its names. With `new_classes`, the head starts at random if its size differs. Throws InputError listing every
+  /// tensor that does not fit.
   StartingWeights(const Network& network, uint64_t seed, const std::filesystem::path& path, bool new_classes);
 
   /// Gives random values to the parameters that would start at zero, which hide faults from a comparison.
@@ -25,28 +26,29 @@ class StartingWeights {
   HostTensor value_of(const Parameter& parameter) const;
   const std::vector<Parameter>& parameters() const { return parameters_; }
   /// Whether a parameter's value is read from a file, and not drawn.
-  bool is_stored(const Parameter& parameter) const {
-    return stored_.contains(parameter.name) || find_imported(parameter) != nullptr;
-  }
-  /// The names that the file gives its classes, if its last layer is kept.
-  std::vector<std::string> classes() const;
+  bool is_stored(const Parameter& parameter) const { return stored_.contains(parameter.name) || keeps_own(parameter); }
+  /// The names that the file gives its classes, or else `own`, the model's; none if the head starts at random.
+  std::vector<std::string> classes(const std::vector<std::string>& own) const;
 
  private:
-  /// Null unless the ONNX file has it, in this shape.
-  const HostTensor* find_imported(const Parameter& parameter) const;
+  /// Whether it has the value that the model gives it.
+  bool keeps_own(const Parameter& parameter) const { return parameter.value && (!file_ || parameter.is_constant); }
+  /// Takes a parameter's names out of `unused`, and returns what is wrong with them, if anything is.
+  std::optional<std::string> claim(const Parameter& parameter, const std::string& prefix, bool new_classes,
+                                   std::map<std::string, SafetensorsFile::Entry>& unused);
 
   std::vector<Parameter> parameters_;
   uint64_t seed_;
-  std::shared_ptr<const ImportedModel> imported_;
+
   std::optional<SafetensorsFile> file_;
   /// The file's name for each parameter that is read from it.
   std::map<std::string, std::string> stored_;
 };
 
+/// A parameter's own name, and then those that are tied to it.
+std::vector<std::string> names_of(const Parameter& parameter);
+
 /// How many classes the weights at `path` are for, if that is not the network's number.
 std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, const Network& network);
-
-/// The shape that a weights file gives a parameter: that of the model's ONNX file, if it has one.
-Shape shape_to_store(const Network& network, const Parameter& parameter);
 
 }  // namespace soybean

@@ -1,6 +1,7 @@
 #pragma once
 
-// The library's one header. docs/library.md says what in it, and in the headers that it includes, stays compatible.
+// Trainer, its ops, and what an op of your own needs. docs/library.md says what in them stays compatible. It gains no
+// new names that a program might have for itself: those are in soybean/session.h.
 
 #include "engine/core/error.h"
 #include "engine/core/parallel.h"

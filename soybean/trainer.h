@@ -8,37 +8,13 @@
 #include <variant>
 #include <vector>
 
-#include "engine/core/host_tensor.h"
-#include "engine/graph/tensor.h"
+#include "models/builder.h"
 #include "ops/optimizer/optimizer.h"
+#include "train/plan_summary.h"
 
 namespace soybean {
 
 // Everything here throws InputError for bad arguments, and RunError for a step or a write that failed.
-
-class LayerContext;
-
-/// What a model's function asks for while it adds its ops to a graph.
-class Builder {
- public:
-  Builder(Graph& graph, LayerContext& context) : graph_(graph), context_(context) {}
-
-  /// False in the graph that predicts. That one may leave ops out, such as dropout, but has the same parameters.
-  bool training() const;
-  /// Names the layer that the next ops and parameters belong to.
-  void layer(const std::string& name);
-  /// Adds `<layer>.<name>`, which starts as N(mean, deviation²). Exactly one op reads it.
-  Tensor parameter(const std::string& name, const Shape& shape, double deviation, double mean = 0);
-  /// The same for a tensor that no gradient trains, such as a batch norm's running mean.
-  Tensor statistic(const std::string& name, const Shape& shape, double value);
-
- private:
-  std::string claim(const std::string& name) const;
-
-  Graph& graph_;
-  LayerContext& context_;
-  std::string layer_;
-};
 
 /// A serial model: from samples[n, ...] to scores[n, classes]. It is called once for each graph that is needed.
 using ModelFunction = std::function<Tensor(Tensor samples, Builder& builder)>;
@@ -60,20 +36,6 @@ struct Settings {
   uint64_t seed = 0;
 };
 
-struct PlanSummary {
-  struct Entry {
-    std::string layer;
-    std::string op;
-    /// As in "batch 4 × output channels 2".
-    std::string split;
-    int64_t bytes = 0;
-  };
-
-  std::vector<Entry> ops;
-  int64_t bytes_per_step = 0;
-  double predicted_seconds = 0;
-};
-
 /// The plan that a Trainer would run. It allocates no tensors, and the devices need not be present.
 PlanSummary plan_model(const ModelFunction& forward, const Settings& settings);
 
@@ -83,7 +45,8 @@ struct StepSummary {
   int64_t bytes_sent = 0;
 };
 
-/// A model tiled over devices, with its parameters and optimizer state. One thread uses it at a time.
+/// A classifier tiled over the devices of one process: a Session (soybean/session.h) with fewer choices.
+/// One thread uses it at a time.
 class Trainer {
  public:
   Trainer(const ModelFunction& forward, const Settings& settings);

@@ -1,6 +1,7 @@
 #include "train/checkpoint.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "engine/core/text.h"
 
@@ -17,15 +18,28 @@ SafetensorsFile open_whole(const std::filesystem::path& path) {
   throw Checkpoint::Damaged("the checkpoint {} is damaged: its checksum is missing or wrong", path.string());
 }
 
+template <typename Stored, typename Given>
+void require_same(const SafetensorsFile& file, std::string_view what, const Stored& stored, const Given& given) {
+  if (stored == given) return;
+  throw InputError(
+      "cannot resume {} with another {}: it has {}, and this run has {}. Use the first run's flags, or give another "
+      "--out.",
+      file.path(), what, stored, given);
+}
+
 }  // namespace
 
-void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor) {
+void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
+                  const std::map<std::string, std::string>& sources) {
+  const auto read = [&](const std::string& name) {
+    return executor.read(sources.contains(name) ? sources.at(name) : name);
+  };
   if (!executor.job().leads()) {
-    for (const auto& [name, shape] : contents.shapes) executor.read(name);
+    for (const auto& [name, shape] : contents.shapes) read(name);
     return;
   }
   write_safetensors(path, contents, [&](const std::string& name) {
-    HostTensor value = executor.read(name);
+    HostTensor value = read(name);
     if (!value.is_finite())
       throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
     SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
@@ -34,18 +48,28 @@ void save_tensors(const std::filesystem::path& path, const SafetensorsContents& 
   });
 }
 
-void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, Executor& executor) {
-  const Metadata metadata = {{"format_version", std::to_string(kCheckpointFormatVersion)},
-                             {"step", std::to_string(step)},
-                             {"seed", std::to_string(run.seed)},
-                             {"shuffle", run.shuffle ? "true" : "false"},
-                             {"batch", std::to_string(run.batch)},
-                             {"data", run.data},
-                             {"model", format_names(run.model)},
-                             {"classes", format_names(run.classes)}};
+void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
+                     Executor& executor) {
+  Metadata metadata = {{"format_version", std::to_string(kCheckpointFormatVersion)},
+                       {"step", std::to_string(step)},
+                       {"seed", std::to_string(run.seed)},
+                       {"shuffle", run.shuffle ? "true" : "false"},
+                       {"batch", std::to_string(run.batch)},
+                       {"data", run.data},
+                       {"model", format_names(run.model)},
+                       {"classes", format_names(run.classes)}};
+  if (microbatches != step) metadata["microbatches"] = std::to_string(microbatches);
   save_tensors(path, {run.shapes, {}, metadata, true}, executor);
   // A rank that went ahead and failed would end the job while the leader is still writing.
   executor.job().all_gather("", "writing a checkpoint");
+}
+
+std::map<std::string, Shape> persistent_shapes(const Graph& graph) {
+  std::map<std::string, Shape> shapes;
+  for (const TensorInfo& tensor : graph.tensors()) {
+    if (tensor.kind == TensorKind::Parameter || tensor.kind == TensorKind::State) shapes[tensor.name] = tensor.shape;
+  }
+  return shapes;
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(path)) {
@@ -65,21 +89,19 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(pat
                      text("format_version"), kCheckpointFormatVersion);
   }
   step_ = count("step");
-  run_ = {file_.names("model"),
-          count("batch"),
-          text("data"),
-          file_.names("classes"),
-          static_cast<uint64_t>(count("seed")),
-          text("shuffle") == "true"};
+  uint64_t seed = 0;
+  const std::string digits = text("seed");
+  if (const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), seed);
+      error != std::errc() || *end != '\0') {
+    throw Damaged("the checkpoint {} is damaged: its 'seed' is not a count", path.string());
+  }
+  microbatches_ = file_.metadata().contains("microbatches") ? count("microbatches") : step_;
+  run_ = {file_.names("model"), count("batch"), text("data"), file_.names("classes"), seed, text("shuffle") == "true"};
 }
 
 void Checkpoint::require_same_run(const RunIdentity& run) const {
   const auto require = [&](std::string_view what, const auto& stored, const auto& given) {
-    if (stored == given) return;
-    throw InputError(
-        "cannot resume {} with another {}: it has {}, and this run has {}. Use the first run's flags, or give another "
-        "--out.",
-        file_.path(), what, stored, given);
+    require_same(file_, what, stored, given);
   };
   const auto require_lines = [&](std::string_view what, const std::vector<std::string>& stored,
                                  const std::vector<std::string>& given) {
@@ -94,15 +116,19 @@ void Checkpoint::require_same_run(const RunIdentity& run) const {
   require("seed", run_.seed, run.seed);
   require("data order", std::string(run_.shuffle ? "shuffling" : "--no-shuffle"),
           run.shuffle ? "shuffling" : "--no-shuffle");
+  require_tensors(run.shapes);
+}
+
+void Checkpoint::require_tensors(const std::map<std::string, Shape>& shapes) const {
   std::map<std::string, std::pair<std::string, std::string>> tensors;
   for (const auto& [name, entry] : file_.entries())
     tensors[name].first = fmt::format("{} {}", entry.dtype, to_string(entry.shape));
-  for (const auto& [name, shape] : run.shapes) tensors[name].second = "F32 " + to_string(shape);
+  for (const auto& [name, shape] : shapes) tensors[name].second = "F32 " + to_string(shape);
   for (const auto& [name, kinds] : tensors) {
     const auto describe = [&tensor = name](const std::string& kind) {
       return kind.empty() ? fmt::format("no '{}'", tensor) : fmt::format("'{}' of {}", tensor, kind);
     };
-    require("model, optimizer or --freeze", describe(kinds.first), describe(kinds.second));
+    require_same(file_, "model, optimizer or --freeze", describe(kinds.first), describe(kinds.second));
   }
 }
 

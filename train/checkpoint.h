@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/safetensors.h"
+#include "engine/graph/graph.h"
 #include "engine/runtime/executor.h"
 
 namespace soybean {
@@ -26,12 +27,19 @@ struct RunIdentity {
   std::map<std::string, Shape> shapes = {};
 };
 
-/// Writes all parameters and optimizer state, whole. Every rank calls it, and the leader writes. Throws RunError, and
-/// leaves any file at `path` as it was, if a value is not finite or the system refuses.
-void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, Executor& executor);
+/// Those shapes, for a graph that updates its parameters.
+std::map<std::string, Shape> persistent_shapes(const Graph& graph);
 
-/// The same for some of the executor's tensors, with any `contents`, whose shapes may have more extents of 1.
-void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor);
+/// Writes all parameters and optimizer state, whole, after `step` steps in all of `microbatches` passes.
+/// Every rank calls it, and the leader writes. Throws RunError, and
+/// leaves any file at `path` as it was, if a value is not finite or the system refuses.
+void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
+                     Executor& executor);
+
+/// The same for some of the executor's tensors, with any `contents`, whose shapes may have more extents of 1. `sources`
+/// has the tensor for each name that is not its own.
+void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
+                  const std::map<std::string, std::string>& sources = {});
 
 /// A checkpoint on disk.
 class Checkpoint {
@@ -45,16 +53,20 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& path);
 
   int64_t step() const { return step_; }
+  int64_t microbatches() const { return microbatches_; }
   /// Without its shapes.
   const RunIdentity& run() const { return run_; }
   /// Throws InputError, naming the difference, unless `run` continues this one.
   void require_same_run(const RunIdentity& run) const;
+  /// The same for its tensors alone.
+  void require_tensors(const std::map<std::string, Shape>& shapes) const;
   HostTensor read(const std::string& name) const { return file_.read(name); }
 
  private:
   SafetensorsFile file_;
   RunIdentity run_;
   int64_t step_ = 0;
+  int64_t microbatches_ = 0;
 };
 
 }  // namespace soybean

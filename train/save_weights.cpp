@@ -21,19 +21,20 @@ void load_weights(const StartingWeights& weights, Executor& executor) {
 }
 
 void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
-                  const std::vector<std::string>& classes, int64_t steps) {
-  constexpr std::string_view kRunningMean = "running_mean";
+                  const std::vector<std::string>& classes, int64_t microbatches, ElementType type) {
   SafetensorsContents contents;
+  contents.type = type;
+  std::map<std::string, std::string> sources;
   for (const Parameter& parameter : network.parameters) {
     if (parameter.is_constant) continue;
-    contents.shapes[parameter.name] = shape_to_store(network, parameter);
-    if (parameter.learned || !parameter.name.ends_with(kRunningMean)) continue;
-    contents
-        .counters[parameter.name.substr(0, parameter.name.size() - kRunningMean.size()).append("num_batches_tracked")] =
-        steps;
+    for (const std::string& name : names_of(parameter)) {
+      contents.shapes[name] = parameter.stored_shape.empty() ? parameter.shape : parameter.stored_shape;
+      sources[name] = parameter.name;
+    }
   }
+  for (const std::string& counter : network.counters) contents.counters[counter] = microbatches;
   if (!classes.empty()) contents.metadata["classes"] = format_names(classes);
-  save_tensors(path, contents, executor);
+  save_tensors(path, contents, executor, sources);
 }
 
 }  // namespace soybean

@@ -8,9 +8,9 @@ namespace soybean {
 /// Sets every parameter of the executor. With several ranks, it throws InputError if their files differ.
 void load_weights(const StartingWeights& weights, Executor& executor);
 
-/// Writes the parameters in PyTorch's names and layouts, with `steps` as each batch norm's `num_batches_tracked`.
-/// Throws RunError, and writes nothing, if any is not finite.
+/// Writes the parameters in PyTorch's names and layouts, a tied one under each of its names, with `microbatches` in
+/// each counter. Throws RunError, and writes nothing, if any is not finite.
 void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
-                  const std::vector<std::string>& classes = {}, int64_t steps = 0);
+                  const std::vector<std::string>& classes, int64_t microbatches, ElementType type);
 
 }  // namespace soybean

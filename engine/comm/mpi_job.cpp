@@ -75,12 +75,14 @@ class Watchdog {
 
 class MpiJob final : public Job {
  public:
-  MpiJob(int rank, const std::vector<Member>& members) : Job(rank, members) {
+  /// Unless it `owns` MPI, the program has started that, and will end it.
+  MpiJob(int rank, const std::vector<Member>& members, bool owns) : Job(rank, members), owns_(owns) {
     for (const Member& member : members) numbers_.push_back(member.number);
   }
 
   // The leader, which has the most to do, comes here last. So only its wait says that another rank has stalled.
   void leave() override {
+    if (!owns_) return;
     std::optional<Watchdog> watchdog;
     if (leads()) watchdog.emplace(timeout_seconds(), "end");
     MPI_Finalize();
@@ -135,6 +137,7 @@ class MpiJob final : public Job {
     std::erase_if(flights_, [](const Flight& flight) { return flight.request->done == flight.request->bytes; });
   }
 
+  bool owns_;
   std::vector<int> numbers_;
   std::vector<Flight> flights_;
 };
@@ -146,7 +149,13 @@ std::shared_ptr<Job> join_job(double timeout_seconds) {
   if (launched.value_or(1) == 1) return std::make_shared<Job>();
   const Watchdog watchdog(std::max(timeout_seconds, kLeastStartSeconds), "start");
   int provided = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+  int started = 0;
+  MPI_Initialized(&started);
+  check_mpi(
+      started != 0 ? MPI_Query_thread(&provided) : MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided),
+      "MPI_Init_thread");
+  if (provided < MPI_THREAD_SERIALIZED && started != 0)
+    throw InputError("this program must start MPI with MPI_THREAD_SERIALIZED or more, or leave that to SoyBean");
   if (provided < MPI_THREAD_SERIALIZED)
     throw InputError("{} was built without MPI_THREAD_SERIALIZED; use another MPI", mpi_library());
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -162,7 +171,7 @@ std::shared_ptr<Job> join_job(double timeout_seconds) {
   const std::vector<Job::Member> members = find_members(size);
   const auto own =
       std::find_if(members.begin(), members.end(), [&](const Job::Member& member) { return member.number == number; });
-  return std::make_shared<MpiJob>(static_cast<int>(own - members.begin()), members);
+  return std::make_shared<MpiJob>(static_cast<int>(own - members.begin()), members, started == 0);
 }
 
 std::string mpi_library() {

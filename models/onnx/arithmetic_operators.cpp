@@ -37,23 +37,24 @@ OnnxActivation with_constant(Translation& t, const std::string& op, const OnnxAc
   const bool is_parameter = constant.is_initializer && x.is_learned && (op == "Add" || op == "Mul");
   if (values.size() != 1) {
     return t.add_alike(
-        adds ? "bias" : "scale", {x}, "",
+        adds ? bias_layer() : scale_layer(), {x},
         {{adds ? "bias" : "weight", {std::make_shared<OnnxTensor>(operand), constant.name, is_parameter}}});
   }
-  return t.add_alike("affine", {x}, fmt::format("{}: {}", adds ? "shift" : "scale", operand.reals[0]));
+  const std::vector<double> number = {as_typed(operand.reals[0])};
+  return t.add_alike(adds ? affine_layer({}, number) : affine_layer(number, {}), {x});
 }
 
-OnnxActivation with_activation(Translation& t, const std::string& type, OnnxActivation a, OnnxActivation b) {
+OnnxActivation with_activation(Translation& t, const LayerOp& op, OnnxActivation a, OnnxActivation b) {
   if (a.shape == b.shape) {
     const bool alike = a.order == b.order && t.stored_shape(a) == t.stored_shape(b);
-    return alike ? t.add_alike(type, {a, b}) : t.add(type, {t.as_stored(a), t.as_stored(b)});
+    return alike ? t.add_alike(op, {a, b}) : t.add(op, {t.as_stored(a), t.as_stored(b)});
   }
   if (volume(a.shape) < volume(b.shape)) std::swap(a, b);
-  if (type != "multiply" || a.shape.size() != 3 || b.shape.size() != 3) {
+  if (op.type != "multiply" || a.shape.size() != 3 || b.shape.size() != 3) {
     throw InputError("samples of shapes {} and {}", to_string(a.shape), to_string(b.shape));
   }
   // As in squeeze-and-excite.
-  return t.add_alike(type, {along_channels(t, a, b.shape), t.as_image(t.reshape(b, {volume(b.shape), 1, 1}))});
+  return t.add_alike(op, {along_channels(t, a, b.shape), t.as_image(t.reshape(b, {volume(b.shape), 1, 1}))});
 }
 
 OnnxActivation product_of_activations(Translation& t) {
@@ -63,10 +64,10 @@ OnnxActivation product_of_activations(Translation& t) {
   if (!b.expanded.empty() && (b.expanded != a.shape || !a.expanded.empty()))
     throw InputError("a factor from an Expand, and another that lacks its shape");
   b.expanded.clear();
-  return with_activation(t, "multiply", a, b);
+  return with_activation(t, multiply_layer(), a, b);
 }
 
-OnnxActivation negated(Translation& t, const OnnxActivation& x) { return t.add_alike("affine", {x}, "scale: -1"); }
+OnnxActivation negated(Translation& t, const OnnxActivation& x) { return t.add_alike(affine_layer({-1}, {}), {x}); }
 
 OnnxActivation translate_arithmetic(Translation& t) {
   const OnnxNode& node = t.node();
@@ -80,7 +81,7 @@ OnnxActivation translate_arithmetic(Translation& t) {
     if (i == first) continue;
     if (op == "Div" && (i == 0 || !t.is_constant(i))) throw InputError("a divisor that is not constant");
     if (!t.is_constant(i)) {
-      y = with_activation(t, "add", y, op == "Sub" ? negated(t, t.activation(i)) : t.activation(i));
+      y = with_activation(t, add_layer(), y, op == "Sub" ? negated(t, t.activation(i)) : t.activation(i));
     } else if (op == "Sub" && i == 0) {
       y = with_constant(t, "Add", negated(t, y), t.constant(i));
     } else {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "models/layers.h"
+#include "engine/core/error.h"
+#include "models/classifier.h"
+#include "models/onnx/elementwise.h"
 #include "models/onnx/import.h"
-#include "ops/activation/activation.h"
-#include "ops/lrn/lrn.h"
 #include "ops/pool/adaptive_pool_body.h"
 
 namespace soybean {
@@ -23,21 +23,25 @@ OnnxNode constant_node(const std::string& name, OnnxTensor tensor) {
 /// Writes the nodes of one layer.
 class LayerExport {
  public:
-  /// `shape` is that of a sample of the first input.
-  LayerExport(OnnxFile& file, const Layer& layer, Names inputs, Shape shape)
+  /// `shape` is that of a sample of the first input, and `weight` the name of its weight, if it has one.
+  LayerExport(OnnxFile& file, const Layer& layer, Names inputs, Shape shape, std::string weight)
       : file_(file),
         layer_(layer),
-        keys_(&layer.keys, layer.name),
+
         inputs_(std::move(inputs)),
-        shape_(std::move(shape)) {}
+        shape_(std::move(shape)),
+        weight_(std::move(weight)) {}
 
   /// Returns the name of its output.
   std::string write() {
     static const std::map<std::string, std::string> plain = {
-        {"relu", "Relu"},       {"sigmoid", "Sigmoid"}, {"tanh", "Tanh"},
-        {"flatten", "Flatten"}, {"multiply", "Mul"},    {"global_avg_pool", "GlobalAveragePool"}};
-    const std::string& type = layer_.type;
+
+        {"flatten", "Flatten"}, {"multiply", "Mul"}, {"global_avg_pool", "GlobalAveragePool"}};
+    const std::string& type = layer_.op.type;
     const std::string& x = inputs_.front();
+    for (const ElementwiseOperator& row : kElementwiseOperators) {
+      if (type == row.type) return node(row.onnx, inputs_);
+    }
     if (plain.contains(type)) return node(plain.at(type), inputs_);
     if (type == "dropout") return x;
     if (type == "conv") return conv();
@@ -46,38 +50,34 @@ class LayerExport {
     if (type == "adaptive_avg_pool") return adaptive_pool();
     if (type == "batch_norm") {
       return node("BatchNormalization", with_parameters({"weight", "bias", "running_mean", "running_var"}),
-                  {{"epsilon", real("eps", kBatchNormEps)}, {"momentum", 1 - real("momentum", kBatchNormMomentum)}});
+                  {{"epsilon", real("eps")}, {"momentum", 1 - real("momentum")}});
     }
     if (type == "lrn") {
-      const LrnSettings usual;
       // ONNX Runtime refuses an alpha or beta of zero, where the layer only scales.
-      if (real("alpha", usual.alpha) == 0 || real("beta", usual.beta) == 0) {
-        return node("Mul", {x, constant({{}, false, {std::pow(real("k", usual.k), -real("beta", usual.beta))}})});
+      if (real("alpha") == 0 || real("beta") == 0) {
+        return node("Mul", {x, constant({{}, false, {std::pow(real("k"), -real("beta"))}})});
       }
-      return node("LRN", {x},
-                  {{"size", keys_.integer("size", {})},
-                   {"alpha", real("alpha", usual.alpha)},
-                   {"beta", real("beta", usual.beta)},
-                   {"bias", real("k", usual.k)}});
+      return node(
+          "LRN", {x},
+          {{"size", whole("size").front()}, {"alpha", real("alpha")}, {"beta", real("beta")}, {"bias", real("k")}});
     }
     if (type == "add") return node(inputs_.size() == 2 ? "Add" : "Sum", inputs_);
-    if (type == "concat") return node("Concat", inputs_, {{"axis", keys_.integer("dim", {}, 1)}});
+    if (type == "concat") return node("Concat", inputs_, {{"axis", whole("dim").front()}});
     if (type == "bias" || type == "scale")
-      return per_channel(type == "bias" ? "Add" : "Mul", x, layer_.name_of(type == "bias" ? "bias" : "weight"));
+      return per_channel(type == "bias" ? "Add" : "Mul", x, type == "bias" ? layer_.name_of("bias") : weight_);
     if (type == "affine") return affine_step("Add", "shift", affine_step("Mul", "scale", x));
-    if (type == "leaky_relu") return node("LeakyRelu", {x}, {{"alpha", real("negative_slope", kLeakyReluSlope)}});
+    if (type == "leaky_relu") return node("LeakyRelu", {x}, {{"alpha", real("negative_slope")}});
     if (type == "clip") return node("Clip", {x, scalar("min"), scalar("max")});
     if (type == "pad") {
-      const auto [top, left, bottom, right] = read_padding(keys_);
-      return node("Pad", {x, integers({0, 0, top, left, 0, 0, bottom, right}), scalar("value")});
+      const Shape sides = whole("padding");
+      return node("Pad", {x, integers({0, 0, sides[0], sides[1], 0, 0, sides[2], sides[3]}), scalar("value")});
     }
     if (type == "transpose") {
-      const Shape order = keys_.integers("order", {});
+      const Shape order = whole("order");
       return node("Transpose", {x}, {{"perm", Shape{0, order[0] + 1, order[1] + 1, order[2] + 1}}});
     }
-    if (type != "unflatten")
-      throw InputError("{}: {} '{}' cannot be written as ONNX", layer_.origin, type, layer_.name);
-    const Shape image = keys_.integers("shape", {});
+    if (type != "unflatten") throw InputError("{} cannot be written as ONNX", layer_.describe());
+    const Shape image = whole("shape");
     return node("Reshape", {x, integers({-1, image[0], image[1], image[2]})});
   }
 
@@ -98,15 +98,18 @@ class LayerExport {
     return name;
   }
   std::string integers(const Shape& values) { return constant({{std::ssize(values)}, true, {}, values}); }
-  float real(const char* key, double fallback) const { return static_cast<float>(keys_.real(key, {}, fallback)); }
+  float real(const char* key) const { return static_cast<float>(layer_.op.numbers.at(key).front()); }
+  Shape whole(const char* key) const { return {layer_.op.numbers.at(key).begin(), layer_.op.numbers.at(key).end()}; }
   std::string scalar(const char* key) {
-    return keys_.find(key) == nullptr ? "" : constant({{}, false, {real(key, 0)}});
+    return layer_.op.numbers.contains(key) ? constant({{}, false, {real(key)}}) : "";
   }
 
   Names with_parameters(const Names& roles) const {
     Names inputs = inputs_;
     for (const std::string& role : roles) {
-      if (role != "bias" || keys_.boolean("bias", true)) inputs.push_back(layer_.name_of(role));
+      const auto flag = layer_.op.flags.find(role);
+      if (flag == layer_.op.flags.end() || flag->second)
+        inputs.push_back(role == "weight" ? weight_ : layer_.name_of(role));
     }
     return inputs;
   }
@@ -117,15 +120,15 @@ class LayerExport {
   }
 
   std::string conv() {
-    const auto [h, w] = read_windows(keys_, false);
+    const auto [h, w] = layer_.op.windows;
     Attributes attributes = window_attributes({h, w}, {h.padding, w.padding, h.padding_after(), w.padding_after()});
-    attributes.insert({{"dilations", Shape{h.dilation, w.dilation}}, {"group", keys_.integer("groups", {}, 1)}});
+    attributes.insert({{"dilations", Shape{h.dilation, w.dilation}}, {"group", whole("groups").front()}});
     return node("Conv", with_parameters({"weight", "bias"}), attributes);
   }
 
   // Opset 17's ceil_mode keeps a last window that PyTorch drops, so the padding that the windows reach is written out.
   std::string pool() {
-    const Windows windows = read_windows(keys_, true);
+    const Windows& windows = layer_.op.windows;
     Shape own(4);
     Shape beyond(4);
     for (size_t i = 0; i < 2; ++i) {
@@ -136,8 +139,8 @@ class LayerExport {
       own[i + 2] = window.ceil ? std::min(window.padding_after(), reached) : window.padding_after();
       beyond[i + 2] = std::max<int64_t>(reached - own[i + 2], 0);
     }
-    const bool averages = layer_.type == "avg_pool";
-    const bool counts_padding = averages && keys_.boolean("count_include_pad", true);
+    const bool averages = layer_.op.type == "avg_pool";
+    const bool counts_padding = averages && layer_.op.flags.at("count_include_pad");
     if (counts_padding && beyond != Shape(4)) {
       return node("AveragePool",
                   {node("Pad", {inputs_.front(), integers({0, 0, own[0], own[1], 0, 0, own[2], own[3]})})},
@@ -153,14 +156,14 @@ class LayerExport {
   }
 
   std::string affine_step(const std::string& op, const char* key, const std::string& x) {
-    const std::vector<double> values = keys_.reals(key, {});
-    if (values.empty()) return x;
+    if (!layer_.op.numbers.contains(key)) return x;
+    const std::vector<double>& values = layer_.op.numbers.at(key);
     return per_channel(op, x, constant({{std::ssize(values)}, false, {values.begin(), values.end()}}));
   }
 
   /// ONNX has no such pool. Uneven bins are means by a matrix on each side.
   std::string adaptive_pool() {
-    const Pair size = read_pair(keys_, "size", 1);
+    const Shape size = whole("size");
     if (shape_[1] % size[0] == 0 && shape_[2] % size[1] == 0) {
       const Shape kernel = {shape_[1] / size[0], shape_[2] / size[1]};
       return node("AveragePool", inputs_, {{"kernel_shape", kernel}, {"strides", kernel}});
@@ -179,17 +182,19 @@ class LayerExport {
 
   OnnxFile& file_;
   const Layer& layer_;
-  Fields keys_;
+
   Names inputs_;
   Shape shape_;
+  std::string weight_;
 };
 
 }  // namespace
 
-OnnxFile export_onnx(const Model& model, const Network& network, const StartingWeights& weights) {
-  OnnxFile file{17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", {-1, network.classes()}}}, {}, {},
-                {}};
-  for (const Parameter& parameter : network.parameters) {
+OnnxFile export_onnx(const Model& model, const StartingWeights& weights) {
+  const std::vector<Shape> outputs = layer_outputs(model);
+  OnnxFile file{
+      17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", {-1, outputs.back().front()}}}, {}, {}, {}};
+  for (const Parameter& parameter : weights.parameters()) {
     OnnxTensor value{parameter.shape, false, weights.value_of(parameter).values};
     if (parameter.is_constant) {
       file.nodes.push_back(constant_node(parameter.name, std::move(value)));
@@ -197,7 +202,8 @@ OnnxFile export_onnx(const Model& model, const Network& network, const StartingW
       file.initializers[parameter.name] = std::make_shared<OnnxTensor>(std::move(value));
     }
   }
-  if (!weights.classes().empty()) file.metadata["classes"] = format_names(weights.classes());
+  const std::vector<std::string> classes = weights.classes(model.class_names());
+  if (!classes.empty()) file.metadata["classes"] = format_names(classes);
   if (const YamlNode* data = model.file.find("data")) file.metadata[kOnnxDataKey] = format_yaml(*data);
   Names values = {"input"};
   Shape& input = file.inputs.front().shape;
@@ -214,7 +220,10 @@ OnnxFile export_onnx(const Model& model, const Network& network, const StartingW
     Names inputs;
     for (const int from : layer.inputs) inputs.push_back(values[from + 1]);
     const int first = layer.inputs.front();
-    values.push_back(LayerExport(file, layer, inputs, first < 0 ? model.input : network.outputs[first]).write());
+    const Layer* owner = &layer;
+    while (owner->tie) owner = &model.layers[*owner->tie];
+    values.push_back(
+        LayerExport(file, layer, inputs, first < 0 ? model.input : outputs[first], owner->name_of("weight")).write());
   }
   file.nodes.push_back({"Identity", {values.back()}, {"scores"}, {}, "scores"});
   return file;

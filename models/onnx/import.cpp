@@ -74,7 +74,7 @@ class Importer {
     scores.is_final = false;
     // A model's output is its last layer's.
     if (scores.layer < 0 || scores.layer + 1 != std::ssize(translation_.model().layers))
-      translation_.add("flatten", {scores});
+      translation_.add(plain_layer("flatten", flatten), {scores});
     return std::move(translation_.model());
   }
 
@@ -84,8 +84,8 @@ class Importer {
     const std::optional<SpelledPool> pool = pools_.find(t, nodes);
     if (!pool) return false;
     t.begin(*nodes.front());
-    t.activations.emplace(pool->output, t.add("adaptive_avg_pool", {t.as_image(t.activations.at(pool->input))},
-                                              "size: " + to_string(pool->size)));
+    t.activations.emplace(pool->output, t.add(adaptive_pool_layer({pool->size[0], pool->size[1]}),
+                                              {t.as_image(t.activations.at(pool->input))}));
     pooled_.insert(pool->nodes.begin(), pool->nodes.end());
     return true;
   }

@@ -3,6 +3,7 @@
 
 #include "engine/core/text.h"
 #include "models/layers.h"
+#include "models/onnx/elementwise.h"
 #include "models/onnx/fold.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/shapes.h"
@@ -10,20 +11,18 @@
 namespace soybean {
 namespace {
 
-using Roles = std::vector<std::pair<std::string, NamedConstant>>;
-
-Shape pair_of(const OnnxNode& node, const std::string& key, const Shape& fallback) {
-  Shape pair = node.integers(key, fallback);
+Pair pair_of(const OnnxNode& node, const std::string& key, const Shape& fallback) {
+  const Shape pair = node.integers(key, fallback);
   if (pair.size() != 2 ||
       std::ranges::any_of(pair, [](int64_t value) { return value < 1 || static_cast<double>(value) > kMostSize; })) {
     throw InputError("{}={}", key, to_string(pair));
   }
-  return pair;
+  return {pair[0], pair[1]};
 }
 
-std::string window_keys(const OnnxNode& node, const OnnxActivation& image, const Shape& kernel) {
-  const Shape strides = pair_of(node, "strides", {1, 1});
-  const Shape dilations = pair_of(node, "dilations", {1, 1});
+Windows windows_of(const OnnxNode& node, const OnnxActivation& image, Pair kernel) {
+  const Pair strides = pair_of(node, "strides", {1, 1});
+  const Pair dilations = pair_of(node, "dilations", {1, 1});
   Shape pads = node.integers("pads", {0, 0, 0, 0});
   const std::string automatic = node.get<std::string>("auto_pad").value_or("NOTSET");
   if (pads.size() != 4) throw InputError("pads={}", to_string(pads));
@@ -35,11 +34,12 @@ std::string window_keys(const OnnxNode& node, const OnnxActivation& image, const
     pads[i] = automatic == "SAME_UPPER" ? total / 2 : total - total / 2;
     pads[i + 2] = total - pads[i];
   }
-  return fmt::format("kernel: {}, stride: {}, padding: {}", to_string(kernel), to_string(strides), to_string(pads));
+  return make_windows(kernel, strides, {pads[0], pads[1], pads[2], pads[3]}, dilations,
+                      node.integer("ceil_mode", 0) != 0);
 }
 
-Roles weight_and_bias(const Translation& t, const NamedConstant& weight) {
-  Roles roles = {{"weight", weight}};
+Translation::Roles weight_and_bias(const Translation& t, const NamedConstant& weight) {
+  Translation::Roles roles = {{"weight", weight}};
   if (t.node().has_input(2)) roles.emplace_back("bias", t.constant(2));
   return roles;
 }
@@ -48,11 +48,9 @@ OnnxActivation translate_conv(Translation& t) {
   const Shape& filters = t.constant(1).tensor->shape;
   if (filters.size() != 4) throw InputError("filters of shape {}, which are not two-dimensional", to_string(filters));
   const OnnxActivation x = t.as_image(t.activation(0));
-  const std::string keys = fmt::format(
-      "out: {}, {}, dilation: {}, groups: {}, bias: {}", filters[0],
-      window_keys(t.node(), x, pair_of(t.node(), "kernel_shape", {filters[2], filters[3]})),
-      to_string(pair_of(t.node(), "dilations", {1, 1})), t.node().integer("group", 1), t.node().has_input(2));
-  return t.add("conv", {x}, keys, weight_and_bias(t, t.constant(1)));
+  const Windows windows = windows_of(t.node(), x, pair_of(t.node(), "kernel_shape", {filters[2], filters[3]}));
+  return t.add(conv_layer(filters[0], windows, t.node().integer("group", 1), t.node().has_input(2)), {x},
+               weight_and_bias(t, t.constant(1)));
 }
 
 OnnxActivation translate_linear(Translation& t) {
@@ -68,35 +66,35 @@ OnnxActivation translate_linear(Translation& t) {
   // MXNet gives a layer without a bias one zero for all its outputs.
   if (t.node().has_input(2) && t.constant(2).tensor->size() == 1 && out > 1) {
     const double shift = t.constant(2).tensor->at(0);
-    const OnnxActivation y = t.add("linear", {x}, fmt::format("out: {}, bias: false", out), {{"weight", weight}});
-    return shift == 0 ? y : t.add("affine", {y}, fmt::format("shift: {}", shift));
+    const OnnxActivation y = t.add(linear_layer(out, false), {x}, {{"weight", weight}});
+    return shift == 0 ? y : t.add(affine_layer({}, {shift}), {y});
   }
-  return t.add("linear", {x}, fmt::format("out: {}, bias: {}", out, t.node().has_input(2)), weight_and_bias(t, weight));
+  return t.add(linear_layer(out, t.node().has_input(2)), {x}, weight_and_bias(t, weight));
 }
 
 OnnxActivation translate_pool(Translation& t) {
   const OnnxNode& node = t.node();
   OnnxActivation x = t.as_image(t.activation(0));
-  const std::string keys = fmt::format("{}, ceil: {}", window_keys(node, x, pair_of(node, "kernel_shape", {})),
-                                       node.integer("ceil_mode", 0) != 0);
-  if (node.op == "MaxPool") return t.add("max_pool", {x}, keys);
+  const Windows windows = windows_of(node, x, pair_of(node, "kernel_shape", {}));
+  if (node.op == "MaxPool") return t.add(max_pool_layer(windows), {x});
   // This is what an adaptive pool becomes where its input has the right size already.
-  if (keys == "kernel: [1, 1], stride: [1, 1], padding: [0, 0, 0, 0], ceil: false") return x;
-  return t.add("avg_pool", {x},
-               fmt::format("{}, count_include_pad: {}", keys, node.integer("count_include_pad", 0) != 0));
+  if (windows == Windows()) return x;
+  return t.add(avg_pool_layer(windows, node.integer("count_include_pad", 0) != 0), {x});
 }
 
 OnnxActivation translate_global_max_pool(Translation& t) {
   const OnnxActivation x = t.as_image(t.activation(0));
-  return t.add("max_pool", {x}, fmt::format("kernel: [{}, {}]", x.shape[1], x.shape[2]));
+  return t.add(max_pool_layer(Pair{x.shape[1], x.shape[2]}), {x});
+}
+
+double real_attribute(const Translation& t, const char* key, float fallback) {
+  return as_typed(t.node().get<float>(key).value_or(fallback));
 }
 
 OnnxActivation translate_batch_norm(Translation& t) {
   // ONNX's momentum is the share of the old value, and PyTorch's that of the new.
-  const std::string keys =
-      fmt::format("eps: {}, momentum: {:.9g}", as_typed(t.node().get<float>("epsilon").value_or(1e-5F)),
-                  1 - as_typed(t.node().get<float>("momentum").value_or(0.9F)));
-  return t.add("batch_norm", {t.as_stored(t.activation(0))}, keys,
+  return t.add(batch_norm_layer(real_attribute(t, "epsilon", 1e-5F), 1 - real_attribute(t, "momentum", 0.9F)),
+               {t.as_stored(t.activation(0))},
                {{"weight", t.constant(1)},
                 {"bias", t.constant(2)},
                 {"running_mean", t.constant(3)},
@@ -104,27 +102,18 @@ OnnxActivation translate_batch_norm(Translation& t) {
 }
 
 OnnxActivation translate_lrn(Translation& t) {
-  const auto real = [&](const char* key, float fallback) {
-    return as_typed(t.node().get<float>(key).value_or(fallback));
-  };
-  return t.add("lrn", {t.as_image(t.activation(0))},
-               fmt::format("size: {}, alpha: {}, beta: {}, k: {}", t.node().integer("size", 0), real("alpha", 1e-4F),
-                           real("beta", 0.75F), real("bias", 1)));
+  const LrnSettings settings{t.node().integer("size", 0), real_attribute(t, "alpha", 1e-4F),
+                             real_attribute(t, "beta", 0.75F), real_attribute(t, "bias", 1)};
+  return t.add(lrn_layer(settings), {t.as_image(t.activation(0))});
 }
 
 OnnxActivation translate_clip(Translation& t) {
-  std::vector<std::string> keys;
-  for (const auto& [key, input, none] : {std::tuple("min", 1, -INFINITY), std::tuple("max", 2, INFINITY)}) {
-    if (const double bound = t.number(key, input).value_or(none); bound != none)
-      keys.push_back(fmt::format("{}: {}", key, bound));
-  }
-  return t.add_alike("clip", {t.activation(0)}, join(keys, ", "));
+  return t.add_alike(clip_layer(t.number("min", 1).value_or(-INFINITY), t.number("max", 2).value_or(INFINITY)),
+                     {t.activation(0)});
 }
 
 OnnxActivation hard_sigmoid(Translation& t, double slope, double middle) {
-  return t.add_alike("clip",
-                     {t.add_alike("affine", {t.activation(0)}, fmt::format("scale: {}, shift: {}", slope, middle))},
-                     "min: 0, max: 1");
+  return t.add_alike(clip_layer(0, 1), {t.add_alike(affine_layer({slope}, {middle}), {t.activation(0)})});
 }
 
 OnnxActivation translate_softmax(Translation& t) {
@@ -139,21 +128,17 @@ OnnxActivation translate_softmax(Translation& t) {
   return x;
 }
 
-OperatorRule same_layer(const char* type) {
-  return {"", [=](Translation& t) { return t.add_alike(type, {t.activation(0)}); }};
-}
-
 }  // namespace
 
 OperatorRules layer_operators() {
-  return {
+  OperatorRules rules = {
       {"Conv", {"auto_pad dilations group kernel_shape pads strides", translate_conv}},
       {"Gemm", {"alpha=1 beta=1 transA=0 transB", translate_linear}},
       {"MatMul", {"", translate_linear}},
       {"MaxPool", {"auto_pad ceil_mode dilations=1 kernel_shape pads storage_order strides", translate_pool}},
       {"AveragePool", {"auto_pad ceil_mode count_include_pad dilations=1 kernel_shape pads strides", translate_pool}},
       {"GlobalAveragePool",
-       {"", [](Translation& t) { return t.add("global_avg_pool", {t.as_image(t.activation(0))}); }}},
+       {"", [](Translation& t) { return t.add(global_pool_layer(), {t.as_image(t.activation(0))}); }}},
       {"GlobalMaxPool", {"", translate_global_max_pool}},
       {"BatchNormalization", {"epsilon momentum spatial=1 training_mode", translate_batch_norm}},
       {"LRN", {"alpha beta bias size", translate_lrn}},
@@ -161,18 +146,13 @@ OperatorRules layer_operators() {
       {"Dropout",
        {"ratio seed",
         [](Translation& t) {
-          return t.add_alike("dropout", {t.activation(0)},
-                             fmt::format("p: {}", as_typed(t.number("ratio", 1).value_or(0.5))));
+          return t.add_alike(dropout_layer(as_typed(t.number("ratio", 1).value_or(0.5))), {t.activation(0)});
         }}},
-      {"Relu", same_layer("relu")},
       {"LeakyRelu",
        {"alpha",
         [](Translation& t) {
-          return t.add_alike("leaky_relu", {t.activation(0)},
-                             fmt::format("negative_slope: {}", as_typed(t.node().get<float>("alpha").value_or(0.01F))));
+          return t.add_alike(leaky_relu_layer(real_attribute(t, "alpha", 0.01F)), {t.activation(0)});
         }}},
-      {"Sigmoid", same_layer("sigmoid")},
-      {"Tanh", same_layer("tanh")},
       {"Clip", {"min max", translate_clip}},
       {"HardSigmoid",
        {"alpha beta",
@@ -183,11 +163,16 @@ OperatorRules layer_operators() {
       {"HardSwish",
        {"",
         [](Translation& t) {
-          return t.add_alike("multiply", {t.activation(0), hard_sigmoid(t, 1.0 / 6, 0.5)});
+          return t.add_alike(multiply_layer(), {t.activation(0), hard_sigmoid(t, 1.0 / 6, 0.5)});
         }}},
       {"Softmax", {"axis", translate_softmax}},
       {"LogSoftmax", {"axis", translate_softmax}},
   };
+  for (const ElementwiseOperator& row : kElementwiseOperators) {
+    rules[row.onnx] = {
+        "", [row](Translation& t) { return t.add_alike(plain_layer(row.type, row.function), {t.activation(0)}); }};
+  }
+  return rules;
 }
 
 }  // namespace soybean

@@ -9,12 +9,11 @@ namespace {
 
 /// Pools the rows of an image, its columns or both, each to one.
 OnnxActivation pool_whole(Translation& t, const OnnxActivation& image, bool rows, bool columns) {
-  const Shape window = {rows ? image.shape[1] : 1, columns ? image.shape[2] : 1};
-  if (t.node().op == "ReduceMax") return t.add("max_pool", {image}, "kernel: " + to_string(window));
-  const Shape size = {image.shape[1] / window[0], image.shape[2] / window[1]};
-  OnnxActivation mean = volume(size) == 1 ? t.add("global_avg_pool", {image})
-                                          : t.add("adaptive_avg_pool", {image}, "size: " + to_string(size));
-  if (t.node().op == "ReduceSum") return t.add("affine", {mean}, fmt::format("scale: {}", volume(window)));
+  const Pair window = {rows ? image.shape[1] : 1, columns ? image.shape[2] : 1};
+  if (t.node().op == "ReduceMax") return t.add(max_pool_layer(window), {image});
+  const Pair size = {image.shape[1] / window[0], image.shape[2] / window[1]};
+  OnnxActivation mean = t.add(size == Pair{1, 1} ? global_pool_layer() : adaptive_pool_layer(size), {image});
+  if (t.node().op == "ReduceSum") return t.add(affine_layer({static_cast<double>(window[0] * window[1])}, {}), {mean});
   return mean;
 }
 

@@ -60,7 +60,7 @@ OnnxActivation translate_concat(Translation& t) {
   }
   if (parts.size() == 1) return first;
   for (OnnxActivation& part : parts) part = alike ? part : t.as_stored(part);
-  return t.add_alike("concat", parts, fmt::format("dim: {}", parts.front().order[axis - 1] + 1));
+  return t.add_alike(concat_layer(parts.front().order[axis - 1] + 1), parts);
 }
 
 OnnxActivation translate_pad(Translation& t) {
@@ -71,18 +71,16 @@ OnnxActivation translate_pad(Translation& t) {
   const InputError unfit("pads={}, which are not a border around an image", to_string(pads));
   if (x.shape.size() != 3 || pads.size() != 2 * axes.size()) throw InputError(unfit);
   if (t.stored_shape(x).size() != 3 || std::ranges::count(x.order, -1) > 0) x = t.as_image(x);
-  Shape sides(4);
+  Sides sides{};
   for (size_t i = 0; i < pads.size(); ++i) {
     const int64_t axis = plain_axis(axes[i % axes.size()], 4);
     if (pads[i] == 0) continue;
     if (pads[i] < 0 || axis == 0 || x.order[axis - 1] == 0) throw InputError(unfit);
     sides[x.order[axis - 1] - 1 + 2 * (i / axes.size())] = pads[i];
   }
-  if (sides == Shape(4)) return x;
+  if (sides == Sides{}) return x;
   return t.add_alike(
-      "pad", {x},
-      fmt::format("padding: {}, value: {}", to_string(sides),
-                  std::max<double>(t.number("value", 2).value_or(0), std::numeric_limits<float>::lowest())));
+      pad_layer(sides, std::max<double>(t.number("value", 2).value_or(0), std::numeric_limits<float>::lowest())), {x});
 }
 
 OnnxActivation translate_flatten(Translation& t) {

@@ -122,8 +122,7 @@ OnnxActivation translate_gathered_lrn(Translation& t) {
     if (!value) throw InputError("a coefficient missing");
     return as_typed(*value);
   };
-  return t.add("lrn", {x},
-               fmt::format("size: {}, alpha: {}, beta: {}, k: {}", size, number(Alpha), number(Beta), number(Offset)));
+  return t.add(lrn_layer({size, number(Alpha), number(Beta), number(Offset)}), {x});
 }
 
 }  // namespace

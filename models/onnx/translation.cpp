@@ -4,17 +4,10 @@
 #include <numeric>
 
 #include "engine/core/text.h"
-#include "models/layers.h"
 #include "models/onnx/fold.h"
-#include "models/yaml/model_file.h"
 
 namespace soybean {
 namespace {
-
-void set_origin(YamlNode& setting, const std::string& origin) {
-  setting.origin = origin;
-  for (YamlNode& item : setting.items) set_origin(item, origin);
-}
 
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
@@ -43,8 +36,7 @@ Translation::Translation(std::string source, const OnnxFile& file, ImportedModel
     : source_(std::move(source)),
       file_(file),
       model_(std::move(model)),
-      builder_(model_.input, 1, Mode::Prediction, nothing_frozen_),
-      shapes_(builder_.network().outputs),
+      shapes_(model_.input),
       layer_names_{std::string(kInputName)} {
   for (const auto& [name, tensor] : file.initializers) constants[name] = {tensor, name, true};
 }
@@ -110,48 +102,46 @@ OnnxActivation Translation::plain_view(int layer, bool is_learned) const {
   return view;
 }
 
-OnnxActivation Translation::add(const std::string& type, const std::vector<OnnxActivation>& inputs,
-                                const std::string& keys,
-                                const std::vector<std::pair<std::string, NamedConstant>>& by_role) {
-  if (std::ssize(model_.layers) >= kMaxLayers) throw InputError("over {} layers before it", format_count(kMaxLayers));
-  // PyTorch's name for a layer is in that of its weight.
-  const std::string weight = by_role.empty() ? "" : by_role.front().second.name;
-  const bool from_pytorch = weight.ends_with(".weight") && weight != ".weight";
-  const std::string name = name_layer(from_pytorch          ? weight.substr(0, weight.rfind('.'))
-                                      : node_->name.empty() ? type
-                                                            : node_->name);
+std::optional<int> Translation::find_sharer(const NamedConstant& weight) const {
+  const std::string name = printable(weight.name);
+  const auto stored = model_.weights.find(name);
+  // One that is transposed for only one of its readers is not the same matrix.
+  if (!weight.is_initializer || weight.tensor->shape.size() < 2 || stored == model_.weights.end() ||
+      stored->second.shape != weight.tensor->shape || stored->second.values != weight.tensor->reals)
+    return std::nullopt;
+  const auto owner = std::ranges::find(model_.layers, name, [](const Layer& layer) { return layer.name_of("weight"); });
+  return owner == model_.layers.end() ? std::nullopt : std::optional(static_cast<int>(owner - model_.layers.begin()));
+}
 
-  YamlNode setting = parse_yaml(fmt::format("{{type: {}, {}}}", type, keys), source_);
-  setting.items.push_back({YamlNode::Kind::Scalar, "", "name", name, {}});
-  setting.items.push_back({YamlNode::Kind::List, "", "from", "", {}});
-  bool is_learned = false;
-  for (const OnnxActivation& input : inputs) {
-    if (input.is_final) throw InputError("a softmax as its input");
-    is_learned = is_learned || input.is_learned;
-    setting.items.back().items.push_back({YamlNode::Kind::Scalar,
-                                          "",
-                                          "",
-                                          input.layer < 0 ? std::string(kInputName) : model_.layers[input.layer].name,
-                                          {}});
-  }
-  set_origin(setting, source_);
-  Layer layer = read_layer(setting, model_.layers);
+bool Translation::take_parameters(Layer& layer, const Roles& by_role) {
+  bool any_trains = false;
   for (const auto& [role, constant] : by_role) {
-    HostTensor& value = model_.weights[layer.names[role] = name_parameter(constant, name, role)];
     // Filters and matrices train wherever they came from, as in a file whose weights were all frozen into constants.
-    const bool trains = constant.is_initializer || type == "conv" || type == "linear";
-    if (!trains) layer.constants.insert(role);
-    is_learned = is_learned || trains;
+    const bool trains = constant.is_initializer || layer.op.with_outputs;
+    any_trains = any_trains || trains;
+    if (role == "weight") layer.tie = find_sharer(constant);
+    if (role == "weight" && layer.tie) {
+      layer.names[role] = printable(constant.name);
+      continue;
+    }
+    const std::string& name = layer.names[role] = name_parameter(constant, layer.name, role);
+    HostTensor& value = model_.weights[name];
     value.shape = constant.tensor->shape;
     value.values = constant.tensor->reals;
     if (constant.tensor->is_integer || !value.is_finite())
       throw InputError("a {} that is not finite floating-point numbers", role);
+    if (!trains) layer.constants.insert(role);
+    // A file with PyTorch's names came from a model that has this count too, though exporters drop it.
+    if (trains && role == "running_mean" && name.ends_with(role)) {
+      layer.names["num_batches_tracked"] = name.substr(0, name.size() - role.size()) + "num_batches_tracked";
+    }
   }
-  const std::vector<Parameter>& parameters = builder_.network().parameters;
-  const size_t earlier = parameters.size();
-  builder_.add(layer);
-  model_.layers.push_back(std::move(layer));
-  for (size_t i = earlier; i < parameters.size(); ++i) {
+  return any_trains;
+}
+
+void Translation::settle_shapes(size_t first) {
+  const std::vector<Parameter>& parameters = shapes_.parameters();
+  for (size_t i = first; i < parameters.size(); ++i) {
     Shape& shape = model_.weights.at(parameters[i].name).shape;
     const Shape& wanted = parameters[i].shape;
     // A vector may have extents of 1 around it, for broadcasting.
@@ -165,13 +155,35 @@ OnnxActivation Translation::add(const std::string& type, const std::vector<OnnxA
         without_ones(own->second.tensor->shape) == without_ones(wanted))
       model_.vector_shapes[own->first] = own->second.tensor->shape;
   }
+}
+
+OnnxActivation Translation::add(LayerOp op, const std::vector<OnnxActivation>& inputs, const Roles& by_role) {
+  if (std::ssize(model_.layers) >= kMaxLayers) throw InputError("over {} layers before it", format_count(kMaxLayers));
+  // PyTorch's name for a layer is in that of its weight.
+  const std::string weight = by_role.empty() ? "" : by_role.front().second.name;
+  const bool from_pytorch = weight.ends_with(".weight") && weight != ".weight";
+  const std::string name = name_layer(from_pytorch          ? weight.substr(0, weight.rfind('.'))
+                                      : node_->name.empty() ? op.type
+                                                            : node_->name);
+
+  Layer layer{name, source_, std::move(op)};
+  bool is_learned = false;
+  for (const OnnxActivation& input : inputs) {
+    if (input.is_final) throw InputError("a softmax as its input");
+    is_learned = is_learned || input.is_learned;
+    layer.inputs.push_back(input.layer);
+  }
+  is_learned = take_parameters(layer, by_role) || is_learned;
+
+  const size_t earlier = shapes_.parameters().size();
+  shapes_.add(layer, model_.layers);
+  model_.layers.push_back(std::move(layer));
+  settle_shapes(earlier);
   return plain_view(static_cast<int>(model_.layers.size()) - 1, is_learned);
 }
 
-OnnxActivation Translation::add_alike(const std::string& type, const std::vector<OnnxActivation>& inputs,
-                                      const std::string& keys,
-                                      const std::vector<std::pair<std::string, NamedConstant>>& by_role) {
-  OnnxActivation y = add(type, inputs, keys, by_role);
+OnnxActivation Translation::add_alike(LayerOp op, const std::vector<OnnxActivation>& inputs, const Roles& by_role) {
+  OnnxActivation y = add(std::move(op), inputs, by_role);
   y.order = inputs.front().order;
   y.shape.clear();
   for (const int dim : y.order) y.shape.push_back(dim < 0 ? 1 : stored_shape(y)[dim]);
@@ -184,7 +196,7 @@ OnnxActivation Translation::transposed_to(const OnnxActivation& x, std::vector<i
     if (std::ranges::count(order, dim) == 0) *std::ranges::find(order, -1) = dim;
   }
   if (std::ranges::is_sorted(order)) return plain_view(x.layer, x.is_learned);
-  return add("transpose", {x}, fmt::format("order: [{}, {}, {}]", order[0], order[1], order[2]));
+  return add(transpose_layer({order[0], order[1], order[2]}), {x});
 }
 
 OnnxActivation Translation::as_vector(const OnnxActivation& x) {
@@ -193,7 +205,7 @@ OnnxActivation Translation::as_vector(const OnnxActivation& x) {
     dims.resize(3, -1);
     stored = transposed_to(stored, dims);
   }
-  if (stored.shape.size() > 1) stored = add("flatten", {stored});
+  if (stored.shape.size() > 1) stored = add(plain_layer("flatten", flatten), {stored});
   stored.is_final = x.is_final;
   return stored;
 }
@@ -202,7 +214,7 @@ OnnxActivation Translation::as_image(const OnnxActivation& x) {
   if (x.shape.size() != 3)
     throw InputError("an input of shape {} for each sample, and not [c, h, w]", to_string(x.shape));
   if (x.is_final) throw InputError("a softmax as its input");
-  if (stored_shape(x).size() == 1) return add("unflatten", {x}, "shape: " + to_string(x.shape));
+  if (stored_shape(x).size() == 1) return add(unflatten_layer(x.shape), {x});
   std::vector<int> order = x.order;
   for (size_t i = 0; i < 3; ++i) order[i] = x.shape[i] > 1 ? order[i] : -1;
   return transposed_to(x, order);
@@ -220,7 +232,7 @@ OnnxActivation Translation::reshape(const OnnxActivation& x, const Shape& shape)
     y = as_vector(x);
     Shape image = shape;
     image.insert(image.begin(), 3 - shape.size(), 1);
-    if (extents.size() > 1) y = add("unflatten", {y}, "shape: " + to_string(image));
+    if (extents.size() > 1) y = add(unflatten_layer(image), {y});
   }
   const std::vector<int> dims = long_dims(y);
   y.shape = shape;

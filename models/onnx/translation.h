@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "models/network.h"
+#include "models/classifier.h"
+#include "models/layers.h"
 #include "models/onnx/onnx_file.h"
 
 namespace soybean {
@@ -73,15 +74,15 @@ class Translation {
   /// Input `i` as a shape that starts with the batch.
   Shape whole_shape(size_t i) const;
 
-  /// Adds a layer with `keys`, the inside of a YAML map, and the parameters `by_role`. Returns its output as it is.
-  OnnxActivation add(const std::string& type, const std::vector<OnnxActivation>& inputs, const std::string& keys = "",
-                     const std::vector<std::pair<std::string, NamedConstant>>& by_role = {});
+  using Roles = std::vector<std::pair<std::string, NamedConstant>>;
+  /// Adds a layer with the parameters `by_role`. Returns its output as it is.
+  OnnxActivation add(LayerOp op, const std::vector<OnnxActivation>& inputs, const Roles& by_role = {});
   /// The same for a layer that leaves its first input's dimensions where they are, seen as that input is.
-  OnnxActivation add_alike(const std::string& type, const std::vector<OnnxActivation>& inputs,
-                           const std::string& keys = "",
-                           const std::vector<std::pair<std::string, NamedConstant>>& by_role = {});
+  OnnxActivation add_alike(LayerOp op, const std::vector<OnnxActivation>& inputs, const Roles& by_role = {});
 
-  const Shape& stored_shape(const OnnxActivation& x) const { return x.layer < 0 ? model_.input : shapes_[x.layer]; }
+  const Shape& stored_shape(const OnnxActivation& x) const {
+    return x.layer < 0 ? model_.input : shapes_.outputs()[x.layer];
+  }
   /// Views of layers that hold x just as the file has it, and its elements in the file's order as a vector.
   OnnxActivation as_stored(const OnnxActivation& x);
   OnnxActivation as_vector(const OnnxActivation& x);
@@ -92,16 +93,19 @@ class Translation {
   OnnxActivation plain_view(int layer, bool is_learned) const;
   OnnxActivation transposed_to(const OnnxActivation& x, std::vector<int> order);
   std::string name_layer(const std::string& wanted);
+  /// The earlier layer that has this very matrix or filter as its weight, if one does.
+  std::optional<int> find_sharer(const NamedConstant& weight) const;
+  /// Names a layer's parameters and takes their values. Returns whether any trains.
+  bool take_parameters(Layer& layer, const Roles& by_role);
+  /// Holds the values of the parameters from `first` on against the shapes that their layer wants.
+  void settle_shapes(size_t first);
   std::string name_parameter(const NamedConstant& constant, const std::string& layer, const std::string& role);
 
   std::string source_;
   const OnnxFile& file_;
   const OnnxNode* node_ = nullptr;
   ImportedModel model_;
-  const std::vector<std::string> nothing_frozen_;
-  /// It works out the shapes, with the layers' own rules.
-  NetworkBuilder builder_;
-  const std::vector<Shape>& shapes_;
+  ShapeInference shapes_;
   std::set<std::string> layer_names_;
 };
 

@@ -29,10 +29,10 @@ std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) 
   int64_t unbiased = 0;
   int64_t wide = 0;
   for (const Layer& layer : model.layers) {
-    if (layer.type == "linear" && model.weights.at(layer.name_of("weight")).shape[0] >= kWideLayer &&
+    if (layer.op.type == "linear" && model.weights.at(layer.name_of("weight")).shape[0] >= kWideLayer &&
         &layer != &model.layers.back())
       ++wide;
-    if (layer.type != "conv") continue;
+    if (layer.op.type != "conv") continue;
     if (layer.name_of("weight").starts_with("onnx::Conv") || layer.name_of("bias").ends_with(".weight_bias"))
       return "batch norm is folded into its convolutions, and names are lost";
     ++convolutions;
@@ -79,8 +79,8 @@ std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel
         "dropout is gone");
   }
   const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
-                                 [](const Layer& layer) { return layer.type != "flatten"; });
-  if (last != model.layers.rend() && last->type == "sigmoid")
+                                 [](const Layer& layer) { return layer.op.type != "flatten"; });
+  if (last != model.layers.rend() && last->op.type == "sigmoid")
     warnings.emplace_back(
         "the model ends in a sigmoid, and the loss takes a softmax of that, which hinders training. Export it "
         "without.");

@@ -1,7 +1,10 @@
+#include "models/yaml/layer_keys.h"
+
 #include <algorithm>
 
 #include "engine/core/text.h"
-#include "models/layers.h"
+
+#include "models/yaml/layer_types.h"
 
 namespace soybean {
 namespace {
@@ -27,6 +30,18 @@ std::vector<int> read_from(const Fields& fields, const LayerType& type, const st
                                                       : "a list of two or more layers");
 }
 
+std::optional<int> read_tie(const Fields& fields, const std::string& owner, const std::vector<Layer>& earlier) {
+  if (fields.find("tie") == nullptr) return std::nullopt;
+  const std::string name = fields.text("tie");
+  std::vector<std::string> names;
+  for (const Layer& layer : earlier) {
+    if (layer.name == name) return static_cast<int>(names.size());
+    names.push_back(layer.name);
+  }
+  throw InputError("{}: {} is tied to '{}', which is no earlier layer{}", fields.require("tie").origin, owner, name,
+                   names.empty() ? "" : "; " + suggest(name, names));
+}
+
 }  // namespace
 
 std::string read_name(const Fields& fields, std::string fallback) {
@@ -46,45 +61,20 @@ Layer read_layer(const YamlNode& node, const std::vector<Layer>& earlier, const 
     for (const LayerType& type : layer_types()) keys.insert(keys.end(), type.keys.begin(), type.keys.end());
     any.allow(keys);
   }
-  Layer layer{read_name(any, std::to_string(earlier.size())),
-              any.choice("type", type_names),
-              node.origin,
-              {},
-              any.texts("split")};
+  const std::string name = read_name(any, std::to_string(earlier.size()));
   const LayerType& type =
-      layer_types()[std::find(type_names.begin(), type_names.end(), layer.type) - type_names.begin()];
-  const Fields fields(&node, fmt::format("{} '{}'", layer.type, layer.name));
+      layer_types()[std::ranges::find(type_names, any.choice("type", type_names)) - type_names.begin()];
+  const std::string owner = fmt::format("{} '{}'", type.name, name);
+  const Fields fields(&node, owner);
   keys.insert(keys.end(), type.keys.begin(), type.keys.end());
   fields.allow(keys);
-  layer.inputs = read_from(fields, type, earlier);
-  layer.keys = node;
-  layer.build = type.read(fields, {layer.name, init});
-  return layer;
-}
-
-Pair read_pair(const Fields& fields, std::string_view key, double least, std::optional<Pair> fallback) {
-  if (fallback && fields.find(key) == nullptr) return *fallback;
-  const std::vector<int64_t> values = fields.integers(key, {least, kMostSize});
-  if (values.empty() || values.size() > 2) throw fields.refuse(key, "one number or [h, w]");
-  return {values.front(), values.back()};
-}
-
-Windows read_windows(const Fields& fields, bool stride_is_kernel) {
-  const Pair kernel = read_pair(fields, "kernel", 1);
-  const Pair stride = read_pair(fields, "stride", 1, stride_is_kernel ? kernel : Pair{1, 1});
-  const std::array<int64_t, 4> padding = read_padding(fields);
-  const Pair dilation = read_pair(fields, "dilation", 1, Pair{1, 1});
-  const bool ceil = fields.boolean("ceil", false);
-  return {Window{kernel[0], stride[0], padding[0], dilation[0], ceil, padding[2] - padding[0]},
-          Window{kernel[1], stride[1], padding[1], dilation[1], ceil, padding[3] - padding[1]}};
-}
-
-std::array<int64_t, 4> read_padding(const Fields& fields) {
-  if (fields.find("padding") == nullptr) return {};
-  const std::vector<int64_t> sides = fields.integers("padding", {0, kMostSize});
-  if (sides.empty() || sides.size() == 3 || sides.size() > 4)
-    throw fields.refuse("padding", "one number, [h, w] or [top, left, bottom, right]");
-  return {sides[0], sides[1 % sides.size()], sides[2 % sides.size()], sides[3 % sides.size()]};
+  std::vector<int> inputs = read_from(fields, type, earlier);
+  return {name,
+          node.origin,
+          type.read(fields, init),
+          std::move(inputs),
+          any.texts("split"),
+          read_tie(fields, owner, earlier)};
 }
 
 }  // namespace soybean

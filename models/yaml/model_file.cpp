@@ -5,8 +5,9 @@
 #include <fmt/ranges.h>
 
 #include "engine/core/text.h"
-#include "models/layers.h"
 #include "models/onnx/import.h"
+#include "models/yaml/layer_keys.h"
+#include "models/yaml/layer_types.h"
 
 namespace soybean {
 namespace {
@@ -32,16 +33,21 @@ void read_layers(const Fields& top, Model& model) {
     const Layer& layer = model.layers[i];
     if (!read.contains(i))
       throw InputError("{}: no layer reads {} '{}'; remove it, or name it in a later layer's 'from'", layer.origin,
-                       layer.type, layer.name);
+                       layer.op.type, layer.name);
   }
 }
 
-/// The last layer with an `out`.
-int find_sized_layer(const Model& model) {
-  const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
-                                 [](const Layer& layer) { return layer.keys.find("out"); });
-  if (last == model.layers.rend()) throw InputError("--classes: the model has no layer with an 'out' to change");
-  return static_cast<int>(model.layers.rend() - last) - 1;
+/// The head, whose size is the number of classes, is the last layer that has a size of its own.
+std::optional<int> find_head(const Model& model) {
+  for (auto i = static_cast<int>(model.layers.size()) - 1; i >= 0; --i) {
+    if (model.layers[i].op.with_outputs) return i;
+  }
+  return std::nullopt;
+}
+
+int require_head(const Model& model) {
+  if (const std::optional<int> head = find_head(model)) return *head;
+  throw InputError("--classes: the model has no layer with an 'out' to change");
 }
 
 void read_onnx_layers(const Fields& top, Model& model) {
@@ -58,10 +64,13 @@ void read_onnx_layers(const Fields& top, Model& model) {
   model.input = model.imported->input;
   model.layers = model.imported->layers;
   if (top.find("classes") == nullptr) return;
-  const int sized = find_sized_layer(model);
-  Layer& layer = model.layers[sized];
-  layer.keys.find("out")->text = std::to_string(top.integer("classes", kCount));
-  layer.build = read_layer(layer.keys, {model.layers.begin(), model.layers.begin() + sized}).build;
+  Layer& head = model.layers[require_head(model)];
+  const int64_t classes = top.integer("classes", kCount);
+  try {
+    head.op = head.op.with_outputs(classes);
+  } catch (const InputError& error) {
+    throw InputError("{} cannot have {}", head.describe(), error.what());
+  }
 }
 
 void read_optimizer(const YamlNode* node, Model& model) {
@@ -74,7 +83,7 @@ void read_optimizer(const YamlNode* node, Model& model) {
     if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0)) {
       throw fields.refuse("nesterov", "false unless there is momentum and no dampening");
     }
-    model.optimizer = sgd;
+    model.recipe.optimizer = sgd;
   } else {
     if (const YamlNode* momentum = fields.find("momentum")) {
       throw InputError(
@@ -92,7 +101,7 @@ void read_optimizer(const YamlNode* node, Model& model) {
     }
     adamw.eps = fields.real("eps", {0}, adamw.eps);
     adamw.weight_decay = fields.real("weight_decay", {0}, adamw.weight_decay);
-    model.optimizer = adamw;
+    model.recipe.optimizer = adamw;
   }
   model.lr = fields.real("lr", {0}, model.lr);
 }
@@ -118,12 +127,14 @@ LrSchedule read_schedule(const YamlNode* node) {
 
 void read_training(const YamlNode* node, Model& model) {
   const Fields fields(node, "train");
-  fields.allow({"batch", "epochs", "optimizer", "schedule", "freeze"});
-  model.batch = fields.integer("batch", kCount, model.batch);
+  fields.allow({"batch", "microbatches", "clip_norm", "epochs", "optimizer", "schedule", "freeze"});
+  model.recipe.batch = fields.integer("batch", kCount, model.recipe.batch);
+  model.recipe.microbatches = fields.integer("microbatches", kCount, 1);
+  model.recipe.clip_norm = fields.real("clip_norm", {0}, 0);
   model.epochs = fields.integer("epochs", kCount, model.epochs);
   read_optimizer(fields.find("optimizer"), model);
   model.schedule = read_schedule(fields.find("schedule"));
-  model.frozen = fields.texts("freeze");
+  model.recipe.frozen = fields.texts("freeze");
 }
 
 Preprocessing read_preprocessing(const YamlNode* node, const Shape& input) {
@@ -156,13 +167,6 @@ YamlNode settings_naming(const std::filesystem::path& onnx) {
   return file;
 }
 
-std::string plain_spelling(const YamlNode& value) {
-  std::vector<std::string> items;
-  for (const YamlNode& item : value.items) items.push_back(plain_spelling(item));
-  const std::optional<double> number = parse_real(value.text);
-  return number ? fmt::format("{:.9g}", *number) : lower_case(value.text) + join(items, ",");
-}
-
 }  // namespace
 
 YamlNode open_model_file(const std::string& name_or_path) {
@@ -189,6 +193,7 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
       throw top.refuse("input", "[channels, height, width] or [features]");
     read_layers(top, model);
   }
+  for (size_t i = find_head(model).value_or(0); i < model.layers.size(); ++i) model.layers[i].follows_classes = true;
   model.name = read_name(top, "model");
   if (model.imported && !model.imported->data.empty() && file.find("data") == nullptr) {
     file.items.push_back(parse_yaml(model.imported->data, top.text("onnx") + "'s metadata"));
@@ -204,29 +209,12 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
   return model;
 }
 
-std::vector<std::string> model_in_words(const Model& model) {
-  const Preprocessing& data = model.preprocessing;
-  std::vector<std::string> lines = {fmt::format("input {} mean={:.9g} std={:.9g} resize={}", to_string(model.input),
-                                                fmt::join(data.mean, ","), fmt::join(data.deviation, ","),
-                                                data.resize)};
-  for (const Layer& layer : model.layers) {
-    std::set<std::string> keys;
-    for (const YamlNode& entry : layer.keys.items) {
-      const bool computes = entry.key != "name" && entry.key != "type" && entry.key != "split" && entry.key != "init";
-      if (computes && entry.kind != YamlNode::Kind::Null)
-        keys.insert(fmt::format(" {}={}", entry.key, plain_spelling(entry)));
-    }
-    lines.push_back(fmt::format("{} {}{}", layer.type, layer.name, join({keys.begin(), keys.end()}, "")));
-  }
-  return lines;
-}
-
 Model with_classes(const Model& model, int64_t classes) {
   YamlNode file = model.file;
   if (model.imported) {
     override_yaml(file, "classes", std::to_string(classes), "--classes");
   } else {
-    override_yaml(file.find("layers")->items[find_sized_layer(model)], "out", std::to_string(classes), "--classes");
+    override_yaml(file.find("layers")->items[require_head(model)], "out", std::to_string(classes), "--classes");
   }
   return read_model(std::move(file), model.imported);
 }

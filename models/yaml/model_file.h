@@ -8,7 +8,6 @@
 namespace soybean {
 
 inline constexpr int kModelFormatVersion = 1;
-inline constexpr int kMaxLayers = 10'000;
 
 /// The text of each file in configs/models, by name.
 const std::map<std::string, std::string>& built_in_models();
@@ -19,10 +18,6 @@ YamlNode open_model_file(const std::string& name_or_path);
 /// Checks every key and value. Throws InputError with the file and line.
 /// `imported` is the ONNX file that it names, if that has been read already.
 Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported = {});
-
-/// A line for the input and for each layer, which says what it computes, however the file spells that. Checkpoints
-/// store these, so they must not change.
-std::vector<std::string> model_in_words(const Model& model);
 
 /// The same model with `classes` outputs from its last layer that has a size.
 Model with_classes(const Model& model, int64_t classes);

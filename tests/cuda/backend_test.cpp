@@ -1,4 +1,3 @@
-#include "apps/runner.h"
 #include "engine/core/error.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/support/catch.h"
@@ -14,11 +13,12 @@ namespace {
 
 /// What the stand-in saw of setting up and of five steps; the sends and bytes are those of the steps alone.
 standin::Counts counts_of_steps(const SmallModel& small, const Plan& plan, const CudaSettings& settings) {
-  const std::unique_ptr<Dataset> data = make_synthetic_data(small.model.input, small.network.classes(), 0);
-  Runner runner(small.model, small.network, plan,
-                make_standin_backend(first_gpus(plan.devices()), settings, roomy_gpus(1)), *data);
+  const std::unique_ptr<Dataset> data = make_synthetic_data(small.model.input, class_count(small.model), 0);
+  const ModelGraphs graphs = graphs_of(small.model);
+  Runner runner(graphs, plan, only(make_standin_backend(first_gpus(plan.devices()), settings, roomy_gpus(1))));
+  runner.executor();
   const standin::Counts before = standin::counts();
-  train(*runner.executor, runner.training, *data, train_settings(small.model, *data, 5, 0), {});
+  train(runner, *data, train_settings(small.model, *data, 5, 0), {});
   CHECK(standin::take_violations().empty());
   standin::Counts after = standin::counts();
   after.sends -= before.sends;
@@ -74,15 +74,15 @@ TEST_CASE("algorithms chosen by timing give the one-worker run", "[cuda]") {
 TEST_CASE("a timed run reads its events only once they have passed", "[cuda]") {
   const std::vector<SmallModel> models = small_models();
   const SmallModel& small = models.front();
-  const Runner runner(small.model, small.network, random_plan(*small.network.graph, {2}, 1),
-                      make_standin_backend(first_gpus(2), {}, roomy_gpus(6)), *small.data, nullptr, {true});
+  const ModelGraphs graphs = graphs_of(small.model);
+  Runner runner(graphs, random_plan(*small.network.graph, {2}, 1),
+                only(make_standin_backend(first_gpus(2), {}, roomy_gpus(6))), {true});
   int timed = 0;
-  TrainHooks hooks;
-  hooks.with_result = [&](int64_t /*step*/, const StepResult& result) {
+  runner.on_pass = [&](int64_t /*step*/, const StepResult& result) {
     for (const Span& span : result.spans[1]) timed += span.end > span.begin ? 1 : 0;
   };
-  train(*runner.executor, runner.training, *small.data, train_settings(small.model, *small.data, 2, 0), hooks);
-  CHECK(timed == 2 * std::ssize(runner.executor->program(0).devices[1].instructions));
+  train(runner, *small.data, train_settings(small.model, *small.data, 2, 0), {});
+  CHECK(timed == 2 * std::ssize(runner.executor().program(0).devices[1].instructions));
   CHECK(standin::take_violations().empty());
 }
 

@@ -1,6 +1,6 @@
 // Linked with the real cuDNN, whose descriptors work without a GPU.
 
-#include "models/network.h"
+#include "models/classifier.h"
 #include "ops/conv/conv_cudnn.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"

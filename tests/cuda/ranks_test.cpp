@@ -1,4 +1,3 @@
-#include "apps/verification.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/support/catch.h"
 #include "tests/support/thread_job.h"
@@ -22,8 +21,8 @@ TEST_CASE("ranks share out a machine's GPUs, start NCCL together and give the on
     const Plan plan = random_plan(*small.network.graph, {2, 2}, 3);
     auto ranks = ThreadJob::run({"a", "a"}, [&](const std::shared_ptr<Job>& job) {
       const std::vector<int> gpus = share_gpus(survey_gpus().gpus, *job);
-      return std::pair(gpus, verify_step(small.model, plan, make_cuda_backend(gpus, {Precision::Fp32, true, 60}, job),
-                                         small.weights, 1));
+      return std::pair(gpus, verify_model(small.model, plan, make_cuda_backend(gpus, {Precision::Fp32, true, 60}, job),
+                                          small.weights, 1));
     });
     const auto [gpus, verification] = ranks[0].get();
     CHECK(gpus == std::vector{0, 1});

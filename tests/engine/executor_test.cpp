@@ -1,4 +1,3 @@
-#include "apps/verification.h"
 #include "engine/core/error.h"
 #include "ops/relu/relu.h"
 #include "tests/support/catch.h"
@@ -90,8 +89,8 @@ TEST_CASE("verify finds a gradient that is wrong by a thousandth, and names it",
   const std::vector<SmallModel> models = small_models();
   const SmallModel& small = models.front();
   const auto verify = [&](float factor) {
-    return verify_step(small.model, data_parallel_plan(*small.network.graph, {2}),
-                       std::make_unique<SkewedBackend>("lrn dx", factor), small.weights, 0);
+    return verify_model(small.model, data_parallel_plan(*small.network.graph, {2}),
+                        std::make_unique<SkewedBackend>("lrn dx", factor), small.weights, 0);
   };
   CHECK(verify(1).passed());
   const Verification wrong = verify(1.001F);
@@ -102,8 +101,8 @@ TEST_CASE("verify finds a gradient that is wrong by a thousandth, and names it",
 TEST_CASE("verify also runs the fused kernels that only training's own program has", "[engine]") {
   const std::vector<SmallModel> models = small_models();
   const SmallModel& small = models.front();
-  const Verification wrong = verify_step(small.model, model_parallel_plan(*small.network.graph, {2}),
-                                         std::make_unique<SkewedBackend>("linear dw + sgd", 1.001F), small.weights, 0);
+  const Verification wrong = verify_model(small.model, model_parallel_plan(*small.network.graph, {2}),
+                                          std::make_unique<SkewedBackend>("linear dw + sgd", 1.001F), small.weights, 0);
   CHECK_FALSE(wrong.passed());
 }
 

@@ -1,7 +1,7 @@
-#include "apps/verification.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/support/thread_job.h"
+#include "tests/training/small_run.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
@@ -14,11 +14,11 @@ TEST_CASE("random plans over ranks of several workers give the one-worker step",
   const std::vector<std::pair<int, Cuts>> jobs = {{2, {2, 2}}, {3, {3, 2}}, {5, {5}}, {2, {3, 2}}};
   for (uint64_t seed = 0; seed < 24; ++seed) {
     const Model model = random_model(seed, 5);
-    const Network network = build_network(model, model.batch);
+    const Network network = build_network(model, model.recipe.batch);
     const auto& [count, cuts] = jobs[seed % jobs.size()];
     const Plan plan = seed < 8 ? data_parallel_plan(*network.graph, cuts) : random_plan(*network.graph, cuts, seed);
     auto ranks = ThreadJob::run(std::vector<std::string>(count, "host"), [&](const std::shared_ptr<Job>& job) {
-      return verify_step(model, plan, make_cpu_backend(plan.devices() / job->size(), 1, job), {network, seed}, seed);
+      return verify_model(model, plan, make_cpu_backend(plan.devices() / job->size(), 1, job), {network, seed}, seed);
     });
     const Verification result = ranks[0].get();
     CAPTURE(seed, result.differences.front().name);

@@ -4,12 +4,12 @@
 
 #include <fstream>
 
-#include "apps/metrics_log.h"
 #include "data/formats/idx_file.h"
 #include "data/formats/image_list.h"
 #include "data/image/image_file.h"
 #include "engine/core/file.h"
-#include "models/network.h"
+#include "models/classifier.h"
+#include "models/model_words.h"
 #include "models/onnx/onnx_file.h"
 #include "models/yaml/model_file.h"
 #include "tiling/cost/traffic.h"
@@ -17,6 +17,7 @@
 #include "tiling/plan/topology.h"
 #include "tiling/report/plan_file.h"
 #include "train/checkpoint.h"
+#include "train/classifier/metrics_log.h"
 
 namespace soybean {
 namespace {

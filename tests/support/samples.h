@@ -4,7 +4,7 @@
 
 #include "data/dataset.h"
 #include "engine/core/host_tensor.h"
-#include "models/model.h"
+#include "models/classifier.h"
 
 namespace soybean {
 

@@ -1,6 +1,5 @@
 #include "tiling/search/planner.h"
 
-#include "apps/runner.h"
 #include "engine/core/error.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
@@ -24,7 +23,7 @@ TEST_CASE("auto is never slower than a baseline, and always gives the same plan"
   for (const char* topology : {"pcie-8", "nvlink-8", "ethernet-2x4", "cpu"}) {
     for (uint64_t seed = 0; seed < 8; ++seed) {
       const Model model = seed == 0 ? built_in_model("alexnet") : random_model(seed, 4);
-      const Network network = build_network(model, model.batch);
+      const Network network = build_network(model, model.recipe.batch);
       const PlanRequest request = least_time(topology, std::array{8, 3, 6, 2}[seed % 4]);
       const Forecast forecast(*network.graph, request);
       const Plan plan = make_plan(*network.graph, request).plan;
@@ -113,8 +112,10 @@ train: {batch: 256, optimizer: {type: sgd, lr: 0.001, momentum: 0.9}}
   CHECK_FAILS(InputError, "the data plan needs",
               require_fit(graph, data_parallel_plan(graph, plan.cuts), request, "data"));
   {
-    const Runner runner(huge.model, huge.network, plan, make_cpu_backend(4, 1), *huge.data, huge.data.get());
-    const std::vector<Program> programs = {runner.executor->program(0), runner.executor->program(1)};
+    const ModelGraphs graphs = graphs_of(huge.model);
+    Runner runner(graphs, plan, only(make_cpu_backend(4, 1)));
+    runner.prepare({{Mode::Training, 256}, {Mode::Evaluation, 256}});
+    const std::vector<Program> programs = {runner.executor().program(0), runner.executor().program(1)};
     for (int worker = 0; worker < 4; ++worker) {
       CHECK(ArenaSize(programs, worker).total(1) <= Forecast(graph, request).footprint(plan).bytes);
     }

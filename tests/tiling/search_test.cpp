@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "models/network.h"
+#include "models/classifier.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/plan/baselines.h"
@@ -79,7 +79,7 @@ TEST_CASE("the search equals brute force on small random graphs", "[search]") {
     int checked = 0;
     for (uint64_t seed = 0; checked < 6; ++seed) {
       const Model model = random_model(seed, depth);
-      const Network network = build_network(model, model.batch);
+      const Network network = build_network(model, model.recipe.batch);
       const Cuts cuts = factor_devices(devices);
       const std::optional<int64_t> least = brute_force(*network.graph, cuts);
       if (!least) continue;
@@ -96,7 +96,7 @@ TEST_CASE("with branches, the search equals brute force wherever it says that it
   std::array<int, 2> checked{};
   for (uint64_t seed = 0; seed < 400 && (checked[0] < 2 || checked[1] < 8); ++seed) {
     const Model model = random_branched_model(seed, 4);
-    const Network network = build_network(model, model.batch);
+    const Network network = build_network(model, model.recipe.batch);
     const PlanCost cost(*network.graph);
     const bool exact = is_series_parallel(cost);
     const bool is_chain = cost.edges().size() < network.graph->groups().size();

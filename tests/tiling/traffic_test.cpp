@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "models/network.h"
+#include "models/classifier.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/lower/lower.h"
@@ -35,7 +35,7 @@ TEST_CASE("the formula gives the bytes of the lowered program at every cut", "[t
   constexpr std::array kDevices = {2, 3, 4, 5, 6, 8, 9, 12, 16};
   for (uint64_t seed = 0; seed < 360; ++seed) {
     const Model model = random_model(seed, 4);
-    const Network network = build_network(model, model.batch);
+    const Network network = build_network(model, model.recipe.batch);
     const Cuts cuts = factor_devices(kDevices[seed % kDevices.size()]);
     const Plan plan =
         seed % 10 == 0 ? model_parallel_plan(*network.graph, cuts) : random_plan(*network.graph, cuts, seed);
@@ -56,7 +56,7 @@ TEST_CASE("data parallelism sends the parameters twice over the slowest cut", "[
 
 TEST_CASE("frozen layers cost no gradient and no traffic", "[tiling]") {
   Model model = built_in_model("alexnet");
-  model.frozen = {"features.*", "classifier.1", "classifier.4.*"};
+  model.recipe.frozen = {"features.*", "classifier.1", "classifier.4.*"};
   const Network network = build_network(model, 4);
   CHECK(predict_traffic(*network.graph, data_parallel_plan(*network.graph, {2})).total == 2 * 4 * (4096 * 1000 + 1000));
   CHECK(network.graph->groups().front().nodes.size() == 1);

@@ -32,7 +32,7 @@ TEST_CASE("five steps give PyTorch's losses and updates", "[pytorch]") {
   for (const char* name : {"linear_sgd", "alexnet_momentum", "conv_nesterov", "max_pool_dampening", "avg_pool_adamw",
                            "residual", "gated", "batch_norm_offset"}) {
     const Model model = read_model(open_model_file(fixtures / name / "model.yaml"));
-    const Network network = build_network(model, model.batch);
+    const Network network = build_network(model, model.recipe.batch);
     const std::unique_ptr<Dataset> data = open_tensor_data(fixtures / name / "data.safetensors", model.input);
     const StartingWeights weights(network, 0, fixtures / name / "initial.safetensors", false);
     for (const int workers : {1, 3, 4}) {

@@ -1,4 +1,3 @@
-#include "apps/verification.h"
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
@@ -22,7 +21,7 @@ void check_plan(const SmallModel& small, const Plan& plan, const SmallRun& refer
 TEST_CASE("the small models' runs are not changed by noise of 1e-5", "[same-run]") {
   for (SmallModel& small : small_models()) {
     const SmallRun reference = small.reference();
-    small.data = gaussian_data(small.model.input, small.network.classes(), small.data->size(), 1e-5F);
+    small.data = gaussian_data(small.model.input, class_count(small.model), small.data->size(), 1e-5F);
     CAPTURE(small.model.name);
     check_same_run(small.reference(), reference);
   }
@@ -94,10 +93,10 @@ TEST_CASE("verify passes on random models under random plans", "[same-run]") {
   const std::vector<int> counts = worker_counts_under_test();
   for (uint64_t seed = 0; seed < 120; ++seed) {
     const Model model = seed < 60 ? random_model(seed, 5) : random_branched_model(seed, 8);
-    const Network network = build_network(model, model.batch);
+    const Network network = build_network(model, model.recipe.batch);
     const int workers = counts[seed % counts.size()];
     const Plan plan = random_plan(*network.graph, factor_devices(workers), seed);
-    const Verification result = verify_step(model, plan, make_backend_under_test(workers), {network, seed}, seed);
+    const Verification result = verify_model(model, plan, make_backend_under_test(workers), {network, seed}, seed);
     CAPTURE(seed, result.differences.front().name, result.differences.front().error);
     CHECK(result.passed());
     CHECK(result.bytes_sent == predict_traffic(*network.graph, plan).total);

@@ -2,20 +2,40 @@
 
 #include <cmath>
 
-#include "apps/runner.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/baselines.h"
+#include "train/classifier/batch_feed.h"
 #include "train/save_weights.h"
+#include "train/verification.h"
 
 namespace soybean {
 
+BackendFactory only(std::unique_ptr<Backend> backend) {
+  return [held = std::make_shared<std::unique_ptr<Backend>>(std::move(backend))] {
+    SOYBEAN_ASSERT(*held != nullptr);
+    return std::move(*held);
+  };
+}
+
+Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend,
+                          StartingWeights weights, uint64_t seed) {
+  weights.randomise_zeros();
+  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), seed);
+  return verify_step(graphs_of(model), plan, std::move(backend), weights, BatchFeed(Batch(*data, {}, 0)),
+                     model.recipe.batch, {seed, 1, model.lr});
+}
+
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
                           const StartingWeights& weights, bool shuffle) {
-  const Network network = build_network(model, model.batch);
-  Runner runner(model, network, plan, std::move(backend), data, &data);
-  Executor& executor = *runner.executor;
+  const ModelGraphs graphs = graphs_of(model);
+  const Network& network = graphs.planned();
+  Runner runner(graphs, plan, only(std::move(backend)));
+  std::vector<Runner::StepKind> kinds = steps_over(data, graphs, Mode::Training);
+  for (const Runner::StepKind kind : steps_over(data, graphs, Mode::Evaluation)) kinds.push_back(kind);
+  runner.prepare(kinds);
+  Executor& executor = runner.executor();
   executor.poison_scratch();
   load_weights(weights, executor);
   SmallRun run;
@@ -26,11 +46,11 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
   TrainHooks hooks;
   hooks.after_step = [&](const StepRecord& record) {
     run.losses.push_back(record.loss);
-    const Network sized = build_network(model, record.samples);
-    CHECK(record.bytes_sent == predict_traffic(*sized.graph, plan).total);
+    if (record.grad_norm) run.grad_norms.push_back(*record.grad_norm);
+    CHECK(record.bytes_sent == predict_traffic(graphs.workload(record.samples), plan).total);
   };
-  train(executor, runner.training, data, settings, hooks);
-  run.evaluation = evaluate(executor, runner.evaluation, data, {model.batch}).value();
+  train(runner, data, settings, hooks);
+  run.evaluation = evaluate(runner, data, {}).value();
 
   for (auto& [name, update] : run.updates) {
     CHECK(executor.copies_agree(name));
@@ -48,6 +68,9 @@ void check_same_run(const SmallRun& tested, const SmallRun& reference) {
     CHECK(std::abs(tested.losses[step] - reference.losses[step]) <=
           1e-4 * std::max(1.0, std::abs(reference.losses[step])));
   }
+  REQUIRE(tested.grad_norms.size() == reference.grad_norms.size());
+  for (size_t step = 0; step < tested.grad_norms.size(); ++step)
+    CHECK(std::abs(tested.grad_norms[step] / reference.grad_norms[step] - 1) <= 1e-3);
   const Difference worst = compare(tested.updates, reference.updates).front();
   CAPTURE(worst.name);
   CHECK(worst.error <= 1e-3);
@@ -55,8 +78,8 @@ void check_same_run(const SmallRun& tested, const SmallRun& reference) {
 
 SmallModel::SmallModel(const std::string& yaml, int64_t samples)
     : model(model_from(yaml)),
-      network(build_network(model, model.batch)),
-      data(gaussian_data(model.input, network.classes(), samples)),
+      network(build_network(model, model.recipe.batch)),
+      data(gaussian_data(model.input, class_count(model), samples)),
       weights(network, 3) {
   weights.randomise_zeros();
 }

@@ -4,26 +4,33 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "engine/runtime/executor.h"
-#include "models/weights.h"
-#include "tiling/plan/plan.h"
-#include "train/loop.h"
+#include "train/classifier/choose_model.h"
+#include "train/classifier/loop.h"
 
 namespace soybean {
 
 /// Five steps of training, and what they changed.
 struct SmallRun {
   std::vector<double> losses;
+  /// Empty without a norm limit.
+  std::vector<double> grad_norms;
   NamedTensors updates;
   Evaluation evaluation;
 };
+
+/// For a runner that needs just one.
+BackendFactory only(std::unique_ptr<Backend> backend);
+
+/// As `soybean verify` does.
+Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend,
+                          StartingWeights weights, uint64_t seed);
 
 /// Runs on poisoned memory. It checks that each step sends exactly the bytes that the plan predicts for its batch,
 /// and that all copies of each parameter end with the same bits.
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
                           const StartingWeights& weights, bool shuffle);
 
-/// Losses within 1e-4 and every update within 1e-3.
+/// Losses within 1e-4, and every norm and update within 1e-3.
 void check_same_run(const SmallRun& tested, const SmallRun& reference);
 
 /// Small models that between them use every op, with dropout on.

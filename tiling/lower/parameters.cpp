@@ -116,6 +116,7 @@ ParameterLowering::Queue& ParameterLowering::enqueue(const Node& node, const std
   Queue& queue = alone ? queues_.emplace_back() : *open_[sharing];
   queue.bucket.members.push_back({graph_.tensor(node.parameter).name, node.group, values, gradient.on_tiles});
   queue.tensors.emplace_back(node.parameter, node.inputs[i]);
+  queue.on_shards = gradient.on_shards;
   if (!alone && queue.bucket.elements() < kBucketElements) return queue;
   if (!alone) open_.erase(sharing);
   scatter(queue);
@@ -135,8 +136,8 @@ void ParameterLowering::scatter(Queue& queue) {
   if (queue.tensors.size() > 1) return;
 
   Bucket::Member& only = queue.bucket.members.front();
-  Sum& sum = sums_[queue.tensors.front().second];
-  const Tiles earlier = std::exchange(sum, {{}, only.gradient.empty() ? sum.on_shards : only.gradient}).on_shards;
+  const Tiles& earlier = queue.on_shards;
+  Sum& sum = sums_[queue.tensors.front().second] = {{}, only.gradient.empty() ? earlier : only.gradient};
   if (!only.gradient.empty() && !earlier.empty()) {
     sum.on_shards = add_tiles(program_, only.name + " gradient", Region::Scratch, layout_of(earlier));
     for (size_t device = 0; device < earlier.size(); ++device) {

@@ -47,6 +47,8 @@ class ParameterLowering {
     Bucket bucket;
     /// For each member, its parameter and its gradient.
     std::vector<std::pair<int, int>> tensors;
+    /// The part of a lone member's gradient that is on its shards already.
+    Tiles on_shards;
     std::vector<Waiting> waiting;
     bool scattered = false;
     size_t updates = 0;

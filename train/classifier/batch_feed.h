@@ -5,7 +5,7 @@
 #include "data/batch.h"
 #include "engine/core/error.h"
 #include "engine/runtime/feed.h"
-#include "models/network.h"
+#include "models/classifier.h"
 
 namespace soybean {
 

@@ -1,0 +1,129 @@
+#include "models/builder.h"
+
+#include <utility>
+
+#include <fnmatch.h>
+
+#include "engine/core/error.h"
+#include "engine/core/text.h"
+#include "models/network.h"
+#include "ops/cast/cast.h"
+
+namespace soybean {
+namespace {
+
+std::string name_in_layer(const Builder::State& state, const std::string& name) {
+  return state.layer.empty() ? name : state.layer + "." + name;
+}
+
+void claim_name(Builder::State& state, const std::string& name, Tensor tensor) {
+  if (!is_plain_text(name))
+    throw InputError("the name '{}' must be UTF-8 text without control characters", printable(name));
+  if (!state.named.try_emplace(name, tensor).second)
+    throw InputError("there is a tensor '{}' already; call layer() with a new name first", name);
+}
+
+/// A pattern freezes the parameters that it matches, and those of the layers that it matches.
+void freeze_if_matched(Builder::State& state, const std::string& name, Tensor parameter) {
+  for (const std::string& pattern : state.frozen) {
+    if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0 && fnmatch(pattern.c_str(), state.layer.c_str(), 0) != 0)
+      continue;
+    state.matched.insert(pattern);
+    state.frozen_ids.insert(parameter.id());
+  }
+}
+
+/// Returns its place among the graph's results.
+int add_result(Graph& graph, const std::string& what, Tensor value) {
+  if (!value || &value.graph() != &graph || graph.tensor(value.id()).kind != TensorKind::Value) {
+    throw InputError("the model computes nothing for {}: it must be the output of an op", what);
+  }
+  graph.add_result(cast(value, ElementType::Float32));
+  return static_cast<int>(graph.results().size()) - 1;
+}
+
+}  // namespace
+
+bool Builder::training() const { return state_.pass.mode == Mode::Training; }
+bool Builder::predicting() const { return state_.pass.mode == Mode::Prediction; }
+
+Tensor Builder::input(const std::string& name, const Shape& sample, const InputOptions& options) {
+  if (options.roles.size() > sample.size()) {
+    throw InputError("the input '{}' has {} roles for samples of shape {}", name, options.roles.size(),
+                     to_string(sample));
+  }
+  TensorType type{sample, options.type, options.order, options.roles};
+  type.shape.insert(type.shape.begin(), state_.pass.samples);
+  type.roles.insert(type.roles.begin(), IndexRole::Batch);
+  const Tensor tensor = state_.network.graph->input(name, std::move(type));
+  claim_name(state_, name, tensor);
+  return tensor;
+}
+
+void Builder::layer(const std::string& name) { state_.network.graph->begin_layer(state_.layer = name); }
+
+void Builder::pin(const std::vector<std::string>& words, const std::string& origin) {
+  if (!words.empty())
+    state_.network.pins.push_back({state_.layer, words, origin.empty() ? "layer '" + state_.layer + "'" : origin});
+}
+
+Tensor Builder::parameter(const std::string& name, const Shape& shape, double deviation, double mean) {
+  return declare({name_in_layer(state_, name), shape, deviation, mean});
+}
+
+Tensor Builder::statistic(const std::string& name, const Shape& shape, double value) {
+  return declare({name_in_layer(state_, name), shape, 0, value, false});
+}
+
+Tensor Builder::declare(Parameter parameter) {
+  if (parameter.value &&
+      (parameter.value->shape != parameter.shape || std::ssize(parameter.value->values) != volume(parameter.shape))) {
+    throw InputError("the value of '{}' must have shape {}", parameter.name, to_string(parameter.shape));
+  }
+  parameter.learned = parameter.learned && !parameter.is_constant;
+  parameter.layer = state_.layer;
+  const Tensor tensor = state_.network.graph->parameter(parameter.name, parameter.shape, parameter.learned);
+  claim_name(state_, parameter.name, tensor);
+  freeze_if_matched(state_, parameter.name, tensor);
+  state_.network.parameters.push_back(std::move(parameter));
+  return tensor;
+}
+
+Tensor Builder::find(const std::string& name) const {
+  const auto found = state_.named.find(name);
+  const bool is_parameter =
+      found != state_.named.end() && state_.network.graph->tensor(found->second.id()).kind == TensorKind::Parameter;
+  return is_parameter ? found->second : Tensor();
+}
+
+Tensor Builder::tie(const std::string& name, const std::string& other) {
+  const std::string alias = name_in_layer(state_, name);
+  Network& network = state_.network;
+  try {
+    const auto place = &network.parameter(other) - network.parameters.data();
+    claim_name(state_, alias, find(other));
+    network.parameters[place].aliases.push_back(alias);
+  } catch (const InputError& error) {
+    throw InputError("cannot tie '{}': {}", alias, error.what());
+  }
+  freeze_if_matched(state_, alias, find(other));
+  return find(other);
+}
+
+void Builder::counter(const std::string& name) { state_.network.counters.push_back(name); }
+
+bool Builder::is_frozen(Tensor parameter) const { return state_.frozen_ids.contains(parameter.id()); }
+
+void Builder::loss(Tensor value) {
+  if (state_.network.loss) throw InputError("the model has a loss already; add() the two, and give their sum");
+  if (value && !value.shape().empty())
+    throw InputError("the loss must be a scalar, but has shape {}; take its mean()", to_string(value.shape()));
+  state_.network.loss = add_result(*state_.network.graph, "the loss", value);
+}
+
+void Builder::result(const std::string& name, Tensor value) {
+  if (state_.network.results.contains(name)) throw InputError("the model has a result '{}' already", name);
+  state_.network.results[name] = add_result(*state_.network.graph, "its result '" + name + "'", value);
+}
+
+}  // namespace soybean

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/tensor.h"
+
+namespace soybean {
+
+/// What a model's function asks for while it adds its ops to a graph. Every reader of a model file uses it too. Its
+/// calls throw InputError for bad arguments.
+class Builder {
+ public:
+  struct InputOptions {
+    ElementType type = ElementType::Float32;
+    /// For ops that take any. Convolutions and pools run channels-last, so images are best given that order.
+    StorageOrder order = StorageOrder::RowMajor;
+    /// Of a sample's first dimensions.
+    std::vector<IndexRole> roles = {};
+  };
+
+  struct Parameter {
+    /// In full, as files have it.
+    std::string name;
+    Shape shape;
+    /// It starts as N(mean, deviation²), unless it has a `value`.
+    double deviation = 0;
+    double mean = 0;
+    /// False for one that no gradient trains, such as a running mean.
+    bool learned = true;
+    std::shared_ptr<const HostTensor> value = {};
+    /// Whether `value` is part of the model, and not of its weights: it is neither saved nor loaded.
+    bool is_constant = false;
+    /// Whether its first extent changes with the number of classes.
+    bool follows_classes = false;
+    /// The shape that files give it, where that has more extents of 1.
+    Shape stored_shape = {};
+    /// The builder fills these in: its layer, and the names that are tied to it.
+    std::string layer = {};
+    std::vector<std::string> aliases = {};
+  };
+
+  struct State;
+  explicit Builder(State& state) : state_(state) {}
+
+  /// False in the graphs that evaluate and predict. Those may leave out ops, such as dropout, and parameters.
+  bool training() const;
+  /// True in the graph that predicts, which needs no loss, and so no labels.
+  bool predicting() const;
+
+  /// Adds an input of shape [samples, ...sample]. How many samples there are differs from graph to graph.
+  Tensor input(const std::string& name, const Shape& sample) { return input(name, sample, InputOptions()); }
+  Tensor input(const std::string& name, const Shape& sample, const InputOptions& options);
+
+  /// Names the layer that the next ops and parameters belong to.
+  void layer(const std::string& name);
+  /// Fixes how this layer's first op is split, as `split` does in a model file. `origin` starts any message about it.
+  void pin(const std::vector<std::string>& words, const std::string& origin = "");
+
+  /// Adds `<layer>.<name>`, which starts as N(mean, deviation²). Any number of ops may read it.
+  Tensor parameter(const std::string& name, const Shape& shape, double deviation, double mean = 0);
+  /// The same for a tensor that no gradient trains, such as a batch norm's running mean.
+  Tensor statistic(const std::string& name, const Shape& shape, double value);
+  Tensor declare(Parameter parameter);
+  /// The parameter of that full name, or a default tensor.
+  Tensor find(const std::string& name) const;
+  /// Makes `<layer>.<name>` another name for the parameter `other`, and returns that. It is saved under both.
+  Tensor tie(const std::string& name, const std::string& other);
+  /// Has weights files hold, under this full name, how many micro-batches have been trained on. PyTorch keeps such a
+  /// `num_batches_tracked` for each batch norm.
+  void counter(const std::string& name);
+  bool is_frozen(Tensor parameter) const;
+
+  /// What training minimises: a scalar that is a mean over the samples.
+  void loss(Tensor value);
+  /// Gives a value to the host after each step, as float32. Micro-batches are joined where its first dimension is the
+  /// batch, and otherwise averaged, each counting by its samples.
+  void result(const std::string& name, Tensor value);
+
+ private:
+  State& state_;
+};
+
+/// A serial model, from named inputs to named results. It is called once for each graph that is needed.
+using ModelDefinition = std::function<void(Builder& builder)>;
+
+}  // namespace soybean

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "models/model.h"
+#include "models/network.h"
+
+namespace soybean {
+
+// A classifier's function takes samples[n, ...] and, unless it predicts, int32 labels[n]. Its loss is softmax
+// cross-entropy. Evaluation also gives each label's rank, and prediction gives each class's score.
+inline constexpr const char* kSamplesInput = "samples";
+inline constexpr const char* kLabelsInput = "labels";
+inline constexpr const char* kRankResult = "rank";
+inline constexpr const char* kScoresResult = "scores";
+
+/// The function of a classifier whose samples have shape `input`, and whose `forward` gives their scores.
+ModelDefinition define_classifier(const Shape& input,
+                                  const std::function<Tensor(Tensor samples, Builder& builder)>& forward);
+/// That of a model file. Its errors have the layer and its line.
+ModelDefinition define_classifier(const Model& model);
+/// The graph of a step in one micro-batch.
+Network build_network(const Model& model, int64_t batch, Mode mode = Mode::Training);
+
+/// Works out the shapes of layers, one layer at a time, by the layers' own rules.
+class ShapeInference {
+ public:
+  explicit ShapeInference(const Shape& input);
+  ShapeInference(const ShapeInference&) = delete;
+  ShapeInference& operator=(const ShapeInference&) = delete;
+  ~ShapeInference() = default;
+
+  /// `earlier` has the layers so far. Throws InputError, without the layer's name or line, where shapes do not fit.
+  void add(const Layer& layer, std::span<const Layer> earlier);
+  /// The shape of one sample after each layer.
+  const std::vector<Shape>& outputs() const { return outputs_; }
+  const std::vector<Parameter>& parameters() const { return state_.network.parameters; }
+
+ private:
+  Builder::State state_{{Mode::Prediction}};
+  /// The input, then each layer's output.
+  Tensors values_;
+  std::vector<Shape> outputs_;
+};
+
+/// The shape of one sample after each layer of a model that has been built.
+std::vector<Shape> layer_outputs(const Model& model);
+inline int64_t class_count(const Model& model) { return layer_outputs(model).back().front(); }
+
+}  // namespace soybean

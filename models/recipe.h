@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ops/optimizer/optimizer.h"
+
+namespace soybean {
+
+/// How a step trains a model.
+struct Recipe {
+  /// The samples for each update, over all devices and micro-batches.
+  int64_t batch = 32;
+  /// The batch runs in this many parts, one after another, and their gradients are summed, each counting by its
+  /// samples. Their sizes differ by at most one, the larger first. Batch norm takes each part's own statistics.
+  int64_t microbatches = 1;
+  /// Where the norm of all gradients together is over this, they are scaled down to it. 0 sets no limit.
+  double clip_norm = 0;
+  std::variant<Sgd, AdamW> optimizer = {};
+  /// Shell patterns of the parameters that are not trained, or of their layers.
+  std::vector<std::string> frozen = {};
+};
+
+}  // namespace soybean

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/classifier.h"
+#include "models/weights.h"
+#include "train/model_graphs.h"
+
+namespace soybean {
+
+/// A model and what is changed in it, under the names of the programs' flags.
+struct ModelChoice {
+  /// A built-in name, a YAML file or an ONNX file.
+  std::string model;
+  std::optional<int64_t> batch;
+  std::optional<int64_t> epochs;
+  std::optional<std::string> lr;
+  /// Each is KEY=VALUE.
+  std::vector<std::string> overrides;
+  std::vector<std::string> freeze;
+  /// A number, or "auto".
+  std::optional<std::string> classes;
+  std::optional<std::string> weights;
+};
+
+// Each throws InputError.
+
+/// The model with every change made, except `--classes auto`, which only a run with data may have.
+Model choose_model(const ModelChoice& choice, bool has_data = false);
+
+/// Throws InputError for an ONNX file with one output, as made for a sigmoid, unless --classes has replaced that.
+void refuse_one_score(const Model& model);
+
+StartingWeights choose_weights(const ModelChoice& choice, const Network& network, uint64_t seed);
+
+inline ModelGraphs graphs_of(const Model& model) { return {define_classifier(model), model.recipe}; }
+
+}  // namespace soybean

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <optional>
+
+#include "train/classifier/loop.h"
+
+namespace soybean {
+
+/// What a run's metrics say of its steps up to one of them.
+struct LoggedSteps {
+  /// The length of the lines for those steps. Any after them are from steps that no checkpoint holds.
+  int64_t bytes = 0;
+  /// The last that they have.
+  int64_t step = 0;
+  /// Of the step that was asked for.
+  std::optional<double> loss;
+  std::optional<Evaluation> evaluation;
+};
+
+/// A missing file has no lines.
+LoggedSteps read_metrics(const std::filesystem::path& path, int64_t step);
+
+/// Appends to metrics.jsonl, flushing each line. Throws RunError where the system refuses.
+class MetricsLog {
+ public:
+  /// Keeps the first `bytes` of the file. Throws InputError if it cannot be opened.
+  MetricsLog(std::filesystem::path path, int64_t bytes);
+
+  void record(const StepRecord& step);
+  void record(int64_t step, const Evaluation& evaluation);
+
+ private:
+  void append(const std::string& line);
+
+  std::filesystem::path path_;
+  std::ofstream file_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,118 @@
+#include "train/devices.h"
+
+#include "engine/core/error.h"
+#include "engine/core/text.h"
+#include "tiling/plan/cuts.h"
+#include "train/core_share.h"
+
+namespace soybean {
+namespace {
+
+CudaSettings cuda_settings(const DeviceSettings& given) {
+  CudaSettings settings{Precision::Default, given.deterministic, static_cast<double>(given.timeout)};
+  if (!given.precision) return settings;
+  if (given.precision != "fp32" && given.precision != "tf32") {
+    throw InputError("--precision cannot be '{}'; choose from fp32, tf32", *given.precision);
+  }
+  settings.precision = given.precision == "fp32" ? Precision::Fp32 : Precision::Tf32;
+  return settings;
+}
+
+}  // namespace
+
+Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool runs)
+    : job_(std::move(job)), threads_(given.threads), settings_(cuda_settings(given)) {
+  if (given.threads < 0 || given.timeout < 1)
+    throw InputError("--threads cannot be negative, and --timeout must be at least 1");
+  job_->set_timeout(static_cast<double>(given.timeout));
+  const std::string text = given.devices ? *given.devices : survey_gpus().gpus.empty() ? "cpu" : "cuda";
+  // Ranks that chose differently would make different calls to each other from here on.
+  job_->require_same("the devices", text.starts_with("cuda:") ? "a list of GPUs" : text);
+  choose(text, runs);
+  job_->require_same("the devices", plural(count_, "worker"));
+  std::vector<int64_t> memory(job_->size(), memory_per_worker_.value_or(0));
+  job_->all_gather(std::as_writable_bytes(std::span(memory)), "comparing the devices");
+  if (memory_per_worker_) memory_per_worker_ = *std::min_element(memory.begin(), memory.end());
+
+  const CoreShare share(*job_);
+  cores_ = share.cores();
+  if (threads_ == 0) threads_ = static_cast<int>(divide_up(cores_, count_));
+  // A GPU needs a thread for its worker and one for NCCL.
+  if (runs)
+    share.warn_if_starved(int64_t{count_} * (kind_ == Kind::Cpu ? threads_ : 2),
+                          kind_ == Kind::Cpu && given.threads == 0);
+}
+
+Devices::Devices(int cpu_workers, int threads, std::vector<int> gpus)
+    : job_(std::make_shared<Job>()),
+      kind_(gpus.empty() ? Kind::Cpu : Kind::Cuda),
+      count_(gpus.empty() ? cpu_workers : static_cast<int>(gpus.size())),
+      threads_(threads),
+      gpus_(std::move(gpus)) {
+  if (count_ < 1 || count_ > kMaxDevices)
+    throw InputError("there must be 1 to {} devices, not {}", kMaxDevices, count_);
+}
+
+Cuts Devices::cuts() const {
+  const int machines = job_->size() % job_->machines() == 0 ? job_->machines() : 1;
+  Cuts all;
+  for (const int parts : {machines, job_->size() / machines, count_}) {
+    for (const int factor : factor_devices(parts)) all.push_back(factor);
+  }
+  return all;
+}
+
+void Devices::choose(const std::string& text, bool runs) {
+  if (job_->size() > kMaxWorkers)
+    throw InputError("a job has at most {} ranks, and this one has {}", kMaxWorkers, job_->size());
+
+  if (text == "cpu") return;
+  std::optional<int64_t> count;
+  if (text == "cuda" || text.starts_with("cuda:")) {
+    choose_gpus(text, runs);
+    count = gpus_.size();
+  } else {
+    kind_ = text.starts_with("cpu:") ? Kind::Cpu : Kind::Any;
+    count = parse_integer(kind_ == Kind::Cpu ? text.substr(4) : text);
+  }
+  if (!count) throw InputError("--devices {}: give cpu:N, cuda or a list such as cuda:0,1,2", text);
+  if (kind_ == Kind::Any && runs)
+    throw InputError("--devices {0}: say what kind, as in --devices cpu:{0} or --devices cuda", text);
+  const int most = (runs ? kMaxWorkers : kMaxDevices) / job_->size();
+  if (*count < 1 || *count > most)
+    throw InputError("--devices {}: the count must be from 1 to {}{}", text, most, job_->in_words());
+  count_ = static_cast<int>(*count);
+}
+
+void Devices::choose_gpus(const std::string& text, bool runs) {
+  kind_ = Kind::Cuda;
+  const bool all = text == "cuda";
+  if (!all) {
+    for (const std::string& word : split_text(text.substr(5), ',')) {
+      const int64_t gpu = parse_integer(word).value_or(-1);
+      if (gpu < 0 || gpu >= kMaxDevices) throw InputError("--devices {}: list GPUs by number, as in cuda:0,1,2", text);
+      gpus_.push_back(static_cast<int>(gpu));
+    }
+    if (!runs) return;
+  }
+  const GpuSurvey survey = survey_gpus();
+  if (survey.gpus.empty()) {
+    throw InputError("--devices {}: there is no GPU, since {}. {}", text, survey.problem,
+                     runs ? "Use --devices cpu:N." : "To plan for GPUs elsewhere, give their count or list them.");
+  }
+  if (all) gpus_ = share_gpus(survey.gpus, *job_);
+  for (const int gpu : gpus_) {
+    if (gpu >= std::ssize(survey.gpus)) continue;
+    // The driver, NCCL, the libraries and their workspace need the rest.
+    const int64_t bytes = survey.gpus[gpu].memory_bytes;
+    const int64_t share =
+        (bytes - std::min(bytes / 4, int64_t{4} << 30U)) / std::count(gpus_.begin(), gpus_.end(), gpu);
+    memory_per_worker_ = std::min(memory_per_worker_.value_or(share), share);
+  }
+}
+
+std::unique_ptr<Backend> Devices::make_backend() const {
+  return kind_ == Kind::Cuda ? make_cuda_backend(gpus_, settings_, job_) : make_cpu_backend(count_, threads_, job_);
+}
+
+}  // namespace soybean

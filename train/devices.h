@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engine/runtime/cuda_backend.h"
+#include "tiling/plan/cuts.h"
+#include "train/settings.h"
+
+namespace soybean {
+
+inline constexpr int kMaxWorkers = 256;
+
+using BackendFactory = std::function<std::unique_ptr<Backend>()>;
+
+/// The devices of every rank of a job.
+class Devices {
+ public:
+  enum class Kind { Cpu, Cuda, Any };
+
+  /// Where nothing `runs`, the devices need not be present and may be a bare count. All ranks make one
+  /// at once. Throws InputError.
+  Devices(const DeviceSettings& settings, std::shared_ptr<Job> job, bool runs = true);
+  /// In this process alone: the GPUs if there are any, and otherwise CPU workers. Only their number is checked.
+  Devices(int cpu_workers, int threads, std::vector<int> gpus);
+
+  Kind kind() const { return kind_; }
+  /// Over all ranks.
+  int count() const { return count_ * job_->size(); }
+  Job& job() const { return *job_; }
+  const std::shared_ptr<Job>& shared_job() const { return job_; }
+  /// How the devices are cut where no topology says: between machines, then ranks, then a rank's workers.
+  Cuts cuts() const;
+  /// This rank's share of its machine's cores.
+  int cores() const { return cores_; }
+  /// For present GPUs, the least that a worker can have of one; nothing for other devices.
+  std::optional<int64_t> memory_per_worker() const { return memory_per_worker_; }
+  void forbid_tf32() { settings_.precision = Precision::Fp32; }
+  std::unique_ptr<Backend> make_backend() const;
+
+ private:
+  void choose(const std::string& text, bool runs);
+  void choose_gpus(const std::string& text, bool runs);
+
+  std::shared_ptr<Job> job_;
+  Kind kind_ = Kind::Cpu;
+  int count_ = 1;
+  int threads_;
+  int cores_ = 1;
+  std::vector<int> gpus_;
+  std::optional<int64_t> memory_per_worker_;
+  CudaSettings settings_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,121 @@
+#include "train/measure.h"
+
+#include <fmt/format.h>
+
+#include "engine/core/random.h"
+#include "engine/core/stopwatch.h"
+#include "engine/program/memory_plan.h"
+#include "engine/runtime/executor.h"
+#include "ops/linear/linear.h"
+#include "ops/relu/relu.h"
+#include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
+
+namespace soybean {
+namespace {
+
+/// Repeats one stretch of noise: hardware can be faster on zeros.
+class NoiseFeed final : public Feed {
+ public:
+  NoiseFeed() : noise_(4099) { Random(0).fill_normal(noise_); }
+
+  void fill(const std::string& /*name*/, const Box& box, ElementPointer tile) const override {
+    const int64_t count = box.volume();
+    for (int64_t at = 0; at < count; at += std::ssize(noise_))
+      std::copy_n(noise_.data(), std::min(std::ssize(noise_), count - at), tile.as<float>() + at);
+  }
+
+ private:
+  std::vector<float> noise_;
+};
+
+/// The median, over steps, of the time from a worker's first instruction to its last, for the slowest worker.
+double time_program(const Devices& devices, const Program& program) {
+  Executor executor(devices.make_backend(), {program}, true);
+  const NoiseFeed feed;
+  std::vector<double> steps;
+  // The first step touches memory for the first time.
+  // Only the spans, which all ranks share, decide when to stop.
+  for (double elapsed = 0; steps.size() < 4 || (elapsed < 1 && steps.size() < 200); elapsed += steps.back()) {
+    executor.start(0, {}, feed);
+    double slowest = 0;
+    for (const std::vector<Span>& spans : executor.finish().spans)
+      slowest = std::max(slowest, spans.back().end - spans.front().begin);
+    steps.push_back(slowest);
+  }
+  std::sort(steps.begin() + 1, steps.end());
+  return steps[(steps.size() + 1) / 2];
+}
+
+/// The time of each of `repeats` chained ops on a tile of `rows` by `columns` per worker.
+template <typename Apply>
+double time_op(const Devices& devices, int64_t rows, int64_t columns, int repeats, Apply apply) {
+  Graph graph;
+  Tensor x = graph.input("x", {rows * devices.count(), columns});
+  // Values that are kept are not fused away.
+  std::set<int> keep;
+  for (int i = 0; i < repeats; ++i) keep.insert((x = apply(x)).id());
+  return time_program(devices, lower(graph, data_parallel_plan(graph, devices.cuts()), keep)) / repeats;
+}
+
+/// The time of each of `repeats` all-gathers of `count` elements across one cut, between every set of devices that it
+/// alone parts. Each waits for a kernel and the next kernel for it, as an activation's transfer does.
+double time_all_gathers(const Devices& devices, const Cuts& cuts, int cut, int64_t count, int repeats) {
+  Program program{cuts, std::vector<DeviceProgram>(devices.count())};
+  for (int device = 0; device < devices.count(); ++device) {
+    DeviceProgram& part = program.devices[device];
+    const int side = coordinate(cuts, device, cut);
+    std::vector<int> group;
+    for (int other = 0; other < cuts[cut]; ++other) group.push_back(device + (other - side) * cut_stride(cuts, cut));
+    part.buffers.push_back({"gathered", Region::Scratch, count * cuts[cut]});
+    const Address own{0, side * count};
+    const Instruction touch{LocalCopy{{{BoxOp::run(nullptr, 1), own, {}, {}}}}, Lane::Compute, 0, "touch"};
+    part.instructions.push_back(touch);
+    for (int i = 0; i < repeats; ++i) {
+      part.instructions.push_back(
+          {Collective{CollectiveKind::AllGather, group, own, {0, 0}, count}, Lane::Transfer, 0, "all-gather"});
+      part.instructions.push_back(touch);
+    }
+    plan_memory(part);
+  }
+  return time_program(devices, program) / repeats;
+}
+
+}  // namespace
+
+Processor measure_processor(const Devices& devices) {
+  const bool gpu = devices.kind() == Devices::Kind::Cuda;
+  Processor processor{gpu ? DeviceKind::Gpu : DeviceKind::Cpu};
+  processor.kernel_latency = time_op(devices, 1, 1, 100, relu);
+
+  // Far larger than any cache, yet small enough for many workers to have one each.
+  const int64_t elements =
+      std::clamp((int64_t{1} << 28) / devices.count(), int64_t{1} << 20, int64_t{1} << (gpu ? 26 : 24));
+  processor.memory_bandwidth =
+      static_cast<double>(2 * elements * kElementBytes) / time_op(devices, elements / 1024, 1024, 2, relu);
+
+  const int64_t side = gpu ? 4096 : 1024;
+  const auto multiply = [&](Tensor x) { return linear(x, x.graph().input(fmt::format("w{}", x.id()), {side, side})); };
+  processor.flops = static_cast<double>(2 * side * side * side) / time_op(devices, side, side, 2, multiply);
+  return processor;
+}
+
+std::vector<Link> measure_links(const Devices& devices) {
+  const Cuts cuts = devices.cuts();
+  std::vector<Link> links;
+  for (int cut = 0; cut < std::ssize(cuts); ++cut) {
+    // A link between ranks may be a hundred times slower than any within one.
+    const bool between_ranks =
+        cut_stride(cuts, cut) >= devices.count() / devices.job().size() && devices.kind() == Devices::Kind::Cpu;
+    const int64_t count =
+        std::min(int64_t{1} << (between_ranks ? 22 : 24), (int64_t{1} << 28) / devices.count() / cuts[cut]);
+    const int64_t sent_by_part =
+        collective_bytes(CollectiveKind::AllGather, cuts[cut], count, ElementType::Float32) * cut_stride(cuts, cut);
+    links.push_back({fmt::format("cut {}", cut + 1), cuts[cut],
+                     static_cast<double>(sent_by_part) / time_all_gathers(devices, cuts, cut, count, 2),
+                     time_all_gathers(devices, cuts, cut, 1, 20)});
+  }
+  return links;
+}
+
+}  // namespace soybean

@@ -1,0 +1,105 @@
+#include "train/planning.h"
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/error.h"
+#include "engine/core/text.h"
+#include "tiling/report/explain.h"
+#include "tiling/report/plan_file.h"
+
+namespace soybean {
+namespace {
+
+/// The position of a flag's value among `words`.
+template <typename Enum>
+Enum choose_word(std::string_view flag, const std::string& value, const std::vector<std::string>& words) {
+  const auto found = std::find(words.begin(), words.end(), value);
+  if (found == words.end()) throw InputError("{} cannot be '{}'; {}", flag, value, suggest(value, words));
+  return static_cast<Enum>(found - words.begin());
+}
+
+/// A topology has a say only if it was asked for, and if its slowest cuts are those between the ranks.
+Cuts choose_cuts(const PlanSettings& settings, const Devices& devices, const Topology& topology) {
+  if (!settings.topology) return devices.cuts();
+  Cuts cuts = topology.cuts(devices.count());
+  int parts = 1;
+  for (size_t cut = 0; parts < devices.job().size(); ++cut) parts *= cuts[cut];
+  return parts == devices.job().size() ? cuts : devices.cuts();
+}
+
+Topology choose_topology(const PlanSettings& settings, const Devices& devices) {
+  if (settings.topology) return read_topology(*settings.topology);
+  const bool cpu = devices.kind() == Devices::Kind::Cpu;
+  Topology topology = read_topology(cpu ? "cpu" : "pcie-8");
+  // NCCL joins the GPUs of one machine directly, whichever ranks have them.
+  const int parts =
+      cpu || devices.count() % devices.job().machines() != 0 ? devices.job().size() : devices.job().machines();
+  if (parts == 1) return topology;
+  // A plan made for a slow link loses little on a fast one, and the other way round it can lose everything.
+  const Link network =
+      cpu ? Link{"1 Gbit/s Ethernet", parts, 120e6, 100e-6} : Link{"10 Gbit/s Ethernet", parts, 1.2e9, 60e-6};
+  return topology.behind(network, devices.count() / parts);
+}
+
+/// A layer's pin fixes the split of its first op.
+Pins find_pins(const ModelGraphs& graphs, const Cuts& cuts) {
+  Pins pins;
+  const Graph& graph = *graphs.planned().graph;
+  for (const Network::Pin& pin : graphs.planned().pins) {
+    const auto first = std::ranges::find(graph.groups(), pin.layer, &Group::layer);
+    try {
+      // Dropout does nothing in evaluation.
+      if (first == graph.groups().end() && graphs.planned_mode() != Mode::Training) continue;
+      if (first == graph.groups().end()) throw InputError("it does nothing here, so it has no split");
+      const auto group = static_cast<int>(first - graph.groups().begin());
+      pins[group] = split_from_words(graph, group, pin.words, cuts);
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", pin.origin, error.what());
+    }
+  }
+  return pins;
+}
+
+PlanRequest choose_request(const PlanSettings& settings, const Devices& devices, const Topology& topology,
+                           const ModelGraphs& graphs) {
+  PlanRequest request{choose_cuts(settings, devices, topology), Strategy::parse(settings.strategy),
+                      choose_word<Search>("--search", settings.search, {"auto", "exact", "recursive"}),
+                      choose_word<Objective>("--objective", settings.objective, {"time", "bytes"})};
+  request.machine = topology.machine(request.cuts);
+  request.pins = find_pins(graphs, request.cuts);
+  const bool gpus = devices.kind() == Devices::Kind::Any ? topology.processor.kind == DeviceKind::Gpu
+                                                         : devices.kind() == Devices::Kind::Cuda;
+  request.input_slots = gpus ? 2 : 1;
+  request.memory_limit = devices.memory_per_worker();
+  if (settings.memory_limit) {
+    request.memory_limit = parse_bytes(*settings.memory_limit);
+    if (!request.memory_limit)
+      throw InputError("--memory-limit must be a size such as 512MiB or 16GB, not '{}'", *settings.memory_limit);
+  }
+  return request;
+}
+
+}  // namespace
+
+Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const PlanSettings& settings)
+    : topology(choose_topology(settings, devices)),
+      request(choose_request(settings, devices, topology, graphs)),
+      name(settings.plan ? "saved" : settings.strategy) {
+  const Workload step = graphs.workload();
+  if (!settings.plan) {
+    planned = make_plan(step, request);
+    return;
+  }
+  planned.plan = read_plan(*settings.plan, step);
+  if (plan().devices() != devices.count()) {
+    throw InputError("cannot use the plan {}: it was made for {}, and this run has {}. Change --devices.",
+                     *settings.plan, plural(plan().devices(), "device"), devices.count());
+  }
+  request.cuts = plan().cuts;
+  request.machine = topology.machine(request.cuts);
+  require_fit(step, plan(), request, name);
+}
+
+}  // namespace soybean

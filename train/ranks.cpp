@@ -1,0 +1,36 @@
+#include "train/ranks.h"
+
+#include <cstdlib>
+#include <mutex>
+#include <string>
+
+#include "engine/comm/launcher.h"
+
+namespace soybean {
+
+std::shared_ptr<Job> process_job(double timeout_seconds) {
+  static const std::shared_ptr<Job> job = join_job(timeout_seconds);
+  // Handlers run in the reverse of this order, so the job is still there.
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    on_exit(
+        [](int status, void* joined) {
+          if (status == 0) static_cast<Job*>(joined)->leave();
+        },
+        job.get());
+  });
+  return job;
+}
+
+void on_leader(Job& job, FunctionRef<void()> work, std::string_view activity) {
+  std::string fault;
+  try {
+    if (job.leads()) work();
+  } catch (const InputError& error) {
+    fault = error.what();
+  }
+  fault = job.all_gather(fault, activity).front();
+  if (!fault.empty()) throw InputError("{}", fault);
+}
+
+}  // namespace soybean

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+
+namespace soybean {
+
+struct StepOutput {
+  /// The mean over the batch, before the update; 0 for a graph that has none.
+  double loss = 0;
+  /// That of all gradients together, before clipping. Only a training step with a `clip_norm` has one.
+  std::optional<double> grad_norm = {};
+  /// Counted by the transport, over all workers and micro-batches.
+  int64_t bytes_sent = 0;
+  /// What the model gave to the builder's `result`.
+  NamedTensors results = {};
+};
+
+inline constexpr double kVerifyTolerance = 2e-4;
+
+struct Verification {
+  double loss = 0;
+  double reference_loss = 0;
+  /// The loss, and each parameter's gradient, new value and first optimizer state, the worst first.
+  std::vector<Difference> differences;
+  int64_t bytes_sent = 0;
+
+  bool passed() const { return differences.front().error <= kVerifyTolerance; }
+};
+
+}  // namespace soybean

@@ -1,0 +1,239 @@
+#include "train/session.h"
+
+#include <array>
+#include <cmath>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "engine/core/file.h"
+#include "engine/core/random.h"
+#include "engine/core/text.h"
+#include "engine/graph/print.h"
+#include "tiling/report/explain.h"
+#include "tiling/search/forecast.h"
+#include "train/checkpoint.h"
+#include "train/host_inputs.h"
+#include "train/planning.h"
+#include "train/ranks.h"
+#include "train/runner.h"
+#include "train/save_weights.h"
+#include "train/verification.h"
+
+namespace soybean {
+
+struct Session::State {
+  State(ModelGraphs model, Devices chosen, const PlanSettings& settings, uint64_t first_seed, bool timed)
+      : graphs(std::move(model)),
+        devices(std::move(chosen)),
+        planning(graphs, devices, settings),
+        seed(first_seed),
+        runner(graphs, planning.plan(), [this] { return devices.make_backend(); },
+               {timed, planning.request.memory_limit}) {}
+
+  Job& job() const { return devices.job(); }
+
+  /// Ranks that differ would hang, or train nonsense without a sign.
+  void agree() {
+    if (agreed || job().size() == 1) return;
+    const Recipe& recipe = graphs.recipe();
+    const auto* sgd = std::get_if<Sgd>(&recipe.optimizer);
+    const auto* adamw = std::get_if<AdamW>(&recipe.optimizer);
+    const std::string optimizer =
+        sgd != nullptr
+            ? fmt::format("SGD({}, {}, {}, {})", sgd->momentum, sgd->dampening, sgd->weight_decay, sgd->nesterov)
+            : fmt::format("AdamW({}, {}, {}, {})", adamw->beta1, adamw->beta2, adamw->eps, adamw->weight_decay);
+    job().require_same("the recipe", fmt::format("batch {} in {}, clip_norm {}, {} and seed {}", recipe.batch,
+                                                 recipe.microbatches, recipe.clip_norm, optimizer, seed));
+    job().require_same("the model", short_hash(Random::hash(to_string(*graphs.planned().graph))));
+    const Plan& plan = planning.plan();
+    job().require_same("the plan", fmt::format("{} ({})", planning.name,
+                                               short_hash(Random::hash(fmt::format("{} {}", plan.cuts, plan.splits)))));
+    agreed = true;
+  }
+
+  void load(const StartingWeights& weights) {
+    agree();
+    load_weights(weights, runner.executor());
+    has_weights = true;
+  }
+
+  /// With the initial weights, if no others have been given.
+  Executor& ready() {
+    if (!has_weights) load({graphs.planned(), seed});
+    return runner.executor();
+  }
+
+  StepOutput run(Mode mode, const Inputs& inputs, const StepState& state) {
+    agree();
+    const HostInputs feed(inputs, graphs, mode, job());
+    runner.prepare({{mode, feed.samples()}});
+    ready();
+    runner.start({mode, feed.samples()}, state, feed);
+    return runner.finish();
+  }
+
+  ModelGraphs graphs;
+  Devices devices;
+  Planning planning;
+  uint64_t seed;
+  Runner runner;
+  bool agreed = false;
+  bool has_weights = false;
+};
+
+Session::Session(const ModelDefinition& model, const SessionSettings& settings)
+    : Session(ModelGraphs(model, settings.recipe),
+              Devices(settings.devices, process_job(static_cast<double>(settings.devices.timeout))), settings.planning,
+              settings.seed) {}
+
+Session::Session(ModelGraphs graphs, const Devices& devices, const PlanSettings& settings, uint64_t seed, bool timed)
+    : state_(std::make_unique<State>(std::move(graphs), devices, settings, seed, timed)) {}
+
+Session::Session(Session&& other) noexcept = default;
+Session& Session::operator=(Session&& other) noexcept = default;
+Session::~Session() = default;
+
+int Session::rank() const { return state_->job().rank(); }
+int Session::ranks() const { return state_->job().size(); }
+std::string Session::graph() const { return to_string(*graphs().planned().graph); }
+int64_t Session::steps() const { return state_->runner.counts.steps; }
+const Devices& Session::devices() const { return state_->devices; }
+const ModelGraphs& Session::graphs() const { return state_->graphs; }
+const Planning& Session::planning() const { return state_->planning; }
+
+Runner& Session::runner() {
+  state_->agree();
+  return state_->runner;
+}
+
+PlanSummary Session::plan() const {
+  const Workload step = graphs().workload();
+  const Plan& chosen = planning().plan();
+  const Traffic traffic = predict_traffic(step, chosen);
+  PlanSummary summary{{}, traffic.total, Forecast(step, planning().request).timeline(chosen).seconds};
+  for (int group = 0; group < std::ssize(chosen.splits); ++group) {
+    const Group& info = step.graph->groups()[group];
+    summary.ops.push_back({info.layer, info.op, split_in_words(*step.graph, chosen, group), traffic.per_group[group]});
+  }
+  return summary;
+}
+
+StepOutput Session::step(const Inputs& inputs, double lr) {
+  state_->agree();
+  state_->job().require_same("the learning rate", fmt::format("{}", lr));
+  if (!std::isfinite(lr)) throw InputError("the learning rate must be a finite number, not {}", lr);
+  return state_->run(Mode::Training, inputs, {state_->seed, steps() + 1, lr});
+}
+
+StepOutput Session::evaluate(const Inputs& inputs) { return state_->run(Mode::Evaluation, inputs, {}); }
+
+NamedTensors Session::predict(const Inputs& inputs) { return state_->run(Mode::Prediction, inputs, {}).results; }
+
+Verification Session::verify(const StartingWeights& weights, const Feed& feed, int64_t samples, double lr) {
+  runner().park();
+  Devices exact = devices();
+  exact.forbid_tf32();
+  return verify_step(graphs(), planning().plan(), exact.make_backend(), weights, feed, samples, {state_->seed, 1, lr});
+}
+
+Verification Session::verify(const Inputs& inputs, double lr) {
+  Job& job = state_->job();
+  state_->agree();
+  const HostInputs feed(inputs, graphs(), Mode::Training, job);
+  std::vector<Parameter> present = graphs().planned().parameters;
+  for (Parameter& parameter : present) parameter.value = std::make_shared<HostTensor>(get(parameter.name));
+  const Verification own = verify({std::move(present), state_->seed}, feed, feed.samples(), lr);
+
+  std::vector<std::string> names;
+  std::vector<double> numbers = {own.loss, own.reference_loss, static_cast<double>(own.bytes_sent)};
+  const size_t first_error = numbers.size();
+  for (const Difference& difference : own.differences) {
+    names.push_back(difference.name);
+    numbers.push_back(difference.error);
+  }
+  names = parse_names(job.all_gather(format_names(names), "verifying").front()).value();
+  numbers.resize(first_error + names.size());
+  broadcast(job, std::span(numbers), "verifying");
+  Verification shared{numbers[0], numbers[1], {}, static_cast<int64_t>(numbers[2])};
+  for (size_t i = 0; i < names.size(); ++i) shared.differences.push_back({names[i], numbers[first_error + i]});
+  return shared;
+}
+
+HostTensor Session::get(const std::string& name) {
+  const Parameter& parameter = graphs().planned().parameter(name);
+  HostTensor value = state_->ready().read(parameter.name);
+  if (!state_->job().leads()) value = HostTensor(parameter.shape);
+  broadcast(state_->job(), std::span(value.values), "sharing a parameter");
+  return value;
+}
+
+void Session::set(const std::string& name, const HostTensor& value) {
+  const Parameter& parameter = graphs().planned().parameter(name);
+  if (value.shape != parameter.shape || std::ssize(value.values) != volume(parameter.shape)) {
+    throw InputError("'{}' must have shape {}, but has shape {} and {} values", name, to_string(parameter.shape),
+                     to_string(value.shape), value.values.size());
+  }
+  state_->ready().write_from_leader(parameter.name, value);
+}
+
+void Session::save(const std::filesystem::path& path, ElementType type, const std::vector<std::string>& classes) {
+  if (!is_floating(type)) throw InputError("weights are saved as float32 or bfloat16, not {}", name_of(type));
+  save_weights(path, graphs().planned(), state_->ready(), classes, state_->runner.counts.microbatches, type);
+  // Another rank may read the file next.
+  state_->job().all_gather("", "writing the weights");
+}
+
+void Session::load(const StartingWeights& weights) { state_->load(weights); }
+
+void Session::load(const std::filesystem::path& path) {
+  const StartingWeights weights(graphs().planned(), state_->seed, path, false);
+  // A value that is refused must be found before any is replaced.
+  for (const Parameter& parameter : weights.parameters()) weights.value_of(parameter);
+  load(weights);
+}
+
+void Session::save_checkpoint(const std::filesystem::path& path, const RunIdentity& run) {
+  // Only training's programs hold the optimizer's state.
+  if (steps() == 0) runner().prepare({{Mode::Training, graphs().recipe().batch}});
+  Executor& executor = state_->ready();
+  soybean::save_checkpoint(path, run, steps(), state_->runner.counts.microbatches, executor);
+}
+
+void Session::save_checkpoint(const std::filesystem::path& path) {
+  state_->agree();
+  on_leader(
+      state_->job(), [&] { check_can_write(path); }, "writing a checkpoint");
+  save_checkpoint(
+      path, {{}, graphs().recipe().batch, "", {}, state_->seed, false, persistent_shapes(*graphs().planned().graph)});
+}
+
+void Session::restore(const Checkpoint* checkpoint) {
+  Executor& executor = runner().executor();
+  for (const auto& [name, shape] : persistent_shapes(*graphs().planned().graph)) {
+    executor.write_from_leader(name, checkpoint != nullptr ? checkpoint->read(name) : HostTensor());
+  }
+  std::array<uint64_t, 3> numbers{};
+  if (checkpoint != nullptr)
+    numbers = {static_cast<uint64_t>(checkpoint->step()), static_cast<uint64_t>(checkpoint->microbatches()),
+               checkpoint->run().seed};
+  broadcast(state_->job(), std::span<uint64_t>(numbers), "resuming");
+  state_->runner.counts = {static_cast<int64_t>(numbers[0]), static_cast<int64_t>(numbers[1])};
+  state_->seed = numbers[2];
+  state_->has_weights = true;
+}
+
+void Session::resume(const std::filesystem::path& path) {
+  state_->agree();
+  std::optional<Checkpoint> checkpoint;
+  on_leader(
+      state_->job(), [&] { checkpoint.emplace(path).require_tensors(persistent_shapes(*graphs().planned().graph)); },
+      "reading a checkpoint");
+  runner().prepare({{Mode::Training, graphs().recipe().batch}});
+  restore(checkpoint ? &*checkpoint : nullptr);
+}
+
+}  // namespace soybean

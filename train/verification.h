@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/runtime/backend.h"
+#include "engine/runtime/feed.h"
+#include "models/weights.h"
+#include "train/model_graphs.h"
+#include "train/results.h"
+
+namespace soybean {
+
+/// Runs a first step on `samples` of `feed`, under `plan` on `backend`, and again on one CPU worker. Only the leading
+/// rank does the latter, and gets a result.
+///
+/// Rounding now and then flips a ReLU or a pooling choice, and one flip changes gradients as much as a real fault.
+/// So the reference adopts the tested run's choice wherever its own won by under 1e-4 of its input's RMS.
+Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::unique_ptr<Backend> backend,
+                         const StartingWeights& weights, const Feed& feed, int64_t samples, const StepState& state);
+
+}  // namespace soybean
