@@ -11,7 +11,7 @@ from torch import nn
 
 # A layer's keys are its PyTorch module's arguments, apart from these.
 ARGUMENT_NAMES = {"kernel": "kernel_size", "ceil": "ceil_mode"}
-NOT_ARGUMENTS = ("name", "type", "from", "split", "init", "out")
+NOT_ARGUMENTS = ("name", "type", "from", "split", "init", "out", "tie")
 # These give a new tensor and do not read it going backwards, so a ReLU that is its only reader may overwrite it.
 OVERWRITABLE = ("conv", "linear", "batch_norm", "add")
 
@@ -54,6 +54,8 @@ class Model:
         values = [torch.zeros(1, *self.file["input"])]
         for name, entry, reads in zip(names, entries, sources, strict=True):
             module = make_module(entry, values[reads[0]].shape, inplace=reads[0] in spare)
+            if "tie" in entry:
+                module.weight = self.layers[str(entry["tie"])].weight
             self.layers[name] = module
             with torch.no_grad():  # in evaluation mode, which leaves running statistics alone
                 values.append(module.eval()(*(values[source] for source in reads)))

@@ -34,11 +34,14 @@ soybean_test_objects(test-support support/samples.cpp ops/conv_check.cpp ops/ref
 soybean_test_objects(backend-tests
   ops/op_cases.cpp
   ops/op_test.cpp
+  training/general_model_test.cpp
   training/pytorch_test.cpp
+  training/recipe_test.cpp
   training/same_run_test.cpp
   training/small_run.cpp)
 
 soybean_test_objects(host-tests
+  api/session_test.cpp
   api/trainer_test.cpp
   engine/core_test.cpp
   engine/executor_test.cpp
@@ -63,6 +66,11 @@ add_executable(released-program api/released_program.cpp)
 target_link_libraries(released-program PRIVATE soybean::soybean)
 set_target_properties(released-program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_test(NAME released-program COMMAND released-program)
+
+# apps/test_session.py runs it.
+add_executable(two_losses ${PROJECT_SOURCE_DIR}/examples/two_losses/main.cpp)
+target_link_libraries(two_losses PRIVATE soybean::soybean)
+set_target_properties(two_losses PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 if(SOYBEAN_WITH_CUDA)
   add_subdirectory(cuda)

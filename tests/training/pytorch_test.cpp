@@ -8,6 +8,7 @@
 #include "tests/support/catch.h"
 #include "tests/training/small_run.h"
 #include "tiling/plan/baselines.h"
+#include "tiling/search/planner.h"
 
 namespace soybean {
 namespace {
@@ -16,6 +17,9 @@ namespace {
 SmallRun pytorch_run(const std::filesystem::path& folder) {
   SmallRun run;
   run.losses = nlohmann::json::parse(read_text_file(folder / "losses.json", 1000)).get<std::vector<double>>();
+  if (exists(folder / "grad_norms.json")) {
+    run.grad_norms = nlohmann::json::parse(read_text_file(folder / "grad_norms.json", 1000)).get<std::vector<double>>();
+  }
   const SafetensorsFile initial(folder / "initial.safetensors");
   const SafetensorsFile final(folder / "final.safetensors");
   for (const auto& [name, entry] : initial.entries()) {
@@ -30,7 +34,7 @@ TEST_CASE("five steps give PyTorch's losses and updates", "[pytorch]") {
   // Relative to the working directory, so that a copied build runs too.
   const std::filesystem::path fixtures = "tests/fixtures/pytorch";
   for (const char* name : {"linear_sgd", "alexnet_momentum", "conv_nesterov", "max_pool_dampening", "avg_pool_adamw",
-                           "residual", "gated", "batch_norm_offset"}) {
+                           "residual", "gated", "batch_norm_offset", "accumulated_batch_norm"}) {
     const Model model = read_model(open_model_file(fixtures / name / "model.yaml"));
     const Network network = build_network(model, model.recipe.batch);
     const std::unique_ptr<Dataset> data = open_tensor_data(fixtures / name / "data.safetensors", model.input);
@@ -40,6 +44,24 @@ TEST_CASE("five steps give PyTorch's losses and updates", "[pytorch]") {
       const Plan plan = random_plan(*network.graph, factor_devices(workers), 1);
       check_same_run(train_five_steps(model, plan, make_backend_under_test(workers), *data, weights, false),
                      pytorch_run(fixtures / name));
+    }
+  }
+}
+
+TEST_CASE("a tied weight, a norm limit and uneven micro-batches give PyTorch's run under every plan", "[pytorch]") {
+  const std::filesystem::path folder = "tests/fixtures/pytorch/tied_clipped";
+  const Model model = read_model(open_model_file(folder / "model.yaml"));
+  const ModelGraphs graphs = graphs_of(model);
+  const std::unique_ptr<Dataset> data = open_tensor_data(folder / "data.safetensors", model.input);
+  const StartingWeights weights(graphs.planned(), 0, folder / "initial.safetensors", false);
+  const SmallRun expected = pytorch_run(folder);
+  REQUIRE(std::ranges::min(expected.grad_norms) > 1.5 * model.recipe.clip_norm);
+
+  for (int workers = 1; workers <= 7; ++workers) {
+    for (const Strategy strategy : strategies_to_try(workers, 12)) {
+      CAPTURE(workers, strategy.name());
+      const Plan plan = make_plan(graphs.workload(), {factor_devices(workers), strategy}).plan;
+      check_same_run(train_five_steps(model, plan, make_backend_under_test(workers), *data, weights, false), expected);
     }
   }
 }

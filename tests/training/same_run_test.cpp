@@ -31,13 +31,7 @@ TEST_CASE("every strategy on every worker count gives the one-worker run", "[sam
   for (const SmallModel& small : small_models()) {
     const SmallRun reference = small.reference();
     for (const int workers : worker_counts_under_test()) {
-      std::vector<Strategy> strategies = {Strategy()};
-      if (workers > 1) {
-        strategies.insert(strategies.end(), kBaselines.begin(), kBaselines.end());
-        for (uint64_t seed = 0; seed < 8; ++seed)
-          strategies.push_back({Strategy::Kind::Random, 100ULL * workers + seed});
-      }
-      for (const Strategy strategy : strategies) {
+      for (const Strategy strategy : strategies_to_try(workers, 8)) {
         CAPTURE(small.model.name, workers, strategy.name());
         check_plan(small, make_plan(*small.network.graph, {factor_devices(workers), strategy}).plan, reference);
       }

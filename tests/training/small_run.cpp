@@ -12,6 +12,14 @@
 
 namespace soybean {
 
+std::vector<Strategy> strategies_to_try(int workers, int randoms) {
+  std::vector<Strategy> strategies = {Strategy()};
+  if (workers == 1) return strategies;
+  strategies.insert(strategies.end(), kBaselines.begin(), kBaselines.end());
+  for (int seed = 0; seed < randoms; ++seed) strategies.push_back({Strategy::Kind::Random, 100ULL * workers + seed});
+  return strategies;
+}
+
 BackendFactory only(std::unique_ptr<Backend> backend) {
   return [held = std::make_shared<std::unique_ptr<Backend>>(std::move(backend))] {
     SOYBEAN_ASSERT(*held != nullptr);
@@ -39,7 +47,9 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
   executor.poison_scratch();
   load_weights(weights, executor);
   SmallRun run;
-  for (const Parameter& parameter : network.parameters) run.updates[parameter.name] = executor.read(parameter.name);
+  for (const Parameter& parameter : network.parameters) {
+    for (const std::string& name : names_of(parameter)) run.updates[name] = executor.read(parameter.name);
+  }
 
   TrainSettings settings = train_settings(model, data, 5, 11);
   settings.shuffle = shuffle;
@@ -53,8 +63,8 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
   run.evaluation = evaluate(runner, data, {}).value();
 
   for (auto& [name, update] : run.updates) {
-    CHECK(executor.copies_agree(name));
-    const HostTensor final = executor.read(name);
+    CHECK(executor.copies_agree(network.parameter(name).name));
+    const HostTensor final = executor.read(network.parameter(name).name);
     std::transform(final.values.begin(), final.values.end(), update.values.begin(), update.values.begin(),
                    std::minus<>());
   }

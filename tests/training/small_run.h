@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "tiling/search/planner.h"
 #include "train/classifier/choose_model.h"
 #include "train/classifier/loop.h"
 
@@ -17,6 +18,9 @@ struct SmallRun {
   NamedTensors updates;
   Evaluation evaluation;
 };
+
+/// `auto` and, on more than one worker, every baseline and `randoms` random plans.
+std::vector<Strategy> strategies_to_try(int workers, int randoms);
 
 /// For a runner that needs just one.
 BackendFactory only(std::unique_ptr<Backend> backend);
