@@ -83,4 +83,7 @@ if(Python3_FOUND)
     add_test(NAME ${script} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${script})
     set_tests_properties(${script} PROPERTIES ENVIRONMENT SOYBEAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} LABELS programs)
   endforeach()
+  if(NOT SOYBEAN_SANITIZE) # It would only repeat the tests of the ops.
+    add_subdirectory(docs)
+  endif()
 endif()

@@ -74,7 +74,7 @@ std::optional<int64_t> brute_force(const Graph& graph, const Cuts& cuts, int64_t
   return least;
 }
 
-TEST_CASE("the search equals brute force on small random graphs", "[search]") {
+TEST_CASE("on small random chains, the exact search equals brute force and the others are near it", "[search]") {
   for (const auto& [devices, depth] : {std::pair{2, 4}, {3, 4}, {4, 2}, {6, 2}, {8, 2}, {12, 2}}) {
     int checked = 0;
     for (uint64_t seed = 0; checked < 6; ++seed) {
@@ -87,32 +87,50 @@ TEST_CASE("the search equals brute force on small random graphs", "[search]") {
       CAPTURE(devices, seed);
       const PlanCost cost(*network.graph);
       CHECK(predict_traffic(*network.graph, search_exactly(cost, cuts)).total == *least);
-      if (cuts.size() == 1) CHECK(predict_traffic(*network.graph, search_recursively(cost, cuts)).total == *least);
+      // The searches that are not exact: within 25% cut by cut, and within 20% once pairs of cuts are solved again.
+      const Plan recursive = search_recursively(cost, cuts);
+      CHECK(100 * predict_traffic(*network.graph, recursive).total <= 125 * *least);
+      CHECK(100 * predict_traffic(*network.graph, improve(cost, recursive)).total <=
+            (cuts.size() <= 2 ? 100 : 120) * *least);
+      if (cuts.size() == 1) CHECK(predict_traffic(*network.graph, recursive).total == *least);
     }
   }
 }
 
-TEST_CASE("with branches, the search equals brute force wherever it says that it is exact", "[search]") {
+TEST_CASE("with a few branches the search equals brute force, series-parallel or not", "[search]") {
+  constexpr int kEach = 8;
   std::array<int, 2> checked{};
-  for (uint64_t seed = 0; seed < 400 && (checked[0] < 2 || checked[1] < 8); ++seed) {
+  for (uint64_t seed = 0; seed < 400 && checked != std::array{kEach, kEach}; ++seed) {
     const Model model = random_branched_model(seed, 4);
     const Network network = build_network(model, model.recipe.batch);
     const PlanCost cost(*network.graph);
-    const bool exact = is_series_parallel(cost);
+    const bool series_parallel = is_series_parallel(cost);
+    int& count = checked[series_parallel ? 1 : 0];
     const bool is_chain = cost.edges().size() < network.graph->groups().size();
     const std::optional<int64_t> least =
-        is_chain || checked[exact ? 1 : 0] >= 8 ? std::nullopt : brute_force(*network.graph, {2}, 30'000);
+        is_chain || count == kEach ? std::nullopt : brute_force(*network.graph, {2}, 30'000);
     if (!least) continue;
-    ++checked[exact ? 1 : 0];
+    ++count;
     const Planned planned = fewest_bytes(*network.graph, 2, Strategy::Kind::Auto);
-    const int64_t found = predict_traffic(*network.graph, planned.plan).total;
     CAPTURE(seed);
-    CHECK((exact ? found == *least
-                 : found <= predict_traffic(*network.graph, data_parallel_plan(*network.graph, {2})).total));
-    CHECK((exact || !planned.optimal));
+    CHECK(predict_traffic(*network.graph, planned.plan).total == *least);
+    CHECK((series_parallel || !planned.optimal));
   }
-  CHECK(checked[0] >= 2);
-  CHECK(checked[1] == 8);
+  CHECK(checked == std::array{kEach, kEach});
+}
+
+TEST_CASE("with tied weights, the search equals brute force", "[search]") {
+  const Network network = build_network(model_from(R"(
+input: [6]
+layers: [{name: a, type: linear, out: 6, bias: false}, {type: linear, out: 6, bias: false, tie: a},
+         {type: linear, out: 6, bias: false, tie: a}]
+)"),
+                                        5);
+  for (const Cuts& cuts : {Cuts{3}, Cuts{3, 2}}) {
+    const PlanCost cost(*network.graph);
+    CHECK(predict_traffic(*network.graph, search_exactly(cost, cuts)).total ==
+          brute_force(*network.graph, cuts).value());
+  }
 }
 
 TEST_CASE("the ResNets are series-parallel", "[search]") {

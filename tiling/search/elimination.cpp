@@ -6,6 +6,7 @@
 #include <limits>
 #include <set>
 #include <tuple>
+#include <utility>
 
 namespace soybean {
 namespace {
@@ -136,6 +137,38 @@ Choices eliminate(const std::vector<Removal>& order, std::vector<std::vector<dou
     if (!order[i].is_held()) choices.of[order[i].node] = elimination.choose(order[i].node, choices.of);
   }
   return choices;
+}
+
+std::optional<Choices> eliminate_exactly(const std::vector<Removal>& order, const std::vector<std::vector<double>>& own,
+                                         const std::vector<EdgeCosts>& edges, double most_work) {
+  // Making a removal's tables takes about as long as this many sums, however small they are.
+  constexpr double kSumsPerRemoval = 500;
+  std::vector<int> held;
+  double tries = 1;
+  double work = 0;
+  for (const Removal& removal : order) {
+    const auto size = static_cast<double>(own[removal.node].size());
+    double sums = removal.is_held() ? 0 : size;
+    for (const int other : removal.neighbours) {
+      const auto others = static_cast<double>(own[other].size());
+      sums = removal.is_held() ? sums + size * others : sums * others;
+    }
+    work += kSumsPerRemoval + sums;
+    if (!removal.is_held()) continue;
+    held.push_back(removal.node);
+    tries *= size;
+  }
+  if (!held.empty() && tries * work > most_work) return std::nullopt;
+
+  std::optional<Choices> best;
+  std::vector<size_t> choices(own.size());
+  for (size_t number = 0; static_cast<double>(number) < tries; ++number) {
+    size_t digits = number;
+    for (const int node : held) choices[node] = std::exchange(digits, digits / own[node].size()) % own[node].size();
+    Choices found = eliminate(order, own, edges, choices);
+    if (!best || found.cost < best->cost) best = std::move(found);
+  }
+  return best;
 }
 
 }  // namespace soybean

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -37,5 +38,10 @@ struct Choices {
 /// `own` has each node's cost of each choice, and `held` the choice of each node that the order holds.
 Choices eliminate(const std::vector<Removal>& order, std::vector<std::vector<double>> own,
                   const std::vector<EdgeCosts>& edges, const std::vector<size_t>& held);
+
+/// The best of `eliminate` over every choice of the nodes that are held, which is the best there is; or nothing if that
+/// would take over `most_work` sums.
+std::optional<Choices> eliminate_exactly(const std::vector<Removal>& order, const std::vector<std::vector<double>>& own,
+                                         const std::vector<EdgeCosts>& edges, double most_work);
 
 }  // namespace soybean

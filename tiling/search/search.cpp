@@ -29,10 +29,12 @@ bool holds_any(const std::vector<Removal>& order) {
   return std::any_of(order.begin(), order.end(), [](const Removal& removal) { return removal.is_held(); });
 }
 
-/// The best plan that differs from `held` only at the cuts marked `free`, and its cost. If the graph is not
+/// The best plan that differs from `held` only at the cuts marked `free`, and its cost. If the graph is far from
 /// series-parallel it is the best of a few tries, each holding some groups as the one before left them.
 std::pair<Plan, double> solve(const PlanCost& cost, const Plan& held, const std::vector<bool>& free) {
   constexpr size_t kTurns = 6;
+  // In sums: a few hundredths of a second.
+  constexpr double kMostWork = 3e7;
   std::vector<std::vector<Split>> candidates;
   std::vector<std::vector<double>> own;
   Choices best;
@@ -46,11 +48,12 @@ std::pair<Plan, double> solve(const PlanCost& cost, const Plan& held, const std:
     links.push_back(
         {edge, cost.link(static_cast<int>(links.size()), candidates[edge.earlier], candidates[edge.later], held.cuts)});
   }
-  for (size_t turn = 0; turn < kTurns; ++turn) {
-    const std::vector<Removal> order = removals_of(cost, turn);
-    best = eliminate(order, own, links, best.of);
-    if (!holds_any(order)) break;
+  if (std::optional<Choices> exact = eliminate_exactly(removals_of(cost), own, links, kMostWork)) {
+    best = std::move(*exact);
+  } else {
+    for (size_t turn = 0; turn < kTurns; ++turn) best = eliminate(removals_of(cost, turn), own, links, best.of);
   }
+
   Plan plan = held;
   for (size_t group = 0; group < candidates.size(); ++group) plan.splits[group] = candidates[group][best.of[group]];
   return {plan, best.cost};
