@@ -46,7 +46,7 @@ class Builder {
   struct State;
   explicit Builder(State& state) : state_(state) {}
 
-  /// False in the graphs that evaluate and predict. Those may leave out ops, such as dropout, and parameters.
+  /// False in the graphs that evaluate and predict. Those may have other ops, and may leave out parameters.
   bool training() const;
   /// True in the graph that predicts, which needs no loss, and so no labels.
   bool predicting() const;

@@ -8,6 +8,8 @@ namespace soybean {
 
 Tensor LayerContext::declare(const std::string& role, Builder::Parameter parameter) {
   parameter.name = layer_.name_of(role);
+  // Imported layers that give one name share the tensor.
+  if (const Tensor shared = builder_.find(parameter.name); shared && layer_.names.contains(role)) return shared;
   parameter.is_constant = layer_.constants.contains(role);
   parameter.follows_classes = layer_.follows_classes;
   if (imported_) {

@@ -31,21 +31,35 @@ void require_same(const SafetensorsFile& file, std::string_view what, const Stor
 
 void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
                   const std::map<std::string, std::string>& sources) {
-  const auto read = [&](const std::string& name) {
-    return executor.read(sources.contains(name) ? sources.at(name) : name);
+  auto unread = contents.shapes.begin();
+  bool reading = false;
+  const auto read_next = [&] {
+    const std::string& name = (unread++)->first;
+    reading = true;
+    HostTensor value = executor.read(sources.contains(name) ? sources.at(name) : name);
+    reading = false;
+    return value;
   };
-  if (!executor.job().leads()) {
-    for (const auto& [name, shape] : contents.shapes) read(name);
-    return;
-  }
-  write_safetensors(path, contents, [&](const std::string& name) {
-    HostTensor value = read(name);
+  const auto checked = [&](const std::string& name) {
+    HostTensor value = read_next();
     if (!value.is_finite())
       throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
     SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
     value.shape = contents.shapes.at(name);
     return value;
-  });
+  };
+  std::string fault;
+  try {
+    if (executor.job().leads()) write_safetensors(path, contents, checked);
+  } catch (const RunError& error) {
+    if (reading || executor.job().size() == 1) throw;
+    fault = error.what();
+  }
+  // The other ranks send every tensor, even if the leader has failed, and then wait to hear how it went. One that went
+  // ahead might end the job, or read the file, while the leader is still writing.
+  while (unread != contents.shapes.end()) read_next();
+  fault = executor.job().all_gather(fault, "writing " + path.filename().string()).front();
+  if (!fault.empty()) throw RunError("{}", fault);
 }
 
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
@@ -60,8 +74,6 @@ void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, 
                        {"classes", format_names(run.classes)}};
   if (microbatches != step) metadata["microbatches"] = std::to_string(microbatches);
   save_tensors(path, {run.shapes, {}, metadata, true}, executor);
-  // A rank that went ahead and failed would end the job while the leader is still writing.
-  executor.job().all_gather("", "writing a checkpoint");
 }
 
 std::map<std::string, Shape> persistent_shapes(const Graph& graph) {

@@ -31,7 +31,7 @@ struct RunIdentity {
 std::map<std::string, Shape> persistent_shapes(const Graph& graph);
 
 /// Writes all parameters and optimizer state, whole, after `step` steps in all of `microbatches` passes.
-/// Every rank calls it, and the leader writes. Throws RunError, and
+/// Every rank calls it, and the leader writes. Throws RunError on each, and
 /// leaves any file at `path` as it was, if a value is not finite or the system refuses.
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
                      Executor& executor);

@@ -23,12 +23,17 @@ std::string hash_of(const Inputs& inputs) {
 }
 
 void require_in_range(const TensorInfo& input, const TensorView& view) {
-  std::vector<int32_t> values(volume(view.shape()));
-  view.read_tile(Box(view.shape(), StorageOrder::RowMajor), values.data());
-  const auto bad = std::ranges::find_if(values, [&](int32_t value) { return value < 0 || value >= input.limit; });
-  if (bad == values.end()) return;
-  throw InputError("the input '{}' must be from 0 to {}, but sample {} has {}", input.name, input.limit - 1,
-                   (bad - values.begin()) / (std::ssize(values) / view.shape()[0]), *bad);
+  with_element_type(view.type(), [&]<typename T>(T) {
+    std::vector<T> values(volume(view.shape()));
+    view.read_tile(Box(view.shape(), StorageOrder::RowMajor), values.data());
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      const auto value =
+          static_cast<double>(static_cast<std::conditional_t<std::is_integral_v<T>, T, float>>(values[i]));
+      if (value >= 0 && value < static_cast<double>(input.limit)) continue;
+      throw InputError("the input '{}' must be from 0 to {}, but sample {} has {}", input.name, input.limit - 1,
+                       i / (std::ssize(values) / view.shape()[0]), value);
+    }
+  });
 }
 
 std::vector<std::string> input_names(const Graph& graph) {

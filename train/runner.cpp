@@ -22,6 +22,18 @@ void gather_result(const HostTensor& part, bool is_batched, double share, HostTe
   for (size_t i = 0; i < whole.values.size(); ++i) whole.values[i] += static_cast<float>(share * part.values.at(i));
 }
 
+/// Throws InputError unless the results of two micro-batches can be joined or averaged.
+void require_alike_results(const Network& a, const Network& b) {
+  for (const auto& [name, place] : a.results) {
+    const TensorInfo& first = a.graph->tensor(a.graph->results()[place]);
+    Shape other = b.graph->tensor(b.graph->results()[b.results.at(name)]).shape;
+    if (first.is_batched() && !other.empty()) other[0] = first.shape[0];
+    if (other == first.shape) continue;
+    throw InputError(
+        "the result '{}' cannot be put together from micro-batches: only its first dimension may be the batch", name);
+  }
+}
+
 }  // namespace
 
 Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options)
@@ -36,7 +48,9 @@ int Runner::program_of(const Microbatch& pass) const {
 void Runner::prepare(const std::vector<StepKind>& kinds) {
   std::vector<Microbatch> wanted = programs_;
   for (const StepKind kind : kinds) {
-    for (const Microbatch& pass : graphs_.passes(kind.mode, kind.samples)) {
+    const std::vector<Microbatch> passes = graphs_.passes(kind.mode, kind.samples);
+    require_alike_results(graphs_.network(passes.front()), graphs_.network(passes.back()));
+    for (const Microbatch& pass : passes) {
       if (std::ranges::find(wanted, pass) == wanted.end()) wanted.push_back(pass);
     }
   }

@@ -9,7 +9,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "engine/core/file.h"
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "engine/graph/print.h"
@@ -183,8 +182,6 @@ void Session::set(const std::string& name, const HostTensor& value) {
 void Session::save(const std::filesystem::path& path, ElementType type, const std::vector<std::string>& classes) {
   if (!is_floating(type)) throw InputError("weights are saved as float32 or bfloat16, not {}", name_of(type));
   save_weights(path, graphs().planned(), state_->ready(), classes, state_->runner.counts.microbatches, type);
-  // Another rank may read the file next.
-  state_->job().all_gather("", "writing the weights");
 }
 
 void Session::load(const StartingWeights& weights) { state_->load(weights); }
@@ -204,9 +201,6 @@ void Session::save_checkpoint(const std::filesystem::path& path, const RunIdenti
 }
 
 void Session::save_checkpoint(const std::filesystem::path& path) {
-  state_->agree();
-  on_leader(
-      state_->job(), [&] { check_can_write(path); }, "writing a checkpoint");
   save_checkpoint(
       path, {{}, graphs().recipe().batch, "", {}, state_->seed, false, persistent_shapes(*graphs().planned().graph)});
 }

@@ -30,8 +30,8 @@ using Inputs = std::map<std::string, TensorView>;
 /// Under mpirun or srun, every rank makes a session and the same calls to it, with the same arguments, and each gets
 /// the same answers. Only rank 0 writes files and reads checkpoints. One thread uses a session at a time.
 ///
-/// Calls throw InputError for bad arguments, and the session then goes on working. After a RunError from a step, it can
-/// only be destroyed.
+/// Calls throw InputError for bad arguments and RunError for a write that failed, and the session then goes on working.
+/// After a RunError from a step, it can only be destroyed.
 class Session {
  public:
   /// Plans the model. The devices' memory is taken by the first call that needs it.

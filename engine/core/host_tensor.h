@@ -34,8 +34,9 @@ struct HostTensor {
 class TensorView {
  public:
   /// These two throw InputError unless there is one value for each element.
-  TensorView(const HostTensor& tensor)
-      : TensorView(tensor.shape, tensor.values) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor): a HostTensor serves wherever a view does
+  TensorView(const HostTensor& tensor) : TensorView(tensor.shape, tensor.values) {}
+
   template <typename T>
   TensorView(Shape shape, const std::vector<T>& values)
       : TensorView(std::move(shape), ConstElementPointer(values.data())) {

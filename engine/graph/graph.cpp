@@ -149,7 +149,10 @@ Tensors Graph::apply_to(Tensor parameter, const std::shared_ptr<const Op>& op, c
     if (kind == TensorKind::Input || kind == TensorKind::Constant)
       throw InputError("{}: what '{}' is given must be computed by an op", op->name(), name);
   }
-  if (own.follows < 0) throw InputError("parameter '{}' must be read by some op without a window", name);
+  if (own.follows < 0)
+    throw InputError(
+        "parameter '{}' is read only through windows, as by concat, pad or a pool; pass it through another op first",
+        name);
   node.group = own.follows;
   own.nodes.push_back(static_cast<int>(nodes_.size()) - 1);
   return outputs;

@@ -78,7 +78,7 @@ OnnxActivation translate_pool(Translation& t) {
   const Windows windows = windows_of(node, x, pair_of(node, "kernel_shape", {}));
   if (node.op == "MaxPool") return t.add(max_pool_layer(windows), {x});
   // This is what an adaptive pool becomes where its input has the right size already.
-  if (windows == Windows()) return x;
+  if (windows == make_windows({1, 1}, {1, 1})) return x;
   return t.add(avg_pool_layer(windows, node.integer("count_include_pad", 0) != 0), {x});
 }
 

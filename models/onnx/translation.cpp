@@ -83,14 +83,14 @@ std::string Translation::name_layer(const std::string& wanted) {
   return *layer_names_.insert(first_free(printable(wanted), layer_names_)).first;
 }
 
-// Exporters store equal tensors once, as they do a new model's zero biases. Each reader gets its own copy of those.
+// A vector that is not shared, but only stored once, gets a name for each reader.
 std::string Translation::name_parameter(const NamedConstant& constant, const std::string& layer,
                                         const std::string& role) {
   std::string own = printable(constant.name);
   if (!own.empty() && !model_.weights.contains(own)) return own;
-  // A batch norm in training mode comes from an export that merges nothing, so its tensors really are shared.
-  if (!own.empty() && constant.is_initializer && (constant.tensor->shape.size() > 1 || node_->outputs.size() > 1))
-    throw InputError("the weight '{}', which another node reads too", own);
+
+  if (!own.empty() && constant.is_initializer && constant.tensor->shape.size() > 1)
+    throw InputError("the weight '{}', which another node reads in another form", own);
   return first_free(layer + "." + role, model_.weights);
 }
 
@@ -102,15 +102,19 @@ OnnxActivation Translation::plain_view(int layer, bool is_learned) const {
   return view;
 }
 
-std::optional<int> Translation::find_sharer(const NamedConstant& weight) const {
-  const std::string name = printable(weight.name);
-  const auto stored = model_.weights.find(name);
+bool Translation::is_taken(const NamedConstant& constant) const {
   // One that is transposed for only one of its readers is not the same matrix.
-  if (!weight.is_initializer || weight.tensor->shape.size() < 2 || stored == model_.weights.end() ||
-      stored->second.shape != weight.tensor->shape || stored->second.values != weight.tensor->reals)
-    return std::nullopt;
-  const auto owner = std::ranges::find(model_.layers, name, [](const Layer& layer) { return layer.name_of("weight"); });
-  return owner == model_.layers.end() ? std::nullopt : std::optional(static_cast<int>(owner - model_.layers.begin()));
+  const auto stored = model_.weights.find(printable(constant.name));
+  return constant.is_initializer && stored != model_.weights.end() && stored->second.values == constant.tensor->reals &&
+         without_ones(stored->second.shape) == without_ones(constant.tensor->shape);
+}
+
+// Exporters store equal tensors once, as they do a new model's zero biases. But a module that is applied twice shares
+// its matrix too, and a batch norm in training mode comes from an export that merges nothing.
+bool Translation::shares_vectors(const Layer& layer) const {
+  const int before = layer.inputs.front();
+  const bool follows_tie = !layer.op.with_outputs && before >= 0 && model_.layers[before].tie;
+  return layer.tie || follows_tie || node_->outputs.size() > 1;
 }
 
 bool Translation::take_parameters(Layer& layer, const Roles& by_role) {
@@ -119,11 +123,15 @@ bool Translation::take_parameters(Layer& layer, const Roles& by_role) {
     // Filters and matrices train wherever they came from, as in a file whose weights were all frozen into constants.
     const bool trains = constant.is_initializer || layer.op.with_outputs;
     any_trains = any_trains || trains;
-    if (role == "weight") layer.tie = find_sharer(constant);
-    if (role == "weight" && layer.tie) {
-      layer.names[role] = printable(constant.name);
+    const bool is_matrix = role == "weight" && layer.op.with_outputs;
+    if (is_taken(constant) && (is_matrix || shares_vectors(layer))) {
+      const std::string& shared = layer.names[role] = printable(constant.name);
+      const auto owner =
+          std::ranges::find(model_.layers, shared, [](const Layer& other) { return other.name_of("weight"); });
+      if (role == "weight" && owner != model_.layers.end()) layer.tie = static_cast<int>(owner - model_.layers.begin());
       continue;
     }
+
     const std::string& name = layer.names[role] = name_parameter(constant, layer.name, role);
     HostTensor& value = model_.weights[name];
     value.shape = constant.tensor->shape;

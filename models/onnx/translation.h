@@ -93,8 +93,10 @@ class Translation {
   OnnxActivation plain_view(int layer, bool is_learned) const;
   OnnxActivation transposed_to(const OnnxActivation& x, std::vector<int> order);
   std::string name_layer(const std::string& wanted);
-  /// The earlier layer that has this very matrix or filter as its weight, if one does.
-  std::optional<int> find_sharer(const NamedConstant& weight) const;
+  /// Whether an earlier layer has this very initialiser as a parameter.
+  bool is_taken(const NamedConstant& constant) const;
+  /// Whether a vector that `layer` reads again is shared with its earlier reader, and not just equal to that one's.
+  bool shares_vectors(const Layer& layer) const;
   /// Names a layer's parameters and takes their values. Returns whether any trains.
   bool take_parameters(Layer& layer, const Roles& by_role);
   /// Holds the values of the parameters from `first` on against the shapes that their layer wants.

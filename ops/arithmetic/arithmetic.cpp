@@ -118,7 +118,7 @@ Tensor multiply(Tensor a, Tensor b) {
 }
 
 Tensor affine(Tensor x, const std::vector<double>& scale, const std::vector<double>& shift) {
-  const int64_t channels = x.shape().at(1);
+  const int64_t channels = require_channels("affine", x);
   AffineTerm term;
   for (const auto& [given, stored] : {std::pair(&scale, &term.scale), std::pair(&shift, &term.shift)}) {
     if (given->size() != 1 && (std::ssize(*given) != channels || channels > kMostAffineChannels)) {

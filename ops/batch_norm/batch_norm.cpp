@@ -9,8 +9,7 @@ namespace soybean {
 namespace {
 
 double values_per_channel(Tensor x) {
-  const Shape shape = x.shape();
-  return static_cast<double>(volume(shape)) / static_cast<double>(shape.at(1));
+  return static_cast<double>(volume(x.shape())) / static_cast<double>(require_channels("batch_norm", x));
 }
 
 class BatchNorm final : public PerChannelOp<BatchNorm> {
@@ -88,6 +87,7 @@ Tensor batch_norm(Tensor x, const BatchNormTensors& tensors, double eps, double 
 }
 
 Tensor frozen_batch_norm(Tensor x, const BatchNormTensors& tensors, double eps) {
+  require_channels("batch_norm", x);
   return apply_op<BatchNorm>({x, tensors.running_mean, tensors.running_var, tensors.weight, tensors.bias},
                              static_cast<float>(eps), true);
 }

@@ -23,8 +23,14 @@ class Bias final : public EpilogueOp {
 
 }  // namespace
 
-Tensor channel_sums(Tensor dy) { return sum_term({dy}, "bias db", Signature("dy[...] -> db[c]"), PlainTerm()); }
+Tensor channel_sums(Tensor dy) {
+  require_channels("channel_sums", dy);
+  return sum_term({dy}, "bias db", Signature("dy[...] -> db[c]"), PlainTerm());
+}
 
-Tensor add_bias(Tensor x, Tensor b) { return apply_op<Bias>({x, b}); }
+Tensor add_bias(Tensor x, Tensor b) {
+  require_channels("bias", x);
+  return apply_op<Bias>({x, b});
+}
 
 }  // namespace soybean

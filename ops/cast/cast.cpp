@@ -32,4 +32,11 @@ class Cast final : public ElementwiseOp<Cast> {
 
 Tensor cast(Tensor x, ElementType type) { return x.type() == type ? x : apply_op<Cast>({x}, CastBody{x.type(), type}); }
 
+Tensor before_casts(Tensor x) {
+  Graph& graph = x.graph();
+  if (graph.tensor(x.id()).producer < 0) return x;
+  const Node& node = graph.producer(x.id());
+  return dynamic_cast<const Cast*>(node.op.get()) != nullptr ? before_casts({graph, node.inputs.front()}) : x;
+}
+
 }  // namespace soybean

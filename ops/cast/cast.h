@@ -8,4 +8,7 @@ namespace soybean {
 /// becomes the nearest that fits. A gradient passes only between floating-point types.
 Tensor cast(Tensor x, ElementType type);
 
+/// What x was cast from, through any number of casts; or x.
+Tensor before_casts(Tensor x);
+
 }  // namespace soybean

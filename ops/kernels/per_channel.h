@@ -4,12 +4,20 @@
 #include <functional>
 #include <string>
 
+#include "engine/core/error.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/column_sums.h"
 #include "ops/kernels/elementwise.h"
 #include "ops/kernels/per_channel_body.h"
 
 namespace soybean {
+
+/// The channels of x[n, c, ...]. Throws InputError, naming `op`, for a tensor that has none.
+inline int64_t require_channels(std::string_view op, Tensor x) {
+  const Shape shape = x.shape();
+  if (shape.size() < 2) throw InputError("{}: it takes x[n, c, ...], but its input has shape {}", op, to_string(shape));
+  return shape[1];
+}
 
 /// A tile that is stored channels-last, as every op here must be marked: rows of one value for each channel.
 struct ChannelRows {

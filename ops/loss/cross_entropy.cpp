@@ -3,6 +3,7 @@
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "engine/graph/graph.h"
+#include "ops/cast/cast.h"
 #include "ops/kernels/arrays.h"
 #include "ops/kernels/column_sums.h"
 #include "ops/kernels/elementwise.h"
@@ -106,7 +107,7 @@ Tensor softmax_cross_entropy(Tensor x, Tensor labels) {
   }
   const Graph::Joining joining(x.graph(), x.graph().add_group("cross-entropy"));
   const Tensor loss = apply_op<CrossEntropy>({x, apply_op<LogSumExp>({x}), labels});
-  x.graph().limit_input(labels, x.shape()[1]);
+  x.graph().limit_input(before_casts(labels), x.shape()[1]);
   return loss;
 }
 

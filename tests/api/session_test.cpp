@@ -168,6 +168,80 @@ TEST_CASE("a model that cannot be trained says why", "[api]") {
               start([](Builder& builder, Tensor) { builder.tie("v", "ww"); }));
 }
 
+TEST_CASE("a prediction may have ops that training lacks, and lack others", "[api]") {
+  const auto model = [](Builder& builder) {
+    Tensor x = builder.input("x", {1, 2, 3});
+    if (builder.training()) x = tanh(x);
+    const Tensor y = tanh(linear(flatten(x), builder.parameter("w", {4, 6}, 0.5)));
+    if (builder.predicting()) return builder.result("p", sigmoid(y));
+    builder.result("y", y);
+    builder.loss(mean(y));
+  };
+  const HostTensor x = gaussian({5, 1, 2, 3}, 0);
+  for (int seed = 0; seed < 6; ++seed) {
+    Session session(model,
+                    {.recipe = {.batch = 5}, .devices = {"cpu:4"}, .planning = {fmt::format("random:{}", seed)}});
+    HostTensor expected = session.evaluate({{"x", x}}).results.at("y");
+    for (float& value : expected.values) value = 1 / (1 + std::exp(-value));
+    CHECK(compare(session.predict({{"x", x}}), {{"p", expected}}).front().error < 1e-5);
+  }
+}
+
+TEST_CASE("a batch norm that is applied twice moves its statistics twice", "[api]") {
+  const auto model = [](Builder& builder) {
+    const BatchNormTensors bn{builder.parameter("weight", {3}, 0, 1), builder.parameter("bias", {3}, 0),
+                              builder.statistic("mean", {3}, 0), builder.statistic("var", {3}, 1)};
+    const Tensor a = batch_norm(builder.input("a", {3}), bn, 1e-5, 0.25);
+    builder.loss(mean(multiply(a, batch_norm(builder.input("b", {3}), bn, 1e-5, 0.25))));
+  };
+  const HostTensor a = gaussian({4, 3}, 1);
+  const HostTensor b = gaussian({4, 3}, 2);
+  HostTensor expected({3});
+  for (size_t i = 0; i < 12; ++i) expected.values[i % 3] += 0.25F * (0.75F * a.values[i] + b.values[i]) / 4;
+  for (const char* strategy : {"data", "model", "random:1", "random:2", "random:3"}) {
+    Session session(model, {.recipe = {.batch = 4}, .devices = {"cpu:3"}, .planning = {strategy}});
+    CHECK(session.verify({{"a", a}, {"b", b}}, 0.1).passed());
+    CHECK(session.step({{"a", a}, {"b", b}}, 0.1).bytes_sent == session.plan().bytes_per_step);
+    CHECK(compare({{"mean", session.get("mean")}}, {{"mean", expected}}).front().error < 1e-5);
+  }
+}
+
+TEST_CASE("a gradient from a later reader alone is sent once, though both the norm and the update read it", "[api]") {
+  const auto model = [](Builder& builder) {
+    const Tensor x = builder.input("x", {4});
+    const Tensor w = builder.parameter("w", {4, 4}, 1);
+    builder.result("unused", linear(x, w));
+    builder.loss(mean(linear(tanh(x), w)));
+  };
+  Session session(model, {.recipe = {.batch = 4, .clip_norm = 1}, .devices = {"cpu:2"}, .planning = {"data"}});
+  CHECK(session.step({{"x", gaussian({4, 4}, 0)}}, 0.1).bytes_sent == session.plan().bytes_per_step);
+}
+
+TEST_CASE("labels are checked through a cast, and results that cannot be joined are refused", "[api]") {
+  const auto model = [](Builder& builder) {
+    const Tensor y = linear(builder.input("x", {6}), builder.parameter("w", {3, 6}, 1));
+    builder.result("pairs", linear(y, y));
+    builder.loss(
+        softmax_cross_entropy(y, cast(builder.input("labels", {}, {.type = ElementType::UInt8}), ElementType::Int32)));
+  };
+  Session session(model, on_workers(1));
+  const auto step = [&](const std::vector<uint8_t>& labels) {
+    session.step({{"x", gaussian({3, 6}, 0)}, {"labels", TensorView({3}, labels)}}, 0.1);
+  };
+  CHECK_FAILS(InputError, "from 0 to 2, but sample 1 has 200", step({0, 200, 1}));
+  CHECK_FAILS(InputError, "'pairs' cannot be put together", step({0, 2, 1}));
+}
+
+TEST_CASE("ops that work by channel refuse a tensor that has none", "[api]") {
+  Graph graph;
+  const Tensor x = graph.input("x", {3});
+  const Tensor v = graph.parameter("v", {1});
+  CHECK_FAILS(InputError, "bias: it takes x[n, c, ...]", add_bias(x, v));
+  CHECK_FAILS(InputError, "affine: it takes", affine(x, {1}, {0}));
+  CHECK_FAILS(InputError, "batch_norm: it takes", batch_norm(x, {v, v, v, v}, 1e-5, 0.1));
+  CHECK_FAILS(InputError, "batch_norm: it takes", frozen_batch_norm(x, {v, v, v, v}, 1e-5));
+}
+
 TEST_CASE("roles name the splits, and a baseline finds the batch by its role", "[api]") {
   const auto split_of = [](const std::vector<std::string>& pin, const char* strategy) {
     const auto model = [&](Builder& builder) {

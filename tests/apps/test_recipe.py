@@ -2,7 +2,7 @@
 
 import unittest
 
-from fixture_support import PYTORCH, FixtureTest, read_json, read_state, state
+from fixture_support import ONNX, PYTORCH, FixtureTest, read_json, read_state, state
 from mpi_support import MpiTest, devices
 from support import Tensor, column, metrics, read_safetensors, weights, write_safetensors
 
@@ -121,6 +121,14 @@ class TieTest(FixtureTest):
         recipe = ["--batch", 7, "--lr", 0.3, "--set", "train.clip_norm=0.5", "--steps", 5, "--no-shuffle"]
         run = self.train(*recipe, model="tied.onnx", data=DATA)
         self.assert_losses(column(run, "loss"), read_json(TIED / "losses.json"))
+
+    @unittest.skipUnless(devices()["onnx"], "this build has no ONNX")
+    def test_a_module_that_an_export_applies_twice_shares_all_its_tensors(self):
+        case = ONNX / "shared"
+        flags = ["--weights", case / "initial.safetensors", "--batch", 5, "--lr", 0.2, "--steps", 3]
+        run = self.train(*flags, "--strategy", "random:3", model=case / "twice.onnx", data=case / "data.safetensors", devices=3)
+        self.assert_losses(column(run, "loss"), read_json(case / "losses.json"))
+        self.assert_same_updates(state(run), read_state(case / "final.safetensors"), read_state(case / "initial.safetensors"))
 
 
 class GraphTest(FixtureTest):

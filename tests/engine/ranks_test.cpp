@@ -5,6 +5,7 @@
 #include "tiling/cost/traffic.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
+#include "train/session.h"
 
 namespace soybean {
 namespace {
@@ -25,6 +26,18 @@ TEST_CASE("random plans over ranks of several workers give the one-worker step",
     CHECK(result.passed());
     CHECK(result.bytes_sent == predict_traffic(*network.graph, plan).total);
   }
+}
+
+TEST_CASE("a write that fails does so on every rank, and their sessions go on", "[engine]") {
+  const Model model = model_from("{input: [4], layers: [{name: fc, type: linear, out: 4}]}");
+  auto ranks = ThreadJob::run({"host", "host"}, [&](const std::shared_ptr<Job>& job) {
+    Session session(graphs_of(model), Devices({"cpu:1"}, job), {"model"}, 0);
+    const std::string message = message_of<RunError>([&] { session.save("/no such folder/model.safetensors"); });
+    return std::pair(message, session.get("fc.weight").values);
+  });
+  const auto first = ranks[0].get();
+  CHECK(first.first.find("no such folder") != std::string::npos);
+  CHECK(ranks[1].get() == first);
 }
 
 TEST_CASE("small parameters share their transfers, and large ones do not wait for them", "[engine]") {

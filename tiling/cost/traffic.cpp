@@ -27,16 +27,20 @@ void add_parameter_flows(const Graph& graph, int parameter, std::vector<Flow>& f
   using enum Flow::Kind;
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
   const bool locally = gathers_addends_locally(graph, parameter);
+  bool on_shards = false;
   for (const int id : own.nodes) {
     const Node& node = graph.nodes()[id];
+    // A gradient goes to the shards once, however many nodes read it there before the update.
+    const bool takes = node.signature.runs_on_addends() || !std::exchange(on_shards, true);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!graph.enters_parameter_group(node, i)) continue;
+      if (!takes || !graph.enters_parameter_group(node, i)) continue;
       const int group = graph.producer(node.inputs[i]).group;
       const Access& written = graph.written_access(node.inputs[i]);
       if (group != own.follows || written.dims != own.access.dims)
         flows.push_back({group, own.follows, &written, &own.access, locally ? Tied : Shards});
     }
     if (node.outputs.front() != parameter) continue;
+    on_shards = false;
     flows.push_back({own.follows, own.follows, &own.access, &own.access, locally ? Update : Shards, kElementBytes,
                      !graph.tensor(parameter).learned});
   }

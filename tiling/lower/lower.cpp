@@ -209,7 +209,9 @@ ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan) {
     for (const int input : node.inputs) {
       if (graph.tensor(input).kind != TensorKind::Parameter || graph.parameter_groups().at(input).follows >= 0)
         continue;
-      throw InputError("parameter '{}' must be read by some op without a window", graph.tensor(input).name);
+      throw InputError(
+          "parameter '{}' is read only through windows, as by concat, pad or a pool; pass it through another op first",
+          graph.tensor(input).name);
     }
   }
   ParameterLayouts layouts;

@@ -8,6 +8,9 @@ namespace soybean {
 
 bool gathers_addends_locally(const Graph& graph, int parameter) {
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
+  // A statistic that moves more than once in a pass has no one sum to gather.
+  if (std::ranges::count(own.nodes, parameter, [&](int id) { return graph.nodes()[id].outputs.front(); }) > 1)
+    return false;
   for (const int id : own.nodes) {
     const Node& node = graph.nodes()[id];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -101,6 +104,7 @@ void ParameterLowering::add(const Node& node, std::vector<Tiles> entering) {
   if (queue == nullptr) queue = &enqueue(node, entering);
   queue->waiting.push_back({&node, std::move(entering)});
   if (queue->scattered) run_waiting(*queue);
+  if (node.outputs.front() == node.parameter) queue = nullptr;
 }
 
 ParameterLowering::Queue& ParameterLowering::enqueue(const Node& node, const std::vector<Tiles>& entering) {

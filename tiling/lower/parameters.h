@@ -72,6 +72,7 @@ class ParameterLowering {
   std::map<int, Tiles> tiles_;
   std::map<int, ShardedSum> shardings_;
   std::map<int, Sum> sums_;
+  /// From a parameter's first node on shards until its update.
   std::map<int, Queue*> queue_of_;
 
   std::deque<Queue> queues_;

@@ -6,27 +6,19 @@
 namespace soybean {
 namespace {
 
-int batch_index(const Group& group) {
-  const std::vector<int> indices = group.indices.splittable();
-  for (const int index : indices) {
-    if (group.indices[index].role == IndexRole::Batch) return index;
-  }
-  return indices.empty() ? kReplicated : indices.front();
-}
-
 /// What a group splits under model parallelism, given the index that each earlier group splits.
 int model_index(const Graph& graph, const Group& group, const std::vector<int>& earlier) {
   const Node& node = graph.nodes()[group.nodes.front()];
   const auto driver = [&](size_t input, int dim) {
     const int index = dim < 0 ? -1 : node.binding.inputs[input].dims[dim].index;
-    return index >= 0 && group.indices[index].splittable() ? index : batch_index(group);
+    return index >= 0 && group.indices[index].splittable() ? index : batch_index(group.indices);
   };
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (graph.tensor(node.inputs[i]).kind == TensorKind::Parameter)
       return driver(i, node.binding.inputs[i].dims.empty() ? -1 : 0);
   }
   const int input = node.inputs.front();
-  if (graph.tensor(input).kind != TensorKind::Value) return batch_index(group);
+  if (graph.tensor(input).kind != TensorKind::Value) return batch_index(group.indices);
   return driver(0, graph.written_access(input).dim_of(earlier[graph.nodes()[graph.tensor(input).producer].group]));
 }
 
@@ -42,7 +34,7 @@ Plan mixed_plan(const Graph& graph, const Cuts& cuts, size_t data_groups) {
   Plan plan{cuts, {}};
   std::vector<int> indices;
   for (const Group& group : graph.groups()) {
-    indices.push_back(by_batch[indices.size()] ? batch_index(group) : model_index(graph, group, indices));
+    indices.push_back(by_batch[indices.size()] ? batch_index(group.indices) : model_index(graph, group, indices));
     plan.splits.emplace_back(cuts.size(), indices.back());
   }
   return plan;

@@ -17,8 +17,8 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
-/// The same plan for another graph of the same model, such as one for a shorter batch or for evaluation. Each
-/// group of `to` must have a namesake in `from`.
+/// The same plan for another graph of the same model, such as one for a shorter batch or for evaluation. A group
+/// of `to` with no namesake in `from` that it can follow is split by batch.
 Plan carry_over(const Plan& plan, const Graph& from, const Graph& to);
 
 }  // namespace soybean

@@ -44,4 +44,12 @@ std::vector<Split> legal_splits(const IndexSpace& space, const Cuts& cuts, const
   return splits;
 }
 
+int batch_index(const IndexSpace& space) {
+  const std::vector<int> indices = space.splittable();
+  for (const int index : indices) {
+    if (space[index].role == IndexRole::Batch) return index;
+  }
+  return indices.empty() ? kReplicated : indices.front();
+}
+
 }  // namespace soybean

@@ -29,4 +29,7 @@ std::vector<int> legal_indices(const IndexSpace& space, const Split& split, cons
 std::vector<Split> legal_splits(const IndexSpace& space, const Cuts& cuts, const Split& held,
                                 const std::vector<bool>& free);
 
+/// The batch, or else the first index that can be split, or else kReplicated.
+int batch_index(const IndexSpace& space);
+
 }  // namespace soybean
