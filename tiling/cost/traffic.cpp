@@ -36,7 +36,7 @@ void add_parameter_flows(const Graph& graph, int parameter, std::vector<Flow>& f
       if (!takes || !graph.enters_parameter_group(node, i)) continue;
       const int group = graph.producer(node.inputs[i]).group;
       const Access& written = graph.written_access(node.inputs[i]);
-      if (group != own.follows || written.dims != own.access.dims)
+      if (!locally || group != own.follows || written.dims != own.access.dims)
         flows.push_back({group, own.follows, &written, &own.access, locally ? Tied : Shards});
     }
     if (node.outputs.front() != parameter) continue;
