@@ -2,6 +2,7 @@
 
 The benchmarks run this in a process of its own, because glibc reads its allocator's settings at start-up.
 Several devices share the batch through DistributedDataParallel, or pytorch_hybrid.py, with a process for each.
+As in `soybean bench`, a GPU gets each step's batch from pinned host memory, unless --resident keeps one there.
 """
 
 import argparse
@@ -12,16 +13,19 @@ import re
 import statistics
 import tempfile
 import time
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 
 import loopback
 from pytorch_model import Model
 
 MEMORY_FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
+COMPILE_MODES = ("default", "reduce-overhead", "max-autotune")
 
 
 def mark(device: torch.device) -> Any:
@@ -31,6 +35,11 @@ def mark(device: torch.device) -> Any:
     event = torch.cuda.Event(enable_timing=True)
     event.record()
     return event
+
+
+def send_as_bf16(group: Any, bucket: torch.distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """DDP takes PyTorch's hook itself only in a build with NCCL, though it works over Gloo too."""
+    return bf16_compress_hook(group, bucket)
 
 
 def place(model: Model, device: torch.device, args: argparse.Namespace) -> torch.nn.Module:
@@ -44,25 +53,49 @@ def place(model: Model, device: torch.device, args: argparse.Namespace) -> torch
         network = Hybrid(network, args.batch, device)
     else:
         network = torch.nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
+    if args.precision == "bf16":
+        for module in network.modules():
+            if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+                module.register_comm_hook(None, send_as_bf16)
     torch.distributed.barrier()  # the first weights have arrived, so what is sent next belongs to the steps
     return network
 
 
+def uploads(x: torch.Tensor, device: torch.device) -> Iterator[torch.Tensor]:
+    """A fresh copy of `x` on the GPU for each step. The next one travels on a side stream while a step runs."""
+    x = x.pin_memory()
+    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    current, following = x.to(device), x.to(device)
+    while True:
+        main.wait_stream(side)  # `current` has arrived
+        side.wait_stream(main)  # the step before has finished with `following`
+        with torch.cuda.stream(side):
+            following.copy_(x, non_blocking=True)
+        yield current
+        current, following = following, current
+
+
 def time_steps(
-    model: Model, network: torch.nn.Module, batch: int, steps: int, device: torch.device, memory_format: str
+    model: Model, network: torch.nn.Module, batch: int, device: torch.device, args: argparse.Namespace
 ) -> list[float]:
-    """The seconds that each step takes on a batch of noise that is already on the device."""
+    """The seconds that each step takes on a batch of noise, those that warm up included."""
     optimizer = model.make_optimizer(fused=True, tensors=getattr(network, "updated", ()))
-    x = torch.randn(batch, *model.file["input"], device=device)
+    if args.compile:
+        # A break in the graph would quietly slow PyTorch down. DDP needs its breaks, to overlap its transfers.
+        network = torch.compile(network, mode=args.compile, fullgraph=len(args.devices) == 1)
+    x = torch.randn(batch, *model.file["input"])
     if x.dim() == 4:
-        x = x.contiguous(memory_format=MEMORY_FORMATS[memory_format])
+        x = x.contiguous(memory_format=MEMORY_FORMATS[args.memory_format])
+    inputs = uploads(x, device) if device.type == "cuda" and not args.resident else repeat(x.to(device))
     # Fixed labels would be memorised, and the vanishing gradients would run at the speed of denormals.
-    labels = torch.randint(model.classes, (steps, batch), device=device)
+    labels = torch.randint(model.classes, (args.warmup + args.steps, batch), device=device)
 
     marks = [mark(device)]
     for y in labels:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(network(x), y).backward()
+        with torch.autocast(device.type, torch.bfloat16, enabled=args.precision == "bf16"):
+            loss = torch.nn.functional.cross_entropy(network(next(inputs)), y)
+        loss.backward()
         optimizer.step()
         marks.append(mark(device))
     if device.type != "cuda":
@@ -83,7 +116,7 @@ def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
     torch.manual_seed(rank)
     torch.backends.cudnn.benchmark = True
     if args.precision:
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = args.precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = args.precision != "fp32"
     if args.threads:
         torch.set_num_threads(max(args.threads // ranks, 1))
     if device.type == "cuda":
@@ -97,7 +130,7 @@ def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
     model = Model(args.model)
     network = place(model, device, args)
     sent_before = loopback.bytes_sent()
-    seconds = time_steps(model, network, batch, args.warmup + args.steps, device, args.memory_format)
+    seconds = time_steps(model, network, batch, device, args)
     if rank == 0:
         report = {
             "seconds_per_step": statistics.median(seconds[args.warmup :]),
@@ -131,10 +164,20 @@ def main() -> None:
     parser.add_argument("--warmup", type=int, default=2, help="untimed steps before them (default: %(default)s)")
     parser.add_argument("--devices", type=devices, default="cpu", help="cpu (the default), cpu:N, cuda or cuda:0,1,2")
     parser.add_argument("--threads", type=int, help="of all processes together (default: PyTorch's choice)")
-    parser.add_argument("--precision", choices=("fp32", "tf32"), help="on GPUs (default: TF32 in convolutions only)")
+    parser.add_argument(
+        "--precision",
+        choices=("fp32", "tf32", "bf16"),
+        help="bf16 is autocast, and DDP sends BF16 gradients (default: float32, with TF32 in a GPU's convolutions)",
+    )
+    parser.add_argument("--compile", nargs="?", const="default", choices=COMPILE_MODES, help="use torch.compile")
+    parser.add_argument("--resident", action="store_true", help="keep one batch on the GPU, and upload no more")
     parser.add_argument("--memory-format", choices=MEMORY_FORMATS, default="contiguous")
     parser.add_argument("--hybrid", action="store_true", help="split the linear layers' weights, not their batch")
     args = parser.parse_args()
+    if args.compile and args.hybrid:
+        parser.error("--hybrid is timed only in eager mode; leave out --compile")
+    if args.compile and args.warmup < 1:
+        parser.error("--compile needs a --warmup of 1 or more, since the first step compiles")
     if share(args, len(args.devices) - 1) == 0:
         parser.error(f"--batch {args.batch} leaves one of the {len(args.devices)} devices without a sample")
 

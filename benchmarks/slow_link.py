@@ -12,7 +12,9 @@ rate. With --devices cuda each rank has a GPU, and NCCL is held to that loopback
 It needs mpirun, unshare, ip and tc, and either root or user namespaces.
 
 The contenders take turns for several rounds, and ratios are taken within a round. PyTorch has a fused optimizer and
-its faster memory format. Its interpreter needs torch and PyYAML. The charts need matplotlib in this one.
+its faster memory format; under --precision bf16 it uses autocast, and DDP sends its gradients in BF16. On GPUs, both
+sides upload a batch from pinned memory for each step. PyTorch's interpreter needs torch and PyYAML. The charts need
+matplotlib in this one.
 """
 
 import argparse
@@ -44,7 +46,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     add("--workers", type=positive, default=1, help="soybean's CPU workers in each rank (default: %(default)s)")
     add("--rounds", type=positive, default=2, help="default: %(default)s")
     add("--steps", type=positive, help="timed in each round, after two to warm up (default: 1 for vgg16, else 3)")
-    add("--precision", choices=("fp32", "tf32"), help="of both sides, as in soybean bench")
+    add("--precision", choices=("fp32", "tf32", "bf16"), help="of both sides, as in soybean bench")
     add("--memory-format", choices=harness.MEMORY_FORMATS, help="PyTorch's (default: try each, and take the faster)")
     add("--python", default=sys.executable, help="the interpreter with PyTorch (default: this one)")
     add("--mpirun", default="mpirun", help="the launcher of the MPI that soybean was built with (default: mpirun)")

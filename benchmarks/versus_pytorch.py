@@ -10,8 +10,9 @@ Fashion-MNIST.
 
 A shared machine's speed drifts, so the two take turns for several rounds and ratios are taken within a round.
 PyTorch runs as one process on all the cores, or on the GPUs of --devices (several share the batch through
-DistributedDataParallel), with a fused optimizer and in whichever memory format is faster in the first round. Its
-interpreter needs torch and PyYAML. The chart needs matplotlib in this one.
+DistributedDataParallel), with a fused optimizer and in whichever memory format is faster in the first round. On GPUs,
+both sides keep one batch in the device's memory. Under --precision bf16, PyTorch uses autocast. Its interpreter needs
+torch and PyYAML. The chart needs matplotlib in this one.
 """
 
 import argparse
@@ -82,6 +83,8 @@ class Contest:
     def __init__(self, case: Case, args: argparse.Namespace) -> None:
         self.case, self.args = case, args
         self.options = ["--batch", case.batch, *(["--precision", args.precision] if args.precision else [])]
+        if args.devices.startswith("cuda"):
+            self.options.append("--resident")
         self.memory_formats: dict[str, float] = {}
 
     def soybean(self, strategy: str) -> Sample:
@@ -143,8 +146,9 @@ def markdown(setup: dict[str, Any], comparisons: list[Comparison]) -> str:
         for c in comparisons
         for r in c.results
     ]
+    precision = f" --precision {setup['precision']}" if setup["precision"] else ""
     return (
-        f"{setup['machine']}; --devices {setup['devices']} --rounds {setup['rounds']}\n\n"
+        f"{setup['machine']}; --devices {setup['devices']} --rounds {setup['rounds']}{precision}\n\n"
         f"{harness.table(header, rows, labels=2)}\n\n"
         "Spread is the range of the rounds over their median. Speed-up is the median of each round's ratio to\n"
         "PyTorch in its faster memory format. PyTorch's allocator keeps freed memory, for speed, which can raise its\n"
@@ -183,10 +187,10 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     parser.add_argument("model", type=model_file, nargs="?", help="a built-in name or a file (default: the suite)")
     parser.add_argument("--batch", type=positive, help="needed with a model")
     parser.add_argument("--only", nargs="+", choices=SUITE, help="these cases of the suite")
-    parser.add_argument("--data", type=Path, help=f"for the epoch (default: where scripts/quickstart found it)")
+    parser.add_argument("--data", type=Path, help="for the epoch (default: where scripts/quickstart found it)")
     parser.add_argument("--devices", default="cpu:2", help="as in soybean bench (default: %(default)s)")
     parser.add_argument("--strategies", help="as in soybean bench (default: auto in the suite, else auto,data)")
-    parser.add_argument("--precision", choices=("fp32", "tf32"), help="of both sides, as in soybean bench")
+    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), help="of both sides, as in soybean bench")
     parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
     parser.add_argument("--steps", type=positive, help="timed in each round (default: each case's own, else 5)")
     parser.add_argument("--python", default=sys.executable, help="the interpreter with PyTorch (default: this one)")
@@ -202,6 +206,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
         args.data = args.data or next((folder for folder in FASHION_MNIST if folder.is_dir()), FASHION_MNIST[0])
         if args.devices.startswith("cuda"):
             parser.error("the epoch is timed on the CPU only; pick the other cases with --only")
+        if args.precision == "bf16":
+            parser.error("the epoch is timed in float32 only; pick the other cases with --only")
         if not args.data.is_dir():
             parser.error(f"{args.data} is not a folder; run scripts/fetch-fashion-mnist, or give --data")
     return args, [replace(case, steps=args.steps or case.steps) for case in cases]
@@ -212,6 +218,7 @@ def main() -> None:
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
     setup = {"machine": harness.describe_machine(), "devices": args.devices, "rounds": args.rounds}
+    setup["precision"] = args.precision
     comparisons = []
     for case in cases:
         comparisons.append(Contest(case, args).measure())

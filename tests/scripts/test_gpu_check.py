@@ -1,152 +1,142 @@
-"""Tests scripts/gpu-check in a copy of the checkout, with mocks in place of every program that it starts."""
+"""Tests the rows of scripts/gpu-check: what each runs, how it is judged, and how they share the time."""
 
-import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
+import signal
+import time
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-COPIED = ("benchmarks", "configs", "scripts", "tests/fixtures/pytorch")
+from gpu_check_support import MockMachineTest
 
-# Each logs its call. MOCK_FAIL, MOCK_HANG and MOCK_SILENT hold a part of the calls that should behave so.
-PROLOGUE = """#!/bin/bash
-call="${0##*/} $*"
-echo "$call | $LD_LIBRARY_PATH" >>"$MOCK_HOME/log"
-if [[ $call == *"${MOCK_FAIL:-@}"* ]]; then echo "the mock broke" >&2; exit 1; fi
-if [[ $call == *"${MOCK_HANG:-@}"* ]]; then sleep 60; fi
-if [[ $call == *"${MOCK_SILENT:-@}"* ]]; then exit 0; fi
-"""
-SOYBEAN = """
-echo "a line of NCCL's log"
-case $1 in
-  devices) echo "$MOCK_DEVICES" ;;
-  verify) echo '{"passed": '"${MOCK_PASSED:-true}"', "worst_tensor": "new fc.weight", "worst_error": 3e-6}' ;;
-  bench) [[ $call == *auto,data* ]] && data=', {"strategy": "data", "seconds_per_step": 0.025}'
-    echo '{"results": [{"strategy": "auto", "seconds_per_step": 0.01}'"$data]}" ;;
-esac
-"""
-GPU_TESTS = '[[ -d tests/fixtures/pytorch ]] && echo "All tests passed (9 assertions in 2 test cases)"'
-SANITIZER = '"${@: -2}"; echo "========= ERROR SUMMARY: ${MOCK_ERRORS:-0} errors"'
-PYTHON = """
-case $call in
-  *"import nvidia"*) echo "$MOCK_HOME/site/nvidia" ;;
-  *channels_last*) echo '{"seconds_per_step": '"${MOCK_PYTORCH:-0.02}"', "version": "2.0"}' ;;
-  *contiguous*) echo '{"seconds_per_step": 0.04, "version": "2.0"}' ;;
-esac
-"""
-LDD = """
-for name in libc.so.6 libcudnn.so.9 libfmt.so.9 libstdc++.so.6; do
-  printf '\\t%s => %s (0x00007f00)\\n' "$name" "$MOCK_HOME/system/$name"
-done
-IFS=: read -ra folders <<<"$LD_LIBRARY_PATH"
-for name in $MOCK_MISSING; do
-  for folder in "${folders[@]}"; do [[ -f $folder/$name ]] && continue 2; done
-  printf '\\t%s => not found\\n' "$name"
-done
-"""
+BATCHES = {"alexnet": 256, "vgg16": 64, "resnet50": 128}
 
 
-def devices(count: int) -> str:
-    gpu = {"name": "Mock H1", "memory_bytes": 80 << 30, "capability": "9.0"}
-    return json.dumps({"cuda": {"libraries": "CUDA 13.0", "gpus": [gpu] * count, "problem": "there is no driver"}})
-
-
-def write(path: Path, text: str = "") -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
-
-
-class GpuCheckTest(unittest.TestCase):
-    def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.home = Path(scratch.name).resolve() / "a home"
-        self.checkout = self.home / "checkout"
-        self.bundle = self.home / "bundle"
-        for folder in COPIED:
-            shutil.copytree(ROOT / folder, self.checkout / folder)
-        write(self.checkout / "LICENSE")
-        for build in ("build", "build/bundle-build"):
-            write(self.checkout / build / "bin/soybean", PROLOGUE + SOYBEAN)
-            write(self.checkout / build / "tests/cuda/gpu-tests", PROLOGUE + GPU_TESTS)
-        tools = {"compute-sanitizer": SANITIZER, "torch": PYTHON, "ldd": LDD, "strip": 'cp "$3" "$2"', "cmake": ""}
-        for name, body in tools.items():
-            write(self.home / "bin" / name, PROLOGUE + body)
-        (self.home / "bin/python3").symlink_to(sys.executable)
-        for name in ("libc.so.6", "libcudnn.so.9", "libfmt.so.9", "libstdc++.so.6"):
-            write(self.home / "system" / name)
-
-    def check(self, *words: str | Path, status: int = 0, root: Path | None = None, gpus: int = 1, **mock: str) -> str:
-        """Returns standard error, and keeps the table's rows and the mocks' calls."""
-        write(self.home / "log")
-        # Inside a conda environment of this name, the scripts install nothing.
-        environment = {"PATH": f"{self.home}/bin:{os.defpath}", "CONDA_PREFIX": str(self.home / "soybean")}
-        environment |= {"MOCK_HOME": str(self.home), "MOCK_DEVICES": devices(gpus)}
-        environment |= {f"MOCK_{name.upper()}": value for name, value in mock.items()}
-        command = [(root or self.checkout) / "scripts/gpu-check", "--python", "bin/torch", *words]
-        run = subprocess.run(command, cwd=self.home, env=environment, capture_output=True, text=True, timeout=50)
-        self.assertEqual(run.returncode, status, run.stderr)
-        self.assertNotIn("Traceback", run.stderr)
-        self.table = run.stdout
-        rows = (re.split(r"  +", line) for line in run.stdout.splitlines() if "  " in line)
-        self.rows = {name: f"{result}: {detail}" for name, result, detail in rows}
-        self.log = (self.home / "log").read_text()
-        return run.stderr
-
-    def results(self, result: str) -> list[str]:
-        return [name for name, row in self.rows.items() if row.startswith(result)]
-
-    def test_one_gpu(self) -> None:
+class GpuCheckTest(MockMachineTest):
+    def test_a_default_run_on_one_gpu(self) -> None:
         self.check()
         self.assertIn("1 x Mock H1 (80 GiB, capability 9.0)", self.table)
-        self.assertIn("10 passed, 1 skipped", self.table)
-        self.assertEqual(self.results("skipped"), ["verify over NCCL"])
-        self.assertIn("20.0 ms (2.0, channels_last); auto takes 0.50", self.rows["vgg16 against PyTorch"])
-        self.assertRegex(self.log, r"cmake --build --preset release .*--target soybean gpu-tests")
-        for strategy in ("auto", "data", "model", "owt", "random:1"):
-            self.assertIn(f"verify vgg16 --batch 8 --devices cuda:0,0,0,0 --strategy {strategy} ", self.log)
+        self.assertIn("24 passed, 1 skipped", self.table)
+        self.assertEqual(self.results("skipped"), ["over NCCL"])
+        self.assertIn("bench/resnet50/bf16/eager", list(self.rows)[:3])
+        self.assertRegex(self.log, r"provide_cudnn_frontend\n.*\ncmake --build --preset release .* soybean gpu-tests")
+        for model, batch in BATCHES.items():
+            for precision in ("fp32", "tf32", "bf16"):
+                self.assertRegex(self.log, rf"verify {model} --batch \d --devices cuda:0 .* --precision {precision} ")
+            options = f"--batch {batch} --devices cuda:0 --steps 30"
+            for flags, peer in (("", ""), (" --precision bf16", ""), (" --precision bf16", " --compile")):
+                self.assertEqual(self.log.count(f"bench {model} {options}{flags} --resident --strategies auto --j"), 1)
+                self.assertIn(
+                    f"{model}.yaml {options}{flags} --resident --warmup 10{peer} --memory-format ch", self.log
+                )
+        for row, expected in {
+            "verify/vgg16/tf32": "at worst 3.0e-06 of 2.0e-04 allowed, in fc",
+            "bench/vgg16/default/eager": "2.00x, target 1.1x: 10.0 ms, PyTorch 2.0 20.0 ms",
+            "bench/resnet50/bf16/no-fast-paths": "1.30x: 10.0 ms, without fast paths 13.0 ms",
+        }.items():
+            self.assertEqual(self.rows[row], f"passed: {expected}; 0 dropped")
         self.assertNotIn("--devices cuda ", self.log)
+        self.assertNotIn("compute-sanitizer", self.log)
 
     def test_several_gpus_add_nccl_and_ddp_at_the_same_batch_and_precision(self) -> None:
-        self.check("--precision", "fp32", gpus=8)
+        self.check("--only", "verify/resnet50,bench/vgg16", "--precision", "fp32", gpus=16)
         self.assertEqual(self.results("passed"), list(self.rows))
-        self.assertIn("verify alexnet, NCCL on 8 GPUs", self.rows)
-        self.assertIn("alexnet against PyTorch DDP", self.rows)
-        self.assertEqual(self.rows["bench vgg16, batch 64, 8 GPUs"], "passed: auto 10.0 ms, data 25.0 ms")
-        for model, batch in (("alexnet", 256), ("vgg16", 64)):
-            options = f"--batch {batch} --devices cuda --steps 30 --precision fp32"
-            self.assertIn(f"soybean bench {model} {options}", self.log)
-            self.assertIn(f"pytorch_step.py configs/models/{model}.yaml {options}", self.log)
+        self.assertIn("verify resnet50 --batch 16 --devices cuda --strategy data --precision bf16", self.log)
+        self.assertEqual([name for name in self.rows if "bench" in name][1:], ["bench/vgg16/fp32/ddp"])
+        # In float32 the mock's contiguous layout is the faster.
+        self.assertIn("1.50x, target 1.1x: 10.0 ms (data 25.0 ms), PyTorch 2.0 15.0", self.rows["bench/vgg16/fp32/ddp"])
+        options = "--batch 64 --devices cuda --steps 30 --precision fp32 --resident"
+        self.assertIn(f"soybean bench vgg16 {options}", self.log)
+        self.assertIn(f"pytorch_step.py configs/models/vgg16.yaml {options}", self.log)
+
+    def test_the_longer_parts(self) -> None:
+        self.check("--only", "sanitizer,plans/vgg16,input")
+        self.assertEqual(self.rows["sanitizer"], "passed: 0 errors; 0 dropped")
+        for strategy in ("auto", "data", "model", "owt", "random:1"):
+            self.assertIn(f"verify vgg16 --batch 4 --devices cuda:0,0,0,0 --strategy {strategy} ", self.log)
+        self.assertIn("input/alexnet/bf16", self.results("passed"))
+        self.assertNotIn("--resident", self.log)
+
+    def test_the_list_needs_no_build_and_each_name_picks_one_row(self) -> None:
+        self.check("--list", "--only", "verify,bench,tests,sanitizer,plans,input")
+        self.assertEqual(self.log, "")
+        names = self.table.split()
+        self.assertIn("bench/resnet50/bf16/compiled", names)
+        for name in names:
+            self.assertEqual([other for other in names if f"{other}/".startswith(f"{name}/")], [name])
 
     def test_no_gpu(self) -> None:
         self.assertIn("there is no GPU, since there is no driver", self.check(status=1, gpus=0))
         self.assertEqual(self.table, "")
 
-    def test_a_failure_fails_its_row_and_the_rest_still_run(self) -> None:
-        errors = self.check(status=1, fail="vgg16 --batch 8 --devices cuda:0,0,0,0 --strategy owt")
-        self.assertEqual(self.results("FAILED"), ["verify vgg16, 4 workers on GPU 0"])
-        self.assertIn("owt: status 1: the mock broke", self.table)
-        self.assertIn("--strategy owt --json failed:", errors)
-        self.assertIn("vgg16 against PyTorch", self.results("passed"))
+    def test_an_old_gpu_skips_the_precisions_that_it_lacks(self) -> None:
+        self.check("--only", "verify/vgg16,bench/vgg16", capability="7.5")
+        self.assertEqual(self.results("passed"), ["bench/vgg16/default/eager", "verify/vgg16/fp32"])
+        self.assertEqual(self.rows["verify/vgg16/bf16"], "skipped: bf16 needs compute capability 8.0")
+
+    def test_a_failed_verify_is_repeated_without_fast_paths_and_the_rest_still_run(self) -> None:
+        errors = self.check("--only", "verify/vgg16", status=1, fail="bf16 --json")
+        self.assertEqual(self.results("passed"), ["verify/vgg16/fp32", "verify/vgg16/tf32"])
+        self.assertIn(
+            "FAILED: status 1: the mock broke; with --no-fast-paths it passes", self.rows["verify/vgg16/bf16"]
+        )
+        self.assertIn("--precision bf16 --json failed:", errors)
+        self.check("--only", "verify/vgg16/bf16", status=1, fail="bf16")
+        self.assertIn("with --no-fast-paths it fails too", self.rows["verify/vgg16/bf16"])
+
+    def test_a_failed_bench_runs_once_and_the_plain_paths_are_still_timed(self) -> None:
+        self.check("--only", "bench/resnet50/bf16", status=1, fail="bench*auto --json")
+        self.assertEqual(len(self.results("FAILED")), 3)
+        self.assertEqual(self.log.count("auto --json"), 1)
+        self.assertIn("13.0 ms without fast paths; with them: status 1", self.rows["bench/resnet50/bf16/no-fast-paths"])
+
+    def test_dropped_fast_paths_show_in_every_row_that_they_bear_on(self) -> None:
+        self.check("--only", "verify/vgg16,bench/vgg16", drop="soybean*bf16")
+        dropped = [name for name, row in self.rows.items() if '2 dropped, the first: "soybean: Dropped' in row]
+        self.assertEqual(dropped, ["verify/vgg16/bf16", "bench/vgg16/bf16/eager", "bench/vgg16/bf16/compiled"])
+        self.assertNotIn("conv2", self.table)
 
     def test_status_0_is_not_enough(self) -> None:
-        self.check("--only", "tests,sanitizer,verify", status=1, silent="[same-run]", errors="3", passed="false")
-        self.assertEqual(self.results("passed"), ["tests [ops]", "tests [pytorch]"])
+        self.check("--only", "tests,sanitizer,verify/vgg16", status=1, silent="same-run", errors="3", passed="false")
+        self.assertEqual(self.results("passed"), ["tests/ops", "tests/pytorch"])
 
-    def test_a_hang_is_ended(self) -> None:
-        self.check("--only", "tests", "--timeout", "2", status=1, hang="[ops]")
-        self.assertIn("FAILED: no end after 2 s", self.rows["tests [ops]"])
+    def test_a_hang_is_ended_and_fails(self) -> None:
+        self.check("--only", "tests", "--timeout", "2", status=1, hang="gpu-tests ?ops")
+        self.assertIn("FAILED: no end after 2 s", self.rows["tests/ops"])
+        self.assertEqual(self.results("passed"), ["tests/same-run", "tests/pytorch"])
 
-    def test_without_pytorch_the_comparison_is_skipped(self) -> None:
-        self.check("--only", "bench", fail="import sys, torch")
-        self.assertEqual(self.results("skipped"), ["alexnet against PyTorch", "vgg16 against PyTorch"])
-        self.assertEqual(len(self.results("passed")), 2)
+    def test_rows_past_the_budget_are_not_run_and_the_last_line_asks_for_them(self) -> None:
+        self.check("--only", "bench/resnet50,tests", "--budget", "3", status=3, hang="--compile")
+        left = ["bench/resnet50/bf16/compiled", "tests/same-run", "tests/pytorch"]
+        self.assertEqual(self.results("not run"), left)
+        self.assertIn("10.0 ms; PyTorch: the budget ended", self.rows[left[0]])
+        self.assertNotIn("same-run", self.log)
+        self.check(*self.table.splitlines()[-1].split())
+        self.assertEqual(self.results(""), left)
+
+    def test_an_error_before_the_budget_ends_is_a_failure(self) -> None:
+        error = "========= Invalid __global__ read of size 16 bytes"
+        self.check("--only", "sanitizer", "--budget", "2", status=1, hang="memcheck", last_words=error)
+        self.assertIn("FAILED: Invalid __global__ read of size 16 bytes; then the budget ended", self.rows["sanitizer"])
+
+    def test_a_run_that_is_killed_has_printed_its_rows(self) -> None:
+        process = self.start(hang="soybean bench")
+        hung = self.home / "hung"
+        while process.poll() is None and not (hung.exists() and hung.read_text()):
+            time.sleep(0.02)
+        # Read while it still runs, since leaving would flush what it had held back.
+        rows = [process.stdout.readline() for _ in range(5)][3:]
+        self.assertIsNone(process.poll())
+        process.terminate()
+        self.finish(process, 128 + signal.SIGTERM)
+        self.assertTrue(all(re.search(r"verify/\S+ +passed", row) for row in rows), rows)
+        self.assertFalse(Path("/proc", hung.read_text().strip()).exists())
+
+    def test_without_pytorch_our_time_is_still_shown(self) -> None:
+        self.check("--only", "bench/alexnet/bf16", fail="import sys, torch")
+        self.assertEqual(self.results("skipped: 10.0 ms; no PyTorch"), list(self.rows)[:2])
+        self.check("--only", "bench/alexnet/bf16", status=1, fail="pytorch_step")
+        self.assertIn("FAILED: 10.0 ms; PyTorch: status 1", self.rows["bench/alexnet/bf16/eager"])
+        self.assertIn("skipped: 10.0 ms; PyTorch: status 1", self.rows["bench/alexnet/bf16/compiled"])
 
     def test_without_the_sanitizer_it_is_skipped(self) -> None:
         prefixes = [*Path("/usr/local").glob("cuda*"), Path("/opt/cuda"), Path("/usr")]
@@ -154,46 +144,31 @@ class GpuCheckTest(unittest.TestCase):
             self.skipTest("this machine has a real one")
         (self.home / "bin/compute-sanitizer").unlink()
         self.check("--only", "sanitizer")
-        self.assertEqual(self.rows, {"compute-sanitizer [ops]": "skipped: compute-sanitizer was not found"})
+        self.assertEqual(self.rows, {"sanitizer": "skipped: compute-sanitizer was not found"})
 
-    def test_losing_to_pytorch_is_not_called_passed(self) -> None:
-        self.check("--only", "bench", pytorch="0.008")
-        self.assertRegex(self.rows["alexnet against PyTorch"], "^slower: .* auto takes 1.25 ")
+    def test_each_peer_has_its_own_target(self) -> None:
+        self.check("--only", "bench/alexnet/bf16", pytorch="0.01098")
+        self.assertIn("missed: 1.09x, target 1.1x", self.rows["bench/alexnet/bf16/eager"])
+        self.assertIn("passed: 1.09x, target 1.0x", self.rows["bench/alexnet/bf16/compiled"])
 
     def test_bad_arguments_are_refused_before_building(self) -> None:
-        for words in (["--only", "test"], ["--python", "none"], ["--timeout", "0"], ["--bundle", "system"], ["x"]):
+        cases = (
+            "--only test",
+            "--only bench/vgg",
+            "--python none",
+            "--timeout 0",
+            "--budget 0",
+            "--bundle system",
+            "x",
+        )
+        for words in cases:
             with self.subTest(words):
-                self.check(*words, status=2)
+                self.check(*words.split(), status=2)
                 self.assertEqual(self.log, "")
 
     def test_a_failed_or_missing_build(self) -> None:
         self.assertIn("cannot build", self.check(status=1, fail="cmake --build"))
         self.assertIn("nowhere/bin/soybean", self.check("--build", "nowhere", status=1))
-
-    def test_a_bundle_runs_alone_and_finds_its_libraries(self) -> None:
-        self.check("--bundle", self.bundle)
-        self.assertIn("cmake --build --preset bundle", self.log)
-        write(self.bundle / "lib/libstale.so")
-        self.check("--bundle", self.bundle)
-        libraries = sorted(str(path.relative_to(self.bundle)) for path in self.bundle.rglob("*.so*"))
-        self.assertEqual(libraries, ["lib/libfmt.so.9", "lib/spare/libstdc++.so.6"])
-
-        shutil.rmtree(self.checkout)
-        moved = self.bundle.rename(self.home / "moved")
-        missing = "libfmt.so.9 libstdc++.so.6 libnccl.so.99"
-        self.assertIn("missing or too old: libnccl.so.99.", self.check(root=moved, status=1, missing=missing))
-        wheel = self.home / "site/nvidia/nccl/lib"
-        write(wheel / "libnccl.so.99")
-        self.check(root=moved, missing=missing)
-        self.assertIn("10 passed", self.table)
-        self.assertNotIn("cmake", self.log)
-        self.assertIn(f"gpu-tests [ops] | {moved}/lib:{moved}/lib/spare:{wheel}\n", self.log)
-        self.assertIn("channels_last | \n", self.log)
-        self.check("--bundle", moved, root=moved, status=2)
-
-    def test_a_bundle_of_60_mib_fails(self) -> None:
-        os.truncate(self.home / "system/libfmt.so.9", 60 << 20)
-        self.assertIn("under 60; its largest file is libfmt.so.9", self.check("--bundle", self.bundle, status=1))
 
 
 if __name__ == "__main__":
