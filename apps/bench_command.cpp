@@ -44,8 +44,9 @@ Timing time_strategy(const Options& options, const Devices& devices, const Model
     if (record.step > kWarmUpSteps) timing.seconds.push_back(record.seconds);
     timing.bytes = record.bytes_sent;
   };
-  train(session.runner(), *data, train_settings(model, *data, kWarmUpSteps + options.steps.value_or(5), options.seed),
-        hooks);
+  TrainSettings steps = train_settings(model, *data, kWarmUpSteps + options.steps.value_or(5), options.seed);
+  steps.resident = options.resident;
+  train(session.runner(), *data, steps, hooks);
   std::sort(timing.seconds.begin(), timing.seconds.end());
   return timing;
 }

@@ -11,7 +11,7 @@
 namespace soybean {
 
 void run_devices(const Options& options) {
-  const GpuSurvey survey = survey_gpus();
+  const GpuSurvey survey = survey_gpus(true);
   const bool built = !survey.libraries.empty();
   if (options.json) {
     Json cuda = {{"built", built}, {"libraries", survey.libraries}, {"gpus", Json::array()}};

@@ -115,9 +115,17 @@ void add_data_flags(CLI::App& app, Options& options) {
   add_loader_flags(app, options);
 }
 
+void add_precision_flag(CLI::App& app, Options& options) {
+  add_text(app, "--precision", options.precision, "fp32|tf32|bf16",
+           "Of products and convolutions (default: float32, with TF32 in a GPU's convolutions)")
+      ->group("Run");
+}
+
 void add_arithmetic_flags(CLI::App& app, Options& options) {
   const std::string group = "Run";
-  add_text(app, "--precision", options.precision, "fp32|tf32", "On GPUs (default: TF32 in convolutions only)")
+  add_precision_flag(app, options);
+  app.add_flag("--no-fast-paths", options.no_fast_paths,
+               "On GPUs, use only the libraries' plain calls, and replay no step")
       ->group(group);
   app.add_flag("--deterministic", options.deterministic,
                "Give the same bits every time on GPUs, as the CPU always does")
@@ -207,6 +215,7 @@ void add_plan_flags(CLI::App& app, Options& options) {
   add_text(app, "--save", options.save, "FILE", "Save the plan, for --plan");
   add_text(app, "--html", options.html, "FILE", "Write a page that draws the plan");
   add_count(app, "--program", options.program, "Also list the kernels and transfers of this device", 0, 1 << 20);
+  add_precision_flag(app, options);
   add_json_flag(app, options);
   add_model_flags(app, options);
   add_planning_flags(app, options);
@@ -226,6 +235,7 @@ void add_bench_flags(CLI::App& app, Options& options) {
   app.add_option_function<std::string>("--strategies", read, "The strategies to time (default: auto,data)")
       ->type_name("S,S");
   app.add_flag("--layers", options.layers, "Also list each layer's time, FLOP rate and share of the step");
+  app.add_flag("--resident", options.resident, "Keep the batch on the devices, so that feeding them is not timed");
   add_text(app, "--loader", options.loader, "DATA", "Run no model, and time only the loading of this data");
   add_loader_flags(app, options);
   add_count(app, "--steps", options.steps, "Timed steps for each, after two to warm up (default: 5)", 1, 1'000'000);
@@ -237,8 +247,7 @@ void add_bench_flags(CLI::App& app, Options& options) {
 
 void add_profile_flags(CLI::App& app, Options& options) {
   add_text(app, "--save", options.save, "FILE", "Save the topology, for --topology");
-  add_text(app, "--precision", options.precision, "fp32|tf32",
-           "Of the products that are timed on GPUs (default: fp32)");
+  add_text(app, "--precision", options.precision, "fp32|tf32|bf16", "Of the products that are timed (default: fp32)");
   add_json_flag(app, options);
   add_device_flags(app, options);
 }

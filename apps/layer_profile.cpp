@@ -25,10 +25,10 @@ void LayerProfile::add(const StepResult& step) {
     for (size_t i = 0; i < instructions.size(); ++i) {
       Row& row = rows_[row_of_group_[instructions[i].group]];
       const double seconds = step.spans[worker][i].end - step.spans[worker][i].begin;
-      const auto* compute = std::get_if<Compute>(&instructions[i].action);
-      (compute != nullptr ? row.kernel_seconds : row.transfer_seconds) += seconds;
-      if (compute == nullptr) continue;
-      row.flops += compute->flops;
+      const std::span<const Compute> kernels = instructions[i].kernels();
+      (kernels.empty() ? row.transfer_seconds : row.kernel_seconds) += seconds;
+      if (kernels.empty()) continue;
+      for (const Compute& compute : kernels) row.flops += compute.flops;
       kernel_seconds_ += seconds;
       if (instructions[i].group == loss_group_) forward_end = step.spans[worker][i].end;
     }

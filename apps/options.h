@@ -29,6 +29,7 @@ struct Options : ModelChoice, DataChoice, RunChoice, DeviceSettings, PlanSetting
   std::string onnx;
   std::optional<std::string> trace;
   bool layers = false;
+  bool resident = false;
   bool json = false;
   bool yaml = false;
   bool graph = false;

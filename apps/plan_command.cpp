@@ -15,7 +15,8 @@ namespace {
 Json as_json(const Contender& contender) {
   return {{"bytes_per_step", contender.traffic.total},
           {"peak_memory_bytes", contender.peak_memory},
-          {"predicted_seconds", contender.timeline.seconds}};
+          {"predicted_seconds", contender.timeline.seconds},
+          {"transfers_per_step", contender.timeline.transfers}};
 }
 
 Json as_json(const PlanReport& report, const Graph& graph) {

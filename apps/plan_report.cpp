@@ -21,7 +21,10 @@ PlanReport::PlanReport(const Session& session)
   const Plan& plan = planned.plan;
   add_contender(session.planning().name, plan);
   for (const Strategy baseline : kBaselines)
-    add_contender(baseline.name(), make_plan(graph, {plan.cuts, baseline}).plan);
+    add_contender(
+        baseline.name(),
+        make_plan(graph, {.cuts = plan.cuts, .strategy = baseline, .machine = session.planning().request.machine})
+            .plan);
 
   const std::vector<int> starts = layer_starts(graph);
   for (int group = 0; group < std::ssize(graph.groups()); ++group) {

@@ -52,21 +52,21 @@ void run_verify(const Options& options) {
     print_json({{"passed", result.passed() && result.bytes_sent == planned},
                 {"worst_tensor", worst.name},
                 {"worst_error", worst.error},
-                {"tolerance", kVerifyTolerance},
+                {"tolerance", result.tolerance},
                 {"loss", result.loss},
                 {"reference_loss", result.reference_loss},
                 {"bytes_sent", result.bytes_sent},
                 {"bytes_per_step", planned}});
   }
+  const std::string limit = fmt::format("{:.{}e}", result.tolerance, result.tolerance == kVerifyTolerance ? 0 : 1);
   if (!result.passed()) {
-    throw RunError("the runs differ in {} by {:.2g}, and the limit is {:.0e}{}", worst.name, worst.error,
-                   kVerifyTolerance, note_on_idle_bias(model, worst.name));
+    throw RunError("the runs differ in {} by {:.2g}, and the limit is {}{}", worst.name, worst.error, limit,
+                   note_on_idle_bias(model, worst.name));
   }
   if (result.bytes_sent != planned)
     throw RunError("the step sent {} bytes, and the plan says {}", result.bytes_sent, planned);
   if (options.json) return;
-  fmt::print("Passed: the loss and {} tensors agree within {:.0e}; {}.\n", result.differences.size() - 1,
-             kVerifyTolerance,
+  fmt::print("Passed: the loss and {} tensors agree within {}; {}.\n", result.differences.size() - 1, limit,
              worst.error > 0 ? fmt::format("the worst is {}, at {:.1e}", printable(worst.name), worst.error)
                              : "none differs by over 1e-7 of the norm of all");
   fmt::print("The step sent {} bytes, as planned.\n", format_count(planned));

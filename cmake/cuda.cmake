@@ -1,5 +1,6 @@
 # Sets SOYBEAN_WITH_CUDA and, if it is on, enables the language and defines soybean::cuda.
 set(SOYBEAN_WITH_CUDA OFF)
+set(SOYBEAN_WITH_CUDNN_FRONTEND OFF)
 if(NOT SOYBEAN_CUDA)
   message(STATUS "SoyBean: no GPU back end, since SOYBEAN_CUDA is off")
   return()
@@ -63,12 +64,35 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION) # before CMake 3.25.2
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 
-# libcuda, the driver, is never linked, so the programs start on a machine without one.
+# Only CUDA's static runtime is linked. The driver and the libraries are opened when a GPU is asked for, and the run path
+# has the folders where they were found here.
 add_library(soybean::cuda INTERFACE IMPORTED)
 target_include_directories(soybean::cuda INTERFACE ${SOYBEAN_cudnn_INCLUDE} ${SOYBEAN_nccl_INCLUDE})
-target_link_libraries(soybean::cuda INTERFACE
-  CUDA::cudart CUDA::cublas ${SOYBEAN_cudnn_LIBRARY} ${SOYBEAN_nccl_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_libraries(soybean::cuda INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})
+foreach(library ${CUDA_cublas_LIBRARY} ${SOYBEAN_cudnn_LIBRARY} ${SOYBEAN_nccl_LIBRARY})
+  cmake_path(GET library PARENT_PATH folder)
+  list(APPEND CMAKE_BUILD_RPATH ${folder})
+  list(APPEND CMAKE_INSTALL_RPATH ${folder})
+endforeach()
+
+list(TRANSFORM wheel_folders APPEND /.. OUTPUT_VARIABLE site_packages)
+find_path(SOYBEAN_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h
+  HINTS ENV CUDNN_FRONTEND_PATH ${site_packages} ${SOYBEAN_cudnn_INCLUDE} PATH_SUFFIXES include)
+if(SOYBEAN_CUDNN_FRONTEND_INCLUDE)
+  file(STRINGS ${SOYBEAN_CUDNN_FRONTEND_INCLUDE}/cudnn_frontend_version.h frontend REGEX "_(MAJOR|MINOR)_VERSION [0-9]+$")
+  list(TRANSFORM frontend REPLACE ".* " "")
+  list(JOIN frontend . frontend)
+endif()
+if(frontend VERSION_GREATER_EQUAL 1.35)
+  set(SOYBEAN_WITH_CUDNN_FRONTEND ON)
+  message(STATUS "SoyBean: convolutions may use cudnn-frontend ${frontend}")
+else()
+  unset(SOYBEAN_CUDNN_FRONTEND_INCLUDE CACHE)
+  message(STATUS "SoyBean: convolutions use cuDNN's plain calls alone, since cudnn-frontend 1.35 or later was not "
+                 "found; try: pip install --no-deps nvidia-cudnn-frontend")
+endif()
+
 set(SOYBEAN_WITH_CUDA ON)
 message(STATUS "SoyBean: GPU back end with CUDA ${CUDAToolkit_VERSION}, ${SOYBEAN_cudnn_LIBRARY} and ${SOYBEAN_nccl_LIBRARY}")

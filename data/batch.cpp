@@ -4,11 +4,11 @@
 
 namespace soybean {
 
-void Batch::read_samples(const Box& box, float* tile) const {
+void Batch::read_samples(const Box& box, ElementPointer tile) const {
   Box one = box;
   one[0] = {0, 1};
   parallel_for(box.size(0), one.volume(), [&](Range part) {
-    for (int64_t i = part.begin; i < part.end; ++i) read(box[0].begin + i, one, tile + i * one.volume());
+    for (int64_t i = part.begin; i < part.end; ++i) read(box[0].begin + i, one, tile.as<float>() + i * one.volume());
   });
 }
 

@@ -11,8 +11,10 @@ namespace soybean {
 class BatchSource {
  public:
   virtual ~BatchSource() = default;
+  /// Set if the samples are 8-bit levels, and not float32.
+  virtual const PixelScale* pixel_scale() const { return nullptr; }
   /// Writes a box of samples[n, ...] as a tile.
-  virtual void read_samples(const Box& box, float* tile) const = 0;
+  virtual void read_samples(const Box& box, ElementPointer tile) const = 0;
   virtual void read_labels(Range samples, int32_t* labels) const = 0;
 };
 
@@ -23,7 +25,7 @@ class Batch final : public BatchSource {
   Batch(const Dataset& data, std::span<const int64_t> order, int64_t first, std::optional<Random> augmentation = {})
       : data_(data), order_(order), first_(first), augmentation_(augmentation) {}
 
-  void read_samples(const Box& box, float* tile) const override;
+  void read_samples(const Box& box, ElementPointer tile) const override;
   void read_labels(Range samples, int32_t* labels) const override;
   /// The batch's sample `i`, as Dataset::read gives it.
   void read(int64_t i, const Box& box, float* tile) const;

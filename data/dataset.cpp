@@ -45,6 +45,7 @@ class Subset final : public Dataset {
   int64_t size() const override { return std::ssize(samples_); }
   std::string source() const override { return data_->source(); }
   bool needs_loader() const override { return data_->needs_loader(); }
+  std::optional<PixelScale> pixel_scale() const override { return data_->pixel_scale(); }
   std::string mark(int64_t sample) const override { return data_->mark(samples_[sample]); }
   int64_t label(int64_t sample) const override {
     const int64_t label = data_->label(samples_[sample]);
@@ -99,11 +100,13 @@ std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::v
   return std::make_unique<Subset>(std::move(data), std::move(samples), std::move(labels));
 }
 
-void copy_tile(const Box& whole, const float* from, const Box& box, float* tile) {
-  const float* first = from + whole.offset_of(box);
+void copy_tile(const Box& whole, ConstElementPointer from, const Box& box, ElementPointer tile) {
+  SOYBEAN_ASSERT(from.type == tile.type);
+  const ConstElementPointer first = from + whole.offset_of(box);
   const BoxOp copy = BoxOp::strided(box, box, whole, whole);
   for (int64_t row = 0, rows = copy.row_count(); row < rows; ++row) {
-    std::copy_n(first + copy.row_start(row, copy.first_steps), copy.length, tile + row * copy.length);
+    std::copy_n((first + copy.row_start(row, copy.first_steps)).bytes, copy.length * element_bytes(tile.type),
+                (tile + row * copy.length).bytes);
   }
 }
 

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "engine/core/box.h"
+#include "engine/core/element_type.h"
+#include "engine/core/pixel_scale.h"
 #include "engine/core/random.h"
 
 namespace soybean {
@@ -29,6 +31,8 @@ class Dataset {
   virtual void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const = 0;
   /// Whether reading is real work, such as decoding or resizing, to be done ahead on threads of its own.
   virtual bool needs_loader() const { return false; }
+  /// For data that `needs_loader`: how levels from 0 to 255 give its values, if they are those of images.
+  virtual std::optional<PixelScale> pixel_scale() const { return std::nullopt; }
   /// A few bytes that tell a sample from another data set's, wherever the data lies. They are quick to get.
   virtual std::string mark(int64_t /*sample*/) const { return ""; }
 };
@@ -48,7 +52,7 @@ std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::v
                                      std::vector<int64_t> labels = {});
 
 /// Copies `box` out of a larger tile, `whole`.
-void copy_tile(const Box& whole, const float* from, const Box& box, float* tile);
+void copy_tile(const Box& whole, ConstElementPointer from, const Box& box, ElementPointer tile);
 
 /// Endless Gaussian noise with random labels. `sample` is one sample's shape.
 std::unique_ptr<Dataset> make_synthetic_data(const Shape& sample, int64_t classes, uint64_t seed);

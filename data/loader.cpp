@@ -1,8 +1,31 @@
 #include "data/loader.h"
 
 #include "engine/core/parallel.h"
+#include "engine/core/simd.h"
 
 namespace soybean {
+
+namespace {
+
+/// Gives each value of a channels-last image its nearest level.
+void round_to_levels(const std::vector<float>& values, const Box& image, const PixelScale& scale, uint8_t* levels) {
+  const int64_t length = image.size(3) * image.size(1);
+  thread_local std::vector<float> factors;
+  factors.resize(2 * length);
+  for (int64_t i = 0; i < length; ++i) {
+    factors[i] = 1 / scale.gain[i % image.size(1)];
+    factors[length + i] = 0.5F - scale.bias[i % image.size(1)] * factors[i];
+  }
+  with_best_instructions([&, factor = factors.data()] {
+    for (int64_t row = 0; row < image.size(2); ++row) {
+      vectorised({0, length}, [=, from = &values[row * length], to = levels + row * length](int64_t i) {
+        to[i] = static_cast<uint8_t>(std::clamp(static_cast<int>(from[i] * factor[i] + factor[length + i]), 0, 255));
+      });
+    }
+  });
+}
+
+}  // namespace
 
 Loader::Loader(const BatchSequence& sequence, const std::function<Box(int64_t)>& share, int threads,
                LoaderMemory& memory)
@@ -11,6 +34,7 @@ Loader::Loader(const BatchSequence& sequence, const std::function<Box(int64_t)>&
       opened_(sequence.batches.begin),
       claimed_(sequence.batches.begin) {
   if (!sequence.data.needs_loader() || sequence.batches.empty()) return;
+  if (sequence.as_levels) scale_ = sequence.data.pixel_scale();
   full_share_ = share(sequence.samples_in(sequence.batches.begin));
   last_share_ = share(sequence.samples_in(sequence.batches.end - 1));
   for (std::vector<float>& values : memory) slots_.push_back({values});
@@ -36,7 +60,7 @@ void Loader::stop() {
 void Loader::open_slot(int64_t index) {
   Slot& slot = slot_of(index);
   slot.box = index + 1 == sequence_.batches.end ? last_share_ : full_share_;
-  slot.values.resize(std::max<size_t>(slot.values.size(), slot.box.volume()));
+  slot.values.resize(std::max<size_t>(slot.values.size(), divide_up(slot.box.volume(), scale_ ? kElementBytes : 1)));
   slot.missing = slot.box.size(0);
 }
 
@@ -62,6 +86,7 @@ std::exception_ptr Loader::look_ahead() {
 }
 
 void Loader::serve() {
+  std::vector<float> unrounded;
   std::unique_lock lock(mutex_);
   while (true) {
     work_.wait(lock, [&] { return stopping_ || claimed_ < opened_; });
@@ -84,7 +109,10 @@ void Loader::serve() {
     one[0] = {0, 1};
     std::exception_ptr error;
     try {
-      batch.read(slot.box[0].begin + i, one, &slot.values[i * one.volume()]);
+      const ElementPointer sample = values_of(slot) + i * one.volume();
+      unrounded.resize(scale_ ? one.volume() : 0);
+      batch.read(slot.box[0].begin + i, one, scale_ ? unrounded.data() : sample.as<float>());
+      if (scale_) round_to_levels(unrounded, one, *scale_, sample.as<uint8_t>());
     } catch (...) {
       error = std::current_exception();
     }
@@ -94,13 +122,13 @@ void Loader::serve() {
   }
 }
 
-void Loader::read_samples(const Box& box, float* tile) const {
+void Loader::read_samples(const Box& box, ElementPointer tile) const {
   const Slot& slot = slots_[current_ % std::ssize(slots_)];
   const int64_t each = box.volume() / box.size(0);
   parallel_for(box.size(0), each, [&](Range part) {
     Box some = box;
     some[0] = {box[0].begin + part.begin, box[0].begin + part.end};
-    copy_tile(slot.box, slot.values.data(), some, tile + part.begin * each);
+    copy_tile(slot.box, values_of(slot), some, tile + part.begin * each);
   });
 }
 

@@ -21,6 +21,8 @@ struct BatchSequence {
   int64_t batch = 1;
   Range batches;
   std::optional<Random> augmentation = {};
+  /// Whether images are rounded to 8-bit levels once they are resized, and given as those.
+  bool as_levels = false;
 
   /// Only the last batch of finite data is short.
   int64_t samples_in(int64_t index) const { return std::min(batch, data.size() - index * batch); }
@@ -54,14 +56,19 @@ class Loader final : private BatchSource {
     std::exception_ptr error = {};
   };
 
-  void read_samples(const Box& box, float* tile) const override;
+  const PixelScale* pixel_scale() const override { return scale_ ? &*scale_ : nullptr; }
+  void read_samples(const Box& box, ElementPointer tile) const override;
   void read_labels(Range samples, int32_t* labels) const override { batch_->read_labels(samples, labels); }
   Slot& slot_of(int64_t index) { return slots_[index % std::ssize(slots_)]; }
+  ElementPointer values_of(const Slot& slot) const {
+    return {reinterpret_cast<std::byte*>(slot.values.data()), scale_ ? ElementType::UInt8 : ElementType::Float32};
+  }
   void open_slot(int64_t index);
   void serve();
   void stop();
 
   BatchSequence sequence_;
+  std::optional<PixelScale> scale_;
   /// Of a full batch, and of the last.
   Box full_share_;
   Box last_share_;

@@ -172,6 +172,21 @@ void resample(const PixelView& view, const Taps& rows, const Taps& columns, cons
 
 }  // namespace
 
+std::array<float, 2> Preprocessing::normaliser(int64_t channel) const {
+  const double spread = deviation[channel % deviation.size()];
+  return {static_cast<float>(1 / (255 * spread)), static_cast<float>(-mean[channel % mean.size()] / spread)};
+}
+
+std::optional<PixelScale> Preprocessing::pixel_scale(int64_t channels) const {
+  if (channels > PixelScale::kMostChannels) return std::nullopt;
+  PixelScale scale;
+  for (int64_t c = 0; c < channels; ++c) {
+    scale.gain[c] = normaliser(c)[0];
+    scale.bias[c] = normaliser(c)[1];
+  }
+  return scale;
+}
+
 // The pixels are resampled as they are stored. Turning them upright is only a matter of which taps each axis has and
 // where each result goes.
 void preprocess(const ImageSource& image, const Preprocessing& settings, const Shape& input,
@@ -204,11 +219,7 @@ void preprocess(const ImageSource& image, const Preprocessing& settings, const S
   (turned ? rows : columns)
       .compute(horizontal, box[3], input[2], flip, width, turned ? rows_mirrored : columns_mirrored, shrink);
   normalisers.clear();
-  for (int64_t c = box[1].begin; c < box[1].end; ++c) {
-    const double deviation = settings.deviation[c % settings.deviation.size()];
-    normalisers.push_back({static_cast<float>(1 / (255 * deviation)),
-                           static_cast<float>(-settings.mean[c % settings.mean.size()] / deviation)});
-  }
+  for (int64_t c = box[1].begin; c < box[1].end; ++c) normalisers.push_back(settings.normaliser(c));
 
   const PixelView view = image.pixels({rows.span(), columns.span(), shrink});
   const int64_t channels = box.size(1);

@@ -6,6 +6,7 @@
 #include "data/image/codec.h"
 #include "engine/core/box.h"
 #include "engine/core/function_ref.h"
+#include "engine/core/pixel_scale.h"
 #include "engine/core/random.h"
 
 namespace soybean {
@@ -20,6 +21,11 @@ struct Preprocessing {
   /// In training, as torchvision's RandomResizedCrop and RandomHorizontalFlip.
   bool random_resized_crop = false;
   bool flip = false;
+
+  /// The factor and the offset that turn a channel's level into its value.
+  std::array<float, 2> normaliser(int64_t channel) const;
+  /// Those of all channels, or nothing if there are too many.
+  std::optional<PixelScale> pixel_scale(int64_t channels) const;
 };
 
 /// An image whose pixels are asked for once it is known which are needed.

@@ -38,7 +38,7 @@ int add_result(Graph& graph, const std::string& what, Tensor value) {
   if (!value || &value.graph() != &graph || graph.tensor(value.id()).kind != TensorKind::Value) {
     throw InputError("the model computes nothing for {}: it must be the output of an op", what);
   }
-  graph.add_result(cast(value, ElementType::Float32));
+  graph.add_result(is_floating(value.type()) ? value : cast(value, ElementType::Float32));
   return static_cast<int>(graph.results().size()) - 1;
 }
 

@@ -74,8 +74,9 @@ const Parameter& Network::parameter(const std::string& name) const {
   throw InputError("the model has no parameter '{}'{}", name, names.empty() ? "" : "; " + suggest(name, names));
 }
 
-Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass) {
-  Builder::State state{pass, recipe.frozen};
+Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass,
+                      ElementType precision) {
+  Builder::State state{pass, recipe.frozen, {std::make_unique<Graph>(precision)}};
   Builder builder(state);
   model(builder);
   if (pass.mode == Mode::Training) add_training(state, recipe);

@@ -72,7 +72,8 @@ struct Builder::State {
 
 /// Calls the model's function and, for training, adds the backward pass and what the recipe does with its gradients.
 /// Throws InputError where they do not fit.
-Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass);
+Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass,
+                      ElementType precision = ElementType::Float32);
 
 /// The same seed and name always give the same values.
 HostTensor initial_value(const Parameter& parameter, uint64_t seed);

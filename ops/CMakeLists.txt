@@ -7,6 +7,9 @@ endif()
 if(NOT SOYBEAN_WITH_CUDA)
   list(APPEND unused _cublas.cpp _cudnn.cpp)
 endif()
+if(NOT SOYBEAN_WITH_CUDNN_FRONTEND)
+  list(APPEND unused _frontend.cpp)
+endif()
 soybean_library(soybean-ops EXCEPT ${unused})
 target_link_libraries(soybean-ops PUBLIC soybean-engine PRIVATE Eigen3::Eigen)
 target_compile_options(soybean-ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=fast>)
@@ -24,4 +27,13 @@ if(SOYBEAN_WITH_CUDA)
   target_include_directories(soybean-ops PRIVATE ${PROJECT_BINARY_DIR})
   target_sources(soybean-ops PRIVATE kernels/cuda_bodies.cu)
   target_link_libraries(soybean-ops PRIVATE soybean::cuda)
+endif()
+if(SOYBEAN_WITH_CUDNN_FRONTEND)
+  target_compile_definitions(soybean-ops PUBLIC SOYBEAN_WITH_CUDNN_FRONTEND)
+  target_include_directories(soybean-ops SYSTEM PRIVATE ${SOYBEAN_CUDNN_FRONTEND_INCLUDE})
+  # The headers are large and only describe work, so they are barely optimised. Their symbols are hidden, since PyTorch
+  # has its own copy of them.
+  set_source_files_properties(conv/conv_frontend.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_DEFINITIONS "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING;CUDNN_FRONTEND_SKIP_JSON_LIB"
+    COMPILE_OPTIONS "-Og;-fvisibility=hidden;-fno-sanitize=all")
 endif()

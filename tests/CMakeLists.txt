@@ -35,6 +35,7 @@ soybean_test_objects(backend-tests
   ops/op_cases.cpp
   ops/op_test.cpp
   training/general_model_test.cpp
+  training/precision_test.cpp
   training/pytorch_test.cpp
   training/recipe_test.cpp
   training/same_run_test.cpp
@@ -57,7 +58,7 @@ soybean_test_objects(host-tests
   tiling/simulate_test.cpp
   tiling/traffic_test.cpp)
 soybean_test_program(cpu-tests LINK host-tests backend-tests soybean-apps soybean-api
-  TAGS same-run ops fast-conv pytorch engine api data readers tiling search planner)
+  TAGS same-run bf16 ops fast-conv pytorch engine api data readers tiling search planner)
 if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   add_test(NAME cpu-tests:huge COMMAND cpu-tests [huge])
 endif()

@@ -9,12 +9,15 @@ namespace soybean {
 namespace {
 
 CudaSettings cuda_settings(const DeviceSettings& given) {
-  CudaSettings settings{Precision::Default, given.deterministic, static_cast<double>(given.timeout)};
+  CudaSettings settings{Precision::Default, given.deterministic, static_cast<double>(given.timeout),
+                        !given.no_fast_paths};
   if (!given.precision) return settings;
-  if (given.precision != "fp32" && given.precision != "tf32") {
-    throw InputError("--precision cannot be '{}'; choose from fp32, tf32", *given.precision);
+  if (given.precision != "fp32" && given.precision != "tf32" && given.precision != "bf16") {
+    throw InputError("--precision cannot be '{}'; choose from fp32, tf32, bf16", *given.precision);
   }
-  settings.precision = given.precision == "fp32" ? Precision::Fp32 : Precision::Tf32;
+  settings.precision = given.precision == "fp32"   ? Precision::Fp32
+                       : given.precision == "tf32" ? Precision::Tf32
+                                                   : Precision::Bf16;
   return settings;
 }
 
@@ -28,6 +31,8 @@ Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool run
   const std::string text = given.devices ? *given.devices : survey_gpus().gpus.empty() ? "cpu" : "cuda";
   // Ranks that chose differently would make different calls to each other from here on.
   job_->require_same("the devices", text.starts_with("cuda:") ? "a list of GPUs" : text);
+  job_->require_same("--precision", given.precision.value_or("the default"));
+  job_->require_same("--no-fast-paths", given.no_fast_paths ? "given" : "not given");
   choose(text, runs);
   job_->require_same("the devices", plural(count_, "worker"));
   std::vector<int64_t> memory(job_->size(), memory_per_worker_.value_or(0));

@@ -36,7 +36,12 @@ class Devices {
   int cores() const { return cores_; }
   /// For present GPUs, the least that a worker can have of one; nothing for other devices.
   std::optional<int64_t> memory_per_worker() const { return memory_per_worker_; }
-  void forbid_tf32() { settings_.precision = Precision::Fp32; }
+  Precision precision() const { return settings_.precision; }
+  void set_precision(Precision precision) { settings_.precision = precision; }
+  /// That of the graphs' products.
+  ElementType element_type() const {
+    return precision() == Precision::Bf16 ? ElementType::BFloat16 : ElementType::Float32;
+  }
   std::unique_ptr<Backend> make_backend() const;
 
  private:

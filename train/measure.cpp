@@ -50,7 +50,7 @@ double time_program(const Devices& devices, const Program& program) {
 /// The time of each of `repeats` chained ops on a tile of `rows` by `columns` per worker.
 template <typename Apply>
 double time_op(const Devices& devices, int64_t rows, int64_t columns, int repeats, Apply apply) {
-  Graph graph;
+  Graph graph(devices.element_type());
   Tensor x = graph.input("x", {rows * devices.count(), columns});
   // Values that are kept are not fused away.
   std::set<int> keep;

@@ -13,8 +13,8 @@ constexpr int64_t kMaxMicrobatches = 1 << 16;
 
 }  // namespace
 
-ModelGraphs::ModelGraphs(ModelDefinition model, Recipe recipe, Mode mode)
-    : model_(std::move(model)), recipe_(std::move(recipe)), mode_(mode) {
+ModelGraphs::ModelGraphs(ModelDefinition model, Recipe recipe, Mode mode, ElementType precision)
+    : model_(std::move(model)), recipe_(std::move(recipe)), mode_(mode), precision_(precision) {
   if (recipe_.batch < 1) throw InputError("the batch must have at least 1 sample, not {}", recipe_.batch);
   if (recipe_.microbatches < 1 || recipe_.microbatches > std::min(recipe_.batch, kMaxMicrobatches)) {
     throw InputError("a batch of {} can run in 1 to {} micro-batches, not {}. Change train.microbatches or --batch.",

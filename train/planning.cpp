@@ -99,6 +99,7 @@ Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const Plan
   }
   request.cuts = plan().cuts;
   request.machine = topology.machine(request.cuts);
+  planned.plan.alike = request.alike();
   require_fit(step, plan(), request, name);
 }
 

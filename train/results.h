@@ -18,6 +18,7 @@ struct StepOutput {
   NamedTensors results = {};
 };
 
+/// In float32.
 inline constexpr double kVerifyTolerance = 2e-4;
 
 struct Verification {
@@ -27,7 +28,10 @@ struct Verification {
   std::vector<Difference> differences;
   int64_t bytes_sent = 0;
 
-  bool passed() const { return differences.front().error <= kVerifyTolerance; }
+  /// The largest error that passes. Under TF32 and BF16 it depends on the depth of the model.
+  double tolerance = kVerifyTolerance;
+
+  bool passed() const { return differences.front().error <= tolerance; }
 };
 
 }  // namespace soybean

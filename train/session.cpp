@@ -26,7 +26,8 @@ namespace soybean {
 
 struct Session::State {
   State(ModelGraphs model, Devices chosen, const PlanSettings& settings, uint64_t first_seed, bool timed)
-      : graphs(std::move(model)),
+      : graphs(model.precision() == chosen.element_type() ? std::move(model)
+                                                          : model.in_precision(chosen.element_type())),
         devices(std::move(chosen)),
         planning(graphs, devices, settings),
         seed(first_seed),
@@ -134,9 +135,11 @@ NamedTensors Session::predict(const Inputs& inputs) { return state_->run(Mode::P
 
 Verification Session::verify(const StartingWeights& weights, const Feed& feed, int64_t samples, double lr) {
   runner().park();
-  Devices exact = devices();
-  exact.forbid_tf32();
-  return verify_step(graphs(), planning().plan(), exact.make_backend(), weights, feed, samples, {state_->seed, 1, lr});
+  Devices tested = devices();
+  // Unless less is asked for, the step is held to float32's close bound.
+  if (tested.precision() == Precision::Default) tested.set_precision(Precision::Fp32);
+  return verify_step(graphs(), planning().plan(), tested.make_backend(), weights, feed, samples, {state_->seed, 1, lr},
+                     tested.precision() == Precision::Tf32 && tested.kind() == Devices::Kind::Cuda);
 }
 
 Verification Session::verify(const Inputs& inputs, double lr) {
@@ -148,7 +151,7 @@ Verification Session::verify(const Inputs& inputs, double lr) {
   const Verification own = verify({std::move(present), state_->seed}, feed, feed.samples(), lr);
 
   std::vector<std::string> names;
-  std::vector<double> numbers = {own.loss, own.reference_loss, static_cast<double>(own.bytes_sent)};
+  std::vector<double> numbers = {own.loss, own.reference_loss, static_cast<double>(own.bytes_sent), own.tolerance};
   const size_t first_error = numbers.size();
   for (const Difference& difference : own.differences) {
     names.push_back(difference.name);
@@ -157,7 +160,7 @@ Verification Session::verify(const Inputs& inputs, double lr) {
   names = parse_names(job.all_gather(format_names(names), "verifying").front()).value();
   numbers.resize(first_error + names.size());
   broadcast(job, std::span(numbers), "verifying");
-  Verification shared{numbers[0], numbers[1], {}, static_cast<int64_t>(numbers[2])};
+  Verification shared{numbers[0], numbers[1], {}, static_cast<int64_t>(numbers[2]), numbers[3]};
   for (size_t i = 0; i < names.size(); ++i) shared.differences.push_back({names[i], numbers[first_error + i]});
   return shared;
 }

@@ -14,11 +14,12 @@ struct DeviceSettings {
   std::optional<std::string> devices = {};
   /// Of each CPU worker; 0 shares the cores equally.
   int threads = 0;
-  /// "fp32" or "tf32".
+  /// "fp32", "tf32" or "bf16".
   std::optional<std::string> precision = {};
   bool deterministic = false;
   /// Seconds that a GPU or a rank may wait for its peers.
   int64_t timeout = 300;
+  bool no_fast_paths = false;
 };
 
 struct PlanSettings {

@@ -14,12 +14,36 @@
 namespace soybean {
 namespace {
 
-constexpr double kChoiceMargin = 1e-4;
+/// How far two right runs may be apart.
+struct Bounds {
+  double tolerance = kVerifyTolerance;
+  /// Within which a choice is adopted, over its input's RMS.
+  double margin = 1e-4;
+};
+
+/// The most ops that a value passes through in a step.
+int depth_of(const Graph& graph) {
+  std::vector<int> depths(graph.tensors().size());
+  for (const Node& node : graph.nodes()) {
+    int depth = 0;
+    for (const int input : node.inputs) depth = std::max(depth, depths[input]);
+    for (const int output : node.outputs) depths[output] = depth + 1;
+  }
+  return std::ranges::max(depths);
+}
+
+/// Each op's rounding is independent of the others', so their errors add as squares (docs/precision.md).
+Bounds bounds_for(const ModelGraphs& graphs, bool uses_tf32) {
+  if (graphs.precision() == ElementType::Float32 && !uses_tf32) return {};
+  const double roundoff = std::ldexp(1, graphs.precision() == ElementType::BFloat16 ? -8 : -10);
+  const double drift = roundoff * std::sqrt(depth_of(*graphs.planned().graph));
+  return {3 * drift, 8 * drift};
+}
 /// An op on one device that makes the choices of another run where they were close.
 class Adopting final : public Op {
  public:
-  Adopting(std::shared_ptr<const Op> op, std::vector<std::vector<float>> other)
-      : op_(std::move(op)), other_(std::move(other)) {}
+  Adopting(std::shared_ptr<const Op> op, std::vector<std::vector<float>> other, double margin)
+      : op_(std::move(op)), other_(std::move(other)), margin_(margin) {}
 
   std::string name() const override { return op_->name(); }
   /// The margin is judged on the input, so that must survive.
@@ -31,7 +55,7 @@ class Adopting final : public Op {
       kernel->run(args);
       const auto count = static_cast<size_t>(tile.inputs[0].volume());
       const double rms = norm({args.inputs[0], count}) / std::sqrt(static_cast<double>(count));
-      op_->adopt_choices(tile, args, other_, static_cast<float>(kChoiceMargin * rms));
+      op_->adopt_choices(tile, args, other_, static_cast<float>(margin_ * rms));
     };
     return make_kernel(body, kernel->workspace_bytes());
   }
@@ -39,6 +63,7 @@ class Adopting final : public Op {
  private:
   std::shared_ptr<const Op> op_;
   std::vector<std::vector<float>> other_;
+  double margin_;
 };
 
 struct VerifiedStep {
@@ -89,21 +114,21 @@ class StepUnderTest {
   }
 
   /// Keeping a value stops the kernels around it from being fused, so the new weights come from training's own
-  /// programs, and the rest from a second step. The graphs then adopt that step's choices.
-  VerifiedStep run_tested(const Plan& plan, std::unique_ptr<Backend> backend) {
+  /// programs, and the rest from a second step. The graphs of `reference` then adopt that step's choices.
+  VerifiedStep run_tested(const Plan& plan, std::unique_ptr<Backend> backend, StepUnderTest& reference, double margin) {
     std::vector<Program> all = programs(plan, Keeps::GradientsAndChoices);
     for (Program& program : programs(plan, Keeps::Nothing)) all.push_back(std::move(program));
     Executor executor(std::move(backend), std::move(all));
-    VerifiedStep outcome = run(executor, static_cast<int>(passes_.size()), false);
+    VerifiedStep outcome = run(executor, static_cast<int>(passes_.size()), [](int) {});
     read_weights(executor, outcome);
-    run(executor, 0, true);
+    run(executor, 0, [&](int pass) { adopt_choices(executor, pass, *reference.networks_[pass].graph, margin); });
     read_gradients(executor, outcome);
     return outcome;
   }
 
   VerifiedStep run_reference() {
     Executor executor(make_cpu_backend(1), programs(data_parallel_plan(planned_, {}), Keeps::Gradients));
-    VerifiedStep outcome = run(executor, 0, false);
+    VerifiedStep outcome = run(executor, 0, [](int) {});
     read_weights(executor, outcome);
     read_gradients(executor, outcome);
     return outcome;
@@ -126,7 +151,7 @@ class StepUnderTest {
   }
 
   /// Runs the programs from `first_program` on, one for each pass.
-  VerifiedStep run(Executor& executor, int first_program, bool adopts) {
+  VerifiedStep run(Executor& executor, int first_program, FunctionRef<void(int)> after_pass) {
     executor.poison_scratch();
     load_weights(weights_, executor);
     VerifiedStep outcome;
@@ -139,21 +164,23 @@ class StepUnderTest {
       outcome.loss += share * result.results[network.loss.value()].values[0];
       if (network.grad_norm) outcome.grad_norm = result.results[*network.grad_norm].values[0];
       outcome.bytes_sent += result.bytes_sent;
-      if (adopts) adopt_choices(executor, first_program + i, *network.graph);
+      after_pass(i);
     }
     return outcome;
   }
 
-  static void adopt_choices(Executor& executor, int program, Graph& graph) {
-    for (int id = 0; id < std::ssize(graph.nodes()); ++id) {
-      const Node& node = graph.nodes()[id];
-      if (!node.op->chooses()) continue;
+  /// `reference` is the pass's graph in float32.
+  void adopt_choices(Executor& executor, int pass, Graph& reference, double margin) const {
+    const Graph& own = *networks_[pass].graph;
+    SOYBEAN_ASSERT(own.nodes().size() == reference.nodes().size());
+    for (int id = 0; id < std::ssize(own.nodes()); ++id) {
+      if (!own.nodes()[id].op->chooses()) continue;
       std::vector<std::vector<float>> outputs;
-      for (const int output : node.outputs) {
-        const HostTensor whole = executor.read_kept(program, output);
-        if (executor.job().leads()) outputs.push_back(whole.tile(Box(whole.shape, graph.tensor(output).order)));
+      for (const int output : own.nodes()[id].outputs) {
+        const HostTensor whole = executor.read_kept(pass, output);
+        if (executor.job().leads()) outputs.push_back(whole.tile(Box(whole.shape, own.tensor(output).order)));
       }
-      graph.replace_op(id, std::make_shared<Adopting>(node.op, std::move(outputs)));
+      reference.replace_op(id, std::make_shared<Adopting>(reference.nodes()[id].op, std::move(outputs), margin));
     }
   }
 
@@ -200,19 +227,23 @@ void compare_kind(const std::string& kind, VerifiedStep& tested, VerifiedStep& r
 }  // namespace
 
 Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::unique_ptr<Backend> backend,
-                         const StartingWeights& weights, const Feed& feed, int64_t samples, const StepState& state) {
+                         const StartingWeights& weights, const Feed& feed, int64_t samples, const StepState& state,
+                         bool uses_tf32) {
+  const Bounds bounds = bounds_for(graphs, uses_tf32);
+  const ModelGraphs in_float32 = graphs.in_precision(ElementType::Float32);
   StepUnderTest step(graphs, weights, feed, samples, state);
+  StepUnderTest exact(in_float32, weights, feed, samples, state);
   const bool leads = backend->job().leads();
-  if (const int64_t needed = step.host_bytes(); leads && needed > available_memory()) {
+  if (const int64_t needed = exact.host_bytes(); leads && needed > available_memory()) {
     throw InputError("verifying a batch of {} needs {} of memory, but {} is available. Lower --batch.", samples,
                      format_bytes(needed), format_bytes(available_memory()));
   }
-  VerifiedStep tested = step.run_tested(plan, std::move(backend));
+  VerifiedStep tested = step.run_tested(plan, std::move(backend), exact, bounds.margin);
   if (!leads) return {};
-  VerifiedStep reference = step.run_reference();
+  VerifiedStep reference = exact.run_reference();
 
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Verification verification{tested.loss, reference.loss, {}, tested.bytes_sent};
+  Verification verification{tested.loss, reference.loss, {}, tested.bytes_sent, bounds.tolerance};
   std::vector<Difference>& differences = verification.differences;
   for (const std::string& name : tested.disagreeing)
     differences.push_back({"the workers' copies of " + name, kInfinity});

@@ -28,6 +28,7 @@ class ImageData final : public Dataset {
     return labels_.empty() ? images_->label(sample) : labels_[images_->label(sample)];
   }
   bool needs_loader() const override { return true; }
+  std::optional<PixelScale> pixel_scale() const override { return settings_.pixel_scale(input_[0]); }
   std::string mark(int64_t sample) const override {
     std::string end(64, '\0');
     std::ifstream file(images_->path(sample), std::ios::binary | std::ios::ate);

@@ -12,6 +12,7 @@ class PixelData final : public Dataset {
   std::string source() const override { return arrays_.label_source; }
   int64_t label(int64_t sample) const override { return arrays_.labels[sample]; }
   bool needs_loader() const override { return input_.size() == 3; }
+  std::optional<PixelScale> pixel_scale() const override { return settings_.pixel_scale(input_[0]); }
   std::string mark(int64_t sample) const override {
     const int64_t bytes = std::ssize(arrays_.pixels) / size();
     return {arrays_.pixels.begin() + sample * bytes, arrays_.pixels.begin() + (sample + 1) * bytes};

@@ -15,7 +15,7 @@ constexpr int64_t kSumElements = int64_t{512} << 10U;
 class RankCommunicator final : public MessageCommunicator {
  public:
   RankCommunicator(Job& job, int each, int worker, Device& device, std::unique_ptr<Communicator> local)
-      : MessageCommunicator(worker),
+      : MessageCommunicator(worker, device),
         job_(job),
         each_(each),
         first_local_(worker - worker % each),
@@ -77,7 +77,8 @@ class RankCommunicator final : public MessageCommunicator {
     const int64_t count = sends.front().count;
     const int64_t peers = std::ssize(sends);
     const int64_t peers_before = std::find(group.begin(), group.end(), worker()) - group.begin();
-    const int64_t stretch = peers == 1 ? count : kStagingElements / (peers - 1);
+    const int64_t stretch =
+        peers == 1 ? count : kStagingElements * kElementBytes / element_bytes(target.type) / (peers - 1);
     for (int64_t first = 0; first < count; first += stretch) {
       const int64_t length = std::min(stretch, count - first);
       const auto landing = [&](int64_t i) {
@@ -86,14 +87,13 @@ class RankCommunicator final : public MessageCommunicator {
       requests_.clear();
       for (int64_t i = 0; i < peers; ++i) post(MessageRequest::Way::In, {sends[i].peer, landing(i), length});
       for (const Message& send : sends) post(MessageRequest::Way::Out, {send.peer, send.data + first, length});
+      addends_.clear();
+      for (int64_t i = 0; i < peers; ++i) addends_.emplace_back(landing(i));
+      addends_.insert(addends_.begin() + std::max<int64_t>(peers_before, 1), own + first);
       for (int64_t at = 0; at < length; at += kSumElements) {
-        const int64_t piece = std::min(kSumElements, length - at);
-        const ElementPointer sum = target + first + at;
-        for (int64_t i = 0; i < peers; ++i) {
-          job_.wait(requests_[i], (at + piece) * element_bytes(target.type));
-          if (i > 0) stream.apply(BoxOp::run(sum, piece, sum, landing(i) + at));
-          if (i + 1 == std::max<int64_t>(peers_before, 1)) stream.apply(BoxOp::run(sum, piece, sum, own + first + at));
-        }
+        const Range piece = {at, std::min(at + kSumElements, length)};
+        for (int64_t i = 0; i < peers; ++i) job_.wait(requests_[i], piece.end * element_bytes(target.type));
+        add_up(addends_, target + first, piece, stream);
       }
       finish_requests();
     }
@@ -110,6 +110,7 @@ class RankCommunicator final : public MessageCommunicator {
   std::vector<int> local_group_;
   std::vector<Message> local_sends_;
   std::vector<Message> local_receives_;
+  std::vector<ConstElementPointer> addends_;
   int64_t bytes_ = 0;
 };
 

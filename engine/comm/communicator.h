@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <set>
 #include <span>
 #include <stdexcept>
+#include <vector>
 
 #include "engine/comm/job.h"
 #include "engine/device/device.h"
@@ -19,6 +21,15 @@ struct Message {
   int64_t bytes() const { return count * element_bytes(data.type); }
 };
 
+/// Who talks to whom, in all workers' programs.
+struct Connections {
+  /// The groups of all collectives, and those of them that make an all-to-all.
+  std::set<std::vector<int>> groups;
+  std::set<std::vector<int>> all_to_alls;
+  /// The sender and the receiver of each message.
+  std::set<std::pair<int, int>> messages;
+};
+
 /// One worker's connection to the others. Its calls come from tasks on the transfer lane, and all workers make
 /// theirs in one global order. Once the stream has passed a call, its buffers are free for other use.
 class Communicator {
@@ -31,6 +42,8 @@ class Communicator {
   /// Sends and receives at once, at most one non-empty message to and from each peer.
   virtual void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) = 0;
 
+  /// Calls `queue`, which gives the device a step. Any call in it may block once a transfer has stalled the device.
+  virtual void supervise(FunctionRef<void()> queue) { queue(); }
   /// Blocks the worker's thread until `event`, which may lie behind transfers, is reached.
   virtual void await(Event& event) = 0;
 

@@ -12,7 +12,7 @@ namespace soybean {
 class LocalNetwork::Endpoint final : public MessageCommunicator {
  public:
   Endpoint(LocalNetwork& network, int worker, Device& device)
-      : MessageCommunicator(worker), network_(network), device_(device) {
+      : MessageCommunicator(worker, device), network_(network), device_(device) {
     if (!device.is_host()) {
       ready_ = device.make_event();
       done_ = device.make_event();
@@ -41,12 +41,9 @@ class LocalNetwork::Endpoint final : public MessageCommunicator {
                       ElementPointer target, Stream& stream) override {
     const int64_t count = sends.front().count;
     post(sends, stream);
-    ConstElementPointer sum;
-    for (const int member : group) {
-      const ConstElementPointer addend = member == worker() ? own : take(member, count, stream);
-      if (sum.bytes != nullptr) stream.apply(BoxOp::run(target, count, sum, addend));
-      sum = sum.bytes == nullptr ? addend : ConstElementPointer(target);
-    }
+    addends_.clear();
+    for (const int member : group) addends_.push_back(member == worker() ? own : take(member, count, stream));
+    add_up(addends_, target, {0, count}, stream);
     // Each peer that was sent to was also received from.
     finish(sends, sends, stream);
   }
@@ -113,6 +110,7 @@ class LocalNetwork::Endpoint final : public MessageCommunicator {
   std::unique_ptr<Event> ready_;
   std::unique_ptr<Event> done_;
 
+  std::vector<ConstElementPointer> addends_;
   int64_t bytes_ = 0;
 };
 

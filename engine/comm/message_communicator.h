@@ -10,7 +10,8 @@ namespace soybean {
 /// A communicator whose collectives are made of direct messages between all members.
 class MessageCommunicator : public Communicator {
  public:
-  explicit MessageCommunicator(int worker) : worker_(worker) {}
+  MessageCommunicator(int worker, Device& device)
+      : worker_(worker), wide_sum_(device.allocate(kWideSumElements * kElementBytes)) {}
 
   void collective(CollectiveKind collective, std::span<const int> group, ConstElementPointer source,
                   ElementPointer target, int64_t count, Stream& stream) override {
@@ -39,10 +40,28 @@ class MessageCommunicator : public Communicator {
   virtual void reduce_scatter(std::span<const int> group, std::span<const Message> sends, ConstElementPointer own,
                               ElementPointer target, Stream& stream) = 0;
 
+  /// Adds up at least two `addends` in order. The first may be `target`. A sum of bfloat16 is rounded only at its end.
+  void add_up(std::span<const ConstElementPointer> addends, ElementPointer target, Range elements, Stream& stream) {
+    const bool widens = target.type == ElementType::BFloat16 && addends.size() > 2;
+    const int64_t most = widens ? kWideSumElements : elements.size();
+    for (int64_t at = elements.begin; at < elements.end; at += most) {
+      ConstElementPointer sum = addends[0] + at;
+      for (size_t i = 1; i < addends.size(); ++i) {
+        const ElementPointer next =
+            widens && i + 1 < addends.size() ? ElementPointer(wide_sum_.get(), ElementType::Float32) : target + at;
+        stream.apply(BoxOp::run(next, std::min(most, elements.end - at), sum, addends[i] + at));
+        sum = next;
+      }
+    }
+  }
+
   int worker() const { return worker_; }
 
  private:
+  static constexpr int64_t kWideSumElements = int64_t{128} << 10U;
+
   int worker_;
+  Memory wide_sum_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
 };

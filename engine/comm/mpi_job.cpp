@@ -4,12 +4,12 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
-#include <future>
 #include <map>
 #include <thread>
 
 #include "engine/comm/launcher.h"
 
+#include "engine/comm/watchdog.h"
 #include "engine/core/log.h"
 
 namespace soybean {
@@ -51,27 +51,16 @@ std::vector<Job::Member> find_members(int size) {
 }
 
 /// Reports a hang unless it is destroyed in time. It is for MPI's calls that block, and cannot be left.
-class Watchdog {
- public:
-  Watchdog(double seconds, const char* verb)
-      : thread_([=, gone = gone_.get_future()] {
-          // In short spells, so that a pause of the whole job counts for only one.
-          for (int64_t spell = 0; static_cast<double>(spell) < 10 * seconds; ++spell) {
-            if (gone.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready) return;
-          }
-          report_hang(
-              fmt::format("gave up after {} s waiting for the other ranks to {}. Look for one that has hung, or "
-                          "raise --timeout.",
-                          seconds, verb));
-        }) {}
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
-  ~Watchdog() { gone_.set_value(); }
-
- private:
-  std::promise<void> gone_;
-  std::jthread thread_;
-};
+std::unique_ptr<Watchdog> set_deadline(double seconds, const char* verb) {
+  const auto report = [=] {
+    report_hang(fmt::format(
+        "gave up after {} s waiting for the other ranks to {}. Look for one that has hung, or raise --timeout.",
+        seconds, verb));
+  };
+  auto watchdog = std::make_unique<Watchdog>([=](double waited) { return waited > seconds; }, report);
+  watchdog->guard_the_rest();
+  return watchdog;
+}
 
 class MpiJob final : public Job {
  public:
@@ -83,8 +72,7 @@ class MpiJob final : public Job {
   // The leader, which has the most to do, comes here last. So only its wait says that another rank has stalled.
   void leave() override {
     if (!owns_) return;
-    std::optional<Watchdog> watchdog;
-    if (leads()) watchdog.emplace(timeout_seconds(), "end");
+    const auto deadline = leads() ? set_deadline(timeout_seconds(), "end") : nullptr;
     MPI_Finalize();
   }
 
@@ -147,7 +135,7 @@ class MpiJob final : public Job {
 std::shared_ptr<Job> join_job(double timeout_seconds) {
   const std::optional<int64_t> launched = launched_ranks();
   if (launched.value_or(1) == 1) return std::make_shared<Job>();
-  const Watchdog watchdog(std::max(timeout_seconds, kLeastStartSeconds), "start");
+  const auto deadline = set_deadline(std::max(timeout_seconds, kLeastStartSeconds), "start");
   int provided = 0;
   int started = 0;
   MPI_Initialized(&started);

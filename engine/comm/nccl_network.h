@@ -8,9 +8,6 @@
 
 namespace soybean {
 
-/// Left free on each GPU for NCCL's buffers, which it allocates after the arena.
-inline constexpr int64_t kNcclReserveBytes = int64_t{1536} << 20U;
-
 /// Connects workers that each have a GPU to themselves, through NCCL.
 class NcclNetwork {
  public:
@@ -18,17 +15,15 @@ class NcclNetwork {
   /// `workers` counts those of all ranks, which all make one at once.
   NcclNetwork(int workers, double timeout_seconds, Job& job);
 
-  /// Every worker's thread must call it at once, with its GPU current and the same `groups`: those of all
-  /// collectives. Nothing may allocate GPU memory afterwards, since that can wait for a peer that waits for us.
-  std::unique_ptr<Communicator> connect(int worker, Device& device, const std::vector<std::vector<int>>& groups);
-
+  /// Every worker's thread must call it at once, with its GPU current and the same `connections`. When it returns, NCCL
+  /// has all the memory that it will take. Nothing may allocate GPU memory once steps have begun, since that can wait
+  /// for a peer that waits for us.
+  std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections);
   /// Makes every present and future wait throw Aborted. Any thread may call it.
   void abort();
 
   /// What all ranks' workers find each other by.
   std::string id() const;
-  /// As in "2.28.9".
-  static std::string version();
 
   struct Shared;
 

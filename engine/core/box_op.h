@@ -16,7 +16,8 @@ namespace soybean {
 ///     target = first                with no `second`
 ///     target = first ⊕ second       where `first` may be `target`
 ///
-/// The box is `row_count()` rows, each `length` elements in a run. All three tiles have the target's element type.
+/// The box is `row_count()` rows, each `length` elements in a run. The tiles have one element type, or any
+/// mix of float32 and bfloat16 for a copy or a sum, which is made in float32.
 struct BoxOp {
   /// How many rows there are at each of `depth` levels, the innermost first, and how far apart they lie in each tile.
   int depth = 1;
@@ -40,7 +41,7 @@ struct BoxOp {
   static BoxOp strided(const Box& box, const Box& target, const Box& first, const Box& second);
 
   int64_t row_count() const;
-  SOYBEAN_PORTABLE int64_t row_start(int64_t row, const DimArray& steps) const {
+  int64_t row_start(int64_t row, const DimArray& steps) const {
     int64_t start = 0;
     for (int level = 0; level < kMaxDims; ++level) {
       if (level + 1 == depth) return start + row * steps[level];
@@ -58,11 +59,13 @@ SOYBEAN_PORTABLE inline float log_add_exp(float a, float b) {
   return low == -INFINITY ? high : high + log1pf(expf(low - high));
 }
 
-/// a ⊕ b. Whole numbers can only be summed.
+/// a ⊕ b. Whole numbers and doubles can only be summed.
 template <typename T>
 SOYBEAN_PORTABLE T combine_addends(T a, T b, Reduction reduction) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(static_cast<uint32_t>(a) + static_cast<uint32_t>(b));
+  } else if constexpr (std::is_same_v<T, double>) {
+    return a + b;
   } else {
     const auto x = static_cast<float>(a);
     const auto y = static_cast<float>(b);

@@ -10,7 +10,8 @@
 
 namespace soybean {
 
-enum class ElementType : uint8_t { Float32, BFloat16, Int32, UInt8 };
+/// Float64 is for sums that must not lose digits, as a variance's; no gradient flows through it.
+enum class ElementType : uint8_t { Float32, BFloat16, Int32, UInt8, Float64 };
 
 /// The upper half of a float32: the same range, with 8 significant bits.
 struct BFloat16 {
@@ -19,10 +20,14 @@ struct BFloat16 {
   BFloat16() = default;
   /// Rounds to the nearest, and a tie to the even one.
   SOYBEAN_PORTABLE explicit BFloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     uint32_t wide = 0;
     memcpy(&wide, &value, sizeof wide);
     const bool is_nan = (wide & 0x7fffffffU) > 0x7f800000U;
     bits = static_cast<uint16_t>(is_nan ? 0x7fc0U : (wide + 0x7fffU + (wide >> 16U & 1U)) >> 16U);
+#endif
   }
   SOYBEAN_PORTABLE explicit operator float() const {
     const uint32_t wide = uint32_t{bits} << 16U;
@@ -33,11 +38,14 @@ struct BFloat16 {
 };
 
 constexpr int64_t element_bytes(ElementType type) {
-  return type == ElementType::UInt8 ? 1 : type == ElementType::BFloat16 ? 2 : 4;
+  return type == ElementType::UInt8 ? 1 : type == ElementType::BFloat16 ? 2 : type == ElementType::Float64 ? 8 : 4;
 }
+/// Whether it is one of the two types that values, gradients and weights have.
 constexpr bool is_floating(ElementType type) { return type == ElementType::Float32 || type == ElementType::BFloat16; }
+constexpr ElementType narrower(ElementType a, ElementType b) { return element_bytes(b) < element_bytes(a) ? b : a; }
+
 constexpr const char* name_of(ElementType type) {
-  constexpr std::array kNames = {"float32", "bfloat16", "int32", "uint8"};
+  constexpr std::array kNames = {"float32", "bfloat16", "int32", "uint8", "float64"};
   return kNames[static_cast<size_t>(type)];
 }
 
@@ -49,8 +57,10 @@ constexpr ElementType element_type_of() {
     return ElementType::Int32;
   } else if constexpr (std::is_same_v<T, uint8_t>) {
     return ElementType::UInt8;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return ElementType::Float64;
   } else {
-    static_assert(std::is_same_v<T, float>, "an element is a float, BFloat16, int32_t or uint8_t");
+    static_assert(std::is_same_v<T, float>, "an element is a float, double, BFloat16, int32_t or uint8_t");
     return ElementType::Float32;
   }
 }
@@ -61,7 +71,14 @@ auto with_element_type(ElementType type, Visit visit) {
   if (type == ElementType::BFloat16) return visit(BFloat16());
   if (type == ElementType::Int32) return visit(int32_t());
   if (type == ElementType::UInt8) return visit(uint8_t());
+  if (type == ElementType::Float64) return visit(double());
   return visit(float());
+}
+
+/// The same for a type that `is_floating`.
+template <typename Visit>
+auto with_floating_type(ElementType type, Visit visit) {
+  return type == ElementType::BFloat16 ? visit(BFloat16()) : visit(float());
 }
 
 /// A pointer to elements whose type is known only at run time. Adding to it moves it by whole elements.

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <span>
 #include "engine/core/box_op.h"
 
 namespace soybean {
@@ -39,6 +40,10 @@ class Stream {
 
   /// For a task to call while it runs.
   virtual void apply(const BoxOp& op) = 0;
+  /// The same for ops that each copy one run, and do not depend on each other.
+  virtual void copy_runs(std::span<const BoxOp> copies) {
+    for (const BoxOp& op : copies) apply(op);
+  }
   /// Copies between this device's memory and the host's, either way. On the transfer lane, only from a task.
   virtual void copy(void* target, const void* source, int64_t bytes) = 0;
 };

@@ -6,6 +6,8 @@
 #include <string>
 
 #include "engine/core/alignment.h"
+#include "engine/core/function_ref.h"
+#include "engine/core/pixel_scale.h"
 #include "engine/core/stream.h"
 #include "engine/graph/op.h"
 
@@ -19,6 +21,14 @@ class Timestamp {
   virtual void set(Stream& stream) = 0;
   /// Both must be of one device, and passed.
   virtual double seconds_since(const Timestamp& earlier) const = 0;
+};
+
+/// Work that a device has noted down, to be started again with one call.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  /// On the compute lane.
+  virtual void replay() = 0;
 };
 
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
@@ -46,6 +56,18 @@ class Device {
 
   /// The op's kernel for this kind of device.
   virtual std::unique_ptr<Kernel> make_kernel(const Op& op, const Tile& tile) = 0;
+};
+
+/// What a GPU can do besides. Every Device that is not the host is one.
+class Accelerator : public Device {
+ public:
+  bool is_host() const final { return false; }
+
+  /// Notes down, and does not run, the work that `queue` gives the compute lane and any lane that branches from it and
+  /// joins it again. Throws RunError if that work cannot be replayed.
+  virtual std::unique_ptr<Recording> record(FunctionRef<void()> queue) = 0;
+  /// Turns the 8-bit levels of a channels-last `box` of images into their values, on the input lane.
+  virtual void expand_pixels(const std::byte* levels, const Box& box, const PixelScale& scale, float* values) = 0;
 };
 
 }  // namespace soybean

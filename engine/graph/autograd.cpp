@@ -4,6 +4,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/stream.h"
+#include "engine/graph/chain.h"
 
 namespace soybean {
 namespace {
@@ -27,17 +28,16 @@ Tensors handles(Graph& graph, const std::vector<int>& ids) {
 }
 
 /// The sum of two gradients, or one of them under another name.
-class GradientJoin final : public Op {
+class GradientJoin final : public Op, public StepOp {
  public:
-  GradientJoin(const std::string& indices, bool sums, ElementType type, bool on_addends = false)
-      : signature_(fmt::format(fmt::runtime(sums ? "a{0}, b{0} -> d{0}" : "a{0} -> d{0}"), indices)),
-        sums_(sums),
-        type_(type) {
-    sums ? signature_.in_place("d", "a").type("b", type) : signature_.alias("d", "a");
-    signature_.type("a", type).type("d", type).any_order();
+  GradientJoin(const std::string& indices, bool sums, bool on_addends = false)
+      : signature_(fmt::format(fmt::runtime(sums ? "a{0}, b{0} -> d{0}" : "a{0} -> d{0}"), indices)), sums_(sums) {
+    sums ? signature_.in_place("d", "a") : signature_.alias("d", "a");
+    signature_.any_float().any_order();
     if (on_addends) signature_.on_addends();
   }
 
+  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Add}; }
   std::string name() const override { return sums_ ? "sum" : "pass"; }
   Signature signature() const override { return signature_; }
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
@@ -45,9 +45,8 @@ class GradientJoin final : public Op {
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([type = type_, count = tile.outputs[0].volume()](const KernelArgs& args) {
-      args.stream->apply(BoxOp::run({args.output<std::byte>(0), type}, count, {args.input<std::byte>(0), type},
-                                    {args.input<std::byte>(1), type}));
+    return make_kernel([type = tile.type, count = tile.outputs[0].volume()](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run(args.output(0, type), count, args.input(0, type), args.input(1, type)));
     });
   }
   // That kernel leaves the work to its stream.
@@ -58,7 +57,6 @@ class GradientJoin final : public Op {
  private:
   Signature signature_;
   bool sums_;
-  ElementType type_;
 };
 
 /// The indices under which the group that computes a value can work on tensors like it, each element on one device;
@@ -79,14 +77,13 @@ std::optional<std::string> own_indices(const Graph& graph, int value) {
 Tensor sum_gradients(Graph& graph, int tensor, Tensor a, Tensor b) {
   const TensorInfo info = graph.tensor(tensor);
   if (info.kind == TensorKind::Parameter) {
-    return graph.apply_to({graph, tensor}, std::make_shared<GradientJoin>("[...]", true, info.element, true), {a, b})
-        .front();
+    return graph.apply_to({graph, tensor}, std::make_shared<GradientJoin>("[...]", true, true), {a, b}).front();
   }
 
   const std::optional<std::string> indices = own_indices(graph, tensor);
   if (info.producer >= 0) graph.begin_layer(graph.groups()[graph.nodes()[info.producer].group].layer);
   const Graph::Joining joining(graph, indices ? graph.nodes()[info.producer].group : graph.add_group("sum"));
-  return apply_op<GradientJoin>({a, b}, indices.value_or("[...]"), true, info.element);
+  return apply_op<GradientJoin>({a, b}, indices.value_or("[...]"), true);
 }
 
 /// For each node, the leaves that no earlier node reads.
@@ -118,11 +115,11 @@ void differentiate(Graph& graph, int id, const std::vector<bool>& depends, Tenso
   for (size_t i = 0; i < found.size(); ++i) {
     const int input = node.inputs[i];
     if (!found[i] || !wanted[i]) continue;
-    SOYBEAN_ASSERT(found[i].shape() == graph.tensor(input).shape && found[i].type() == graph.tensor(input).element);
+    SOYBEAN_ASSERT(found[i].shape() == graph.tensor(input).shape && is_floating(found[i].type()));
     // A gradient that passes through unchanged gets a node here, so that it too goes back the way that its tensor came.
     const size_t same = std::ranges::find(dys, found[i].id(), &Tensor::id) - dys.begin();
     if (const auto indices = same < dys.size() ? own_indices(graph, node.outputs[same]) : std::nullopt) {
-      if (!passed[same]) passed[same] = apply_op<GradientJoin>({dys[same]}, *indices, false, dys[same].type());
+      if (!passed[same]) passed[same] = apply_op<GradientJoin>({dys[same]}, *indices, false);
       found[i] = passed[same];
     }
     gradients[input] = gradients[input] ? sum_gradients(graph, input, gradients[input], found[i]) : found[i];

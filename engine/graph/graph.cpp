@@ -22,7 +22,7 @@ Work Op::work(const Tile& tile, double flops, DeviceKind /*kind*/) const {
   int64_t elements = 0;
   for (const Box& box : tile.inputs) elements += box.volume();
   for (const Box& box : tile.outputs) elements += box.volume();
-  return {flops, static_cast<double>(elements * kElementBytes)};
+  return {flops, static_cast<double>(elements * element_bytes(tile.type))};
 }
 
 double Node::points(std::span<const Range> ranges) const {
@@ -82,6 +82,17 @@ int Graph::add_group(std::string op) {
   return static_cast<int>(groups_.size()) - 1;
 }
 
+ElementType Graph::common_type(const Node& node) const {
+  if (!node.signature.takes_any_float()) return ElementType::Float32;
+  if (node.parameter >= 0) return parameter_groups_.at(node.parameter).access.type;
+  if (node.signature.is_product()) return precision_;
+  for (size_t i = 0; i < std::min(node.inputs.size(), node.signature.inputs().size()); ++i) {
+    if (!node.signature.inputs()[i].type && tensors_[node.inputs[i]].element == ElementType::BFloat16)
+      return ElementType::BFloat16;
+  }
+  return ElementType::Float32;
+}
+
 Tensors Graph::add_node(Node node, const Tensors& inputs, IndexSpace& indices, const std::string& prefix) {
   std::vector<TensorType> types;
   for (const Tensor& input : inputs) {
@@ -90,7 +101,7 @@ Tensors Graph::add_node(Node node, const Tensors& inputs, IndexSpace& indices, c
     types.push_back(tensors_[input.id()]);
   }
   try {
-    node.binding = indices.bind(node.signature, types);
+    node.binding = indices.bind(node.signature, types, common_type(node));
   } catch (const InputError& error) {
     throw InputError("{}: {}", node.op->name(), error.what());
   }
@@ -103,7 +114,7 @@ Tensors Graph::add_node(Node node, const Tensors& inputs, IndexSpace& indices, c
       outputs.push_back(inputs[operand.in_place]);
     } else {
       outputs.push_back(add_tensor(prefix + "." + operand.name, TensorKind::Value,
-                                   indices.type_of(node.binding.outputs[outputs.size()], operand.type)));
+                                   indices.type_of(node.binding.outputs[outputs.size()])));
       tensors_.back().producer = static_cast<int>(nodes_.size());
       tensors_.back().output = static_cast<int>(node.outputs.size());
     }
@@ -180,7 +191,7 @@ int64_t Graph::parameter_count() const {
 const Access& Graph::written_access(int value) const { return producer(value).binding.outputs[tensors_[value].output]; }
 
 Tile Graph::tile(const Node& node, std::span<const Range> ranges) const {
-  Tile result;
+  Tile result{{}, {}, {}, node.binding.type};
   for (const Access& access : node.binding.inputs) result.inputs.push_back(access.box(ranges));
   for (const Access& access : node.binding.outputs) result.outputs.push_back(access.box(ranges));
   for (const int input : node.inputs) result.input_shapes.push_back(tensors_[input].shape);
@@ -188,7 +199,7 @@ Tile Graph::tile(const Node& node, std::span<const Range> ranges) const {
 }
 
 Tile Graph::tile(const Node& node, const Box& elements) const {
-  Tile result;
+  Tile result{{}, {}, {}, node.binding.type};
   for (const Signature::Operand& operand : node.signature.inputs())
     result.inputs.push_back(operand.open ? elements : Box());
   for (const Signature::Operand& operand : node.signature.outputs())

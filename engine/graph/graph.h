@@ -67,6 +67,9 @@ struct Group {
 /// The parameter is tiled as its first reader reads it. Devices that have copies of a tile each own a part of it, their
 /// shard. The group's nodes work element by element, and write an operand of the parameter's shape as `[...]`. One
 /// that is marked `on_addends` runs where those lie; any other runs on shards, and so sees each element once.
+///
+/// Where the first reader takes bfloat16, the tiles and the gradient are that too. The update then works on a float32
+/// *master* of each shard, and its kernel has one more output: the shard's place in the tile.
 struct ParameterGroup {
   /// The group that it follows, and how that one reads the parameter; -1 if nothing does.
   int follows = -1;
@@ -90,6 +93,10 @@ class Graph {
     int outer_;
   };
 
+  Graph() = default;
+  /// `precision` is the element type of products, and so of the values that follow from them.
+  explicit Graph(ElementType precision) : precision_(precision) {}
+
   Tensor input(std::string name, TensorType type);
   /// A batch of float32, in `unmarked_order`.
   Tensor input(std::string name, Shape shape);
@@ -110,7 +117,7 @@ class Graph {
   Tensors apply_to(Tensor parameter, const std::shared_ptr<const Op>& op, const Tensors& inputs);
   /// Puts `op`, which has the same operands and indices, in place of a node's.
   void replace_op(int node, std::shared_ptr<const Op> op);
-  /// Makes a float32 value a result: the host receives it after each step, outside the count of bytes.
+  /// Makes a value a result: the host receives it as float32 after each step, outside the count of bytes.
   void add_result(Tensor value) { results_.push_back(value.id()); }
 
   const TensorInfo& tensor(int id) const { return tensors_[id]; }
@@ -144,6 +151,10 @@ class Graph {
   /// Has a parameter's group follow `group`, unless it follows one already or `access` has a window.
   void follow(int parameter, int group, const Access& access);
 
+  /// That of the operands of a new node that have no type of their own.
+  ElementType common_type(const Node& node) const;
+
+  ElementType precision_ = ElementType::Float32;
   std::vector<TensorInfo> tensors_;
   std::vector<Node> nodes_;
   std::vector<Group> groups_;

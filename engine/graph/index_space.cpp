@@ -143,9 +143,10 @@ void IndexSpace::learn_shapes(const Signature& signature, const std::vector<Tens
       throw InputError("{} must have {} dimensions, but has shape {}", signature.inputs()[i].name, dims.size(),
                        to_string(inputs[i].shape));
     }
-    if (inputs[i].element != signature.inputs()[i].type) {
-      throw InputError("{} must be {}, but is {}; cast it", signature.inputs()[i].name,
-                       name_of(signature.inputs()[i].type), name_of(inputs[i].element));
+    const ElementType wanted = signature.inputs()[i].type.value_or(ElementType::Float32);
+    if (inputs[i].element != wanted && !(is_floating(wanted) && is_floating(inputs[i].element))) {
+      throw InputError("{} must be {}, but is {}; cast it", signature.inputs()[i].name, name_of(wanted),
+                       name_of(inputs[i].element));
     }
     for (size_t dim = 0; dim < dims.size(); ++dim) {
       if (learn(dims[dim], inputs[i].shape[dim])) continue;
@@ -170,13 +171,14 @@ void IndexSpace::learn_roles(const Signature& signature, const Binding& binding,
   }
 }
 
-Binding IndexSpace::bind(const Signature& signature, const std::vector<TensorType>& inputs) {
+Binding IndexSpace::bind(const Signature& signature, const std::vector<TensorType>& inputs, ElementType type) {
   learn_shapes(signature, inputs);
   const size_t rank = inputs.front().shape.size();
-  Binding binding;
+  Binding binding{{}, {}, {}, type};
   const auto add = [&](const Signature::Operand& operand, std::vector<Access>& accesses) {
     const std::vector<Signature::Dim> dims = expand(operand, rank);
     accesses.push_back(access(dims));
+    accesses.back().type = operand.type.value_or(type);
     accesses.back().order = order_of(signature, operand, dims.size(), inputs.front());
     for (const Signature::Dim& dim : dims) {
       for (const std::string& name : dim) {
@@ -191,8 +193,8 @@ Binding IndexSpace::bind(const Signature& signature, const std::vector<TensorTyp
   return binding;
 }
 
-TensorType IndexSpace::type_of(const Access& access, ElementType element) const {
-  TensorType type{access.shape(), element, access.order};
+TensorType IndexSpace::type_of(const Access& access) const {
+  TensorType type{access.shape(), access.type, access.order};
   for (const DimAccess& dim : access.dims) type.roles.push_back(indices_[dim.index].role);
   return type;
 }

@@ -43,6 +43,7 @@ struct DimAccess {
 struct Access {
   std::vector<DimAccess> dims;
   StorageOrder order = StorageOrder::RowMajor;
+  ElementType type = ElementType::Float32;
 
   Shape shape() const;
   /// The box of a tile that has `ranges[i]` of each index i.
@@ -73,16 +74,19 @@ struct Binding {
   std::vector<Access> outputs;
   /// The indices that the op iterates over; a window counts as the index that slides it.
   std::vector<int> indices;
+  /// That of the operands with no type of their own.
+  ElementType type = ElementType::Float32;
 };
 
 /// The indices that the ops of one group share.
 class IndexSpace {
  public:
   /// Learns the extents and marks of `signature`'s indices, and holds the inputs against those already known.
-  /// Throws InputError where the shapes or element types do not fit.
-  Binding bind(const Signature& signature, const std::vector<TensorType>& inputs);
+  /// Throws InputError where the shapes or element types do not fit. Operands with no type of their own get `type`.
+  Binding bind(const Signature& signature, const std::vector<TensorType>& inputs,
+               ElementType type = ElementType::Float32);
   /// That of an output that `bind` gave `access`.
-  TensorType type_of(const Access& access, ElementType element) const;
+  TensorType type_of(const Access& access) const;
 
   int size() const { return static_cast<int>(indices_.size()); }
   const Index& operator[](int index) const { return indices_[index]; }

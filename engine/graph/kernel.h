@@ -3,9 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 #include "engine/core/box.h"
+#include "engine/core/element_type.h"
 #include "engine/core/portable.h"
 
 namespace soybean {
@@ -21,6 +23,22 @@ struct Tile {
   std::vector<Box> outputs;
   /// The whole tensors that the inputs are boxes of.
   std::vector<Shape> input_shapes;
+  /// That of the operands whose type the signature leaves to the run (Signature::any_float).
+  ElementType type = ElementType::Float32;
+
+  // Programs written for release 0.1 unpack a tile into the first three, so `auto [a, b, c] = tile` gives those.
+  template <size_t I>
+  auto& get() & {
+    return std::get<I>(std::tie(inputs, outputs, input_shapes));
+  }
+  template <size_t I>
+  const auto& get() const& {
+    return std::get<I>(std::tie(inputs, outputs, input_shapes));
+  }
+  template <size_t I>
+  auto&& get() && {
+    return std::move(get<I>());
+  }
 };
 
 /// The few numbers that change from step to step.
@@ -29,6 +47,12 @@ struct StepState {
   /// From 1.
   int64_t step = 1;
   double lr = 0;
+};
+
+/// All that a GPU's kernels need to know of a pass. They read it from the GPU's memory, so that a step can be replayed.
+struct PassState {
+  StepState step;
+  int64_t first_sample = 0;
 };
 
 /// Dense tiles in the device's memory.
@@ -45,6 +69,8 @@ struct Operands {
   SOYBEAN_PORTABLE T* output(int i) const {
     return reinterpret_cast<T*>(outputs[i]);
   }
+  ConstElementPointer input(int i, ElementType type) const { return {input<std::byte>(i), type}; }
+  ElementPointer output(int i, ElementType type) const { return {output<std::byte>(i), type}; }
 };
 
 struct KernelArgs : Operands {
@@ -54,6 +80,8 @@ struct KernelArgs : Operands {
   Stream* stream = nullptr;
   /// Where this micro-batch starts in the step's whole batch. Boxes count their samples from there.
   int64_t first_sample = 0;
+  /// On a GPU, `state` and `first_sample` in its own memory. Those above may be of the step that was recorded.
+  const PassState* on_device = nullptr;
 };
 
 /// An op prepared for one tile on one device. It is made on the worker's thread before the first step. `run` writes
@@ -67,3 +95,11 @@ class Kernel {
 };
 
 }  // namespace soybean
+
+template <>
+struct std::tuple_size<soybean::Tile> : std::integral_constant<size_t, 3> {};
+
+template <size_t I>
+struct std::tuple_element<I, soybean::Tile> {
+  using type = std::vector<std::conditional_t<(I < 2), soybean::Box, soybean::Shape>>;
+};

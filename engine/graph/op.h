@@ -72,9 +72,9 @@ class Op : public std::enable_shared_from_this<Op> {
   /// For the planner. By default it is the signature's `flops` for the tile, and one pass over each operand.
   virtual Work work(const Tile& tile, double flops, DeviceKind kind) const;
 
-  /// An op that does this one and then `next`, whose input number `input` is this one's only output; or null. Its
-  /// inputs are this op's and then the others of `next`, and its outputs are those of `next`. Only its name, work
-  /// and kernels are used.
+  /// An op that does this one and then `next`, whose input number `input` is this one's first output; or null. Its
+  /// inputs are this op's and then the others of `next`, and its outputs are those of `next` and then this op's others.
+  /// Only its name, work and kernels are used.
   virtual std::shared_ptr<const Op> fused_with(const std::shared_ptr<const Op>& /*next*/, size_t /*input*/) const {
     return nullptr;
   }

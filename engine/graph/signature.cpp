@@ -175,6 +175,16 @@ Signature& Signature::order(StorageOrder order) {
   return *this;
 }
 
+Signature& Signature::any_float() {
+  any_float_ = true;
+  return *this;
+}
+
+Signature& Signature::product() {
+  product_ = true;
+  return any_float();
+}
+
 Signature& Signature::any_order() {
   any_order_ = true;
   return *this;

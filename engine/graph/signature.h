@@ -20,8 +20,9 @@ namespace soybean {
 ///     x[...] -> y[...]              short for n,c,h,w,d4,d5, as many as the first input has dimensions left
 ///     x[n,c,h,w] -> y[n,(c,h,w)]    a compound index splits only on its outermost factor
 ///
-/// An operand is float32 and stored in `unmarked_order`, unless it is marked otherwise. Ops of one group share their
-/// indices, so a gradient op need not repeat its forward op's marks on those. Marks on operands are each op's own.
+/// An operand is float32 and stored in `unmarked_order`, unless it is marked otherwise. An input is converted
+/// between float32 and bfloat16 as its reader needs. Ops of one group share their indices, so a gradient op need not
+/// repeat its forward op's marks on those. Marks on operands are each op's own.
 class Signature {
  public:
   /// One name for a plain index, several for a compound one.
@@ -39,7 +40,7 @@ class Signature {
     bool alias = false;
     /// Whether it is the input `in_place` itself, a parameter or state, with a new value.
     bool overwrites = false;
-    ElementType type = ElementType::Float32;
+    std::optional<ElementType> type;
     std::optional<StorageOrder> order;
 
     /// As in "[n,(c,h,w)]".
@@ -72,6 +73,11 @@ class Signature {
 
   /// The element type of every operand of that name.
   Signature& type(std::string_view operand, ElementType type);
+  /// The kernel also works where all operands with no type of their own are bfloat16, and Tile::type says which they
+  /// are. They are bfloat16 if any of those inputs is.
+  Signature& any_float();
+  /// The same for a product: they have the graph's precision, whatever the inputs are.
+  Signature& product();
   /// The storage order of one operand, or of all. An input that is stored otherwise is copied first.
   Signature& order(std::string_view operand, StorageOrder order);
   Signature& order(StorageOrder order);
@@ -91,6 +97,8 @@ class Signature {
   const std::vector<std::string>& wholes() const { return wholes_; }
   const std::vector<std::pair<std::string, int64_t>>& extents() const { return extents_; }
   const std::vector<std::pair<std::string, IndexRole>>& roles() const { return roles_; }
+  bool takes_any_float() const { return any_float_; }
+  bool is_product() const { return product_; }
   bool takes_any_order() const { return any_order_; }
   bool runs_on_addends() const { return on_addends_; }
   double flops_per_point() const { return flops_; }
@@ -106,6 +114,8 @@ class Signature {
   std::vector<std::string> wholes_;
   std::vector<std::pair<std::string, int64_t>> extents_;
   std::vector<std::pair<std::string, IndexRole>> roles_;
+  bool any_float_ = false;
+  bool product_ = false;
   bool any_order_ = false;
   bool on_addends_ = false;
   double flops_ = 1;

@@ -59,7 +59,7 @@ class Fusion {
 
   bool absorb_reader(int at) {
     Compute* first = kernel_at(at);
-    if (first == nullptr || first->outputs.size() != 1) return false;
+    if (first == nullptr) return false;
     const Address between = first->outputs[0];
     const std::vector<Use>& uses = users_[between.buffer];
     if (program_.buffers[between.buffer].region != Region::Scratch || uses.size() != 2) return false;
@@ -70,6 +70,8 @@ class Fusion {
     const auto input =
         static_cast<size_t>(std::find(second->inputs.begin(), second->inputs.end(), between) - second->inputs.begin());
     if (input == second->inputs.size() || second->tile.inputs[input] != first->tile.outputs[0]) return false;
+    if (second->tile.type != first->tile.type || (first->outputs.size() > 1 && second->outputs.size() > 1))
+      return false;
     const std::shared_ptr<const Op> both = first->op->fused_with(second->op, input);
     if (!both) return false;
 
@@ -82,10 +84,16 @@ class Fusion {
       first->tile.inputs.push_back(second->tile.inputs[i]);
       first->tile.input_shapes.push_back(second->tile.input_shapes[i]);
     }
-    // The two together work in place only if each does.
-    if (second->in_place != std::vector{static_cast<int>(input)}) first->in_place.clear();
-    first->outputs = second->outputs;
-    first->tile.outputs = second->tile.outputs;
+    // The two together work in place only if each does, and not over an input that the second has yet to read.
+    const auto is_read_later = [&](int own) {
+      return own >= 0 && std::ranges::count(first->inputs, first->inputs[own]) > 1;
+    };
+    if (second->in_place != std::vector{static_cast<int>(input)} || std::ranges::any_of(first->in_place, is_read_later))
+      first->in_place.clear();
+    first->outputs.erase(first->outputs.begin());
+    first->outputs.insert(first->outputs.begin(), second->outputs.begin(), second->outputs.end());
+    first->tile.outputs.erase(first->tile.outputs.begin());
+    first->tile.outputs.insert(first->tile.outputs.begin(), second->tile.outputs.begin(), second->tile.outputs.end());
     first->flops += second->flops;
     first->op = both;
     program_.instructions[at].label += " + " + second->op->name();

@@ -1,9 +1,19 @@
 #include "engine/program/program.h"
 
+#include <set>
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 
 namespace soybean {
+
+bool LocalCopy::only_copies_runs() const {
+  std::set<int> targets;
+  for (const Step& step : steps) targets.insert(step.target.buffer);
+  return std::ranges::all_of(steps, [&](const Step& step) {
+    return step.op.row_count() == 1 && step.first.buffer >= 0 && step.second.buffer < 0 &&
+           !targets.contains(step.first.buffer);
+  });
+}
 
 int64_t Instruction::bytes_sent() const {
   if (const auto* collective = std::get_if<Collective>(&action)) {
@@ -29,6 +39,8 @@ int64_t DeviceProgram::bytes_sent() const {
   for (const Instruction& instruction : instructions) bytes += instruction.bytes_sent();
   return bytes;
 }
+
+int64_t DeviceProgram::transfers() const { return std::ranges::count_if(instructions, &Instruction::is_transfer); }
 
 int64_t Program::bytes_per_step() const {
   int64_t bytes = 0;

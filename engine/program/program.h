@@ -53,6 +53,11 @@ struct Compute {
   double flops = 0;
 };
 
+/// Runs ops of one class, each a BatchOp (batch.h), on small tiles that do not depend on each other.
+struct ComputeBatch {
+  std::vector<Compute> parts;
+};
+
 /// Fills, copies and combines boxes within one device, in order.
 struct LocalCopy {
   struct Step {
@@ -63,6 +68,9 @@ struct LocalCopy {
     Address second;
   };
   std::vector<Step> steps;
+
+  /// Whether every step copies one run, and none reads a buffer that one writes, so that all can run at once.
+  bool only_copies_runs() const;
 };
 
 /// One device's part in a collective.
@@ -86,7 +94,7 @@ struct SendRecv {
 };
 
 struct Instruction {
-  std::variant<Compute, LocalCopy, Collective, SendRecv> action;
+  std::variant<Compute, ComputeBatch, LocalCopy, Collective, SendRecv> action;
   Lane lane = Lane::Compute;
   /// The graph's group that it serves.
   int group = 0;
@@ -100,6 +108,12 @@ struct Instruction {
   /// Calls `visit(address, written)` for each operand.
   template <typename Visit>
   void for_each_operand(Visit visit) const;
+  /// The ops that it runs; none for a copy or a transfer.
+  std::span<const Compute> kernels() const {
+    if (const auto* batch = std::get_if<ComputeBatch>(&action)) return batch->parts;
+    const auto* compute = std::get_if<Compute>(&action);
+    return {compute, compute != nullptr ? size_t{1} : 0};
+  }
   bool is_transfer() const {
     return std::holds_alternative<Collective>(action) || std::holds_alternative<SendRecv>(action);
   }
@@ -123,6 +137,9 @@ struct Placement {
   int64_t count() const { return part ? part->size() : box.volume(); }
 };
 
+/// The name of the float32 shards of a parameter whose tiles are bfloat16.
+inline std::string master_of(const std::string& parameter) { return parameter + " (master)"; }
+
 /// What one device does in a step. Each lane runs its instructions in order.
 struct DeviceProgram {
   std::vector<Buffer> buffers;
@@ -137,6 +154,8 @@ struct DeviceProgram {
 
   int64_t region_bytes(Region region) const;
   int64_t bytes_sent() const;
+  /// Its collectives, and its rounds of sends and receives.
+  int64_t transfers() const;
 };
 
 /// One step on every device: a plan applied to a graph.
@@ -144,6 +163,8 @@ struct Program {
   /// The factors of the device count, the slowest link first.
   std::vector<int> cuts;
   std::vector<DeviceProgram> devices;
+  /// The same with the cuts that transfers cross in one round multiplied together.
+  std::vector<int> tiers = cuts;
 
   int64_t bytes_per_step() const;
 };
@@ -167,9 +188,11 @@ void Instruction::for_each_operand(Visit visit) const {
   const auto each = [&](Address address, bool written) {
     if (address.buffer >= 0) visit(address, written);
   };
-  if (const auto* compute = std::get_if<Compute>(&action)) {
-    for (const Address address : compute->inputs) each(address, false);
-    for (const Address address : compute->outputs) each(address, true);
+  if (!kernels().empty()) {
+    for (const Compute& compute : kernels()) {
+      for (const Address address : compute.inputs) each(address, false);
+      for (const Address address : compute.outputs) each(address, true);
+    }
   } else if (const auto* copy = std::get_if<LocalCopy>(&action)) {
     for (const LocalCopy::Step& step : copy->steps) {
       each(step.first, false);

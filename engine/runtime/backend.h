@@ -23,14 +23,17 @@ class Backend {
   /// How many steps may be under way at once, and so how many copies of the input an arena holds.
   virtual int steps_in_flight() const = 0;
 
+  /// Whether each program is recorded once and then replayed; its devices are Accelerators then. The same on all ranks.
+  virtual bool replays() const { return false; }
+  /// Whether images should be fed as 8-bit levels. That rounds a resized image, and sends a quarter of the bytes.
+  virtual bool wants_levels() const { return false; }
   /// Throws InputError, with the need and what is free, unless each worker can have `bytes[worker]`.
   virtual void require_memory(const std::vector<int64_t>& bytes) = 0;
 
-  /// Each worker's thread calls these: `open`, then `connect` once every worker has opened and allocated. `groups`
-  /// lists the groups of all workers' collectives, the same on each.
+  /// Each worker's thread calls these: `open`, then `connect` once every worker has opened, with the same
+  /// `connections`.
   virtual std::unique_ptr<Device> open(int worker) = 0;
-  virtual std::unique_ptr<Communicator> connect(int worker, Device& device,
-                                                const std::vector<std::vector<int>>& groups) = 0;
+  virtual std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections) = 0;
 
   /// Makes every worker that waits for another throw Aborted. Any thread may call it.
   virtual void abort() = 0;

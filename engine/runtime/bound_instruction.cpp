@@ -18,12 +18,18 @@ BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instructi
     begin_ = device.make_timestamp();
     end_ = device.make_timestamp();
   }
-  if (const auto* compute = std::get_if<Compute>(&instruction.action)) {
+  if (const auto* batch = std::get_if<ComputeBatch>(&instruction.action); batch != nullptr && !device.is_host()) {
+    batch_kernel_ = dynamic_cast<const BatchOp&>(*batch->parts.front().op).cuda_batch_kernel(batch->parts, device);
+    batch_arguments_.resize(batch->parts.size());
+  } else if (!instruction.kernels().empty()) {
     try {
-      kernel_ = device.make_kernel(*compute->op, compute->tile);
+      for (const Compute& compute : instruction.kernels())
+        kernels_.push_back(device.make_kernel(*compute.op, compute.tile));
     } catch (const InputError& error) {
       throw InputError("{}: {}", printable(instruction.label), error.what());
     }
+  } else if (const auto* copy = std::get_if<LocalCopy>(&instruction.action)) {
+    if (copy->only_copies_runs()) runs_.resize(copy->steps.size());
   } else if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
     sends_.resize(exchange->sends.size());
     receives_.resize(exchange->receives.size());
@@ -40,7 +46,7 @@ void BoundInstruction::run(Stream& stream) {
   if (end_) end_->set(stream);
 }
 
-void BoundInstruction::perform(const Compute& compute, Stream& stream) {
+KernelArgs BoundInstruction::arguments(const Compute& compute, Stream& stream) const {
   KernelArgs args;
   for (size_t i = 0; i < compute.inputs.size(); ++i) args.inputs[i] = resolve(compute.inputs[i]).as<float>();
   for (size_t i = 0; i < compute.outputs.size(); ++i) args.outputs[i] = resolve(compute.outputs[i]).as<float>();
@@ -48,17 +54,35 @@ void BoundInstruction::perform(const Compute& compute, Stream& stream) {
   args.state = context_.state;
   args.first_sample = context_.first_sample;
   args.stream = &stream;
-  kernel_->run(args);
+  args.on_device = context_.on_device;
+  return args;
+}
+
+void BoundInstruction::perform(const Compute& compute, Stream& stream) {
+  kernels_.front()->run(arguments(compute, stream));
+}
+
+void BoundInstruction::perform(const ComputeBatch& batch, Stream& stream) {
+  for (size_t i = 0; i < kernels_.size(); ++i) kernels_[i]->run(arguments(batch.parts[i], stream));
+  if (!batch_kernel_) return;
+  for (size_t i = 0; i < batch.parts.size(); ++i) batch_arguments_[i] = arguments(batch.parts[i], stream);
+  batch_kernel_->run(batch_arguments_);
 }
 
 void BoundInstruction::perform(const LocalCopy& copy, Stream& stream) {
-  for (const LocalCopy::Step& step : copy.steps) {
+  const auto resolved = [&](const LocalCopy::Step& step) {
     BoxOp op = step.op;
     op.target = resolve(step.target);
     op.first = resolve(step.first);
     op.second = resolve(step.second);
-    stream.apply(op);
+    return op;
+  };
+  if (runs_.empty()) {
+    for (const LocalCopy::Step& step : copy.steps) stream.apply(resolved(step));
+    return;
   }
+  std::ranges::transform(copy.steps, runs_.begin(), resolved);
+  stream.copy_runs(runs_);
 }
 
 void BoundInstruction::perform(const Collective& collective, Stream& stream) {

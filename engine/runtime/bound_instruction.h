@@ -6,6 +6,7 @@
 
 #include "engine/comm/communicator.h"
 #include "engine/device/device.h"
+#include "engine/program/batch.h"
 #include "engine/program/program.h"
 
 namespace soybean {
@@ -18,6 +19,8 @@ struct StepContext {
   std::array<std::byte*, 2> workspaces{};
   StepState state;
   int64_t first_sample = 0;
+  /// On a GPU, those two in its own memory.
+  const PassState* on_device = nullptr;
   Communicator* communicator = nullptr;
 
   ElementPointer resolve(const DeviceProgram& program, Address address) const;
@@ -39,7 +42,7 @@ class BoundInstruction final : public Task {
   const std::string& label() const override { return instruction_.label; }
 
   const Instruction& instruction() const { return instruction_; }
-  int64_t workspace_bytes() const { return kernel_ ? kernel_->workspace_bytes() : 0; }
+  int64_t workspace_bytes() const { return kernels_.empty() ? 0 : kernels_.front()->workspace_bytes(); }
   /// For a timed instruction that has finished.
   Span span_since(const Timestamp& origin) const {
     return {begin_->seconds_since(origin), end_->seconds_since(origin)};
@@ -47,15 +50,22 @@ class BoundInstruction final : public Task {
 
  private:
   void perform(const Compute& compute, Stream& stream);
+  void perform(const ComputeBatch& batch, Stream& stream);
   void perform(const LocalCopy& copy, Stream& stream);
   void perform(const Collective& collective, Stream& stream);
   void perform(const SendRecv& exchange, Stream& stream);
+  KernelArgs arguments(const Compute& compute, Stream& stream) const;
   ElementPointer resolve(Address address) const { return context_.resolve(program_, address); }
 
   const DeviceProgram& program_;
   const Instruction& instruction_;
   const StepContext& context_;
-  std::unique_ptr<Kernel> kernel_;
+  /// One for each op, unless a GPU runs them all as one batch.
+  std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::unique_ptr<BatchKernel> batch_kernel_;
+  std::vector<KernelArgs> batch_arguments_;
+  /// Empty unless a copy's steps can all run at once.
+  std::vector<BoxOp> runs_;
   std::unique_ptr<Timestamp> begin_;
   std::unique_ptr<Timestamp> end_;
   std::vector<Message> sends_;

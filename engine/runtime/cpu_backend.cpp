@@ -40,8 +40,7 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Device> open(int /*worker*/) override { return make_cpu_device(threads_); }
 
-  std::unique_ptr<Communicator> connect(int worker, Device& device,
-                                        const std::vector<std::vector<int>>& /*groups*/) override {
+  std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& /*connections*/) override {
     std::unique_ptr<Communicator> local = network_.connect(worker % each_, device);
     return job_->size() == 1 ? std::move(local) : connect_across_ranks(*job_, each_, worker, device, std::move(local));
   }

@@ -50,7 +50,9 @@ class CudaBackend final : public Backend {
       : job_(std::move(job)), gpus_(std::move(gpus)), settings_(settings), model_(std::move(model)) {
     for (const int gpu : gpus_) ++sharers_[gpu];
     // NCCL refuses two ranks on one GPU, and a lone worker has no need of it.
-    if (sharers_.size() == gpus_.size() && workers() > 1) {
+    const bool uses_nccl = sharers_.size() == gpus_.size() && workers() > 1;
+    require_cuda_libraries(uses_nccl);
+    if (uses_nccl) {
       nccl_.emplace(workers(), settings.timeout_seconds, *job_);
     } else {
       enable_peer_access();
@@ -68,10 +70,13 @@ class CudaBackend final : public Backend {
   }
 
   int steps_in_flight() const override { return 2; }
+  // NCCL's guide warns that graphs can deadlock with several GPUs in one process.
+  bool replays() const override { return settings_.fast_paths && gpus_.size() == 1; }
+  bool wants_levels() const override { return settings_.precision != Precision::Fp32; }
 
   void require_memory(const std::vector<int64_t>& bytes) override {
     for (const auto& [gpu, sharers] : sharers_) {
-      int64_t needed = nccl_ ? kNcclReserveBytes : 0;
+      int64_t needed = 0;
       for (size_t i = 0; i < gpus_.size(); ++i) needed += gpus_[i] == gpu ? bytes[job_->rank() * gpus_.size() + i] : 0;
       size_t free = 0;
       size_t total = 0;
@@ -82,7 +87,7 @@ class CudaBackend final : public Backend {
         throw InputError("this run needs {} of memory on GPU {}, which has {} free of {}", format_bytes(needed), gpu,
                          format_bytes(static_cast<int64_t>(free)), format_bytes(static_cast<int64_t>(total)));
       }
-      // Half of what is spare stays for the libraries' handles and code, and for padded copies of tiles.
+      // Half of what is spare stays for the libraries' handles and code, NCCL's buffers, and padded copies of tiles.
       workspace_limit_ = std::min(workspace_limit_, spare / 2 / sharers);
     }
   }
@@ -94,9 +99,8 @@ class CudaBackend final : public Backend {
     return make_cuda_device(gpus_[worker % gpus_.size()], settings_, workspace_limit_);
   }
 
-  std::unique_ptr<Communicator> connect(int worker, Device& device,
-                                        const std::vector<std::vector<int>>& groups) override {
-    return nccl_ ? nccl_->connect(worker, device, groups) : local_->connect(worker, device);
+  std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections) override {
+    return nccl_ ? nccl_->connect(worker, device, connections) : local_->connect(worker, device);
   }
 
   void abort() override { nccl_ ? nccl_->abort() : local_->abort(); }
@@ -135,11 +139,9 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-GpuSurvey survey_gpus() {
+GpuSurvey survey_gpus(bool opens_libraries) {
   GpuSurvey survey;
-  const size_t cudnn = cudnnGetVersion();
-  survey.libraries = fmt::format("CUDA {}, cuDNN {}.{}, NCCL {}", cuda_version(CUDART_VERSION), cudnn / 10000,
-                                 cudnn / 100 % 100, NcclNetwork::version());
+  survey.libraries = describe_cuda_libraries(false);
   // Without a driver the count is left unwritten.
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
@@ -155,6 +157,7 @@ GpuSurvey survey_gpus() {
                            fmt::format("{}.{}", properties.major, properties.minor),
                            std::string(properties.uuid.bytes, sizeof properties.uuid.bytes)});
   }
+  if (opens_libraries) survey.libraries = describe_cuda_libraries(true);
   return survey;
 }
 
@@ -166,6 +169,12 @@ std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const C
     if (gpu < 0 || gpu >= std::ssize(survey.gpus)) {
       throw InputError("there is no GPU {}; this machine has {}, numbered from 0", gpu,
                        plural(std::ssize(survey.gpus), "GPU"));
+    }
+    if (settings.precision == Precision::Bf16 && std::stoi(survey.gpus[gpu].capability) < 8) {
+      throw InputError(
+          "GPU {} ({}) has no BF16 instructions: its compute capability is {}, and they came with 8.0. Use --precision "
+          "fp32 or tf32, or leave it out.",
+          gpu, survey.gpus[gpu].name, survey.gpus[gpu].capability);
     }
   }
   if (job->size() > 1) require_own_gpus(gpus, survey, *job);

@@ -26,8 +26,8 @@ struct GpuSurvey {
   std::string problem;
 };
 
-/// Works without a driver.
-GpuSurvey survey_gpus();
+/// Works without a driver. The versions are those of the build, unless there is a GPU and it `opens_libraries`.
+GpuSurvey survey_gpus(bool opens_libraries = false);
 
 /// This rank's share of the GPUs that it sees: ranks of a machine that see the same ones divide them equally. All
 /// ranks call it at once. Throws InputError if there are fewer GPUs than such ranks.

@@ -44,7 +44,9 @@ class Executor {
   int unfinished() const { return static_cast<int>(started_ - finished_); }
 
   /// Sets or gets a whole parameter or optimizer state, with no step unfinished. What is read, here and by
-  /// `read_kept`, goes to the leading rank; the others get an empty tensor.
+  /// `read_kept`, goes to the leading rank; the others get an empty tensor. It is what was written or trained in
+  /// float32, even where the
+  /// tiles are bfloat16.
   void write(const std::string& name, const HostTensor& tensor);
   HostTensor read(const std::string& name);
   /// As `write`, where only the leading rank has the tensor.
@@ -52,8 +54,13 @@ class Executor {
 
   /// Whether every copy of each element of a parameter has the same bits.
   bool copies_agree(const std::string& name);
-  /// This rank's tiles of all parameters and optimizer state, by worker and name.
-  using Snapshot = std::vector<std::map<std::string, std::vector<float>>>;
+  /// This rank's part of all parameters and optimizer state.
+  struct Snapshot {
+    /// By worker and name.
+    using Tiles = std::vector<std::map<std::string, std::vector<float>>>;
+    Tiles tiles;
+    NamedTensors unrounded;
+  };
   Snapshot snapshot();
   /// Takes over those of an executor of the same plan. Tensors that the snapshot lacks stay as they are.
   void restore(const Snapshot& snapshot);
@@ -67,12 +74,18 @@ class Executor {
  private:
   /// The worker's tile of a parameter or state, which may be empty.
   const Placement& find_persistent(int worker, const std::string& name) const;
+  bool holds(const std::string& name) const;
+  /// Whether its tiles are bfloat16.
+  bool is_rounded(const std::string& name) const;
   Shape shape_of(const std::string& name) const;
+  /// Sends the other ranks their tiles of a tensor that the leading one has.
+  void hand_out(const std::string& name, const HostTensor& tensor);
   /// Calls `read` if the worker is this rank's.
   void read_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read);
   /// Calls `read` on the leading rank, whichever has the worker.
   void collect_tile(int worker, int program, const Placement& placement, FunctionRef<void(float*)> read);
   void prepare();
+  void record();
   void close();
 
   std::unique_ptr<Backend> backend_;
@@ -83,6 +96,9 @@ class Executor {
   std::vector<std::unique_ptr<Worker>> workers_;
   /// One per program, so that no step allocates.
   std::vector<StepReports> reports_;
+  /// The parameters that the devices have only as bfloat16, since no program here changes them. Only the leading rank
+  /// has their values.
+  NamedTensors unrounded_;
   std::vector<int> slot_programs_;
   int64_t started_ = 0;
   int64_t finished_ = 0;

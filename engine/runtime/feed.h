@@ -4,6 +4,7 @@
 
 #include "engine/core/box.h"
 #include "engine/core/element_type.h"
+#include "engine/core/pixel_scale.h"
 
 namespace soybean {
 
@@ -14,6 +15,11 @@ class Feed {
   /// Writes `box` of the input `name` to a tile in host memory. The box counts samples from the start of the whole
   /// batch, whichever micro-batch it is of.
   virtual void fill(const std::string& name, const Box& box, ElementPointer tile) const = 0;
+
+  /// Set for an input of images that is given to a GPU as 8-bit levels, which it turns into values itself.
+  virtual const PixelScale* pixel_scale(const std::string& /*name*/) const { return nullptr; }
+  /// Whether a device may use the inputs that it has from an earlier step, in place of these. For benchmarks.
+  virtual bool repeats() const { return false; }
 };
 
 }  // namespace soybean

@@ -3,7 +3,7 @@
 
 namespace soybean {
 
-GpuSurvey survey_gpus() {
+GpuSurvey survey_gpus(bool /*opens_libraries*/) {
   return {"", {}, "this build has no CUDA back end; install the CUDA toolkit, cuDNN and NCCL, and build again"};
 }
 

@@ -1,6 +1,9 @@
 #include "engine/runtime/worker.h"
 
+#include <bit>
 #include <limits>
+
+#include "engine/core/error.h"
 
 namespace soybean {
 
@@ -33,20 +36,23 @@ Worker::Worker(Backend& backend, int index, std::span<const Program> programs, s
 }
 
 int64_t Worker::memory_bytes() const {
-  return size_.total(backend_.steps_in_flight()) + workspace_bytes_[0] + workspace_bytes_[1];
+  return size_.total(0) + InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), size_.input) +
+         workspace_bytes_[0] + workspace_bytes_[1];
 }
 
 void Worker::allocate() {
   arena_ = device_->allocate(memory_bytes());
-  std::byte* accumulators = arena_.get() + size_.persistent + std::ssize(slots_) * size_.input;
+  inputs_.emplace(*device_, backend_.steps_in_flight(), size_.input, arena_.get() + size_.persistent);
+  std::byte* accumulators =
+      arena_.get() + size_.persistent + InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), size_.input);
   std::byte* scratch = accumulators + size_.accumulators;
-  context_.regions = {arena_.get(), arena_.get() + size_.persistent, scratch, accumulators};
+  context_.regions = {arena_.get(), nullptr, scratch, accumulators};
+  inputs_->select(0, context_);
   context_.workspaces = {scratch + size_.scratch, scratch + size_.scratch + workspace_bytes_[0]};
   for (Slot& slot : slots_) {
-    if (!device_->is_host()) slot.input_staging = device_->allocate_staging(size_.input);
     slot.results = device_->allocate_staging(result_bytes_);
     slot.outcome.results = reinterpret_cast<const float*>(slot.results.get());
-    slot.fed = device_->make_event();
+
     slot.done = device_->make_event();
   }
   if (!device_->is_host()) warm_up();
@@ -56,46 +62,44 @@ void Worker::allocate() {
 // could mean waiting for a peer that is waiting for us.
 void Worker::warm_up() {
   Stream& stream = device_->stream(Lane::Compute);
+  for (const LoadedProgram& loaded : programs_) inputs_->warm_up(*loaded.program);
+  const PassState first;
+  stream.copy(const_cast<PassState*>(context_.on_device), &first, sizeof first);
   for (LoadedProgram& loaded : programs_) {
     for (BoundInstruction& task : loaded.tasks) {
       if (!task.instruction().is_transfer()) stream.submit(task);
     }
   }
-  auto* start = reinterpret_cast<float*>(arena_.get());
-  for (const ElementType type : {ElementType::Float32, ElementType::BFloat16, ElementType::Int32, ElementType::UInt8}) {
-    const ElementPointer one(arena_.get(), type);
-    stream.apply(BoxOp::run(one, 1, one, one));
-  }
-  stream.apply(BoxOp::run(start, size_.persistent / kElementBytes));
+  poison_scratch();
+  stream.apply(BoxOp::run(reinterpret_cast<float*>(arena_.get()), memory_bytes() / kElementBytes));
   device_->synchronize();
 }
 
-void Worker::connect(const std::vector<std::vector<int>>& groups) {
-  communicator_ = backend_.connect(index_, *device_, groups);
+void Worker::connect(const Connections& connections) {
+  communicator_ = backend_.connect(index_, *device_, connections);
   context_.communicator = communicator_.get();
 }
 
-void Worker::load_inputs(const DeviceProgram& program, Slot& slot, const Feed& feed) {
-  const Stopwatch stopwatch;
-  std::byte* region = context_.regions[static_cast<size_t>(Region::Input)];
-  std::byte* host = device_->is_host() ? region : slot.input_staging.get();
-  for (const Placement& input : program.inputs) {
-    const Buffer& buffer = program.buffers[input.data.buffer];
-    const ElementPointer tile(host + buffer.offset, buffer.type);
-    if (input.constant) {
-      std::fill_n(tile.as<float>(), buffer.count, *input.constant);
-      continue;
+std::string Worker::record() {
+  try {
+    for (LoadedProgram& loaded : programs_) {
+      for (int slot = 0; slot < std::ssize(slots_); ++slot) {
+        inputs_->select(slot, context_);
+        communicator_->supervise([&] {
+          loaded.recordings.push_back(
+              static_cast<Accelerator&>(*device_).record([&] { loaded.recorded_bytes = queue(loaded); }));
+        });
+      }
     }
-    Box box = input.box;
-    box[0] = {box[0].begin + context_.first_sample, box[0].end + context_.first_sample};
-    feed.fill(input.name, box, tile);
+  } catch (const RunError& error) {
+    return error.what();
   }
-  slot.outcome.feed_seconds = stopwatch.seconds();
-  if (host == region || program.inputs.empty()) return;
-  Stream& stream = device_->stream(Lane::Input);
-  stream.copy(region, host, program.region_bytes(Region::Input));
-  stream.record(*slot.fed);
-  device_->stream(Lane::Compute).wait(*slot.fed);
+  device_->synchronize();
+  return "";
+}
+
+void Worker::discard_recordings() {
+  for (LoadedProgram& loaded : programs_) loaded.recordings.clear();
 }
 
 void Worker::order(Lane earlier, Lane later) {
@@ -103,26 +107,16 @@ void Worker::order(Lane earlier, Lane later) {
   device_->stream(later).wait(*boundary_);
 }
 
-void Worker::start(int program, int slot, const StepState& state, int64_t first_sample, const Feed& feed, bool poison) {
-  LoadedProgram& loaded = programs_[program];
-  Slot& current = slots_[slot];
-  Stream& compute = device_->stream(Lane::Compute);
-  context_.state = state;
-  context_.first_sample = first_sample;
-  context_.regions[static_cast<size_t>(Region::Input)] = arena_.get() + size_.persistent + slot * size_.input;
-  const int64_t bytes_before = communicator_->bytes_moved();
+void Worker::poison_scratch() {
+  BoxOp fill = BoxOp::run(reinterpret_cast<float*>(context_.regions[static_cast<size_t>(Region::Scratch)]),
+                          (size_.scratch + workspace_bytes_[0] + workspace_bytes_[1]) / kElementBytes);
+  // Either half of it is a NaN in bfloat16 too.
+  fill.fill = std::bit_cast<float>(0x7fff7fffU);
+  device_->stream(Lane::Compute).apply(fill);
+}
 
-  load_inputs(*loaded.program, current, feed);
-  if (poison) {
-    BoxOp fill = BoxOp::run(reinterpret_cast<float*>(context_.regions[static_cast<size_t>(Region::Scratch)]),
-                            (size_.scratch + workspace_bytes_[0] + workspace_bytes_[1]) / kElementBytes);
-    fill.fill = std::numeric_limits<float>::quiet_NaN();
-    compute.apply(fill);
-  }
-  if (clock_) {
-    origin_seconds_ = clock_->seconds();
-    origin_->set(compute);
-  }
+int64_t Worker::queue(LoadedProgram& loaded) {
+  const int64_t bytes_before = communicator_->bytes_moved();
   // The memory plan orders one step only, so the lanes part and meet at its ends.
   order(Lane::Compute, Lane::Transfer);
   for (size_t at = 0; at < loaded.tasks.size(); ++at) {
@@ -133,14 +127,36 @@ void Worker::start(int program, int slot, const StepState& state, int64_t first_
     if (loaded.events[at]) stream.record(*loaded.events[at]);
   }
   order(Lane::Transfer, Lane::Compute);
+  return communicator_->bytes_moved() - bytes_before;
+}
 
-  std::byte* host = current.results.get();
-  for (const Placement& result : loaded.program->results) {
-    compute.copy(host, context_.resolve(*loaded.program, result.data).bytes, result.box.volume() * kElementBytes);
-    host += result.box.volume() * kElementBytes;
-  }
-  compute.record(*current.done);
-  current.outcome.bytes_moved = communicator_->bytes_moved() - bytes_before;
+void Worker::start(int program, int slot, const StepState& state, int64_t first_sample, const Feed& feed, bool poison) {
+  LoadedProgram& loaded = programs_[program];
+  Slot& current = slots_[slot];
+  Stream& compute = device_->stream(Lane::Compute);
+  context_.state = state;
+  context_.first_sample = first_sample;
+  inputs_->select(slot, context_);
+  const Stopwatch feeding;
+  inputs_->load(slot, *loaded.program, {state, first_sample}, feed);
+  current.outcome.feed_seconds = feeding.seconds();
+
+  communicator_->supervise([&] {
+    if (poison) poison_scratch();
+    if (clock_) {
+      origin_seconds_ = clock_->seconds();
+      origin_->set(compute);
+    }
+    if (!loaded.recordings.empty()) loaded.recordings[slot]->replay();
+    current.outcome.bytes_moved = loaded.recordings.empty() ? queue(loaded) : loaded.recorded_bytes;
+
+    std::byte* host = current.results.get();
+    for (const Placement& result : loaded.program->results) {
+      compute.copy(host, context_.resolve(*loaded.program, result.data).bytes, result.box.volume() * kElementBytes);
+      host += result.box.volume() * kElementBytes;
+    }
+    compute.record(*current.done);
+  });
 }
 
 void Worker::finish(int program, int slot) {
@@ -155,14 +171,25 @@ void Worker::finish(int program, int slot) {
 }
 
 void Worker::access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access) {
-  float* tile = context_.resolve(*programs_[program].program, placement.data).as<float>();
-  if (device_->is_host()) return access(tile);
-  std::vector<float> host(placement.count());
-  if (write) access(host.data());
-  device_->stream(Lane::Compute)
-      .copy(write ? tile : host.data(), write ? host.data() : tile, std::ssize(host) * kElementBytes);
-  device_->synchronize();
-  if (!write) access(host.data());
+  const ElementPointer tile = context_.resolve(*programs_[program].program, placement.data);
+  if (device_->is_host() && tile.type == ElementType::Float32) return access(tile.as<float>());
+  with_floating_type(tile.type, [&]<typename T>(T) {
+    const auto move = [&](void* target, const void* source) {
+      device_->stream(Lane::Compute).copy(target, source, placement.count() * element_bytes(tile.type));
+      device_->synchronize();
+    };
+    std::vector<float> values(placement.count());
+    std::vector<T> converted(std::is_same_v<T, float> ? 0 : values.size());
+    void* stored = converted.empty() ? static_cast<void*>(values.data()) : converted.data();
+    if (!write) {
+      move(stored, tile.bytes);
+      std::ranges::transform(converted, values.begin(), [](T value) { return static_cast<float>(value); });
+    }
+    access(values.data());
+    if (!write) return;
+    for (size_t i = 0; i < converted.size(); ++i) converted[i] = T(values[i]);
+    move(tile.bytes, stored);
+  });
 }
 
 void Worker::halt() noexcept {
@@ -175,11 +202,15 @@ void Worker::halt() noexcept {
       return false;
     }
   };
+  // NCCL waits for them to go before it lets a communicator end.
+  discard_recordings();
   if (communicator_) {
     communicator_->halt();
     // A step that was never finished may be waiting for a peer in NCCL, and only this wait has a deadline.
     const bool drained = succeeds([&] {
-      for (const Slot& slot : slots_) communicator_->await(*slot.done);
+      for (const Slot& slot : slots_) {
+        if (slot.done) communicator_->await(*slot.done);
+      }
     });
     if (!drained) backend_.abort();
     communicator_->halt();

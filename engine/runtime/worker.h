@@ -11,6 +11,7 @@
 #include "engine/runtime/backend.h"
 #include "engine/runtime/bound_instruction.h"
 #include "engine/runtime/feed.h"
+#include "engine/runtime/input_slots.h"
 #include "engine/runtime/step_reports.h"
 
 namespace soybean {
@@ -24,15 +25,19 @@ class Worker {
 
   /// The arena and the kernels' workspace.
   int64_t memory_bytes() const;
+  // These come in this order, each once all workers are through the one before.
+  void connect(const Connections& connections);
   void allocate();
-  void connect(const std::vector<std::vector<int>>& groups);
+  /// Records every program for replay. Returns why it could not, or nothing.
+  std::string record();
+  void discard_recordings();
 
   /// Feeds and starts a step. A `slot` is free again once `finish` has been called for it.
   void start(int program, int slot, const StepState& state, int64_t first_sample, const Feed& feed, bool poison);
   void finish(int program, int slot);
   const StepOutcome& outcome(int slot) const { return slots_[slot].outcome; }
 
-  /// Lets `access` read or write a tile in host memory. No step may be under way.
+  /// Lets `access` read or write a tile as float32 in host memory. No step may be under way.
   void access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access);
 
   /// Waits until the device has stopped, whether or not its work failed.
@@ -44,18 +49,23 @@ class Worker {
     std::deque<BoundInstruction> tasks;
     /// For the instructions that the other lane waits for.
     std::vector<std::unique_ptr<Event>> events;
+    /// By slot; empty where steps are not replayed.
+    std::vector<std::unique_ptr<Recording>> recordings;
+    /// What the communicator counted when it was recorded.
+    int64_t recorded_bytes = 0;
   };
 
   struct Slot {
-    Memory input_staging;
     Memory results;
-    std::unique_ptr<Event> fed;
+
     std::unique_ptr<Event> done;
     StepOutcome outcome;
   };
 
   void warm_up();
-  void load_inputs(const DeviceProgram& program, Slot& slot, const Feed& feed);
+  /// Gives the lanes a program's instructions, and returns the bytes that those move.
+  int64_t queue(LoadedProgram& loaded);
+  void poison_scratch();
   /// Makes the lane `later` wait for all that `earlier` has been given.
   void order(Lane earlier, Lane later);
 
@@ -66,6 +76,7 @@ class Worker {
   std::array<int64_t, 2> workspace_bytes_{};
   int64_t result_bytes_ = 0;
   Memory arena_;
+  std::optional<InputSlots> inputs_;
   std::vector<Slot> slots_;
   std::unique_ptr<Event> boundary_;
   std::optional<Stopwatch> clock_;

@@ -4,6 +4,7 @@
 
 #include "engine/core/error.h"
 #include "ops/activation/activation_body.h"
+#include "ops/kernels/clip.h"
 #include "ops/kernels/unary.h"
 
 namespace soybean {
@@ -19,7 +20,7 @@ Tensor leaky_relu(Tensor x, double negative_slope) {
 
 Tensor clip(Tensor x, double least, double most) {
   if (!(least <= most)) throw InputError("clip: the least value, {}, is above the most, {}", least, most);
-  return apply_unary(x, "clip", Clip{static_cast<float>(least), static_cast<float>(most)});
+  return apply_op<Clip>({x}, "clip", static_cast<float>(least), static_cast<float>(most));
 }
 
 }  // namespace soybean

@@ -16,16 +16,6 @@ struct Tanh {
   SOYBEAN_PORTABLE float slope(float y) const { return 1 - y * y; }
 };
 
-struct Clip {
-  float least = 0;
-  float most = 0;
-
-  // Written so that NaN stays NaN.
-  SOYBEAN_PORTABLE float value(float x) const { return x < least ? least : x > most ? most : x; }
-  SOYBEAN_PORTABLE float slope(float y) const { return y > least && y < most ? 1 : 0; }
-  float to_corner(float x) const { return fminf(fabsf(x - least), fabsf(x - most)); }
-};
-
 struct LeakyRelu {
   /// From 0 to 1.
   float negative_slope = 0;
@@ -37,7 +27,7 @@ struct LeakyRelu {
 
 SOYBEAN_UNARY(Sigmoid);
 SOYBEAN_UNARY(Tanh);
-SOYBEAN_UNARY(Clip);
+
 SOYBEAN_UNARY(LeakyRelu);
 
 }  // namespace soybean

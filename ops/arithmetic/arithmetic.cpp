@@ -4,34 +4,31 @@
 
 #include "engine/core/error.h"
 #include "ops/arithmetic/arithmetic_body.h"
-#include "ops/kernels/epilogue.h"
-#include "ops/kernels/per_channel.h"
+#include "ops/kernels/elementwise.h"
+#include "ops/kernels/reduction.h"
 
 namespace soybean {
 namespace {
 
-class Add final : public ElementwiseOp<Add> {
+class Add final : public SingleStep {
  public:
-  explicit Add(bool relu = false) : relu_(relu) {}
-
-  std::string name() const override { return relu_ ? "add + relu" : "add"; }
-  Signature signature() const override { return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order(); }
-  AddBody body(const Tile& /*tile*/) const { return {relu_ ? 0 : -INFINITY}; }
-  Tensors gradient(const GradientArgs& args) const override { return {args.dy(), args.dy()}; }
-  std::shared_ptr<const Op> fused_with(const std::shared_ptr<const Op>& next, size_t /*input*/) const override {
-    return is_only_relu(*next) ? std::make_shared<Add>(true) : nullptr;
+  std::string name() const override { return "add"; }
+  Signature signature() const override {
+    return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();
   }
+  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Add}; }
 
- private:
-  bool relu_;
+  Tensors gradient(const GradientArgs& args) const override { return {args.dy(), args.dy()}; }
 };
 
 /// Of two tensors of one shape.
-class Product final : public ElementwiseOp<Product> {
+class Product final : public SingleStep {
  public:
   std::string name() const override { return "multiply"; }
-  Signature signature() const override { return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order(); }
-  static ProductBody body(const Tile& /*tile*/) { return {}; }
+  Signature signature() const override {
+    return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();
+  }
+  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Multiply}; }
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [a, b] = args.inputs<2>();
@@ -42,23 +39,7 @@ class Product final : public ElementwiseOp<Product> {
   }
 };
 
-/// The gradient of a factor that is the same all over an image or a batch.
-class FactorGradient final : public ChannelSumOp<FactorGradient> {
- public:
-  explicit FactorGradient(std::string indices) : indices_(std::move(indices)) {}
-
-  std::string name() const override { return "multiply db"; }
-  Signature signature() const override {
-    return Signature("dy[...], a[...] -> db" + indices_).order(StorageOrder::ChannelsLast).flops(2);
-  }
-  static ProductTerm term(const Tile& tile) { return {1, tile.inputs[0].size(1)}; }
-  static double weight(const Tile& /*tile*/) { return 1; }
-
- private:
-  std::string indices_;
-};
-
-class Multiply final : public PerChannelOp<Multiply> {
+class Multiply final : public ElementwiseOp<Multiply> {
  public:
   static constexpr const char* kPerChannel = "[c]";
   static constexpr const char* kPerImage = "[n,c,i,j]";
@@ -70,16 +51,21 @@ class Multiply final : public PerChannelOp<Multiply> {
   Signature signature() const override {
     Signature signature =
         Signature("a[...], b" + indices_ + " -> y[...]").in_place("y", "a").order(StorageOrder::ChannelsLast);
+    signature.any_float().type("b", ElementType::Float32);
     return indices_ == kPerImage ? signature.whole("i").whole("j") : signature;
   }
-  static ProductTerm term(const Tile& tile) {
-    return {tile.inputs[0].volume() / tile.inputs[1].volume(), tile.inputs[0].size(1)};
+  static FactorBody body(const Tile& tile) {
+    return {Divisor(tile.inputs[0].volume() / tile.inputs[1].volume()), tile.inputs[0].size(1)};
   }
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [a, b] = args.inputs<2>();
     Tensors gradients(2);
-    if (args.wants(1)) gradients[1] = apply_op<FactorGradient>({args.dy(), a}, indices_);
+    if (args.wants(1)) {
+      const Signature sums = Signature("dy[...], a[...] -> db" + indices_).type("db", ElementType::Float32).flops(2);
+      gradients[1] =
+          sum_channels({args.dy(), a}, "multiply db", sums, [](const Tile&) { return FactorGradientSums(); }).front();
+    }
     if (args.wants(0)) gradients[0] = apply_op<Multiply>({args.dy(), b}, indices_);
     return gradients;
   }
@@ -88,21 +74,21 @@ class Multiply final : public PerChannelOp<Multiply> {
   std::string indices_;
 };
 
-class Affine final : public PerChannelOp<Affine> {
+class Affine final : public ElementwiseOp<Affine> {
  public:
-  explicit Affine(const AffineTerm& term) : term_(term) {}
+  explicit Affine(const AffineBody& numbers) : body_(numbers) {}
 
   std::string name() const override { return "affine"; }
   Signature signature() const override {
-    return Signature("x[...] -> y[...]").in_place("y", "x").order(StorageOrder::ChannelsLast).flops(2);
+    return Signature("x[...] -> y[...]").in_place("y", "x").order(StorageOrder::ChannelsLast).any_float().flops(2);
   }
-  AffineTerm term(const Tile& tile) const { return {term_.scale, term_.shift, tile.inputs[0][1].begin, term_.step}; }
+  AffineBody body(const Tile& tile) const { return {body_.scale, body_.shift, tile.inputs[0][1].begin, body_.step}; }
   Tensors gradient(const GradientArgs& args) const override {
-    return {apply_op<Affine>({args.dy()}, AffineTerm{term_.scale, {}, 0, term_.step})};
+    return {apply_op<Affine>({args.dy()}, AffineBody{body_.scale, {}, 0, body_.step})};
   }
 
  private:
-  AffineTerm term_;
+  AffineBody body_;
 };
 
 }  // namespace
@@ -119,16 +105,16 @@ Tensor multiply(Tensor a, Tensor b) {
 
 Tensor affine(Tensor x, const std::vector<double>& scale, const std::vector<double>& shift) {
   const int64_t channels = require_channels("affine", x);
-  AffineTerm term;
-  for (const auto& [given, stored] : {std::pair(&scale, &term.scale), std::pair(&shift, &term.shift)}) {
+  AffineBody body;
+  for (const auto& [given, stored] : {std::pair(&scale, &body.scale), std::pair(&shift, &body.shift)}) {
     if (given->size() != 1 && (std::ssize(*given) != channels || channels > kMostAffineChannels)) {
       throw InputError("affine: it has {} numbers for {} channels; give one, or one for each of up to {}",
                        given->size(), channels, kMostAffineChannels);
     }
     for (size_t c = 0; c < stored->size(); ++c) (*stored)[c] = static_cast<float>((*given)[c % given->size()]);
-    if (given->size() > 1) term.step = 1;
+    if (given->size() > 1) body.step = 1;
   }
-  return apply_op<Affine>({x}, term);
+  return apply_op<Affine>({x}, body);
 }
 
 }  // namespace soybean

@@ -1,9 +1,8 @@
 #include "ops/batch_norm/batch_norm.h"
 
 #include "ops/batch_norm/batch_norm_body.h"
-#include "ops/bias/bias.h"
-#include "ops/kernels/epilogue.h"
-#include "ops/kernels/per_channel.h"
+#include "ops/kernels/parameter_op.h"
+#include "ops/kernels/reduction.h"
 
 namespace soybean {
 namespace {
@@ -12,59 +11,85 @@ double values_per_channel(Tensor x) {
   return static_cast<double>(volume(x.shape())) / static_cast<double>(require_channels("batch_norm", x));
 }
 
-class BatchNorm final : public PerChannelOp<BatchNorm> {
- public:
-  BatchNorm(float eps, bool frozen, bool relu = false) : eps_(eps), frozen_(frozen), relu_(relu) {}
-
-  std::string name() const override { return relu_ ? "batch_norm + relu" : "batch_norm"; }
-  Signature signature() const override {
-    return Signature("x[...], mean[c], var[c], weight[c], bias[c] -> y[...]")
-        .in_place("y", "x")
-        .order(StorageOrder::ChannelsLast)
-        .flops(8);
+/// A signature in which only the operands that are like x may be bfloat16.
+Signature norm_signature(std::string_view text) {
+  Signature signature(text);
+  for (const auto* side : {&signature.inputs(), &signature.outputs()}) {
+    for (const Signature::Operand& operand : *side) {
+      if (!operand.open)
+        signature.type(operand.name, operand.name == "moments" ? ElementType::Float64 : ElementType::Float32);
+    }
   }
-  BatchNormTerm term(const Tile& /*tile*/) const { return {eps_, relu_ ? 0 : -INFINITY}; }
+  return signature.order(StorageOrder::ChannelsLast).any_float();
+}
 
-  std::shared_ptr<const Op> fused_with(const std::shared_ptr<const Op>& next, size_t /*input*/) const override {
-    return is_only_relu(*next) ? std::make_shared<BatchNorm>(eps_, frozen_, true) : nullptr;
+class BatchNorm final : public ElementwiseOp<BatchNorm> {
+ public:
+  BatchNorm(double eps, bool frozen) : statistics_{static_cast<float>(eps), !frozen} {}
+
+  std::string name() const override { return "batch_norm"; }
+
+  Signature signature() const override {
+    return norm_signature(statistics_.from_moments
+                              ? "x[...], weight[c], bias[c], moments[c,m] -> y[...], mean[c], var[c]"
+                              : "x[...], weight[c], bias[c], mean[c], var[c] -> y[...]")
+        .in_place("y", "x")
+        .flops(statistics_.from_moments ? 2 : 4);
+  }
+
+  BatchNormBody body(const Tile& tile) const {
+    bool is_first = true;
+    for (int dim = 0; dim < tile.inputs[0].rank(); ++dim)
+      is_first = is_first && (dim == 1 || tile.inputs[0][dim].begin == 0);
+    return {statistics_, is_first};
   }
 
   // dx is the whole gradient, including the parts that flow through the mean and the variance.
   Tensors gradient(const GradientArgs& args) const override {
-    const auto [x, mean, var, weight] = args.inputs<4>();
-    const Tensor dy = args.dy();
-    const bool needs_sums = args.wants(0) && !frozen_;
-    Tensors gradients(5);
-    if (needs_sums || args.wants(4)) gradients[4] = channel_sums(dy);
-    if (needs_sums || args.wants(3)) {
-      gradients[3] =
-          sum_term({dy, x, mean, var}, "batch_norm dw", Signature("dy[...], x[...], mean[c], var[c] -> dw[c]").flops(8),
-                   BatchNormWeightTerm{eps_});
-    }
-    if (needs_sums) {
-      gradients[0] = map_term({dy, x, mean, var, weight, gradients[3], gradients[4]}, "batch_norm dx",
-                              Signature("dy[...], x[...], mean[c], var[c], weight[c], dw[c], db[c] -> dx[...]")
-                                  .in_place("dx", "dy")
-                                  .flops(12),
-                              BatchNormGradientTerm{eps_, static_cast<float>(1 / values_per_channel(x))});
-    } else if (args.wants(0)) {
-      gradients[0] = map_term({dy, var, weight}, "batch_norm dx",
-                              Signature("dy[...], var[c], weight[c] -> dx[...]").in_place("dx", "dy").flops(6),
-                              FrozenBatchNormGradientTerm{eps_});
-    }
-    return gradients;
+    return statistics_.from_moments ? batch_gradient(args) : frozen_gradient(args);
   }
 
  private:
-  float eps_;
-  bool frozen_;
-  bool relu_;
+  Tensors sums(const Tensors& inputs, std::string_view text) const {
+    return sum_channels(inputs, "batch_norm dw", norm_signature(text).flops(2),
+                        [body = BatchNormSums{statistics_}](const Tile&) { return body; });
+  }
+
+  Tensors batch_gradient(const GradientArgs& args) const {
+    const auto [x, weight, bias, moments] = args.inputs<4>();
+    const Tensors found = sums({args.dy(), x, moments}, "dy[...], x[...], moments[c,m] -> dw[c], db[c], sums[c,m]");
+    if (!args.wants(0)) return {{}, found[0], found[1], {}};
+    const Signature signature =
+        norm_signature("dy[...], x[...], weight[c], sums[c,m], moments[c,m] -> dx[...]").in_place("dx", "dy").flops(3);
+    const BatchNormGradientBody body{statistics_, static_cast<float>(1 / values_per_channel(x))};
+    return {apply_op<BodyOp<BatchNormGradientBody>>({args.dy(), x, weight, found[2], moments}, "batch_norm dx",
+                                                    signature, body),
+            found[0],
+            found[1],
+            {}};
+  }
+
+  Tensors frozen_gradient(const GradientArgs& args) const {
+    const auto [x, weight, bias, mean, var] = args.inputs<5>();
+    Tensors gradients(5);
+    if (args.wants(1) || args.wants(2))
+      std::ranges::copy(sums({args.dy(), x, mean, var}, "dy[...], x[...], mean[c], var[c] -> dw[c], db[c]"),
+                        gradients.begin() + 1);
+    if (!args.wants(0)) return gradients;
+    gradients[0] = apply_op<BodyOp<FrozenBatchNormGradientBody>>(
+        {args.dy(), weight, var}, "batch_norm dx",
+        norm_signature("dy[...], weight[c], var[c] -> dx[...]").in_place("dx", "dy"),
+        FrozenBatchNormGradientBody{statistics_.eps});
+    return gradients;
+  }
+
+  Statistics statistics_;
 };
 
 void move_running_value(Tensor running, Tensor latest, double momentum, double factor) {
   const RunningValueBody body{static_cast<float>(1 - momentum), static_cast<float>(momentum * factor)};
   const Signature signature = Signature("running[...], latest[...] -> running[...]").overwrites("running").flops(3);
-  running.graph().apply_to(running, std::make_shared<BodyOp<RunningValueBody>>("running average", signature, body),
+  running.graph().apply_to(running, std::make_shared<ParameterOp<RunningValueBody>>("running average", signature, body),
                            {running, latest});
 }
 
@@ -74,22 +99,24 @@ Tensor batch_norm(Tensor x, const BatchNormTensors& tensors, double eps, double 
   Graph& graph = x.graph();
   const double count = values_per_channel(x);
   const Graph::Joining joining(graph, graph.add_group("batch_norm"));
-  const Tensor mean = sum_term({x}, "batch_norm mean", Signature("x[...] -> mean[c]"), PlainTerm(), 1 / count);
-  const Tensor var = sum_term({x, mean}, "batch_norm var", Signature("x[...], mean[c] -> var[c]").flops(3),
-                              SquaredDeviationTerm(), 1 / count);
-  const Tensor y = apply_op<BatchNorm>({x, mean, var, tensors.weight, tensors.bias}, static_cast<float>(eps), false);
+  const auto body = [count](const Tile& tile) {
+    return MomentSums{static_cast<double>(grid_of(tile.inputs[0]).rows), 1 / count};
+  };
+  const Signature signature = norm_signature("x[...] -> moments[c,m]").extent("m", 2).whole("m").flops(2);
+  const Tensor moments = sum_channels({x}, "batch_norm moments", signature, body).front();
+  const Tensors outputs =
+      graph.apply(std::make_shared<BatchNorm>(eps, false), {x, tensors.weight, tensors.bias, moments});
   if (tensors.running_mean) {
-    move_running_value(tensors.running_mean, mean, momentum, 1);
+    move_running_value(tensors.running_mean, outputs[1], momentum, 1);
     // One value, as a short last batch of vectors may have, says nothing of the variance.
-    move_running_value(tensors.running_var, var, count > 1 ? momentum : 0, count / std::max(count - 1, 1.0));
+    move_running_value(tensors.running_var, outputs[2], count > 1 ? momentum : 0, count / std::max(count - 1, 1.0));
   }
-  return y;
+  return outputs[0];
 }
 
 Tensor frozen_batch_norm(Tensor x, const BatchNormTensors& tensors, double eps) {
   require_channels("batch_norm", x);
-  return apply_op<BatchNorm>({x, tensors.running_mean, tensors.running_var, tensors.weight, tensors.bias},
-                             static_cast<float>(eps), true);
+  return apply_op<BatchNorm>({x, tensors.weight, tensors.bias, tensors.running_mean, tensors.running_var}, eps, true);
 }
 
 }  // namespace soybean

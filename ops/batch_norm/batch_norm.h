@@ -14,9 +14,10 @@ struct BatchNormTensors {
 
 /// y[n, c, ...] = (x - mean[c]) / sqrt(var[c] + eps) * weight[c] + bias[c]
 ///
-/// The mean and the biased variance are those of the whole micro-batch, however it is split. The variance is summed
-/// about the mean in a second pass, so it stays accurate far from zero. Running values, where there are any, are
-/// parameters that each micro-batch moves `momentum` of the way to the mean and the unbiased variance.
+/// The mean and the biased variance are those of the whole micro-batch, however it is split. Both come from one
+/// pass and one transfer, as sums in double precision, so the variance stays accurate far from zero. Running values,
+/// where there are any, are parameters that each micro-batch moves `momentum` of the way to the mean and the unbiased
+/// variance.
 Tensor batch_norm(Tensor x, const BatchNormTensors& tensors, double eps, double momentum);
 
 /// The same with the running values as the mean and the variance. It leaves them as they are.

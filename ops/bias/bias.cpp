@@ -1,31 +1,36 @@
 #include "ops/bias/bias.h"
 
-#include "engine/graph/graph.h"
-#include "ops/kernels/epilogue.h"
-#include "ops/kernels/per_channel.h"
+#include "ops/kernels/chain.h"
+#include "ops/kernels/reduction.h"
 
 namespace soybean {
 namespace {
 
-class Bias final : public EpilogueOp {
+class Bias final : public SingleStep {
  public:
   std::string name() const override { return "bias"; }
   Signature signature() const override {
-    return Signature("x[...], b[c] -> y[...]").in_place("y", "x").order(StorageOrder::ChannelsLast);
+    return Signature("x[...], b[c] -> y[...]")
+        .in_place("y", "x")
+        .order(StorageOrder::ChannelsLast)
+        .any_float()
+        .type("b", ElementType::Float32);
+  }
+  std::optional<Step> step(size_t input) const override {
+    return input == 0 ? std::optional(Step{Step::Kind::Bias}) : std::nullopt;
   }
 
   Tensors gradient(const GradientArgs& args) const override {
     return {args.dy(), args.wants(1) ? channel_sums(args.dy()) : Tensor()};
   }
-
-  Epilogue epilogue() const override { return {.bias = true}; }
 };
 
 }  // namespace
 
 Tensor channel_sums(Tensor dy) {
   require_channels("channel_sums", dy);
-  return sum_term({dy}, "bias db", Signature("dy[...] -> db[c]"), PlainTerm());
+  const Signature signature = Signature("dy[...] -> db[c]").type("db", ElementType::Float32);
+  return sum_channels({dy}, "bias db", signature, [](const Tile&) { return PlainSums(); }).front();
 }
 
 Tensor add_bias(Tensor x, Tensor b) {

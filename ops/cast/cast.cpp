@@ -9,28 +9,25 @@
 namespace soybean {
 namespace {
 
-class Cast final : public ElementwiseOp<Cast> {
+class Cast final : public StoringOp<CastBody> {
  public:
-  explicit Cast(CastBody body) : body_(body) {}
+  explicit Cast(CastBody types)
+      : StoringOp("cast", Signature("x[...] -> y[...]").type("x", types.from).type("y", types.to).any_order(), types) {}
 
-  std::string name() const override { return "cast"; }
-  Signature signature() const override {
-    return Signature("x[...] -> y[...]").type("x", body_.from).type("y", body_.to).any_order();
-  }
-  CastBody body(const Tile& /*tile*/) const { return body_; }
-  Tensors gradient(const GradientArgs& args) const override { return {cast(args.dy(), body_.from)}; }
+  Tensors gradient(const GradientArgs& args) const override { return {cast(args.dy(), body().from)}; }
+
   Work work(const Tile& tile, double flops, DeviceKind /*kind*/) const override {
     return {flops,
-            static_cast<double>(tile.outputs[0].volume() * (element_bytes(body_.from) + element_bytes(body_.to)))};
+            static_cast<double>(tile.outputs[0].volume() * (element_bytes(body().from) + element_bytes(body().to)))};
   }
-
- private:
-  CastBody body_;
 };
 
 }  // namespace
 
-Tensor cast(Tensor x, ElementType type) { return x.type() == type ? x : apply_op<Cast>({x}, CastBody{x.type(), type}); }
+Tensor cast(Tensor x, ElementType type) {
+  if (type == ElementType::Float64) throw InputError("cast: no op takes float64; cast to float32");
+  return x.type() == type ? x : apply_op<Cast>({x}, CastBody{x.type(), type});
+}
 
 Tensor before_casts(Tensor x) {
   Graph& graph = x.graph();

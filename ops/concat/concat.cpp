@@ -39,7 +39,7 @@ struct InsetCopy {
     place = outer.offset_of(part);
   }
 
-  void run(float* target, const float* source, Stream& stream) const {
+  void run(ElementPointer target, ConstElementPointer source, Stream& stream) const {
     BoxOp copy = op;
     copy.target = target;
     copy.first = source;
@@ -61,14 +61,17 @@ class ConcatGradient final : public CopyingOp {
       : name_(std::move(name)), inset_(std::move(inset)), indices_(std::move(indices)) {}
 
   std::string name() const override { return name_ + " dx"; }
-  Signature signature() const override { return Signature("dy[...] -> dx" + indices_).any_order().flops(0); }
+  Signature signature() const override {
+    return Signature("dy[...] -> dx" + indices_).any_order().any_float().flops(0);
+  }
   Work work(const Tile& tile, double /*flops*/, DeviceKind /*kind*/) const override {
-    return {0, static_cast<double>(2 * tile.outputs[0].volume() * kElementBytes)};
+    return {0, static_cast<double>(2 * tile.outputs[0].volume() * element_bytes(tile.type))};
   }
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([copy = InsetCopy(tile.outputs[0], inset_, tile.inputs[0], false)](const KernelArgs& args) {
-      copy.run(args.outputs[0], args.inputs[0] + copy.place, *args.stream);
-    });
+    return make_kernel(
+        [copy = InsetCopy(tile.outputs[0], inset_, tile.inputs[0], false), type = tile.type](const KernelArgs& args) {
+          copy.run(args.output(0, type), args.input(0, type) + copy.place, *args.stream);
+        });
   }
 
  private:
@@ -98,7 +101,7 @@ class Concat final : public CopyingOp {
                            {.padding = before, .overhang = around - 2 * before});
       }
     }
-    return signature.any_order().flops(0);
+    return signature.any_order().any_float().flops(0);
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -117,13 +120,14 @@ class Concat final : public CopyingOp {
       copies.emplace_back(tile.inputs[i], insets_[i], tile.outputs[0], true);
       uncovered -= tile.inputs[i].volume();
     }
-    return make_kernel([copies, uncovered, fill = fill_, count = tile.outputs[0].volume()](const KernelArgs& args) {
-      BoxOp background = BoxOp::run(args.outputs[0], count);
-      background.fill = fill;
-      if (uncovered > 0) args.stream->apply(background);
-      for (size_t i = 0; i < copies.size(); ++i)
-        copies[i].run(args.outputs[0] + copies[i].place, args.inputs[i], *args.stream);
-    });
+    return make_kernel(
+        [copies, uncovered, fill = fill_, type = tile.type, count = tile.outputs[0].volume()](const KernelArgs& args) {
+          BoxOp background = BoxOp::run(args.output(0, type), count);
+          background.fill = fill;
+          if (uncovered > 0) args.stream->apply(background);
+          for (int i = 0; i < std::ssize(copies); ++i)
+            copies[i].run(args.output(0, type) + copies[i].place, args.input(i, type), *args.stream);
+        });
   }
 
  private:

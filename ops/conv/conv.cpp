@@ -5,12 +5,13 @@
 #include "engine/graph/graph.h"
 #include "ops/conv/conv_cudnn.h"
 #include "ops/conv/winograd_plan.h"
-#include "ops/kernels/epilogue.h"
+#include "ops/kernels/chain.h"
+#include "ops/kernels/cpu_loops.h"
 
 namespace soybean {
 namespace {
 
-class Conv final : public EpilogueHost {
+class Conv final : public ChainHost {
  public:
   Conv(ConvPass pass, const Windows& windows, int64_t groups) : pass_(pass), windows_(windows), groups_(groups) {}
 
@@ -26,7 +27,12 @@ class Conv final : public EpilogueHost {
                                 fmt::format("d{}, {} -> d{}", y, x, f)));
     if (groups_ > 1) signature.extent("groups", groups_);
     signature.role(groups_ > 1 ? "groups" : "k", IndexRole::Channel);
-    return signature.window("h", "p", windows_[0]).window("w", "q", windows_[1]).whole("r").whole("s").flops(2);
+    return signature.window("h", "p", windows_[0])
+        .window("w", "q", windows_[1])
+        .whole("r")
+        .whole("s")
+        .flops(2)
+        .product();
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -44,22 +50,28 @@ class Conv final : public EpilogueHost {
     return winograd ? winograd->work() : shape(tile).direct_work();
   }
 
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return cpu_kernel_with(tile, {}); }
-
-  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, Epilogue epilogue) const override {
-    if (sees_only_padding(tile)) return then_epilogue(zeros(tile), tile, epilogue);
-    const ConvTile conv = shape(tile);
-    if (const std::optional<WinogradPlan> winograd = choose_winograd(conv)) return winograd_conv(*winograd, epilogue);
+  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
+    if (sees_only_padding(tile)) return then_on_cpu(zeros(tile), tile, chain);
+    ConvTile conv = shape(tile);
 #ifdef SOYBEAN_WITH_ONEDNN
-    // oneDNN's layouts pad an image's few channels to a vector, or fall back to unfolding more slowly than ours.
-    if (conv.groups > 1 || conv.inputs >= 8) return then_epilogue(onednn_conv(conv), tile, epilogue);
+    if (tile.type == ElementType::BFloat16 && suits_onednn(conv) &&
+        (has_bfloat16_matrix_units() || !choose_winograd(conv))) {
+      if (std::unique_ptr<Kernel> native = onednn_conv(conv)) return then_on_cpu(std::move(native), tile, chain);
+    }
 #endif
-    return unfolding_conv(conv, epilogue);
+    conv.type = ElementType::Float32;
+    Chain rest = chain;
+    // A mask of another type than float32 is left to the pass that follows.
+    Chain nothing;
+    std::unique_ptr<Kernel> kernel =
+        float32_kernel(conv, tile.type == conv.type || !chain.starts_with(Step::Kind::Mask) ? rest : nothing);
+    return then_on_cpu(through_float32(std::move(kernel), tile, 2), tile, rest);
   }
 
 #ifdef SOYBEAN_WITH_CUDA
-  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& context) const override {
-    return sees_only_padding(tile) ? zeros(tile) : cudnn_conv({shape(tile), kCudnnElementLimit}, context);
+  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
+    return sees_only_padding(tile) ? then_on_gpu(zeros(tile), tile, chain)
+                                   : gpu_conv(shape(tile), tile, chain, context);
   }
 #endif
 
@@ -72,11 +84,24 @@ class Conv final : public EpilogueHost {
 
   ConvTile shape(const Tile& tile) const { return {pass_, windows_, tile}; }
 
+  /// oneDNN's layouts pad an image's few channels to a vector, or fall back to unfolding more slowly than ours.
+  static bool suits_onednn(const ConvTile& conv) { return conv.groups > 1 || conv.inputs >= 8; }
+
+  /// Removes from `chain` the steps that the kernel does itself.
+  static std::unique_ptr<Kernel> float32_kernel(const ConvTile& conv, Chain& chain) {
+    if (const std::optional<WinogradPlan> winograd = choose_winograd(conv))
+      return winograd_conv(*winograd, Epilogue::take_from(chain));
+#ifdef SOYBEAN_WITH_ONEDNN
+    if (suits_onednn(conv)) return onednn_conv(conv);
+#endif
+    return unfolding_conv(conv, Epilogue::take_from(chain));
+  }
+
   static bool sees_only_padding(const Tile& tile) { return tile.inputs[0].empty() || tile.inputs[1].empty(); }
 
   static std::unique_ptr<Kernel> zeros(const Tile& tile) {
-    return make_kernel([count = tile.outputs[0].volume()](const KernelArgs& args) {
-      args.stream->apply(BoxOp::run(args.outputs[0], count));
+    return make_kernel([count = tile.outputs[0].volume(), type = tile.type](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run(args.output(0, type), count));
     });
   }
 

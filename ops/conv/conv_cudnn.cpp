@@ -14,43 +14,37 @@ int narrow(int64_t value) { return static_cast<int>(value); }
 
 /// cuDNN's view of one piece. Everything is channels-last, though its sizes are listed as N, C, H, W.
 struct Descriptors {
-  Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> x;
-  Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> y;
-  Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> f;
-  Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> conv;
+  Owned<cudnnTensorDescriptor_t, SOYBEAN_LAZY(cudnnDestroyTensorDescriptor)> x;
+  Owned<cudnnTensorDescriptor_t, SOYBEAN_LAZY(cudnnDestroyTensorDescriptor)> y;
+  Owned<cudnnFilterDescriptor_t, SOYBEAN_LAZY(cudnnDestroyFilterDescriptor)> f;
+  Owned<cudnnConvolutionDescriptor_t, SOYBEAN_LAZY(cudnnDestroyConvolutionDescriptor)> conv;
 
   Descriptors(const ConvPieces& pieces, int64_t images) {
     const ConvTile& tile = pieces.tile;
+    const cudnnDataType_t type = tile.type == ElementType::BFloat16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
     const auto describe = [&](auto& tensor, int64_t channels, int64_t height, int64_t width) {
-      create(tensor, cudnnCreateTensorDescriptor);
-      SOYBEAN_CUDA(cudnnSetTensor4dDescriptor, tensor.get(), CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, narrow(images),
-                   narrow(tile.groups * channels), narrow(height), narrow(width));
+      create_into(tensor, "cudnnCreateTensorDescriptor", SOYBEAN_LAZY(cudnnCreateTensorDescriptor));
+      SOYBEAN_LIBRARY(cudnnSetTensor4dDescriptor, tensor.get(), CUDNN_TENSOR_NHWC, type, narrow(images),
+                      narrow(tile.groups * channels), narrow(height), narrow(width));
     };
     describe(x, tile.inputs, pieces.rows.extent, pieces.columns.extent);
     describe(y, tile.outputs, tile.rows.outputs, tile.columns.outputs);
-    create(f, cudnnCreateFilterDescriptor);
-    SOYBEAN_CUDA(cudnnSetFilter4dDescriptor, f.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC,
-                 narrow(tile.groups * tile.outputs), narrow(tile.inputs), narrow(tile.rows.size),
-                 narrow(tile.columns.size));
-    create(conv, cudnnCreateConvolutionDescriptor);
-    SOYBEAN_CUDA(cudnnSetConvolution2dDescriptor, conv.get(), narrow(pieces.rows.padding),
-                 narrow(pieces.columns.padding), narrow(tile.rows.stride), narrow(tile.columns.stride),
-                 narrow(tile.rows.dilation), narrow(tile.columns.dilation), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
-    SOYBEAN_CUDA(cudnnSetConvolutionGroupCount, conv.get(), narrow(tile.groups));
-  }
-
-  template <typename Owner, typename Handle>
-  static void create(Owner& owner, cudnnStatus_t (*make)(Handle*)) {
-    Handle handle = nullptr;
-    check_status(make(&handle), "making a cuDNN descriptor");
-    owner.reset(handle);
+    create_into(f, "cudnnCreateFilterDescriptor", SOYBEAN_LAZY(cudnnCreateFilterDescriptor));
+    SOYBEAN_LIBRARY(cudnnSetFilter4dDescriptor, f.get(), type, CUDNN_TENSOR_NHWC, narrow(tile.groups * tile.outputs),
+                    narrow(tile.inputs), narrow(tile.rows.size), narrow(tile.columns.size));
+    create_into(conv, "cudnnCreateConvolutionDescriptor", SOYBEAN_LAZY(cudnnCreateConvolutionDescriptor));
+    SOYBEAN_LIBRARY(cudnnSetConvolution2dDescriptor, conv.get(), narrow(pieces.rows.padding),
+                    narrow(pieces.columns.padding), narrow(tile.rows.stride), narrow(tile.columns.stride),
+                    narrow(tile.rows.dilation), narrow(tile.columns.dilation), CUDNN_CROSS_CORRELATION,
+                    CUDNN_DATA_FLOAT);
+    SOYBEAN_LIBRARY(cudnnSetConvolutionGroupCount, conv.get(), narrow(tile.groups));
   }
 };
 
 struct Pointers {
-  float* x;
-  float* f;
-  float* y;
+  std::byte* x;
+  std::byte* f;
+  std::byte* y;
   std::byte* workspace;
 };
 
@@ -59,28 +53,28 @@ struct Pointers {
 
 struct ForwardCalls {
   using Result = cudnnConvolutionFwdAlgoPerf_t;
-  static constexpr auto kFind = cudnnFindConvolutionForwardAlgorithmEx;
-  static constexpr auto kGuess = cudnnGetConvolutionForwardAlgorithm_v7;
-  static constexpr auto kWorkspace = cudnnGetConvolutionForwardWorkspaceSize;
-  static constexpr auto kRun = cudnnConvolutionForward;
+  static constexpr auto kFind = SOYBEAN_LAZY(cudnnFindConvolutionForwardAlgorithmEx);
+  static constexpr auto kGuess = SOYBEAN_LAZY(cudnnGetConvolutionForwardAlgorithm_v7);
+  static constexpr auto kWorkspace = SOYBEAN_LAZY(cudnnGetConvolutionForwardWorkspaceSize);
+  static constexpr auto kRun = SOYBEAN_LAZY(cudnnConvolutionForward);
   static auto order(const auto& x, const auto& f, const auto& y) { return std::tuple(x, f, y); }
 };
 
 struct InputGradientCalls {
   using Result = cudnnConvolutionBwdDataAlgoPerf_t;
-  static constexpr auto kFind = cudnnFindConvolutionBackwardDataAlgorithmEx;
-  static constexpr auto kGuess = cudnnGetConvolutionBackwardDataAlgorithm_v7;
-  static constexpr auto kWorkspace = cudnnGetConvolutionBackwardDataWorkspaceSize;
-  static constexpr auto kRun = cudnnConvolutionBackwardData;
+  static constexpr auto kFind = SOYBEAN_LAZY(cudnnFindConvolutionBackwardDataAlgorithmEx);
+  static constexpr auto kGuess = SOYBEAN_LAZY(cudnnGetConvolutionBackwardDataAlgorithm_v7);
+  static constexpr auto kWorkspace = SOYBEAN_LAZY(cudnnGetConvolutionBackwardDataWorkspaceSize);
+  static constexpr auto kRun = SOYBEAN_LAZY(cudnnConvolutionBackwardData);
   static auto order(const auto& x, const auto& f, const auto& y) { return std::tuple(f, y, x); }
 };
 
 struct FilterGradientCalls {
   using Result = cudnnConvolutionBwdFilterAlgoPerf_t;
-  static constexpr auto kFind = cudnnFindConvolutionBackwardFilterAlgorithmEx;
-  static constexpr auto kGuess = cudnnGetConvolutionBackwardFilterAlgorithm_v7;
-  static constexpr auto kWorkspace = cudnnGetConvolutionBackwardFilterWorkspaceSize;
-  static constexpr auto kRun = cudnnConvolutionBackwardFilter;
+  static constexpr auto kFind = SOYBEAN_LAZY(cudnnFindConvolutionBackwardFilterAlgorithmEx);
+  static constexpr auto kGuess = SOYBEAN_LAZY(cudnnGetConvolutionBackwardFilterAlgorithm_v7);
+  static constexpr auto kWorkspace = SOYBEAN_LAZY(cudnnGetConvolutionBackwardFilterWorkspaceSize);
+  static constexpr auto kRun = SOYBEAN_LAZY(cudnnConvolutionBackwardFilter);
   static auto order(const auto& x, const auto& f, const auto& y) { return std::tuple(x, y, f); }
 };
 
@@ -89,15 +83,8 @@ template <typename Calls>
 class CudnnCall {
  public:
   CudnnCall(const ConvPieces& pieces, int64_t images, CudaContext& context)
-      : context_(context), descriptors_(pieces, images) {
-    const ConvTile& tile = pieces.tile;
-    std::vector<int64_t> key = {static_cast<int64_t>(tile.pass), images, tile.groups, tile.inputs, tile.outputs};
-    for (const auto& [axis, even] : {std::pair(tile.rows, pieces.rows), std::pair(tile.columns, pieces.columns)}) {
-      key.insert(key.end(), {even.extent, even.padding, axis.size, axis.stride, axis.dilation});
-    }
-    std::vector<int64_t>& tuned = context.tuned()[key];
-    if (tuned.empty()) tuned = choose(rank_algorithms(pieces, images));
-    SOYBEAN_ASSERT(adopt(static_cast<Algorithm>(tuned[0]), static_cast<cudnnMathType_t>(tuned[1])));
+      : context_(context), descriptors_(pieces, images), type_(pieces.tile.type) {
+    choose(rank_algorithms(pieces, images));
   }
 
   int64_t workspace_bytes() const { return static_cast<int64_t>(workspace_bytes_); }
@@ -122,7 +109,10 @@ class CudnnCall {
   /// The fastest first.
   std::vector<Result> rank_algorithms(const ConvPieces& pieces, int64_t images) const {
     cudnnConvolutionDescriptor_t conv = descriptors_.conv.get();
-    SOYBEAN_CUDA(cudnnSetConvolutionMathType, conv, allows_tf32() ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH);
+    SOYBEAN_LIBRARY(cudnnSetConvolutionMathType, conv,
+                    type_ == ElementType::BFloat16 ? CUDNN_TENSOR_OP_MATH
+                    : allows_tf32()                ? CUDNN_DEFAULT_MATH
+                                                   : CUDNN_FMA_MATH);
     const auto [first, second, result] = described();
     std::vector<Result> ranked(32);
     int count = 0;
@@ -132,8 +122,8 @@ class CudnnCall {
                    "listing cuDNN's algorithms");
     } else {
       const auto zeros = [&](int64_t elements) {
-        Memory memory = allocate_on_gpu(elements * kElementBytes);
-        context_.stream().apply(BoxOp::run(reinterpret_cast<float*>(memory.get()), elements));
+        Memory memory = allocate_on_gpu(elements * element_bytes(type_));
+        context_.stream().apply(BoxOp::run({memory.get(), type_}, elements));
         return memory;
       };
       const Memory x = zeros(pieces.padded_x(images).volume());
@@ -149,15 +139,15 @@ class CudnnCall {
     return ranked;
   }
 
-  /// The algorithm and math type of the first result that the settings allow.
-  std::vector<int64_t> choose(const std::vector<Result>& ranked) {
+  /// Adopts the algorithm and math type of the first result that the settings allow.
+  void choose(const std::vector<Result>& ranked) {
     for (const Result& result : ranked) {
       if (result.status != CUDNN_STATUS_SUCCESS) continue;
       if (context_.settings().deterministic && result.determinism != CUDNN_DETERMINISTIC) continue;
       // That math type would round the inputs to half precision.
-      if (result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) continue;
+      if (type_ == ElementType::Float32 && result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) continue;
       const cudnnMathType_t math = allows_tf32() ? result.mathType : CUDNN_FMA_MATH;
-      if (adopt(result.algo, math) && workspace_bytes() <= context_.workspace_limit()) return {result.algo, math};
+      if (adopt(result.algo, math) && workspace_bytes() <= context_.workspace_limit()) return;
     }
     throw InputError("cuDNN has no {}algorithm for this tile within {} of workspace. Lower --batch or add GPUs.",
                      context_.settings().deterministic ? "deterministic " : "",
@@ -167,7 +157,7 @@ class CudnnCall {
   /// Whether cuDNN supports the pair.
   bool adopt(Algorithm algorithm, cudnnMathType_t math) {
     algorithm_ = algorithm;
-    SOYBEAN_CUDA(cudnnSetConvolutionMathType, descriptors_.conv.get(), math);
+    SOYBEAN_LIBRARY(cudnnSetConvolutionMathType, descriptors_.conv.get(), math);
     const auto [first, second, result] = described();
     return Calls::kWorkspace(context_.cudnn(), first, second, descriptors_.conv.get(), result, algorithm,
                              &workspace_bytes_) == CUDNN_STATUS_SUCCESS;
@@ -175,6 +165,7 @@ class CudnnCall {
 
   CudaContext& context_;
   Descriptors descriptors_;
+  ElementType type_;
   Algorithm algorithm_{};
   size_t workspace_bytes_ = 0;
 };
@@ -185,8 +176,9 @@ class CudnnConv final : public Kernel {
   CudnnConv(const ConvPieces& pieces, CudaContext& context)
       : pieces_(pieces),
         stream_(context.stream()),
-        copy_bytes_(pieces.copies_x() ? round_up(pieces.padded_x(pieces.batch).volume() * kElementBytes, kAlignment)
-                                      : 0) {
+        copy_bytes_(pieces.copies_x()
+                        ? round_up(pieces.padded_x(pieces.batch).volume() * element_bytes(pieces.tile.type), kAlignment)
+                        : 0) {
     for (const int64_t images : pieces.batches()) {
       const CudnnCall<Calls>& call = calls_.try_emplace(images, pieces, images, context).first->second;
       library_bytes_ = std::max(library_bytes_, call.workspace_bytes());
@@ -204,25 +196,27 @@ class CudnnConv final : public Kernel {
   void run(const KernelArgs& args) override {
     SOYBEAN_ASSERT(args.stream == &stream_);
     const ConvTile& tile = pieces_.tile;
-    const auto [x, f, y] =
-        tile.x_f_y(const_cast<float*>(args.inputs[0]), const_cast<float*>(args.inputs[1]), args.outputs[0]);
-    auto* padded = reinterpret_cast<float*>(args.workspace);
+    const auto input = [&](int i) {
+      return ElementPointer(const_cast<std::byte*>(args.input<std::byte>(i)), tile.type);
+    };
+    const auto [x, f, y] = tile.x_f_y(input(0), input(1), args.output(0, tile.type));
+    const ElementPointer padded(args.workspace, tile.type);
     const bool pads = pieces_.copies_x() && tile.pass != ConvPass::InputGradient;
-    if (pads) stream_.apply(BoxOp::run(padded, copy_bytes_ / kElementBytes));
+    if (pads) stream_.apply(BoxOp::run(padded, copy_bytes_ / element_bytes(tile.type)));
 
     for (int64_t first = 0; first < tile.batch; first += pieces_.batch) {
       const int64_t images = std::min(pieces_.batch, tile.batch - first);
-      float* piece = x + first * tile.x_image();
+      const ElementPointer piece = x + first * tile.x_image();
       if (pads) copy(images, padded + inner_offset_, piece);
-      calls_.at(images).run(
-          {pieces_.copies_x() ? padded : piece, f, y + first * tile.y_image(), args.workspace + copy_bytes_},
-          tile.pass == ConvPass::FilterGradient && first > 0);
+      calls_.at(images).run({(pieces_.copies_x() ? padded : piece).bytes, f.bytes, (y + first * tile.y_image()).bytes,
+                             args.workspace + copy_bytes_},
+                            tile.pass == ConvPass::FilterGradient && first > 0);
       if (pieces_.copies_x() && !pads) copy(images, piece, padded + inner_offset_);
     }
   }
 
  private:
-  void copy(int64_t images, float* target, const float* source) const {
+  void copy(int64_t images, ElementPointer target, ElementPointer source) const {
     BoxOp op = copies_.at(images);
     op.target = target;
     op.first = source;
@@ -252,8 +246,8 @@ std::unique_ptr<Kernel> cudnn_conv(const ConvPieces& pieces, CudaContext& contex
 Shape cudnn_output_shape(const ConvPieces& pieces, int64_t images) {
   const Descriptors descriptors(pieces, images);
   std::array<int, 4> shape{};
-  SOYBEAN_CUDA(cudnnGetConvolution2dForwardOutputDim, descriptors.conv.get(), descriptors.x.get(), descriptors.f.get(),
-               shape.data(), &shape[1], &shape[2], &shape[3]);
+  SOYBEAN_LIBRARY(cudnnGetConvolution2dForwardOutputDim, descriptors.conv.get(), descriptors.x.get(),
+                  descriptors.f.get(), shape.data(), &shape[1], &shape[2], &shape[3]);
   return {shape.begin(), shape.end()};
 }
 

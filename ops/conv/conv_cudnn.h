@@ -8,6 +8,9 @@ namespace soybean {
 
 class CudaContext;
 
+/// A convolution and then `chain`: the plain path below, or a graph of cudnn-frontend's that has proved itself faster.
+std::unique_ptr<Kernel> gpu_conv(const ConvTile& conv, const Tile& tile, const Chain& chain, CudaContext& context);
+
 /// Chooses each piece's algorithm now, by timing unless the run is deterministic. `context` must outlive the kernel.
 std::unique_ptr<Kernel> cudnn_conv(const ConvPieces& pieces, CudaContext& context);
 

@@ -3,7 +3,7 @@
 
 #include "engine/device/device.h"
 #include "ops/conv/conv_tile.h"
-#include "ops/conv/onednn_versions.h"
+#include "ops/kernels/onednn.h"
 
 namespace soybean {
 namespace {
@@ -24,8 +24,10 @@ class OneDnnConv final : public Kernel {
     const Dims y = {tile.batch, tile.groups * tile.outputs, h.outputs, w.outputs};
     Dims f = {tile.outputs, tile.inputs, h.size, w.size};
     if (tile.groups > 1) f.insert(f.begin(), tile.groups);
-    const auto laid = [](const Dims& dims, Format format) {
-      return MemoryDesc(dims, dnnl::memory::data_type::f32, format);
+    const auto laid = [&](const Dims& dims, Format format) {
+      return MemoryDesc(
+          dims, tile.type == ElementType::BFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32,
+          format);
     };
     const MemoryDesc our_x = laid(x, Format::nhwc);
     const MemoryDesc our_y = laid(y, Format::nhwc);
@@ -47,6 +49,7 @@ class OneDnnConv final : public Kernel {
     }
   }
 
+  bool is_slow() const { return is_slow_; }
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void run(const KernelArgs& args) override {
@@ -66,6 +69,7 @@ class OneDnnConv final : public Kernel {
 
   /// `ours` has the role and layout of each input, then of the output.
   void build(const dnnl::primitive_desc& description, const std::array<std::pair<int, MemoryDesc>, 3>& ours) {
+    is_slow_ = is_reference(description);
     Call convolution{dnnl::primitive(description), {{DNNL_ARG_SCRATCHPAD, temporary(description.scratchpad_desc())}}};
     for (size_t i = 0; i < ours.size(); ++i) {
       const auto& [role, layout] = ours[i];
@@ -103,10 +107,26 @@ class OneDnnConv final : public Kernel {
   std::vector<std::pair<dnnl::memory, int64_t>> temporaries_;
   std::vector<Call> calls_;
   int64_t workspace_bytes_ = 0;
+  bool is_slow_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile) { return std::make_unique<OneDnnConv>(tile); }
+std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile) {
+  if (tile.type == ElementType::Float32) return std::make_unique<OneDnnConv>(tile);
+  if (!multiplies_bfloat16()) return nullptr;
+  try {
+    auto kernel = std::make_unique<OneDnnConv>(tile);
+    if (!kernel->is_slow()) return kernel;
+  } catch (const dnnl::error& error) {
+    if (error.status != dnnl_unimplemented) throw;
+  }
+  return nullptr;
+}
+
+bool has_bfloat16_matrix_units() {
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+}
 
 }  // namespace soybean

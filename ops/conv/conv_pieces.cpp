@@ -22,8 +22,9 @@ ConvPieces::ConvPieces(const ConvTile& conv, int64_t element_limit)
                      format_count(std::max(image, tile.filters())), format_count(element_limit));
   }
   batch = std::min(tile.batch, (element_limit - 1) / image);
-  // Four images at a time keep every piece aligned to 16 bytes, which the fastest algorithms need.
-  if (batch < tile.batch && batch > 4) batch -= batch % 4;
+  // Every piece is kept aligned to 16 bytes, which the fastest algorithms need.
+  const int64_t aligned = 16 / element_bytes(tile.type);
+  if (batch < tile.batch && batch > aligned) batch -= batch % aligned;
 }
 
 std::vector<int64_t> ConvPieces::batches() const {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "engine/graph/op.h"
-#include "ops/kernels/epilogue_body.h"
+#include "ops/conv/epilogue.h"
 #include "ops/kernels/sliding.h"
 
 namespace soybean {
@@ -24,8 +24,10 @@ struct ConvTile {
   int64_t outputs = 0;
   Sliding rows;
   Sliding columns;
+  /// Of x, f and y. Only the libraries' kernels take bfloat16.
+  ElementType type = ElementType::Float32;
 
-  ConvTile(ConvPass which, const Windows& windows, const Tile& tile) : pass(which) {
+  ConvTile(ConvPass which, const Windows& windows, const Tile& tile) : pass(which), type(tile.type) {
     const auto [x, f, y] = x_f_y(tile.inputs[0], tile.inputs[1], tile.outputs[0]);
     batch = y.size(0);
     groups = x.size(1) / f.size(1);
@@ -49,7 +51,9 @@ struct ConvTile {
   int64_t filters() const { return groups * outputs * rows.size * columns.size * inputs; }
 
   /// Of one pass over x, f and y.
-  double bytes() const { return static_cast<double>((batch * (x_image() + y_image()) + filters()) * kElementBytes); }
+  double bytes() const {
+    return static_cast<double>((batch * (x_image() + y_image()) + filters()) * element_bytes(type));
+  }
   /// Of a CPU kernel that does every multiplication. With its copying, it reaches about 70% of a matrix product's
   /// speed.
   Work direct_work() const {
@@ -61,7 +65,11 @@ struct ConvTile {
 /// Copies the windows into the rows of a matrix, a few at a time, and multiplies that by the filters.
 std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, Epilogue epilogue = {});
 
-/// Only in a build with oneDNN.
+// These two are only in a build with oneDNN.
+
+/// Null for bfloat16, if the processor or the library has no fast way with it.
 std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile);
+/// Whether the processor has matrix units for bfloat16. Only those beat Winograd's algorithm in float32.
+bool has_bfloat16_matrix_units();
 
 }  // namespace soybean

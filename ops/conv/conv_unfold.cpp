@@ -3,7 +3,6 @@
 #include "engine/device/device.h"
 #include "ops/conv/conv_tile.h"
 #include "ops/kernels/arrays.h"
-#include "ops/kernels/epilogue.h"
 #include "ops/kernels/gemm.h"
 
 namespace soybean {
@@ -47,10 +46,7 @@ class UnfoldingConv final : public Kernel {
 
  private:
   void finish(const KernelArgs& args, Range pixels, int64_t group_channels) const {
-    const int64_t channels = tile_.groups * group_channels;
-    float* results = args.outputs[0] + pixels.begin * channels;
-    apply_epilogue(epilogue_, results, args.inputs[2] + (epilogue_.mask ? pixels.begin * channels : 0), results,
-                   pixels.size(), channels);
+    epilogue_.apply_to(args.outputs[0], args.inputs[2], pixels, tile_.groups * group_channels);
   }
 
   void run_chunk(const KernelArgs& args, Range pixels, int64_t group) const {

@@ -12,23 +12,26 @@ class Dropout final : public ElementwiseOp<Dropout> {
   Dropout(bool batched, double p, uint64_t key) : batched_(batched), p_(p), key_(key) {}
 
   std::string name() const override { return "dropout"; }
-  Signature signature() const override { return Signature("x[...] -> y[...]").in_place("y", "x").any_order(); }
-  DropoutBody body(const Tile& tile) const { return {tile.inputs[0], tile.input_shapes[0], batched_, p_, key_}; }
+  Signature signature() const override {
+    return Signature("x[...] -> y[...]").in_place("y", "x").any_order().any_float();
+  }
 
-  // The same body, with an element's place worked out once for each row.
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([each = body(tile), count = tile.outputs[0].volume()](const KernelArgs& args) {
-      parallel_for(count / each.row_length(), each.row_length(), [&](Range rows) {
-        with_best_instructions([rows, local = prepared(each, args), operands = Operands(args)] {
-          for (int64_t start = rows.begin * local.row_length(); start < rows.end * local.row_length();
-               start += local.row_length()) {
-            const int64_t global = local.global_index(start);
-            vectorised({0, local.row_length()},
-                       [&](int64_t i) { local.drop(start + i, global + i * local.row_step(), operands); });
-          }
-        });
-      });
-    });
+  DropoutBody body(const Tile& tile) const {
+    const Box& box = tile.inputs[0];
+    const Box whole(tile.input_shapes[0], StorageOrder::RowMajor);
+    const DimArray logical = whole.dim_strides();
+    std::vector<int64_t> sizes;
+    std::vector<int64_t> strides;
+    for (int position = 0; position < box.rank(); ++position) {
+      sizes.push_back(box.size(box.dim_at(position)));
+      strides.push_back(logical[box.dim_at(position)]);
+    }
+    return {{sizes, strides},
+            whole.offset_of(box),
+            batched_ ? logical[0] : 0,
+            static_cast<float>(p_),
+            p_ < 1 ? static_cast<float>(1 / (1 - p_)) : 0,
+            key_};
   }
 
   // The mask is drawn again, not stored.

@@ -7,8 +7,8 @@
 #include "engine/core/stream.h"
 #include "engine/core/text.h"
 #include "engine/graph/graph.h"
-#include "ops/flatten/flatten_body.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/permute_body.h"
 
 namespace soybean {
 namespace {
@@ -24,13 +24,14 @@ class Flatten final : public Op {
                        .extent("c", image_[0])
                        .extent("h", image_[1])
                        .extent("w", image_[2])
+                       .any_float()
                        .flops(0)
-                 : Signature("x[n,c,h,w] -> y[n,(c,h,w)]").flops(0);
+                 : Signature("x[n,c,h,w] -> y[n,(c,h,w)]").any_float().flops(0);
   }
   Tensors gradient(const GradientArgs& args) const override { return {apply_op<Flatten>({args.dy()}, !undo_, image_)}; }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([image = shape(tile), batch = tile.outputs[0].size(0)](const KernelArgs& args) {
+    auto kernel = make_kernel([image = shape(tile), batch = tile.outputs[0].size(0)](const KernelArgs& args) {
       const int64_t size = image.rows * image.columns;
       parallel_for(batch, size, [&](Range part) {
         for (int64_t n = part.begin; n < part.end; ++n) {
@@ -39,17 +40,22 @@ class Flatten final : public Op {
         }
       });
     });
+    return through_float32(std::move(kernel), tile, 1);
   }
 
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(shape(tile), tile.outputs[0].volume());
+    const Grid image = shape(tile);
+    const std::array sizes = {tile.outputs[0].size(0), image.columns, image.rows};
+    const std::array strides = {image.elements(), int64_t{1}, image.columns};
+    return cuda_elementwise(PermuteBody{{sizes, strides}}, checked_grid(sizes[0] * sizes[1], sizes[2]), tile.type);
   }
 
  private:
-  TransposeBody shape(const Tile& tile) const {
+  /// Of one sample of x.
+  Grid shape(const Tile& tile) const {
     const Box& images = undo_ ? tile.outputs[0] : tile.inputs[0];
     const int64_t pixels = images.size(2) * images.size(3);
-    return undo_ ? TransposeBody{images.size(1), pixels} : TransposeBody{pixels, images.size(1)};
+    return undo_ ? Grid{images.size(1), pixels} : Grid{pixels, images.size(1)};
   }
 
   bool undo_;
@@ -67,15 +73,18 @@ class FlattenRows final : public Op {
     std::vector<std::string> inner;
     for (size_t dim = 1; dim < rank_; ++dim) inner.push_back(open_index(dim));
     const char* text = undo_ ? "x[n,({0})] -> y[n,{0}]" : "x[n,{0}] -> y[n,({0})]";
-    return Signature(fmt::format(fmt::runtime(text), join(inner, ","))).order(StorageOrder::RowMajor).flops(0);
+    return Signature(fmt::format(fmt::runtime(text), join(inner, ",")))
+        .order(StorageOrder::RowMajor)
+        .any_float()
+        .flops(0);
   }
   Tensors gradient(const GradientArgs& args) const override {
     return {apply_op<FlattenRows>({args.dy()}, !undo_, rank_)};
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([count = tile.outputs[0].volume()](const KernelArgs& args) {
-      args.stream->apply(BoxOp::run(args.outputs[0], count, args.inputs[0]));
+    return make_kernel([count = tile.outputs[0].volume(), type = tile.type](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run(args.output(0, type), count, args.input(0, type)));
     });
   }
   // That kernel leaves the work to its stream.

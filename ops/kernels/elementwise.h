@@ -1,64 +1,85 @@
 #pragma once
 
-#include <memory>
+#include <string>
 
-#include "engine/core/parallel.h"
-#include "engine/core/simd.h"
 #include "engine/device/cuda/launch.h"
-#include "engine/graph/op.h"
+#include "engine/device/grids.h"
+#include "ops/kernels/chain.h"
+#include "ops/kernels/cpu_loops.h"
 
 namespace soybean {
 
-// A body is a small struct that computes one element, on the host or a GPU:
-//
-//     SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const;
-//     void prepare(const KernelArgs& args);    // optional: called on a copy before each run
-//
-// No element may depend on what another writes.
-
+/// Runs an element-wise body (engine/device/body.h) on the CPU. The chain follows on each block while that is cached.
 template <typename Body>
-Body prepared(Body body, const KernelArgs& args) {
-  if constexpr (requires { body.prepare(args); }) body.prepare(args);
-  return body;
-}
-
-/// Runs `body` for `count` elements on the CPU.
-template <typename Body>
-std::unique_ptr<Kernel> cpu_elementwise(const Body& body, int64_t count) {
-  return make_kernel([body, count](const KernelArgs& args) {
-    parallel_for(count, 1, [&](Range part) {
-      with_best_instructions([&] {
-        // Local copies tell the compiler that no store changes them.
-        const Body local = prepared(body, args);
-        const Operands operands = args;
-        vectorised(part, [&](int64_t i) { local(i, operands); });
+std::unique_ptr<Kernel> cpu_elementwise(const Body& body, Grid grid, ElementType type, const Chain& chain = {}) {
+  const auto run = [=](const KernelArgs& args) {
+    Body prepared = body;
+    const PassState pass{args.state, args.first_sample};
+    prepare_body(prepared, &pass);
+    auto* table = reinterpret_cast<float*>(args.workspace);
+    with_type_for<Body>(type, [&]<typename T>(T) {
+      tabulate_coefficients<T>(prepared, args, grid, table);
+      if constexpr (requires { prepared.once(Spot<T, 1>{args}); }) {
+        for (int64_t column = 0; column < grid.columns; ++column) prepared.once(Spot<T, 1>{args, 0, column});
+      }
+      for_each_block(grid, [&](Range rows, Range columns) {
+        with_best_instructions([&] {
+          // Local copies tell the compiler that no store changes them.
+          Body local = prepared;
+          const Operands operands = args;
+          for (int64_t row = rows.begin; row < rows.end; ++row) {
+            begin_row(local, static_cast<uint32_t>(row));
+            for_each_spot<T, Body>(operands, grid, table, row, columns, [&](const auto& at) {
+              if constexpr (GivesValues<Body>) {
+                at.store(0, local(at));
+              } else {
+                local(at);
+              }
+            });
+          }
+        });
+        if (!chain.empty()) apply_chain_on_cpu(chain, args, args.outputs[0], type, grid, rows, columns);
       });
     });
+  };
+  return make_kernel(run, coefficient_bytes<Body>(grid));
+}
+
+/// The same on a GPU, for a body that is declared SOYBEAN_ELEMENTWISE.
+template <typename Body>
+std::unique_ptr<Kernel> cuda_elementwise(const Body& body, Grid grid, ElementType type, const Chain& chain = {}) {
+  return make_kernel([=](const KernelArgs& args) {
+    launch_elementwise(body, Launch{grid, type, args, args.stream, args.on_device, chain});
   });
 }
 
-/// Runs `body` for `count` elements on a GPU. It must be declared SOYBEAN_LAUNCHABLE.
-template <typename Body>
-std::unique_ptr<Kernel> cuda_elementwise(const Body& body, int64_t count) {
-  return make_kernel(
-      [body, count](const KernelArgs& args) { launch(prepared(body, args), args, count, *args.stream); });
-}
-
-/// An op whose kernel on every device is `Derived::body(tile)` for each element of its first output.
-template <typename Derived, typename Base = Op>
-class ElementwiseOp : public Base {
+/// An op whose first output has the values of `Derived::body(tile)` on every device. A body with `kFlat` needs no
+/// rows or columns; for any other, the columns are the output's innermost dimension.
+template <typename Derived>
+class ElementwiseOp : public ChainHost {
  public:
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return cpu_elementwise(static_cast<const Derived&>(*this).body(tile), tile.outputs[0].volume());
+  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
+    const auto body = static_cast<const Derived&>(*this).body(tile);
+    return cpu_elementwise(body, grid(body, tile, chain), tile.type, chain);
   }
-  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(static_cast<const Derived&>(*this).body(tile), tile.outputs[0].volume());
+
+  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain,
+                                           CudaContext& /*context*/) const override {
+    const auto body = static_cast<const Derived&>(*this).body(tile);
+    return cuda_elementwise(body, grid(body, tile, chain), tile.type, chain);
+  }
+
+ private:
+  template <typename Body>
+  static Grid grid(const Body& /*body*/, const Tile& tile, const Chain& chain) {
+    static_assert(GivesValues<Body>);
+    return (requires { Body::kFlat; }) ? grid_for(tile, chain) : grid_of(tile.outputs[0]);
   }
 };
 
 /// Such an op with no gradient, whose body is the same for every tile.
-template <typename Body, typename Base = Op>
-class BodyOp final : public ElementwiseOp<BodyOp<Body, Base>, Base> {
+template <typename Body>
+class BodyOp : public ElementwiseOp<BodyOp<Body>> {
  public:
   BodyOp(std::string name, Signature signature, Body body)
       : name_(std::move(name)), signature_(std::move(signature)), body_(body) {}
@@ -66,6 +87,30 @@ class BodyOp final : public ElementwiseOp<BodyOp<Body, Base>, Base> {
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }
   Body body(const Tile& /*tile*/) const { return body_; }
+
+ private:
+  std::string name_;
+  Signature signature_;
+  Body body_;
+};
+
+/// An op with no gradient, whose body stores its outputs itself and takes the first as one row.
+template <typename Body, typename Base = Op>
+class StoringOp : public Base {
+ public:
+  StoringOp(std::string name, Signature signature, Body body)
+      : name_(std::move(name)), signature_(std::move(signature)), body_(body) {}
+
+  std::string name() const override { return name_; }
+  Signature signature() const override { return signature_; }
+  const Body& body() const { return body_; }
+
+  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
+    return cpu_elementwise(body_, flat_grid(tile.outputs[0]), tile.type);
+  }
+  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
+    return cuda_elementwise(body_, flat_grid(tile.outputs[0]), tile.type);
+  }
 
  private:
   std::string name_;

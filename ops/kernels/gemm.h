@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "engine/graph/chain.h"
 #include "engine/graph/op.h"
 
 namespace soybean {
@@ -19,11 +20,19 @@ struct Gemm {
   int64_t b_stride = 0;
   int64_t c_stride = 0;
   bool accumulate = false;
+  /// Of all three. Only the kernels take bfloat16, and only for a C that is dense and not added to. They sum in
+  /// float32.
+  ElementType type = ElementType::Float32;
 
   /// With no gaps between rows.
-  static Gemm dense(int64_t m, int64_t n, int64_t k, bool a_transposed, bool b_transposed) {
-    return {m, n, k, a_transposed, b_transposed, a_transposed ? m : k, b_transposed ? k : n, n};
+  static Gemm dense(int64_t m, int64_t n, int64_t k, bool a_transposed, bool b_transposed,
+                    ElementType type = ElementType::Float32) {
+    return {m, n, k, a_transposed, b_transposed, a_transposed ? m : k, b_transposed ? k : n, n, false, type};
   }
+
+  /// A and B as they are stored, with the gaps between their rows.
+  Box a_storage() const { return Box(Shape{a_transposed ? k : m, a_stride}); }
+  Box b_storage() const { return Box(Shape{b_transposed ? n : k, b_stride}); }
 };
 
 /// oneDNN packs the operands of a product only if C has about this many rows. With fewer it reads them where they
@@ -39,7 +48,10 @@ std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm);
 /// Which of those it is, with its version.
 std::string cpu_library();
 
-/// A, B -> C on a GPU; only in a build with CUDA. `context` must outlive the kernel.
-std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, CudaContext& context);
+/// With the processor's own bfloat16 instructions, or null if it has none. Only in a build with oneDNN.
+std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);
+
+/// A, B -> C and then `chain`, on a GPU; only in a build with CUDA. `context` must outlive the kernel.
+std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context);
 
 }  // namespace soybean

@@ -1,27 +1,143 @@
-#include <limits>
+// cuBLAS is column-major, and a row-major matrix is its own transpose there: so C = A·B is run as Cᵀ = Bᵀ·Aᵀ.
 
 #include "engine/core/error.h"
-#include "engine/device/cuda/cuda_context.h"
-#include "engine/graph/op.h"
+#include "engine/device/cuda/cuda_stream.h"
+#include "engine/device/cuda/fast_path.h"
+#include "ops/kernels/chain.h"
 #include "ops/kernels/gemm.h"
 
 namespace soybean {
+namespace {
 
-// cuBLAS is column-major, and a row-major matrix is its own transpose there: so C = A·B is run as Cᵀ = Bᵀ·Aᵀ.
-std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, CudaContext& context) {
-  if (std::max({gemm.m, gemm.n, gemm.k}) > std::numeric_limits<int>::max()) {
-    throw InputError("a {} x {} x {} matrix product is too large for cuBLAS; add devices", gemm.m, gemm.n, gemm.k);
-  }
+cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
+cudaDataType_t cuda_type(ElementType type) { return type == ElementType::BFloat16 ? CUDA_R_16BF : CUDA_R_32F; }
+
+bool allows_tf32(const Gemm& gemm, const CudaContext& context) {
+  return gemm.type == ElementType::Float32 && context.settings().precision == Precision::Tf32;
+}
+
+std::unique_ptr<Kernel> plain_gemm(const Gemm& gemm, CudaContext& context) {
   return make_kernel([gemm, &context](const KernelArgs& args) {
     SOYBEAN_ASSERT(args.stream == &context.stream());
     const float alpha = 1;
-    const float beta = gemm.accumulate ? 1 : 0;
-    const auto op = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-    const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-    SOYBEAN_CUDA(cublasSgemm, context.cublas(), op(gemm.b_transposed), op(gemm.a_transposed), narrow(gemm.n),
-                 narrow(gemm.m), narrow(gemm.k), &alpha, args.inputs[1], narrow(gemm.b_stride), args.inputs[0],
-                 narrow(gemm.a_stride), &beta, args.outputs[0], narrow(gemm.c_stride));
+    const float beta = 0;
+    const cudaDataType_t type = cuda_type(gemm.type);
+    SOYBEAN_LIBRARY(cublasGemmEx_64, context.cublas(), operation(gemm.b_transposed), operation(gemm.a_transposed),
+                    gemm.n, gemm.m, gemm.k, &alpha, args.inputs[1], type, gemm.b_stride, args.inputs[0], type,
+                    gemm.a_stride, &beta, args.outputs[0], type, gemm.c_stride,
+                    allows_tf32(gemm, context) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                    CUBLAS_GEMM_DEFAULT);
   });
+}
+
+/// A product with a bias, a ReLU or both, in one kernel of cuBLASLt's.
+class FusedGemm final : public Kernel {
+ public:
+  FusedGemm(const Gemm& gemm, bool bias, bool relu, CudaContext& context)
+      : gemm_(gemm), bias_(bias), context_(context) {
+    create_into(product_, "cublasLtMatmulDescCreate", SOYBEAN_LAZY(cublasLtMatmulDescCreate),
+                allows_tf32(gemm, context) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    set(CUBLASLT_MATMUL_DESC_TRANSA, operation(gemm.b_transposed));
+    set(CUBLASLT_MATMUL_DESC_TRANSB, operation(gemm.a_transposed));
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, !bias  ? CUBLASLT_EPILOGUE_RELU
+                                       : relu ? CUBLASLT_EPILOGUE_RELU_BIAS
+                                              : CUBLASLT_EPILOGUE_BIAS);
+    const auto describe = [&](Layout& layout, int64_t rows, int64_t columns, bool transposed, int64_t stride) {
+      create_into(layout, "cublasLtMatrixLayoutCreate", SOYBEAN_LAZY(cublasLtMatrixLayoutCreate), cuda_type(gemm.type),
+                  transposed ? rows : columns, transposed ? columns : rows, stride);
+    };
+    describe(a_, gemm.m, gemm.k, gemm.a_transposed, gemm.a_stride);
+    describe(b_, gemm.k, gemm.n, gemm.b_transposed, gemm.b_stride);
+    describe(c_, gemm.m, gemm.n, false, gemm.c_stride);
+    choose_algorithm();
+  }
+
+  int64_t workspace_bytes() const override { return narrows_bias() ? gemm_.n * element_bytes(gemm_.type) : 0; }
+
+  void run(const KernelArgs& args) override {
+    SOYBEAN_ASSERT(args.stream == &context_.stream());
+    if (narrows_bias()) args.stream->apply(BoxOp::run({args.workspace, gemm_.type}, gemm_.n, args.inputs[2]));
+    if (bias_)
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+          narrows_bias() ? static_cast<const void*>(args.workspace) : args.inputs[2]);
+    const float alpha = 1;
+    const float beta = 0;
+    SOYBEAN_LIBRARY(cublasLtMatmul, context_.cublas_lt(), product_.get(), &alpha, args.inputs[1], b_.get(),
+                    args.inputs[0], a_.get(), &beta, args.outputs[0], c_.get(), args.outputs[0], c_.get(), &algorithm_,
+                    context_.cublas_workspace().data(), context_.cublas_workspace().size(),
+                    native_stream(*args.stream));
+  }
+
+ private:
+  using Layout = Owned<cublasLtMatrixLayout_t, SOYBEAN_LAZY(cublasLtMatrixLayoutDestroy)>;
+
+  /// cuBLASLt takes a bias of the result's type.
+  bool narrows_bias() const { return bias_ && gemm_.type != ElementType::Float32; }
+
+  template <typename Value>
+  void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
+    SOYBEAN_LIBRARY(cublasLtMatmulDescSetAttribute, product_.get(), attribute, &value, sizeof value);
+  }
+
+  void choose_algorithm() {
+    Owned<cublasLtMatmulPreference_t, SOYBEAN_LAZY(cublasLtMatmulPreferenceDestroy)> wishes;
+    create_into(wishes, "cublasLtMatmulPreferenceCreate", SOYBEAN_LAZY(cublasLtMatmulPreferenceCreate));
+    const auto wish = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      SOYBEAN_LIBRARY(cublasLtMatmulPreferenceSetAttribute, wishes.get(), attribute, &value, sizeof value);
+    };
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{context_.cublas_workspace().size()});
+    // The other schemes add the parts of a long sum in the result's type.
+    wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (const auto operand : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+                               CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+      wish(operand, uint32_t{16});
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    SOYBEAN_LIBRARY(cublasLtMatmulAlgoGetHeuristic, context_.cublas_lt(), product_.get(), b_.get(), a_.get(), c_.get(),
+                    c_.get(), wishes.get(), 1, &best, &found);
+    if (found == 0) throw RunError("it has no algorithm");
+    algorithm_ = best.algo;
+  }
+
+  Gemm gemm_;
+  bool bias_;
+  CudaContext& context_;
+  Owned<cublasLtMatmulDesc_t, SOYBEAN_LAZY(cublasLtMatmulDescDestroy)> product_;
+  Layout a_, b_, c_;
+  cublasLtMatmulAlgo_t algorithm_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context) {
+  SOYBEAN_ASSERT(!gemm.accumulate);
+  const Tile result{{}, {Box(Shape{gemm.m, gemm.n})}, {}, gemm.type};
+  std::vector<FastPath> fast;
+  const auto add_path = [&](const char* name, bool bias, bool relu, const Chain& rest) {
+    const auto build = [=, &context] {
+      Kernels kernels;
+      kernels.push_back(then_on_gpu(std::make_unique<FusedGemm>(gemm, bias, relu, context), result, rest));
+      return kernels;
+    };
+    fast.push_back({name, build});
+  };
+  const bool bias = chain.starts_with(Step::Kind::Bias);
+  const Chain after_bias = bias ? chain.without_first() : chain;
+  if (after_bias.starts_with_relu(Step::Kind::Clip))
+    add_path("cuBLASLt with a ReLU", bias, true, after_bias.without_first());
+  // With a pass of ours to follow in any case, the bias costs nothing there.
+  if (bias && after_bias.empty()) add_path("cuBLASLt with a bias", true, false, after_bias);
+
+  const ProductTile tile{
+      fmt::format("a {} x {} x {} product ({}{}, rows of {} and {})", gemm.m, gemm.n, gemm.k,
+                  gemm.a_transposed ? 'T' : 'N', gemm.b_transposed ? 'T' : 'N', gemm.a_stride, gemm.b_stride),
+      gemm.type,
+      {gemm.a_storage().volume(), gemm.b_storage().volume()},
+      {gemm.m, gemm.n},
+      chain,
+      allows_tf32(gemm, context)};
+  return choose_proven(
+      tile, [&] { return then_on_gpu(plain_gemm(gemm, context), result, chain); }, fast, context);
 }
 
 }  // namespace soybean

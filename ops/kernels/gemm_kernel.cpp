@@ -1,4 +1,6 @@
 #include "engine/core/parallel.h"
+#include "engine/core/stream.h"
+#include "ops/kernels/cpu_loops.h"
 #include "ops/kernels/gemm.h"
 
 namespace soybean {
@@ -25,9 +27,38 @@ void multiply_by_panels(const Gemm& gemm, const KernelArgs& args, Range columns,
   }
 }
 
+/// Widens A and B into the workspace, without their gaps, and multiplies those.
+std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
+  const Gemm wide = Gemm::dense(gemm.m, gemm.n, gemm.k, gemm.a_transposed, gemm.b_transposed);
+  const std::shared_ptr<Kernel> product =
+      through_float32(cpu_gemm_kernel(wide), {{}, {Box(Shape{gemm.m, gemm.n})}, {}, gemm.type}, 0);
+  const std::array copies = {BoxOp::strided(wide.a_storage(), wide.a_storage(), gemm.a_storage(), gemm.a_storage()),
+                             BoxOp::strided(wide.b_storage(), wide.b_storage(), gemm.b_storage(), gemm.b_storage())};
+  const int64_t a_start = round_up(product->workspace_bytes(), kAlignment);
+  const std::array starts = {a_start, a_start + round_up(gemm.m * gemm.k * kElementBytes, kAlignment)};
+  const auto body = [=](const KernelArgs& args) {
+    KernelArgs widened = args;
+    for (int i = 0; i < 2; ++i) {
+      BoxOp copy = copies[i];
+      copy.target = reinterpret_cast<float*>(args.workspace + starts[i]);
+      copy.first = args.input(i, gemm.type);
+      args.stream->apply(copy);
+      widened.inputs[i] = copy.target.as<float>();
+    }
+    product->run(widened);
+  };
+  return make_kernel(body, starts[1] + gemm.k * gemm.n * kElementBytes);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm) {
+  if (gemm.type == ElementType::BFloat16) {
+#ifdef SOYBEAN_WITH_ONEDNN
+    if (std::unique_ptr<Kernel> native = onednn_bfloat16_gemm(gemm)) return native;
+#endif
+    return widening_gemm(gemm);
+  }
   // Unpacked, a large B is read down its columns a cache line at a time, which takes twice as long as the
   // arithmetic. With very few rows of C, reading B is the whole cost either way.
   if (gemm.b_transposed || gemm.m < 16 || gemm.m >= kPackedGemmExtent || gemm.n * gemm.k < kPanelRows * kPanelColumns) {

@@ -2,6 +2,7 @@
 
 #include "engine/core/error.h"
 #include "ops/kernels/gemm.h"
+#include "ops/kernels/onednn.h"
 
 namespace soybean {
 
@@ -13,6 +14,37 @@ void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c) {
     throw RunError("oneDNN failed on a {} x {} x {} matrix product with status {}", gemm.m, gemm.n, gemm.k,
                    static_cast<int>(status));
   }
+}
+
+std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm) {
+  if (!multiplies_bfloat16()) return nullptr;
+  const auto matrix = [](int64_t rows, int64_t columns, int64_t stride, bool transposed) {
+    return dnnl::memory::desc({rows, columns}, dnnl::memory::data_type::bf16,
+                              transposed ? dnnl::memory::dims{1, stride} : dnnl::memory::dims{stride, 1});
+  };
+  const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const auto product =
+      describe_primitive<dnnl::matmul>(engine, attributes,
+                                       std::tuple(matrix(gemm.m, gemm.k, gemm.a_stride, gemm.a_transposed),
+                                                  matrix(gemm.k, gemm.n, gemm.b_stride, gemm.b_transposed),
+                                                  matrix(gemm.m, gemm.n, gemm.c_stride, false)));
+  if (is_reference(product)) return nullptr;
+
+  std::unordered_map<int, dnnl::memory> operands;
+  for (const int role : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD})
+    operands[role] = dnnl::memory(product.query_md(dnnl::query::exec_arg_md, role), engine, DNNL_MEMORY_NONE);
+  const auto body = [engine, operands, primitive = dnnl::matmul(product),
+                     stream = dnnl::stream(engine)](const KernelArgs& args) mutable {
+    operands.at(DNNL_ARG_SRC).set_data_handle(const_cast<float*>(args.inputs[0]));
+    operands.at(DNNL_ARG_WEIGHTS).set_data_handle(const_cast<float*>(args.inputs[1]));
+    operands.at(DNNL_ARG_DST).set_data_handle(args.outputs[0]);
+    operands.at(DNNL_ARG_SCRATCHPAD).set_data_handle(args.workspace);
+    primitive.execute(stream, operands);
+    stream.wait();
+  };
+  return make_kernel(body, static_cast<int64_t>(product.scratchpad_desc().get_size()));
 }
 
 std::string cpu_library() {

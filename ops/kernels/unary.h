@@ -19,14 +19,14 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>> {
 
   std::string name() const override { return name_; }
   Signature signature() const override {
-    return Signature("x[...] -> y[...]").in_place("y", "x").any_order().flops(kHasCorners ? 2 : 20);
+    return Signature("x[...] -> y[...]").in_place("y", "x").any_order().any_float().flops(kHasCorners ? 2 : 20);
   }
   UnaryBody<Function> body(const Tile& /*tile*/) const { return {function_}; }
 
   Tensors gradient(const GradientArgs& args) const override {
     return {apply_op<BodyOp<UnaryGradientBody<Function>>>(
         {args.dy(), args.output()}, name_ + " dx",
-        Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().flops(3),
+        Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
         UnaryGradientBody<Function>{function_})};
   }
 

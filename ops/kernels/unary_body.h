@@ -14,26 +14,32 @@ namespace soybean {
 /// x -> y
 template <typename Function>
 struct UnaryBody {
+  static constexpr bool kFlat = true;
+
   Function function;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    t.outputs[0][i] = function.value(t.inputs[0][i]);
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return each([&](float x) { return function.value(x); }, at.load(0));
   }
 };
 
 /// dy, y -> dx
 template <typename Function>
 struct UnaryGradientBody {
+  static constexpr bool kFlat = true;
+
   Function function;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    t.outputs[0][i] = t.inputs[0][i] * function.slope(t.inputs[1][i]);
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return each([&](float dy, float y) { return dy * function.slope(y); }, at.load(0), at.load(1));
   }
 };
 
-/// Declares both bodies of a function launchable.
-#define SOYBEAN_UNARY(Function)            \
-  SOYBEAN_LAUNCHABLE(UnaryBody<Function>); \
-  SOYBEAN_LAUNCHABLE(UnaryGradientBody<Function>)
-
 }  // namespace soybean
+
+/// Declares both bodies of a function launchable.
+#define SOYBEAN_UNARY(Function)             \
+  SOYBEAN_ELEMENTWISE(UnaryBody<Function>); \
+  SOYBEAN_ELEMENTWISE(UnaryGradientBody<Function>)

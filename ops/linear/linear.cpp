@@ -1,7 +1,7 @@
 #include "ops/linear/linear.h"
 
 #include "engine/graph/graph.h"
-#include "ops/kernels/epilogue.h"
+#include "ops/kernels/chain.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
 
@@ -10,20 +10,22 @@ namespace {
 
 /// A product of two matrices, written as a signature such as "dy[n,k], x[n,c] -> dw[k,c]". The output's first index
 /// is the first input's.
-class Contraction : public EpilogueHost {
+class Contraction : public ChainHost {
  public:
   Contraction(std::string name, std::string_view signature) : name_(std::move(name)), signature_(signature) {
-    signature_.flops(2).role("k", IndexRole::Channel);
+    signature_.product().flops(2).role("k", IndexRole::Channel);
   }
 
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }
 
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return cpu_gemm_kernel(gemm(tile)); }
+  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
+    return then_on_cpu(cpu_gemm_kernel(gemm(tile)), tile, chain);
+  }
 
 #ifdef SOYBEAN_WITH_CUDA
-  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& context) const override {
-    return cublas_gemm(gemm(tile), context);
+  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
+    return cublas_gemm(gemm(tile), chain, context);
   }
 #endif
 
@@ -33,7 +35,7 @@ class Contraction : public EpilogueHost {
     const bool a_transposed = signature_.inputs()[0].dims[0] != output[0];
     const bool b_transposed = signature_.inputs()[1].dims[1] != output[1];
     return Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1), tile.inputs[0].size(a_transposed ? 0 : 1),
-                       a_transposed, b_transposed);
+                       a_transposed, b_transposed, tile.type);
   }
 
   std::string name_;

@@ -35,7 +35,7 @@ class ProductWithUpdate final : public Op {
 #ifdef SOYBEAN_WITH_CUDA
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& context) const override {
     return by_blocks(tile, kGpuBlock, [&](const Gemm& gemm, const Tile& block) {
-      return BlockKernels{cublas_gemm(gemm, context), update_->cuda_kernel(block, context)};
+      return BlockKernels{cublas_gemm(gemm, {}, context), update_->cuda_kernel(block, context)};
     });
   }
 #endif
@@ -44,14 +44,16 @@ class ProductWithUpdate final : public Op {
   static std::unique_ptr<Kernel> by_blocks(const Tile& tile, int64_t elements,
                                            FunctionRef<BlockKernels(const Gemm&, const Tile&)> make) {
     const Gemm whole =
-        Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1), tile.inputs[0].size(0), true, false);
+        Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1), tile.inputs[0].size(0), true, false, tile.type);
     // Each block packs all of x again, so it must not be small beside that. With a tiny batch there is too little
     // arithmetic for packing to matter, and staying in the cache counts for more.
     const int64_t least_rows = std::max({elements / whole.n, 2 * whole.k, whole.k < 16 ? 48 : kPackedGemmExtent});
     const int64_t blocks = std::max<int64_t>(whole.m / least_rows, 1);
-    // Multiples of four rows keep every block aligned to 16 bytes, which tensor cores need for their best speed.
-    const int64_t most_rows = std::min(whole.m, round_up(divide_up(whole.m, blocks), 4));
-    const size_t states = tile.outputs.size() - 1;
+    // Multiples of eight rows keep every block aligned to 16 bytes, which tensor cores need for their best speed.
+    const int64_t most_rows = std::min(whole.m, round_up(divide_up(whole.m, blocks), 8));
+    // A last output may be the weights as bfloat16.
+    const int states = static_cast<int>(tile.inputs.size()) - 3;
+    const bool narrows = std::ssize(tile.outputs) > states + 1;
     std::map<int64_t, BlockKernels> kernels;
     int64_t workspace = 0;
     for (const int64_t rows : {most_rows, whole.m % most_rows}) {
@@ -59,8 +61,8 @@ class ProductWithUpdate final : public Op {
       Gemm gemm = whole;
       gemm.m = rows;
       const Box box(Shape{rows, whole.n});
-      kernels[rows] = make(
-          gemm, {std::vector(states + 2, box), std::vector(states + 1, box), std::vector(states + 2, box.shape())});
+      kernels[rows] = make(gemm, {std::vector(states + 2, box), std::vector(tile.outputs.size(), box),
+                                  std::vector(states + 2, box.shape()), tile.type});
       workspace =
           std::max({workspace, kernels[rows].product->workspace_bytes(), kernels[rows].update->workspace_bytes()});
     }
@@ -72,13 +74,15 @@ class ProductWithUpdate final : public Op {
         const BlockKernels& block = kernels.at(rows.size());
         auto* gradient = reinterpret_cast<float*>(args.workspace);
         KernelArgs part = args;
-        part.inputs[0] += rows.begin;
+        part.inputs[0] = (args.input(0, whole.type) + rows.begin).as<float>();
         part.workspace += gradient_bytes;
         part.outputs[0] = gradient;
         block.product->run(part);
-        for (size_t i = 0; i <= states; ++i)
+        for (int i = 0; i <= states; ++i)
           part.inputs[i == 0 ? 0 : i + 1] = part.outputs[i] = args.outputs[i] + rows.begin * whole.n;
         part.inputs[1] = gradient;
+        if (narrows)
+          part.outputs[states + 1] = (args.output(states + 1, whole.type) + rows.begin * whole.n).as<float>();
         block.update->run(part);
       }
     };

@@ -5,22 +5,34 @@
 #include "engine/graph/graph.h"
 #include "ops/cast/cast.h"
 #include "ops/kernels/arrays.h"
-#include "ops/kernels/column_sums.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/reduction.h"
 #include "ops/loss/cross_entropy_body.h"
 
 namespace soybean {
 namespace {
 
+/// A signature in which only the logits and their gradient may be bfloat16.
+Signature logits_signature(std::string_view text) {
+  Signature signature(text);
+  for (const auto* side : {&signature.inputs(), &signature.outputs()}) {
+    for (const Signature::Operand& operand : *side) {
+      if (operand.dims.size() < 2)
+        signature.type(operand.name, operand.name == "label" ? ElementType::Int32 : ElementType::Float32);
+    }
+  }
+  return signature.any_float();
+}
+
 class LogSumExp final : public Op {
  public:
   std::string name() const override { return "log-sum-exp"; }
   Signature signature() const override {
-    return Signature("x[n,classes] -> lse[n]").reduction("lse", Reduction::LogSumExp).flops(10);
+    return logits_signature("x[n,classes] -> lse[n]").reduction("lse", Reduction::LogSumExp).flops(10);
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return make_kernel([logits = Logits(tile)](const KernelArgs& args) {
+    auto kernel = make_kernel([logits = Logits(tile)](const KernelArgs& args) {
       parallel_for(logits.rows, logits.classes, [&](Range part) {
         for (int64_t n = part.begin; n < part.end; ++n) {
           const auto row = array(args.inputs[0] + n * logits.classes, logits.classes);
@@ -29,72 +41,58 @@ class LogSumExp final : public Op {
         }
       });
     });
+    return through_float32(std::move(kernel), tile, 1, 0);
   }
 
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    // Two levels of about the square root each give many threads short loops.
-    const Logits logits(tile);
-    const auto parts = static_cast<int64_t>(std::sqrt(logits.classes));
-    const auto body = [=](const KernelArgs& args) {
-      auto* level = reinterpret_cast<float*>(args.workspace);
-      launch(LogSumExpBody{logits.classes, parts}, {args.inputs, {level}}, logits.rows * parts, *args.stream);
-      launch(LogSumExpBody{parts, 1}, {{level}, args.outputs}, logits.rows, *args.stream);
-    };
-    return make_kernel(body, logits.rows * parts * kElementBytes);
+    return cuda_row_reduction(LogSumExpBody(), grid_of(tile.inputs[0]), tile.type);
   }
 };
 
+/// A row reduction with a body of Logits, over the grid that `grid` makes of theirs.
 template <typename Body>
-class LogitsOp final : public ElementwiseOp<LogitsOp<Body>> {
+class LogitsReduction : public Op {
  public:
-  LogitsOp(std::string name, Signature signature)
-      : name_(std::move(name)), signature_(signature.type("label", ElementType::Int32)) {}
+  LogitsReduction(std::string name, Signature signature, Grid (*grid)(Grid))
+      : name_(std::move(name)), signature_(std::move(signature)), grid_(grid) {}
 
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }
-  static Body body(const Tile& tile) { return {Logits(tile)}; }
+
+  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
+    return cpu_row_reduction(Body{Logits(tile)}, grid_(grid_of(tile.inputs[0])), tile.type);
+  }
+  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
+    return cuda_row_reduction(Body{Logits(tile)}, grid_(grid_of(tile.inputs[0])), tile.type);
+  }
 
  private:
   std::string name_;
   Signature signature_;
+  Grid (*grid_)(Grid);
 };
 
-class CrossEntropy final : public Op {
+class CrossEntropyGradient final : public ElementwiseOp<CrossEntropyGradient> {
  public:
-  std::string name() const override { return "cross-entropy"; }
+  std::string name() const override { return "cross-entropy dx"; }
   Signature signature() const override {
-    return Signature("x[n,classes], lse[n], label[n] -> loss[]").type("label", ElementType::Int32).flops(0);
+    return logits_signature("x[n,classes], lse[n], label[n], dy[] -> dx[n,classes]").in_place("dx", "x").flops(10);
   }
+  static CrossEntropyGradientBody body(const Tile& tile) { return {Logits(tile)}; }
+};
 
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    const SampleLossBody share{Logits(tile)};
-    const auto body = [share](const KernelArgs& args) {
-      const Operands shares{args.inputs, {reinterpret_cast<float*>(args.workspace)}};
-      for (int64_t n = 0; n < share.rows; ++n) share(n, shares);
-      args.outputs[0][0] = static_cast<float>(array(shares.outputs[0], share.rows).cast<double>().sum());
-    };
-    return make_kernel(body, share.rows * kElementBytes);
-  }
-
-  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    const SampleLossBody share{Logits(tile)};
-    const ColumnSums sums(share.rows, 1);
-    const auto body = [share, sums](const KernelArgs& args) {
-      auto* shares = reinterpret_cast<float*>(args.workspace);
-      launch(share, {args.inputs, {shares}}, share.rows, *args.stream);
-      sums.run(shares, args.outputs[0], shares + share.rows, *args.stream);
-    };
-    return make_kernel(body, share.rows * kElementBytes + sums.workspace_bytes());
-  }
+class CrossEntropy final : public LogitsReduction<LossBody> {
+ public:
+  CrossEntropy()
+      : LogitsReduction("cross-entropy", logits_signature("x[n,classes], lse[n], label[n] -> loss[]").flops(0),
+                        [](Grid x) {
+                          return Grid{1, x.rows};
+                        }) {}
 
   // dx is the whole gradient, including the part that flows through lse.
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x, lse, labels] = args.inputs<3>();
-    const Signature signature =
-        Signature("x[n,classes], lse[n], label[n], dy[] -> dx[n,classes]").in_place("dx", "x").flops(10);
-    return {apply_op<LogitsOp<CrossEntropyGradientBody>>({x, lse, labels, args.dy()}, "cross-entropy dx", signature),
-            {},
-            {}};
+    return {apply_op<CrossEntropyGradient>({x, lse, labels, args.dy()}), {}, {}};
   }
 };
 
@@ -117,10 +115,13 @@ Tensor label_rank(Tensor loss) {
   const Tensor x(graph, node.inputs.at(0));
   const Tensor labels(graph, node.inputs.at(2));
   const Graph::Joining joining(graph, node.group);
-  const Tensor score =
-      apply_op<LogitsOp<LabelScoreBody>>({x, labels}, "label score", Signature("x[n,classes], label[n] -> score[n]"));
-  return apply_op<LogitsOp<LabelRankBody>>({x, score, labels}, "label rank",
-                                           Signature("x[n,classes], score[n], label[n] -> rank[n]"));
+  const Tensor score = apply_op<LogitsReduction<LabelScoreBody>>(
+      {x, labels}, "label score", logits_signature("x[n,classes], label[n] -> score[n]"), [](Grid logits) {
+        return Grid{logits.rows, 1};
+      });
+  return apply_op<LogitsReduction<LabelRankBody>>({x, score, labels}, "label rank",
+                                                  logits_signature("x[n,classes], score[n], label[n] -> rank[n]"),
+                                                  [](Grid logits) { return logits; });
 }
 
 }  // namespace soybean

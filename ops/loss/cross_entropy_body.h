@@ -25,65 +25,108 @@ struct Logits {
   SOYBEAN_PORTABLE bool holds(int64_t column) const { return column >= 0 && column < classes; }
 };
 
-/// x[n, classes] -> lse[n, parts], where a part has every `parts`-th class.
+/// x -> lse
 struct LogSumExpBody {
-  int64_t classes = 0;
-  int64_t parts = 1;
+  /// The logarithm of the sum is most + log(scaled).
+  struct Sum {
+    float most = -INFINITY;
+    float scaled = 0;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const float* x = t.inputs[0] + i / parts * classes;
-    float most = x[i % parts];
-    for (int64_t k = i % parts; k < classes; k += parts) most = x[k] > most ? x[k] : most;
-    float sum = 0;
-    for (int64_t k = i % parts; k < classes; k += parts) sum += expf(x[k] - most);
-    t.outputs[0][i] = most + logf(sum);
+    SOYBEAN_PORTABLE float base() const { return most == -INFINITY ? 0 : most; }
+    SOYBEAN_PORTABLE Sum operator+(Sum other) const {
+      Sum both{fmaxf(most, other.most)};
+      both.scaled = scaled * expf(most - both.base()) + other.scaled * expf(other.most - both.base());
+      return both;
+    }
+  };
+
+  template <typename At>
+  SOYBEAN_PORTABLE Sum operator()(const At& at) const {
+    const typename At::Values x = at.load(0);
+    Sum sum;
+    SOYBEAN_UNROLL
+    for (int lane = 0; lane < At::kWidth; ++lane) sum.most = fmaxf(sum.most, x[lane]);
+    SOYBEAN_UNROLL
+    for (int lane = 0; lane < At::kWidth; ++lane) sum.scaled += expf(x[lane] - sum.base());
+    return sum;
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
+    at.store_float(0, {sum.most + logf(sum.scaled)});
   }
 };
 
-/// x, lse, label -> each sample's share of the loss
-struct SampleLossBody : Logits {
-  SOYBEAN_PORTABLE void operator()(int64_t n, const Operands& t) const {
-    const int64_t k = column(t.input<int32_t>(2)[n]);
-    t.outputs[0][n] = holds(k) ? (t.inputs[1][n] - t.inputs[0][n * classes + k]) * weight : 0;
+/// x, lse, label -> loss, as one row with a column for each sample.
+struct LossBody : Logits {
+  static constexpr bool kOneByOne = true;
+  using Sum = double;
+
+  template <typename At>
+  SOYBEAN_PORTABLE double operator()(const At& at) const {
+    const int64_t k = column(at.operands.template input<int32_t>(2)[at.column]);
+    return holds(k) ? (at.load_float(1)[0] - at.element(0, at.column * classes + k)) * weight : 0;
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, double sum) const {
+    at.store_float(0, {static_cast<float>(sum)});
   }
 };
 
 /// x, lse, label, dy -> dx
 struct CrossEntropyGradientBody : Logits {
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const int64_t n = i / classes;
-    const float truth = i - n * classes == column(t.input<int32_t>(2)[n]) ? 1 : 0;
-    t.outputs[0][i] = (expf(t.inputs[0][i] - t.inputs[1][n]) - truth) * weight * t.inputs[3][0];
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const Operands& t = at.operands;
+    const typename At::Values x = at.load(0);
+    const int64_t label = column(t.input<int32_t>(2)[at.row]) - at.column;
+    return At::by_lane([&](int lane) {
+      return (expf(x[lane] - t.inputs[1][at.row]) - (lane == label ? 1.0F : 0.0F)) * weight * t.inputs[3][0];
+    });
   }
 };
 
-/// x, label -> score
+/// x, label -> score, as a row of one column for each sample.
 struct LabelScoreBody : Logits {
-  SOYBEAN_PORTABLE void operator()(int64_t n, const Operands& t) const {
-    const int64_t k = column(t.input<int32_t>(1)[n]);
-    t.outputs[0][n] = holds(k) ? t.inputs[0][n * classes + k] : 0;
+  static constexpr bool kOneByOne = true;
+  using Sum = float;
+
+  template <typename At>
+  SOYBEAN_PORTABLE float operator()(const At& at) const {
+    const int64_t k = column(at.operands.template input<int32_t>(1)[at.row]);
+    return holds(k) ? at.element(0, at.row * classes + k) : 0;
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, float score) const {
+    at.store_float(0, {score});
   }
 };
 
 /// x, score, label -> rank
 struct LabelRankBody : Logits {
-  SOYBEAN_PORTABLE void operator()(int64_t n, const Operands& t) const {
-    const float score = t.inputs[1][n];
-    const int64_t label = column(t.input<int32_t>(2)[n]);
-    int64_t ahead = 0;
-    for (int64_t k = 0; k < classes; ++k) {
-      // Written so that NaN counts against the label.
-      const float x = t.inputs[0][n * classes + k];
-      ahead += (k < label ? x < score : x <= score) ? 0 : 1;
-    }
-    t.outputs[0][n] = static_cast<float>(ahead);
+  static constexpr bool kOneByOne = true;
+  using Sum = int;
+
+  template <typename At>
+  SOYBEAN_PORTABLE int operator()(const At& at) const {
+    const float x = at.load(0)[0];
+    const float score = at.operands.inputs[1][at.row];
+    // Written so that NaN counts against the label.
+    return (at.column < column(at.operands.template input<int32_t>(2)[at.row]) ? x < score : x <= score) ? 0 : 1;
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, int ahead) const {
+    at.store_float(0, {static_cast<float>(ahead)});
   }
 };
 
-SOYBEAN_LAUNCHABLE(LogSumExpBody);
-SOYBEAN_LAUNCHABLE(SampleLossBody);
-SOYBEAN_LAUNCHABLE(CrossEntropyGradientBody);
-SOYBEAN_LAUNCHABLE(LabelScoreBody);
-SOYBEAN_LAUNCHABLE(LabelRankBody);
+SOYBEAN_ROW_REDUCTION(LogSumExpBody);
+SOYBEAN_ROW_REDUCTION(LossBody);
+SOYBEAN_ELEMENTWISE(CrossEntropyGradientBody);
+SOYBEAN_ROW_REDUCTION(LabelScoreBody);
+SOYBEAN_ROW_REDUCTION(LabelRankBody);
 
 }  // namespace soybean

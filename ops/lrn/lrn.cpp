@@ -14,14 +14,17 @@ class LrnGradient final : public Op {
   explicit LrnGradient(const LrnSettings& settings) : settings_(settings) {}
 
   std::string name() const override { return "lrn dx"; }
-  Signature signature() const override { return Signature("x[n,d,h,w], dy[n,c,h,w] -> dx[n,d,h,w]").flops(60); }
+  Signature signature() const override {
+    return Signature("x[n,d,h,w], dy[n,c,h,w] -> dx[n,d,h,w]").any_float().flops(60);
+  }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return cpu_lrn_gradient({settings_, tile.inputs[0], tile.inputs[1]});
+    return through_float32(cpu_lrn_gradient({settings_, tile.inputs[0], tile.inputs[1]}), tile, 2);
   }
 
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(LrnGradientBody{{settings_, tile.inputs[0], tile.inputs[1]}}, tile.outputs[0].volume());
+    return cuda_elementwise(LrnGradientBody{{settings_, tile.inputs[0], tile.inputs[1]}}, grid_of(tile.outputs[0]),
+                            tile.type);
   }
 
  private:
@@ -36,6 +39,7 @@ class Lrn final : public Op {
   Signature signature() const override {
     return Signature("x[n,d,h,w] -> y[n,c,h,w]")
         .window("d", "c", {.size = settings_.size, .padding = settings_.size / 2})
+        .any_float()
         .flops(40);
   }
 
@@ -44,11 +48,11 @@ class Lrn final : public Op {
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return cpu_lrn({settings_, tile.inputs[0], tile.outputs[0]});
+    return through_float32(cpu_lrn({settings_, tile.inputs[0], tile.outputs[0]}), tile, 1);
   }
 
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(LrnBody{{settings_, tile.inputs[0], tile.outputs[0]}}, tile.outputs[0].volume());
+    return cuda_elementwise(LrnBody{{settings_, tile.inputs[0], tile.outputs[0]}}, grid_of(tile.outputs[0]), tile.type);
   }
 
  private:

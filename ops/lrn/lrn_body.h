@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/device/cuda/launch.h"
@@ -7,45 +8,53 @@
 
 namespace soybean {
 
-/// The base of the power for channel `middle` of one pixel of x.
-SOYBEAN_PORTABLE inline float lrn_base(const LrnTile& tile, const float* x, int64_t middle) {
+/// The base of the power for channel `middle` of the pixel of x that starts at `pixel`.
+template <typename At>
+SOYBEAN_PORTABLE float lrn_base(const LrnTile& tile, const At& at, int64_t pixel, int64_t middle) {
   const int64_t end = std::min(middle + tile.reach + 1, tile.inputs);
   float squares = 0;
-  for (int64_t d = std::max<int64_t>(middle - tile.reach, 0); d < end; ++d) squares += x[d] * x[d];
+  for (int64_t d = std::max<int64_t>(middle - tile.reach, 0); d < end; ++d)
+    squares += at.element(0, pixel + d) * at.element(0, pixel + d);
   return tile.k + tile.weight * squares;
 }
 
 /// x -> y
 struct LrnBody {
+  static constexpr bool kOneByOne = true;
+
   LrnTile tile;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const float* x = t.inputs[0] + i / tile.outputs * tile.inputs;
-    const int64_t middle = i % tile.outputs + tile.offset;
-    t.outputs[0][i] = x[middle] * powf(lrn_base(tile, x, middle), -tile.beta);
+  template <typename At>
+  SOYBEAN_PORTABLE Pack<1> operator()(const At& at) const {
+    const int64_t pixel = at.row * tile.inputs;
+    const int64_t middle = at.column + tile.offset;
+    return {at.element(0, pixel + middle) * powf(lrn_base(tile, at, pixel, middle), -tile.beta)};
   }
 };
 
 /// x, dy -> dx
 struct LrnGradientBody {
+  static constexpr bool kOneByOne = true;
+
   LrnTile tile;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const float* x = t.inputs[0] + i / tile.inputs * tile.inputs;
-    const float* dy = t.inputs[1] + i / tile.inputs * tile.outputs;
-    const int64_t d = i % tile.inputs;
+  template <typename At>
+  SOYBEAN_PORTABLE Pack<1> operator()(const At& at) const {
+    const int64_t pixel = at.row * tile.inputs;
+    const int64_t d = at.column;
     const int64_t end = std::min(d + tile.reach + 1, tile.offset + tile.outputs);
     float dx = 0;
     for (int64_t middle = std::max(d - tile.reach, tile.offset); middle < end; ++middle) {
-      const float base = lrn_base(tile, x, middle);
-      const float direct = dy[middle - tile.offset] * powf(base, -tile.beta);
-      dx += (middle == d ? direct : 0) - 2 * tile.beta * tile.weight * x[d] * x[middle] * direct / base;
+      const float base = lrn_base(tile, at, pixel, middle);
+      const float direct = at.element(1, at.row * tile.outputs + middle - tile.offset) * powf(base, -tile.beta);
+      dx += (middle == d ? direct : 0) -
+            2 * tile.beta * tile.weight * at.element(0, pixel + d) * at.element(0, pixel + middle) * direct / base;
     }
-    t.outputs[0][i] = dx;
+    return {dx};
   }
 };
 
-SOYBEAN_LAUNCHABLE(LrnBody);
-SOYBEAN_LAUNCHABLE(LrnGradientBody);
+SOYBEAN_ELEMENTWISE(LrnBody);
+SOYBEAN_ELEMENTWISE(LrnGradientBody);
 
 }  // namespace soybean

@@ -9,7 +9,8 @@
 #include <fmt/format.h>
 
 #include "engine/core/text.h"
-#include "ops/kernels/total.h"
+#include "ops/kernels/parameter_op.h"
+#include "ops/kernels/reduction.h"
 #include "ops/optimizer/gradients_body.h"
 #include "ops/optimizer/update_op.h"
 
@@ -19,21 +20,27 @@ namespace {
 Tensor sum_scalars(const Tensors& terms) {
   std::vector<std::string> operands;
   while (operands.size() < terms.size()) operands.push_back(fmt::format("x{}[]", operands.size()));
-  return apply_op<BodyOp<ScalarSumBody>>(terms, "sum", Signature(join(operands, ", ") + " -> squares[]").on_addends(),
-                                         ScalarSumBody{static_cast<int>(terms.size())});
+  return apply_op<StoringOp<ScalarSumBody>>(terms, "sum",
+                                            Signature(join(operands, ", ") + " -> squares[]").on_addends(),
+                                            ScalarSumBody{static_cast<int>(terms.size())});
 }
 
 }  // namespace
 
 Tensor accumulate(Tensor parameter, Tensor gradient) {
   Graph& graph = parameter.graph();
-  const Signature signature = Signature("sum[...], g[...] -> sum[...]").overwrites("sum").on_addends();
-  const auto op = std::make_shared<BodyOp<AccumulateBody, UpdateOp>>("accumulate", signature, AccumulateBody());
+  const Signature signature = Signature("sum[...], g[...] -> sum[...]")
+                                  .overwrites("sum")
+                                  .type("sum", ElementType::Float32)
+                                  .any_float()
+                                  .on_addends();
+  const auto op = std::make_shared<ParameterOp<AccumulateBody, UpdateOp>>("accumulate", signature, AccumulateBody());
   return graph.apply_to(parameter, op, {graph.state(parameter, "grad", TensorKind::Accumulator), gradient}).front();
 }
 
 Tensor squared_norm(Tensor parameter, Tensor gradient) {
-  const auto op = std::make_shared<TotalOp<SquareTerm>>("squared norm", Signature("g[...] -> squares[]").flops(2));
+  const auto op =
+      std::make_shared<TotalOp>("squared norm", Signature("g[...] -> squares[]").flops(2), RowTotal{1, true});
   return parameter.graph().apply_to(parameter, op, {gradient}).front();
 }
 
@@ -50,7 +57,7 @@ Clipping clip_by_norm(Tensors squares, double limit) {
   } while (squares.size() > 1);
   const Signature signature("squares[] -> norm[], factor[]");
   const Tensors outputs = graph.apply(
-      std::make_shared<BodyOp<ClipFactorBody>>("clip factor", signature, ClipFactorBody{static_cast<float>(limit)}),
+      std::make_shared<StoringOp<ClipFactorBody>>("clip factor", signature, ClipFactorBody{static_cast<float>(limit)}),
       squares);
   return {outputs[0], outputs[1]};
 }

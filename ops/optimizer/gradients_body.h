@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/kernels/per_channel_body.h"
+#include "ops/kernels/parameter_body.h"
 
 namespace soybean {
 
@@ -10,46 +10,49 @@ namespace soybean {
 struct AccumulateBody {
   bool is_first = false;
 
-  void prepare(const KernelArgs& args) { is_first = args.first_sample == 0; }
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const float earlier = t.inputs[0][i];
-    t.outputs[0][i] = (is_first ? 0 : earlier) + t.inputs[1][i];
-  }
-};
+  SOYBEAN_PORTABLE void prepare(const PassState& pass) { is_first = pass.first_sample == 0; }
 
-struct SquareTerm {
-  SOYBEAN_PORTABLE float operator()(Element e, const Operands& t) const {
-    return t.inputs[0][e.at] * t.inputs[0][e.at];
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
+    at.store_float(
+        0, each([&](float earlier, float g) { return (is_first ? 0 : earlier) + g; }, at.load_float(0), at.load(1)));
   }
 };
 
 /// `count` scalars -> their sum
 struct ScalarSumBody {
+  static constexpr bool kOneByOne = true;
+  static constexpr bool kFloat32 = true;
+
   int count = 0;
 
-  SOYBEAN_PORTABLE void operator()(int64_t /*i*/, const Operands& t) const {
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
     float sum = 0;
-    for (int i = 0; i < count; ++i) sum += t.inputs[i][0];
-    t.outputs[0][0] = sum;
+    for (int i = 0; i < count; ++i) sum += at.element(i, 0);
+    at.store(0, {sum});
   }
 };
 
 /// squares -> norm, factor
 struct ClipFactorBody {
+  static constexpr bool kOneByOne = true;
+  static constexpr bool kFloat32 = true;
+
   float limit = 0;
 
-  SOYBEAN_PORTABLE void operator()(int64_t /*i*/, const Operands& t) const {
-    const float norm = sqrtf(t.inputs[0][0]);
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
+    const float norm = sqrtf(at.element(0, 0));
     const float factor = limit / (norm + 1e-6F);
-    t.outputs[0][0] = norm;
+    at.store(0, {norm});
     // Written so that NaN stays NaN.
-    t.outputs[1][0] = factor > 1 ? 1 : factor;
+    at.store(1, {factor > 1 ? 1 : factor});
   }
 };
 
-SOYBEAN_LAUNCHABLE(AccumulateBody);
-SOYBEAN_LAUNCHABLE(ChannelSumBody<SquareTerm>);
-SOYBEAN_LAUNCHABLE(ScalarSumBody);
-SOYBEAN_LAUNCHABLE(ClipFactorBody);
+SOYBEAN_PARAMETER_BODY(AccumulateBody);
+SOYBEAN_ELEMENTWISE(ScalarSumBody);
+SOYBEAN_ELEMENTWISE(ClipFactorBody);
 
 }  // namespace soybean

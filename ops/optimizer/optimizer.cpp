@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "engine/graph/graph.h"
-#include "ops/kernels/elementwise.h"
+#include "ops/kernels/parameter_op.h"
 #include "ops/optimizer/optimizer_body.h"
 #include "ops/optimizer/update_op.h"
 
@@ -23,17 +23,18 @@ void add_update(const char* name, Rule rule, double flops, Tensor parameter, Ten
     states += fmt::format(", {}[...]", state);
   }
   Signature signature(fmt::format("w[...], g[...]{0}{1} -> w[...]{0}", states, factor ? ", factor[]" : ""));
-  signature.overwrites("w").flops(flops);
-  for (const char* state : Rule::kStates) signature.overwrites(state);
+  signature.overwrites("w").type("w", ElementType::Float32).any_float().flops(flops);
+  for (const char* state : Rule::kStates) signature.overwrites(state).type(state, ElementType::Float32);
 
   if (!factor) {
     using Body = UpdateBody<Rule, false>;
-    graph.apply_to(parameter, std::make_shared<BodyOp<Body, UpdateOp>>(name, signature, Body{rule}), inputs);
+    graph.apply_to(parameter, std::make_shared<ParameterOp<Body, UpdateOp>>(name, signature, Body{rule}), inputs);
     return;
   }
   using Body = UpdateBody<Rule, true>;
   inputs.push_back(factor);
-  graph.apply_to(parameter, std::make_shared<BodyOp<Body>>(name, signature, Body{rule}), inputs);
+  signature.type("factor", ElementType::Float32);
+  graph.apply_to(parameter, std::make_shared<ParameterOp<Body>>(name, signature, Body{rule}), inputs);
 }
 
 }  // namespace

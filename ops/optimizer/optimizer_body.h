@@ -1,32 +1,30 @@
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <utility>
 
-#include "engine/device/cuda/launch.h"
+#include "ops/kernels/parameter_body.h"
 #include "ops/optimizer/optimizer.h"
 
 namespace soybean {
 
-/// w, g -> w
+// A rule's `apply` changes one weight, and its states, by its gradient.
+
 class PlainSgdRule {
  public:
   static constexpr std::array<const char*, 0> kStates = {};
 
   explicit PlainSgdRule(const Sgd& sgd) : decay_(static_cast<float>(sgd.weight_decay)) {}
 
-  void prepare(const StepState& state) { lr_ = static_cast<float>(state.lr); }
-
-  SOYBEAN_PORTABLE void apply(int64_t i, float gradient, const Operands& t) const {
-    const float w = t.inputs[0][i];
-    t.outputs[0][i] = w - lr_ * (gradient + decay_ * w);
-  }
+  SOYBEAN_PORTABLE void prepare(const StepState& state) { lr_ = static_cast<float>(state.lr); }
+  SOYBEAN_PORTABLE void apply(float gradient, float& w) const { w -= lr_ * (gradient + decay_ * w); }
 
  private:
   float decay_;
   float lr_ = 0;
 };
 
-/// w, g, m -> w, m
 class MomentumRule {
  public:
   static constexpr std::array<const char*, 1> kStates = {"momentum_buffer"};
@@ -38,17 +36,15 @@ class MomentumRule {
         of_gradient_(sgd.nesterov ? 1 : 0),
         of_momentum_(sgd.nesterov ? momentum_ : 1) {}
 
-  void prepare(const StepState& state) {
+  SOYBEAN_PORTABLE void prepare(const StepState& state) {
     lr_ = static_cast<float>(state.lr);
     if (state.step == 1) intake_ = 1;
   }
 
-  SOYBEAN_PORTABLE void apply(int64_t i, float gradient, const Operands& t) const {
-    const float w = t.inputs[0][i];
+  SOYBEAN_PORTABLE void apply(float gradient, float& w, float& m) const {
     const float g = gradient + decay_ * w;
-    const float m = momentum_ * t.inputs[2][i] + intake_ * g;
-    t.outputs[0][i] = w - lr_ * (of_gradient_ * g + of_momentum_ * m);
-    t.outputs[1][i] = m;
+    m = momentum_ * m + intake_ * g;
+    w -= lr_ * (of_gradient_ * g + of_momentum_ * m);
   }
 
  private:
@@ -60,34 +56,37 @@ class MomentumRule {
   float lr_ = 0;
 };
 
-/// w, g, m, v -> w, m, v
 class AdamWRule {
  public:
   static constexpr std::array<const char*, 2> kStates = {"exp_avg", "exp_avg_sq"};
 
   explicit AdamWRule(const AdamW& adamw)
-      : settings_(adamw),
+      : decay_(static_cast<float>(adamw.weight_decay)),
+        log_beta1_(static_cast<float>(std::log(adamw.beta1))),
+        log_beta2_(static_cast<float>(std::log(adamw.beta2))),
         intake1_(static_cast<float>(1 - adamw.beta1)),
         intake2_(static_cast<float>(1 - adamw.beta2)),
         eps_(static_cast<float>(adamw.eps)) {}
 
-  void prepare(const StepState& state) {
-    const auto step = static_cast<double>(state.step);
-    keep_ = static_cast<float>(1 - state.lr * settings_.weight_decay);
-    rate_ = static_cast<float>(state.lr / (1 - std::pow(settings_.beta1, step)));
-    correction_ = static_cast<float>(1 / std::sqrt(1 - std::pow(settings_.beta2, step)));
+  // Each of a GPU's threads does this, so it is in float32. There, 1 - beta^step is accurate only by expm1.
+  SOYBEAN_PORTABLE void prepare(const StepState& state) {
+    const auto step = static_cast<float>(state.step);
+    const auto lr = static_cast<float>(state.lr);
+    keep_ = 1 - lr * decay_;
+    rate_ = lr / -expm1f(step * log_beta1_);
+    correction_ = 1 / sqrtf(-expm1f(step * log_beta2_));
   }
 
-  SOYBEAN_PORTABLE void apply(int64_t i, float gradient, const Operands& t) const {
-    const float m = t.inputs[2][i] + intake1_ * (gradient - t.inputs[2][i]);
-    const float v = t.inputs[3][i] + intake2_ * (gradient * gradient - t.inputs[3][i]);
-    t.outputs[0][i] = keep_ * t.inputs[0][i] - rate_ * m / (sqrtf(v) * correction_ + eps_);
-    t.outputs[1][i] = m;
-    t.outputs[2][i] = v;
+  SOYBEAN_PORTABLE void apply(float gradient, float& w, float& m, float& v) const {
+    m += intake1_ * (gradient - m);
+    v += intake2_ * (gradient * gradient - v);
+    w = keep_ * w - rate_ * m / (sqrtf(v) * correction_ + eps_);
   }
 
  private:
-  AdamW settings_;
+  float decay_;
+  float log_beta1_;
+  float log_beta2_;
   float intake1_;
   float intake2_;
   float eps_;
@@ -96,23 +95,40 @@ class AdamWRule {
   float correction_ = 1;
 };
 
-/// w, g, states -> w, states. If `Scaled`, a last input is a scalar that g is multiplied by.
+/// w, g, states -> w, states. If `Scaled`, a last input is a scalar that g is multiplied by. Where g is bfloat16, a
+/// last output is the new w as that too.
 template <typename Rule, bool Scaled>
 struct UpdateBody {
-  static constexpr size_t kFactor = Rule::kStates.size() + 2;
+  static constexpr int kStates = static_cast<int>(Rule::kStates.size());
+
   Rule rule;
 
-  void prepare(const KernelArgs& args) { rule.prepare(args.state); }
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    rule.apply(i, Scaled ? t.inputs[1][i] * t.inputs[kFactor][0] : t.inputs[1][i], t);
+  SOYBEAN_PORTABLE void prepare(const PassState& pass) { rule.prepare(pass.step); }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
+    update(at, std::make_integer_sequence<int, kStates>());
+  }
+
+  template <typename At, int... State>
+  SOYBEAN_PORTABLE void update(const At& at, std::integer_sequence<int, State...> /*states*/) const {
+    typename At::Values w = at.load_float(0);
+    const typename At::Values g = at.load(1);
+    [[maybe_unused]] std::array<typename At::Values, kStates> states = {at.load_float(2 + State)...};
+    const float factor = Scaled ? at.operands.inputs[kStates + 2][0] : 1;
+    SOYBEAN_UNROLL
+    for (int lane = 0; lane < At::kWidth; ++lane) rule.apply(factor * g[lane], w[lane], states[State][lane]...);
+    at.store_float(0, w);
+    (at.store_float(1 + State, states[State]), ...);
+    if constexpr (std::is_same_v<typename At::Element, BFloat16>) at.store(kStates + 1, w);
   }
 };
 
-SOYBEAN_LAUNCHABLE(UpdateBody<PlainSgdRule, false>);
-SOYBEAN_LAUNCHABLE(UpdateBody<PlainSgdRule, true>);
-SOYBEAN_LAUNCHABLE(UpdateBody<MomentumRule, false>);
-SOYBEAN_LAUNCHABLE(UpdateBody<MomentumRule, true>);
-SOYBEAN_LAUNCHABLE(UpdateBody<AdamWRule, false>);
-SOYBEAN_LAUNCHABLE(UpdateBody<AdamWRule, true>);
+SOYBEAN_PARAMETER_BODY(UpdateBody<PlainSgdRule, false>);
+SOYBEAN_PARAMETER_BODY(UpdateBody<PlainSgdRule, true>);
+SOYBEAN_PARAMETER_BODY(UpdateBody<MomentumRule, false>);
+SOYBEAN_PARAMETER_BODY(UpdateBody<MomentumRule, true>);
+SOYBEAN_PARAMETER_BODY(UpdateBody<AdamWRule, false>);
+SOYBEAN_PARAMETER_BODY(UpdateBody<AdamWRule, true>);
 
 }  // namespace soybean

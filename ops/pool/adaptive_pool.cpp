@@ -1,6 +1,7 @@
 #include "engine/graph/graph.h"
 #include "ops/kernels/arrays.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/reduction.h"
 #include "ops/pool/adaptive_pool_body.h"
 #include "ops/pool/pool.h"
 
@@ -20,6 +21,7 @@ class AdaptivePool final : public Op {
         .extent("q", size_[1])
         .whole("p")
         .whole("q")
+        .any_float()
         .flops(2 / static_cast<double>(size_[0] * size_[1]));
   }
   Tensors gradient(const GradientArgs& args) const override {
@@ -27,22 +29,28 @@ class AdaptivePool final : public Op {
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    const int64_t rows = tile.outputs[0].volume() / tile.outputs[0].size(1);
+    const int64_t rows = grid_of(tile.outputs[0]).rows;
     const int64_t work = (tile.inputs[0].volume() + tile.outputs[0].volume()) / rows;
-    return make_kernel([rows, work, taps = taps_of(tile)](const KernelArgs& args) {
+    auto kernel = make_kernel([rows, work, taps = taps_of(tile)](const KernelArgs& args) {
       parallel_for(rows, work, [&](Range part) {
         for (int64_t row = part.begin; row < part.end; ++row) {
           auto sum = array(args.outputs[0] + row * taps.channels, taps.channels);
           sum.setZero();
-          taps(row, [&](int64_t source, float weight) {
+          taps(static_cast<uint32_t>(row), [&](int64_t source, float weight) {
             sum += weight * array(args.inputs[0] + source * taps.channels, taps.channels);
           });
         }
       });
     });
+    return through_float32(std::move(kernel), tile, 1);
   }
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(WeightedRowsBody<Taps>{taps_of(tile)}, tile.outputs[0].volume());
+    // A mean over whole images has too few outputs to keep a GPU busy by themselves.
+    if (kForward && size_[0] * size_[1] == 1) {
+      const PlainSums mean{1 / static_cast<double>(x_[2] * x_[3]), true};
+      return cuda_column_sums(mean, grid_of(tile.inputs[0]), tile.inputs[0].size(0), tile.type);
+    }
+    return cuda_elementwise(WeightedRowsBody<Taps>{taps_of(tile)}, grid_of(tile.outputs[0]), tile.type);
   }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/device/cuda/launch.h"
+#include "ops/pool/pool_tile.h"
 
 namespace soybean {
 
@@ -36,11 +37,11 @@ struct AdaptivePoolTile {
 
 /// x -> y. `visit(row, weight)` gets each row of x that goes into a row of y.
 struct AdaptivePoolTaps : AdaptivePoolTile {
+  Places places{rows.outputs, columns.outputs};
+
   template <typename Visit>
-  SOYBEAN_PORTABLE void operator()(int64_t row, Visit visit) const {
-    const int64_t q = row % columns.outputs;
-    const int64_t p = row / columns.outputs % rows.outputs;
-    const int64_t n = row / columns.outputs / rows.outputs;
+  SOYBEAN_PORTABLE void operator()(uint32_t row, Visit visit) const {
+    const auto [n, p, q] = places.of(row);
     const float share = weight(p, q);
     for (int64_t h = rows.held_begin(p), bottom = rows.held_end(p); h < bottom; ++h) {
       for (int64_t w = columns.held_begin(q), right = columns.held_end(q); w < right; ++w)
@@ -51,11 +52,11 @@ struct AdaptivePoolTaps : AdaptivePoolTile {
 
 /// dy -> dx, likewise.
 struct AdaptivePoolGradientTaps : AdaptivePoolTile {
+  Places places{rows.held, columns.held};
+
   template <typename Visit>
-  SOYBEAN_PORTABLE void operator()(int64_t row, Visit visit) const {
-    const int64_t w = row % columns.held;
-    const int64_t h = row / columns.held % rows.held;
-    const int64_t n = row / columns.held / rows.held;
+  SOYBEAN_PORTABLE void operator()(uint32_t row, Visit visit) const {
+    const auto [n, h, w] = places.of(row);
     for (int64_t p = rows.first_output(h); p < rows.end_output(h); ++p) {
       for (int64_t q = columns.first_output(w); q < columns.end_output(w); ++q)
         visit((n * rows.outputs + p) * columns.outputs + q, weight(p, q));
@@ -67,15 +68,18 @@ template <typename Taps>
 struct WeightedRowsBody {
   Taps taps;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const float* channel = t.inputs[0] + i % taps.channels;
-    float sum = 0;
-    taps(i / taps.channels, [&](int64_t row, float weight) { sum += weight * channel[row * taps.channels]; });
-    t.outputs[0][i] = sum;
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    typename At::Values sums = At::all(0);
+    taps(at.row, [&](int64_t row, float weight) {
+      sums = each([weight](float sum, float x) { return sum + weight * x; }, sums,
+                  at.load(0, row * taps.channels + at.column));
+    });
+    return sums;
   }
 };
 
-SOYBEAN_LAUNCHABLE(WeightedRowsBody<AdaptivePoolTaps>);
-SOYBEAN_LAUNCHABLE(WeightedRowsBody<AdaptivePoolGradientTaps>);
+SOYBEAN_ELEMENTWISE(WeightedRowsBody<AdaptivePoolTaps>);
+SOYBEAN_ELEMENTWISE(WeightedRowsBody<AdaptivePoolGradientTaps>);
 
 }  // namespace soybean

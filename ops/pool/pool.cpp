@@ -9,7 +9,7 @@
 namespace soybean {
 namespace {
 
-class PoolBase : public Op {
+class PoolBase : public ChainHost {
  public:
   PoolBase(PoolKind kind, const Windows& windows, Shape x, bool count_padding)
       : kind_(kind), windows_(windows), x_(std::move(x)), count_padding_(count_padding) {}
@@ -19,6 +19,12 @@ class PoolBase : public Op {
  protected:
   bool is_max() const { return kind_ == PoolKind::Max; }
   double window_area() const { return static_cast<double>(windows_[0].size * windows_[1].size); }
+
+  /// A choice is a place in the window, and bfloat16 holds the whole numbers up to 256.
+  Signature with_marks(Signature signature) const {
+    if (!is_max() || window_area() <= 256) signature.any_float();
+    return signature.flops(window_area());
+  }
 
   PoolKind kind_;
   Windows windows_;
@@ -32,14 +38,17 @@ class PoolGradient final : public PoolBase {
 
   std::string name() const override { return PoolBase::name() + " dx"; }
   Signature signature() const override {
-    return Signature(is_max() ? "dy[n,c,p,q], choice[n,c,p,q] -> dx[n,c,h,w]" : "dy[n,c,p,q] -> dx[n,c,h,w]")
-        .flops(window_area());
+    return with_marks(
+        Signature(is_max() ? "dy[n,c,p,q], choice[n,c,p,q] -> dx[n,c,h,w]" : "dy[n,c,p,q] -> dx[n,c,h,w]"));
   }
 
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return cpu_pool_gradient(kind_, shape(tile)); }
+  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
+    return then_on_cpu(through_float32(cpu_pool_gradient(kind_, shape(tile)), tile, is_max() ? 2 : 1), tile, chain);
+  }
 
-  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(PoolGradientBody{kind_, shape(tile)}, tile.outputs[0].volume());
+  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain,
+                                           CudaContext& /*context*/) const override {
+    return cuda_elementwise(PoolGradientBody{kind_, shape(tile)}, grid_of(tile.outputs[0]), tile.type, chain);
   }
 
  private:
@@ -51,10 +60,9 @@ class Pool final : public PoolBase {
   using PoolBase::PoolBase;
 
   Signature signature() const override {
-    return Signature(is_max() ? "x[n,c,h,w] -> y[n,c,p,q], choice[n,c,p,q]" : "x[n,c,h,w] -> y[n,c,p,q]")
-        .window("h", "p", windows_[0])
-        .window("w", "q", windows_[1])
-        .flops(window_area());
+    return with_marks(Signature(is_max() ? "x[n,c,h,w] -> y[n,c,p,q], choice[n,c,p,q]" : "x[n,c,h,w] -> y[n,c,p,q]")
+                          .window("h", "p", windows_[0])
+                          .window("w", "q", windows_[1]));
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -62,10 +70,13 @@ class Pool final : public PoolBase {
                                    x_, count_padding_)};
   }
 
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return cpu_pool(kind_, shape(tile)); }
+  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
+    return then_on_cpu(through_float32(cpu_pool(kind_, shape(tile)), tile, 1, tile.outputs.size()), tile, chain);
+  }
 
-  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
-    return cuda_elementwise(PoolBody{kind_, shape(tile)}, tile.outputs[0].volume());
+  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain,
+                                           CudaContext& /*context*/) const override {
+    return cuda_elementwise(PoolBody{kind_, shape(tile)}, grid_of(tile.outputs[0]), tile.type, chain);
   }
 
   bool chooses() const override { return is_max(); }
@@ -73,11 +84,12 @@ class Pool final : public PoolBase {
   void adopt_choices(const Tile& tile, const KernelArgs& own, const std::vector<std::vector<float>>& other,
                      float margin) const override {
     const PoolTile pool = shape(tile);
+    const Places places(pool.rows.outputs, pool.columns.outputs);
     for (int64_t i = 0, count = tile.outputs[0].volume(); i < count; ++i) {
       if (own.outputs[1][i] == other[1][i]) continue;
-      const Place y = Place::of(i, pool.rows.outputs, pool.columns.outputs, pool.channels);
+      const Place y = places.of(static_cast<uint32_t>(i / pool.channels));
       const auto adopt = [&](float choice, int64_t at) {
-        const float value = own.inputs[0][at + y.channel];
+        const float value = own.inputs[0][at + i % pool.channels];
         if (choice != other[1][i] || own.outputs[0][i] - value >= margin) return;
         own.outputs[0][i] = value;
         own.outputs[1][i] = choice;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "engine/device/cuda/launch.h"
 #include "ops/pool/pool_tile.h"
 
@@ -9,22 +11,26 @@ namespace soybean {
 struct PoolBody {
   PoolKind kind;
   PoolTile tile;
+  Places places{tile.rows.outputs, tile.columns.outputs};
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const Place y = Place::of(i, tile.rows.outputs, tile.columns.outputs, tile.channels);
-    float value = 0;
-    float chosen = -1;
-    tile.for_each_in_window(y.n, y.row, y.column, [&](float choice, int64_t at) {
-      const float x = t.inputs[0][at + y.channel];
-      if (kind == PoolKind::Average) {
-        value += x;
-      } else if (chosen < 0 || x > value || std::isnan(x)) {
-        value = x;
-        chosen = choice;
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const Place y = places.of(at.row);
+    typename At::Values values = At::all(0);
+    typename At::Values chosen = At::all(-1);
+    tile.for_each_in_window(y.n, y.row, y.column, [&](float choice, int64_t pixel) {
+      const typename At::Values x = at.load(0, pixel + at.column);
+      SOYBEAN_UNROLL
+      for (int lane = 0; lane < At::kWidth; ++lane) {
+        const bool wins = chosen[lane] < 0 || x[lane] > values[lane] || std::isnan(x[lane]);
+        values[lane] = kind == PoolKind::Average ? values[lane] + x[lane] : wins ? x[lane] : values[lane];
+        chosen[lane] = wins ? choice : chosen[lane];
       }
     });
-    t.outputs[0][i] = kind == PoolKind::Average ? value * tile.mean_weight(y.row, y.column) : value;
-    if (kind == PoolKind::Max) t.outputs[1][i] = chosen;
+    if (kind == PoolKind::Average)
+      return each([weight = tile.mean_weight(y.row, y.column)](float sum) { return sum * weight; }, values);
+    at.store(1, chosen);
+    return values;
   }
 };
 
@@ -32,35 +38,43 @@ struct PoolBody {
 struct PoolGradientBody {
   PoolKind kind;
   PoolTile tile;
+  Places places{tile.rows.inputs, tile.columns.inputs};
+  Divisor row_stride{tile.rows.stride};
+  Divisor column_stride{tile.columns.stride};
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const {
-    const Place x = Place::of(i, tile.rows.inputs, tile.columns.inputs, tile.channels);
-    const Range rows = windows_holding(tile.rows, x.row);
-    const Range columns = windows_holding(tile.columns, x.column);
-    float dx = 0;
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const Place x = places.of(at.row);
+    const Range rows = windows_holding(tile.rows, row_stride, x.row);
+    const Range columns = windows_holding(tile.columns, column_stride, x.column);
+    typename At::Values dx = At::all(0);
     for (int64_t p = rows.begin; p < rows.end; ++p) {
       for (int64_t q = columns.begin; q < columns.end; ++q) {
-        const int64_t at = tile.y_at(x.n, p, q) + x.channel;
-        const int64_t choice =
-            (x.row - tile.rows.input(p, 0)) * tile.columns.size + x.column - tile.columns.input(q, 0);
+        const int64_t window = tile.y_at(x.n, p, q) + at.column;
         if (kind == PoolKind::Average) {
-          dx += t.inputs[0][at] * tile.mean_weight(p, q);
-        } else if (t.inputs[1][at] == static_cast<float>(choice)) {
-          dx += t.inputs[0][at];
+          dx = each([weight = tile.mean_weight(p, q)](float sum, float dy) { return sum + dy * weight; }, dx,
+                    at.load(0, window));
+          continue;
         }
+        const auto own = static_cast<float>((x.row - tile.rows.input(p, 0)) * tile.columns.size + x.column -
+                                            tile.columns.input(q, 0));
+        dx = each([own](float sum, float dy, float choice) { return choice == own ? sum + dy : sum; }, dx,
+                  at.load(0, window), at.load(1, window));
       }
     }
-    t.outputs[0][i] = dx;
+    return dx;
   }
 
-  SOYBEAN_PORTABLE static Range windows_holding(const Sliding& axis, int64_t input) {
+  SOYBEAN_PORTABLE static Range windows_holding(const Sliding& axis, Divisor stride, int64_t input) {
     const int64_t padded = input + axis.lead;
-    return {padded < axis.size ? 0 : (padded - axis.size) / axis.stride + 1,
-            std::min(padded / axis.stride + 1, axis.outputs)};
+    if (padded < 0) return {};
+    const int64_t end = int64_t{stride.quotient(static_cast<uint32_t>(padded))} + 1;
+    return {padded < axis.size ? 0 : stride.quotient(static_cast<uint32_t>(padded - axis.size)) + 1,
+            end < axis.outputs ? end : axis.outputs};
   }
 };
 
-SOYBEAN_LAUNCHABLE(PoolBody);
-SOYBEAN_LAUNCHABLE(PoolGradientBody);
+SOYBEAN_ELEMENTWISE(PoolBody);
+SOYBEAN_ELEMENTWISE(PoolGradientBody);
 
 }  // namespace soybean

@@ -2,22 +2,29 @@
 
 #include <memory>
 
-#include "engine/graph/kernel.h"
+#include "engine/device/body.h"
 #include "ops/kernels/sliding.h"
 
 namespace soybean {
 
-/// Where an element lies in a tile of images.
+/// Where a pixel lies in a tile of images.
 struct Place {
-  int64_t n;
-  int64_t row;
-  int64_t column;
-  int64_t channel;
+  int64_t n = 0;
+  int64_t row = 0;
+  int64_t column = 0;
+};
 
-  SOYBEAN_PORTABLE static Place of(int64_t i, int64_t rows, int64_t columns, int64_t channels) {
-    const int64_t pixel = i / channels;
-    const int64_t line = pixel / columns;
-    return {line / rows, line % rows, pixel % columns, i % channels};
+/// Finds each pixel's place from its number.
+struct Places {
+  Divisor rows;
+  Divisor columns;
+
+  Places(int64_t height, int64_t width) : rows(height), columns(width) {}
+
+  SOYBEAN_PORTABLE Place of(uint32_t pixel) const {
+    const uint32_t column = columns.divide(pixel);
+    const uint32_t row = rows.divide(pixel);
+    return {pixel, row, column};
   }
 };
 

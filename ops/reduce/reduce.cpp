@@ -4,16 +4,17 @@
 #include <vector>
 
 #include "engine/core/text.h"
-#include "ops/kernels/total.h"
+#include "ops/kernels/elementwise.h"
+#include "ops/kernels/reduction.h"
 #include "ops/reduce/reduce_body.h"
 
 namespace soybean {
 namespace {
 
-class Mean final : public TotalOp<PlainTerm> {
+class Mean final : public TotalOp {
  public:
   explicit Mean(int64_t count)
-      : TotalOp("mean", Signature("x[...] -> y[]").any_order(), 1 / static_cast<double>(count)) {}
+      : TotalOp("mean", Signature("x[...] -> y[]").any_order(), {1 / static_cast<double>(count)}) {}
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x] = args.inputs<1>();

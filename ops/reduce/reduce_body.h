@@ -6,11 +6,16 @@ namespace soybean {
 
 /// dy, a scalar -> dx
 struct SpreadBody {
+  static constexpr bool kFlat = true;
+
   float weight = 1;
 
-  SOYBEAN_PORTABLE void operator()(int64_t i, const Operands& t) const { t.outputs[0][i] = weight * t.inputs[0][0]; }
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return At::all(weight * at.element(0, 0));
+  }
 };
 
-SOYBEAN_LAUNCHABLE(SpreadBody);
+SOYBEAN_ELEMENTWISE(SpreadBody);
 
 }  // namespace soybean

@@ -7,7 +7,7 @@
 #include "engine/core/error.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/elementwise.h"
-#include "ops/transpose/transpose_body.h"
+#include "ops/kernels/permute_body.h"
 
 namespace soybean {
 namespace {
@@ -19,18 +19,19 @@ class Transpose final : public ElementwiseOp<Transpose> {
 
   std::string name() const override { return "transpose"; }
   Signature signature() const override {
-    return Signature(fmt::format("x[{}] -> y[{}]", fmt::join(from_, ","), fmt::join(to_, ","))).flops(0);
+    return Signature(fmt::format("x[{}] -> y[{}]", fmt::join(from_, ","), fmt::join(to_, ","))).any_float().flops(0);
   }
   Tensors gradient(const GradientArgs& args) const override { return {apply_op<Transpose>({args.dy()}, to_, from_)}; }
 
   PermuteBody body(const Tile& tile) const {
-    PermuteBody permute;
+    Strides sizes{};
+    Strides strides{};
     for (int position = 0; position < kMaxRank; ++position) {
       const int dim = stored_dim(kMaxRank, position);
-      permute.sizes[position] = tile.outputs[0].size(dim);
-      permute.strides[position] = tile.inputs[0].strides()[from_.find(to_[dim])];
+      sizes[position] = tile.outputs[0].size(dim);
+      strides[position] = tile.inputs[0].strides()[from_.find(to_[dim])];
     }
-    return permute;
+    return {{sizes, strides}};
   }
 
  private:

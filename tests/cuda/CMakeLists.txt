@@ -4,18 +4,23 @@ file(GLOB standin_sources CONFIGURE_DEPENDS ../standin/*.cpp)
 list(FILTER standin_sources EXCLUDE REGEX "_test\\.cpp$")
 soybean_test_objects(standin ${standin_sources} standin_launch.cpp)
 soybean_test_objects(standin-only-tests
-  ../standin/nccl_strictness_test.cpp ../standin/strictness_test.cpp backend_test.cpp conv_pieces_test.cpp ranks_test.cpp
+  ../standin/nccl_strictness_test.cpp ../standin/strictness_test.cpp backend_test.cpp conv_pieces_test.cpp
+  fast_path_test.cpp ranks_test.cpp
   strict_backend.cpp)
 soybean_test_objects(real-library-tests descriptor_test.cpp gpu_under_test.cpp nccl_start_test.cpp)
 foreach(target standin standin-only-tests real-library-tests)
   target_compile_definitions(${target} PRIVATE SOYBEAN_WITH_CUDA)
   target_link_libraries(${target} PRIVATE soybean::cuda)
 endforeach()
+if(SOYBEAN_WITH_CUDNN_FRONTEND)
+  target_compile_definitions(real-library-tests PRIVATE SOYBEAN_WITH_CUDNN_FRONTEND)
+endif()
 target_compile_options(standin PRIVATE -O2)
 target_include_directories(standin PRIVATE ${PROJECT_BINARY_DIR})
 set_source_files_properties(standin_launch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-soybean_test_program(standin-tests LINK standin standin-only-tests backend-tests soybean-apps TAGS same-run ops pytorch cuda standin)
+soybean_test_program(standin-tests LINK standin standin-only-tests backend-tests soybean-apps TAGS same-run bf16 ops pytorch cuda standin)
+set_target_properties(standin-tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME standin-tests:shared-gpus COMMAND standin-tests "[same-run]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(standin-tests:shared-gpus PROPERTIES ENVIRONMENT SOYBEAN_TEST_SHARED_GPUS=1)
 

@@ -1,4 +1,7 @@
 #include "engine/core/error.h"
+#include "engine/device/cuda/cuda_stream.h"
+#include "ops/pool/pool.h"
+#include "ops/relu/relu.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
@@ -31,6 +34,7 @@ TEST_CASE("steps never block the host, and NCCL carries exactly the plan's bytes
     const Plan plan = random_plan(*small.network.graph, {2, 2, 2}, 4);
     const standin::Counts counts = counts_of_steps(small, plan, {});
     CHECK(counts.host_synchronisations == 0);
+    CHECK(counts.nccl_threads == 0);
     CHECK(counts.nccl_bytes == 5 * predict_traffic(*small.network.graph, plan).total);
   }
 }
@@ -43,6 +47,28 @@ TEST_CASE("even data parallelism uses only collectives, with one split of the co
   CHECK(counts.reduce_scatters > 0);
   CHECK(counts.reduce_scatters == counts.all_gathers);
   CHECK(counts.splits == 2);
+}
+
+TEST_CASE("cuts whose links are alike are crossed by one collective", "[cuda]") {
+  const std::vector<SmallModel> models = small_models();
+  Plan plan = data_parallel_plan(*models.back().network.graph, {2, 2, 2});
+  const standin::Counts apart = counts_of_steps(models.back(), plan, {});
+  plan.alike = {false, true, true};
+  const standin::Counts together = counts_of_steps(models.back(), plan, {});
+  CHECK(together.splits == 0);
+  CHECK(3 * 4 * together.reduce_scatters == apart.reduce_scatters);
+  CHECK(together.nccl_bytes == apart.nccl_bytes);
+}
+
+TEST_CASE("only the pairs that send to each other are connected", "[cuda]") {
+  Graph graph;
+  graph.add_result(max_pool(relu(graph.input("x", {1, 1, 32, 4})), {{{3, 1, 1}, {3, 1, 1}}}));
+  const auto greetings = [&](const Plan& plan) {
+    const Executor executor(make_standin_backend(first_gpus(8), {}, roomy_gpus(1)), {lower(graph, plan)});
+    return standin::counts().sends + standin::counts().all_to_alls;
+  };
+  CHECK(greetings({{8}, {{graph.groups()[0].indices.find("h")}, {graph.groups()[1].indices.find("p")}}}) == 2 * 7);
+  CHECK(greetings(data_parallel_plan(graph, {8})) == 0);
 }
 
 TEST_CASE("precision and determinism reach the libraries", "[cuda]") {
@@ -96,6 +122,38 @@ TEST_CASE("missing GPUs are clear errors", "[cuda]") {
   CHECK_FAILS(InputError, "no NVIDIA driver is installed", make_standin_backend({0}, {}, machine));
 }
 
+TEST_CASE("a library that is missing or too old is named, with the version that is needed", "[cuda]") {
+  standin::Settings machine = roomy_gpus(0);
+  machine.missing_library = "libcudnn";
+  CHECK_FAILS(InputError, "libcudnn.so.9: No such file or directory. Install cuDNN 9.0.0 or later",
+              make_standin_backend({0}, {}, machine));
+  machine.missing_library = "libnccl";
+  CHECK(make_standin_backend({0}, {}, machine)->workers() == 1);
+  CHECK_FAILS(InputError, "Install NCCL 2.22.0 or later", make_standin_backend({0, 1}, {}, machine));
+  machine.missing_library = "";
+  machine.nccl_version = 21805;
+  CHECK_FAILS(InputError, "version 2.18.5, which is too old. Install NCCL 2.22.0",
+              make_standin_backend({0, 1}, {}, machine));
+}
+
+TEST_CASE("a GPU without BF16 says so, and names the other precisions", "[cuda]") {
+  standin::Settings machine = roomy_gpus(0);
+  machine.compute_capability = 75;
+  CHECK_FAILS(InputError, "is 7.5, and they came with 8.0. Use --precision fp32 or tf32",
+              make_standin_backend({0}, {Precision::Bf16}, machine));
+}
+
+TEST_CASE("what NCCL has really taken counts against a GPU's memory", "[cuda]") {
+  const std::vector<SmallModel> models = small_models();
+  const Program program = lower(*models.back().network.graph, data_parallel_plan(*models.back().network.graph, {2}));
+  standin::Settings machine = roomy_gpus(0);
+  machine.nccl_memory_bytes = int64_t{90} << 20U;
+  CHECK(Executor(make_standin_backend({0, 1}, {}, machine), {program}).unfinished() == 0);
+  machine.nccl_memory_bytes = (int64_t{95} << 20U) + (1000 << 10U);
+  CHECK_FAILS(InputError, "of memory on GPU 0", Executor(make_standin_backend({0, 1}, {}, machine), {program}));
+  CHECK(standin::counts().live_objects == 0);
+}
+
 TEST_CASE("too little GPU memory is reported before the first step, with the need and what is free", "[cuda]") {
   const Network network = build_network(built_in_model("vgg16"), 8);
   const Program program = lower(*network.graph, data_parallel_plan(*network.graph, {}));
@@ -127,6 +185,29 @@ TEST_CASE("a peer that never comes trips the deadline, which names it", "[cuda]"
   });
   CAPTURE(message);
   CHECK(message.starts_with("worker 3: gave up after 0.5 s on all-gather with worker 2"));
+}
+
+/// Blocks its thread until the GPU is idle, as any launch does once the GPU's queue is full.
+class Blocking final : public Op {
+ public:
+  std::string name() const override { return "blocking"; }
+  Signature signature() const override { return Signature("x[...] -> y[...]"); }
+  std::unique_ptr<Kernel> cpu_kernel(const Tile& /*tile*/) const override { return nullptr; }
+  std::unique_ptr<Kernel> cuda_kernel(const Tile& /*tile*/, CudaContext& /*context*/) const override {
+    return make_kernel([](const KernelArgs& args) { cudaStreamSynchronize(native_stream(*args.stream)); });
+  }
+};
+
+TEST_CASE("a call that is stuck behind a stalled transfer is freed by the watchdog, which names the peers", "[cuda]") {
+  const std::string message = failure_of([](std::vector<Instruction>& instructions) {
+    instructions.push_back(
+        {Collective{std::get<Collective>(
+             std::find_if(instructions.rbegin(), instructions.rend(), std::mem_fn(&Instruction::is_transfer))->action)},
+         Lane::Transfer, 0, "one too many"});
+    instructions.push_back({Compute{std::make_shared<Blocking>(), {}, {}, {}, {}}, Lane::Transfer, 0, "blocking"});
+  });
+  CAPTURE(message);
+  CHECK(message.starts_with("worker 2: gave up after 0.5 s on a transfer with workers 0, 3"));
 }
 
 TEST_CASE("two NCCL calls swapped on one rank stop the run", "[cuda]") {

@@ -2,6 +2,7 @@
 
 #include "models/classifier.h"
 #include "ops/conv/conv_cudnn.h"
+#include "ops/conv/conv_frontend.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/search/planner.h"
@@ -13,6 +14,16 @@ void check_descriptors(const ConvPieces& pieces, const Box& y) {
   for (const int64_t images : pieces.batches()) {
     CHECK(cudnn_output_shape(pieces, images) == Shape{images, y.size(1), y.size(2), y.size(3)});
   }
+#ifdef SOYBEAN_WITH_CUDNN_FRONTEND
+  const Chain chain = Chain{{}, 0, 2}.then({Step::Kind::Bias}).then({Step::Kind::Add}).then({Step::Kind::Clip});
+  ConvTile tile = pieces.tile;
+  CHECK_NOTHROW(ConvGraph(tile, chain));
+  tile.type = ElementType::BFloat16;
+  for (const ConvPass pass : {ConvPass::InputGradient, ConvPass::FilterGradient}) {
+    tile.pass = pass;
+    CHECK_NOTHROW(ConvGraph(tile, Chain{{}, 0, 2}.then({Step::Kind::Mask})));
+  }
+#endif
 }
 
 /// Returns how many tiles it checked. The three passes of a tile share their descriptors.

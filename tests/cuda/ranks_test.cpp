@@ -34,6 +34,22 @@ TEST_CASE("ranks share out a machine's GPUs, start NCCL together and give the on
   }
 }
 
+TEST_CASE("ranks of one GPU each replay their steps, transfers and all", "[cuda]") {
+  for (const SmallModel& small : small_models()) {
+    reset_with_gpus(3);
+    const Plan plan = random_plan(*small.network.graph, {3}, 5);
+    auto ranks = ThreadJob::run({"a", "a", "a"}, [&](const std::shared_ptr<Job>& job) {
+      return verify_model(small.model, plan, make_cuda_backend({job->rank()}, {Precision::Fp32, true, 60}, job),
+                          small.weights, 1);
+    });
+    const Verification verification = ranks[0].get();
+    CHECK(verification.passed());
+    CHECK(verification.bytes_sent == predict_traffic(*small.network.graph, plan).total);
+    CHECK(standin::counts().graph_launches == 3 * 2);
+    CHECK(standin::take_violations().empty());
+  }
+}
+
 TEST_CASE("ranks divide only the GPUs that they both see on one machine", "[cuda]") {
   auto ranks = ThreadJob::run({"a", "a", "a", "b"}, [](const std::shared_ptr<Job>& job) {
     const std::string first = job->rank() == 1 ? "other" : "same";

@@ -1,24 +1,85 @@
-// Stands in for the .cu files: the same bodies, run by a loop when the stand-in's stream gets to them.
+// Stands in for the .cu files: the same threads, run one after another when the stand-in's stream gets to them.
 
 #define SOYBEAN_COMPILES_LAUNCHES
+#include "engine/core/function_ref.h"
 #include "engine/device/cuda/cuda_stream.h"
-#include "engine/device/cuda/launch.h"
+#include "engine/device/cuda/threads.h"
 #include "tests/standin/standin.h"
 
 namespace soybean {
+namespace {
+
+void start(const Launch& launch, Pair blocks, Pair threads, std::function<void()> kernel,
+           const void* workspace = nullptr) {
+  std::vector<const void*> pointers = {launch.pass, workspace};
+  pointers.insert(pointers.end(), launch.operands.inputs.begin(), launch.operands.inputs.end());
+  pointers.insert(pointers.end(), launch.operands.outputs.begin(), launch.operands.outputs.end());
+  const bool fits = blocks.x > 0 && blocks.y > 0 && blocks.y <= 65535 && threads.x * threads.y > 0 &&
+                    threads.x * threads.y <= kBlockThreads;
+  check_status(fits ? standin::launch(native_stream(*launch.stream), std::move(kernel), pointers)
+                    : cudaErrorInvalidConfiguration,
+               "a kernel's launch");
+}
+
+/// Backwards, since a GPU promises no order.
+void for_each(Pair count, FunctionRef<void(Pair)> visit) {
+  for (uint32_t y = count.y; y-- > 0;) {
+    for (uint32_t x = count.x; x-- > 0;) visit({x, y});
+  }
+}
+
+}  // namespace
 
 template <typename Body>
-void launch(const Body& body, const Operands& operands, int64_t count, Stream& stream) {
-  std::vector<const void*> pointers(operands.inputs.begin(), operands.inputs.end());
-  pointers.insert(pointers.end(), operands.outputs.begin(), operands.outputs.end());
-  // Backwards, since a GPU promises no order.
-  const auto kernel = [body, operands, count] {
-    for (int64_t i = count - 1; i >= 0; --i) body(i, operands);
-  };
-  check_status(standin::launch(native_stream(stream), kernel, pointers), "a kernel's launch");
+void launch_elementwise(const Body& body, const Launch& launch) {
+  with_spot<Body>(launch, 0, [&]<typename T, int W>() {
+    const Geometry geometry = Geometry::for_elements<Body>(launch.grid, W);
+    start(launch, geometry.blocks, geometry.threads, [=] {
+      for_each(geometry.blocks, [&](Pair block) {
+        for_each({geometry.threads.x, std::min(geometry.threads.y, geometry.rows + 1)}, [&](Pair thread) {
+          elementwise_thread<T, W>(body, launch.operands, launch.chain, launch.pass, geometry, block, thread);
+        });
+      });
+    });
+  });
+}
+
+template <typename Body>
+void launch_column_sums(const Body& body, const Launch& launch, ColumnParts parts, float* workspace) {
+  with_spot<Body>(launch, 0, [&]<typename T, int W>() {
+    using Block = ColumnBlock<T, W, Body>;
+    const Geometry geometry = Geometry::for_sums(launch.grid, W, parts);
+    const auto kernel = [=] {
+      for_each(geometry.blocks, [&](Pair place) {
+        std::vector<float> shared(Block::kSharedFloats, NAN);
+        const Block block(geometry, parts.sets, place);
+        for_each(geometry.threads, [&](Pair thread) { block.sum_rows(body, launch.operands, thread, shared.data()); });
+        for_each(geometry.threads, [&](Pair thread) { block.sum_threads(thread, shared.data(), workspace); });
+      });
+    };
+    start(launch, geometry.blocks, geometry.threads, kernel, workspace);
+  });
+  launch_sum_of_parts(body, launch, parts, workspace);
+}
+
+template <typename Body>
+void launch_row_reduction(const Body& body, const Launch& launch, int64_t elements) {
+  with_spot<Body>(launch, elements, [&]<typename T, int W>() {
+    const Pair rows{static_cast<uint32_t>(launch.grid.rows), 1};
+    start(launch, rows, {kWarpThreads, 1}, [=] {
+      for_each(rows, [&](Pair row) {
+        typename Body::Sum sum{};
+        for (int thread = 0; thread < kWarpThreads; ++thread)
+          sum = sum + row_thread<T, W>(body, launch.operands, launch.grid.columns, elements, row.x, thread);
+        body.finish(Spot<T, 1>{launch.operands, row.x, 0, row.x}, sum);
+      });
+    });
+  });
 }
 
 }  // namespace soybean
 
 #include "engine/device/cuda/box_op_body.h"
+#include "engine/device/cuda/pixels_body.h"
+#include "engine/device/cuda/proof_body.h"
 #include "ops/bodies.h"

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 #include <numeric>
+#include <optional>
 
-#include "engine/comm/nccl_network.h"
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/support/forwarding_backend.h"
@@ -22,22 +22,28 @@ class BanningCommunicator final : public Communicator {
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) override {
     inner_->exchange(sends, receives, stream);
   }
-  void await(Event& event) override { inner_->await(event); }
+  void supervise(FunctionRef<void()> queue) override { inner_->supervise(queue); }
+
+  // The end of the first step is the first point that is sure to come after all preparation.
+  void await(Event& event) override {
+    if (!ban_) ban_.emplace();
+    inner_->await(event);
+  }
+
   int64_t bytes_moved() const override { return inner_->bytes_moved(); }
   void halt() noexcept override { inner_->halt(); }
 
  private:
   std::unique_ptr<Communicator> inner_;
-  standin::AllocationBan ban_;
+  std::optional<standin::AllocationBan> ban_;
 };
 
 class BanningBackend : public ForwardingBackend {
  public:
   using ForwardingBackend::ForwardingBackend;
 
-  std::unique_ptr<Communicator> connect(int worker, Device& device,
-                                        const std::vector<std::vector<int>>& groups) override {
-    return std::make_unique<BanningCommunicator>(ForwardingBackend::connect(worker, device, groups));
+  std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections) override {
+    return std::make_unique<BanningCommunicator>(ForwardingBackend::connect(worker, device, connections));
   }
 };
 
@@ -70,9 +76,7 @@ std::vector<int> first_gpus(int count) {
 
 std::unique_ptr<Backend> make_standin_backend(const std::vector<int>& gpus, const CudaSettings& settings,
                                               const standin::Settings& machine) {
-  standin::Settings enlarged = machine;
-  if (gpus.size() > 1 && gpus == first_gpus(static_cast<int>(gpus.size()))) enlarged.memory_bytes += kNcclReserveBytes;
-  standin::reset(enlarged);
+  standin::reset(machine);
   return std::make_unique<BanningBackend>(make_cuda_backend(gpus, settings));
 }
 

@@ -1,5 +1,8 @@
+#include "ops/linear/linear.h"
+#include "ops/relu/relu.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
+#include "tests/support/tensor_feed.h"
 #include "tests/support/thread_job.h"
 #include "tests/training/small_run.h"
 #include "tiling/cost/traffic.h"
@@ -25,6 +28,28 @@ TEST_CASE("random plans over ranks of several workers give the one-worker step",
     CAPTURE(seed, result.differences.front().name);
     CHECK(result.passed());
     CHECK(result.bytes_sent == predict_traffic(*network.graph, plan).total);
+  }
+}
+
+// Added one by one in bfloat16, each 1 would be lost.
+TEST_CASE("256, 1, 1, 1 and 1 in BF16 on five workers or ranks sum to 260", "[engine]") {
+  NamedTensors fed = {{"x", HostTensor({10, 5})}, {"w", HostTensor({1, 5})}};
+  for (int i = 0; i < 50; ++i) fed["x"].values[i] = i % 5 == i / 10 ? 256 : 1;
+  fed["w"].values.assign(5, 1);
+  Graph graph(ElementType::BFloat16);
+  graph.add_result(relu(linear(graph.input("x", {10, 5}), graph.input("w", {1, 5}))));
+  // Ten rows make the sum a collective, and one column makes it sends and receives.
+  for (const char* reader : {"n", "c"}) {
+    const Program program =
+        lower(graph, {{5}, {{graph.groups()[0].indices.find("c")}, {graph.groups()[1].indices.find(reader)}}});
+    for (const int count : {1, 5}) {
+      auto ranks = ThreadJob::run(std::vector<std::string>(count, "host"), [&](const std::shared_ptr<Job>& job) {
+        Executor executor(make_cpu_backend(5 / count, 1, job), {program});
+        executor.start(0, {}, TensorFeed(fed));
+        return executor.finish().results[0].values;
+      });
+      CHECK(ranks[0].get() == std::vector<float>(10, 260));
+    }
   }
 }
 

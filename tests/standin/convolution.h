@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "engine/core/element_type.h"
+
 namespace soybean::standin {
 
 /// One spatial dimension of a convolution.
@@ -18,6 +20,8 @@ struct Convolution {
   int64_t images = 0, channels = 0, filters = 0, groups = 1;
   Axis height, width;
   bool flipped = false;  ///< a true convolution, which reads w backwards along r and s
+
+  ElementType type = ElementType::Float32;
 
   int64_t x_elements() const { return images * height.input * width.input * channels; }
   int64_t w_elements() const { return filters * height.filter * width.filter * (channels / groups); }

@@ -1,12 +1,17 @@
-// cuBLAS: handles and the single-precision product.
+// cuBLAS: handles and the product, and cuBLASLt's with its epilogues.
 
 #include <cublas_v2.h>
 
+#include <cublasLt.h>
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
+#include "tests/standin/elements.h"
 #include "tests/standin/library_handle.h"
 
 using namespace soybean::standin;
+using soybean::ElementType;
 
 namespace {
 
@@ -27,6 +32,7 @@ struct Matrix {
   const float* data;
   int64_t rows, columns, leading;
   bool transposed;
+  ElementType type = ElementType::Float32;
 
   int64_t stored_rows() const { return transposed ? columns : rows; }
   int64_t stored_columns() const { return transposed ? rows : columns; }
@@ -35,15 +41,22 @@ struct Matrix {
   }
   Range range() const {
     if (rows == 0 || columns == 0) return {};
-    return {data, ((stored_columns() - 1) * leading + stored_rows()) * sizeof(float)};
+    return {data, ((stored_columns() - 1) * leading + stored_rows()) * static_cast<size_t>(element_bytes(type))};
   }
 };
 
-Matrix matrix(const char* name, const float* data, int rows, int columns, int leading, cublasOperation_t operation) {
+Matrix matrix(const char* name, const void* data, cudaDataType_t type, int64_t rows, int64_t columns, int64_t leading,
+              cublasOperation_t operation) {
+  require(type == CUDA_R_32F || type == CUDA_R_16BF, Fault::Unsupported, "the type of ", name, " is not modelled");
   require(operation == CUBLAS_OP_N || operation == CUBLAS_OP_T || operation == CUBLAS_OP_C, Fault::Value,
           "unknown operation on ", name);
   require(rows >= 0 && columns >= 0, Fault::Value, name, " has a negative size");
-  const Matrix result{data, rows, columns, leading, operation != CUBLAS_OP_N};
+  const Matrix result{static_cast<const float*>(data),
+                      rows,
+                      columns,
+                      leading,
+                      operation != CUBLAS_OP_N,
+                      type == CUDA_R_32F ? ElementType::Float32 : ElementType::BFloat16};
   const int64_t least = std::max<int64_t>(1, result.stored_rows());
   require(leading >= least, Fault::Value, "the leading dimension of ", name, " is ", leading, ", below ", least);
   return result;
@@ -74,6 +87,61 @@ void multiply(float alpha, const Matrix& a, const Matrix& b, float beta, float* 
   }
 }
 
+struct Product {
+  Matrix a, b, c;
+  float alpha, beta;
+  Range workspace;
+  /// One for each row of c, and of its type.
+  const void* bias = nullptr;
+  bool relu = false;
+
+  Range bias_range() const { return {bias, bias ? static_cast<size_t>(c.rows * element_bytes(c.type)) : 0}; }
+
+  void run(Settings::Flaw flaw) const {
+    auto* scratch = static_cast<char*>(const_cast<void*>(workspace.start));
+    const size_t spoiled = std::min(workspace.bytes, kScribbledBytes);
+    scribble(scratch, spoiled);
+    scribble(scratch + (workspace.bytes - spoiled), spoiled);
+    const std::vector<float> left = widened(a.range(), a.type), right = widened(b.range(), b.type),
+                             biases = widened(bias_range(), c.type);
+    std::vector<float> result = widened(c.range(), c.type);
+    multiply(alpha, {left.data(), a.rows, a.columns, a.leading, a.transposed},
+             {right.data(), b.rows, b.columns, b.leading, b.transposed}, beta, result.data(), c.leading);
+    for (int64_t j = 0; j < c.columns; ++j) {
+      for (int64_t i = 0; i < c.rows; ++i) {
+        float& value = result[i + j * c.leading];
+        if (bias && flaw != Settings::Flaw::IgnoresBias) value += biases[i];
+        if (relu && (value < 0 || (std::isnan(value) && flaw == Settings::Flaw::LosesNan))) value = 0;
+      }
+    }
+    store_as(c.type, result, const_cast<float*>(c.data));
+  }
+
+  void submit(const std::shared_ptr<Stream>& stream, bool tf32) const {
+    require(a.type == c.type && b.type == c.type, Fault::Unsupported, "mixed types are not modelled");
+    if (c.rows == 0 || c.columns == 0) return;
+    Uses uses;
+    for (const auto& [range, name] :
+         {std::pair{a.range(), "A"}, {b.range(), "B"}, {c.range(), "C"}, {bias_range(), "the bias"}}) {
+      if (range.bytes > 0) uses.push_back(locate_elements(stream->device, range, c.type, name));
+      require(!overlap(range, workspace), Fault::Value, name, " overlaps the workspace");
+    }
+    if (workspace.bytes > 0) uses.push_back(locate_on(stream->device, workspace, "the workspace"));
+    // An operand may lie in the gaps between the columns of C.
+    require(c.leading > c.rows || !(overlap(c.range(), a.range()) || overlap(c.range(), b.range())), Fault::Value,
+            "C overlaps an operand");
+    enqueue(stream, {.run = [*this, flaw = machine().settings.flaw] { run(flaw); }, .uses = std::move(uses)});
+    ++machine().counts.gemms;
+    machine().counts.tf32_gemms += tf32 && c.type == ElementType::Float32;
+  }
+};
+
+/// Any of cuBLASLt's descriptors. What it was made with is kept as attributes too.
+struct LtObject : Object {
+  static constexpr const char* kName = "cuBLASLt descriptor";
+  std::map<int, int64_t> attributes;
+};
+
 cublasStatus_t blas_code(const Rejection& rejection) {
   if (rejection.fault == Fault::Value) return CUBLAS_STATUS_INVALID_VALUE;
   if (rejection.fault == Fault::Handle) return CUBLAS_STATUS_NOT_INITIALIZED;
@@ -86,6 +154,43 @@ cublasStatus_t blas_call(const char* name, cublasHandle_t handle, Body body) {
     body(*current_handle<BlasHandle>(handle));
     return CUBLAS_STATUS_SUCCESS;
   });
+}
+
+template <typename Body>
+cublasStatus_t lt_call(Body body) {
+  return enter("cuBLASLt", blas_code, [&] {
+    body();
+    return CUBLAS_STATUS_SUCCESS;
+  });
+}
+
+template <typename Handle>
+cublasStatus_t lt_create(Handle* handle, std::map<int, int64_t> attributes) {
+  return lt_call([&] {
+    create(handle, std::make_shared<LtObject>());
+    lookup<LtObject>(*handle)->attributes = attributes;
+  });
+}
+
+cublasStatus_t lt_destroy(const void* handle) {
+  return lt_call([&] { destroy<LtObject>(handle); });
+}
+
+cublasStatus_t lt_set(const void* handle, int attribute, const void* value, size_t bytes, size_t expected) {
+  return lt_call([&] {
+    require(bytes == expected, Fault::Value, "attribute ", attribute, " has ", expected, " bytes, not ", bytes);
+    std::memcpy(&(lookup<LtObject>(handle)->attributes[attribute] = 0), value, bytes);
+  });
+}
+
+Matrix lt_matrix(const char* name, const void* data, cublasLtMatrixLayout_t layout, int64_t operation) {
+  auto& set = lookup<LtObject>(layout)->attributes;
+  const bool plain = operation == CUBLAS_OP_N;
+  require(reinterpret_cast<uintptr_t>(data) % 16 == 0, Fault::Value, name, " is not aligned as the algorithm expects");
+  return matrix(name, data, static_cast<cudaDataType_t>(set[CUBLASLT_MATRIX_LAYOUT_TYPE]),
+                set[plain ? CUBLASLT_MATRIX_LAYOUT_ROWS : CUBLASLT_MATRIX_LAYOUT_COLS],
+                set[plain ? CUBLASLT_MATRIX_LAYOUT_COLS : CUBLASLT_MATRIX_LAYOUT_ROWS], set[CUBLASLT_MATRIX_LAYOUT_LD],
+                static_cast<cublasOperation_t>(operation));
 }
 
 }  // namespace
@@ -134,39 +239,88 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   });
 }
 
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n,
-                           int k, const float* alpha, const float* a, int lda, const float* b, int ldb,
-                           const float* beta, float* c, int ldc) {
-  return blas_call("cublasSgemm", handle, [&](BlasHandle& blas) {
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int64_t m,
+                               int64_t n, int64_t k, const void* alpha, const void* a, cudaDataType a_type, int64_t lda,
+                               const void* b, cudaDataType b_type, int64_t ldb, const void* beta, void* c,
+                               cudaDataType c_type, int64_t ldc, cublasComputeType_t compute,
+                               cublasGemmAlgo_t /*algorithm*/) {
+  return blas_call("cublasGemmEx_64", handle, [&](BlasHandle& blas) {
     const auto stream = open_stream(blas.stream);
     require(!blas.workspace_discarded, Fault::Usage, "cublasSetStream discarded the workspace; set it afterwards");
-    const Matrix left = matrix("A", a, m, k, lda, transa);
-    const Matrix right = matrix("B", b, k, n, ldb, transb);
-    const Range result = matrix("C", c, m, n, ldc, CUBLAS_OP_N).range();
-    const float scale = host_scalar(alpha, "alpha");
-    const float kept = host_scalar(beta, "beta");
-    if (m == 0 || n == 0) return;
+    const Product product{matrix("A", a, a_type, m, k, lda, transa),
+                          matrix("B", b, b_type, k, n, ldb, transb),
+                          matrix("C", c, c_type, m, n, ldc, CUBLAS_OP_N),
+                          host_scalar(alpha, "alpha"),
+                          host_scalar(beta, "beta"),
+                          {blas.workspace, blas.workspace_bytes}};
+    product.submit(stream, blas.tf32 || compute == CUBLAS_COMPUTE_32F_FAST_TF32);
+  });
+}
 
-    const Range workspace{blas.workspace, blas.workspace_bytes};
-    Uses uses;
-    for (const auto& [range, name] : {std::pair{left.range(), "A"}, {right.range(), "B"}, {result, "C"}}) {
-      if (range.bytes > 0) uses.push_back(locate_floats(blas.device, range, name));
-      require(!overlap(range, workspace), Fault::Value, name, " overlaps the workspace");
-    }
-    if (workspace.bytes > 0) uses.push_back(locate_on(blas.device, workspace, "the workspace"));
-    // An operand may lie in the gaps between the columns of C.
-    require(ldc > m || !(overlap(result, left.range()) || overlap(result, right.range())), Fault::Value,
-            "C overlaps an operand");
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComputeType_t compute,
+                                        cudaDataType_t /*scale*/) {
+  return lt_create(made, {{CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, compute}});
+}
 
-    const auto run = [=, scratch = blas.workspace] {
-      const size_t spoiled = std::min(workspace.bytes, kScribbledBytes);
-      scribble(scratch, spoiled);
-      scribble(scratch + (workspace.bytes - spoiled), spoiled);
-      multiply(scale, left, right, kept, c, ldc);
-    };
-    enqueue(stream, {.run = run, .uses = std::move(uses)});
-    ++machine().counts.gemms;
-    machine().counts.tf32_gemms += blas.tf32;
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* made, cudaDataType type, uint64_t rows,
+                                          uint64_t columns, int64_t leading) {
+  return lt_create(made, {{CUBLASLT_MATRIX_LAYOUT_TYPE, type},
+                          {CUBLASLT_MATRIX_LAYOUT_ROWS, rows},
+                          {CUBLASLT_MATRIX_LAYOUT_COLS, columns},
+                          {CUBLASLT_MATRIX_LAYOUT_LD, leading}});
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* made) { return lt_create(made, {}); }
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) { return lt_destroy(handle); }
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) { return lt_destroy(handle); }
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) { return lt_destroy(handle); }
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cublasLtMatmulDescAttributes_t attribute,
+                                              const void* value, size_t bytes) {
+  return lt_set(handle, attribute, value, bytes, attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER ? 8 : 4);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute, const void* value,
+                                                    size_t bytes) {
+  return lt_set(handle, attribute, value, bytes, attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES ? 8 : 4);
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t /*product*/,
+                                              cublasLtMatrixLayout_t /*a*/, cublasLtMatrixLayout_t /*b*/,
+                                              cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+                                              cublasLtMatmulPreference_t /*wishes*/, int /*wanted*/,
+                                              cublasLtMatmulHeuristicResult_t* /*results*/, int* found) {
+  return lt_call([&] {
+    current_handle<BlasHandle>(handle);
+    *found = 1;
+  });
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t description, const void* alpha,
+                              const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
+                              cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* /*algorithm*/, void* workspace, size_t bytes,
+                              cudaStream_t stream) {
+  return lt_call([&] {
+    current_handle<BlasHandle>(handle);
+    require(c == d && c_layout == d_layout, Fault::Unsupported, "only a product in place is modelled");
+    auto& set = lookup<LtObject>(description)->attributes;
+    Product product{lt_matrix("A", a, a_layout, set[CUBLASLT_MATMUL_DESC_TRANSA]),
+                    lt_matrix("B", b, b_layout, set[CUBLASLT_MATMUL_DESC_TRANSB]),
+                    lt_matrix("D", d, d_layout, CUBLAS_OP_N),
+                    host_scalar(alpha, "alpha"),
+                    host_scalar(beta, "beta"),
+                    {workspace, bytes}};
+    require(product.a.rows == product.c.rows && product.a.columns == product.b.rows &&
+                product.b.columns == product.c.columns,
+            Fault::Value, "the sizes do not fit");
+    if ((set[CUBLASLT_MATMUL_DESC_EPILOGUE] & CUBLASLT_EPILOGUE_BIAS) != 0)
+      std::memcpy(&product.bias, &set[CUBLASLT_MATMUL_DESC_BIAS_POINTER], sizeof product.bias);
+    product.relu = (set[CUBLASLT_MATMUL_DESC_EPILOGUE] & CUBLASLT_EPILOGUE_RELU) != 0;
+    product.submit(open_stream(stream), set[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32);
+    ++machine().counts.fused_gemms;
   });
 }
 

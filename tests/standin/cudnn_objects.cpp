@@ -1,4 +1,4 @@
-// cuDNN's handles and descriptors, for packed NHWC floats.
+// cuDNN's handles and descriptors, for packed NHWC tensors of float32 or bfloat16.
 
 #include "tests/standin/cudnn_objects.h"
 
@@ -14,11 +14,13 @@ using Extents = std::array<int64_t, 4>;
 struct TensorDescriptor : Object {
   static constexpr const char* kName = "tensor descriptor";
   Extents extents{};
+  cudnnDataType_t type{};
 };
 
 struct FilterDescriptor : Object {
   static constexpr const char* kName = "filter descriptor";
   Extents extents{};
+  cudnnDataType_t type{};
 };
 
 struct ConvolutionDescriptor : Object {
@@ -31,7 +33,8 @@ struct ConvolutionDescriptor : Object {
 std::string show(const Extents& e) { return text(e[0], "x", e[1], "x", e[2], "x", e[3]); }
 
 Extents checked_extents(cudnnTensorFormat_t format, cudnnDataType_t type, const Extents& extents) {
-  require(format == CUDNN_TENSOR_NHWC && type == CUDNN_DATA_FLOAT, Fault::Unsupported, "only NHWC floats are modelled");
+  require(format == CUDNN_TENSOR_NHWC && (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16), Fault::Unsupported,
+          "only NHWC floats are modelled");
   int64_t elements = 1;
   for (const int64_t extent : extents) {
     require(extent > 0, Fault::Value, "every extent must be positive, but one is ", extent);
@@ -72,7 +75,11 @@ Extents output_extents(const Convolution& shape) {
 namespace soybean::standin {
 
 Convolution Described::shape() const {
-  const Convolution result = shape_of(convolution, x, w);
+  Convolution result = shape_of(convolution, x, w);
+  const cudnnDataType_t type = lookup<FilterDescriptor>(w)->type;
+  require(lookup<TensorDescriptor>(x)->type == type && lookup<TensorDescriptor>(y)->type == type, Fault::Value,
+          "the types differ");
+  result.type = type == CUDNN_DATA_FLOAT ? ElementType::Float32 : ElementType::BFloat16;
   const Extents given = lookup<TensorDescriptor>(y)->extents;
   if (const Extents expected = output_extents(result); given != expected) {
     throw Rejection{Fault::Value, text("the output is described as ", show(given), ", but is ", show(expected))};
@@ -145,6 +152,7 @@ cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTe
                                          cudnnDataType_t type, int n, int c, int h, int w) {
   return dnn_call("cudnnSetTensor4dDescriptor", [&] {
     lookup<TensorDescriptor>(tensor)->extents = checked_extents(format, type, {n, c, h, w});
+    lookup<TensorDescriptor>(tensor)->type = type;
   });
 }
 
@@ -160,6 +168,7 @@ cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDa
                                          cudnnTensorFormat_t format, int k, int c, int h, int w) {
   return dnn_call("cudnnSetFilter4dDescriptor", [&] {
     lookup<FilterDescriptor>(filter)->extents = checked_extents(format, type, {k, c, h, w});
+    lookup<FilterDescriptor>(filter)->type = type;
   });
 }
 

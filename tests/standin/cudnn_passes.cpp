@@ -5,6 +5,7 @@
 
 #include "tests/standin/cudnn_algorithms.h"
 #include "tests/standin/cudnn_objects.h"
+#include "tests/standin/elements.h"
 
 using namespace soybean::standin;
 
@@ -20,9 +21,9 @@ struct Buffers {
 
 /// Of the first operand, the second and the result.
 std::array<size_t, 3> buffer_bytes(const Convolution& shape, Pass pass) {
-  const size_t x = shape.x_elements() * sizeof(float);
-  const size_t w = shape.w_elements() * sizeof(float);
-  const size_t y = shape.y_elements() * sizeof(float);
+  const size_t x = shape.x_elements() * element_bytes(shape.type);
+  const size_t w = shape.w_elements() * element_bytes(shape.type);
+  const size_t y = shape.y_elements() * element_bytes(shape.type);
   if (pass == Pass::Forward) return {x, w, y};
   if (pass == Pass::BackwardData) return {w, y, x};
   return {x, y, w};
@@ -36,7 +37,7 @@ Uses check_buffers(int device, const Convolution& shape, Pass pass, const Buffer
   if (workspace.bytes > 0) uses.push_back(locate_floats(device, workspace, "the workspace"));
   for (const auto& [range, name] :
        {std::pair{first, "the first operand"}, {second, "the second operand"}, {result, "the result"}}) {
-    uses.push_back(locate_floats(device, range, name));
+    uses.push_back(locate_elements(device, range, shape.type, name));
     require(!overlap(range, workspace), Fault::Value, name, " overlaps the workspace");
   }
   require(!overlap(result, first) && !overlap(result, second), Fault::Value, "the result overlaps an operand");
@@ -116,8 +117,11 @@ cudnnStatus_t run_pass(const char* name, cudnnHandle_t handle, const Described& 
     const float kept = host_scalar(beta, "beta");
     const auto run = [=] {
       scribble(buffers.workspace, offer->workspace_bytes);
-      convolve(shape, described.pass, scale, static_cast<const float*>(buffers.first),
-               static_cast<const float*>(buffers.second), kept, static_cast<float*>(buffers.result));
+      const auto bytes = buffer_bytes(shape, described.pass);
+      std::vector<float> result = widened({buffers.result, bytes[2]}, shape.type);
+      convolve(shape, described.pass, scale, widened({buffers.first, bytes[0]}, shape.type).data(),
+               widened({buffers.second, bytes[1]}, shape.type).data(), kept, result.data());
+      store_as(shape.type, result, buffers.result);
     };
     enqueue(stream, {.run = run, .uses = check_buffers(stream->device, shape, described.pass, buffers)});
     Counts& tally = machine().counts;

@@ -66,7 +66,10 @@ cudaError_t runtime_call(const char* name, const std::function<cudaError_t()>& b
 
 bool has_gpu() { return machine().settings.driver && machine().settings.gpus > 0; }
 
-void require_no_ban() { require(bans == 0, Fault::Usage, "not allowed under an AllocationBan"); }
+void require_no_ban() {
+  require(bans == 0, Fault::Usage, "not allowed under an AllocationBan");
+  require(!host_thread().capture, Fault::Usage, "not allowed during a capture");
+}
 
 void require_current_device(int device, const char* what) {
   const int current = host_thread().device;

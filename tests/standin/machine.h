@@ -19,6 +19,7 @@
 namespace soybean::standin {
 
 struct Allocation;
+struct Capture;
 struct Stream;
 
 /// What a handle names.
@@ -35,12 +36,14 @@ struct Machine {
   std::map<uintptr_t, std::shared_ptr<Allocation>> allocations;  ///< by address, with the recently freed
   std::vector<uintptr_t> freed;                                  ///< oldest first
   std::vector<std::shared_ptr<Stream>> streams;                  ///< with destroyed ones that still have work
+  std::map<int, int64_t> nccl_memory;                            ///< by GPU
   std::set<std::pair<int, int>> peers;                           ///< (a GPU, a GPU whose memory it may use)
 };
 
 struct HostThread {
   int device = 0;
   cudaError_t last_error = cudaSuccess;
+  std::shared_ptr<Capture> capture;
 };
 
 Machine& machine();

@@ -25,19 +25,34 @@ std::shared_ptr<Clique> clique_for(const ncclUniqueId& id, int ranks) {
   return clique;
 }
 
-/// A child may leave `blocking` unset, to inherit it.
-void require_non_blocking(const ncclConfig_t* config, bool inherits) {
+/// A config may leave `blocking` unset.
+bool is_blocking(const ncclConfig_t* config, bool by_default) {
   const ncclConfig_t fresh = NCCL_CONFIG_INITIALIZER;
   require(!config || config->magic == fresh.magic, Fault::Value, "the config lacks NCCL_CONFIG_INITIALIZER");
-  const int blocking = config ? config->blocking : NCCL_CONFIG_UNDEF_INT;
-  require(blocking == 0 || (inherits && blocking == NCCL_CONFIG_UNDEF_INT), Fault::Unsupported,
-          "only communicators with blocking = 0 are modelled");
+  return !config || config->blocking == NCCL_CONFIG_UNDEF_INT ? by_default : config->blocking != 0;
 }
 
-std::shared_ptr<Communicator> make_communicator(ncclComm_t* handle, std::shared_ptr<Clique> clique, int rank) {
+/// Waits, without the lock, for the end of a blocking communicator's call.
+ncclResult_t block_on(Communicator& communicator) {
+  unblocked().notify_all();
+  const auto finish = std::exchange(communicator.finish, nullptr);
+  const auto ended = [&] { return communicator.clique->error != ncclSuccess || finish(); };
+  require(unblocked().wait_for(machine_mutex(), std::chrono::milliseconds(machine().settings.patience_ms), ended),
+          Fault::Usage, "would hang: another rank never makes this call");
+  return communicator.clique->error;
+}
+
+void require_no_graph(const Communicator& communicator) {
+  require(communicator.in_graphs.use_count() == 1, Fault::Usage,
+          "would hang: a graph still holds the communicator's calls");
+}
+
+std::shared_ptr<Communicator> make_communicator(ncclComm_t* handle, std::shared_ptr<Clique> clique, int rank,
+                                                bool blocking) {
   auto communicator = std::make_shared<Communicator>();
   communicator->clique = std::move(clique);
   communicator->rank = rank;
+  communicator->blocking = blocking;
   create(handle, communicator);
   return communicator;
 }
@@ -83,7 +98,7 @@ extern "C" {
 ncclResult_t ncclGetVersion(int* version) {
   return enter("ncclGetVersion", nccl_code, [&] {
     require(version != nullptr, Fault::Value, "the place for the result is null");
-    *version = NCCL_VERSION_CODE;
+    *version = machine().settings.nccl_version;
     return ncclSuccess;
   });
 }
@@ -101,24 +116,25 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId 
   return enter("ncclCommInitRankConfig", nccl_code, [&] {
     if (!has_gpu()) return ncclUnhandledCudaError;
     require_no_ban();
-    require_non_blocking(config, false);
+
     require(rank >= 0 && rank < ranks, Fault::Value, "there is no rank ", rank, " among ", ranks);
     const auto clique = clique_for(id, ranks);
     require(clique->size() == ranks, Fault::Usage, "another rank said there are ", clique->size(), ", not ", ranks);
     require(!clique->members[rank].device, Fault::Usage, "rank ", rank, " has already joined");
-    const auto communicator = make_communicator(handle, clique, rank);
+    const auto communicator = make_communicator(handle, clique, rank, is_blocking(config, true));
 
     const int device = host_thread().device;
     if (std::ranges::any_of(clique->members, [&](const auto& member) { return member.device == device; })) {
       clique->fail(text("two ranks are on GPU ", device));
     }
     clique->members[rank].device = device;
+    machine().nccl_memory[device] += machine().settings.nccl_memory_bytes;
     const auto all_joined = [clique] {
       return std::ranges::all_of(clique->members, [](const auto& member) { return member.device.has_value(); });
     };
-    if (clique->error == ncclSuccess && all_joined() && one_in(2)) return ncclSuccess;
+    if (!communicator->blocking && clique->error == ncclSuccess && all_joined() && one_in(2)) return ncclSuccess;
     communicator->finish = all_joined;
-    return ncclInProgress;
+    return communicator->blocking ? block_on(*communicator) : ncclInProgress;
   });
 }
 
@@ -127,7 +143,7 @@ ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* ch
     const auto parent = idle_communicator(handle);
     if (parent->clique->error != ncclSuccess) return parent->clique->error;
     require_no_ban();
-    require_non_blocking(config, true);
+    const bool blocking = is_blocking(config, parent->blocking);
     require(child != nullptr, Fault::Value, "the place for the result is null");
     require(color >= 0 || color == NCCL_SPLIT_NOCOLOR, Fault::Value, "the color must not be negative");
     require(parent->outstanding().empty(), Fault::Usage, "the communicator has outstanding operations");
@@ -138,11 +154,11 @@ ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* ch
     part.key = key;
     // The child is written only when the parent reports success.
     *child = NCCL_COMM_NULL;
-    parent->finish = [child, seat = parent->clique->join(std::move(part))] {
-      if (seat.part().child) make_communicator(child, seat.part().child, seat.part().child_rank);
+    parent->finish = [child, blocking, seat = parent->clique->join(std::move(part))] {
+      if (seat.part().child) make_communicator(child, seat.part().child, seat.part().child_rank, blocking);
       return seat.meeting->matched;
     };
-    return started_in_background();
+    return parent->blocking ? block_on(*parent) : started_in_background();
   });
 }
 
@@ -182,6 +198,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
     require_no_ban();
     require(communicator->clique->error == ncclSuccess, Fault::Usage, "the communicator failed; use ncclCommAbort");
     require_idle(*communicator);
+    require_no_graph(*communicator);
     while (!communicator->outstanding().empty()) block_until(Mark(communicator->outstanding().front().end));
     communicator->clique->members[communicator->rank].leaving = true;
     destroy<Communicator>(handle);
@@ -193,6 +210,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return enter("ncclCommAbort", nccl_code, [&] {
     if (!handle) return ncclSuccess;
     const auto communicator = lookup<Communicator>(handle);
+    require_no_graph(*communicator);
     end_call(*communicator);
     for (const auto& transfer : communicator->outstanding()) abandon(transfer.seat);
     communicator->clique->members[communicator->rank].leaving = true;

@@ -4,7 +4,7 @@
 
 namespace soybean::standin {
 
-/// One rank's non-blocking communicator.
+/// One rank's communicator.
 struct Communicator : Object {
   static constexpr const char* kName = "communicator";
 
@@ -15,6 +15,9 @@ struct Communicator : Object {
 
   std::shared_ptr<Clique> clique;
   int rank = 0;
+  bool blocking = false;
+  /// The graphs that hold its calls share this.
+  std::shared_ptr<int> in_graphs = std::make_shared<int>();
   /// Set while a call is in progress. ncclCommGetAsyncError calls it, and drops it once it returns true.
   std::function<bool()> finish;
   std::vector<std::shared_ptr<Stream>> held;  ///< the streams on which that call is enqueuing

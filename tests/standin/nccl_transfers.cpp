@@ -167,11 +167,14 @@ ncclResult_t submit(const std::vector<Call>& calls) {
   for (auto rest = all; !rest.empty();) {
     const auto others = std::stable_partition(rest.begin(), rest.end(),
                                               [on = rest[0].stream](const auto& each) { return each.stream == on; });
-    enqueue_fused({rest.begin(), others});
+    now_or_in_graph(rest[0].stream, [fused = std::vector(rest.begin(), others),
+                                     held = rest[0].communicator->in_graphs] { enqueue_fused(fused); });
     rest.erase(rest.begin(), others);
   }
 
-  if (all.empty() || !one_in(3)) return ncclSuccess;
+  if (all.empty() || all[0].communicator->blocking) return ncclSuccess;
+  ++machine().counts.nccl_threads;
+  if (!one_in(3)) return ncclSuccess;
   for (const CheckedCall& checked : all) {
     checked.communicator->finish = [] { return true; };
     checked.communicator->held.push_back(checked.stream);
@@ -183,8 +186,11 @@ ncclResult_t submit(const std::vector<Call>& calls) {
 ncclResult_t transfer(Call call, ncclDataType_t type, ncclRedOp_t operation = ncclSum) {
   const ncclResult_t result = enter(name_of(call.kind), nccl_code, [&] {
     using enum soybean::ElementType;
-    static const std::map<ncclDataType_t, soybean::ElementType> types = {
-        {ncclFloat32, Float32}, {ncclBfloat16, BFloat16}, {ncclInt32, Int32}, {ncclUint8, UInt8}};
+    static const std::map<ncclDataType_t, soybean::ElementType> types = {{ncclFloat32, Float32},
+                                                                         {ncclBfloat16, BFloat16},
+                                                                         {ncclInt32, Int32},
+                                                                         {ncclUint8, UInt8},
+                                                                         {ncclFloat64, Float64}};
     require(types.contains(type) && operation == ncclSum, Fault::Unsupported,
             "only the engine's types and sums are modelled");
     call.type = types.at(type);

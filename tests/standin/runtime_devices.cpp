@@ -84,9 +84,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     cudaDeviceProp result{};
     std::snprintf(result.name, sizeof result.name, "Stand-in GPU");
     result.totalGlobalMem = machine().settings.memory_bytes;
-    result.major = 8;
+    result.major = machine().settings.compute_capability / 10;
     result.uuid.bytes[0] = static_cast<char>(device);
-    result.minor = 0;
+    result.minor = machine().settings.compute_capability % 10;
     result.multiProcessorCount = 132;
     return answer(properties, result);
   });

@@ -50,10 +50,12 @@ void copy(void* target, const void* source, size_t bytes, cudaMemcpyKind kind, c
   if (to) work.uses.push_back(to);
   if (from) work.uses.push_back(from);
   if (!from) {
+    require(!host_thread().capture, Fault::Usage, "a graph may not copy pageable memory");
     // Pageable memory is staged before the call returns.
     const auto* first = static_cast<const char*>(source);
     work.run = [=, staged = std::vector<char>(first, first + bytes)] { std::memcpy(target, staged.data(), bytes); };
   }
+  if (actual == cudaMemcpyHostToDevice) machine().counts.uploaded_bytes += static_cast<int64_t>(bytes);
   const Mark done = enqueue(stream, std::move(work));
 
   // A copy within the host is synchronous. One with pageable memory "might be", so neither case can be relied on.
@@ -68,7 +70,7 @@ extern "C" {
 
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
   return runtime_call("cudaMemGetInfo", [&] {
-    if (available) *available = free_bytes(host_thread().device);
+    if (available) *available = free_bytes(host_thread().device) - machine().nccl_memory[host_thread().device];
     if (total) *total = machine().settings.memory_bytes;
     return cudaSuccess;
   });

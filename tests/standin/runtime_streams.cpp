@@ -1,6 +1,9 @@
-// The CUDA runtime's streams, events and kernel launches. Only a launch needs its stream's device to be current.
+// The CUDA runtime's streams, events, graphs and kernel launches. Only a launch needs its stream's device to be
+// current.
 
 #include "tests/standin/schedule.h"
+
+#include <optional>
 
 using namespace soybean::standin;
 
@@ -10,7 +13,10 @@ struct Event : Object {
   static constexpr const char* kName = "event";
 
   int device = host_thread().device;
-  Mark captured;
+  /// Each record makes a new one, which a graph's own waits go on using.
+  std::shared_ptr<Mark> captured = std::make_shared<Mark>();
+  /// Set if it was last recorded in a capture.
+  std::optional<Capture::Progress> in_capture;
   bool timed = false;
   /// The stand-in has no clock, so a timed event counts the records before it.
   int64_t recorded_at = 0;
@@ -76,9 +82,20 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int flags) {
   return runtime_call("cudaStreamWaitEvent", [&] {
     require(flags == cudaEventWaitDefault, Fault::Value, "the flags must be 0 outside stream capture");
-    const auto gate = std::make_shared<Gate>();
-    gate->marks = {lookup<Event>(event)->captured};
-    enqueue(open_stream(stream), {.gate = gate});
+    const auto awaited = lookup<Event>(event);
+    const auto waiting = open_stream(stream);
+    Capture* capture = host_thread().capture.get();
+    require(awaited->in_capture.has_value() == (capture != nullptr), Fault::Usage,
+            "a wait crosses the edge of a capture");
+    for (const auto& [other, calls] : awaited->in_capture.value_or(Capture::Progress())) {
+      size_t& known = capture->progress[waiting.get()][other];
+      known = std::max(known, calls);
+    }
+    now_or_in_graph(waiting, [waiting, mark = awaited->captured] {
+      const auto gate = std::make_shared<Gate>();
+      gate->marks = {*mark};
+      enqueue(waiting, {.gate = gate});
+    });
     return cudaSuccess;
   });
 }
@@ -101,7 +118,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     const auto source = open_stream(stream);
     require(recorded->device == source->device, Fault::Handle, "the event belongs to GPU ", recorded->device,
             ", but the stream to GPU ", source->device);
-    recorded->captured = end_of(source);
+    now_or_in_graph(source, [source, mark = recorded->captured = std::make_shared<Mark>()] { *mark = end_of(source); });
+    Capture* capture = host_thread().capture.get();
+    recorded->in_capture = capture != nullptr ? std::optional(capture->progress[source.get()]) : std::nullopt;
     static int64_t records = 0;
     recorded->recorded_at = ++records;
     return cudaSuccess;
@@ -109,15 +128,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return runtime_call("cudaEventQuery",
-                      [&] { return poll(lookup<Event>(event)->captured) ? cudaSuccess : cudaErrorNotReady; });
+  return runtime_call("cudaEventQuery", [&] {
+    require(!lookup<Event>(event)->in_capture, Fault::Usage, "the event was last recorded in a capture");
+    return poll(*lookup<Event>(event)->captured) ? cudaSuccess : cudaErrorNotReady;
+  });
 }
 
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
   return runtime_call("cudaEventElapsedTime", [&] {
     for (const auto& event : {lookup<Event>(start), lookup<Event>(end)}) {
       require(event->timed && event->recorded_at > 0, Fault::Handle, "the event keeps no time or was never recorded");
-      if (!event->captured.reached()) return cudaErrorNotReady;
+      if (!event->captured->reached()) return cudaErrorNotReady;
     }
     *ms = static_cast<float>(lookup<Event>(end)->recorded_at - lookup<Event>(start)->recorded_at);
     return cudaSuccess;
@@ -129,6 +150,79 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
     destroy<Event>(event);
     return cudaSuccess;
   });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return runtime_call("cudaStreamBeginCapture", [&] {
+    require(mode == cudaStreamCaptureModeThreadLocal, Fault::Unsupported, "other threads' calls would end the capture");
+    require_no_ban();
+    const auto capture = std::make_shared<Capture>();
+    capture->origin = open_stream(stream);
+    capture->progress[capture->origin.get()] = {};
+    host_thread().capture = capture;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return runtime_call("cudaStreamIsCapturing", [&] {
+    const Capture* capture = host_thread().capture.get();
+    *status = capture != nullptr && capture->progress.contains(lookup<Stream>(stream).get())
+                  ? cudaStreamCaptureStatusActive
+                  : cudaStreamCaptureStatusNone;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  return runtime_call("cudaStreamEndCapture", [&] {
+    const auto capture = std::exchange(host_thread().capture, nullptr);
+    require(capture && capture->origin == lookup<Stream>(stream), Fault::Usage, "no capture began on this stream");
+    if (!machine().settings.can_capture) return cudaErrorNotSupported;
+    for (auto& [other, known] : capture->progress)
+      require(capture->progress[capture->origin.get()][other] == known[other], Fault::Usage,
+              "a stream has not joined the first again");
+    create(graph, capture);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  return runtime_call("cudaGraphInstantiateWithFlags", [&] {
+    require_no_ban();
+    create(executable, lookup<Capture>(graph));
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
+  return runtime_call("cudaGraphUpload", [&] {
+    require(lookup<Capture>(executable)->origin == open_stream(stream), Fault::Unsupported,
+            "the stream is not the capture's");
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  return runtime_call("cudaGraphLaunch", [&] {
+    const auto graph = lookup<Capture>(executable);
+    require(graph->origin == open_stream(stream), Fault::Unsupported, "the stream is not the capture's");
+    for (const auto& call : graph->calls) call();
+    ++machine().counts.graph_launches;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return runtime_call("cudaGraphDestroy", [&] {
+    destroy<Capture>(graph);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return cudaGraphDestroy(reinterpret_cast<cudaGraph_t>(executable));
 }
 
 }  // extern "C"

@@ -101,19 +101,35 @@ std::shared_ptr<Stream> open_stream(cudaStream_t handle) {
   return stream;
 }
 
+void now_or_in_graph(const std::shared_ptr<Stream>& stream, std::function<void()> call) {
+  Capture* capture = host_thread().capture.get();
+  if (capture == nullptr) return call();
+  require(capture->progress.contains(stream.get()), Fault::Usage, "the stream has not joined the capture");
+  ++capture->progress[stream.get()][stream.get()];
+  capture->calls.push_back(std::move(call));
+}
+
 Mark enqueue(const std::shared_ptr<Stream>& stream, Work work) {
-  for (const auto& allocation : work.uses) ++allocation->pending_uses;
-  stream->queue.push_back(std::move(work));
+  now_or_in_graph(stream, [stream, work = std::move(work)] {
+    for (const auto& allocation : work.uses) {
+      require(!allocation->freed, Fault::Value, "the graph uses memory that has been freed");
+      ++allocation->pending_uses;
+    }
+    machine().counts.launches += work.run != nullptr;
+    stream->queue.push_back(work);
+  });
   return end_of(stream);
 }
 
 Mark end_of(const std::shared_ptr<Stream>& stream) { return {stream, stream->finished + std::ssize(stream->queue)}; }
 
 bool poll(const Mark& goal) {
+  require(!host_thread().capture, Fault::Usage, "not allowed during a capture");
   return advance(goal, one_in(4) ? static_cast<int64_t>(machine().random() % 4) : kUnlimited);
 }
 
 void block_until(const Mark& goal) {
+  require(!host_thread().capture, Fault::Usage, "not allowed during a capture");
   const std::chrono::milliseconds patience(machine().settings.patience_ms);
   while (!advance(goal, kUnlimited)) {
     const bool woken = unblocked().wait_for(machine_mutex(), patience) == std::cv_status::no_timeout;

@@ -52,6 +52,22 @@ struct Stream : Object {
   uint64_t precedence = 0;  ///< the highest goes first, among streams that have the same reason to run
 };
 
+/// The calls that one thread has made since cudaStreamBeginCapture, and then the graph that they make.
+struct Capture : Object {
+  static constexpr const char* kName = "graph";
+
+  /// How many of each stream's captured calls something comes after.
+  using Progress = std::map<const Stream*, size_t>;
+
+  std::shared_ptr<Stream> origin;
+  std::vector<std::function<void()>> calls;
+  /// Of the streams that have joined.
+  std::map<const Stream*, Progress> progress;
+};
+
+/// Makes `call`, which gives `stream` work, now; or during a capture, at each launch of the graph.
+void now_or_in_graph(const std::shared_ptr<Stream>& stream, std::function<void()> call);
+
 std::shared_ptr<Stream> make_stream(int device);
 /// Looks up a stream that is about to get work or an event.
 std::shared_ptr<Stream> open_stream(cudaStream_t handle);

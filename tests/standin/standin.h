@@ -20,6 +20,13 @@ struct Settings {
   uint64_t seed = 0;
   bool driver = true;
   bool peer_access = true;
+  int compute_capability = 80;
+  int64_t nccl_memory_bytes = 0;  ///< what a new communicator takes of its GPU
+  int nccl_version = 22809;
+  std::string missing_library = {};  ///< the start of a file name that cannot be opened
+  bool can_capture = true;
+  /// How cuBLASLt's epilogues go wrong.
+  enum class Flaw { None, IgnoresBias, LosesNan } flaw = Flaw::None;
   int patience_ms = 60'000;  ///< a blocking call stuck for this long is a violation, instead of a hang
 };
 
@@ -60,6 +67,11 @@ struct Counts {
   int64_t gemms = 0;
   int64_t tf32_gemms = 0;
 
+  int64_t fused_gemms = 0;
+  int64_t launches = 0;  ///< kernels, library calls, copies and fills, whether or not from a graph
+  int64_t graph_launches = 0;
+  int64_t uploaded_bytes = 0;
+  int64_t nccl_threads = 0;           ///< one for each call or group on a communicator that does not block
   int64_t host_synchronisations = 0;  ///< blocking calls and pageable copies made under an AllocationBan
   int64_t live_objects = 0;           ///< allocations, streams, events, handles, descriptors and communicators
 };

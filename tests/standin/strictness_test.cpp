@@ -148,7 +148,8 @@ TEST_CASE("products are column-major and checked", "[standin]") {
   cublasHandle_t blas = nullptr;
   cublasCreate(&blas);
   const auto product = [&](cublasOperation_t operation, int lda, const float* beta) {
-    return cublasSgemm(blas, operation, CUBLAS_OP_N, 2, 1, 2, &kOne, a, lda, b, 2, beta, c, 2);
+    return cublasGemmEx_64(blas, operation, CUBLAS_OP_N, 2, 1, 2, &kOne, a, CUDA_R_32F, lda, b, CUDA_R_32F, 2, beta, c,
+                           CUDA_R_32F, 2, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   };
   CHECK(rejected(product(CUBLAS_OP_N, 2, &kZero), "null stream"));
   CHECK(rejected(cublasSetWorkspace(blas, workspace + 1, 256), "aligned"));

@@ -14,11 +14,12 @@ class ForwardingBackend : public Backend {
   int workers() const override { return inner_->workers(); }
   std::string description() const override { return inner_->description(); }
   int steps_in_flight() const override { return inner_->steps_in_flight(); }
+  bool replays() const override { return inner_->replays(); }
+  bool wants_levels() const override { return inner_->wants_levels(); }
   void require_memory(const std::vector<int64_t>& bytes) override { inner_->require_memory(bytes); }
   std::unique_ptr<Device> open(int worker) override { return inner_->open(worker); }
-  std::unique_ptr<Communicator> connect(int worker, Device& device,
-                                        const std::vector<std::vector<int>>& groups) override {
-    return inner_->connect(worker, device, groups);
+  std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections) override {
+    return inner_->connect(worker, device, connections);
   }
   void abort() override { inner_->abort(); }
 

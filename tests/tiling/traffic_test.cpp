@@ -18,7 +18,7 @@ std::vector<int64_t> lowered_bytes_per_cut(const Program& program) {
     for (const Instruction& instruction : program.devices[device].instructions) {
       if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
         for (const SendRecv::Message& message : exchange->sends)
-          bytes[parting_cut(program.cuts, device, message.peer)] += 4 * message.count;
+          bytes[parting_cut(program.cuts, device, message.peer)] += element_bytes(instruction.type) * message.count;
       } else if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
         for (const int peer : collective->group) {
           if (peer == device) continue;
@@ -35,10 +35,11 @@ TEST_CASE("the formula gives the bytes of the lowered program at every cut", "[t
   constexpr std::array kDevices = {2, 3, 4, 5, 6, 8, 9, 12, 16};
   for (uint64_t seed = 0; seed < 360; ++seed) {
     const Model model = random_model(seed, 4);
-    const Network network = build_network(model, model.recipe.batch);
+    const Network network = build_network(define_classifier(model), model.recipe, {Mode::Training, model.recipe.batch},
+                                          seed % 4 == 1 ? ElementType::BFloat16 : ElementType::Float32);
     const Cuts cuts = factor_devices(kDevices[seed % kDevices.size()]);
-    const Plan plan =
-        seed % 10 == 0 ? model_parallel_plan(*network.graph, cuts) : random_plan(*network.graph, cuts, seed);
+    Plan plan = seed % 10 == 0 ? model_parallel_plan(*network.graph, cuts) : random_plan(*network.graph, cuts, seed);
+    for (size_t cut = 0; cut < cuts.size(); ++cut) plan.alike.push_back(cut > 0 && Random(seed).below(cut, 2) == 0);
     const Program program = lower(*network.graph, plan);
     const Traffic traffic = predict_traffic(*network.graph, plan);
     CAPTURE(seed);
@@ -93,8 +94,7 @@ TEST_CASE("lowering recognises each collective", "[tiling]") {
 TEST_CASE("one device copies nothing and reuses memory", "[tiling]") {
   const Network network = build_network(built_in_model("vgg16"), 8);
   const DeviceProgram program = lower(*network.graph, data_parallel_plan(*network.graph, {})).devices.at(0);
-  for (const Instruction& instruction : program.instructions)
-    CHECK(std::holds_alternative<Compute>(instruction.action));
+  for (const Instruction& instruction : program.instructions) CHECK_FALSE(instruction.kernels().empty());
   int64_t unshared = 0;
   for (const Buffer& buffer : program.buffers) unshared += buffer.region == Region::Scratch ? buffer.bytes() : 0;
   CHECK(program.region_bytes(Region::Scratch) < unshared / 2);

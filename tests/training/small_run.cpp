@@ -28,16 +28,16 @@ BackendFactory only(std::unique_ptr<Backend> backend) {
 }
 
 Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend,
-                          StartingWeights weights, uint64_t seed) {
+                          StartingWeights weights, uint64_t seed, ElementType precision) {
   weights.randomise_zeros();
   const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), seed);
-  return verify_step(graphs_of(model), plan, std::move(backend), weights, BatchFeed(Batch(*data, {}, 0)),
-                     model.recipe.batch, {seed, 1, model.lr});
+  return verify_step(graphs_of(model).in_precision(precision), plan, std::move(backend), weights,
+                     BatchFeed(Batch(*data, {}, 0)), model.recipe.batch, {seed, 1, model.lr});
 }
 
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
-                          const StartingWeights& weights, bool shuffle) {
-  const ModelGraphs graphs = graphs_of(model);
+                          const StartingWeights& weights, bool shuffle, ElementType precision) {
+  const ModelGraphs graphs = graphs_of(model).in_precision(precision);
   const Network& network = graphs.planned();
   Runner runner(graphs, plan, only(std::move(backend)));
   std::vector<Runner::StepKind> kinds = steps_over(data, graphs, Mode::Training);

@@ -27,12 +27,12 @@ BackendFactory only(std::unique_ptr<Backend> backend);
 
 /// As `soybean verify` does.
 Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend,
-                          StartingWeights weights, uint64_t seed);
+                          StartingWeights weights, uint64_t seed, ElementType precision = ElementType::Float32);
 
 /// Runs on poisoned memory. It checks that each step sends exactly the bytes that the plan predicts for its batch,
 /// and that all copies of each parameter end with the same bits.
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
-                          const StartingWeights& weights, bool shuffle);
+                          const StartingWeights& weights, bool shuffle, ElementType precision = ElementType::Float32);
 
 /// Losses within 1e-4, and every norm and update within 1e-3.
 void check_same_run(const SmallRun& tested, const SmallRun& reference);

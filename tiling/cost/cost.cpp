@@ -13,12 +13,13 @@ bool PlanCost::Term::costs_as(const Term& other) const {
          flow.element_bytes == other.flow.element_bytes && (flow.kind == Flow::Kind::Value || forward == other.forward);
 }
 
-PlanCost::PlanCost(const Workload& step, const Cuts& cuts, std::optional<Machine> machine, Pins pins)
+PlanCost::PlanCost(const Workload& step, const Cuts& cuts, std::optional<Machine> machine, Pins pins, Alike alike)
     : graph_(*step.graph),
       microbatches_(step.microbatches()),
       devices_(device_count(cuts)),
       machine_(std::move(machine)),
       pins_(std::move(pins)),
+      alike_(std::move(alike)),
       own_terms_(graph_.groups().size()) {
   std::map<std::pair<int, int>, size_t> numbers;
   for (const Flow& flow : find_flows(graph_)) {
@@ -72,15 +73,18 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
   double cost = 0;
   int64_t moved = 0;
   for (size_t level = 0; level < a.size(); ++level) {
-    const int64_t slower = std::exchange(moved, term.flow.bytes(a[level], b[level], a.back(), b.back()));
+    const int64_t slower = std::exchange(moved, term.flow.bytes(a[level], b[level], a.back(), b.back(), alike_));
     const auto bytes = static_cast<double>(moved - slower);
     if (!machine_ || bytes == 0) {
       cost += bytes;
       continue;
     }
-    // Each cut across which either side holds copies or addends takes a round of its own.
+    // A tier takes one round to sum addends and one to spread copies. For a value that is copied as it was summed,
+    // those are one all-reduce.
     const int first = level == 0 ? 0 : a[level - 1].cut_count();
-    const int rounds = std::max(a[level].unsplit_cuts(first) + b[level].unsplit_cuts(first), 1);
+    const bool both = a[level].is_unsplit_from(first) && b[level].is_unsplit_from(first);
+    const bool all_reduce = !is_update && level == 0 && a.back().same_elements(b.back());
+    const int rounds = both && !all_reduce ? 2 : 1;
     const Crossing& crossing = machine_->crossings[first];
     cost += rounds * crossing.latency * latency_share + bytes / devices_ / crossing.bandwidth;
   }

@@ -35,7 +35,8 @@ class PlanCost {
  public:
   /// Costs are seconds on `machine`, or bytes sent if there is none.
   /// Every micro-batch is taken to be as large as the largest.
-  explicit PlanCost(const Workload& step, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {});
+  explicit PlanCost(const Workload& step, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {},
+                    Alike alike = {});
 
   const Graph& graph() const { return graph_; }
   const Pins& pins() const { return pins_; }
@@ -79,6 +80,7 @@ class PlanCost {
   int devices_;
   std::optional<Machine> machine_;
   Pins pins_;
+  Alike alike_;
   CostWeights weights_;
   /// By group.
   std::vector<std::vector<Term>> own_terms_;

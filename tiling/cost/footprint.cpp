@@ -10,6 +10,11 @@ namespace soybean {
 
 namespace {
 
+ElementType stored_type(const Graph& graph, int id) {
+  const bool is_parameter = graph.tensor(id).kind == TensorKind::Parameter;
+  return is_parameter ? graph.parameter_groups().at(id).access.type : graph.tensor(id).element;
+}
+
 Region region_of(TensorKind kind) {
   if (kind == TensorKind::Value) return Region::Scratch;
   if (kind == TensorKind::Accumulator) return Region::Accumulators;
@@ -48,7 +53,7 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
       if (tile.box == box) return tile.data;
     }
     const TensorInfo& info = graph.tensor(id);
-    tiles[id].push_back(add_tile(device, info.name, region_of(info.kind), box, info.element));
+    tiles[id].push_back(add_tile(device, info.name, region_of(info.kind), box, stored_type(graph, id)));
     if (tiles[id].size() > 1) {
       device.instructions.push_back(
           {LocalCopy{{{{}, tiles[id].back().data, tiles[id].front().data, {}}}}, Lane::Compute, 0, ""});
@@ -80,6 +85,8 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
     for (const int input : node.inputs) {
       const TensorKind kind = graph.tensor(input).kind;
       if (kind == TensorKind::State) tile_of(input, {{0, divide_up(tile.volume(), copies)}});
+      if (input == node.parameter && access.type != ElementType::Float32)
+        add_tile(device, "master", Region::Persistent, {{0, divide_up(tile.volume(), copies)}});
       if (kind == TensorKind::Accumulator) tile_of(input, tile);
       if (kind == TensorKind::Value && waits)
         device.kept.push_back(
@@ -100,7 +107,7 @@ int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cut
     read_later.insert(graph.nodes()[info.nodes[i]].inputs.begin(), graph.nodes()[info.nodes[i]].inputs.end());
   }
   int64_t bytes = 0;
-  const auto add = [&](int id, int64_t elements) { bytes += elements * element_bytes(graph.tensor(id).element); };
+  const auto add = [&](int id, int64_t elements) { bytes += elements * element_bytes(stored_type(graph, id)); };
   for (size_t i = 0; i < forward.inputs.size(); ++i) {
     const bool stays =
         graph.tensor(forward.inputs[i]).kind != TensorKind::Value || read_later.contains(forward.inputs[i]);
@@ -115,6 +122,8 @@ int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cut
     if (own.nodes.empty()) continue;
     const int64_t tile = own.access.box(ranges).volume();
     add(parameter, tile);
+    if (own.access.type != ElementType::Float32)
+      bytes += divide_up(tile, count_copies(own.access, split, cuts)) * kElementBytes;
     for (const int input : graph.nodes()[own.nodes.back()].inputs) {
       if (graph.tensor(input).kind == TensorKind::State)
         add(input, divide_up(tile, count_copies(own.access, split, cuts)));

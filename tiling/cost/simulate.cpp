@@ -48,6 +48,8 @@ class Simulation {
       state.pass_time(state.lane_free[1], state.last_transfer_group);
       if (state.timeline.seconds >= slowest.seconds) slowest = state.timeline;
     }
+    for (const DeviceProgram& device : program_.devices)
+      slowest.transfers = std::max(slowest.transfers, device.transfers());
     return slowest;
   }
 
@@ -100,16 +102,19 @@ class Simulation {
 
   double local_seconds(const Instruction& instruction) const {
     const Processor& processor = machine_.processor;
-    if (const auto* compute = std::get_if<Compute>(&instruction.action)) {
-      return processor.seconds(compute->op->work(compute->tile, compute->flops, processor.kind));
-    }
-    double seconds = 0;
+    // The parts of a batch, and copies of runs, share a launch.
+    double seconds = processor.kernel_latency;
+    const auto add = [&](Work work) { seconds += processor.seconds(work) - processor.kernel_latency; };
+    for (const Compute& compute : instruction.kernels())
+      add(compute.op->work(compute.tile, compute.flops, processor.kind));
+    if (!instruction.kernels().empty()) return seconds;
     for (const LocalCopy::Step& step : std::get<LocalCopy>(instruction.action).steps) {
       const int operands = 1 + (step.first.buffer >= 0 ? 1 : 0) + (step.second.buffer >= 0 ? 1 : 0);
-      seconds += processor.seconds(
-          {0, static_cast<double>(operands * step.op.row_count() * step.op.length * element_bytes(instruction.type))});
+      add({0, static_cast<double>(operands * step.op.row_count() * step.op.length * element_bytes(instruction.type))});
     }
-    return seconds;
+    const auto& copy = std::get<LocalCopy>(instruction.action);
+    return seconds +
+           (copy.only_copies_runs() ? 0 : static_cast<double>(copy.steps.size() - 1) * processor.kernel_latency);
   }
 
   double transfer_seconds(const Legs& legs, int device) const {

@@ -12,6 +12,8 @@ struct Timeline {
   double seconds = 0;
   /// How much each group adds to that: its kernels, and the waits for its transfers.
   std::vector<double> per_group;
+  /// The most collectives, and rounds of sends and receives, that any device makes.
+  int64_t transfers = 0;
 };
 
 /// Plays a program's lanes, waits and meetings of peers on a machine, without running anything.

@@ -27,6 +27,7 @@ void add_parameter_flows(const Graph& graph, int parameter, std::vector<Flow>& f
   using enum Flow::Kind;
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
   const bool locally = gathers_addends_locally(graph, parameter);
+  const int64_t bytes = element_bytes(own.access.type);
   bool on_shards = false;
   for (const int id : own.nodes) {
     const Node& node = graph.nodes()[id];
@@ -37,11 +38,11 @@ void add_parameter_flows(const Graph& graph, int parameter, std::vector<Flow>& f
       const int group = graph.producer(node.inputs[i]).group;
       const Access& written = graph.written_access(node.inputs[i]);
       if (!locally || group != own.follows || written.dims != own.access.dims)
-        flows.push_back({group, own.follows, &written, &own.access, locally ? Tied : Shards});
+        flows.push_back({group, own.follows, &written, &own.access, locally ? Tied : Shards, bytes});
     }
     if (node.outputs.front() != parameter) continue;
     on_shards = false;
-    flows.push_back({own.follows, own.follows, &own.access, &own.access, locally ? Update : Shards, kElementBytes,
+    flows.push_back({own.follows, own.follows, &own.access, &own.access, locally ? Update : Shards, bytes,
                      !graph.tensor(parameter).learned});
   }
 }
@@ -58,7 +59,7 @@ void add_traffic(const Graph& graph, const Plan& plan, int count, Traffic& traff
     int64_t slower = 0;
     for (int cut = 0; cut < std::ssize(plan.cuts); ++cut) {
       const auto [from, to] = tilings({plan.cuts.begin(), plan.cuts.begin() + cut + 1});
-      const int64_t bytes = count * flow.bytes(from, to, whole_from, whole_to);
+      const int64_t bytes = count * flow.bytes(from, to, whole_from, whole_to, plan.alike);
       traffic.per_cut[cut] += bytes - std::exchange(slower, bytes);
     }
     traffic.per_group[std::max(flow.from_group, flow.to_group)] += slower;
@@ -138,25 +139,32 @@ Box Tiling::box(int device) const {
 }
 
 // Each element has one owner, so it takes one hop for each tile that has it, but for the owner's.
-int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter) {
+int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Alike& alike) {
   const Cuts& cuts = parameter.cuts_;
   const int devices = device_count(cuts);
   const int block = devices / device_count(other.cuts_);
   int64_t in_place = 0;
   for (int device = 0; device < devices; ++device) {
     Box shard = parameter.box(device);
-    for (int cut = parameter.cut_count() - 1; cut >= 0; --cut) {
-      if (parameter.dim_at_[cut] < 0) shard = shard.part(coordinate(cuts, device, cut), cuts[cut]);
+    // Each tier, from the fastest, shares a tile among those of its devices that have copies of it.
+    for (int cut = parameter.cut_count() - 1, place = 0, sharers = 1; cut >= 0; --cut) {
+      if (parameter.dim_at_[cut] < 0) {
+        place += sharers * coordinate(cuts, device, cut);
+        sharers *= cuts[cut];
+      }
+      if (sharers == 1 || (cut < std::ssize(alike) && alike[cut])) continue;
+      shard = shard.part(std::exchange(place, 0), std::exchange(sharers, 1));
     }
     in_place += intersect(shard, other.box(device / block)).volume();
   }
   return other.held_ - in_place;
 }
 
-int64_t Flow::bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to) const {
+int64_t Flow::bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to,
+                    const Alike& alike) const {
   if (kind == Kind::Tied && whole_from.same_elements(whole_to)) return 0;
   const bool to_shards = kind == Kind::Shards || kind == Kind::Tied;
-  return element_bytes * (to_shards ? elements_moved_to_shards(from, whole_to) : elements_moved(from, to));
+  return element_bytes * (to_shards ? elements_moved_to_shards(from, whole_to, alike) : elements_moved(from, to));
 }
 
 std::vector<Flow> find_flows(const Graph& graph) {
@@ -174,12 +182,13 @@ std::vector<Flow> find_flows(const Graph& graph) {
       const TensorInfo& tensor = graph.tensor(id);
       if (tensor.kind == TensorKind::Value && !graph.is_replicated(id)) {
         flows.push_back({graph.producer(id).group, node.group, &graph.written_access(id), read, Flow::Kind::Value,
-                         element_bytes(tensor.element)});
+                         element_bytes(narrower(tensor.element, read->type))});
       } else if (tensor.kind == TensorKind::Parameter) {
         const ParameterGroup& own = graph.parameter_groups().at(id);
         const bool is_own = node.group == own.follows && read->dims == own.access.dims;
         if (own.follows >= 0 && !is_own)
-          flows.push_back({node.group, own.follows, read, &own.access, Flow::Kind::Tied});
+          flows.push_back(
+              {node.group, own.follows, read, &own.access, Flow::Kind::Tied, element_bytes(own.access.type)});
       }
     }
   }

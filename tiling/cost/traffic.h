@@ -12,15 +12,15 @@ class Tiling {
   Tiling(const IndexSpace& space, const Access& access, const Split& split, const Cuts& cuts);
 
   int cut_count() const { return static_cast<int>(cuts_.size()); }
-  /// How many cuts from `first` on have copies or addends on their sides.
-  int unsplit_cuts(int first) const { return static_cast<int>(std::count(dim_at_.begin() + first, dim_at_.end(), -1)); }
+  /// Whether any cut from `first` on has copies or addends on its sides.
+  bool is_unsplit_from(int first) const { return std::count(dim_at_.begin() + first, dim_at_.end(), -1) > 0; }
   /// The elements of all tiles.
   int64_t held() const { return held_; }
 
   bool same_elements(const Tiling& other) const { return ranges_ == other.ranges_; }
 
   friend int64_t elements_moved(const Tiling& a, const Tiling& b);
-  friend int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter);
+  friend int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Alike& alike);
 
  private:
   Box box(int device) const;
@@ -41,7 +41,7 @@ int64_t elements_moved(const Tiling& a, const Tiling& b);
 
 /// The same between a tiling and the shards of a parameter. The tiling may have only the first of the parameter's cuts,
 /// and then only what crosses those counts.
-int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter);
+int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Alike& alike);
 
 /// A conversion that lowering will make.
 struct Flow {
@@ -63,7 +63,8 @@ struct Flow {
 
   /// The bytes that cross the cuts of `from` and `to`, the tilings of the two sides over the first few cuts.
   /// `whole_from` and `whole_to` are those over all.
-  int64_t bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to) const;
+  int64_t bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to,
+                const Alike& alike) const;
 };
 
 /// The graph must outlive the result.
@@ -71,7 +72,8 @@ std::vector<Flow> find_flows(const Graph& graph);
 
 /// The bytes that one step sends from one device to another.
 struct Traffic {
-  /// A message counts for the slowest cut that it crosses.
+  /// A message counts for the slowest cut that it crosses. Alike cuts are crossed together, so only their sum is exact:
+  /// it is shared among them as if they were crossed one by one.
   std::vector<int64_t> per_cut;
   /// A conversion counts for the later of its two groups.
   std::vector<int64_t> per_group;

@@ -32,12 +32,13 @@ int64_t Bucket::elements() const {
 
 Transfer Bucket::transfer(const char* suffix) const {
   const std::string others = members.size() > 1 ? fmt::format(" and {} more", members.size() - 1) : "";
-  return {members.front().name + others + suffix, members.back().group};
+  return {members.front().name + others + suffix, members.back().group, Reduction::Sum, type};
 }
 
 void Bucket::emit_copies(DeviceProgram& program, LocalCopy copies) const {
   if (copies.steps.empty()) return;
-  program.instructions.push_back({std::move(copies), Lane::Transfer, transfer().group, "bucket " + transfer().tensor});
+  program.instructions.push_back(
+      {std::move(copies), Lane::Transfer, transfer().group, "bucket " + transfer().tensor, -1, type});
 }
 
 // Devices that share tiles have the same stretch of the flat tensor.
@@ -51,7 +52,7 @@ void Bucket::lay_out_flat(Program& program) {
     for (const Member& member : members)
       end = places.emplace_back(Range{end, end + member.values[device].box.volume()}).end;
     length = std::max(length, end);
-    flat_.push_back(add_tile(program.devices[device], transfer().tensor, Region::Scratch, {{begin, end}}));
+    flat_.push_back(add_tile(program.devices[device], transfer().tensor, Region::Scratch, {{begin, end}}, type));
 
     LocalCopy in;
     for (size_t i = 0; i < members.size() && begin < end; ++i) {
@@ -65,7 +66,7 @@ void Bucket::lay_out_flat(Program& program) {
 void Bucket::scatter(Program& program) {
   if (members.size() == 1) {
     Member& only = members.front();
-    sum_.emplace(layout_of(only.values), program.cuts);
+    sum_.emplace(layout_of(only.values), program.tiers);
     if (!only.gradient.empty()) only.gradient = sum_->scatter(program, transfer(" gradient"), only.gradient);
     for (const TileAt& slice : sum_->slices_of(only.values)) {
       only.shards.push_back(
@@ -75,7 +76,7 @@ void Bucket::scatter(Program& program) {
   }
 
   lay_out_flat(program);
-  sum_.emplace(layout_of(flat_), program.cuts);
+  sum_.emplace(layout_of(flat_), program.tiers);
   const Tiles sums = sum_->scatter(program, transfer(" gradient"), flat_);
   for (size_t device = 0; device < flat_.size(); ++device) {
     for (size_t i = 0; i < members.size(); ++i) {

@@ -43,6 +43,8 @@ class Bucket {
   /// For each device, the first with the same tile, or -1 if it has none. Members of a bucket agree on this.
   static std::vector<int> sharing_of(const Tiles& tiles);
 
+  /// Of every member's values and gradient.
+  ElementType type = ElementType::Float32;
   std::vector<Member> members;
 
   /// Those of the first device, which has the most.

@@ -72,26 +72,28 @@ Tiles copy_locally(Program& program, const Transfer& transfer, const Tiles& sour
   for (size_t device = 0; device < tiles.size(); ++device) {
     const Box& box = layout[device];
     const TileAt& from = source[device];
-    if (box == from.box) continue;
+    const bool casts = !from.box.empty() && program.devices[device].buffers[from.data.buffer].type != transfer.type;
+    if (box == from.box && !casts) continue;
     tiles[device] = add_tile(program.devices[device], transfer.tensor, Region::Scratch, box, transfer.type);
     if (box.empty()) continue;
     const LocalCopy copy{
         {{BoxOp::strided(box, box, from.box, from.box), tiles[device].data, from.address_of(box), {}}}};
     program.devices[device].instructions.push_back(
-        {copy, Lane::Compute, transfer.group, "rearrange " + transfer.tensor, -1, transfer.type});
+        {copy, Lane::Compute, transfer.group, (casts ? "cast " : "rearrange ") + transfer.tensor, -1, transfer.type});
   }
   return tiles;
 }
 
-Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout) {
+Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout, ElementType type) {
   // Elements travel in the source's order, and take the reader's once they are there.
   const Layout arriving = in_order(layout, source.front().box.order());
-  const Route route = find_route(layout_of(source), arriving, program.cuts);
+  const Route route = find_route(layout_of(source), arriving, program.tiers);
   Stage reduce = reduce_stage(route, transfer.reduction);
   Stage spread = spread_stage(route, arriving);
   if (!reduce.empty() && !spread.empty()) fuse_all_reduces(reduce.back(), spread.front());
-  return copy_locally(program, transfer, move_tiles(program, transfer, route, reduce, spread, source, arriving, false),
-                      layout);
+  const Tiles leaving = cast_locally(program, transfer, source);
+  const Tiles arrived = move_tiles(program, transfer, route, reduce, spread, leaving, arriving, false);
+  return copy_locally(program, {transfer.tensor, transfer.group, transfer.reduction, type}, arrived, layout);
 }
 
 ShardedSum::ShardedSum(const Layout& parameter, const Cuts& cuts)

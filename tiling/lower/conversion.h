@@ -17,12 +17,18 @@ bool same_elements(const Layout& a, const Layout& b);
 Tiles add_tiles(Program& program, const std::string& name, Region region, const Layout& layout,
                 ElementType type = ElementType::Float32);
 
-/// Has each device copy its box of `layout` out of its own tile, unless that is the same box in the same order.
+/// Has each device copy its box of `layout` out of its own tile, as the transfer's type, unless that is the same box in
+/// the same order and type.
 Tiles copy_locally(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout);
 
-/// Adds the instructions that turn the addends `source` into copies laid out as `layout`, and returns those. A
-/// device whose tile is right as it stands keeps it.
-Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout);
+/// The same tiles as the transfer's type.
+inline Tiles cast_locally(Program& program, const Transfer& transfer, const Tiles& source) {
+  return copy_locally(program, transfer, source, layout_of(source));
+}
+
+/// Adds the instructions that turn the addends `source` into copies laid out as `layout`, and returns those
+/// as `type`. A device whose tile is right as it stands keeps it.
+Tiles convert(Program& program, const Transfer& transfer, const Tiles& source, const Layout& layout, ElementType type);
 
 /// The two halves of a parameter's all-reduce, between which each device updates the slice that it owns.
 class ShardedSum {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/core/error.h"
+#include "engine/program/batch.h"
 #include "engine/program/fuse.h"
 #include "engine/program/memory_plan.h"
 #include "tiling/lower/parameters.h"
@@ -21,7 +22,7 @@ class Lowering {
       : graph_(graph),
         readers_(graph.tensors().size()),
         written_(graph.tensors().size()),
-        program_{plan.cuts, std::vector<DeviceProgram>(plan.devices())},
+        program_{plan.cuts, std::vector<DeviceProgram>(plan.devices()), join_alike(plan.cuts, plan.alike)},
         parameters_(graph, program_, parameters) {
     SOYBEAN_ASSERT(plan.splits.size() == graph.groups().size());
     for (size_t group = 0; group < plan.splits.size(); ++group) {
@@ -49,7 +50,10 @@ class Lowering {
       if (parts.empty()) parts.push_back(addends_of(value));
       for (const Tiles& part : parts) publish(value, part, &DeviceProgram::kept);
     }
-    for (DeviceProgram& device : program_.devices) fuse(device);
+    for (DeviceProgram& device : program_.devices) {
+      fuse(device);
+      batch_small_kernels(device);
+    }
     return std::move(program_);
   }
 
@@ -78,9 +82,12 @@ class Lowering {
     return add_tiles(program_, graph_.tensor(tensor).name, region, boxes, graph_.tensor(tensor).element);
   }
 
-  void publish(int tensor, const Tiles& tiles, std::vector<Placement> DeviceProgram::*list) {
+  void publish(int tensor, Tiles tiles, std::vector<Placement> DeviceProgram::*list) {
     const TensorInfo& info = graph_.tensor(tensor);
-    SOYBEAN_ASSERT(list == &DeviceProgram::inputs || info.element == ElementType::Float32);
+    if (list != &DeviceProgram::inputs) {
+      SOYBEAN_ASSERT(is_floating(info.element));
+      tiles = cast_locally(program_, {info.name, info.producer < 0 ? 0 : graph_.producer(tensor).group}, tiles);
+    }
     const std::optional<float> constant = info.kind == TensorKind::Constant ? std::optional(info.value) : std::nullopt;
     for (size_t device = 0; device < tiles.size(); ++device) {
       if (list == &DeviceProgram::inputs && tiles[device].box.empty()) continue;
@@ -95,7 +102,8 @@ class Lowering {
       const Layout boxes = layout(reader.group, *reader.access);
       if (!loaded.contains(boxes))
         publish(input, loaded[boxes] = add_tiles_of(input, Region::Input, boxes), &DeviceProgram::inputs);
-      reader.copies = loaded[boxes];
+      const Transfer transfer{graph_.tensor(input).name, reader.group, Reduction::Sum, reader.access->type};
+      reader.copies = cast_locally(program_, transfer, loaded[boxes]);
     }
   }
 
@@ -108,7 +116,8 @@ class Lowering {
     Tiles addends = written_[value];
     for (size_t device = 1; device < addends.size() && graph_.is_replicated(value); ++device) {
       DeviceProgram& program = program_.devices[device];
-      addends[device] = add_tile(program, graph_.tensor(value).name, Region::Scratch, addends[device].box);
+      addends[device] = add_tile(program, graph_.tensor(value).name, Region::Scratch, addends[device].box,
+                                 graph_.tensor(value).element);
       const LocalCopy zeros{{{BoxOp::run(nullptr, addends[device].box.volume()), addends[device].data, {}, {}}}};
       program.instructions.push_back(
           {zeros, Lane::Compute, graph_.producer(value).group, graph_.tensor(value).name + ", empty"});
@@ -136,7 +145,8 @@ class Lowering {
     Reader& reader = reader_of(node.inputs[i], node.group, node.binding.inputs[i]);
     // A parameter that must be gathered is gathered late, so that it takes memory for no longer than it must.
     if (reader.copies.empty())
-      reader.copies = parameters_.read(node.inputs[i], layout(reader.group, *reader.access), reader.group);
+      reader.copies =
+          parameters_.read(node.inputs[i], layout(reader.group, *reader.access), reader.access->type, reader.group);
     return reader.copies;
   }
 
@@ -158,10 +168,16 @@ class Lowering {
     // Converting at once lets the transfer overlap whatever is computed before the reader runs.
     for (const int output : node.outputs) {
       const TensorInfo& info = graph_.tensor(output);
-      const auto move = graph_.is_replicated(output) ? copy_locally : convert;
       for (Reader& reader : readers_[output]) {
-        const Transfer transfer{info.name, std::max(reader.group, node.group), graph_.reduction(output), info.element};
-        reader.copies = move(program_, transfer, written_[output], layout(reader.group, *reader.access));
+        const ElementType type = reader.access->type;
+        const Layout boxes = layout(reader.group, *reader.access);
+        Transfer transfer{info.name, std::max(reader.group, node.group), graph_.reduction(output), type};
+        if (graph_.is_replicated(output)) {
+          reader.copies = copy_locally(program_, transfer, written_[output], boxes);
+          continue;
+        }
+        transfer.type = narrower(info.element, type);
+        reader.copies = convert(program_, transfer, written_[output], boxes, type);
       }
     }
   }
@@ -222,7 +238,7 @@ ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan) {
       boxes[device] = own.access.box(
           index_ranges(graph.groups()[own.follows].indices, plan.splits[own.follows], plan.cuts, device));
     }
-    layouts.push_back({info.name, info.shape, std::move(boxes)});
+    layouts.push_back({info.name, info.shape, std::move(boxes), own.access.type});
   }
   return layouts;
 }

@@ -13,6 +13,7 @@ struct ParameterLayout {
   std::string name;
   Shape shape;
   Layout boxes;
+  ElementType type = ElementType::Float32;
 };
 using ParameterLayouts = std::vector<ParameterLayout>;
 

@@ -29,13 +29,14 @@ ParameterLowering::ParameterLowering(const Graph& graph, Program& program, const
   for (const ParameterLayout& stored : layouts) {
     const auto found = unplaced.find(stored.name);
     const int id = found != unplaced.end() && graph.tensor(found->second).shape == stored.shape ? found->second : -1;
-    const Tiles tiles = add_tiles(program, stored.name, Region::Persistent, stored.boxes);
+    const Tiles tiles = add_tiles(program, stored.name, Region::Persistent, stored.boxes, stored.type);
     for (size_t device = 0; device < tiles.size(); ++device) {
       program.devices[device].persistent.push_back(
           {id, stored.name, stored.shape, tiles[device].box, tiles[device].data});
     }
     if (id < 0) continue;
     tiles_[id] = tiles;
+    types_[id] = stored.type;
     unplaced.erase(found);
   }
   if (unplaced.empty()) return;
@@ -44,37 +45,42 @@ ParameterLowering::ParameterLowering(const Graph& graph, Program& program, const
 }
 
 const ShardedSum& ParameterLowering::sharding_of(int parameter) {
-  return shardings_.try_emplace(parameter, layout_of(tiles_.at(parameter)), program_.cuts).first->second;
+  return shardings_.try_emplace(parameter, layout_of(tiles_.at(parameter)), program_.tiers).first->second;
 }
 
 std::string ParameterLowering::label_of(const Node& node) const {
   return graph_.tensor(node.parameter).name + " " + node.op->name();
 }
 
-Tiles ParameterLowering::read(int parameter, const Layout& layout, int group) {
+Transfer ParameterLowering::gradient_transfer(int parameter, int group) const {
+  return {graph_.tensor(parameter).name + " gradient", group, Reduction::Sum, types_.at(parameter)};
+}
+
+Tiles ParameterLowering::read(int parameter, const Layout& layout, ElementType type, int group) {
   const Tiles& own = tiles_.at(parameter);
-  const Transfer transfer{graph_.tensor(parameter).name,
-                          std::max(group, graph_.parameter_groups().at(parameter).follows)};
+  Transfer transfer{graph_.tensor(parameter).name, std::max(group, graph_.parameter_groups().at(parameter).follows),
+                    Reduction::Sum, type};
   if (same_elements(layout_of(own), layout)) return copy_locally(program_, transfer, own, layout);
-  return convert(program_, transfer, sharding_of(parameter).slices_of(own), layout);
+  transfer.type = types_.at(parameter);
+  return convert(program_, transfer, sharding_of(parameter).slices_of(own), layout, type);
 }
 
 ParameterLowering::Sum ParameterLowering::take(const Node& node, size_t i, const Tiles& entering) {
   if (!graph_.enters_parameter_group(node, i)) return sums_[node.inputs[i]];
-  const Transfer transfer{graph_.tensor(node.parameter).name + " gradient",
-                          std::max(node.group, graph_.producer(node.inputs[i]).group)};
+  const Transfer transfer =
+      gradient_transfer(node.parameter, std::max(node.group, graph_.producer(node.inputs[i]).group));
   const Layout own = layout_of(tiles_.at(node.parameter));
   if (same_elements(own, layout_of(entering)) && gathers_addends_locally(graph_, node.parameter))
     return {copy_locally(program_, transfer, entering, own), {}};
-  return {{}, convert(program_, transfer, entering, sharding_of(node.parameter).slices())};
+  return {{}, convert(program_, transfer, entering, sharding_of(node.parameter).slices(), transfer.type)};
 }
 
 Tiles ParameterLowering::combine(const Node& node, const Tiles& a, const Tiles& b, Lane lane) {
   if (a.empty() || b.empty()) return a.empty() ? b : a;
   const Signature::Operand& output = node.signature.outputs().front();
-  Tiles sum = output.overwrites
-                  ? a
-                  : add_tiles(program_, graph_.tensor(node.outputs.front()).name, Region::Scratch, layout_of(a));
+  Tiles sum = output.overwrites ? a
+                                : add_tiles(program_, graph_.tensor(node.outputs.front()).name, Region::Scratch,
+                                            layout_of(a), node.binding.type);
   for (size_t device = 0; device < sum.size(); ++device) {
     const Box& box = sum[device].box;
     if (box.empty()) continue;
@@ -110,25 +116,30 @@ void ParameterLowering::add(const Node& node, std::vector<Tiles> entering) {
 ParameterLowering::Queue& ParameterLowering::enqueue(const Node& node, const std::vector<Tiles>& entering) {
   size_t i = 0;
   while (node.inputs.at(i) == node.parameter || graph_.tensor(node.inputs[i]).kind == TensorKind::State) ++i;
-  const Sum& gradient = sums_[node.inputs[i]] = take(node, i, entering[i]);
+  // Sums over micro-batches are float32 until now.
+  const Transfer transfer = gradient_transfer(node.parameter, node.group);
+  const Sum taken = take(node, i, entering[i]);
+  const Sum& gradient = sums_[node.inputs[i]] = {cast_locally(program_, transfer, taken.on_tiles),
+                                                 cast_locally(program_, transfer, taken.on_shards)};
   const Tiles& values = tiles_.at(node.parameter);
-  const std::vector<int> sharing = Bucket::sharing_of(values);
+  const std::pair kind(Bucket::sharing_of(values), transfer.type);
   // The first device has the largest tile, and is shared if any is.
-  const bool alone =
-      values[0].box.volume() > kSmallTileElements || std::ranges::count(sharing, 0) == 1 || !gradient.on_shards.empty();
-  if (!alone && !open_.contains(sharing)) open_[sharing] = &queues_.emplace_back();
-  Queue& queue = alone ? queues_.emplace_back() : *open_[sharing];
+  const bool alone = values[0].box.volume() > kSmallTileElements || std::ranges::count(kind.first, 0) == 1 ||
+                     !gradient.on_shards.empty();
+  if (!alone && !open_.contains(kind)) open_[kind] = &queues_.emplace_back();
+  Queue& queue = alone ? queues_.emplace_back() : *open_[kind];
+  queue.bucket.type = transfer.type;
   queue.bucket.members.push_back({graph_.tensor(node.parameter).name, node.group, values, gradient.on_tiles});
   queue.tensors.emplace_back(node.parameter, node.inputs[i]);
   queue.on_shards = gradient.on_shards;
   if (!alone && queue.bucket.elements() < kBucketElements) return queue;
-  if (!alone) open_.erase(sharing);
+  if (!alone) open_.erase(kind);
   scatter(queue);
   return queue;
 }
 
 void ParameterLowering::flush() {
-  for (const auto& [sharing, queue] : std::exchange(open_, {})) {
+  for (const auto& [kind, queue] : std::exchange(open_, {})) {
     scatter(*queue);
     run_waiting(*queue);
   }
@@ -143,7 +154,8 @@ void ParameterLowering::scatter(Queue& queue) {
   const Tiles& earlier = queue.on_shards;
   Sum& sum = sums_[queue.tensors.front().second] = {{}, only.gradient.empty() ? earlier : only.gradient};
   if (!only.gradient.empty() && !earlier.empty()) {
-    sum.on_shards = add_tiles(program_, only.name + " gradient", Region::Scratch, layout_of(earlier));
+    sum.on_shards =
+        add_tiles(program_, only.name + " gradient", Region::Scratch, layout_of(earlier), queue.bucket.type);
     for (size_t device = 0; device < earlier.size(); ++device) {
       if (earlier[device].box.empty()) continue;
       const LocalCopy both{{{BoxOp::run(nullptr, earlier[device].box.volume()), sum.on_shards[device].data,
@@ -172,15 +184,16 @@ void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const 
   const Node& node = *waiting.node;
   DeviceProgram& program = program_.devices[device];
   const Box elements = shard.elements();
+  const bool has_master = node.outputs.front() == node.parameter && types_.at(node.parameter) != ElementType::Float32;
   Compute compute{node.op, graph_.tile(node, elements),
                   {},      {},
                   {},      static_cast<double>(elements.volume()) * node.signature.flops_per_point()};
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const TensorInfo& info = graph_.tensor(node.inputs[i]);
-    if (info.kind == TensorKind::State) {
-      compute.inputs.push_back(add_tile(program, info.name, Region::Persistent, elements).data);
-      program.persistent.push_back(
-          {node.inputs[i], info.name, info.shape, shard.box, compute.inputs.back(), shard.part});
+    if (info.kind == TensorKind::State || (has_master && node.inputs[i] == node.parameter)) {
+      const std::string name = info.kind == TensorKind::State ? info.name : master_of(info.name);
+      compute.inputs.push_back(add_tile(program, name, Region::Persistent, elements).data);
+      program.persistent.push_back({node.inputs[i], name, info.shape, shard.box, compute.inputs.back(), shard.part});
     } else if (!node.signature.inputs()[i].open) {
       compute.inputs.push_back(waiting.entering[i][device].data);
     } else {
@@ -199,6 +212,11 @@ void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const 
     addends.push_back(add_tile(program, graph_.tensor(node.outputs[i]).name, Region::Scratch, Box()));
     compute.outputs.push_back(addends.back().data);
     zeros.steps.push_back({BoxOp::run(nullptr, 1), addends.back().data, {}, {}});
+  }
+  if (has_master) {
+    SOYBEAN_ASSERT(compute.tile.type == types_.at(node.parameter));
+    compute.outputs.push_back(shard.values);
+    compute.tile.outputs.push_back(elements);
   }
   if (!elements.empty()) {
     program.instructions.push_back({std::move(compute), lane, node.group, label_of(node)});

@@ -22,7 +22,7 @@ class ParameterLowering {
   ParameterLowering(const Graph& graph, Program& program, const ParameterLayouts& layouts);
 
   /// Copies of a parameter for a reader: its own tiles if those are right, and otherwise gathered from its shards.
-  Tiles read(int parameter, const Layout& layout, int group);
+  Tiles read(int parameter, const Layout& layout, ElementType type, int group);
   /// Lowers a node of a parameter's group, now or once its bucket is full. `entering` has the addends of each input
   /// that enters the group, and the copies of each scalar that comes from outside it.
   void add(const Node& node, std::vector<Tiles> entering);
@@ -55,6 +55,8 @@ class ParameterLowering {
   };
 
   const ShardedSum& sharding_of(int parameter);
+  /// For a parameter's gradient, which travels in the type of its tiles.
+  Transfer gradient_transfer(int parameter, int group) const;
   /// Input `i` of a parameter's node.
   Sum take(const Node& node, size_t i, const Tiles& entering);
   void lower_on_addends(const Node& node, const std::vector<Tiles>& entering);
@@ -70,14 +72,15 @@ class ParameterLowering {
   Program& program_;
   // These are by tensor.
   std::map<int, Tiles> tiles_;
+  std::map<int, ElementType> types_;
   std::map<int, ShardedSum> shardings_;
   std::map<int, Sum> sums_;
   /// From a parameter's first node on shards until its update.
   std::map<int, Queue*> queue_of_;
 
   std::deque<Queue> queues_;
-  /// Those that are not full yet, by who shares with whom.
-  std::map<std::vector<int>, Queue*> open_;
+  /// Those that are not full yet, by who shares with whom and by type.
+  std::map<std::pair<std::vector<int>, ElementType>, Queue*> open_;
 };
 
 }  // namespace soybean

@@ -129,9 +129,12 @@ void Resharder::reduce_by_exchange(const Pattern& pattern) {
     const TileAt spare = terms.begin()->second;
     const TileAt sum = ends_here(box) ? target_ : spare;
     terms[device_] = holder_of(box);
+    // Rounding each partial sum to bfloat16 would lose small addends.
+    const bool widens = transfer_.type == ElementType::BFloat16 && terms.size() > 2;
+    const TileAt partial = widens ? add_tile(program_, transfer_.tensor, Region::Scratch, box) : spare;
     for (auto term = std::next(terms.begin()); term != terms.end(); ++term) {
-      add_step(box, std::next(term) == terms.end() ? sum : spare,
-               std::prev(term) == terms.begin() ? terms.begin()->second : spare, &term->second);
+      add_step(box, std::next(term) == terms.end() ? sum : partial,
+               std::prev(term) == terms.begin() ? terms.begin()->second : partial, &term->second);
     }
     holders_.push_back({box, sum});
   }

@@ -25,6 +25,7 @@ struct Transfer {
   std::string tensor;
   int group = 0;
   Reduction reduction = Reduction::Sum;
+  /// That which the elements travel in.
   ElementType type = ElementType::Float32;
 };
 

@@ -31,4 +31,13 @@ int parting_cut(const Cuts& cuts, int a, int b) {
   return cut;
 }
 
+Cuts join_alike(const Cuts& cuts, const Alike& alike) {
+  Cuts tiers;
+  for (size_t cut = 0; cut < cuts.size(); ++cut) {
+    if (cut == 0 || cut >= alike.size() || !alike[cut]) tiers.push_back(1);
+    tiers.back() *= cuts[cut];
+  }
+  return tiers;
+}
+
 }  // namespace soybean

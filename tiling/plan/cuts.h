@@ -21,4 +21,10 @@ int coordinate(const Cuts& cuts, int device, int cut);
 /// The slowest cut that parts two different devices.
 int parting_cut(const Cuts& cuts, int a, int b);
 
+/// For each cut, whether its links are like those of the cut before it. Entries that are missing are false.
+using Alike = std::vector<bool>;
+
+/// The cuts with each run of alike ones as a single cut, a *tier*. Transfers cross a tier in one round.
+Cuts join_alike(const Cuts& cuts, const Alike& alike);
+
 }  // namespace soybean

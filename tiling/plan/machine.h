@@ -36,6 +36,12 @@ struct Machine {
   std::vector<Crossing> crossings;
   /// Whether transfers run beside kernels without taking time from them.
   bool overlap = true;
+
+  Alike alike() const {
+    Alike same(crossings.size());
+    for (size_t cut = 1; cut < same.size(); ++cut) same[cut] = crossings[cut] == crossings[cut - 1];
+    return same;
+  }
 };
 
 }  // namespace soybean

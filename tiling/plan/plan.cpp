@@ -20,7 +20,7 @@ std::optional<Split> translate(const Split& split, const Group& from, const Grou
 }  // namespace
 
 Plan carry_over(const Plan& plan, const Graph& from, const Graph& to) {
-  Plan carried{plan.cuts, {}};
+  Plan carried{plan.cuts, {}, plan.alike};
   size_t next = 0;
   for (const Group& group : to.groups()) {
     std::optional<Split> split;

@@ -12,6 +12,8 @@ struct Plan {
   Cuts cuts;
   /// One per group, in the graph's order. A parameter's group has the split of the group that it follows.
   std::vector<Split> splits;
+  /// It comes from the machine, and is not saved with the plan.
+  Alike alike = {};
 
   int devices() const { return device_count(cuts); }
   bool operator==(const Plan&) const = default;

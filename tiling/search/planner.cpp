@@ -48,7 +48,8 @@ class AutoPlanner {
       : step_(step),
         request_(request),
         forecast_(step, request),
-        cost_(step, request.cuts, request.objective == Objective::Time ? request.machine : std::nullopt, request.pins) {
+        cost_(step, request.cuts, request.objective == Objective::Time ? request.machine : std::nullopt, request.pins,
+              request.alike()) {
     const double work = exact_search_work(cost_, request.cuts);
     if (request.search == Search::Exact && work > kMostExactWork) {
       throw InputError("an exact search of this model on {} devices would take too long; use --search auto",
@@ -98,7 +99,8 @@ class AutoPlanner {
   }
 
   /// Keeps the candidates in order of cost; the earlier wins a tie.
-  Candidate& consider(const Plan& plan, bool optimal) {
+  Candidate& consider(Plan plan, bool optimal) {
+    plan.alike = request_.alike();
     for (Candidate& candidate : candidates_) {
       if (candidate.plan == plan) return candidate;
     }
@@ -175,6 +177,7 @@ Planned make_plan(const Workload& step, const PlanRequest& request) {
     planned = AutoPlanner(step, request).run();
   } else {
     planned.plan = fixed_plan(*step.graph, request.cuts, request.strategy);
+    planned.plan.alike = request.alike();
     require_fit(step, planned.plan, request, request.strategy.name());
   }
   planned.search_seconds = stopwatch.seconds();

@@ -35,13 +35,15 @@ struct PlanRequest {
   Strategy strategy = {};
   Search search = Search::Auto;
   Objective objective = Objective::Bytes;
-  /// With one crossing per cut. Only the time objective and predictions need it.
+  /// With one crossing per cut. Without one, no two cuts are alike, and nothing can be timed.
   std::optional<Machine> machine = {};
   /// They bind `auto` alone.
   Pins pins = {};
   /// The most that a device's arena may take, with `input_slots` copies of the input.
   std::optional<int64_t> memory_limit = {};
   int input_slots = 1;
+
+  Alike alike() const { return machine ? machine->alike() : Alike(); }
 };
 
 struct Planned {

@@ -16,11 +16,12 @@ namespace {
 class BatchRunner {
  public:
   BatchRunner(Runner& runner, Mode mode, const BatchSequence& sequence, int loader_threads, LoaderMemory& memory,
-              const std::function<bool()>& should_stop)
+              const std::function<bool()>& should_stop, bool resident = false)
       : runner_(runner),
         mode_(mode),
         sequence_(sequence),
         should_stop_(should_stop),
+        resident_(resident),
         next_(sequence.batches.begin),
         loader_(
             sequence, [this](int64_t samples) { return share_of(samples); }, loader_threads, memory) {}
@@ -37,7 +38,7 @@ class BatchRunner {
     for (int64_t started = next_; next_ < (stop ? started : end);) {
       if (!stop && started < end && runner_.can_start({mode_, sequence_.samples_in(started)})) {
         const Stopwatch waiting;
-        const BatchFeed feed(loader_.next());
+        const BatchFeed feed(loader_.next(), resident_);
         waited += waiting.seconds();
         runner_.start({mode_, sequence_.samples_in(started)}, state_of(started), feed);
         ++started;
@@ -86,6 +87,7 @@ class BatchRunner {
   Mode mode_;
   BatchSequence sequence_;
   const std::function<bool()>& should_stop_;
+  bool resident_;
   int64_t next_;
   std::exception_ptr fault_;
   Loader loader_;
@@ -113,7 +115,8 @@ bool train_epoch(Runner& runner, const Dataset& data, const TrainSettings& setti
                                order,
                                settings.batch,
                                {done - before, std::min(length, settings.steps - before)},
-                               random.fork("augmentation").fork(epoch)};
+                               random.fork("augmentation").fork(epoch),
+                               runner.executor().backend().wants_levels()};
 
   const auto state_of = [&](int64_t i) {
     return StepState{settings.seed, before + i + 1,
@@ -131,7 +134,8 @@ bool train_epoch(Runner& runner, const Dataset& data, const TrainSettings& setti
       hooks.after_step({state.step, epoch, sequence.samples_in(i), result.loss, state.lr, stopwatch.lap(), wait,
                         result.bytes_sent, result.grad_norm});
   };
-  BatchRunner batches(runner, Mode::Training, sequence, settings.loader_threads, memory, hooks.should_stop);
+  BatchRunner batches(runner, Mode::Training, sequence, settings.loader_threads, memory, hooks.should_stop,
+                      settings.resident);
   const int64_t every = settings.checkpoint_every > 0 ? settings.checkpoint_every : settings.steps;
   while (batches.next() < sequence.batches.end) {
     const bool goes_on =
@@ -185,7 +189,8 @@ bool score(Runner& runner, Mode mode, const Dataset& data, const ScoreSettings& 
            FunctionRef<void(int64_t, const Runner::Finished&)> take) {
   runner.prepare(steps_over(data, runner.graphs(), mode));
   const int64_t batch = runner.graphs().most_samples();
-  const BatchSequence sequence{data, {}, batch, {0, steps_per_epoch(data, batch)}};
+  const BatchSequence sequence{
+      data, {}, batch, {0, steps_per_epoch(data, batch)}, {}, runner.executor().backend().wants_levels()};
   LoaderMemory memory;
   BatchRunner batches(runner, mode, sequence, settings.loader_threads, memory, settings.should_stop);
   const bool whole = batches.run_to(

@@ -24,6 +24,8 @@ struct TrainSettings {
   /// Steps between checkpoints, beside those after each epoch; 0 for none.
   int64_t checkpoint_every = 0;
   int loader_threads = 1;
+  /// For benchmarks: the devices keep the first batches that they get, and train on those.
+  bool resident = false;
 };
 
 struct StepRecord {

@@ -4,13 +4,40 @@
 #include <cstring>
 
 #include "engine/core/parallel.h"
+#include "engine/core/simd.h"
 #include "engine/device/cpu/cpu_device.h"
 
 namespace soybean {
 namespace {
 
+/// For a sum or a copy with some tile of bfloat16.
+void apply_to_mixed_run(const BoxOp& op, int64_t row, Range part) {
+  with_floating_type(op.target.type, [&]<typename Target>(Target) {
+    with_floating_type(op.first.type, [&]<typename First>(First) {
+      with_floating_type(op.second.type, [&]<typename Second>(Second) {
+        Target* target = op.target.as<Target>() + op.row_start(row, op.target_steps);
+        const First* first = op.first.as<First>() + op.row_start(row, op.first_steps);
+        if (op.second.bytes == nullptr)
+          return with_best_instructions(
+              [=] { vectorised(part, [=](int64_t i) { target[i] = Target(static_cast<float>(first[i])); }); });
+        const Second* second = op.second.as<Second>() + op.row_start(row, op.second_steps);
+        with_best_instructions([=] {
+          vectorised(part, [=](int64_t i) {
+            target[i] = Target(static_cast<float>(first[i]) + static_cast<float>(second[i]));
+          });
+        });
+      });
+    });
+  });
+}
+
 template <typename T>
 void apply_to_run(const BoxOp& op, int64_t row, Range part) {
+  const bool is_sum = op.second.bytes != nullptr && op.reduction == Reduction::Sum;
+  if ((op.first.bytes != nullptr && op.first.type != op.target.type) ||
+      (is_sum && (op.second.type == ElementType::BFloat16 || op.target.type == ElementType::BFloat16))) {
+    return apply_to_mixed_run(op, row, part);
+  }
   T* target = op.target.as<T>() + op.row_start(row, op.target_steps) + part.begin;
   if (op.first.bytes == nullptr) {
     std::fill_n(target, part.size(), T(op.fill));

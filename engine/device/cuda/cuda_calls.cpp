@@ -11,11 +11,12 @@ void check_status(cudaError_t status, const char* call) {
 }
 
 void check_status(cublasStatus_t status, const char* call) {
-  if (status != CUBLAS_STATUS_SUCCESS) throw RunError("{} failed: {}", call, cublasGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw RunError("{} failed: {}", call, SOYBEAN_LAZY(cublasGetStatusString)(status));
 }
 
 void check_status(cudnnStatus_t status, const char* call) {
-  if (status != CUDNN_STATUS_SUCCESS) throw RunError("{} failed: {}", call, cudnnGetErrorString(status));
+  if (status != CUDNN_STATUS_SUCCESS) throw RunError("{} failed: {}", call, SOYBEAN_LAZY(cudnnGetErrorString)(status));
 }
 
 Memory allocate_on_gpu(int64_t bytes) {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <type_traits>
 
+#include "engine/device/cuda/libraries.h"
 #include "engine/device/device.h"
 
 namespace soybean {
@@ -28,10 +29,19 @@ struct Destroyer {
 template <typename Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
+/// Makes a handle with `create(&handle, arguments...)`, and gives it to `owner`.
+template <typename Owner, typename Create, typename... Arguments>
+void create_into(Owner& owner, const char* what, Create create, Arguments... arguments) {
+  typename Owner::pointer handle = nullptr;
+  check_status(create(&handle, arguments...), what);
+  owner.reset(handle);
+}
+
 /// Memory on the current GPU, with undefined contents. Throws InputError, with what is free, if there is too little.
 Memory allocate_on_gpu(int64_t bytes);
 
 }  // namespace soybean
 
-/// Calls a function of CUDA, cuBLAS or cuDNN, and throws RunError if it fails.
+/// These call a function, of CUDA's runtime or of cuBLAS, cuBLASLt or cuDNN, and throw RunError if it fails.
 #define SOYBEAN_CUDA(function, ...) ::soybean::check_status(function(__VA_ARGS__), #function)
+#define SOYBEAN_LIBRARY(function, ...) ::soybean::check_status(SOYBEAN_LAZY(function)(__VA_ARGS__), #function)

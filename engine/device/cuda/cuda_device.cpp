@@ -2,17 +2,18 @@
 
 #include "engine/device/cuda/cuda_context.h"
 #include "engine/device/cuda/cuda_stream.h"
+#include "engine/device/cuda/pixels_body.h"
+#include "engine/device/grids.h"
 
 namespace soybean {
 namespace {
 
-/// What NVIDIA recommends for the current GPU: more from Hopper on.
-int64_t cublas_workspace_bytes() {
+int current_compute_capability() {
   int gpu = 0;
   cudaDeviceProp properties{};
   SOYBEAN_CUDA(cudaGetDevice, &gpu);
   SOYBEAN_CUDA(cudaGetDeviceProperties, &properties, gpu);
-  return int64_t{properties.major >= 9 ? 32 : 4} << 20U;
+  return 10 * properties.major + properties.minor;
 }
 
 class CudaTimestamp final : public Timestamp {
@@ -29,14 +30,41 @@ class CudaTimestamp final : public Timestamp {
   CudaEvent event_{true};
 };
 
-class CudaDevice final : public Device {
+class CudaRecording final : public Recording {
+ public:
+  CudaRecording(cudaStream_t stream, FunctionRef<void()> queue) : stream_(stream) {
+    Owned<cudaGraph_t, cudaGraphDestroy> graph;
+    const auto end = [&](cudaGraph_t* made) { return cudaStreamEndCapture(stream, made); };
+    SOYBEAN_CUDA(cudaStreamBeginCapture, stream, cudaStreamCaptureModeThreadLocal);
+    try {
+      queue();
+    } catch (...) {
+      cudaGraph_t part = nullptr;
+      if (end(&part) == cudaSuccess) graph.reset(part);
+      cudaGetLastError();
+      throw;
+    }
+    create_into(graph, "cudaStreamEndCapture", end);
+    // Without the flag, transfers would lose their stream's priority.
+    create_into(executable_, "cudaGraphInstantiateWithFlags", cudaGraphInstantiateWithFlags, graph.get(),
+                cudaGraphInstantiateFlagUseNodePriority);
+    // The first launch would otherwise do this, and it allocates.
+    SOYBEAN_CUDA(cudaGraphUpload, executable_.get(), stream);
+  }
+
+  void replay() override { SOYBEAN_CUDA(cudaGraphLaunch, executable_.get(), stream_); }
+
+ private:
+  cudaStream_t stream_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+};
+
+class CudaDevice final : public Accelerator {
  public:
   // Transfers are urgent: their kernels are small, and a peer may be waiting for them.
   CudaDevice(const CudaSettings& settings, int64_t workspace_limit)
       : streams_{CudaStream(false), CudaStream(true), CudaStream(false)},
         context_(streams_[0], settings, workspace_limit) {}
-
-  bool is_host() const override { return false; }
 
   Memory allocate(int64_t bytes) override {
     Memory memory = allocate_on_gpu(bytes);
@@ -64,6 +92,18 @@ class CudaDevice final : public Device {
     return op.cuda_kernel(tile, context_);
   }
 
+  std::unique_ptr<Recording> record(FunctionRef<void()> queue) override {
+    return std::make_unique<CudaRecording>(streams_[0].get(), queue);
+  }
+
+  void expand_pixels(const std::byte* levels, const Box& box, const PixelScale& scale, float* values) override {
+    launch_elementwise(PixelsBody{scale, static_cast<uint32_t>(box[1].begin), Divisor(box.size(1))},
+                       Launch{checked_grid(box.size(0) * box.size(2), box.size(3) * box.size(1)),
+                              ElementType::Float32,
+                              {{reinterpret_cast<const float*>(levels)}, {values}},
+                              &stream(Lane::Input)});
+  }
+
  private:
   /// By Lane.
   std::array<CudaStream, 3> streams_;
@@ -73,22 +113,24 @@ class CudaDevice final : public Device {
 }  // namespace
 
 CudaContext::CudaContext(Stream& compute, const CudaSettings& settings, int64_t workspace_limit)
-    : stream_(compute), settings_(settings), workspace_limit_(workspace_limit) {
-  const int64_t workspace_bytes = cublas_workspace_bytes();
-  cublas_workspace_ = allocate_on_gpu(workspace_bytes);
-  cublasHandle_t cublas = nullptr;
-  SOYBEAN_CUDA(cublasCreate, &cublas);
-  cublas_.reset(cublas);
+    : stream_(compute),
+      settings_(settings),
+      workspace_limit_(workspace_limit),
+      compute_capability_(current_compute_capability()),
+      // What NVIDIA recommends: more from Hopper on.
+      cublas_workspace_bytes_(size_t{compute_capability_ >= 90 ? 32U : 4U} << 20U),
+      cublas_workspace_(allocate_on_gpu(static_cast<int64_t>(cublas_workspace_bytes_))) {
+  create_into(cublas_, "cublasCreate", SOYBEAN_LAZY(cublasCreate));
   // Setting the stream discards the workspace, so it comes first.
-  SOYBEAN_CUDA(cublasSetStream, cublas, native_stream(compute));
-  SOYBEAN_CUDA(cublasSetWorkspace, cublas, cublas_workspace_.get(), workspace_bytes);
-  SOYBEAN_CUDA(cublasSetMathMode, cublas,
-               settings.precision == Precision::Tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
+  SOYBEAN_LIBRARY(cublasSetStream, cublas(), native_stream(compute));
+  SOYBEAN_LIBRARY(cublasSetWorkspace, cublas(), cublas_workspace_.get(), cublas_workspace_bytes_);
+  // A long sum that is made in parts must add those in float32 too.
+  const int math = settings.precision == Precision::Tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH;
+  SOYBEAN_LIBRARY(cublasSetMathMode, cublas(),
+                  static_cast<cublasMath_t>(math | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
 
-  cudnnHandle_t cudnn = nullptr;
-  SOYBEAN_CUDA(cudnnCreate, &cudnn);
-  cudnn_.reset(cudnn);
-  SOYBEAN_CUDA(cudnnSetStream, cudnn, native_stream(compute));
+  create_into(cudnn_, "cudnnCreate", SOYBEAN_LAZY(cudnnCreate));
+  SOYBEAN_LIBRARY(cudnnSetStream, cudnn(), native_stream(compute));
 }
 
 std::unique_ptr<Device> make_cuda_device(int gpu, const CudaSettings& settings, int64_t workspace_limit) {

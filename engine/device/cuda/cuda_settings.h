@@ -6,6 +6,7 @@ enum class Precision {
   Default,  ///< As PyTorch: TF32 in convolutions only.
   Fp32,
   Tf32,
+  Bf16,  ///< The graph is bfloat16, and what stays float32 in it is treated as by default.
 };
 
 struct CudaSettings {
@@ -14,6 +15,8 @@ struct CudaSettings {
   bool deterministic = false;
   /// How long a GPU may wait for its peers before the run is stopped.
   double timeout_seconds = 300;
+  /// Whether cudnn-frontend, cuBLASLt and the replay of steps may be used.
+  bool fast_paths = true;
 };
 
 }  // namespace soybean

@@ -28,6 +28,7 @@ class CudaStream final : public Stream {
   void record(Event& event) override;
   void wait(Event& event) override;
   void apply(const BoxOp& op) override;
+  void copy_runs(std::span<const BoxOp> copies) override;
   void copy(void* target, const void* source, int64_t bytes) override;
 
  private:

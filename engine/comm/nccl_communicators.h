@@ -1,0 +1,75 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "engine/comm/nccl_network.h"
+#include "engine/comm/watchdog.h"
+#include "engine/device/cuda/libraries.h"
+
+namespace soybean {
+
+/// Throws RunError, naming `call`, unless the result is success.
+void check_nccl(ncclResult_t result, const char* call);
+#define SOYBEAN_NCCL(function, ...) ::soybean::check_nccl(SOYBEAN_LAZY(function)(__VA_ARGS__), #function)
+
+struct NcclNetwork::Shared {
+  int workers = 0;
+  double timeout_seconds = 0;
+  ncclUniqueId id{};
+  std::atomic<bool> aborted = false;
+};
+
+/// One worker's communicators, from their making to their end.
+///
+/// They block, since on one that does not, NCCL starts a thread for every call. A call that blocks has no deadline, so
+/// a watchdog keeps it: it aborts them, which frees a GPU that is stuck in a transfer, and with it the worker's thread.
+class NcclCommunicators {
+ public:
+  /// With the worker's GPU current. It returns once all workers have made theirs.
+  NcclCommunicators(std::shared_ptr<NcclNetwork::Shared> shared, int worker, const Connections& connections);
+  NcclCommunicators(const NcclCommunicators&) = delete;
+  NcclCommunicators& operator=(const NcclCommunicators&) = delete;
+  ~NcclCommunicators();
+
+  ncclComm_t world() const { return all_.front(); }
+  ncclComm_t of(const std::vector<int>& group) const { return by_group_.at(group); }
+  /// As in "workers 1, 2": all that this one ever talks to.
+  const std::string& partners() const { return partners_; }
+
+  /// Calls `work` under the watchdog's deadline.
+  void guard(FunctionRef<void()> work);
+  /// Calls `calls`, which use the communicators, unless they have been aborted.
+  void use(FunctionRef<void()> calls);
+  /// Throws RunError if a transfer has failed.
+  void check();
+  /// Any graph that holds their calls must be destroyed, or this waits for it.
+  void abort() noexcept;
+  /// Throws RunError.
+  [[noreturn]] void give_up_on(const std::string& what) const;
+
+ private:
+  void open(const Connections& connections);
+  void rescue();
+  void require_not_overdue() const;
+  std::string gave_up_on(const std::string& what) const;
+
+  std::shared_ptr<NcclNetwork::Shared> shared_;
+  int worker_;
+  int gpu_ = 0;
+  std::string partners_;
+  /// That of all workers, then those of this one's groups.
+  std::vector<ncclComm_t> all_;
+  std::map<std::vector<int>, ncclComm_t> by_group_;
+  /// Held by a thread that is inside NCCL.
+  std::mutex in_use_;
+  /// Whether all have been made, and none ended.
+  std::atomic<bool> live_ = false;
+  std::atomic<bool> overdue_ = false;
+  Watchdog watchdog_;
+};
+
+}  // namespace soybean

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "engine/core/random.h"
+#include "engine/device/cuda/launch.h"
+
+namespace soybean {
+
+/// Noise from -1 to 1, in steps of 1/64. Both bfloat16 and TF32 hold it exactly, so two right kernels differ only by
+/// the order and the rounding of their sums.
+struct NoiseBody {
+  static constexpr bool kOneByOne = true;
+
+  Random random;
+  /// A power of two, or NaN.
+  float scale = 1;
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return At::all(static_cast<float>(static_cast<int>(random.bits(at.offset) % 129) - 64) / 64 * scale);
+  }
+};
+
+/// tested, reference -> for each row, the sums of the squares of their difference and of the reference
+struct DistanceBody {
+  static constexpr bool kOneByOne = true;
+
+  struct Sum {
+    float gap = 0;
+    float whole = 0;
+
+    SOYBEAN_PORTABLE Sum operator+(Sum other) const { return {gap + other.gap, whole + other.whole}; }
+  };
+
+  template <typename At>
+  SOYBEAN_PORTABLE Sum operator()(const At& at) const {
+    const float reference = at.load(1)[0];
+    const float gap = at.load(0)[0] - reference;
+    return {gap * gap, reference * reference};
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
+    at.operands.template output<Sum>(0)[at.row] = sum;
+  }
+};
+
+SOYBEAN_ELEMENTWISE(NoiseBody);
+SOYBEAN_ROW_REDUCTION(DistanceBody);
+
+}  // namespace soybean

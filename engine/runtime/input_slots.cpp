@@ -1,0 +1,73 @@
+#include "engine/runtime/input_slots.h"
+
+#include <cstring>
+
+namespace soybean {
+
+static_assert(sizeof(PassState) <= kAlignment);
+
+int64_t InputSlots::memory_bytes(const Device& device, int slots, int64_t bytes) {
+  return slots * bytes + (device.is_host() ? 0 : slots * kAlignment + round_up(bytes / kElementBytes, kAlignment));
+}
+
+InputSlots::InputSlots(Device& device, int slots, int64_t bytes, std::byte* memory)
+    : device_(device), bytes_(bytes), memory_(memory), slots_(slots) {
+  if (device.is_host()) return;
+  for (Slot& slot : slots_) {
+    slot.staging = device.allocate_staging(bytes + kAlignment);
+    slot.fed = device.make_event();
+  }
+}
+
+void InputSlots::select(int slot, StepContext& context) const {
+  context.regions[static_cast<size_t>(Region::Input)] = region(slot);
+  if (!device_.is_host()) context.on_device = reinterpret_cast<const PassState*>(region(slot) + bytes_);
+}
+
+void InputSlots::load(int slot, const DeviceProgram& program, const PassState& pass, const Feed& feed) {
+  Slot& own = slots_[slot];
+  const std::pair wanted(&program, pass.first_sample);
+  if (!feed.repeats() || own.holds != wanted) {
+    for (const Placement& input : program.inputs)
+      load_input(slot, input, program.buffers[input.data.buffer], pass.first_sample, feed);
+  }
+  own.holds = feed.repeats() ? std::optional(wanted) : std::nullopt;
+  if (device_.is_host()) return;
+  Stream& stream = device_.stream(Lane::Input);
+  std::memcpy(own.staging.get() + bytes_, &pass, sizeof pass);
+  stream.copy(region(slot) + bytes_, own.staging.get() + bytes_, sizeof pass);
+  stream.record(*own.fed);
+  device_.stream(Lane::Compute).wait(*own.fed);
+}
+
+void InputSlots::load_input(int slot, const Placement& input, const Buffer& buffer, int64_t first_sample,
+                            const Feed& feed) {
+  std::byte* target = region(slot) + buffer.offset;
+  const PixelScale* scale = input.constant || device_.is_host() ? nullptr : feed.pixel_scale(input.name);
+  const ElementPointer tile(device_.is_host() ? target : slots_[slot].staging.get() + buffer.offset,
+                            scale != nullptr ? ElementType::UInt8 : buffer.type);
+  if (input.constant) {
+    std::fill_n(tile.as<float>(), buffer.count, *input.constant);
+  } else {
+    Box box = input.box;
+    box[0] = {box[0].begin + first_sample, box[0].end + first_sample};
+    feed.fill(input.name, box, tile);
+  }
+  if (device_.is_host()) return;
+  device_.stream(Lane::Input)
+      .copy(scale != nullptr ? levels() : target, tile.bytes, buffer.count * element_bytes(tile.type));
+  if (scale != nullptr)
+    static_cast<Accelerator&>(device_).expand_pixels(levels(), input.box, *scale, reinterpret_cast<float*>(target));
+}
+
+void InputSlots::warm_up(const DeviceProgram& program) {
+  for (const Placement& input : program.inputs) {
+    const Buffer& buffer = program.buffers[input.data.buffer];
+    if (buffer.type == ElementType::Float32 && input.box.rank() == 4 && input.shape[1] <= PixelScale::kMostChannels)
+      static_cast<Accelerator&>(device_).expand_pixels(levels(), input.box, {},
+                                                       reinterpret_cast<float*>(region(0) + buffer.offset));
+  }
+  device_.synchronize();
+}
+
+}  // namespace soybean
