@@ -68,7 +68,7 @@ void run_verify(const Options& options) {
   if (options.json) return;
   fmt::print("Passed: the loss and {} tensors agree within {}; {}.\n", result.differences.size() - 1, limit,
              worst.error > 0 ? fmt::format("the worst is {}, at {:.1e}", printable(worst.name), worst.error)
-                             : "none differs by over 1e-7 of the norm of all");
+                             : "none differs by more than rounding beside the norm of all");
   fmt::print("The step sent {} bytes, as planned.\n", format_count(planned));
 }
 

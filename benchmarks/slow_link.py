@@ -84,7 +84,9 @@ def measure(args: argparse.Namespace, cases: list[Case]) -> Results:
     link = loopback.PrivateLoopback()
     if set(args.contenders) & set(STRATEGIES):
         require_mpi(args)
-    results = Results(Setup(harness.describe_machine(), args.devices, args.ranks, args.workers, args.rounds), [])
+    element_bytes = 2 if args.precision == "bf16" else 4
+    setup = Setup(harness.describe_machine(), args.devices, args.ranks, args.workers, args.rounds, element_bytes)
+    results = Results(setup, [])
     for case in cases:
         contest = Contest(case, args, link)
         for rate in args.rates:

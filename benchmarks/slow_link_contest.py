@@ -91,7 +91,7 @@ class Contest:
         flags = ["--strategies", strategy, "--steps", self.case.steps, *layers, *self.precision]
         bench = self.run_soybean("bench", *flags)
         wire_bytes = (loopback.bytes_sent() - sent_before) / (WARM_UP_STEPS + self.case.steps)
-        plan = self.run_soybean("plan", "--strategy", strategy)
+        plan = self.run_soybean("plan", "--strategy", strategy, *self.precision)
         self.parameters = plan["parameters"]
         (result,) = bench["results"]
         profile = (result["forward_seconds"], bench["device"]["flops"] * self.args.workers) if layers else ()

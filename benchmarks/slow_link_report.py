@@ -16,7 +16,6 @@ TARGET_BALANCE = 700  # FLOP per byte, as of a 10 TFLOP/s GPU on a 14 GB/s bus
 BALANCE_TOLERANCE = 0.15
 WIRE_ALLOWANCE = 1.2
 WIRE_TOLERANCE = 0.03
-FLOAT_BYTES = 4
 COMPARISONS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le, "exactly": operator.eq}
 
 
@@ -65,7 +64,7 @@ def byte_checks(setup: Setup, point: Point) -> Iterator[Check]:
         met = abs(ratio - 1) <= WIRE_TOLERANCE
         yield Check(f"{strategy}: wire bytes / planned between ranks", ratio, f"1 within {WIRE_TOLERANCE:.0%}", met)
         if strategy == "data" and point.parameters:
-            ratio = planned / (FLOAT_BYTES * point.parameters)
+            ratio = planned / (setup.element_bytes * point.parameters)
             yield check("data: planned between ranks / parameters' bytes", ratio, "exactly", 2 * (setup.ranks - 1))
 
 

@@ -20,6 +20,7 @@ class Setup:
     ranks: int
     workers: int  # of each rank
     rounds: int
+    element_bytes: int = 4  # of what is sent
 
     def __str__(self) -> str:
         workers = f" of {self.workers} workers" if self.workers > 1 else ""

@@ -19,6 +19,8 @@ struct Bounds {
   double tolerance = kVerifyTolerance;
   /// Within which a choice is adopted, over its input's RMS.
   double margin = 1e-4;
+  /// For a gradient that is only rounding, over the norm of all.
+  double floor = 1e-7;
 };
 
 /// The most ops that a value passes through in a step.
@@ -37,7 +39,7 @@ Bounds bounds_for(const ModelGraphs& graphs, bool uses_tf32) {
   if (graphs.precision() == ElementType::Float32 && !uses_tf32) return {};
   const double roundoff = std::ldexp(1, graphs.precision() == ElementType::BFloat16 ? -8 : -10);
   const double drift = roundoff * std::sqrt(depth_of(*graphs.planned().graph));
-  return {3 * drift, 8 * drift};
+  return {3 * drift, 8 * drift, roundoff};
 }
 /// An op on one device that makes the choices of another run where they were close.
 class Adopting final : public Op {
@@ -214,14 +216,14 @@ class StepUnderTest {
 };
 
 /// Gradients and weights differ in scale, so each kind sets its own floor.
-void compare_kind(const std::string& kind, VerifiedStep& tested, VerifiedStep& reference,
+void compare_kind(const std::string& kind, VerifiedStep& tested, VerifiedStep& reference, double floor,
                   std::vector<Difference>& differences) {
   NamedTensors expected;
   for (auto entry = reference.tensors.begin(); entry != reference.tensors.end();) {
     const auto current = entry++;
     if (current->first.starts_with(kind)) expected.insert(reference.tensors.extract(current));
   }
-  for (const Difference& difference : compare(tested.tensors, expected)) differences.push_back(difference);
+  for (const Difference& difference : compare(tested.tensors, expected, floor)) differences.push_back(difference);
 }
 
 }  // namespace
@@ -247,9 +249,8 @@ Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::uniqu
   std::vector<Difference>& differences = verification.differences;
   for (const std::string& name : tested.disagreeing)
     differences.push_back({"the workers' copies of " + name, kInfinity});
-  compare_kind("gradient of ", tested, reference, differences);
-  compare_kind("state ", tested, reference, differences);
-  compare_kind("new ", tested, reference, differences);
+  for (const char* kind : {"gradient of ", "state ", "new "})
+    compare_kind(kind, tested, reference, bounds.floor, differences);
   const double loss_error = std::abs(tested.loss - reference.loss) / std::max(1.0, std::abs(reference.loss));
   differences.push_back({"the loss", std::isnan(loss_error) ? kInfinity : loss_error});
   if (tested.grad_norm && reference.grad_norm && *tested.grad_norm != *reference.grad_norm) {

@@ -76,7 +76,7 @@ double norm(std::span<const float> values) {
   return std::sqrt(squares);
 }
 
-std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference) {
+std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor) {
   double all = 0;
   for (const auto& [name, tensor] : reference) all = std::hypot(all, norm(tensor.values));
 
@@ -89,7 +89,7 @@ std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& 
       const double gap = static_cast<double>(found.values[i]) - expected.values[i];
       squares += gap * gap;
     }
-    const double excess = std::sqrt(squares) - 1e-7 * all;
+    const double excess = std::sqrt(squares) - floor * all;
     const double error = excess <= 0 ? 0 : excess / norm(expected.values);
     differences.push_back({name, std::isnan(error) ? std::numeric_limits<double>::infinity() : error});
   }

@@ -62,12 +62,12 @@ using NamedTensors = std::map<std::string, HostTensor>;
 /// How far a tested tensor is from its reference.
 struct Difference {
   std::string name;
-  /// The least t with ‖a − b‖ ≤ t‖b‖ + 1e-7‖all reference tensors‖; infinite where a value is not finite.
+  /// The least t with ‖a − b‖ ≤ t‖b‖ + floor‖all reference tensors‖; infinite where a value is not finite.
   double error = 0;
 };
 
 /// One entry per tensor of `reference`, the worst first. `tested` must hold the same names and shapes.
-std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference);
+std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor = 1e-7);
 
 void sort_worst_first(std::vector<Difference>& differences);
 

@@ -30,7 +30,9 @@ class StoredFilesTest(ProgramTest):
         layers = self.json("plan", MODEL, *plan)["layers"]
         self.assertEqual([[layer["name"], layer["op"], layer["split"]] for layer in layers], RECORDED["splits"])
         run = self.train("--seed", 5, *plan, model=MODEL, data=DATA, devices=6)
-        self.assertEqual(column(run, "bytes_sent")[0], read_json(RELEASE / "plan.json")["bytes_per_step"])
+        # The norm's two statistics of 4 channels cross 5 links each way as float64, where they were float32.
+        wider = 2 * 4 * 5 * 2 * 4
+        self.assertEqual(column(run, "bytes_sent")[0], read_json(RELEASE / "plan.json")["bytes_per_step"] + wider)
         self.assert_close(column(run, "loss"), RECORDED["losses"])
 
     def test_the_topology_is_planned_for(self):

@@ -114,11 +114,12 @@ std::unique_ptr<Dataset> pixel_data(const Shape& input) {
   return make_pixel_data(std::move(arrays), request);
 }
 
-TEST_CASE("images go to GPUs as bytes, under any split, and give the CPU's run", "[cuda]") {
+TEST_CASE("images go to GPUs as bytes, under any split, and give the run that float32 does", "[cuda]") {
   std::vector<SmallModel> models = small_models();
   SmallModel& small = models[2];
   small.data = pixel_data(small.model.input);
-  const SmallRun reference = small.reference();
+  const SmallRun reference = small.run(data_parallel_plan(*small.network.graph, {}),
+                                       make_standin_backend({0}, {Precision::Fp32}, roomy_gpus(5)));
   const IndexSpace& first = small.network.graph->groups()[0].indices;
   for (const char* index : {"n", "c", "p", "q"}) {
     Plan plan = data_parallel_plan(*small.network.graph, {2});

@@ -28,8 +28,10 @@ TEST_CASE("a worker's failure in either lane stops the others and is the one err
   for (const Lane lane : {Lane::Compute, Lane::Transfer}) {
     Program program = lower(*small.network.graph, data_parallel_plan(*small.network.graph, {2, 2}));
     for (Instruction& instruction : program.devices[2].instructions) {
-      auto* compute = std::get_if<Compute>(&instruction.action);
-      if (compute != nullptr && instruction.lane == lane) compute->op = std::make_shared<Failing>();
+      if (instruction.kernels().empty() || instruction.lane != lane) continue;
+      Compute failing = instruction.kernels().front();
+      failing.op = std::make_shared<Failing>();
+      instruction.action = failing;
     }
     Executor executor(make_cpu_backend(4, 1), {program});
     CHECK_FAILS(RunError, "worker 2: the kernel broke", executor.start(0, {}, BatchFeed(Batch(*small.data, {}, 0))));
@@ -69,9 +71,12 @@ class SkewedBackend final : public ForwardingBackend {
     std::unique_ptr<Kernel> make_kernel(const Op& op, const Tile& tile) override {
       const std::shared_ptr<Kernel> kernel = device_->make_kernel(op, tile);
       const float factor = op.name() == owner_.op_ ? owner_.factor_ : 1;
-      const auto body = [=, count = tile.outputs[0].volume()](const KernelArgs& args) {
+      const auto body = [=, count = tile.outputs[0].volume(), type = tile.type](const KernelArgs& args) {
         kernel->run(args);
-        for (int64_t i = 0; i < count; ++i) args.outputs[0][i] *= factor;
+        if (factor == 1) return;
+        with_floating_type(type, [&]<typename T>(T) {
+          for (T& value : std::span(args.output<T>(0), count)) value = T(static_cast<float>(value) * factor);
+        });
       };
       return soybean::make_kernel(body, kernel->workspace_bytes());
     }
@@ -96,6 +101,17 @@ TEST_CASE("verify finds a gradient that is wrong by a thousandth, and names it",
   const Verification wrong = verify(1.001F);
   CHECK_FALSE(wrong.passed());
   CHECK(wrong.differences.front().name.find(" first.") != std::string::npos);
+}
+
+TEST_CASE("verify in BF16 finds a gradient that is wrong by an eighth", "[engine]") {
+  const std::vector<SmallModel> models = small_models();
+  const SmallModel& small = models.front();
+  const auto verify = [&](float factor) {
+    return verify_model(small.model, data_parallel_plan(*small.network.graph, {2}),
+                        std::make_unique<SkewedBackend>("lrn dx", factor), small.weights, 0, ElementType::BFloat16);
+  };
+  CHECK(verify(1).passed());
+  CHECK_FALSE(verify(1.125F).passed());
 }
 
 TEST_CASE("verify also runs the fused kernels that only training's own program has", "[engine]") {

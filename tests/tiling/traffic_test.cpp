@@ -11,18 +11,18 @@
 namespace soybean {
 namespace {
 
-/// The bytes of a program's transfers, each put to the slowest cut that it crosses.
-std::vector<int64_t> lowered_bytes_per_cut(const Program& program) {
-  std::vector<int64_t> bytes(program.cuts.size());
+/// The bytes of a program's transfers, each put to the slowest tier that it crosses.
+std::vector<int64_t> lowered_bytes_per_tier(const Program& program) {
+  std::vector<int64_t> bytes(program.tiers.size());
   for (int device = 0; device < std::ssize(program.devices); ++device) {
     for (const Instruction& instruction : program.devices[device].instructions) {
       if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
         for (const SendRecv::Message& message : exchange->sends)
-          bytes[parting_cut(program.cuts, device, message.peer)] += element_bytes(instruction.type) * message.count;
+          bytes[parting_cut(program.tiers, device, message.peer)] += element_bytes(instruction.type) * message.count;
       } else if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
         for (const int peer : collective->group) {
           if (peer == device) continue;
-          bytes[parting_cut(program.cuts, device, peer)] +=
+          bytes[parting_cut(program.tiers, device, peer)] +=
               instruction.bytes_sent() / (std::ssize(collective->group) - 1);
         }
       }
@@ -31,7 +31,7 @@ std::vector<int64_t> lowered_bytes_per_cut(const Program& program) {
   return bytes;
 }
 
-TEST_CASE("the formula gives the bytes of the lowered program at every cut", "[tiling]") {
+TEST_CASE("the formula gives the bytes of the lowered program at every tier", "[tiling]") {
   constexpr std::array kDevices = {2, 3, 4, 5, 6, 8, 9, 12, 16};
   for (uint64_t seed = 0; seed < 360; ++seed) {
     const Model model = random_model(seed, 4);
@@ -44,7 +44,10 @@ TEST_CASE("the formula gives the bytes of the lowered program at every cut", "[t
     const Traffic traffic = predict_traffic(*network.graph, plan);
     CAPTURE(seed);
     CHECK(traffic.total == program.bytes_per_step());
-    CHECK(traffic.per_cut == lowered_bytes_per_cut(program));
+    std::vector<int64_t> per_tier;
+    for (size_t cut = 0; cut < cuts.size(); ++cut)
+      (plan.alike[cut] ? per_tier.back() : per_tier.emplace_back()) += traffic.per_cut[cut];
+    CHECK(per_tier == lowered_bytes_per_tier(program));
   }
 }
 
@@ -53,6 +56,14 @@ TEST_CASE("data parallelism sends the parameters twice over the slowest cut", "[
   const int64_t twice = int64_t{2} * 4 * 61'100'840;
   CHECK(predict_traffic(*network.graph, data_parallel_plan(*network.graph, {2, 2, 2})).per_cut ==
         std::vector{twice, 2 * twice, 4 * twice});
+}
+
+TEST_CASE("ResNet-50 under data parallelism on alike links makes at most 250 transfers", "[tiling]") {
+  const Network network = build_network(built_in_model("resnet50"), 128);
+  Plan plan = data_parallel_plan(*network.graph, {2, 2, 2});
+  plan.alike = {false, true, true};
+  const Program program = lower(*network.graph, plan);
+  for (const DeviceProgram& device : program.devices) CHECK(device.transfers() <= 250);
 }
 
 TEST_CASE("frozen layers cost no gradient and no traffic", "[tiling]") {
@@ -96,8 +107,9 @@ TEST_CASE("one device copies nothing and reuses memory", "[tiling]") {
   const DeviceProgram program = lower(*network.graph, data_parallel_plan(*network.graph, {})).devices.at(0);
   for (const Instruction& instruction : program.instructions) CHECK_FALSE(instruction.kernels().empty());
   int64_t unshared = 0;
-  for (const Buffer& buffer : program.buffers) unshared += buffer.region == Region::Scratch ? buffer.bytes() : 0;
-  CHECK(program.region_bytes(Region::Scratch) < unshared / 2);
+  for (const int value : network.graph->tensors_of(TensorKind::Value))
+    unshared += 4 * volume(network.graph->tensor(value).shape);
+  CHECK(program.region_bytes(Region::Scratch) < unshared / 5);
 }
 
 TEST_CASE("a bias is fused into its producer only where the sum is whole", "[tiling]") {

@@ -18,7 +18,13 @@ std::set<std::string> kernels_of(const ModelGraphs& graphs, const Microbatch& pa
   const Graph& graph = *graphs.network(pass).graph;
   const Program program = lower(graph, data_parallel_plan(graph, {}));
   std::set<std::string> labels;
-  for (const Instruction& instruction : program.devices[0].instructions) labels.insert(instruction.label);
+  const DeviceProgram& device = program.devices[0];
+  for (const Instruction& instruction : device.instructions) {
+    labels.insert(instruction.label);
+    // A batch is labelled by its first part alone.
+    for (const Compute& part : instruction.kernels())
+      labels.insert(device.buffers[part.outputs[0].buffer].name + " " + part.op->name());
+  }
   return labels;
 }
 
