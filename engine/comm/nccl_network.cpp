@@ -200,6 +200,8 @@ NcclNetwork::NcclNetwork(int workers, double timeout_seconds, Job& job) : shared
   // Unless the user says otherwise: connect collectives now and not in a step, and keep one machine's GPUs off the
   // network.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  // Registering buffers makes ranks wait for each other while they record, and then rejects an arena from cudaMalloc.
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
   if (job.machines() == 1) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   if (job.leads()) SOYBEAN_NCCL(ncclGetUniqueId, &shared_->id);
   std::memcpy(&shared_->id, job.all_gather(id(), "starting NCCL").front().data(), sizeof shared_->id);

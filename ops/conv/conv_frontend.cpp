@@ -98,7 +98,9 @@ ConvGraph::ConvGraph(const ConvTile& conv, const Chain& chain) : type_(conv.type
 }
 
 Kernels ConvGraph::kernels(CudaContext& context) {
-  // Told this, it has no need of CUDA's runtime, which it would open a second copy of.
+  // Told these, it has no need of CUDA's runtime, which it would open a second copy of. A worker's recordings go before
+  // its kernels do, so no graph has to keep a plan alive.
+  graph_->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
   graph_->set_sm_version(context.compute_capability());
   check_frontend(graph_->build_operation_graph(context.cudnn()));
   check_frontend(graph_->create_execution_plans({fe::HeurMode_t::A}));

@@ -91,6 +91,8 @@ class FusedGemm final : public Kernel {
     for (const auto operand : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
       wish(operand, uint32_t{16});
+    // It takes the bias's alignment from this address, which each run replaces.
+    if (bias_) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{16});
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     SOYBEAN_LIBRARY(cublasLtMatmulAlgoGetHeuristic, context_.cublas_lt(), product_.get(), b_.get(), a_.get(), c_.get(),

@@ -33,6 +33,8 @@ class CudaContext {
   std::map<std::string, std::shared_ptr<Kernel>>& tuned() { return tuned_; }
   /// Whether this is the first time that it is asked about `subject`: for log lines that would repeat.
   bool is_news(const std::string& subject) { return told_.insert(subject).second; }
+  /// Fast paths, each with a type and a chain, that are not worth building for any other tile.
+  std::set<std::string>& barred() { return barred_; }
 
  private:
   Stream& stream_;
@@ -45,6 +47,7 @@ class CudaContext {
   Owned<cudnnHandle_t, SOYBEAN_LAZY(cudnnDestroy)> cudnn_;
   std::map<std::string, std::shared_ptr<Kernel>> tuned_;
   std::set<std::string> told_;
+  std::set<std::string> barred_;
 };
 
 /// Makes `gpu` the calling thread's current one, and opens a device on it.

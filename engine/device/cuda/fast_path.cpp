@@ -12,6 +12,20 @@ namespace {
 
 constexpr int64_t kDistanceColumns = 4096;
 constexpr int kTimedRuns = 3;
+/// Time enough for the host to queue the timed runs of any library.
+constexpr int64_t kPauseNanoseconds = 500'000;
+
+bool needs_float32(const ProductTile& tile) { return tile.type == ElementType::Float32 && !tile.allows_tf32; }
+
+/// The type and the chain.
+std::string describe_epilogue(const ProductTile& tile) {
+  std::string words = name_of(tile.type);
+  for (int i = 0; i < tile.chain.length; ++i) {
+    const Step step = tile.chain.steps[i];
+    words += fmt::format(", {} {} {}", static_cast<int>(step.kind), step.least, step.most);
+  }
+  return words;
+}
 
 /// Operands of a tile's sizes, on which kernels are tried.
 class Trial {
@@ -20,7 +34,9 @@ class Trial {
       : tile_(tile), context_(context), sums_(divide_up(tile.output.elements(), kDistanceColumns)) {
     args_.stream = &context.stream();
     int input = 0;
-    for (const int64_t count : tile.inputs) add_input(input++, count, tile.type, 1);
+    add_input(input++, tile.inputs[0], tile.type, 1);
+    // These lie about halfway between two numbers of TF32, so an engine that rounds them is over the limit.
+    add_input(input++, tile.inputs[1], tile.type, needs_float32(tile) ? 1 + 0x1.5p-12F : 1);
     for (int i = 0; i < tile.chain.length; ++i) {
       const Step step = tile.chain.steps[i];
       const bool is_bias = step.kind == Step::Kind::Bias;
@@ -58,8 +74,8 @@ class Trial {
     Stream& stream = context_.stream();
     CudaEvent begin(true);
     CudaEvent end(true);
-    // The GPU is busy with this run while the timed ones are queued.
-    run(kernel, tested_);
+    // The GPU is busy while the timed runs are queued, so that the host's time does not count.
+    launch_elementwise(PauseBody{kPauseNanoseconds}, Launch{{1, 1}, ElementType::Float32, {}, args_.stream});
     stream.record(begin);
     for (int i = 0; i < kTimedRuns; ++i) run(kernel, tested_);
     stream.record(end);
@@ -134,9 +150,7 @@ class Trial {
 
 /// Rounding a result to bfloat16 moves it by about 0.002, and Winograd's algorithm in TF32 by as much. The limit allows
 /// for a few of those, and one wrong row of pixels among thousands is still over it.
-double most_distance(const ProductTile& tile) {
-  return tile.type == ElementType::BFloat16 || tile.allows_tf32 ? 8e-3 : 2e-4;
-}
+double most_distance(const ProductTile& tile) { return needs_float32(tile) ? 2e-4 : 8e-3; }
 
 /// The best kernel so far, if that is not the plain one.
 class Contest {
@@ -148,20 +162,21 @@ class Contest {
   }
 
   void enter(const FastPath& path) {
+    const std::string kind = path.name + ", " + describe_epilogue(tile_);
+    Kernels kernels;
+    if (!context_.barred().contains(kind)) attempt(path, [&] { kernels = path.build(); });
+    for (std::unique_ptr<Kernel>& kernel : kernels) {
+      if ((context_.settings().deterministic && best) || context_.barred().contains(kind)) return;
+      attempt(path, [&] { judge(path, kind, kernel); });
+    }
+  }
+
+  std::unique_ptr<Kernel> best;
+
+ private:
+  void attempt(const FastPath& path, FunctionRef<void()> work) {
     try {
-      for (std::unique_ptr<Kernel>& kernel : path.build()) {
-        if (context_.settings().deterministic && best) return;
-        if (const double distance = trial_.distance(*kernel); !(distance <= most_distance(tile_))) {
-          log_warning(fmt::format("Dropped the fast path '{}' for {}: it differs from the plain path by {:.2g}.",
-                                  path.name, tile_.description, distance));
-          continue;
-        }
-        if (trial_.loses_nan(*kernel)) throw RunError("it turns NaN into a number");
-        const float time = context_.settings().deterministic ? 0 : trial_.milliseconds(*kernel);
-        if (time > best_time_ || (best && time == best_time_)) continue;
-        best_time_ = time;
-        best = std::move(kernel);
-      }
+      work();
     } catch (const std::exception& error) {
       cudaGetLastError();
       if (context_.is_news(path.name))
@@ -170,9 +185,22 @@ class Contest {
     }
   }
 
-  std::unique_ptr<Kernel> best;
+  void judge(const FastPath& path, const std::string& kind, std::unique_ptr<Kernel>& kernel) {
+    if (const double distance = trial_.distance(*kernel); !(distance <= most_distance(tile_))) {
+      return log_warning(fmt::format("Dropped the fast path '{}' for {}: it differs from the plain path by {:.2g}.",
+                                     path.name, tile_.description, distance));
+    }
+    if (trial_.loses_nan(*kernel)) {
+      // That is the epilogue's doing, whatever the tile, and compiling one is slow.
+      context_.barred().insert(kind);
+      throw RunError("it turns NaN into a number");
+    }
+    const float time = context_.settings().deterministic ? 0 : trial_.milliseconds(*kernel);
+    if (time > best_time_ || (best && time == best_time_)) return;
+    best_time_ = time;
+    best = std::move(kernel);
+  }
 
- private:
   const ProductTile& tile_;
   CudaContext& context_;
   Trial trial_;
@@ -203,12 +231,7 @@ std::unique_ptr<Kernel> hold_contest(const ProductTile& tile, std::unique_ptr<Ke
 
 std::unique_ptr<Kernel> choose_proven(const ProductTile& tile, FunctionRef<std::unique_ptr<Kernel>()> plain,
                                       const std::vector<FastPath>& fast, CudaContext& context) {
-  std::string key = fmt::format("{} {}", tile.description, name_of(tile.type));
-  for (int i = 0; i < tile.chain.length; ++i) {
-    const Step step = tile.chain.steps[i];
-    key += fmt::format(", {} {} {}", static_cast<int>(step.kind), step.least, step.most);
-  }
-  std::shared_ptr<Kernel>& chosen = context.tuned()[key];
+  std::shared_ptr<Kernel>& chosen = context.tuned()[tile.description + " " + describe_epilogue(tile)];
   if (!chosen) chosen = hold_contest(tile, plain(), fast, context);
   return make_kernel([kernel = chosen](const KernelArgs& args) { kernel->run(args); }, chosen->workspace_bytes());
 }

@@ -76,6 +76,11 @@ void require_cuda_libraries(bool with_nccl) {
   library_with("cublasLt");
   library_with("cublas");
   require_version("cudnn", cudnn_version(), kLeastCudnn);
+  // cuDNN compiles its fused engines with NVRTC, which opens its builtins by name and does not search our run path.
+  // Without them, only those engines are lost.
+  std::string ignored;
+  open_shared_library(fmt::format("libnvrtc-builtins.so.{}.{}", kCudaMajor, CUDART_VERSION % 1000 / 10), ignored);
+  open_shared_library(fmt::format("libnvrtc.so.{}", kCudaMajor), ignored);
   if (with_nccl) require_version("nccl", nccl_version(), kLeastNccl);
 }
 

@@ -11,7 +11,7 @@ struct NoiseBody {
   static constexpr bool kOneByOne = true;
 
   Random random;
-  /// A power of two, or NaN.
+  /// A power of two, or NaN. Any other makes noise that only float32 holds exactly.
   float scale = 1;
 
   template <typename At>
@@ -44,6 +44,22 @@ struct DistanceBody {
   }
 };
 
+/// Keeps a GPU's stream busy. On the host it does nothing.
+struct PauseBody {
+  static constexpr bool kOneByOne = true;
+  static constexpr bool kFloat32 = true;
+  int64_t nanoseconds = 0;
+
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& /*at*/) const {
+#ifdef __CUDA_ARCH__
+    // The clock runs at one to three cycles in a nanosecond.
+    for (const int64_t start = clock64(); clock64() - start < 2 * nanoseconds;) __nanosleep(1000);
+#endif
+  }
+};
+
+SOYBEAN_ELEMENTWISE(PauseBody);
 SOYBEAN_ELEMENTWISE(NoiseBody);
 SOYBEAN_ROW_REDUCTION(DistanceBody);
 
