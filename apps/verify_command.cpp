@@ -12,24 +12,6 @@
 
 namespace soybean {
 
-namespace {
-
-/// Empty unless `tensor` is about a bias that a batch norm takes away again.
-std::string note_on_idle_bias(const Model& model, const std::string& tensor) {
-  for (const Layer& layer : model.layers) {
-    if (layer.op.type != "batch_norm" || layer.inputs.front() < 0) continue;
-    const Layer& before = model.layers[layer.inputs.front()];
-    if (tensor.find(" " + before.name_of("bias")) == std::string::npos) continue;
-    return fmt::format(
-        ". A batch norm cancels that bias, so its gradient may be nothing but rounding; verify the model without a "
-        "bias in '{}'",
-        before.name);
-  }
-  return "";
-}
-
-}  // namespace
-
 void run_verify(const Options& options) {
   const Devices devices(options, options.job);
   const Model model = choose_model(options);
@@ -60,15 +42,14 @@ void run_verify(const Options& options) {
   }
   const std::string limit = fmt::format("{:.{}e}", result.tolerance, result.tolerance == kVerifyTolerance ? 0 : 1);
   if (!result.passed()) {
-    throw RunError("the runs differ in {} by {:.2g}, and the limit is {}{}", worst.name, worst.error, limit,
-                   note_on_idle_bias(model, worst.name));
+    throw RunError("the runs differ in {} by {:.2g}, and the limit is {}", worst.name, worst.error, limit);
   }
   if (result.bytes_sent != planned)
     throw RunError("the step sent {} bytes, and the plan says {}", result.bytes_sent, planned);
   if (options.json) return;
   fmt::print("Passed: the loss and {} tensors agree within {}; {}.\n", result.differences.size() - 1, limit,
              worst.error > 0 ? fmt::format("the worst is {}, at {:.1e}", printable(worst.name), worst.error)
-                             : "none differs by more than rounding beside the norm of all");
+                             : "none differs by more than rounding");
   fmt::print("The step sent {} bytes, as planned.\n", format_count(planned));
 }
 

@@ -5,10 +5,12 @@
 #include <set>
 
 #include "engine/core/error.h"
+#include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "engine/device/host.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
+#include "train/adopting.h"
 #include "train/save_weights.h"
 
 namespace soybean {
@@ -21,6 +23,8 @@ struct Bounds {
   double margin = 1e-4;
   /// For a gradient that is only rounding, over the norm of all.
   double floor = 1e-7;
+  /// The size of one rounding, over the value's.
+  double nudge = 0x1p-23;
 };
 
 /// The most ops that a value passes through in a step.
@@ -39,41 +43,48 @@ Bounds bounds_for(const ModelGraphs& graphs, bool uses_tf32) {
   if (graphs.precision() == ElementType::Float32 && !uses_tf32) return {};
   const double roundoff = std::ldexp(1, graphs.precision() == ElementType::BFloat16 ? -8 : -10);
   const double drift = roundoff * std::sqrt(depth_of(*graphs.planned().graph));
-  return {3 * drift, 8 * drift, roundoff};
+  return {3 * drift, 8 * drift, roundoff, roundoff / 2};
 }
-/// An op on one device that makes the choices of another run where they were close.
-class Adopting final : public Op {
+/// Moves each value up or down by a rounding's worth. Every rounding that follows from them then falls anew.
+struct Nudge {
+  double size = 0;
+  Random random = Random(0);
+
+  void apply(std::span<float> values, const std::string& name) const {
+    const Random own = random.fork(name);
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<float>(values[i] * (own.bits(i) % 2 == 0 ? 1 + size : 1 - size));
+  }
+};
+
+class NudgedFeed final : public Feed {
  public:
-  Adopting(std::shared_ptr<const Op> op, std::vector<std::vector<float>> other, double margin)
-      : op_(std::move(op)), other_(std::move(other)), margin_(margin) {}
+  NudgedFeed(const Feed& feed, Nudge nudge) : feed_(feed), nudge_(nudge) {}
 
-  std::string name() const override { return op_->name(); }
-  /// The margin is judged on the input, so that must survive.
-  Signature signature() const override { return op_->signature().never_in_place(); }
-
-  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    const std::shared_ptr<Kernel> kernel = op_->cpu_kernel(tile);
-    const auto body = [this, tile, kernel](const KernelArgs& args) {
-      kernel->run(args);
-      const auto count = static_cast<size_t>(tile.inputs[0].volume());
-      const double rms = norm({args.inputs[0], count}) / std::sqrt(static_cast<double>(count));
-      op_->adopt_choices(tile, args, other_, static_cast<float>(margin_ * rms));
-    };
-    return make_kernel(body, kernel->workspace_bytes());
+  void fill(const std::string& name, const Box& box, ElementPointer tile) const override {
+    feed_.fill(name, box, tile);
+    if (tile.type == ElementType::Float32) nudge_.apply({tile.as<float>(), static_cast<size_t>(box.volume())}, name);
   }
 
  private:
-  std::shared_ptr<const Op> op_;
-  std::vector<std::vector<float>> other_;
-  double margin_;
+  const Feed& feed_;
+  Nudge nudge_;
 };
+
+/// Gets each tensor that the runs are compared by, under its name in reports.
+using TensorSink = FunctionRef<void(const std::string&, HostTensor)>;
+using Allowances = std::map<std::string, double>;
 
 struct VerifiedStep {
   double loss = 0;
   std::optional<double> grad_norm;
   int64_t bytes_sent = 0;
-  NamedTensors tensors;
+  /// Gradients and weights differ in scale, so each kind is kept apart, by its first word.
+  std::map<std::string, NamedTensors> kinds;
   std::vector<std::string> disagreeing;
+
+  static std::string kind_of(const std::string& name) { return name.substr(0, name.find(' ')); }
+  void keep(const std::string& name, HostTensor tensor) { kinds[kind_of(name)][name] = std::move(tensor); }
 };
 
 /// Each reads its parameter, then its gradient, and then its states.
@@ -110,7 +121,7 @@ class StepUnderTest {
   int64_t host_bytes() const {
     int64_t copied = 6 * planned_.parameter_count();
     for (const Network& network : networks_) {
-      for (const int choice : choices_of(*network.graph)) copied += volume(network.graph->tensor(choice).shape);
+      for (const int choice : choices_of(*network.graph)) copied += 3 * volume(network.graph->tensor(choice).shape);
     }
     return copied * kElementBytes + ArenaSize(programs(data_parallel_plan(planned_, {}), Keeps::Nothing), 0).total(1);
   }
@@ -122,18 +133,47 @@ class StepUnderTest {
     for (Program& program : programs(plan, Keeps::Nothing)) all.push_back(std::move(program));
     Executor executor(std::move(backend), std::move(all));
     VerifiedStep outcome = run(executor, static_cast<int>(passes_.size()), [](int) {});
-    read_weights(executor, outcome);
-    run(executor, 0, [&](int pass) { adopt_choices(executor, pass, *reference.networks_[pass].graph, margin); });
-    read_gradients(executor, outcome);
+    const auto keep = [&](const std::string& name, HostTensor tensor) { outcome.keep(name, std::move(tensor)); };
+    for (const Node* update : updates_of(*networks_.back().graph)) {
+      const std::string& name = networks_.back().graph->tensor(update->parameter).name;
+      if (!executor.copies_agree(name)) outcome.disagreeing.push_back(name);
+    }
+    read_weights(executor, keep);
+    run(executor, 0, [&](int pass) { adopt_choices(executor, pass, reference, margin); });
+    read_gradients(executor, keep);
     return outcome;
   }
 
   VerifiedStep run_reference() {
-    Executor executor(make_cpu_backend(1), programs(data_parallel_plan(planned_, {}), Keeps::Gradients));
-    VerifiedStep outcome = run(executor, 0, [](int) {});
-    read_weights(executor, outcome);
-    read_gradients(executor, outcome);
+    VerifiedStep tensors;
+    VerifiedStep outcome =
+        run_alone({}, [&](const std::string& name, HostTensor tensor) { tensors.keep(name, std::move(tensor)); });
+    outcome.kinds = std::move(tensors.kinds);
     return outcome;
+  }
+
+  /// Finds how far rounding alone moves one device's choices and tensors, by running it from values that are nudged.
+  /// It replaces `reference` with a run that adopts all the choices that rounding could have flipped.
+  Allowances measure_rounding(double nudge, VerifiedStep& reference) {
+    const auto set_task = [&](Choices::Task task) {
+      for (const std::shared_ptr<Choices>& choices : choices_) choices->task = task;
+    };
+    reference = {};
+    set_task(Choices::Task::Remember);
+    run_alone({nudge}, [](const std::string&, const HostTensor&) {});
+    set_task(Choices::Task::Measure);
+    reference = run_reference();
+    set_task(Choices::Task::Adopt);
+
+    Allowances allowances;
+    // In a tensor of a few elements, one run may come close by chance.
+    for (const uint64_t seed : {1, 2}) {
+      run_alone({nudge, Random(seed)}, [&](const std::string& name, const HostTensor& tensor) {
+        const double moved = distance_between(tensor, reference.kinds.at(VerifiedStep::kind_of(name)).at(name));
+        allowances[name] = std::max(allowances[name], kRoundingAllowance * moved);
+      });
+    }
+    return allowances;
   }
 
  private:
@@ -152,14 +192,30 @@ class StepUnderTest {
     return all;
   }
 
+  VerifiedStep run_alone(Nudge nudge, TensorSink take) {
+    Executor executor(make_cpu_backend(1), programs(data_parallel_plan(planned_, {}), Keeps::Gradients));
+    VerifiedStep outcome = run(
+        executor, 0, [](int) {}, nudge);
+    read_weights(executor, take);
+    read_gradients(executor, take);
+    return outcome;
+  }
+
   /// Runs the programs from `first_program` on, one for each pass.
-  VerifiedStep run(Executor& executor, int first_program, FunctionRef<void(int)> after_pass) {
+  VerifiedStep run(Executor& executor, int first_program, FunctionRef<void(int)> after_pass, Nudge nudge = {}) {
     executor.poison_scratch();
     load_weights(weights_, executor);
+    for (const Parameter& parameter : nudge.size > 0 ? weights_.parameters() : std::vector<Parameter>()) {
+      HostTensor value = executor.read(parameter.name);
+      nudge.apply(value.values, parameter.name);
+      executor.write(parameter.name, value);
+    }
+    const NudgedFeed nudged(feed_, nudge);
+    const Feed* feed = nudge.size > 0 ? &nudged : &feed_;
     VerifiedStep outcome;
     int64_t first_sample = 0;
     for (int i = 0; i < std::ssize(passes_); first_sample += passes_[i++].samples) {
-      executor.start(first_program + i, state_, feed_, first_sample);
+      executor.start(first_program + i, state_, *feed, first_sample);
       const StepResult& result = executor.finish();
       const Network& network = networks_[i];
       const double share = static_cast<double>(passes_[i].samples) / static_cast<double>(passes_[i].batch);
@@ -171,8 +227,9 @@ class StepUnderTest {
     return outcome;
   }
 
-  /// `reference` is the pass's graph in float32.
-  void adopt_choices(Executor& executor, int pass, Graph& reference, double margin) const {
+  /// `exact` is the same step in float32.
+  void adopt_choices(Executor& executor, int pass, StepUnderTest& exact, double margin) const {
+    Graph& reference = *exact.networks_[pass].graph;
     const Graph& own = *networks_[pass].graph;
     SOYBEAN_ASSERT(own.nodes().size() == reference.nodes().size());
     for (int id = 0; id < std::ssize(own.nodes()); ++id) {
@@ -182,28 +239,28 @@ class StepUnderTest {
         const HostTensor whole = executor.read_kept(pass, output);
         if (executor.job().leads()) outputs.push_back(whole.tile(Box(whole.shape, own.tensor(output).order)));
       }
-      reference.replace_op(id, std::make_shared<Adopting>(reference.nodes()[id].op, std::move(outputs), margin));
+      exact.choices_.push_back(std::make_shared<Choices>(Choices{std::move(outputs), margin}));
+      reference.replace_op(id, adopting(reference.nodes()[id].op, exact.choices_.back()));
     }
   }
 
-  void read_weights(Executor& executor, VerifiedStep& outcome) const {
+  void read_weights(Executor& executor, TensorSink take) const {
     const Graph& graph = *networks_.back().graph;
     for (const Node* update : updates_of(graph)) {
       const std::string& name = graph.tensor(update->parameter).name;
-      if (!executor.copies_agree(name)) outcome.disagreeing.push_back(name);
-      outcome.tensors["new " + name] = executor.read(name);
+      take("new " + name, executor.read(name));
       // A step barely changes the weights, but the first state is nearly the gradient itself.
       if (update->outputs.size() == 1) continue;
       const std::string& state = graph.tensor(update->outputs[1]).name;
-      outcome.tensors["state " + state] = executor.read(state);
+      take("state " + state, executor.read(state));
     }
   }
 
-  void read_gradients(Executor& executor, VerifiedStep& outcome) const {
+  void read_gradients(Executor& executor, TensorSink take) const {
     const Graph& graph = *networks_.back().graph;
     for (const Node* update : updates_of(graph)) {
-      outcome.tensors["gradient of " + graph.tensor(update->parameter).name] =
-          executor.read_kept(static_cast<int>(passes_.size()) - 1, update->inputs[1]);
+      take("gradient of " + graph.tensor(update->parameter).name,
+           executor.read_kept(static_cast<int>(passes_.size()) - 1, update->inputs[1]));
     }
   }
 
@@ -213,17 +270,27 @@ class StepUnderTest {
   StepState state_;
   std::vector<Microbatch> passes_;
   std::vector<Network> networks_;
+  std::vector<std::shared_ptr<Choices>> choices_;
 };
 
-/// Gradients and weights differ in scale, so each kind sets its own floor.
-void compare_kind(const std::string& kind, VerifiedStep& tested, VerifiedStep& reference, double floor,
-                  std::vector<Difference>& differences) {
-  NamedTensors expected;
-  for (auto entry = reference.tensors.begin(); entry != reference.tensors.end();) {
-    const auto current = entry++;
-    if (current->first.starts_with(kind)) expected.insert(reference.tensors.extract(current));
+Verification judge(const VerifiedStep& tested, const VerifiedStep& reference, const Bounds& bounds,
+                   const Allowances& allowances) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  Verification verification{tested.loss, reference.loss, {}, tested.bytes_sent, bounds.tolerance};
+  std::vector<Difference>& differences = verification.differences;
+  for (const std::string& name : tested.disagreeing)
+    differences.push_back({"the workers' copies of " + name, kInfinity});
+  for (const auto& [kind, tensors] : reference.kinds)
+    std::ranges::copy(compare(tested.kinds.at(kind), tensors, bounds.floor, allowances),
+                      std::back_inserter(differences));
+  const double loss_error = std::abs(tested.loss - reference.loss) / std::max(1.0, std::abs(reference.loss));
+  differences.push_back({"the loss", std::isnan(loss_error) ? kInfinity : loss_error});
+  if (tested.grad_norm && reference.grad_norm && *tested.grad_norm != *reference.grad_norm) {
+    const double error = std::abs(*tested.grad_norm / *reference.grad_norm - 1);
+    differences.push_back({"the gradients' norm", std::isnan(error) ? kInfinity : error});
   }
-  for (const Difference& difference : compare(tested.tensors, expected, floor)) differences.push_back(difference);
+  sort_worst_first(differences);
+  return verification;
 }
 
 }  // namespace
@@ -244,21 +311,11 @@ Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::uniqu
   if (!leads) return {};
   VerifiedStep reference = exact.run_reference();
 
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Verification verification{tested.loss, reference.loss, {}, tested.bytes_sent, bounds.tolerance};
-  std::vector<Difference>& differences = verification.differences;
-  for (const std::string& name : tested.disagreeing)
-    differences.push_back({"the workers' copies of " + name, kInfinity});
-  for (const char* kind : {"gradient of ", "state ", "new "})
-    compare_kind(kind, tested, reference, bounds.floor, differences);
-  const double loss_error = std::abs(tested.loss - reference.loss) / std::max(1.0, std::abs(reference.loss));
-  differences.push_back({"the loss", std::isnan(loss_error) ? kInfinity : loss_error});
-  if (tested.grad_norm && reference.grad_norm && *tested.grad_norm != *reference.grad_norm) {
-    const double error = std::abs(*tested.grad_norm / *reference.grad_norm - 1);
-    differences.push_back({"the gradients' norm", std::isnan(error) ? kInfinity : error});
-  }
-  sort_worst_first(differences);
-  return verification;
+  Verification verification = judge(tested, reference, bounds, {});
+  if (verification.passed()) return verification;
+  // That takes four more steps, which most models do not need.
+  const Allowances allowances = exact.measure_rounding(bounds.nudge, reference);
+  return judge(tested, reference, bounds, allowances);
 }
 
 }  // namespace soybean

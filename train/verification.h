@@ -14,8 +14,9 @@ namespace soybean {
 /// the leading rank does the latter, and gets a result.
 ///
 /// Rounding now and then flips a ReLU or a pooling choice, and one flip changes gradients as much as a real fault.
-/// So the reference adopts the tested run's choice wherever its own won by little: under 1e-4 of its input's RMS
-/// in float32. Graphs in bfloat16, and a back end that `uses_tf32`, have the wider bounds of docs/precision.md.
+/// So the reference adopts the tested run's choice wherever its own won by little. If the runs then differ, it measures
+/// how far rounding alone moves one device, and allows for that (docs/architecture.md). Graphs in bfloat16, and a back
+/// end that `uses_tf32`, have the wider bounds of docs/precision.md.
 Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::unique_ptr<Backend> backend,
                          const StartingWeights& weights, const Feed& feed, int64_t samples, const StepState& state,
                          bool uses_tf32 = false);

@@ -76,20 +76,25 @@ double norm(std::span<const float> values) {
   return std::sqrt(squares);
 }
 
-std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor) {
+double distance_between(const HostTensor& a, const HostTensor& b) {
+  SOYBEAN_ASSERT(a.shape == b.shape);
+  double squares = 0;
+  for (size_t i = 0; i < a.values.size(); ++i) {
+    const double gap = static_cast<double>(a.values[i]) - b.values[i];
+    squares += gap * gap;
+  }
+  return std::sqrt(squares);
+}
+
+std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor,
+                                const std::map<std::string, double>& allowances) {
   double all = 0;
   for (const auto& [name, tensor] : reference) all = std::hypot(all, norm(tensor.values));
 
   std::vector<Difference> differences;
   for (const auto& [name, expected] : reference) {
-    const HostTensor& found = tested.at(name);
-    SOYBEAN_ASSERT(found.shape == expected.shape);
-    double squares = 0;
-    for (size_t i = 0; i < found.values.size(); ++i) {
-      const double gap = static_cast<double>(found.values[i]) - expected.values[i];
-      squares += gap * gap;
-    }
-    const double excess = std::sqrt(squares) - floor * all;
+    const double excess = distance_between(tested.at(name), expected) - floor * all -
+                          (allowances.contains(name) ? allowances.at(name) : 0);
     const double error = excess <= 0 ? 0 : excess / norm(expected.values);
     differences.push_back({name, std::isnan(error) ? std::numeric_limits<double>::infinity() : error});
   }

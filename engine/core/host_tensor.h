@@ -62,15 +62,19 @@ using NamedTensors = std::map<std::string, HostTensor>;
 /// How far a tested tensor is from its reference.
 struct Difference {
   std::string name;
-  /// The least t with ‖a − b‖ ≤ t‖b‖ + floor‖all reference tensors‖; infinite where a value is not finite.
+  /// The least t with ‖a − b‖ ≤ t‖b‖ + floor‖all reference tensors‖ + its own allowance; infinite where a value is not
+  /// finite.
   double error = 0;
 };
 
 /// One entry per tensor of `reference`, the worst first. `tested` must hold the same names and shapes.
-std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor = 1e-7);
+std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor = 1e-7,
+                                const std::map<std::string, double>& allowances = {});
 
 void sort_worst_first(std::vector<Difference>& differences);
 
 double norm(std::span<const float> values);
+/// ‖a − b‖, for tensors of one shape.
+double distance_between(const HostTensor& a, const HostTensor& b);
 
 }  // namespace soybean

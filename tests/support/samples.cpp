@@ -66,20 +66,17 @@ Model random_branched_model(uint64_t seed, int depth) {
   const std::array<int64_t, 4> size = {2 + below(5), 1 + below(5), 2 + below(5), 2 + below(5)};
   const std::string conv = fmt::format("type: conv, out: {}, bias: false, kernel: ", size[1]);
   // A batch norm cancels a filter of one weight, whose gradient is then only rounding. So the input has several
-  // channels. It cancels all of another batch norm too, so it never reads one.
+  // channels.
   std::string yaml = fmt::format("train: {{batch: {}}}\ninit: kaiming\ninput: [{}, {}, {}]\nlayers:\n- {{{} 1}}\n",
                                  size[0], size[1] + 1, size[2], size[3], conv);
   const std::array<std::string, 6> kinds = {"type: add",        "type: multiply", conv + "3, padding: 1",
                                             "type: batch_norm", "type: relu",     "type: tanh"};
   std::set<std::string> unread = {"0"};
-  std::set<std::string> norms;
   for (int layer = 1; layer < depth; ++layer) {
-    int64_t kind = below(std::ssize(kinds));
+    const int64_t kind = below(std::ssize(kinds));
     std::vector<std::string> from;
     while (std::ssize(from) < (kind < 2 ? 2 : 1))
       unread.erase(from.emplace_back(std::to_string(below(2) == 0 ? layer - 1 : below(layer))));
-    if (kind == 3 && norms.contains(from[0])) kind = 5;
-    if (kind == 3) norms.insert(std::to_string(layer));
     yaml += fmt::format("- {{{}, from: [{}]}}\n", kinds[kind], join(from, ", "));
     unread.insert(std::to_string(layer));
   }
