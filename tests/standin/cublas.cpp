@@ -165,7 +165,7 @@ cublasStatus_t lt_call(Body body) {
 }
 
 template <typename Handle>
-cublasStatus_t lt_create(Handle* handle, std::map<int, int64_t> attributes) {
+cublasStatus_t lt_create(Handle* handle, const std::map<int, int64_t>& attributes) {
   return lt_call([&] {
     create(handle, std::make_shared<LtObject>());
     lookup<LtObject>(*handle)->attributes = attributes;

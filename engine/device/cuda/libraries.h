@@ -31,7 +31,7 @@ template <size_t N>
 struct FunctionName {
   std::array<char, N> text{};
 
-  // NOLINTNEXTLINE(google-explicit-constructor): a literal is the template's argument
+  // NOLINTNEXTLINE(google-explicit-constructor,modernize-avoid-c-arrays): a literal is the template's argument
   constexpr FunctionName(const char (&literal)[N]) { std::copy_n(literal, N, text.begin()); }
 };
 
