@@ -25,6 +25,10 @@ dependencies:
   - libjpeg-turbo
   - libpng
   - libwebp
+  - libtiff
+  - giflib
+  - libzip
+  - libutf8proc
   - libonnx
   - libprotobuf
   # Tests and scripts

@@ -7,6 +7,8 @@
 #include <new>
 #include <thread>
 
+#include <fcntl.h>
+#include <unistd.h>
 #include "apps/commands.h"
 #include "apps/flags.h"
 #include "apps/log_sink.h"
@@ -32,13 +34,14 @@ constexpr std::array kCommands = {
     Command{"train", "Train a model under the plan that costs least", add_train_flags, run_train,
             "  soybean train alexnet-small --data /usr/share/datasets/fashion-mnist --devices cpu:2\n"
             "  soybean train net.yaml --data train.safetensors --val val.safetensors --out runs/net\n"
-            "  soybean train vgg16 --weights vgg16.safetensors --data pets --classes auto --out runs/pets --resume"},
+            "  soybean train vgg16 --weights vgg16.safetensors --recipe fine-tune --data pets --classes auto --out "
+            "runs/pets"},
     Command{"eval", "Score trained weights on labelled data", add_eval_flags, run_eval,
-            "  soybean eval alexnet --weights runs/pets/model.safetensors --data pets"},
+            "  soybean eval runs/pets --data pets"},
     Command{"predict", "Give the likeliest classes of images", add_predict_flags, run_predict,
-            "  soybean predict alexnet --weights runs/pets/model.safetensors cat.jpg holiday/"},
+            "  soybean predict runs/pets cat.jpg holiday/"},
     Command{"export", "Write a trained model as ONNX", add_export_flags, run_export,
-            "  soybean export alexnet --weights runs/pets/model.safetensors --onnx pets.onnx"},
+            "  soybean export runs/pets --onnx pets.onnx"},
     Command{"plan", "Show how a model would be split, beside the baselines", add_plan_flags, run_plan,
             "  soybean plan alexnet --devices 8\n"
             "  soybean plan vgg16 --batch 64 --topology nvlink-8 --html plan.html --save plan.json"},
@@ -115,9 +118,10 @@ bool parse(CLI::App& app, int argc, const char* const* argv) {
   return true;
 }
 
-void run_command(const char* name, void (*run)(const Options&), const Options& options) {
+void run_command(const char* name, void (*run)(const Options&), Options& options) {
   options.job->set_timeout(static_cast<double>(options.timeout));
   options.job->require_same("the command", name);
+  open_run_folder(options);
   run(options);
 }
 
@@ -172,6 +176,14 @@ std::optional<int64_t> find_timeout(int argc, const char* const* argv) {
   return timeout;
 }
 
+/// The next file that is opened would take a closed stream's place, and get what is written to that.
+void fill_closed_streams() {
+  // Writing a result must still fail.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 /// Only the leading rank prints.
 void silence() {
   log_to_standard_error(LogLevel::Error);
@@ -192,6 +204,7 @@ int fail(Job& job, int status, const std::string& message) {
 }  // namespace
 
 int run_program(Entry entry, int argc, const char* const* argv) noexcept {
+  fill_closed_streams();
   Options options;
   // A write past the limit on file sizes then fails with a message.
   std::signal(SIGXFSZ, SIG_IGN);

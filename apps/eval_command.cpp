@@ -2,11 +2,64 @@
 
 #include "apps/commands.h"
 #include "apps/json_output.h"
+#include "apps/table.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
+#include "train/classifier/choose_classes.h"
 #include "train/classifier/choose_data.h"
+#include "train/classifier/description.h"
+#include "train/classifier/evaluation.h"
 #include "train/classifier/trained_model.h"
 
 namespace soybean {
+
+namespace {
+
+/// The samples that a run held out with --val-fraction, if MODEL is that run and this is its data.
+std::optional<DataParts> held_out_by_run(const Options& options, const Devices& devices, const TrainedModel& trained) {
+  const std::optional<HeldOutFraction> held = held_out_fraction(trained.weights.metadata());
+  if (!options.is_run || options.val_fraction || !held) return std::nullopt;
+  DataChoice choice = options;  // NOLINT(cppcoreguidelines-slicing): it is only these that are wanted
+  choice.val_fraction = held->fraction;
+  try {
+    DataParts parts = choose_data(choice, trained.data_request(choice, devices));
+    if (data_in_words(*parts.held_out) != held->samples) return std::nullopt;
+    log_info(
+        fmt::format("This is the run's own data, so only the part that it held out with --val-fraction {} is scored.",
+                    held->fraction));
+    return parts;
+  } catch (const InputError&) {
+    // Other data need not have a part to hold out. Any real fault shows when it is opened again.
+    return std::nullopt;
+  }
+}
+
+Json ratio(int64_t part, int64_t whole) {
+  return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
+}
+
+Json classes_as_json(const ClassCounts& counts, const std::vector<std::string>& names) {
+  Json all = Json::array();
+  for (size_t k = 0; k < counts.classes.size(); ++k) {
+    const ClassCounts::Counts& own = counts.classes[k];
+    all.push_back({{"class", k < names.size() ? names[k] : std::to_string(k)},
+                   {"samples", own.samples},
+                   {"precision", ratio(own.right, own.predicted)},
+                   {"recall", ratio(own.right, own.samples)}});
+  }
+  return all;
+}
+
+void print_classes(const Json& classes) {
+  Table table({"class", "samples", "precision", "recall"}, 1);
+  const auto percent = [](const Json& share) { return fmt::format("{:.1f}%", 100 * share.get<double>()); };
+  for (const Json& row : classes)
+    table.add({printable(row["class"].get<std::string>()), format_count(row["samples"].get<int64_t>()),
+               percent(row["precision"]), percent(row["recall"])});
+  fmt::print("\n{}", table.format());
+}
+
+}  // namespace
 
 void run_eval(const Options& options) {
   if (options.data == kSynthetic)
@@ -14,28 +67,49 @@ void run_eval(const Options& options) {
   const Devices devices(options, options.job);
   agree_on_flags(options);
   const TrainedModel trained(options, *options.job);
-  DataRequest request = choose_data_request(options, devices, trained.model);
-  request.held_out_only = !options.val_fraction;
-  DataParts parts = choose_data(options, request);
-  const std::unique_ptr<Dataset> data =
-      match_classes(std::move(parts.held_out ? parts.held_out : parts.train), parts.classes, trained.classes,
-                    options.weights.value_or("the model"));
-  check_labels(*data, class_count(trained.model));
+  const Model& model = trained.model;
+  const DataRequest request = trained.data_request(options, devices);
+  std::optional<DataParts> own = held_out_by_run(options, devices, trained);
+  DataParts parts = own ? std::move(*own) : choose_data(options, request);
+  const int64_t outputs = class_count(model);
+  const std::vector<std::string> known =
+      trained.classes.empty() ? numbered_classes(options, parts, outputs) : trained.classes;
+  if (known.empty() && !parts.classes.empty() && std::ssize(parts.classes) < outputs) {
+    parts.warnings.push_back(
+        fmt::format("{} has {} classes, and the model {}. Its weights have no names, so the data's are taken for its "
+                    "first outputs, and the scores mean nothing if that is wrong. Give data with every class, or name "
+                    "each folder by its output's number.",
+                    options.data, parts.classes.size(), outputs));
+  }
+  const std::unique_ptr<Dataset> data = match_classes(std::move(parts.held_out ? parts.held_out : parts.train),
+                                                      parts.classes, known, options.weights.value_or("the model"));
+  check_answers(*data, model);
 
   Session session = trained.load(devices, options, *data, Mode::Evaluation);
   report_data(parts);
-  const Evaluation scores = evaluate(session.runner(), *data, {request.threads}).value();
+  ClassCounts counts;
+  const Evaluation scores = evaluate(session.runner(), *data, {request.threads, {}, model.loss}, &counts).value();
   if (!std::isfinite(scores.loss))
     throw RunError("the loss is NaN or infinite. Check the data for NaN or huge values.");
+
+  std::vector<std::string> names = known.empty() ? parts.classes : known;
+  // One output for two classes says whether it is the second.
+  if (outputs == 1 && names.size() == 2) names = {names.back()};
+  const Json classes = classes_as_json(counts, names);
   if (options.json) {
-    return print_json({{"loss", scores.loss},
-                       {"accuracy", scores.accuracy},
-                       {"top5", scores.top5},
-                       {"samples", scores.samples},
-                       {"skipped_images", parts.skipped.size()}});
+    Json result = {{"loss", scores.loss}};
+    if (scores.accuracy) result["accuracy"] = *scores.accuracy;
+    if (scores.top5) result["top5"] = *scores.top5;
+    result.update({{"samples", scores.samples}, {"skipped_images", parts.skipped.size()}});
+    if (!classes.empty()) result["per_class"] = classes;
+    if (!counts.confusion.empty()) result["confusion"] = counts.confusion;
+    return print_json(result);
   }
-  fmt::print("Accuracy: {:.2f}% (top-5 {:.2f}%), and loss {:.4f}, on {} of {}.\n", 100 * scores.accuracy,
-             100 * scores.top5, scores.loss, plural(scores.samples, "sample"), printable(data->source()));
+  const std::string top5 = scores.top5 ? fmt::format(" (top-5 {:.2f}%)", 100 * *scores.top5) : "";
+  fmt::print("{} {:.4f}, on {} of {}.\n",
+             scores.accuracy ? fmt::format("Accuracy: {:.2f}%{}, and loss", 100 * *scores.accuracy, top5) : "Loss:",
+             scores.loss, plural(scores.samples, "sample"), printable(data->source()));
+  if (!classes.empty() && std::ssize(classes) <= ClassCounts::kMostConfused) print_classes(classes);
 }
 
 }  // namespace soybean

@@ -48,6 +48,9 @@ void add_model_flags(CLI::App& app, Options& options) {
   add_text(app, "--classes", options.classes, "N|auto",
            "Give the last layer a new size; auto counts the data's classes")
       ->group(group);
+  add_text(app, "--recipe", options.recipe, "NAME",
+           "Train as 'fine-tune' or a file says, in place of the model's own settings")
+      ->group(group);
   add_list(app, "--set", options.overrides, "KEY=VALUE", "Override a key of the model file; may be repeated")
       ->group(group);
   add_list(app, "--freeze", options.freeze, "PATTERN", "Leave these parameters untrained, as in 'features.*'")
@@ -99,8 +102,9 @@ void add_loader_flags(CLI::App& app, Options& options) {
 
 void add_data_flags(CLI::App& app, Options& options) {
   const std::string group = "Data";
-  app.add_option("--data", options.data,
-                 "A folder of images, IDX files or CIFAR-10 batches, a safetensors file, or for training 'synthetic'")
+  app.add_option(
+         "--data", options.data,
+         "A folder of images or of a known data set, a CSV of labels, a file of arrays, or for training 'synthetic'")
       ->type_name("DATA")
       ->required()
       ->group(group);
@@ -111,6 +115,9 @@ void add_data_flags(CLI::App& app, Options& options) {
   };
   app.add_option_function<std::string>("--val-fraction", read, "Hold out this part of each class")
       ->type_name("X")
+      ->group(group);
+  app.add_flag("--text-order", options.text_order,
+               "For weights without class names: sort numbered folders as text, as torchvision does")
       ->group(group);
   add_loader_flags(app, options);
 }
@@ -156,7 +163,8 @@ void add_run_flags(CLI::App& app, Options& options) {
 }  // namespace
 
 void add_model_argument(CLI::App& app, Options& options) {
-  app.add_option("MODEL", options.model, "A built-in name, such as alexnet or resnet18, a YAML file or an ONNX file")
+  app.add_option("MODEL", options.model,
+                 "A built-in name, such as alexnet or resnet18, a YAML or ONNX file, or a run's folder")
       ->type_name("")
       ->required();
 }
@@ -168,7 +176,7 @@ void add_json_flag(CLI::App& app, Options& options) {
 void add_train_flags(CLI::App& app, Options& options) {
   const std::string group = "Run";
   add_data_flags(app, options);
-  add_text(app, "--val", options.val, "DATA", "Held-out data, in place of any that --data has")
+  add_text(app, "--val", options.val, "DATA", "Validation data, in place of any that --data has")
       ->excludes("--val-fraction")
       ->group("Data");
   add_text(app, "--out", options.out, "DIR", "Where to write the run (default: a new folder under runs/)");

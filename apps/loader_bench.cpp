@@ -15,9 +15,11 @@ void run_loader_bench(const Options& options) {
   const Devices devices(options, options.job, false);
   const Model model = choose_model(options);
   const DataRequest request = choose_data_request(options, devices, model);
-  const DataParts parts = open_data(*options.loader, request);
+  DataParts parts = open_data(*options.loader, request);
   report_data(parts);
-  const Dataset& data = parts.train ? *parts.train : *parts.held_out;
+  const std::unique_ptr<Dataset> mixed =
+      make_mixed_data(std::move(parts.train ? parts.train : parts.held_out), model.preprocessing.mixing, model.input);
+  const Dataset& data = *mixed;
   const auto batch_of = [&](int64_t samples) {
     Shape shape = model.input;
     shape.insert(shape.begin(), samples);

@@ -18,6 +18,7 @@ void agree_on_flags(const Options& options) {
   agree("--checkpoint-every", options.checkpoint_every);
   agree("--skip-bad-images", options.skip_bad_images);
   agree("--val", options.val.has_value());
+  agree("--text-order", options.text_order);
   agree("--trace", options.trace.has_value());
   agree("--layers", options.layers);
   agree("--strategies", join(options.strategies, ","));

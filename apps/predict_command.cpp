@@ -26,11 +26,12 @@ std::shared_ptr<ImageList> list_images(const std::vector<std::string>& paths) {
   return images;
 }
 
-void print_guesses(const std::string& file, std::span<const float> scores, const std::vector<std::string>& classes,
-                   bool json) {
-  if (!std::all_of(scores.begin(), scores.end(), [](float score) { return std::isfinite(score); })) {
-    throw RunError("the scores of {} are NaN or infinite. Check it and the weights for huge values.", file);
-  }
+/// The likeliest classes, under a softmax or, for bce, each under its own sigmoid.
+Json guesses(std::span<const float> given, const TrainedModel& trained) {
+  std::vector<float> scores(given.begin(), given.end());
+  const bool is_softmax = trained.model.loss.kind == Loss::Kind::CrossEntropy;
+  // One output for two classes says whether it is the second.
+  if (!is_softmax && scores.size() == 1 && trained.classes.size() == 2) scores = {-scores[0], scores[0]};
   std::vector<size_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
   const auto last = order.begin() + static_cast<int>(std::min(kGuesses, order.size()));
@@ -40,15 +41,36 @@ void print_guesses(const std::string& file, std::span<const float> scores, const
   double sum = 0;
   for (const float score : scores) sum += std::exp(score - best);
 
-  Json line = {{"file", file}, {"top", Json::array()}};
-  std::vector<std::string> words;
+  Json top = Json::array();
   for (auto index = order.begin(); index != last; ++index) {
-    const std::string name = *index < classes.size() ? classes[*index] : std::to_string(*index);
-    const double probability = std::exp(scores[*index] - best) / sum;
-    line["top"].push_back({{"index", *index}, {"class", name}, {"probability", probability}});
-    words.push_back(fmt::format("{} {:.1f}%", name, 100 * probability));
+    const double score = scores[*index];
+    top.push_back({{"index", *index},
+                   {"class", *index < trained.classes.size() ? trained.classes[*index] : std::to_string(*index)},
+                   {"probability", is_softmax ? std::exp(score - best) / sum : 1 / (1 + std::exp(-score))}});
   }
-  json ? print_json(line) : fmt::print("{}: {}\n", printable(file), printable(join(words, ", ")));
+  return top;
+}
+
+/// `path` is the sample's image, if it has one and `file` is not that.
+void print_prediction(const std::string& file, const std::string& path, std::span<const float> scores,
+                      const TrainedModel& trained, bool json) {
+  const std::string& shown = path.empty() ? file : path;
+  if (!std::all_of(scores.begin(), scores.end(), [](float score) { return std::isfinite(score); })) {
+    throw RunError("the scores of {} are NaN or infinite. Check it and the weights for huge values.", shown);
+  }
+  Json line = {{"file", file}};
+  if (!path.empty()) line["path"] = path;
+  std::vector<std::string> words;
+  if (trained.model.loss.is_regression()) {
+    line["values"] = std::vector(scores.begin(), scores.end());
+    for (const float value : scores) words.push_back(fmt::format("{:.6g}", value));
+  } else {
+    line["top"] = guesses(scores, trained);
+    for (const Json& guess : line["top"])
+      words.push_back(
+          fmt::format("{} {:.1f}%", guess["class"].get<std::string>(), 100 * guess["probability"].get<double>()));
+  }
+  json ? print_json(line) : fmt::print("{}: {}\n", printable(shown), printable(join(words, ", ")));
 }
 
 }  // namespace
@@ -60,14 +82,15 @@ void run_predict(const Options& options) {
   const Devices devices(options, options.job);
   agree_on_flags(options);
   const TrainedModel trained(options, *options.job);
-  DataRequest request = choose_data_request(options, devices, trained.model);
-  request.held_out_only = true;
+  DataRequest request = trained.data_request(options, devices);
+  request.answers = DataRequest::Answers::None;
   const std::shared_ptr<ImageList> images = list_images(options.images);
   DataParts parts;
   if (images->size() == 0) {
     parts = choose_data(options, request);
   } else {
     parts.skipped = images->check(request);
+    parts.warnings = images->warnings();
     if (images->size() == 0) throw InputError("all the images are bad, such as {}", parts.skipped.front());
     parts.held_out = make_image_data(options.images.front(), images, request);
     agree_on_data(*options.job, parts.held_out.get());
@@ -79,10 +102,12 @@ void run_predict(const Options& options) {
   score(session.runner(), Mode::Prediction, data, {request.threads},
         [&](int64_t first, const Runner::Finished& result) {
           const HostTensor& scores = result.results.at(kScoresResult);
+          const size_t outputs = scores.values.size() / scores.shape[0];
           for (int64_t i = 0; i < scores.shape[0] && options.job->leads(); ++i) {
-            print_guesses(images->size() > 0 ? images->path(first + i) : fmt::format("{}#{}", options.data, first + i),
-                          std::span(scores.values).subspan(i * scores.shape[1], scores.shape[1]), trained.classes,
-                          options.json);
+            const std::string path = data.path(first + i);
+            print_prediction(images->size() > 0 ? path : fmt::format("{}#{}", options.data, first + i),
+                             images->size() > 0 ? "" : path, std::span(scores.values).subspan(i * outputs, outputs),
+                             trained, options.json);
           }
         });
 }

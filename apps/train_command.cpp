@@ -8,6 +8,7 @@
 #include "apps/trace.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
+#include "train/classifier/run_files.h"
 #include "train/classifier/training_run.h"
 #include "train/planning.h"
 
@@ -17,15 +18,16 @@ namespace {
 void log_data(const DataParts& data) {
   if (data.train->size() == Dataset::kEndless) return;
   log_info(fmt::format("Data: {}{}{}.", plural(data.train->size(), "sample"),
-                       data.held_out ? fmt::format(", and {} held out", format_count(data.held_out->size())) : "",
+                       data.held_out ? fmt::format(", and {} held out for {}", format_count(data.held_out->size()),
+                                                   data.is_test ? "testing" : "validation")
+                                     : "",
                        data.classes.empty() ? "" : ". Classes: " + join_some(data.classes)));
 }
 
 void log_start(const Options& options, const TrainingRun& run, Session& session) {
   const Model& model = run.model();
   report_data(run.data());
-  for (const std::string& warning : model.imported ? model.imported->warnings : std::vector<std::string>())
-    log_warning(warning);
+  for (const std::string& warning : run.warnings()) log_warning(warning);
   log_data(run.data());
   log_info(fmt::format("{}: {} parameters, {}, on {}.", model.name,
                        format_count(session.graphs().planned().graph->parameter_count()), batch_in_words(model.recipe),
@@ -63,11 +65,11 @@ void print_summary(const TrainingRun& run, bool json) {
                    {"seconds", summary.seconds},    {"samples_per_second", rate},
                    {"out", folder.path().string()}, {"skipped_images", run.data().skipped.size()}};
     if (const auto& scores = summary.evaluation) {
-      result.update({{"val_loss", scores->loss},
-                     {"val_accuracy", scores->accuracy},
-                     {"val_top5", scores->top5},
-                     {"val_samples", scores->samples}});
+      for (const auto& [key, score] : named_scores(*scores)) result[key] = score;
+      result["val_samples"] = scores->samples;
     }
+    if (summary.best_step > 0) result["best_step"] = summary.best_step;
+    if (run.model().patience > 0) result["stopped_early"] = summary.stopped_early;
     return print_json(result);
   }
   if (summary.samples == 0) {
@@ -78,8 +80,17 @@ void print_summary(const TrainingRun& run, bool json) {
                *summary.loss);
   }
   if (const auto& scores = summary.evaluation) {
-    fmt::print("Test accuracy: {:.2f}% on {}.\n", 100 * scores->accuracy, plural(scores->samples, "held-out sample"));
+    fmt::print("{} {} on {}.\n", run.data().is_test ? "Test" : "Validation",
+               scores->accuracy ? fmt::format("accuracy: {:.2f}%", 100 * *scores->accuracy)
+                                : fmt::format("loss: {:.4g}", scores->loss),
+               plural(scores->samples, "held-out sample"));
   }
+  if (summary.stopped_early)
+    fmt::print("It stopped early, after {} with no better score.\n", plural(run.model().patience, "epoch"));
+  if (summary.best_step > 0)
+    fmt::print("Best weights, after step {}: {}\n", summary.best_step, printable((folder.path() / kBestFile).string()));
+  if (run.model().recipe.ema > 0)
+    fmt::print("Averaged weights: {}\n", printable((folder.path() / kAverageFile).string()));
   fmt::print("Weights: {}\n", printable(folder.weights_path().string()));
 }
 

@@ -26,7 +26,10 @@ void run_verify(const Options& options) {
   for (const std::string& line : plan_in_brief(session)) log_info(line);
 
   const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), options.seed);
-  const Verification result = session.verify(weights, BatchFeed(Batch(*data, {}, 0)), model.recipe.batch, model.lr);
+  const Batch batch(*data, {}, 0);
+  const BatchFeed feed(batch,
+                       TargetRule(*session.graphs().planned().graph, model.loss).normalised(batch, model.recipe.batch));
+  const Verification result = session.verify(weights, feed, model.recipe.batch, model.lr);
   if (!options.job->leads()) return;
   const Difference& worst = result.differences.front();
   const int64_t planned = predict_traffic(session.graphs().workload(), session.planning().plan()).total;

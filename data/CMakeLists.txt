@@ -1,8 +1,9 @@
-soybean_library(soybean-data EXCEPT "^image/(jpeg|png|webp)")
-target_link_libraries(soybean-data PUBLIC soybean-engine PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB)
+soybean_library(soybean-data EXCEPT "^image/(jpeg|png|webp|tiff|gif)")
+target_link_libraries(soybean-data PUBLIC soybean-engine PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB
+  PkgConfig::LIBZIP)
 
 set_source_files_properties(preprocessing.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
-foreach(codec Jpeg Png Webp)
+foreach(codec Jpeg Png Webp Tiff Gif)
   string(TOUPPER ${codec} upper)
   string(TOLOWER ${codec} lower)
   if(SOYBEAN_WITH_${upper})

@@ -7,6 +7,8 @@
 
 namespace soybean {
 
+class Batch;
+
 /// The samples and labels of one batch. Any number of threads may read it at once.
 class BatchSource {
  public:
@@ -15,7 +17,8 @@ class BatchSource {
   virtual const PixelScale* pixel_scale() const { return nullptr; }
   /// Writes a box of samples[n, ...] as a tile.
   virtual void read_samples(const Box& box, ElementPointer tile) const = 0;
-  virtual void read_labels(Range samples, int32_t* labels) const = 0;
+  /// For all but the samples' values.
+  virtual const Batch& batch() const = 0;
 };
 
 /// The samples at some consecutive places of an order. The data and the order must outlive it.
@@ -26,7 +29,13 @@ class Batch final : public BatchSource {
       : data_(data), order_(order), first_(first), augmentation_(augmentation) {}
 
   void read_samples(const Box& box, ElementPointer tile) const override;
-  void read_labels(Range samples, int32_t* labels) const override;
+  const Batch& batch() const override { return *this; }
+  const Dataset& data() const { return data_; }
+  void read_labels(Range samples, int32_t* labels) const;
+  /// The samples of the data that the batch's sample `i` is made of.
+  Blend blend(int64_t i) const {
+    return augmentation_ ? data_.blend(sample_at(i), augmentation_->fork(sample_at(i))) : Blend{sample_at(i)};
+  }
   /// The batch's sample `i`, as Dataset::read gives it.
   void read(int64_t i, const Box& box, float* tile) const;
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <bit>
 #include "engine/core/box_op.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
@@ -37,26 +38,20 @@ class SyntheticData final : public Dataset {
   std::vector<float> pool_;
 };
 
-class Subset final : public Dataset {
+class Subset final : public DataView {
  public:
   Subset(std::shared_ptr<const Dataset> data, std::vector<int64_t> samples, std::vector<int64_t> labels)
-      : data_(std::move(data)), samples_(std::move(samples)), labels_(std::move(labels)) {}
+      : DataView(std::move(data)), samples_(std::move(samples)), labels_(std::move(labels)) {}
 
   int64_t size() const override { return std::ssize(samples_); }
-  std::string source() const override { return data_->source(); }
-  bool needs_loader() const override { return data_->needs_loader(); }
-  std::optional<PixelScale> pixel_scale() const override { return data_->pixel_scale(); }
-  std::string mark(int64_t sample) const override { return data_->mark(samples_[sample]); }
   int64_t label(int64_t sample) const override {
-    const int64_t label = data_->label(samples_[sample]);
+    const int64_t label = DataView::label(sample);
     return labels_.empty() ? label : labels_[label];
-  }
-  void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const override {
-    data_->read(samples_[sample], box, augmentation, tile);
   }
 
  private:
-  std::shared_ptr<const Dataset> data_;
+  int64_t own(int64_t sample) const override { return samples_[sample]; }
+
   std::vector<int64_t> samples_;
   std::vector<int64_t> labels_;
 };
@@ -66,7 +61,10 @@ class Subset final : public Dataset {
 std::string data_in_words(const Dataset& data) {
   if (data.size() == Dataset::kEndless) return "endless samples";
   Random hash(0);
-  for (int64_t sample = 0; sample < data.size(); ++sample) hash = hash.fork(data.label(sample));
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    hash = hash.fork(data.label(sample));
+    for (const float target : data.target(sample)) hash = hash.fork(std::bit_cast<uint32_t>(target));
+  }
   // Only a few, so that a damaged file can nearly always be replaced.
   constexpr int64_t kMarks = 8;
   for (int64_t i = 0; i < kMarks; ++i) hash = hash.fork(data.mark(i * data.size() / kMarks));

@@ -6,12 +6,32 @@
 #include <string>
 #include <vector>
 
+#include <span>
 #include "engine/core/box.h"
 #include "engine/core/element_type.h"
 #include "engine/core/pixel_scale.h"
 #include "engine/core/random.h"
 
 namespace soybean {
+
+/// What a sample is made of in training: `share` of itself, and the rest of a partner.
+struct Blend {
+  int64_t sample = 0;
+  int64_t partner = sample;
+  float share = 1;
+};
+
+/// What each of some samples should give: a label, and perhaps numbers.
+struct Answers {
+  std::vector<int64_t> labels;
+  /// Equally many for each sample, whose label is then 0.
+  std::vector<float> targets = {};
+
+  std::span<const float> target(int64_t sample) const {
+    const size_t each = targets.empty() ? 0 : targets.size() / labels.size();
+    return std::span(targets).subspan(sample * each, each);
+  }
+};
 
 /// Labelled samples of one shape. Any number of threads may read it at once.
 class Dataset {
@@ -26,6 +46,12 @@ class Dataset {
   virtual std::string source() const = 0;
 
   virtual int64_t label(int64_t sample) const = 0;
+  /// Row-major, for data that has numbers in place of labels; otherwise empty.
+  virtual std::span<const float> target(int64_t /*sample*/) const { return {}; }
+  /// The sample's own file, if it has one.
+  virtual std::string path(int64_t /*sample*/) const { return ""; }
+  /// What `read` makes of a sample with this augmentation.
+  virtual Blend blend(int64_t sample, const Random& /*augmentation*/) const { return {sample}; }
   /// Writes part of a sample as a tile. `box` is a box of the model's input with one sample, [0:1, ...]. With
   /// `augmentation`, the sample is altered at random as the model file asks. Only data that `needs_loader` may throw.
   virtual void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const = 0;
@@ -35,6 +61,29 @@ class Dataset {
   virtual std::optional<PixelScale> pixel_scale() const { return std::nullopt; }
   /// A few bytes that tell a sample from another data set's, wherever the data lies. They are quick to get.
   virtual std::string mark(int64_t /*sample*/) const { return ""; }
+};
+
+/// Passes all on to other data, whose sample `own(i)` is its sample i.
+class DataView : public Dataset {
+ public:
+  explicit DataView(std::shared_ptr<const Dataset> data) : data_(std::move(data)) {}
+
+  int64_t size() const override { return data_->size(); }
+  std::string source() const override { return data_->source(); }
+  int64_t label(int64_t sample) const override { return data_->label(own(sample)); }
+  std::span<const float> target(int64_t sample) const override { return data_->target(own(sample)); }
+  std::string path(int64_t sample) const override { return data_->path(own(sample)); }
+  bool needs_loader() const override { return data_->needs_loader(); }
+  std::optional<PixelScale> pixel_scale() const override { return data_->pixel_scale(); }
+  std::string mark(int64_t sample) const override { return data_->mark(own(sample)); }
+  void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const override {
+    data_->read(own(sample), box, augmentation, tile);
+  }
+
+ private:
+  virtual int64_t own(int64_t sample) const { return sample; }
+
+  std::shared_ptr<const Dataset> data_;
 };
 
 /// "60,000 samples (hash 1a2b3c4d)", with a hash of all labels and a few marks. Checkpoints store it, so it must not

@@ -58,7 +58,7 @@ class Loader final : private BatchSource {
 
   const PixelScale* pixel_scale() const override { return scale_ ? &*scale_ : nullptr; }
   void read_samples(const Box& box, ElementPointer tile) const override;
-  void read_labels(Range samples, int32_t* labels) const override { batch_->read_labels(samples, labels); }
+  const Batch& batch() const override { return *batch_; }
   Slot& slot_of(int64_t index) { return slots_[index % std::ssize(slots_)]; }
   ElementPointer values_of(const Slot& slot) const {
     return {reinterpret_cast<std::byte*>(slot.values.data()), scale_ ? ElementType::UInt8 : ElementType::Float32};

@@ -5,43 +5,97 @@
 #include <map>
 #include <numeric>
 
+#include <set>
+#include "data/formats/formats.h"
+#include "data/formats/idx_file.h"
+#include "data/formats/image_list.h"
 #include "engine/core/error.h"
+#include "engine/core/file.h"
+#include "engine/core/file_kind.h"
+#include "engine/core/text.h"
 
 namespace soybean {
 
 namespace {
 
-/// Whether it has one of UTF-8's combining marks from U+0300 to U+033F, which are the common ones.
-bool has_loose_accent(const std::string& name) { return name.find('\xcc') != std::string::npos; }
+/// It looks down through folders that hold nothing but one more, as archives and torchvision make them.
+std::optional<DataParts> open_packed_folder(std::filesystem::path folder, const DataRequest& request) {
+  for (int depth = 0; depth < 4; ++depth) {
+    for (const auto open : {open_cifar_folder, open_idx_folder, open_array_folder}) {
+      if (std::optional<DataParts> parts = open(folder, request)) return parts;
+    }
+    std::vector<std::filesystem::path> inner = visible_folders(folder);
+    if (std::ranges::count(inner, folder / "raw") > 0) inner = {folder / "raw"};
+    if (inner.size() != 1) break;
+    folder = inner.front();
+  }
+  return std::nullopt;
+}
+
+DataParts open_folder(const std::filesystem::path& folder, const DataRequest& request) {
+  if (std::optional<DataParts> parts = open_packed_folder(folder, request)) return std::move(*parts);
+  if (std::optional<DataParts> parts = open_image_folder(folder, request)) return std::move(*parts);
+  ImageList all;
+  all.add_folder(folder, 0);
+  if (all.size() > 0) {
+    throw InputError(
+        "{} has images, but no sub-folders of images that are classes. Make one folder for each class, or list the "
+        "labels in a CSV file beside the images.",
+        folder.string());
+  }
+  throw InputError(
+      "{} has no IDX files, no CIFAR batches, no .npy files and no sub-folders of images{}. For images, make one "
+      "folder for each class.",
+      folder.string(), all.warnings().empty() ? "" : " (" + join(all.warnings(), "; ") + ")");
+}
+
+std::unique_ptr<Dataset> relabelled(std::unique_ptr<Dataset> data, std::vector<int64_t> labels) {
+  std::vector<int64_t> samples(data->size());
+  std::iota(samples.begin(), samples.end(), 0);
+  return make_subset(std::move(data), std::move(samples), std::move(labels));
+}
+
+std::unique_ptr<Dataset> match_numbers(std::unique_ptr<Dataset> data, const std::vector<std::string>& known) {
+  const std::vector<int64_t> numbers = numbers_in(known);
+  if (numbers.empty() || std::ranges::max(numbers) >= std::ssize(numbers) || std::ranges::is_sorted(numbers))
+    return data;
+  check_labels(*data, std::ssize(numbers));
+  std::vector<int64_t> labels(numbers.size());
+  for (int64_t place = 0; place < std::ssize(numbers); ++place) labels[numbers[place]] = place;
+  return relabelled(std::move(data), std::move(labels));
+}
 
 }  // namespace
 
 DataParts open_data(const std::filesystem::path& path, const DataRequest& request) {
   std::error_code error;
-  if (std::filesystem::is_directory(path, error)) {
-    for (const auto open : {open_cifar_folder, open_idx_folder, open_image_folder}) {
-      if (std::optional<DataParts> parts = open(path, request)) return std::move(*parts);
-    }
-    throw InputError(
-        "{} has no IDX files, no CIFAR-10 batches and no sub-folders of images. For images, make one folder for each "
-        "class.",
-        path.string());
-  }
+  if (std::filesystem::is_directory(path, error)) return open_folder(path, request);
   if (!std::filesystem::exists(path, error)) {
     throw InputError(
-        "there is no data at {}; give a folder of images, IDX files or CIFAR-10 batches, a safetensors file or "
-        "'synthetic'",
+        "there is no data at {}; give a folder of images, IDX files or CIFAR batches, a CSV of labels, a file of "
+        "arrays or 'synthetic'",
         path.string());
   }
-  if (path.filename().string().find("-ubyte") != std::string::npos) {
-    throw InputError("{} is one IDX file; give the folder that holds the images and their labels", path.string());
+  if (is_named_as_idx(path)) return open_idx_set(path, request);
+  if (!has_extension(path, ".csv .tsv .txt")) return open_array_file(path, request);
+  if (std::optional<DataParts> parts = open_label_table(path, request)) return std::move(*parts);
+  throw InputError("{} names images, but has no labels for them", path.string());
+}
+
+std::vector<int64_t> numbers_in(const std::vector<std::string>& names) {
+  std::vector<int64_t> numbers;
+  for (const std::string& name : names) {
+    if (name.find_first_not_of("0123456789") != std::string::npos ||
+        numbers.emplace_back(parse_integer(name).value_or(-1)) < 0)
+      return {};
   }
-  return {open_tensor_data(path, request.input, request.channels_last), nullptr};
+  return std::set(numbers.begin(), numbers.end()).size() == numbers.size() ? numbers : std::vector<int64_t>();
 }
 
 std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std::vector<std::string>& own,
                                        const std::vector<std::string>& known, std::string_view owner) {
-  if (own.empty() || known.empty() || own == known) return data;
+  if (known.empty() || own == known || data->size() == Dataset::kEndless) return data;
+  if (own.empty()) return match_numbers(std::move(data), known);
   std::map<std::string_view, int64_t> places;
   for (int64_t label = 0; label < std::ssize(known); ++label) places.emplace(known[label], label);
   std::vector<int64_t> labels;
@@ -49,15 +103,10 @@ std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std:
   for (int64_t sample = 0; sample < data->size(); ++sample) {
     if (labels[data->label(sample)] >= 0) continue;
     const std::string& name = own[data->label(sample)];
-    throw InputError("{} has the class '{}', which is not a class of {}; {}{}", data->source(), name, owner,
-                     suggest(name, known),
-                     has_loose_accent(name) != std::ranges::any_of(known, has_loose_accent)
-                         ? ". Names that look the same may differ: macOS stores an accent apart from its letter"
-                         : "");
+    throw InputError("{} has the class '{}', which is not a class of {}; {}", data->source(), name, owner,
+                     suggest(name, known));
   }
-  std::vector<int64_t> samples(data->size());
-  std::iota(samples.begin(), samples.end(), 0);
-  return make_subset(std::move(data), std::move(samples), std::move(labels));
+  return relabelled(std::move(data), std::move(labels));
 }
 
 void hold_out(DataParts& parts, double fraction) {
@@ -80,6 +129,7 @@ void hold_out(DataParts& parts, double fraction) {
                      all->source());
   std::sort(kept.begin(), kept.end());
   std::sort(held.begin(), held.end());
+  parts.is_test = false;
   parts.train = make_subset(all, std::move(kept));
   parts.held_out = make_subset(all, std::move(held));
 }

@@ -19,8 +19,24 @@ struct DataRequest {
   Preprocessing preprocessing = {};
   /// Whether the model came from a file whose own samples are [h, w, c], so that tensors may be too.
   bool channels_last = false;
-  /// Whether a model that is only scored makes the training part needless, where there is a held-out one.
-  bool held_out_only = false;
+  enum class Parts {
+    Both,
+    Training,  ///< Any held-out part will be replaced.
+    Scored,    ///< The held-out part; the training part only if there is none.
+  };
+  /// Those that are needed. Others may be opened too.
+  Parts parts = Parts::Both;
+  enum class Answers {
+    Labels,
+    Numbers,
+    Chances,  ///< Numbers from 0 to 1, or else labels.
+    None,
+  };
+  /// What the samples must have, and for numbers their shape, which only a vector may differ from.
+  Answers answers = Answers::Labels;
+  Shape output = {};
+  /// Where they are known, they tell a class's folder from one that an archive has added.
+  std::vector<std::string> known_classes = {};
   bool skip_bad_images = false;
   /// Image files are checked by this many threads on each rank of the job, which all make the same calls.
   int threads = 1;
@@ -39,35 +55,29 @@ struct DataParts {
   std::vector<std::string> skipped = {};
   std::vector<std::string> warnings = {};
 
+  /// Whether the held-out part is the data's test split.
+  bool is_test = false;
+
+  const char* held_out_name() const { return is_test ? "test" : "validation"; }
   void add_notes_of(const DataParts& other) {
     skipped.insert(skipped.end(), other.skipped.begin(), other.skipped.end());
     warnings.insert(warnings.end(), other.warnings.begin(), other.warnings.end());
   }
 };
 
-/// Opens any of the kinds below, by its content. It is checked now, with InputError for any fault.
+/// Opens any of the kinds in data/formats, by its content. It is checked now, with InputError for any fault.
 DataParts open_data(const std::filesystem::path& path, const DataRequest& request);
 
+/// The whole number that each name is, or nothing unless all are different ones.
+std::vector<int64_t> numbers_in(const std::vector<std::string>& names);
+
 /// Relabels `data`, whose labels are places in `own`, to the places of the same names in `known`. Throws InputError
-/// if a sample's class is not among those, which belong to `owner`.
+/// if a sample's class is not among those, which belong to `owner`. Labels with no names are the names 0, 1 and so on,
+/// if `known` has just those.
 std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std::vector<std::string>& own,
                                        const std::vector<std::string>& known, std::string_view owner);
 
 /// Makes `fraction` of each class of the training part the held-out part: the same samples every time.
 void hold_out(DataParts& parts, double fraction);
-
-/// IDX files as MNIST ships them, gzipped or not, or nothing if the folder has none. Files named with "t10k", "test"
-/// or "val" are held out.
-std::optional<DataParts> open_idx_folder(const std::filesystem::path& folder, const DataRequest& request);
-
-/// CIFAR-10's binary batches, in the folder or in the one that its archive makes there; or nothing.
-std::optional<DataParts> open_cifar_folder(const std::filesystem::path& folder, const DataRequest& request);
-
-/// A folder of images for each class, or `train/` and `val/` of that form; or nothing if no such folder has images.
-std::optional<DataParts> open_image_folder(const std::filesystem::path& folder, const DataRequest& request);
-
-/// A safetensors file with `x` (F32, [N, ...input]), which is used as it is, and `y` (I64, [N]).
-std::unique_ptr<Dataset> open_tensor_data(const std::filesystem::path& path, const Shape& input,
-                                          bool channels_last = false);
 
 }  // namespace soybean

@@ -112,7 +112,8 @@ Axis centre_axis(int64_t extent, int64_t short_side, int64_t resize, int64_t out
 using Colour = float __attribute__((vector_size(16)));
 
 /// One row of the result, before its columns are resampled.
-void blend_rows(const uint8_t* first, int64_t stride, const float* weights, int64_t taps, int64_t length, float* line) {
+template <typename Level>
+void blend_rows(const Level* first, int64_t stride, const float* weights, int64_t taps, int64_t length, float* line) {
   if (taps % 2 == 1) {
     vectorised({0, length}, [=, weight = weights[0]](int64_t x) { line[x] = weight * static_cast<float>(first[x]); });
   } else {
@@ -142,8 +143,11 @@ void resample(const PixelView& view, const Taps& rows, const Taps& columns, cons
       const int64_t width = columns.width();
       for (int64_t i = 0; i < rows.outputs(); ++i) {
         const Range reach = rows.pixels()[i];
-        blend_rows(view.corner + reach.begin * view.row_stride, view.row_stride, rows.weights() + i * rows.width(),
-                   reach.size(), length, line);
+        const auto blend = [&](const auto* corner) {
+          blend_rows(corner + reach.begin * view.row_stride, view.row_stride, rows.weights() + i * rows.width(),
+                     reach.size(), length, line);
+        };
+        view.is_wide ? blend(reinterpret_cast<const uint16_t*>(view.corner)) : blend(view.corner);
         const float* weights = columns.weights();
         for (int64_t j = 0, count = columns.outputs(); j < count; ++j, weights += width) {
           const float* first = line + reaches[j].begin * channels;
@@ -170,27 +174,10 @@ void resample(const PixelView& view, const Taps& rows, const Taps& columns, cons
   }
 }
 
-}  // namespace
-
-std::array<float, 2> Preprocessing::normaliser(int64_t channel) const {
-  const double spread = deviation[channel % deviation.size()];
-  return {static_cast<float>(1 / (255 * spread)), static_cast<float>(-mean[channel % mean.size()] / spread)};
-}
-
-std::optional<PixelScale> Preprocessing::pixel_scale(int64_t channels) const {
-  if (channels > PixelScale::kMostChannels) return std::nullopt;
-  PixelScale scale;
-  for (int64_t c = 0; c < channels; ++c) {
-    scale.gain[c] = normaliser(c)[0];
-    scale.bias[c] = normaliser(c)[1];
-  }
-  return scale;
-}
-
 // The pixels are resampled as they are stored. Turning them upright is only a matter of which taps each axis has and
 // where each result goes.
-void preprocess(const ImageSource& image, const Preprocessing& settings, const Shape& input,
-                const std::optional<Random>& augmentation, const Box& box, float* tile) {
+void resize_image(const ImageSource& image, const Preprocessing& settings, const Shape& input,
+                  const std::optional<Random>& augmentation, const Box& box, float* tile) {
   const ImageHeader& stored = image.header;
   const bool turned = stored.orientation >= 5;
   const bool rows_mirrored =
@@ -218,10 +205,11 @@ void preprocess(const ImageSource& image, const Preprocessing& settings, const S
       .compute(vertical, box[2], input[1], false, height, turned ? columns_mirrored : rows_mirrored, shrink);
   (turned ? rows : columns)
       .compute(horizontal, box[3], input[2], flip, width, turned ? rows_mirrored : columns_mirrored, shrink);
-  normalisers.clear();
-  for (int64_t c = box[1].begin; c < box[1].end; ++c) normalisers.push_back(settings.normaliser(c));
 
   const PixelView view = image.pixels({rows.span(), columns.span(), shrink});
+  normalisers.clear();
+  for (int64_t c = box[1].begin; c < box[1].end; ++c)
+    normalisers.emplace_back(settings.normaliser(c))[0] /= view.is_wide ? 257 : 1;
   const int64_t channels = box.size(1);
   const int64_t row_step = turned ? channels : box.size(3) * channels;
   const int64_t column_step = turned ? box.size(3) * channels : channels;
@@ -243,6 +231,47 @@ void preprocess(const ImageSource& image, const Preprocessing& settings, const S
     const Colour pixel = gain * colour + bias;
     std::memcpy(tile + i * row_step + j * column_step, &pixel, 3 * sizeof(float));
   });
+}
+
+}  // namespace
+
+std::array<float, 2> Preprocessing::normaliser(int64_t channel) const {
+  const double spread = deviation[channel % deviation.size()];
+  return {static_cast<float>(1 / (255 * spread)), static_cast<float>(-mean[channel % mean.size()] / spread)};
+}
+
+std::optional<PixelScale> Preprocessing::pixel_scale(int64_t channels) const {
+  if (channels > PixelScale::kMostChannels) return std::nullopt;
+  PixelScale scale;
+  for (int64_t c = 0; c < channels; ++c) {
+    scale.gain[c] = normaliser(c)[0];
+    scale.bias[c] = normaliser(c)[1];
+  }
+  return scale;
+}
+
+void preprocess(const ImageSource& image, const Preprocessing& settings, const Shape& input,
+                const std::optional<Random>& augmentation, const Box& box, float* tile) {
+  const bool erases = augmentation && augmentation->fork("erasing").uniform(0) < settings.erasing;
+  if (!augmentation || (!settings.jitter.is_on() && settings.rotation == 0 && !erases))
+    return resize_image(image, settings, input, augmentation, box, tile);
+
+  thread_local Picture picture;
+  picture = {input[1], input[2], input[0], std::move(picture.values)};
+  picture.values.resize(volume(input));
+  const Box whole(Shape{1, input[0], input[1], input[2]});
+  resize_image(image, {{0}, {1}, settings.resize, settings.random_resized_crop, settings.flip}, input, augmentation,
+               whole, picture.values.data());
+  jitter_colours(picture, settings.jitter, augmentation->fork("jitter"));
+  if (settings.rotation > 0)
+    rotate_picture(picture, settings.rotation * (2 * augmentation->fork("rotation").uniform(0) - 1));
+  if (erases) erase_rectangle(picture, settings.mean, augmentation->fork("rectangle"));
+  for (int64_t c = 0; c < picture.channels; ++c) {
+    const auto [gain, bias] = settings.normaliser(c);
+    for (size_t i = c; i < picture.values.size(); i += picture.channels)
+      picture.values[i] = 255 * gain * picture.values[i] + bias;
+  }
+  copy_tile(whole, picture.values.data(), box, tile);
 }
 
 }  // namespace soybean

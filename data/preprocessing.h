@@ -3,7 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "data/augmentation.h"
 #include "data/image/codec.h"
+#include "data/mixing.h"
 #include "engine/core/box.h"
 #include "engine/core/function_ref.h"
 #include "engine/core/pixel_scale.h"
@@ -21,6 +23,12 @@ struct Preprocessing {
   /// In training, as torchvision's RandomResizedCrop and RandomHorizontalFlip.
   bool random_resized_crop = false;
   bool flip = false;
+  /// Also in training, after those and in this order: the most degrees either way, and the chance of being erased.
+  ColourJitter jitter = {};
+  double rotation = 0;
+  double erasing = 0;
+  /// This is not for `preprocess`, but for `make_mixed_data`.
+  Mixing mixing = {};
 
   /// The factor and the offset that turn a channel's level into its value.
   std::array<float, 2> normaliser(int64_t channel) const;

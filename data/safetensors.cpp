@@ -1,10 +1,5 @@
 #include "data/safetensors.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <zlib.h>
 #include <Eigen/Core>
 #include <bit>
@@ -13,6 +8,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/file.h"
+#include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -61,38 +57,13 @@ void widen(const std::byte* data, std::vector<float>& values) {
   }
 }
 
-std::string shell_word(std::string_view text) {
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return word + "'";
-}
-
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path.string()) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) throw InputError("cannot read {}: {}", path_, last_system_error());
-  struct stat status = {};
-  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const auto bytes = static_cast<size_t>(status.st_size);
-  void* pages = regular && bytes > 0 ? mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
-  const std::string reason = last_system_error();
-  close(descriptor);
-  if (!regular) throw InputError("{} is not a file; give a safetensors file", path_);
-  if (pages == MAP_FAILED) throw InputError("cannot read {}: {}", path_, reason);  // NOLINT(performance-no-int-to-ptr)
-  if (pages != nullptr)
-    mapping_.reset(static_cast<const std::byte*>(pages), [=](const std::byte*) { munmap(pages, bytes); });
-
-  const std::string_view start(static_cast<const char*>(pages), std::min<size_t>(bytes, 9));
-  if ((start.starts_with("PK\3\4") || start.starts_with("\x80\2")) && !start.ends_with('{')) {
-    throw InputError(
-        "{} is a PyTorch pickle, not a safetensors file. Convert it with: python -c \"import sys, torch, "
-        "safetensors.torch as s; d = torch.load(sys.argv[1], 'cpu', weights_only=True); "
-        "d = d.get('state_dict', d.get('model', d)); "
-        "s.save_file({{k: v.contiguous().clone() for k, v in d.items()}}, sys.argv[2])\" {} {}",
-        path_, shell_word(path_), shell_word(path_ + ".safetensors"));
-  }
-  file_bytes_ = bytes;
+  refuse_known_kind(path, "a safetensors file");
+  MappedFile file = map_file(path, "a safetensors file");
+  mapping_ = std::move(file.data);
+  file_bytes_ = file.bytes;
   try {
     read_header();
   } catch (const nlohmann::json::exception& error) {

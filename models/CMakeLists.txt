@@ -1,6 +1,7 @@
 soybean_library(soybean-models EXCEPT onnx_file without_onnx)
 soybean_embed(soybean-models built_in_models ${PROJECT_SOURCE_DIR}/configs/models)
-target_link_libraries(soybean-models PUBLIC soybean-data soybean-ops)
+soybean_embed(soybean-models built_in_recipes ${PROJECT_SOURCE_DIR}/configs/recipes)
+target_link_libraries(soybean-models PUBLIC soybean-data soybean-ops PRIVATE nlohmann_json::nlohmann_json)
 
 if(SOYBEAN_WITH_ONNX)
   target_sources(soybean-models PRIVATE onnx/onnx_file.cpp)

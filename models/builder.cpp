@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include <fnmatch.h>
-
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "models/network.h"
@@ -23,11 +21,18 @@ void claim_name(Builder::State& state, const std::string& name, Tensor tensor) {
     throw InputError("there is a tensor '{}' already; call layer() with a new name first", name);
 }
 
-/// A pattern freezes the parameters that it matches, and those of the layers that it matches.
-void freeze_if_matched(Builder::State& state, const std::string& name, Tensor parameter) {
+/// A pattern is for the parameters that it matches, and those of the layers that it matches.
+void match_patterns(Builder::State& state, const std::string& name, Tensor parameter) {
+  for (size_t group = 0; group < state.groups.size(); ++group) {
+    for (const std::string& pattern : state.groups[group].match) {
+      if (!matches_pattern(pattern, name) && !matches_pattern(pattern, state.layer)) continue;
+      state.matched.insert(pattern);
+      size_t& first = state.group_of.try_emplace(parameter.id(), group).first->second;
+      first = std::min(first, group);
+    }
+  }
   for (const std::string& pattern : state.frozen) {
-    if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0 && fnmatch(pattern.c_str(), state.layer.c_str(), 0) != 0)
-      continue;
+    if (!matches_pattern(pattern, name) && !matches_pattern(pattern, state.layer)) continue;
     state.matched.insert(pattern);
     state.frozen_ids.insert(parameter.id());
   }
@@ -84,7 +89,7 @@ Tensor Builder::declare(Parameter parameter) {
   parameter.layer = state_.layer;
   const Tensor tensor = state_.network.graph->parameter(parameter.name, parameter.shape, parameter.learned);
   claim_name(state_, parameter.name, tensor);
-  freeze_if_matched(state_, parameter.name, tensor);
+  match_patterns(state_, parameter.name, tensor);
   state_.network.parameters.push_back(std::move(parameter));
   return tensor;
 }
@@ -106,7 +111,7 @@ Tensor Builder::tie(const std::string& name, const std::string& other) {
   } catch (const InputError& error) {
     throw InputError("cannot tie '{}': {}", alias, error.what());
   }
-  freeze_if_matched(state_, alias, find(other));
+  match_patterns(state_, alias, find(other));
   return find(other);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/core/error.h"
 #include "models/layer_context.h"
 #include "ops/loss/cross_entropy.h"
+#include "ops/loss/losses.h"
 
 namespace soybean {
 namespace {
@@ -25,41 +26,56 @@ Shape build_layer(Builder& builder, const Layer& layer, std::span<const Layer> e
   return {shape.begin() + 1, shape.end()};
 }
 
+Tensor add_loss(Builder& builder, Tensor scores, std::optional<Loss::Kind> loss) {
+  builder.layer("loss");
+  if (!loss) return softmax_cross_entropy(scores, builder.input(kLabelsInput, {}, {.type = ElementType::Int32}));
+  const Shape shape = scores.shape();
+  constexpr std::array kFunctions = {soft_cross_entropy, mse_loss, l1_loss, binary_cross_entropy_with_logits};
+  return kFunctions[static_cast<size_t>(*loss)](
+      scores, builder.input(kTargetsInput, {shape.begin() + 1, shape.end()},
+                            {.order = unmarked_order(static_cast<int>(shape.size()))}));
+}
+
+bool takes_targets(const Model& model) {
+  const Loss& loss = model.loss;
+  return loss.kind != Loss::Kind::CrossEntropy || loss.label_smoothing > 0 || !loss.class_weights.empty() ||
+         loss.balanced || model.preprocessing.mixing.is_on();
+}
+
 }  // namespace
 
-ModelDefinition define_classifier(const Shape& input, const std::function<Tensor(Tensor, Builder&)>& forward) {
+ModelDefinition define_classifier(const Shape& input, const std::function<Tensor(Tensor, Builder&)>& forward,
+                                  std::optional<Loss::Kind> loss) {
   return [=](Builder& builder) {
     const Tensor scores = forward(add_samples(builder, input), builder);
-    if (!scores || scores.shape().size() != 2) {
+    if (!scores || (!loss && scores.shape().size() != 2)) {
       throw InputError("the model must return scores[n, classes], but returned {}",
                        scores ? "shape " + to_string(scores.shape()) : "no tensor");
     }
-    if (builder.predicting()) return builder.result(kScoresResult, scores);
-    builder.layer("loss");
-    const Tensor loss = softmax_cross_entropy(scores, builder.input(kLabelsInput, {}, {.type = ElementType::Int32}));
-    builder.loss(loss);
-    if (!builder.training()) builder.result(kRankResult, label_rank(loss));
+    if (!builder.predicting()) builder.loss(add_loss(builder, scores, loss));
+    if (!builder.training()) builder.result(kScoresResult, scores);
   };
 }
 
 ModelDefinition define_classifier(const Model& model) {
-  return define_classifier(
-      model.input, [layers = model.layers, imported = model.imported](Tensor samples, Builder& builder) {
-        Tensors values = {samples};
-        Shape last;
-        for (const Layer& layer : layers) {
-          try {
-            last = build_layer(builder, layer, layers, imported, values);
-          } catch (const InputError& error) {
-            throw InputError("{}: {}", layer.describe(), error.what());
-          }
-        }
-        if (last.size() == 1) return values.back();
-        throw InputError(
-            "{}: the last layer, '{}', gives shape {}, but the loss takes one score per class, [classes]; end "
-            "with a flatten or linear layer",
-            layers.back().origin, layers.back().name, to_string(last));
-      });
+  const auto forward = [layers = model.layers, imported = model.imported, kind = model.loss.kind](Tensor samples,
+                                                                                                  Builder& builder) {
+    Tensors values = {samples};
+    Shape last;
+    for (const Layer& layer : layers) {
+      try {
+        last = build_layer(builder, layer, layers, imported, values);
+      } catch (const InputError& error) {
+        throw InputError("{}: {}", layer.describe(), error.what());
+      }
+    }
+    if (last.size() == 1 || kind != Loss::Kind::CrossEntropy) return values.back();
+    throw InputError(
+        "{}: the last layer, '{}', gives shape {}, but the loss takes one score per class, [classes]; end "
+        "with a flatten or linear layer",
+        layers.back().origin, layers.back().name, to_string(last));
+  };
+  return define_classifier(model.input, forward, takes_targets(model) ? std::optional(model.loss.kind) : std::nullopt);
 }
 
 Network build_network(const Model& model, int64_t batch, Mode mode) {

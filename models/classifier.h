@@ -9,16 +9,19 @@
 
 namespace soybean {
 
-// A classifier's function takes samples[n, ...] and, unless it predicts, int32 labels[n]. Its loss is softmax
-// cross-entropy. Evaluation also gives each label's rank, and prediction gives each class's score.
+// A classifier's function takes samples[n, ...] and, unless it predicts, what they should give. That is int32 labels[n]
+// for plain cross-entropy, and for any other loss float32 targets in the shape of its output. Outside training it gives
+// that output, its scores.
 inline constexpr const char* kSamplesInput = "samples";
 inline constexpr const char* kLabelsInput = "labels";
-inline constexpr const char* kRankResult = "rank";
+inline constexpr const char* kTargetsInput = "targets";
 inline constexpr const char* kScoresResult = "scores";
 
-/// The function of a classifier whose samples have shape `input`, and whose `forward` gives their scores.
+/// The function of a classifier whose samples have shape `input`, and whose `forward` gives their scores. With a
+/// `loss`, it takes targets.
 ModelDefinition define_classifier(const Shape& input,
-                                  const std::function<Tensor(Tensor samples, Builder& builder)>& forward);
+                                  const std::function<Tensor(Tensor samples, Builder& builder)>& forward,
+                                  std::optional<Loss::Kind> loss = {});
 /// That of a model file. Its errors have the layer and its line.
 ModelDefinition define_classifier(const Model& model);
 /// The graph of a step in one micro-batch.

@@ -10,6 +10,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/core/yaml.h"
 #include "models/layer.h"
+#include "models/loss.h"
 #include "models/lr_schedule.h"
 #include "models/recipe.h"
 
@@ -28,6 +29,8 @@ struct ImportedModel {
   /// A file that we exported has its classes' names, and its `data:` section as YAML.
   std::vector<std::string> classes = {};
   std::string data = {};
+  /// And the type of its loss, unless that is cross-entropy.
+  std::string loss = {};
   /// The ways in which training it will differ from training the model that it was made from.
   std::vector<std::string> warnings = {};
 };
@@ -44,6 +47,11 @@ struct Model {
   double lr = 1e-3;
 
   LrSchedule schedule;
+  Loss loss;
+  /// The held-out score by which the best weights are kept: "val_accuracy", "val_loss", or empty for none.
+  std::string keep_best;
+  /// The run ends after so many epochs without a better score; 0 for never.
+  int64_t patience = 0;
   Preprocessing preprocessing;
 
   /// The file that it was read from, with every override applied.

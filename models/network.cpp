@@ -11,15 +11,20 @@
 namespace soybean {
 namespace {
 
+void require_matches(const Builder::State& state, const char* key, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    if (state.matched.contains(pattern)) continue;
+    std::vector<std::string> names;
+    for (const Parameter& parameter : state.network.parameters) names.push_back(parameter.name);
+    throw InputError("{}: '{}' matches no parameter; {}", key, pattern, suggest(pattern, names));
+  }
+}
+
 /// Those that are learned and not frozen.
 Tensors trained_parameters(const Builder::State& state) {
   const Network& network = state.network;
-  for (const std::string& pattern : state.frozen) {
-    if (state.matched.contains(pattern)) continue;
-    std::vector<std::string> names;
-    for (const Parameter& parameter : network.parameters) names.push_back(parameter.name);
-    throw InputError("--freeze or train.freeze: '{}' matches no parameter; {}", pattern, suggest(pattern, names));
-  }
+  require_matches(state, "--freeze or train.freeze", state.frozen);
+  for (const OptimizerGroup& group : state.groups) require_matches(state, "train.optimizer.groups", group.match);
   Tensors trained;
   for (const int id : network.graph->tensors_of(TensorKind::Parameter)) {
     if (network.graph->tensor(id).learned && !state.frozen_ids.contains(id)) trained.emplace_back(*network.graph, id);
@@ -35,7 +40,13 @@ void add_training(Builder::State& state, const Recipe& recipe) {
   const Microbatch& pass = state.pass;
   if (!network.loss) throw InputError("the model has no loss; give one to the builder's loss()");
   const auto apply_update = [&](Tensor parameter, Tensor gradient, Tensor factor) {
-    std::visit([&](const auto& optimizer) { update(optimizer, parameter, gradient, factor); }, recipe.optimizer);
+    const auto found = state.group_of.find(parameter.id());
+    const OptimizerGroup group = found != state.group_of.end() ? recipe.groups[found->second] : OptimizerGroup();
+    const auto add = [&](auto optimizer) {
+      optimizer.weight_decay = group.weight_decay.value_or(optimizer.weight_decay);
+      update(optimizer, parameter, gradient, {factor, group.lr_scale, recipe.ema});
+    };
+    std::visit(add, recipe.optimizer);
   };
 
   bool has_gradient = false;
@@ -77,6 +88,7 @@ const Parameter& Network::parameter(const std::string& name) const {
 Network build_network(const ModelDefinition& model, const Recipe& recipe, const Microbatch& pass,
                       ElementType precision) {
   Builder::State state{pass, recipe.frozen, {std::make_unique<Graph>(precision)}};
+  state.groups = recipe.groups;
   Builder builder(state);
   model(builder);
   if (pass.mode == Mode::Training) add_training(state, recipe);

@@ -66,8 +66,11 @@ struct Builder::State {
   /// Inputs and parameters, under each of their names.
   std::map<std::string, Tensor> named = {};
   std::set<int> frozen_ids = {};
-  /// The patterns that have frozen something.
+  /// The patterns that have matched something.
   std::set<std::string> matched = {};
+  /// The recipe's, and the place among them for each parameter that has one.
+  std::vector<OptimizerGroup> groups = {};
+  std::map<int, size_t> group_of = {};
 };
 
 /// Calls the model's function and, for training, adds the backward pass and what the recipe does with its gradients.

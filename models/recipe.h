@@ -4,9 +4,19 @@
 #include <variant>
 #include <vector>
 
+#include <optional>
 #include "ops/optimizer/optimizer.h"
 
 namespace soybean {
+
+/// Settings of the optimizer for some of the parameters, as in one of PyTorch's parameter groups.
+struct OptimizerGroup {
+  /// Shell patterns of parameters, or of their layers.
+  std::vector<std::string> match;
+  /// In place of the optimizer's.
+  std::optional<double> weight_decay = {};
+  double lr_scale = 1;
+};
 
 /// How a step trains a model.
 struct Recipe {
@@ -17,9 +27,13 @@ struct Recipe {
   int64_t microbatches = 1;
   /// Where the norm of all gradients together is over this, they are scaled down to it. 0 sets no limit.
   double clip_norm = 0;
-  std::variant<Sgd, AdamW> optimizer = {};
+  std::variant<Sgd, AdamW, Adam> optimizer = {};
   /// Shell patterns of the parameters that are not trained, or of their layers.
   std::vector<std::string> frozen = {};
+  /// The first that matches a parameter counts.
+  std::vector<OptimizerGroup> groups = {};
+  /// Above 0, each update also moves an average of the weights 1 - ema of the way to them.
+  double ema = 0;
 };
 
 }  // namespace soybean

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/core/error.h"
+#include "engine/core/log.h"
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 
@@ -25,6 +26,48 @@ const Parameter* last_of_head(const std::vector<Parameter>& parameters) {
   return last == parameters.rend() ? nullptr : &*last;
 }
 
+/// What a wrapper, such as DistributedDataParallel or a Lightning module, has put before the parameters' names.
+std::string find_prefix(const WeightsFile& file, const std::vector<Parameter>& parameters) {
+  std::set<std::string> names;
+  for (const Parameter& parameter : parameters) {
+    for (const std::string& name : names_of(parameter)) names.insert(WeightsFile::plain_key(name));
+  }
+  std::map<std::string, int64_t> matches;
+  for (const auto& [key, entry] : file.entries()) {
+    for (size_t start = 0; start < key.size(); start = std::min(key.find('.', start), key.size()) + 1) {
+      if (names.contains(key.substr(start))) ++matches[key.substr(0, start)];
+    }
+  }
+  std::vector<std::string> best;
+  int64_t most = 0;
+  for (const auto& [prefix, count] : matches) {
+    if (count > most) best.clear();
+    most = std::max(most, count);
+    if (count == most) best.push_back(prefix);
+  }
+  // A few names that match by chance, as Sequential's numbers do, are no sign of a wrapper.
+  if (best.empty() || best.front().empty() || 2 * most < std::ssize(parameters)) return "";
+  if (best.size() == 1) return best.front();
+  throw InputError("{} has the model's names under each of '{}'. Save only the one that you want.", file.path(),
+                   join(best, "', '"));
+}
+
+/// In place of a line for each of hundreds of tensors.
+InputError foreign_layout(const WeightsFile& file, const std::vector<Parameter>& parameters) {
+  const auto has = [&](const char* pattern) {
+    return std::ranges::any_of(file.entries(),
+                               [&](const auto& entry) { return matches_pattern(pattern, entry.first); });
+  };
+  const char* library = has("*embedder.*") || has("*embeddings.*") || has("*encoder.stages.*") ? "transformers'"
+                        : has("*kernel") || has("*kernel:0")                                   ? "Keras's or Flax's"
+                                                             : "another model's or library's";
+  return InputError(
+      "{} does not fit the model: its {} have names such as '{}', and the model's are such as '{}'. They look like {}. "
+      "The built-in models take torchvision's names, which timm's ResNets share; export any other model as ONNX.",
+      file.path(), plural(std::ssize(file.entries()), "tensor"), file.entries().rbegin()->first,
+      parameters.front().name, library);
+}
+
 }  // namespace
 
 std::vector<std::string> names_of(const Parameter& parameter) {
@@ -34,11 +77,11 @@ std::vector<std::string> names_of(const Parameter& parameter) {
 }
 
 std::optional<std::string> StartingWeights::claim(const Parameter& parameter, const std::string& prefix,
-                                                  bool new_classes,
-                                                  std::map<std::string, SafetensorsFile::Entry>& unused) {
-  std::vector<std::pair<std::string, SafetensorsFile::Entry>> found;
+                                                  bool new_classes, std::map<std::string, WeightsFile::Entry>& unused) {
+  std::vector<std::pair<std::string, WeightsFile::Entry>> found;
   for (const std::string& name : names_of(parameter)) {
-    if (const auto entry = unused.extract(prefix + name)) found.emplace_back(name, entry.mapped());
+    if (const auto entry = unused.extract(prefix + WeightsFile::plain_key(name)))
+      found.emplace_back(name, entry.mapped());
   }
   if (parameter.is_constant) return std::nullopt;
   if (found.empty()) return fmt::format("'{}' is missing", join(names_of(parameter), "' or '"));
@@ -53,12 +96,12 @@ std::optional<std::string> StartingWeights::claim(const Parameter& parameter, co
     return fmt::format("'{}' has shape {} there and {} in the model{}", name, to_string(entry.shape),
                        to_string(parameter.shape), only_classes ? " (pass --classes)" : "");
   }
-  const std::string& first = stored_[parameter.name] = prefix + found.front().first;
+  const std::string& first = (stored_[parameter.name] = found.front().second).name;
   for (size_t i = 1; i < found.size(); ++i) {
-    if (file_->read(prefix + found[i].first).values == value_of(parameter).values) continue;
+    if (file_->read(found[i].second).values == value_of(parameter).values) continue;
     return fmt::format(
         "'{}' and '{}' are tied in the model, but differ there (remove the tie, or one of them from the file)", first,
-        prefix + found[i].first);
+        found[i].second.name);
   }
   return std::nullopt;
 }
@@ -66,24 +109,23 @@ std::optional<std::string> StartingWeights::claim(const Parameter& parameter, co
 StartingWeights::StartingWeights(const Network& network, uint64_t seed, const std::filesystem::path& path,
                                  bool new_classes)
     : parameters_(network.parameters), seed_(seed), file_(path) {
-  std::map<std::string, SafetensorsFile::Entry> unused = file_->entries();
-  const std::string wrapper = "module.";
-  const bool wrapped = std::ranges::any_of(parameters_, [&](const Parameter& parameter) {
-    return std::ranges::any_of(names_of(parameter), [&](const std::string& name) {
-      return !unused.contains(name) && unused.contains(wrapper + name);
-    });
-  });
-
+  std::map<std::string, WeightsFile::Entry> unused = file_->entries();
+  const std::string prefix = find_prefix(*file_, parameters_);
   std::vector<std::string> faults;
   for (const Parameter& parameter : parameters_) {
-    if (const auto fault = claim(parameter, wrapped ? wrapper : "", new_classes, unused)) faults.push_back(*fault);
+    if (const auto fault = claim(parameter, prefix, new_classes, unused)) faults.push_back(*fault);
   }
-  for (const std::string& counter : network.counters) unused.erase(counter);
+  if (unused.size() > 20 && 4 * (file_->entries().size() - unused.size()) < parameters_.size())
+    throw foreign_layout(*file_, parameters_);
+  for (const std::string& counter : network.counters) unused.erase(prefix + counter);
+  std::vector<std::string> wrappers;
   for (const auto& [name, entry] : unused) {
     // A checkpoint serves as weights too.
     const bool is_state =
-        file_->metadata().contains("step") && file_->entries().contains(name.substr(0, name.rfind('.')));
-    if (!is_state && !name.ends_with(kBatchCounter)) faults.push_back(fmt::format("'{}' is not in the model", name));
+        file_->first().metadata().contains("step") && file_->entries().contains(name.substr(0, name.rfind('.')));
+    if (is_state || name.ends_with(kBatchCounter)) continue;
+    name.starts_with(prefix) ? faults.push_back(fmt::format("'{}' is not in the model", entry.name))
+                             : wrappers.push_back(entry.name);
   }
   constexpr int64_t kMostFaults = 40;
   if (const int64_t more = std::ssize(faults) - kMostFaults; more > 0) {
@@ -91,6 +133,9 @@ StartingWeights::StartingWeights(const Network& network, uint64_t seed, const st
     faults.push_back(fmt::format("and {} more", more));
   }
   if (!faults.empty()) throw InputError("{} does not fit the model: {}", path.string(), join(faults, "; "));
+  if (!wrappers.empty())
+    log_warning(fmt::format("{} has the model under '{}', and these are left out: {}", path.string(), prefix,
+                            join_some(wrappers)));
 }
 
 void StartingWeights::randomise_zeros() {
@@ -105,29 +150,40 @@ HostTensor StartingWeights::value_of(const Parameter& parameter) const {
   if (stored == stored_.end()) return initial_value(parameter, seed_);
   HostTensor value = file_->read(stored->second);
   value.shape = parameter.shape;
-  if (!value.is_finite()) throw InputError("{}: '{}' holds NaN or infinity", file_->path(), stored->second);
+  if (!value.is_finite()) throw InputError("{}: '{}' holds NaN or infinity", file_->path(), stored->second.name);
   return value;
+}
+
+bool StartingWeights::has_stored_head() const {
+  const Parameter* head = last_of_head(parameters_);
+  return head != nullptr && is_stored(*head);
+}
+
+bool StartingWeights::trains_stored(const Graph& graph) const {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.parameter >= 0 && graph.tensor(node.parameter).learned &&
+           stored_.contains(graph.tensor(node.parameter).name);
+  });
 }
 
 std::vector<std::string> StartingWeights::classes(const std::vector<std::string>& own) const {
   const Parameter* head = last_of_head(parameters_);
   if (head != nullptr && !is_stored(*head)) return {};
-  return file_ && (head == nullptr || !keeps_own(*head)) ? file_->names("classes") : own;
+  std::vector<std::string> names =
+      file_ && (head == nullptr || !keeps_own(*head)) ? file_->first().names("classes") : own;
+  for (std::string& name : names) name = composed(name);
+  return names;
 }
 
 std::optional<int64_t> classes_in_weights(const std::filesystem::path& path, const Network& network) {
-  const SafetensorsFile file(path);
+  const WeightsFile file(path);
   const Parameter* head = last_of_head(network.parameters);
   if (head == nullptr) return std::nullopt;
-  for (const char* prefix : {"", "module."}) {
-    const auto found = file.entries().find(prefix + head->name);
-    if (found == file.entries().end()) continue;
-    const Shape& shape = found->second.shape;
-    const Shape& own = head->shape;
-    const int64_t classes = shape.empty() ? 0 : own.size() == 1 ? volume(shape) : shape[0];
-    if (classes > 0 && classes != own[0]) return classes;
-  }
-  return std::nullopt;
+  const auto found = file.entries().find(find_prefix(file, network.parameters) + WeightsFile::plain_key(head->name));
+  if (found == file.entries().end()) return std::nullopt;
+  const Shape& shape = found->second.shape;
+  const int64_t classes = shape.empty() ? 0 : head->shape.size() == 1 ? volume(shape) : shape[0];
+  return classes > 0 && classes != head->shape[0] ? std::optional(classes) : std::nullopt;
 }
 
 }  // namespace soybean

@@ -14,6 +14,7 @@
 #include "ops/flatten/flatten.h"
 #include "ops/linear/linear.h"
 #include "ops/loss/cross_entropy.h"
+#include "ops/loss/losses.h"
 #include "ops/lrn/lrn.h"
 #include "ops/pool/pool.h"
 #include "ops/reduce/reduce.h"

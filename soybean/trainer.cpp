@@ -31,8 +31,10 @@ Session make_session(const ModelFunction& forward, const Settings& settings) {
   });
   PlanSettings planning{settings.strategy};
   if (!settings.topology.empty()) planning.topology = settings.topology;
-  return {ModelGraphs(model, {.batch = settings.batch, .optimizer = settings.optimizer}),
-          Devices(settings.cpu_workers, settings.threads, settings.gpus), planning, settings.seed};
+  Recipe recipe{.batch = settings.batch};
+  std::visit([&](const auto& optimizer) { recipe.optimizer = optimizer; }, settings.optimizer);
+  return {ModelGraphs(model, recipe), Devices(settings.cpu_workers, settings.threads, settings.gpus), planning,
+          settings.seed};
 }
 
 void require_samples(const HostTensor& samples, int64_t count, Shape shape) {

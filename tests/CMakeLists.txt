@@ -44,11 +44,13 @@ soybean_test_objects(backend-tests
 soybean_test_objects(host-tests
   api/session_test.cpp
   api/trainer_test.cpp
+  engine/augmentation_test.cpp
   engine/core_test.cpp
   engine/executor_test.cpp
   engine/graph_test.cpp
   engine/preprocessing_test.cpp
   engine/ranks_test.cpp
+  engine/verify_test.cpp
   fuzz/readers.cpp
   fuzz/readers_test.cpp
   ops/fast_conv_test.cpp

@@ -72,6 +72,7 @@ void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, 
                        {"data", run.data},
                        {"model", format_names(run.model)},
                        {"classes", format_names(run.classes)}};
+  metadata.insert(run.notes.begin(), run.notes.end());
   if (microbatches != step) metadata["microbatches"] = std::to_string(microbatches);
   save_tensors(path, {run.shapes, {}, metadata, true}, executor);
 }
@@ -108,7 +109,10 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(pat
     throw Damaged("the checkpoint {} is damaged: its 'seed' is not a count", path.string());
   }
   microbatches_ = file_.metadata().contains("microbatches") ? count("microbatches") : step_;
-  run_ = {file_.names("model"), count("batch"), text("data"), file_.names("classes"), seed, text("shuffle") == "true"};
+  run_ = {
+      file_.names("model"), count("batch"), text("data"), file_.names("classes"), seed, text("shuffle") == "true", {},
+      file_.metadata()};
+  for (std::string& name : run_.classes) name = composed(name);
 }
 
 void Checkpoint::require_same_run(const RunIdentity& run) const {
@@ -140,7 +144,7 @@ void Checkpoint::require_tensors(const std::map<std::string, Shape>& shapes) con
     const auto describe = [&tensor = name](const std::string& kind) {
       return kind.empty() ? fmt::format("no '{}'", tensor) : fmt::format("'{}' of {}", tensor, kind);
     };
-    require_same(file_, "model, optimizer or --freeze", describe(kinds.first), describe(kinds.second));
+    require_same(file_, "model, optimizer, ema or --freeze", describe(kinds.first), describe(kinds.second));
   }
 }
 

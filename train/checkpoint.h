@@ -25,6 +25,8 @@ struct RunIdentity {
   bool shuffle = true;
   /// Of every parameter and optimizer state, by name.
   std::map<std::string, Shape> shapes = {};
+  /// More metadata, which need not be the same.
+  Metadata notes = {};
 };
 
 /// Those shapes, for a graph that updates its parameters.

@@ -37,6 +37,12 @@ class Devices {
   /// For present GPUs, the least that a worker can have of one; nothing for other devices.
   std::optional<int64_t> memory_per_worker() const { return memory_per_worker_; }
   Precision precision() const { return settings_.precision; }
+  const char* precision_name() const {
+    return precision() == Precision::Default ? "the default"
+           : precision() == Precision::Fp32  ? "fp32"
+           : precision() == Precision::Tf32  ? "tf32"
+                                             : "bf16";
+  }
   void set_precision(Precision precision) { settings_.precision = precision; }
   /// That of the graphs' products.
   ElementType element_type() const {

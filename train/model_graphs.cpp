@@ -22,6 +22,8 @@ ModelGraphs::ModelGraphs(ModelDefinition model, Recipe recipe, Mode mode, Elemen
   }
   if (!std::isfinite(recipe_.clip_norm) || recipe_.clip_norm < 0)
     throw InputError("clip_norm must be a number of at least 0, not {}", recipe_.clip_norm);
+  if (!std::isfinite(recipe_.ema) || recipe_.ema < 0 || recipe_.ema >= 1)
+    throw InputError("ema must be at least 0 and below 1, not {}", recipe_.ema);
   planned_ = &network({mode, most_samples(), mode == Mode::Training ? recipe_.batch : most_samples()});
 }
 

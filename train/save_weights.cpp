@@ -20,20 +20,22 @@ void load_weights(const StartingWeights& weights, Executor& executor) {
   if (compares) executor.job().require_same("the weights", short_hash(hash.bits(0)));
 }
 
-void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor,
-                  const std::vector<std::string>& classes, int64_t microbatches, ElementType type) {
-  SafetensorsContents contents;
-  contents.type = type;
+void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor, int64_t microbatches,
+                  const WeightsOptions& options) {
+  SafetensorsContents contents{{}, {}, options.metadata, false, options.type};
+  std::set<std::string> states;
+  for (const int id : network.graph->tensors_of(TensorKind::State)) states.insert(network.graph->tensor(id).name);
   std::map<std::string, std::string> sources;
   for (const Parameter& parameter : network.parameters) {
     if (parameter.is_constant) continue;
+    const std::string average = parameter.name + "." + kAverageState;
     for (const std::string& name : names_of(parameter)) {
       contents.shapes[name] = parameter.stored_shape.empty() ? parameter.shape : parameter.stored_shape;
-      sources[name] = parameter.name;
+      sources[name] = options.averaged && states.contains(average) ? average : parameter.name;
     }
   }
   for (const std::string& counter : network.counters) contents.counters[counter] = microbatches;
-  if (!classes.empty()) contents.metadata["classes"] = format_names(classes);
+  if (!options.classes.empty()) contents.metadata["classes"] = format_names(options.classes);
   save_tensors(path, contents, executor, sources);
 }
 

@@ -12,6 +12,7 @@
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "engine/graph/print.h"
+#include "models/settings_words.h"
 #include "tiling/report/explain.h"
 #include "tiling/search/forecast.h"
 #include "train/checkpoint.h"
@@ -39,15 +40,7 @@ struct Session::State {
   /// Ranks that differ would hang, or train nonsense without a sign.
   void agree() {
     if (agreed || job().size() == 1) return;
-    const Recipe& recipe = graphs.recipe();
-    const auto* sgd = std::get_if<Sgd>(&recipe.optimizer);
-    const auto* adamw = std::get_if<AdamW>(&recipe.optimizer);
-    const std::string optimizer =
-        sgd != nullptr
-            ? fmt::format("SGD({}, {}, {}, {})", sgd->momentum, sgd->dampening, sgd->weight_decay, sgd->nesterov)
-            : fmt::format("AdamW({}, {}, {}, {})", adamw->beta1, adamw->beta2, adamw->eps, adamw->weight_decay);
-    job().require_same("the recipe", fmt::format("batch {} in {}, clip_norm {}, {} and seed {}", recipe.batch,
-                                                 recipe.microbatches, recipe.clip_norm, optimizer, seed));
+    job().require_same("the recipe", fmt::format("{} and seed {}", recipe_in_words(graphs.recipe()), seed));
     job().require_same("the model", short_hash(Random::hash(to_string(*graphs.planned().graph))));
     const Plan& plan = planning.plan();
     job().require_same("the plan", fmt::format("{} ({})", planning.name,
@@ -184,7 +177,17 @@ void Session::set(const std::string& name, const HostTensor& value) {
 
 void Session::save(const std::filesystem::path& path, ElementType type, const std::vector<std::string>& classes) {
   if (!is_floating(type)) throw InputError("weights are saved as float32 or bfloat16, not {}", name_of(type));
-  save_weights(path, graphs().planned(), state_->ready(), classes, state_->runner.counts.microbatches, type);
+  save(path, WeightsOptions{classes, {}, type});
+}
+
+void Session::save(const std::filesystem::path& path, const WeightsOptions& options) {
+  save_weights(path, graphs().planned(), state_->ready(), state_->runner.counts.microbatches, options);
+}
+
+void Session::save_average(const std::filesystem::path& path) {
+  if (graphs().recipe().ema == 0 || steps() == 0)
+    throw InputError("there is an average only after a step of a recipe with an ema");
+  save(path, WeightsOptions{.averaged = true});
 }
 
 void Session::load(const StartingWeights& weights) { state_->load(weights); }

@@ -21,6 +21,7 @@ class Runner;
 class StartingWeights;
 struct Planning;
 struct RunIdentity;
+struct WeightsOptions;
 
 /// A step's inputs by name, each with its samples as its first dimension.
 using Inputs = std::map<std::string, TensorView>;
@@ -65,6 +66,8 @@ class Session {
             const std::vector<std::string>& classes = {});
   void load(const std::filesystem::path& path);
 
+  /// The same for the average that the recipe's `ema` keeps. Statistics and frozen parameters are as they stand.
+  void save_average(const std::filesystem::path& path);
   /// The parameters, the optimizer's state, the step and the seed. The file appears whole or not at all.
   void save_checkpoint(const std::filesystem::path& path);
   /// Goes on from such a file, whatever devices and plan wrote it.
@@ -81,6 +84,7 @@ class Session {
   Runner& runner();
 
   void load(const StartingWeights& weights);
+  void save(const std::filesystem::path& path, const WeightsOptions& options);
   void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run);
   /// Only the leading rank has the checkpoint.
   void restore(const Checkpoint* checkpoint);

@@ -7,6 +7,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/file.h"
+#include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 #include "engine/device/host.h"
 
@@ -22,7 +23,7 @@ class GzipFile {
   bool damaged() const { return status_ != Z_OK; }
 
   /// Returns how many bytes there were.
-  int read(uint8_t* bytes, size_t count) {
+  int read(void* bytes, size_t count) {
     const int got = gzread(file_.get(), bytes, static_cast<unsigned>(count));
     // zlib reads ahead, and a later read may clear the error that an earlier one met.
     if (status_ == Z_OK) gzerror(file_.get(), &status_);
@@ -42,55 +43,70 @@ std::optional<uint32_t> read_big_endian(GzipFile& file) {
   return value;
 }
 
-std::optional<int> read_rank(GzipFile& file) {
-  constexpr uint32_t kUnsignedBytes = 0x08;
+struct IdxMagic {
+  const char* type;
+  int rank;
+};
+
+std::optional<IdxMagic> read_magic(GzipFile& file) {
+  const std::map<uint32_t, const char*> types = {{0x08, "U8"},  {0x09, "I8"},  {0x0b, "I16"},
+                                                 {0x0c, "I32"}, {0x0d, "F32"}, {0x0e, "F64"}};
   const std::optional<uint32_t> magic = read_big_endian(file);
-  if (!magic || *magic >> 8U != kUnsignedBytes) return std::nullopt;
-  return static_cast<int>(*magic & 0xffU);
+  if (!magic || !types.contains(*magic >> 8U)) return std::nullopt;
+  return IdxMagic{types.at(*magic >> 8U), static_cast<int>(*magic & 0xffU)};
 }
 
 }  // namespace
 
-std::optional<int> idx_rank(const std::filesystem::path& path) {
-  GzipFile file(path);
-  return file ? read_rank(file) : std::nullopt;
+bool is_named_as_idx(const std::filesystem::path& path) {
+  const std::string name = lower_case(path.filename().string());
+  return name.ends_with("-ubyte") || name.ends_with("-ubyte.gz") || matches_pattern("*[-.]idx[1-4]-*", name);
 }
 
-IdxFile read_idx(const std::filesystem::path& path) {
+std::optional<int> idx_rank(const std::filesystem::path& path) {
+  GzipFile file(path);
+  const std::optional<IdxMagic> magic = file ? read_magic(file) : std::nullopt;
+  return magic ? std::optional(magic->rank) : std::nullopt;
+}
+
+StoredArray read_idx(const std::filesystem::path& path) {
   GzipFile file(path);
   if (!file) throw InputError("cannot read {}: {}", path.string(), last_system_error());
   const auto broken = [&](std::string_view how) {
     return InputError("{} is truncated or damaged: {}. Download or copy it again.", path.string(), how);
   };
-  const std::optional<int> rank = read_rank(file);
-  if (!rank) throw broken("it does not start as an IDX file of bytes");
-  IdxFile idx{path, {}, {}};
-  for (int dim = 0; dim < *rank; ++dim) {
+  const std::optional<IdxMagic> magic = read_magic(file);
+  if (!magic && path.extension() != ".gz") refuse_known_kind(path, "an IDX file");
+  if (!magic) throw broken("it does not start as an IDX file");
+  StoredArray idx{path, magic->type, {}};
+  for (int dim = 0; dim < magic->rank; ++dim) {
     const std::optional<uint32_t> extent = read_big_endian(file);
     if (!extent) throw broken("it ends inside its header");
     idx.shape.push_back(*extent);
   }
-  double claimed = 1;
+  auto claimed = static_cast<double>(idx.element_bytes());
   for (const int64_t extent : idx.shape) claimed *= static_cast<double>(extent);
   if (claimed > static_cast<double>(available_memory())) {
     throw InputError("{} says that it has shape {}, which does not fit in memory", path.string(), to_string(idx.shape));
   }
 
   // Reading one byte too many finds both extra data and the checksum at the end of a gzip stream.
-  const int64_t expected = volume(idx.shape);
+  const int64_t expected = volume(idx.shape) * idx.element_bytes();
+  std::vector<std::byte> bytes;
   // Memory follows what the file really has, and not what its header claims.
-  idx.bytes.reserve(std::min(expected + 1, int64_t{1} << 26));
-  for (int got = 1; got > 0 && std::ssize(idx.bytes) <= expected;) {
-    const int64_t have = std::ssize(idx.bytes);
-    idx.bytes.resize(std::min(expected + 1, have + (1 << 24)));
-    got = file.read(idx.bytes.data() + have, idx.bytes.size() - have);
-    idx.bytes.resize(have + got);
+  bytes.reserve(std::min(expected + 1, int64_t{1} << 26));
+  for (int got = 1; got > 0 && std::ssize(bytes) <= expected;) {
+    const int64_t have = std::ssize(bytes);
+    bytes.resize(std::min(expected + 1, have + (1 << 24)));
+    got = file.read(bytes.data() + have, bytes.size() - have);
+    bytes.resize(have + got);
   }
-  if (std::ssize(idx.bytes) != expected) {
+  if (std::ssize(bytes) != expected) {
     throw broken(fmt::format("shape {} needs {} bytes, and it has {}", to_string(idx.shape), format_count(expected),
-                             std::ssize(idx.bytes) > expected ? "more" : format_count(std::ssize(idx.bytes))));
+                             std::ssize(bytes) > expected ? "more" : format_count(std::ssize(bytes))));
   }
   if (file.damaged()) throw broken("its gzip checksum is missing or wrong");
+  idx.assign(std::move(bytes), true);
   return idx;
 }
 

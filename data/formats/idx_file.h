@@ -1,25 +1,18 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <vector>
 
-#include "engine/core/shape.h"
+#include "data/formats/array.h"
 
 namespace soybean {
 
-/// An IDX file of unsigned bytes.
-struct IdxFile {
-  std::filesystem::path path;
-  Shape shape;
-  std::vector<uint8_t> bytes;
-};
+bool is_named_as_idx(const std::filesystem::path& path);
 
-/// The rank of an IDX file of bytes, gzipped or not; nothing for any other file.
+/// The rank of an IDX file, gzipped or not; nothing for any other file.
 std::optional<int> idx_rank(const std::filesystem::path& path);
 
 /// Throws InputError if the file is truncated, damaged or too large for memory.
-IdxFile read_idx(const std::filesystem::path& path);
+StoredArray read_idx(const std::filesystem::path& path);
 
 }  // namespace soybean

@@ -7,6 +7,8 @@
 
 #include "data/formats/pixel_data.h"
 #include "data/image/image_file.h"
+#include "engine/core/file.h"
+#include "engine/core/log.h"
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -14,19 +16,20 @@ namespace {
 
 class ImageData final : public Dataset {
  public:
-  ImageData(std::string source, std::shared_ptr<const ImageList> images, const DataRequest& request,
-            std::vector<int64_t> labels)
+  ImageData(std::string source, std::shared_ptr<const ImageList> images, const DataRequest& request, Answers answers)
       : source_(std::move(source)),
         images_(std::move(images)),
         input_(request.input),
         settings_(request.preprocessing),
-        labels_(std::move(labels)) {}
+        answers_(std::move(answers)) {}
 
   int64_t size() const override { return images_->size(); }
   std::string source() const override { return source_; }
   int64_t label(int64_t sample) const override {
-    return labels_.empty() ? images_->label(sample) : labels_[images_->label(sample)];
+    return answers_.labels.empty() ? images_->label(sample) : answers_.labels[images_->label(sample)];
   }
+  std::span<const float> target(int64_t sample) const override { return answers_.target(images_->label(sample)); }
+  std::string path(int64_t sample) const override { return images_->path(sample); }
   bool needs_loader() const override { return true; }
   std::optional<PixelScale> pixel_scale() const override { return settings_.pixel_scale(input_[0]); }
   std::string mark(int64_t sample) const override {
@@ -41,7 +44,12 @@ class ImageData final : public Dataset {
     const std::string path = images_->path(sample);
     try {
       const EncodedImage image(read_image_file(path));
-      const auto decode = [&](const ImagePart& part) { return image.decode(part); };
+      const auto decode = [&](const ImagePart& part) {
+        const PixelView view = image.decode(part);
+        if (view.doubt != nullptr && !has_doubted_.exchange(true))
+          log_warning(fmt::format("{}, and perhaps others like it, {}.", path, view.doubt));
+        return view;
+      };
       preprocess({image.header(), decode, image.codec().most_shrink}, settings_, input_, augmentation, box, tile);
     } catch (const BadImage& error) {
       throw InputError(
@@ -56,7 +64,8 @@ class ImageData final : public Dataset {
   std::shared_ptr<const ImageList> images_;
   Shape input_;
   Preprocessing settings_;
-  std::vector<int64_t> labels_;
+  Answers answers_;
+  mutable std::atomic<bool> has_doubted_ = false;
 };
 
 /// Why the file is bad; empty if it is not.
@@ -109,6 +118,14 @@ std::vector<std::filesystem::directory_entry> visible_entries(const std::filesys
   return entries;
 }
 
+std::vector<std::filesystem::path> visible_folders(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> folders;
+  for (const std::filesystem::directory_entry& entry : visible_entries(folder)) {
+    if (std::error_code ignored; entry.is_directory(ignored)) folders.push_back(entry.path());
+  }
+  return folders;
+}
+
 bool is_dangling(const std::filesystem::directory_entry& entry) {
   std::error_code ignored;
   return entry.is_symlink(ignored) && !entry.exists(ignored);
@@ -118,6 +135,22 @@ void ImageList::add(const std::string& path, int label) {
   names_.append(path, prefix_.size());
   starts_.push_back(std::ssize(names_));
   labels_.push_back(label);
+}
+
+void ImageList::leave_out(const std::filesystem::directory_entry& entry) {
+  if (is_dangling(entry)) return dangling_.push_back(entry.path());
+  // Notes and annotations often lie among images.
+  if (!has_extension(entry.path(), ".txt .md .json .jsonl .xml .xmp .csv .tsv .yaml .yml .db .ini .log .py .ipynb"))
+    unread_.push_back(entry.path());
+}
+
+std::vector<std::string> ImageList::warnings() const {
+  std::vector<std::string> lines;
+  if (!dangling_.empty()) lines.push_back("these links lead to nothing, and are left out: " + join_some(dangling_));
+  if (!unread_.empty())
+    lines.push_back(fmt::format("left out {} of no image format that can be read: {}",
+                                plural(std::ssize(unread_), "file"), join_some(unread_)));
+  return lines;
 }
 
 void ImageList::add_folder(const std::filesystem::path& folder, int label) {
@@ -138,8 +171,8 @@ void ImageList::add_below(const std::filesystem::path& folder, int label, std::v
       inner.push_back(entry.path());
     } else if (is_meant_as_image(entry.path())) {
       add(entry.path(), label);
-    } else if (is_dangling(entry)) {
-      dangling_.push_back(entry.path());
+    } else {
+      leave_out(entry);
     }
   }
   for (const std::filesystem::path& path : inner) add_below(path, label, above);
@@ -165,14 +198,25 @@ std::vector<std::string> ImageList::check(const DataRequest& request) {
     if (bad[i] == std::byte{0}) good.add(path(i), label(i));
   }
   good.dangling_ = std::move(dangling_);
+  good.unread_ = std::move(unread_);
   *this = std::move(good);
   return skipped;
 }
 
 std::unique_ptr<Dataset> make_image_data(std::string source, std::shared_ptr<const ImageList> images,
-                                         const DataRequest& request, std::vector<int64_t> labels) {
+                                         const DataRequest& request, Answers answers) {
   require_colour_input(source, request.input);
-  return std::make_unique<ImageData>(std::move(source), std::move(images), request, std::move(labels));
+  return std::make_unique<ImageData>(std::move(source), std::move(images), request, std::move(answers));
+}
+
+DataParts open_images(const std::string& source, const std::shared_ptr<ImageList>& images, const DataRequest& request,
+                      Answers answers) {
+  DataParts parts;
+  parts.skipped = images->check(request);
+  if (images->size() == 0) throw InputError("all the images in {} are bad, such as {}", source, parts.skipped.front());
+  parts.warnings = images->warnings();
+  parts.train = make_image_data(source, images, request, std::move(answers));
+  return parts;
 }
 
 }  // namespace soybean

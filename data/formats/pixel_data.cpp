@@ -8,9 +8,10 @@ class PixelData final : public Dataset {
   PixelData(PixelArrays arrays, const DataRequest& request)
       : arrays_(std::move(arrays)), input_(request.input), settings_(request.preprocessing) {}
 
-  int64_t size() const override { return std::ssize(arrays_.labels); }
+  int64_t size() const override { return std::ssize(arrays_.answers.labels); }
   std::string source() const override { return arrays_.label_source; }
-  int64_t label(int64_t sample) const override { return arrays_.labels[sample]; }
+  int64_t label(int64_t sample) const override { return arrays_.answers.labels[sample]; }
+  std::span<const float> target(int64_t sample) const override { return arrays_.answers.target(sample); }
   bool needs_loader() const override { return input_.size() == 3; }
   std::optional<PixelScale> pixel_scale() const override { return settings_.pixel_scale(input_[0]); }
   std::string mark(int64_t sample) const override {

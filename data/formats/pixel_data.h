@@ -18,7 +18,7 @@ struct PixelArrays {
   int channels = 1;
   /// [n, h, w, c]
   std::vector<uint8_t> pixels;
-  std::vector<uint8_t> labels;
+  Answers answers;
 };
 
 /// A model that takes vectors gets the pixels as they are, in the order (c, h, w). Throws InputError if the model's

@@ -37,11 +37,16 @@ struct ImagePart {
   bool strict = false;
 };
 
-/// Borrowed 8-bit pixels, grey or RGB, starting at the corner of a part.
+/// Borrowed pixels, grey or RGB, starting at the corner of a part.
 struct PixelView {
   const uint8_t* corner = nullptr;
+  /// In levels.
   int64_t row_stride = 0;
   int channels = 1;
+  /// Whether levels have 16 bits, in the host's byte order, and not 8.
+  bool is_wide = false;
+  /// Why the picture may not be what its owner expects, to follow the file's name; or null.
+  const char* doubt = nullptr;
 
   /// Of `part`, where `pixels` is the whole image.
   static PixelView of(const uint8_t* pixels, int64_t width, int channels, const ImagePart& part) {
@@ -49,9 +54,14 @@ struct PixelView {
   }
 };
 
+/// The view of a whole decoded image of one to four `channels`. It takes any alpha out of `pixels`.
+PixelView view_decoded(std::vector<uint8_t>& pixels, const ImageHeader& header, int channels, bool is_wide,
+                       const ImagePart& part);
+
 /// One file format. Its functions throw BadImage, and any number of threads may call them.
 struct Codec {
-  /// From the first and last few bytes, and the size. False means only that the file must be decoded to tell.
+  /// From the first and last few bytes, and the size. False, or no function, means only that the file must be decoded
+  /// to tell.
   bool (*looks_whole)(ByteSpan head, ByteSpan tail, int64_t size);
   /// Works on the start of a file too, if the header is in it.
   ImageHeader (*header)(ByteSpan file);
@@ -61,11 +71,14 @@ struct Codec {
   int most_shrink = 1;
 };
 
-// The first three exist only in a build with their library.
+// The first five exist only in a build with their library.
 extern const Codec kJpegCodec;
 extern const Codec kPngCodec;
 extern const Codec kWebpCodec;
+extern const Codec kTiffCodec;
+extern const Codec kGifCodec;
 extern const Codec kBmpCodec;
+extern const Codec kPnmCodec;
 
 inline bool has_text(ByteSpan bytes, size_t at, std::string_view text) {
   return at <= bytes.size() &&

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "engine/core/file.h"
+#include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -30,6 +31,17 @@ constexpr const Codec* kWebpIfBuilt = &kWebpCodec;
 constexpr const Codec* kWebpIfBuilt = nullptr;
 #endif
 
+#ifdef SOYBEAN_WITH_TIFF
+constexpr const Codec* kTiffIfBuilt = &kTiffCodec;
+#else
+constexpr const Codec* kTiffIfBuilt = nullptr;
+#endif
+#ifdef SOYBEAN_WITH_GIF
+constexpr const Codec* kGifIfBuilt = &kGifCodec;
+#else
+constexpr const Codec* kGifIfBuilt = nullptr;
+#endif
+
 struct ImageFormat {
   const char* name;
   bool (*matches)(ByteSpan head);
@@ -43,12 +55,31 @@ bool is_bmp(ByteSpan head) {
   return has_text(head, 0, "BM") && head.size() >= 18 && std::ranges::count(kInfoSizes, number_at(head, 14, 4)) > 0;
 }
 
+/// In either byte order, and as BigTIFF.
+bool is_tiff(ByteSpan head) {
+  return std::ranges::any_of(std::array{"II*\0", "MM\0*", "II+\0", "MM\0+"}, [&](const char* start) {
+    return has_text(head, 0, {start, 4});
+  });
+}
+
+bool is_pnm(ByteSpan head) {
+  if (head.size() < 4 || head[0] != 'P' || head[1] < '1' || head[1] > '6' || std::isspace(head[2]) == 0) return false;
+  return std::isdigit(head[3]) != 0 || std::isspace(head[3]) != 0 || head[3] == '#';
+}
+
+/// Most start as a TIFF does, whose first page is only a thumbnail.
+constexpr std::string_view kCameraExtensions = ".dng .cr2 .nef .arw";
+
 constexpr std::array kImageFormats = {
     ImageFormat{"JPEG", [](ByteSpan head) { return has_text(head, 0, "\xff\xd8\xff"); }, kJpegIfBuilt, "libjpeg-dev"},
     ImageFormat{"PNG", [](ByteSpan head) { return has_text(head, 0, "\x89PNG\r\n\x1a\n"); }, kPngIfBuilt, "libpng-dev"},
     ImageFormat{"WebP", [](ByteSpan head) { return has_text(head, 0, "RIFF") && has_text(head, 8, "WEBP"); },
                 kWebpIfBuilt, "libwebp-dev"},
-    ImageFormat{"BMP", is_bmp, &kBmpCodec, ""}};
+    ImageFormat{"BMP", is_bmp, &kBmpCodec, ""},
+    ImageFormat{"TIFF", is_tiff, kTiffIfBuilt, "libtiff-dev"},
+    ImageFormat{"GIF", [](ByteSpan head) { return has_text(head, 0, "GIF87a") || has_text(head, 0, "GIF89a"); },
+                kGifIfBuilt, "libgif-dev"},
+    ImageFormat{"PNM", is_pnm, &kPnmCodec, ""}};
 
 const Codec& find_codec(ByteSpan file) {
   if (file.empty()) throw BadImage("it is empty");
@@ -57,7 +88,9 @@ const Codec& find_codec(ByteSpan file) {
     if (format.codec != nullptr) return *format.codec;
     throw InputError("this build cannot read {} files; install {} and build again", format.name, format.package);
   }
-  throw BadImage("it is not a JPEG, PNG, WebP or BMP image");
+  const std::optional<FileKind> kind =
+      kind_of_content({reinterpret_cast<const char*>(file.data()), std::min<size_t>(file.size(), 512)});
+  throw BadImage("it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM image{}", kind ? ", but " + kind->noun : "");
 }
 
 class OpenFile {
@@ -102,8 +135,9 @@ bool ends_look_right(const std::string& path) {
   std::array<uint8_t, 16> tail{};
   try {
     const ByteSpan start = file.read(head);
-    return EncodedImage(start).codec().looks_whole(
-        start, file.read(tail, std::max<int64_t>(size - std::ssize(tail), 0)), size);
+    return find_codec(start).looks_whole != nullptr &&
+           EncodedImage(start).codec().looks_whole(
+               start, file.read(tail, std::max<int64_t>(size - std::ssize(tail), 0)), size);
   } catch (const BadImage&) {
     return false;
   }
@@ -132,12 +166,14 @@ ByteSpan read_image_file(const std::string& path) {
   return file.read({bytes.data(), size});
 }
 
-bool is_meant_as_image(const std::string& path) {
+bool has_image_extension(const std::string& path) {
   // With formats that we do not read, so that nobody's photos are left out without a word.
-  constexpr std::array<std::string_view, 21> kExtensions = {
-      ".jpg",  ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic",
-      ".heif", ".avif", ".ppm", ".pgm",  ".jxl", ".jp2",  ".dng", ".cr2", ".nef", ".arw"};
-  if (std::ranges::count(kExtensions, lower_case(std::filesystem::path(path).extension().string())) > 0) return true;
+  return has_extension(path, ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .pnm") ||
+         has_extension(path, ".heic .heif .avif .jxl .jp2") || has_extension(path, kCameraExtensions);
+}
+
+bool is_meant_as_image(const std::string& path) {
+  if (has_image_extension(path)) return true;
   try {
     std::array<uint8_t, 32> buffer{};
     const OpenFile file(path);
@@ -150,6 +186,7 @@ bool is_meant_as_image(const std::string& path) {
 }
 
 void check_image_file(const std::string& path, bool thorough) {
+  if (has_extension(path, kCameraExtensions)) throw BadImage("it is a camera's raw file");
   if (!thorough && ends_look_right(path)) return;
   const EncodedImage image(read_image_file(path));
   const int shrink = image.codec().most_shrink;

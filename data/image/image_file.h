@@ -9,7 +9,7 @@ namespace soybean {
 
 inline constexpr int64_t kMaxImageFileBytes = int64_t{2} << 30U;
 
-/// A JPEG, PNG, WebP or BMP file in memory, recognised by its content. Throws BadImage.
+/// An image file in memory, recognised by its content. Throws BadImage.
 class EncodedImage {
  public:
   /// Reads the header, and holds it against the limit. `file` must outlive it.
@@ -29,6 +29,7 @@ class EncodedImage {
 /// The bytes of a file, which last until this thread's next call. Throws BadImage.
 ByteSpan read_image_file(const std::string& path);
 
+bool has_image_extension(const std::string& path);
 /// Whether a file is meant as an image: by its extension, or else by its first bytes.
 bool is_meant_as_image(const std::string& path);
 

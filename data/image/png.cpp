@@ -41,15 +41,15 @@ class PngReader {
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_read_info(png_, info_);
     png_set_expand(png_);
-    png_set_scale_16(png_);
-    png_set_strip_alpha(png_);
+    png_set_swap(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
     const size_t stride = png_get_rowbytes(png_, info_);
     const size_t height = png_get_image_height(png_, info_);
     pixels.resize(std::max(pixels.size(), height * stride));
     for (size_t row = 0; row < passes * height; ++row) png_read_row(png_, &pixels[row % height * stride], nullptr);
-    return PixelView::of(pixels.data(), png_get_image_width(png_, info_), png_get_channels(png_, info_), part);
+    return view_decoded(pixels, {static_cast<int64_t>(height), png_get_image_width(png_, info_)},
+                        png_get_channels(png_, info_), png_get_bit_depth(png_, info_) == 16, part);
   }
 
  private:

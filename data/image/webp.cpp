@@ -24,12 +24,16 @@ ImageHeader webp_header(ByteSpan file) {
 
 PixelView decode_webp(ByteSpan file, const ImagePart& part, std::vector<uint8_t>& pixels) {
   const ImageHeader header = webp_header(file);
-  pixels.resize(std::max<size_t>(pixels.size(), header.height * header.width * 3));
-  if (WebPDecodeRGBInto(file.data(), file.size(), pixels.data(), pixels.size(), static_cast<int>(3 * header.width)) ==
+  WebPBitstreamFeatures features{};
+  WebPGetFeatures(file.data(), file.size(), &features);
+  const int channels = features.has_alpha != 0 ? 4 : 3;
+  pixels.resize(std::max<size_t>(pixels.size(), header.height * header.width * channels));
+  const auto decode = channels == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
+  if (decode(file.data(), file.size(), pixels.data(), pixels.size(), static_cast<int>(channels * header.width)) ==
       nullptr) {
     throw BadImage("it is {}", webp_looks_whole(file, {}, std::ssize(file)) ? "damaged" : "truncated");
   }
-  return PixelView::of(pixels.data(), header.width, 3, part);
+  return view_decoded(pixels, header, channels, false, part);
 }
 
 }  // namespace

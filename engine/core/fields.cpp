@@ -142,10 +142,4 @@ std::vector<std::string> Fields::texts(std::string_view key) const {
   return values;
 }
 
-std::vector<std::string> Fields::choices(std::string_view key, const std::vector<std::string>& words) const {
-  std::vector<std::string> values;
-  for (const YamlNode* item : list(key)) values.push_back(to_choice(key, *item, words));
-  return values;
-}
-
 }  // namespace soybean

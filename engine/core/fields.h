@@ -43,16 +43,15 @@ class Fields {
                      std::optional<std::string> fallback = {}) const;
 
   /// A list, where one value stands for a list of it. They are empty where the key is absent.
+  std::vector<const YamlNode*> list(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key, Bounds bounds) const;
   std::vector<double> reals(std::string_view key, Bounds bounds) const;
   std::vector<std::string> texts(std::string_view key) const;
-  std::vector<std::string> choices(std::string_view key, const std::vector<std::string>& words) const;
 
   /// "net.yaml:7: conv 'conv3': 'kernel' must be <wanted>, not '0'"
   InputError refuse(std::string_view key, std::string_view wanted) const;
 
  private:
-  std::vector<const YamlNode*> list(std::string_view key) const;
   InputError refuse(std::string_view key, const YamlNode& value, std::string_view wanted) const;
   int64_t to_integer(std::string_view key, const YamlNode& value, Bounds bounds) const;
   double to_real(std::string_view key, const YamlNode& value, Bounds bounds) const;

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <system_error>
 
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 
@@ -93,6 +95,27 @@ void write_text_file(const std::filesystem::path& path, std::string_view text) {
   AtomicFile file(path);
   file.write(text.data(), text.size());
   file.commit();
+}
+
+bool has_extension(const std::filesystem::path& path, std::string_view extensions) {
+  const std::string own = lower_case(path.extension().string());
+  return !own.empty() && (extensions.ends_with(own) || extensions.find(own + " ") != std::string_view::npos);
+}
+
+MappedFile map_file(const std::filesystem::path& path, std::string_view wanted) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) throw InputError("cannot read {}: {}", path.string(), last_system_error());
+  struct stat status = {};
+  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  const auto bytes = static_cast<size_t>(status.st_size);
+  void* pages = regular && bytes > 0 ? mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
+  const std::string reason = last_system_error();
+  close(descriptor);
+  if (!regular) throw InputError("{} is not a file; give {}", path.string(), wanted);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (pages == MAP_FAILED) throw InputError("cannot read {}: {}", path.string(), reason);
+  if (pages == nullptr) return {};
+  return {{static_cast<const std::byte*>(pages), [=](const std::byte*) { munmap(pages, bytes); }}, bytes};
 }
 
 }  // namespace soybean

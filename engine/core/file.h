@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -45,6 +46,17 @@ void sync_to_disk(const std::filesystem::path& path);
 
 /// Writes `text` through an AtomicFile.
 void write_text_file(const std::filesystem::path& path, std::string_view text);
+
+/// Whether a file's extension, in any case, is one of those in a list such as ".jpg .png".
+bool has_extension(const std::filesystem::path& path, std::string_view extensions);
+
+/// A whole file in memory, for as long as a copy of `data` lasts.
+struct MappedFile {
+  std::shared_ptr<const std::byte> data;
+  size_t bytes = 0;
+};
+/// Throws InputError if it cannot be read, or is not a plain file and so not `wanted`, as in "a safetensors file".
+MappedFile map_file(const std::filesystem::path& path, std::string_view wanted);
 
 /// The system's words for the current errno.
 std::string last_system_error();

@@ -2,11 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <fnmatch.h>
+#include <utf8proc.h>
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <memory>
 
 namespace soybean {
 namespace {
@@ -14,9 +18,15 @@ namespace {
 template <typename Number>
 std::optional<Number> parse_number(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
+  // As in Python, an underscore may stand between two digits.
+  const auto is_digit = [&](size_t i) { return i < text.size() && text[i] >= '0' && text[i] <= '9'; };
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '_' || !is_digit(i - 1) || !is_digit(i + 1)) plain += text[i];
+  }
   Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
+  if (error != std::errc() || end != plain.data() + plain.size()) return std::nullopt;
   return value;
 }
 
@@ -36,6 +46,20 @@ size_t printable_length(std::string_view text) {
 }
 
 }  // namespace
+
+std::string composed(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t length =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  return length < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(result), length);
+}
+
+bool matches_pattern(std::string_view pattern, std::string_view name) {
+  return fnmatch(composed(pattern).c_str(), composed(name).c_str(), 0) == 0;
+}
 
 std::string lower_case(std::string_view text) {
   std::string result(text);

@@ -9,6 +9,12 @@
 namespace soybean {
 
 std::string lower_case(std::string_view text);
+/// In Unicode's form NFC, where an accent is joined to its letter; macOS stores the two apart. Text that is not UTF-8
+/// stays as it is.
+std::string composed(std::string_view text);
+inline bool same_name(std::string_view a, std::string_view b) { return a == b || composed(a) == composed(b); }
+/// Whether a shell pattern matches all of a name.
+bool matches_pattern(std::string_view pattern, std::string_view name);
 std::string join(const std::vector<std::string>& words, std::string_view separator);
 /// The first ten, as "a, b, ..., j, and 5 more".
 std::string join_some(const std::vector<std::string>& words);

@@ -162,8 +162,10 @@ std::pair<YamlNode*, size_t> find_item(YamlNode& list, std::string_view path, co
     const YamlNode* name = item.find("name");
     if (name == nullptr) continue;
     names.push_back(name->text);
-    const bool named = path == name->text || path.starts_with(name->text + ".");
-    if (named && name->text.size() > found.second) found = {&item, name->text.size()};
+    for (size_t length = found.second + 1; length <= path.size(); ++length) {
+      if ((length == path.size() || path[length] == '.') && same_name(path.substr(0, length), name->text))
+        found = {&item, length};
+    }
   }
   if (found.first != nullptr) return found;
   const std::string_view word = path.substr(0, path.find('.'));

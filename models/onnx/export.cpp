@@ -192,8 +192,9 @@ class LayerExport {
 
 OnnxFile export_onnx(const Model& model, const StartingWeights& weights) {
   const std::vector<Shape> outputs = layer_outputs(model);
-  OnnxFile file{
-      17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", {-1, outputs.back().front()}}}, {}, {}, {}};
+  OnnxFile file{17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", outputs.back()}}, {}, {}, {}};
+  Shape& scores = file.outputs.front().shape;
+  scores.insert(scores.begin(), -1);
   for (const Parameter& parameter : weights.parameters()) {
     OnnxTensor value{parameter.shape, false, weights.value_of(parameter).values};
     if (parameter.is_constant) {
@@ -205,6 +206,7 @@ OnnxFile export_onnx(const Model& model, const StartingWeights& weights) {
   const std::vector<std::string> classes = weights.classes(model.class_names());
   if (!classes.empty()) file.metadata["classes"] = format_names(classes);
   if (const YamlNode* data = model.file.find("data")) file.metadata[kOnnxDataKey] = format_yaml(*data);
+  if (model.loss.kind != Loss::Kind::CrossEntropy) file.metadata[kOnnxLossKey] = model.loss.name();
   Names values = {"input"};
   Shape& input = file.inputs.front().shape;
   if (model.imported) input = model.imported->own_input;

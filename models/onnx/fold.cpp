@@ -201,10 +201,12 @@ OnnxTensor fold_transpose(const FoldArgs& args) {
 }  // namespace
 
 void FoldArgs::require_room(const Shape& shape) const {
-  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }) || std::ssize(shape) > kMostFoldedRank ||
-      volume(shape) > room) {
+  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }) || std::ssize(shape) > kMostFoldedRank)
     throw InputError("a constant of shape {}", to_string(shape));
-  }
+  if (volume(shape) > room)
+    throw InputError(
+        "a constant of shape {}, too large for the limit on those that are worked out; store it as an initializer",
+        to_string(shape));
 }
 
 const OnnxTensor& FoldArgs::input(size_t i) const {

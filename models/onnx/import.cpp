@@ -177,7 +177,7 @@ bool looks_like_onnx(const std::filesystem::path& path) {
          (is_regular_file(path, ignored) && std::ifstream(path, std::ios::binary).get() == 8);
 }
 
-ImportedModel import_onnx(const OnnxFile& file, const std::string& source) {
+ImportedModel import_onnx(const OnnxFile& file, const std::string& source, const Shape& input) {
   if (file.opset < kFirstOpset) {
     throw InputError("{} has opset {}, and the oldest that can be read is {}. Export it again with a later opset.",
                      source, file.opset, kFirstOpset);
@@ -187,9 +187,10 @@ ImportedModel import_onnx(const OnnxFile& file, const std::string& source) {
                      plural(std::ssize(file.inputs), "input"), plural(std::ssize(file.outputs), "output"));
   }
   const OnnxFile gathered = gather_lrn_nodes(file);
-  ImportedModel model = Importer(gathered, source, find_input(file, source)).run();
+  ImportedModel model = Importer(gathered, source, find_input(file, source, input)).run();
   model.warnings = find_warnings(file, model);
   if (file.metadata.contains(kOnnxDataKey)) model.data = file.metadata.at(kOnnxDataKey);
+  if (file.metadata.contains(kOnnxLossKey)) model.loss = file.metadata.at(kOnnxLossKey);
   if (file.metadata.contains("classes"))
     model.classes = parse_names(file.metadata.at("classes")).value_or(std::vector<std::string>());
   return model;

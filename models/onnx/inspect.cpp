@@ -8,7 +8,7 @@ namespace {
 /// ONNX's image operators take channels first, so a channels-last file moves them before it does much else.
 bool moves_channels_first(const OnnxFile& file) {
   const Shape& shape = file.inputs.front().shape;
-  const bool looks_last = shape[3] <= 4 && shape[1] > 4;
+  const bool looks_last = shape[3] > 0 && shape[3] <= 4 && (shape[1] > 4 || shape[1] < 0);
   std::set<std::string> unmoved = {file.inputs.front().name};
   for (const OnnxNode& node : file.nodes) {
     if (node.outputs.empty() ||
@@ -39,19 +39,32 @@ std::vector<const OnnxNode*> live_nodes(const OnnxFile& file) {
   return {nodes.rbegin(), nodes.rend()};
 }
 
-OnnxInput find_input(const OnnxFile& file, const std::string& source) {
+OnnxInput find_input(const OnnxFile& file, const std::string& source, const Shape& given) {
   const OnnxValue& input = file.inputs.front();
   const Shape sample(input.shape.begin() + (input.shape.empty() ? 0 : 1), input.shape.end());
-  if (!input.is_real || sample.empty() || sample.size() > 3 || std::ranges::count(sample, -1) > 0) {
-    throw InputError(
-        "{}: its input '{}' has shape {}, but must be floating-point images or vectors of a fixed size. Export it with "
-        "only the batch dynamic.",
-        source, input.name, to_string(input.shape));
+  if (!input.is_real || sample.empty() || sample.size() > 3) {
+    throw InputError("{}: its input '{}' has shape {}, but must be floating-point images or vectors", source,
+                     input.name, to_string(input.shape));
   }
-  if (sample.size() == 1) return {sample, false, {-1, sample, {0}}};
-  if (sample.size() == 2) return {{1, sample[0], sample[1]}, false, {-1, sample, {1, 2}}};
-  if (moves_channels_first(file)) return {{sample[2], sample[0], sample[1]}, true, {-1, sample, {1, 2, 0}}};
-  return {sample, false, {-1, sample, {0, 1, 2}}};
+  OnnxInput found = sample.size() == 1   ? OnnxInput{sample, false, {-1, sample, {0}}}
+                    : sample.size() == 2 ? OnnxInput{{1, sample[0], sample[1]}, false, {-1, sample, {1, 2}}}
+                    : moves_channels_first(file)
+                        ? OnnxInput{{sample[2], sample[0], sample[1]}, true, {-1, sample, {1, 2, 0}}}
+                        : OnnxInput{sample, false, {-1, sample, {0, 1, 2}}};
+  if (given.empty() && std::ranges::count(sample, -1) > 0) {
+    throw InputError(
+        "{}: its input '{}' has shape {}, and needs a fixed size. Give one as in --set 'input={}', or as 'input' in a "
+        "model file.",
+        source, input.name, to_string(input.shape), sample.size() == 1 ? "[784]" : "[3, 224, 224]");
+  }
+  if (given.empty()) return found;
+  if (!std::ranges::equal(found.shape, given, [](int64_t own, int64_t extent) { return own < 0 || own == extent; })) {
+    throw InputError("{} takes samples of shape {}, where only -1 is free, so 'input' cannot be {}", source,
+                     to_string(found.shape), to_string(given));
+  }
+  found.shape = given;
+  for (size_t dim = 0; dim < sample.size(); ++dim) found.view.shape[dim] = given[found.view.order[dim]];
+  return found;
 }
 
 }  // namespace soybean

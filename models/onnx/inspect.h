@@ -19,7 +19,7 @@ struct OnnxInput {
   OnnxActivation view;
 };
 
-/// Throws InputError unless the input is a batch of images or vectors of a fixed size.
-OnnxInput find_input(const OnnxFile& file, const std::string& source);
+/// Throws InputError unless the input is a batch of images or vectors, whose size the file or `given` fixes.
+OnnxInput find_input(const OnnxFile& file, const std::string& source, const Shape& given);
 
 }  // namespace soybean

@@ -10,6 +10,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/file.h"
+#include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -23,22 +24,25 @@ constexpr int64_t kMaxOnnxBytes = (int64_t{1} << 31) - 1;
 /// The first with opset 17, which is what we write.
 constexpr int64_t kWrittenIrVersion = 8;
 
-std::string read_external(const Proto& proto, const fs::path& folder, int64_t bytes) {
+std::string read_external(const Proto& proto, const fs::path& model_path, int64_t bytes) {
   std::map<std::string, std::string> keys;
   for (const auto& entry : proto.external_data()) keys[entry.key()] = entry.value();
   const fs::path location = keys["location"];
-  // Links are followed first, so that none leads out.
+  // Links are followed first, so that none leads out. In a hub's cache, the model is itself a link, to a file that lies
+  // with its data.
   std::error_code error;
-  const fs::path inside = fs::weakly_canonical(folder / location, error).lexically_relative(fs::canonical(folder));
-  if (location.is_absolute() || error || inside.empty() || *inside.begin() == "..") {
+  const fs::path path = fs::weakly_canonical(model_path.parent_path() / location, error);
+  const fs::path inside = path.lexically_relative(fs::canonical(model_path.parent_path()));
+  const bool is_beside = path.parent_path() == fs::canonical(model_path).parent_path();
+  if (location.is_absolute() || error || inside.empty() || (*inside.begin() == ".." && !is_beside)) {
     throw InputError("its data is in '{}', which is outside the model's folder; put the file itself beside the model",
                      location.string());
   }
-  const fs::path path = folder / inside;
   const auto size = static_cast<int64_t>(fs::file_size(path, error));
   if (error) throw InputError("its data is in {}, which cannot be read: {}", path.string(), error.message());
   const int64_t offset = keys.contains("offset") ? parse_integer(keys["offset"]).value_or(-1) : 0;
   if (offset < 0 || offset > size - bytes || (keys.contains("length") && parse_integer(keys["length"]) != bytes)) {
+    refuse_known_kind(path, "a model's data");
     throw InputError("its data is in {}, which is truncated or belongs to another model", path.string());
   }
   std::string data(bytes, '\0');
@@ -50,10 +54,10 @@ std::string read_external(const Proto& proto, const fs::path& folder, int64_t by
 
 /// The values are raw bytes of `Stored`, here or in another file, or else are in `field`.
 template <typename Stored, typename Value, typename Field>
-std::vector<Value> read_values(const Proto& proto, const Field& field, int64_t count, const fs::path& folder) {
+std::vector<Value> read_values(const Proto& proto, const Field& field, int64_t count, const fs::path& model_path) {
   const auto bytes = count * static_cast<int64_t>(sizeof(Stored));
   const bool external = proto.data_location() == Proto::EXTERNAL;
-  const std::string loaded = external ? read_external(proto, folder, bytes) : "";
+  const std::string loaded = external ? read_external(proto, model_path, bytes) : "";
   const std::string& raw = external ? loaded : proto.raw_data();
   const bool is_raw = external || proto.has_raw_data();
   if (is_raw ? std::ssize(raw) != bytes : field.size() != count) throw InputError("its data does not fit its shape");
@@ -68,7 +72,7 @@ std::vector<Value> read_values(const Proto& proto, const Field& field, int64_t c
   return values;
 }
 
-OnnxConstant read_tensor(const Proto& proto, const fs::path& folder) {
+OnnxConstant read_tensor(const Proto& proto, const fs::path& model_path) {
   OnnxTensor tensor{{proto.dims().begin(), proto.dims().end()}};
   try {
     if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent < 0; }))
@@ -78,25 +82,25 @@ OnnxConstant read_tensor(const Proto& proto, const fs::path& folder) {
     tensor.is_integer = type == Proto::INT64 || type == Proto::INT32 || type == Proto::BOOL;
     switch (type) {
       case Proto::FLOAT:
-        tensor.reals = read_values<float, float>(proto, proto.float_data(), count, folder);
+        tensor.reals = read_values<float, float>(proto, proto.float_data(), count, model_path);
         break;
       case Proto::DOUBLE:
-        tensor.reals = read_values<double, float>(proto, proto.double_data(), count, folder);
+        tensor.reals = read_values<double, float>(proto, proto.double_data(), count, model_path);
         break;
       case Proto::FLOAT16:
-        tensor.reals = read_values<Eigen::half, float>(proto, proto.int32_data(), count, folder);
+        tensor.reals = read_values<Eigen::half, float>(proto, proto.int32_data(), count, model_path);
         break;
       case Proto::BFLOAT16:
-        tensor.reals = read_values<Eigen::bfloat16, float>(proto, proto.int32_data(), count, folder);
+        tensor.reals = read_values<Eigen::bfloat16, float>(proto, proto.int32_data(), count, model_path);
         break;
       case Proto::INT64:
-        tensor.integers = read_values<int64_t, int64_t>(proto, proto.int64_data(), count, folder);
+        tensor.integers = read_values<int64_t, int64_t>(proto, proto.int64_data(), count, model_path);
         break;
       case Proto::INT32:
-        tensor.integers = read_values<int32_t, int64_t>(proto, proto.int32_data(), count, folder);
+        tensor.integers = read_values<int32_t, int64_t>(proto, proto.int32_data(), count, model_path);
         break;
       case Proto::BOOL:
-        tensor.integers = read_values<uint8_t, int64_t>(proto, proto.int32_data(), count, folder);
+        tensor.integers = read_values<uint8_t, int64_t>(proto, proto.int32_data(), count, model_path);
         break;
       default:
         return nullptr;
@@ -107,7 +111,7 @@ OnnxConstant read_tensor(const Proto& proto, const fs::path& folder) {
   return std::make_shared<OnnxTensor>(std::move(tensor));
 }
 
-OnnxAttribute read_attribute(const onnx::AttributeProto& proto, const fs::path& folder) {
+OnnxAttribute read_attribute(const onnx::AttributeProto& proto, const fs::path& model_path) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
       return int64_t{proto.i()};
@@ -120,13 +124,13 @@ OnnxAttribute read_attribute(const onnx::AttributeProto& proto, const fs::path& 
     case onnx::AttributeProto::FLOATS:
       return std::vector<float>(proto.floats().begin(), proto.floats().end());
     case onnx::AttributeProto::TENSOR:
-      return read_tensor(proto.t(), folder);
+      return read_tensor(proto.t(), model_path);
     default:
       return {};
   }
 }
 
-OnnxNode read_node(const onnx::NodeProto& proto, const fs::path& folder) {
+OnnxNode read_node(const onnx::NodeProto& proto, const fs::path& model_path) {
   OnnxNode node{proto.op_type(),
                 {proto.input().begin(), proto.input().end()},
                 {proto.output().begin(), proto.output().end()},
@@ -134,8 +138,8 @@ OnnxNode read_node(const onnx::NodeProto& proto, const fs::path& folder) {
                 proto.name(),
                 proto.domain() == "ai.onnx" ? "" : proto.domain()};
   for (const auto& attribute : proto.attribute()) {
-    node.attributes[attribute.name()] = read_attribute(attribute, folder);
-    for (const onnx::NodeProto& inner : attribute.g().node()) node.inner.push_back(read_node(inner, folder));
+    node.attributes[attribute.name()] = read_attribute(attribute, model_path);
+    for (const onnx::NodeProto& inner : attribute.g().node()) node.inner.push_back(read_node(inner, model_path));
   }
   return node;
 }
@@ -147,7 +151,7 @@ OnnxValue read_value(const onnx::ValueInfoProto& proto) {
   return value;
 }
 
-OnnxFile read_model_proto(onnx::ModelProto& model, const fs::path& folder) {
+OnnxFile read_model_proto(onnx::ModelProto& model, const fs::path& model_path) {
   OnnxFile file;
   file.producer = model.producer_name();
   for (const auto& opset : model.opset_import()) {
@@ -156,7 +160,7 @@ OnnxFile read_model_proto(onnx::ModelProto& model, const fs::path& folder) {
   for (const auto& entry : model.metadata_props()) file.metadata[entry.key()] = entry.value();
   onnx::GraphProto& graph = *model.mutable_graph();
   for (Proto& initializer : *graph.mutable_initializer()) {
-    file.initializers[initializer.name()] = read_tensor(initializer, folder);
+    file.initializers[initializer.name()] = read_tensor(initializer, model_path);
     std::string().swap(*initializer.mutable_raw_data());
   }
   for (const auto& input : graph.input()) {
@@ -164,7 +168,7 @@ OnnxFile read_model_proto(onnx::ModelProto& model, const fs::path& folder) {
     if (!file.initializers.contains(input.name())) file.inputs.push_back(read_value(input));
   }
   for (const auto& output : graph.output()) file.outputs.push_back(read_value(output));
-  for (const onnx::NodeProto& proto : graph.node()) file.nodes.push_back(read_node(proto, folder));
+  for (const onnx::NodeProto& proto : graph.node()) file.nodes.push_back(read_node(proto, model_path));
   return file;
 }
 
@@ -236,10 +240,11 @@ OnnxFile read_onnx(const fs::path& path) {
   if (!stream) throw InputError("cannot read {}: {}", path.string(), last_system_error());
   onnx::ModelProto model;
   if (!model.ParseFromIstream(&stream) || !model.has_graph()) {
+    refuse_known_kind(path, "an ONNX model");
     throw InputError("{} is not an ONNX model, or is truncated. Export or copy it again.", path.string());
   }
   try {
-    return read_model_proto(model, fs::absolute(path).parent_path());
+    return read_model_proto(model, fs::absolute(path));
   } catch (const InputError& fault) {
     throw InputError("{}: {}", path.string(), fault.what());
   }

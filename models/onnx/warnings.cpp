@@ -78,12 +78,6 @@ std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel
         "the model was exported for inference: its batch norms will train as plain scales and biases, and any "
         "dropout is gone");
   }
-  const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
-                                 [](const Layer& layer) { return layer.op.type != "flatten"; });
-  if (last != model.layers.rend() && last->op.type == "sigmoid")
-    warnings.emplace_back(
-        "the model ends in a sigmoid, and the loss takes a softmax of that, which hinders training. Export it "
-        "without.");
   if (file.producer != "pytorch") return warnings;
 
   if (const std::string sign = sign_of_inference(file, model); !sign.empty()) {

@@ -15,7 +15,7 @@ std::vector<int> read_from(const Fields& fields, const LayerType& type, const st
   std::vector<int> inputs;
   for (const std::string& name : fields.texts("from")) {
     const auto found =
-        std::find_if(earlier.rbegin(), earlier.rend(), [&](const Layer& layer) { return layer.name == name; });
+        std::find_if(earlier.rbegin(), earlier.rend(), [&](const Layer& layer) { return same_name(layer.name, name); });
     if (found == earlier.rend() && name != kInputName) {
       std::vector<std::string> names = {std::string(kInputName)};
       for (const Layer& layer : earlier) names.push_back(layer.name);
@@ -35,7 +35,7 @@ std::optional<int> read_tie(const Fields& fields, const std::string& owner, cons
   const std::string name = fields.text("tie");
   std::vector<std::string> names;
   for (const Layer& layer : earlier) {
-    if (layer.name == name) return static_cast<int>(names.size());
+    if (same_name(layer.name, name)) return static_cast<int>(names.size());
     names.push_back(layer.name);
   }
   throw InputError("{}: {} is tied to '{}', which is no earlier layer{}", fields.require("tie").origin, owner, name,

@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "engine/core/text.h"
 #include "models/layers.h"
 
 namespace soybean {
@@ -28,11 +29,24 @@ Sides read_padding(const Fields& fields) {
   return {sides[0], sides[1 % sides.size()], sides[2 % sides.size()], sides[3 % sides.size()]};
 }
 
+/// As in PyTorch, an odd total has its extra row or column at the end.
+Sides same_padding(const Fields& fields, Pair kernel, Pair stride, Pair dilation) {
+  if (stride != Pair{1, 1})
+    throw fields.refuse("padding", "given in numbers where the stride is over 1, as in PyTorch");
+  const int64_t rows = dilation[0] * (kernel[0] - 1);
+  const int64_t columns = dilation[1] * (kernel[1] - 1);
+  return {rows / 2, columns / 2, rows - rows / 2, columns - columns / 2};
+}
+
 Windows read_windows(const Fields& fields, bool stride_is_kernel) {
   const Pair kernel = read_pair(fields, "kernel");
   const Pair stride = read_pair(fields, "stride", stride_is_kernel ? kernel : Pair{1, 1});
-  const Sides padding = read_padding(fields);
   const Pair dilation = read_pair(fields, "dilation", Pair{1, 1});
+  const YamlNode* given = fields.find("padding");
+  const std::string word = given != nullptr ? lower_case(given->text) : "";
+  const Sides padding = word == "same"    ? same_padding(fields, kernel, stride, dilation)
+                        : word == "valid" ? Sides()
+                                          : read_padding(fields);
   return make_windows(kernel, stride, padding, dilation, fields.boolean("ceil", false));
 }
 

@@ -4,10 +4,13 @@
 
 #include <fmt/ranges.h>
 
+#include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 #include "models/onnx/import.h"
+#include "models/yaml/data_keys.h"
 #include "models/yaml/layer_keys.h"
 #include "models/yaml/layer_types.h"
+#include "models/yaml/training_keys.h"
 
 namespace soybean {
 namespace {
@@ -51,16 +54,17 @@ int require_head(const Model& model) {
 }
 
 void read_onnx_layers(const Fields& top, Model& model) {
-  for (const char* key : {"layers", "input"}) {
-    if (top.find(key) != nullptr)
-      throw InputError(
-          "{}: the model has both 'onnx' and '{}'; remove one. Of an ONNX file's layers, only --classes can change "
-          "any.",
-          top.find(key)->origin, key);
+  if (const YamlNode* layers = top.find("layers")) {
+    throw InputError(
+        "{}: the model has both 'onnx' and 'layers'; remove one. Of an ONNX file's layers, only --classes can change "
+        "any.",
+        layers->origin);
   }
-  top.allow({"version", "name", "onnx", "classes", "train", "data"});
+  top.allow({"version", "name", "onnx", "input", "classes", "train", "data"});
   const std::string path = top.text("onnx");
-  if (!model.imported) model.imported = std::make_shared<ImportedModel>(import_onnx(read_onnx(path), path));
+  const Shape input = top.integers("input", kCount);
+  if (!model.imported || (!input.empty() && input != model.imported->input))
+    model.imported = std::make_shared<ImportedModel>(import_onnx(read_onnx(path), path, input));
   model.input = model.imported->input;
   model.layers = model.imported->layers;
   if (top.find("classes") == nullptr) return;
@@ -71,92 +75,6 @@ void read_onnx_layers(const Fields& top, Model& model) {
   } catch (const InputError& error) {
     throw InputError("{} cannot have {}", head.describe(), error.what());
   }
-}
-
-void read_optimizer(const YamlNode* node, Model& model) {
-  const std::string type = Fields(node, "the optimizer").choice("type", {"sgd", "adamw"}, "sgd");
-  const Fields fields(node, "optimizer " + type);
-  if (type == "sgd") {
-    fields.allow({"type", "lr", "momentum", "dampening", "weight_decay", "nesterov"});
-    const Sgd sgd{fields.real("momentum", {0}, 0), fields.real("dampening", {0, 1}, 0),
-                  fields.real("weight_decay", {0}, 0), fields.boolean("nesterov", false)};
-    if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0)) {
-      throw fields.refuse("nesterov", "false unless there is momentum and no dampening");
-    }
-    model.recipe.optimizer = sgd;
-  } else {
-    if (const YamlNode* momentum = fields.find("momentum")) {
-      throw InputError(
-          "{}: optimizer adamw has no key 'momentum'; remove it, or replace the whole optimizer with "
-          "--set 'train.optimizer={{type: adamw}}'",
-          momentum->origin);
-    }
-    fields.allow({"type", "lr", "betas", "eps", "weight_decay"});
-    AdamW adamw;
-    if (fields.find("betas") != nullptr) {
-      const std::vector<double> betas = fields.reals("betas", {0, 1});
-      if (betas.size() != 2 || betas[0] == 1 || betas[1] == 1) throw fields.refuse("betas", "two numbers below 1");
-      adamw.beta1 = betas[0];
-      adamw.beta2 = betas[1];
-    }
-    adamw.eps = fields.real("eps", {0}, adamw.eps);
-    adamw.weight_decay = fields.real("weight_decay", {0}, adamw.weight_decay);
-    model.recipe.optimizer = adamw;
-  }
-  model.lr = fields.real("lr", {0}, model.lr);
-}
-
-LrSchedule read_schedule(const YamlNode* node) {
-  // A bare word stands for {type: word}.
-  if (node != nullptr && node->kind == YamlNode::Kind::Scalar) {
-    const YamlNode map{YamlNode::Kind::Map, node->origin, "", "", {{node->kind, node->origin, "type", node->text, {}}}};
-    return read_schedule(&map);
-  }
-  const std::string type = Fields(node, "the schedule").choice("type", {"constant", "step", "cosine"}, "constant");
-  const Fields fields(node, "schedule " + type);
-  // The keys of `step` are allowed with any type, so that --set train.schedule.type=... works on every model.
-  fields.allow({"type", "warmup_steps", "every_epochs", "gamma"});
-  LrSchedule schedule;
-  schedule.warmup_steps = fields.integer("warmup_steps", {0}, 0);
-  schedule.gamma = fields.real("gamma", {0}, schedule.gamma);
-  schedule.every_epochs =
-      fields.integer("every_epochs", kCount, type == "step" ? std::nullopt : std::optional<int64_t>(1));
-  if (type != "constant") schedule.kind = type == "step" ? LrSchedule::Kind::Step : LrSchedule::Kind::Cosine;
-  return schedule;
-}
-
-void read_training(const YamlNode* node, Model& model) {
-  const Fields fields(node, "train");
-  fields.allow({"batch", "microbatches", "clip_norm", "epochs", "optimizer", "schedule", "freeze"});
-  model.recipe.batch = fields.integer("batch", kCount, model.recipe.batch);
-  model.recipe.microbatches = fields.integer("microbatches", kCount, 1);
-  model.recipe.clip_norm = fields.real("clip_norm", {0}, 0);
-  model.epochs = fields.integer("epochs", kCount, model.epochs);
-  read_optimizer(fields.find("optimizer"), model);
-  model.schedule = read_schedule(fields.find("schedule"));
-  model.recipe.frozen = fields.texts("freeze");
-}
-
-Preprocessing read_preprocessing(const YamlNode* node, const Shape& input) {
-  const Fields fields(node, "data");
-  const bool image = input.size() == 3;
-  fields.allow(image ? std::vector<std::string>{"mean", "std", "resize", "augment"}
-                     : std::vector<std::string>{"mean", "std"});
-  const auto per_channel = [&](std::string_view key, Bounds bounds, std::vector<double>& values) {
-    if (fields.find(key) == nullptr) return;
-    values = fields.reals(key, bounds);
-    if (values.size() == 1 || (image && std::ssize(values) == input[0])) return;
-    throw fields.refuse(key, fmt::format("one number, or one per channel of the input {}", to_string(input)));
-  };
-  Preprocessing preprocessing;
-  per_channel("mean", {}, preprocessing.mean);
-  per_channel("std", {1e-30}, preprocessing.deviation);
-  if (image)
-    preprocessing.resize = fields.integer("resize", {static_cast<double>(std::max(input[1], input[2])), 1 << 20}, 0);
-  for (const std::string& step : fields.choices("augment", {"random_resized_crop", "flip"})) {
-    (step == "flip" ? preprocessing.flip : preprocessing.random_resized_crop) = true;
-  }
-  return preprocessing;
 }
 
 /// The model file that would name only this ONNX file, if it lay beside it.
@@ -172,11 +90,31 @@ YamlNode settings_naming(const std::filesystem::path& onnx) {
 YamlNode open_model_file(const std::string& name_or_path) {
   const std::filesystem::path path = name_or_path;
   const bool is_onnx = !built_in_models().contains(name_or_path) && looks_like_onnx(path);
+  if (const std::optional<FileKind> kind =
+          is_onnx || built_in_models().contains(name_or_path) ? std::nullopt : kind_of_file(path)) {
+    throw InputError("{} is {}, and MODEL is a built-in name, a YAML or ONNX file, or a run's folder. {}", name_or_path,
+                     kind->noun,
+                     kind->holds_weights ? "Give the model's name, and weights with --weights." : kind->advice);
+  }
   YamlNode file = is_onnx ? settings_naming(path) : open_yaml(name_or_path, built_in_models(), "model");
   // In full, so that a run's copy of the settings still finds it.
   if (YamlNode* onnx = file.find("onnx"); onnx != nullptr && !onnx->text.empty())
     onnx->text = absolute(path.parent_path() / onnx->text);
   return file;
+}
+
+void apply_recipe(YamlNode& file, const std::string& name_or_path) {
+  const YamlNode recipe = open_yaml(name_or_path, built_in_recipes(), "recipe");
+  const Fields top(&recipe, "the recipe");
+  top.require_version(kModelFormatVersion);
+  top.allow({"version", "name", "train", "data"});
+  for (const std::string section : {"train", "data"}) {
+    const YamlNode* keys = top.find(section);
+    if (keys == nullptr) continue;
+    if (keys->kind != YamlNode::Kind::Map) throw top.refuse(section, "a map of keys and values");
+    for (const YamlNode& entry : keys->items)
+      override_yaml(file, section + "." + entry.key, format_yaml(entry), entry.origin);
+  }
 }
 
 Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
@@ -199,6 +137,8 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
     file.items.push_back(parse_yaml(model.imported->data, top.text("onnx") + "'s metadata"));
     file.items.back().key = "data";
   }
+  if (model.imported && !model.imported->loss.empty() && Fields(top.find("train"), "train").find("loss") == nullptr)
+    override_yaml(file, "train.loss", model.imported->loss, top.text("onnx") + "'s metadata");
   read_training(top.find("train"), model);
   model.preprocessing = read_preprocessing(top.find("data"), model.input);
   if (file.find("version") == nullptr) {

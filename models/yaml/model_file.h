@@ -12,6 +12,12 @@ inline constexpr int kModelFormatVersion = 1;
 /// The text of each file in configs/models, by name.
 const std::map<std::string, std::string>& built_in_models();
 
+/// And of each in configs/recipes.
+const std::map<std::string, std::string>& built_in_recipes();
+
+/// Replaces each key of the model's `train` and `data` that a built-in recipe, or a file of those two maps, has.
+void apply_recipe(YamlNode& file, const std::string& name_or_path);
+
 /// The settings of a built-in model, a YAML file or an ONNX file, to be overridden and then read. Throws InputError.
 YamlNode open_model_file(const std::string& name_or_path);
 

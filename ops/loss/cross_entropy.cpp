@@ -8,6 +8,7 @@
 #include "ops/kernels/elementwise.h"
 #include "ops/kernels/reduction.h"
 #include "ops/loss/cross_entropy_body.h"
+#include "ops/reduce/reduce.h"
 
 namespace soybean {
 namespace {
@@ -17,7 +18,7 @@ Signature logits_signature(std::string_view text) {
   Signature signature(text);
   for (const auto* side : {&signature.inputs(), &signature.outputs()}) {
     for (const Signature::Operand& operand : *side) {
-      if (operand.dims.size() < 2)
+      if (operand.dims.size() < 2 || operand.name == "target")
         signature.type(operand.name, operand.name == "label" ? ElementType::Int32 : ElementType::Float32);
     }
   }
@@ -96,7 +97,38 @@ class CrossEntropy final : public LogitsReduction<LossBody> {
   }
 };
 
+class SoftLossGradient final : public ElementwiseOp<SoftLossGradient> {
+ public:
+  std::string name() const override { return "cross-entropy dx"; }
+  Signature signature() const override {
+    return logits_signature("x[n,classes], lse[n], target[n,classes], total[n], dy[n] -> dx[n,classes]")
+        .in_place("dx", "x")
+        .flops(10);
+  }
+  static SoftLossGradientBody body(const Tile& /*tile*/) { return {}; }
+};
+
+class SoftLoss final : public LogitsReduction<SoftLossBody> {
+ public:
+  SoftLoss()
+      : LogitsReduction("cross-entropy",
+                        logits_signature("x[n,classes], lse[n], target[n,classes] -> loss[n], total[n]").flops(3),
+                        [](Grid x) { return x; }) {}
+
+  Tensors gradient(const GradientArgs& args) const override {
+    const auto [x, lse, targets] = args.inputs<3>();
+    return {apply_op<SoftLossGradient>({x, lse, targets, args.output(1), args.dy()}), {}, {}};
+  }
+};
+
+Tensor soft_losses(Tensor x, Tensor targets) {
+  const Graph::Joining joining(x.graph(), x.graph().add_group("cross-entropy"));
+  return apply_op<SoftLoss>({x, apply_op<LogSumExp>({x}), targets});
+}
+
 }  // namespace
+
+Tensor soft_cross_entropy(Tensor x, Tensor targets) { return mean(soft_losses(x, targets)); }
 
 Tensor softmax_cross_entropy(Tensor x, Tensor labels) {
   if (x.shape().size() == 2 && x.shape()[1] > kMaxClasses) {

@@ -87,6 +87,41 @@ struct CrossEntropyGradientBody : Logits {
   }
 };
 
+/// x, lse, target -> for each sample, its loss and the sum of its targets
+struct SoftLossBody : Logits {
+  struct Sum {
+    float loss = 0;
+    float targets = 0;
+
+    SOYBEAN_PORTABLE Sum operator+(Sum other) const { return {loss + other.loss, targets + other.targets}; }
+  };
+  static constexpr bool kOneByOne = true;
+
+  template <typename At>
+  SOYBEAN_PORTABLE Sum operator()(const At& at) const {
+    const float target = at.load_float(2)[0];
+    return {target * (at.operands.inputs[1][at.row] - at.load(0)[0]), target};
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
+    at.store_float(0, {sum.loss});
+    at.store_float(1, {sum.targets});
+  }
+};
+
+/// x, lse, target, the sum of each sample's targets, dy -> dx
+struct SoftLossGradientBody {
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const auto gradient = [lse = at.operands.inputs[1][at.row], total = at.operands.inputs[3][at.row],
+                           dy = at.operands.inputs[4][at.row]](float x, float target) {
+      return (expf(x - lse) * total - target) * dy;
+    };
+    return each(gradient, at.load(0), at.load_float(2));
+  }
+};
+
 /// x, label -> score, as a row of one column for each sample.
 struct LabelScoreBody : Logits {
   static constexpr bool kOneByOne = true;
@@ -126,6 +161,8 @@ struct LabelRankBody : Logits {
 SOYBEAN_ROW_REDUCTION(LogSumExpBody);
 SOYBEAN_ROW_REDUCTION(LossBody);
 SOYBEAN_ELEMENTWISE(CrossEntropyGradientBody);
+SOYBEAN_ROW_REDUCTION(SoftLossBody);
+SOYBEAN_ELEMENTWISE(SoftLossGradientBody);
 SOYBEAN_ROW_REDUCTION(LabelScoreBody);
 SOYBEAN_ROW_REDUCTION(LabelRankBody);
 

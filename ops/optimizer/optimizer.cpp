@@ -13,39 +13,55 @@
 namespace soybean {
 namespace {
 
-template <typename Rule>
-void add_update(const char* name, Rule rule, double flops, Tensor parameter, Tensor gradient, Tensor factor) {
-  Graph& graph = parameter.graph();
-  Tensors inputs = {parameter, gradient};
-  std::string states;
-  for (const char* state : Rule::kStates) {
-    inputs.push_back(graph.state(parameter, state));
-    states += fmt::format(", {}[...]", state);
+template <typename Body>
+void add_node(const char* name, const Signature& signature, const Body& body, const Tensors& inputs) {
+  const Tensor parameter = inputs.front();
+  if (body.scaled) {
+    parameter.graph().apply_to(parameter, std::make_shared<ParameterOp<Body>>(name, signature, body), inputs);
+  } else {
+    parameter.graph().apply_to(parameter, std::make_shared<ParameterOp<Body, UpdateOp>>(name, signature, body), inputs);
   }
-  Signature signature(fmt::format("w[...], g[...]{0}{1} -> w[...]{0}", states, factor ? ", factor[]" : ""));
-  signature.overwrites("w").type("w", ElementType::Float32).any_float().flops(flops);
-  for (const char* state : Rule::kStates) signature.overwrites(state).type(state, ElementType::Float32);
+}
 
-  if (!factor) {
-    using Body = UpdateBody<Rule, false>;
-    graph.apply_to(parameter, std::make_shared<ParameterOp<Body, UpdateOp>>(name, signature, Body{rule}), inputs);
-    return;
+template <typename Rule>
+void add_update(const char* name, Rule rule, double flops, Tensor parameter, Tensor gradient,
+                const UpdateOptions& options) {
+  std::vector<const char*> states(Rule::kStates.begin(), Rule::kStates.end());
+  if (options.ema > 0) states.push_back(kAverageState);
+  Tensors inputs = {parameter, gradient};
+  std::string operands;
+  for (const char* state : states) {
+    inputs.push_back(parameter.graph().state(parameter, state));
+    operands += fmt::format(", {}[...]", state);
   }
-  using Body = UpdateBody<Rule, true>;
-  inputs.push_back(factor);
-  signature.type("factor", ElementType::Float32);
-  graph.apply_to(parameter, std::make_shared<ParameterOp<Body>>(name, signature, Body{rule}), inputs);
+  const auto scaled = static_cast<bool>(options.factor);
+  Signature signature(fmt::format("w[...], g[...]{0}{1} -> w[...]{0}", operands, scaled ? ", factor[]" : ""));
+  signature.overwrites("w").type("w", ElementType::Float32).any_float().flops(flops);
+  for (const char* state : states) signature.overwrites(state).type(state, ElementType::Float32);
+  if (scaled) {
+    inputs.push_back(options.factor);
+    signature.type("factor", ElementType::Float32);
+  }
+  if (options.ema == 0)
+    return add_node(name, signature, UpdateBody<Rule, false>{rule, options.lr_scale, scaled}, inputs);
+  add_node(name, signature, UpdateBody<Rule, true>{rule, options.lr_scale, scaled, static_cast<float>(1 - options.ema)},
+           inputs);
 }
 
 }  // namespace
 
-void update(const Sgd& sgd, Tensor parameter, Tensor gradient, Tensor factor) {
-  if (sgd.momentum == 0) return add_update("sgd", PlainSgdRule(sgd), 4, parameter, gradient, factor);
-  add_update("sgd", MomentumRule(sgd), 8, parameter, gradient, factor);
+void update(const Sgd& sgd, Tensor parameter, Tensor gradient, const UpdateOptions& options) {
+  if (sgd.momentum == 0) return add_update("sgd", PlainSgdRule(sgd), 4, parameter, gradient, options);
+  add_update("sgd", MomentumRule(sgd), 8, parameter, gradient, options);
 }
 
-void update(const AdamW& adamw, Tensor parameter, Tensor gradient, Tensor factor) {
-  add_update("adamw", AdamWRule(adamw), 14, parameter, gradient, factor);
+void update(const AdamW& adamw, Tensor parameter, Tensor gradient, const UpdateOptions& options) {
+  add_update("adamw", AdamWRule(adamw), 14, parameter, gradient, options);
+}
+
+void update(const Adam& adam, Tensor parameter, Tensor gradient, const UpdateOptions& options) {
+  add_update("adam", AdamWRule({adam.beta1, adam.beta2, adam.eps, 0}, adam.weight_decay), 14, parameter, gradient,
+             options);
 }
 
 void update(const Sgd& sgd, Tensor parameter, Tensor gradient) { update(sgd, parameter, gradient, {}); }

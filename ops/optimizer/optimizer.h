@@ -28,11 +28,30 @@ struct AdamW {
   double weight_decay = 0.01;
 };
 
+/// PyTorch's Adam: AdamW's formulas with no decay of their own, after g += weight_decay * w.
+struct Adam {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+};
+
+struct UpdateOptions {
+  /// A replicated scalar that the gradient is multiplied by, unless it is a default tensor.
+  Tensor factor = {};
+  /// Multiplies the learning rate.
+  double lr_scale = 1;
+  /// Above 0, the state kAverageState is the new w at step 1, and ema * itself + (1 - ema) * w after.
+  double ema = 0;
+};
+
+inline constexpr const char* kAverageState = "ema";
+
 /// Adds the update of `parameter` to its graph.
 void update(const Sgd& sgd, Tensor parameter, Tensor gradient);
 void update(const AdamW& adamw, Tensor parameter, Tensor gradient);
-/// The same with the gradient times `factor`, a replicated scalar, if that is not a default tensor.
-void update(const Sgd& sgd, Tensor parameter, Tensor gradient, Tensor factor);
-void update(const AdamW& adamw, Tensor parameter, Tensor gradient, Tensor factor);
+void update(const Sgd& sgd, Tensor parameter, Tensor gradient, const UpdateOptions& options);
+void update(const AdamW& adamw, Tensor parameter, Tensor gradient, const UpdateOptions& options);
+void update(const Adam& adam, Tensor parameter, Tensor gradient, const UpdateOptions& options);
 
 }  // namespace soybean

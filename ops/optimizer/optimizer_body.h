@@ -60,8 +60,10 @@ class AdamWRule {
  public:
   static constexpr std::array<const char*, 2> kStates = {"exp_avg", "exp_avg_sq"};
 
-  explicit AdamWRule(const AdamW& adamw)
-      : decay_(static_cast<float>(adamw.weight_decay)),
+  /// `l2` is Adam's decay, which goes into the gradient.
+  explicit AdamWRule(const AdamW& adamw, double l2 = 0)
+      : l2_(static_cast<float>(l2)),
+        decay_(static_cast<float>(adamw.weight_decay)),
         log_beta1_(static_cast<float>(std::log(adamw.beta1))),
         log_beta2_(static_cast<float>(std::log(adamw.beta2))),
         intake1_(static_cast<float>(1 - adamw.beta1)),
@@ -78,12 +80,14 @@ class AdamWRule {
   }
 
   SOYBEAN_PORTABLE void apply(float gradient, float& w, float& m, float& v) const {
+    gradient += l2_ * w;
     m += intake1_ * (gradient - m);
     v += intake2_ * (gradient * gradient - v);
     w = keep_ * w - rate_ * m / (sqrtf(v) * correction_ + eps_);
   }
 
  private:
+  float l2_;
   float decay_;
   float log_beta1_;
   float log_beta2_;
@@ -95,15 +99,21 @@ class AdamWRule {
   float correction_ = 1;
 };
 
-/// w, g, states -> w, states. If `Scaled`, a last input is a scalar that g is multiplied by. Where g is bfloat16, a
-/// last output is the new w as that too.
-template <typename Rule, bool Scaled>
+/// w, g, states -> w, states. If `Averaged`, the last state is the average of w. If `scaled`, a last input is a scalar
+/// that g is multiplied by. Where g is bfloat16, a last output is the new w as that too.
+template <typename Rule, bool Averaged>
 struct UpdateBody {
   static constexpr int kStates = static_cast<int>(Rule::kStates.size());
-
+  static constexpr int kAllStates = kStates + (Averaged ? 1 : 0);
   Rule rule;
+  double lr_scale = 1;
+  bool scaled = false;
+  float average_intake = 0;
 
-  SOYBEAN_PORTABLE void prepare(const PassState& pass) { rule.prepare(pass.step); }
+  SOYBEAN_PORTABLE void prepare(const PassState& pass) {
+    rule.prepare({pass.step.seed, pass.step.step, pass.step.lr * lr_scale});
+    if (pass.step.step == 1) average_intake = 1;
+  }
 
   template <typename At>
   SOYBEAN_PORTABLE void operator()(const At& at) const {
@@ -115,12 +125,18 @@ struct UpdateBody {
     typename At::Values w = at.load_float(0);
     const typename At::Values g = at.load(1);
     [[maybe_unused]] std::array<typename At::Values, kStates> states = {at.load_float(2 + State)...};
-    const float factor = Scaled ? at.operands.inputs[kStates + 2][0] : 1;
+    const float factor = scaled ? at.operands.inputs[kAllStates + 2][0] : 1;
     SOYBEAN_UNROLL
     for (int lane = 0; lane < At::kWidth; ++lane) rule.apply(factor * g[lane], w[lane], states[State][lane]...);
     at.store_float(0, w);
     (at.store_float(1 + State, states[State]), ...);
-    if constexpr (std::is_same_v<typename At::Element, BFloat16>) at.store(kStates + 1, w);
+    if constexpr (Averaged) {
+      const auto move = [intake = average_intake](float average, float now) {
+        return average + intake * (now - average);
+      };
+      at.store_float(kAllStates, each(move, at.load_float(kAllStates + 1), w));
+    }
+    if constexpr (std::is_same_v<typename At::Element, BFloat16>) at.store(kAllStates + 1, w);
   }
 };
 

@@ -28,10 +28,10 @@ train:
 COLOURS = {"blue": (20, 20, 200), "green": (20, 200, 20), "red": (200, 20, 20)}
 
 
-def png(width, height, rows):
-    """8-bit RGB. Each row is its bytes."""
+def png(width, height, rows, bits=8, kind=2):
+    """Each row is its bytes. The kind is 2 for RGB, 0 for grey and 4 for grey with alpha."""
     chunks = (
-        b"IHDR" + struct.pack(">2I5B", width, height, 8, 2, 0, 0, 0),
+        b"IHDR" + struct.pack(">2I5B", width, height, bits, kind, 0, 0, 0),
         b"IDAT" + zlib.compress(b"".join(b"\0" + bytes(row) for row in rows)),
         b"IEND",
     )

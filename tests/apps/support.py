@@ -43,7 +43,7 @@ NET_SHAPES = {
 }
 NET_PARAMETERS = 1148
 
-STRUCT_CODES = {"F16": "e", "F32": "f", "F64": "d", "I32": "i", "I64": "q"}
+STRUCT_CODES = {"F16": "e", "F32": "f", "F64": "d", "I32": "i", "I64": "q", "U8": "B", "I16": "h"}
 
 
 class Tensor(NamedTuple):
@@ -149,6 +149,14 @@ class ProgramTest(unittest.TestCase):
         out = self.folder / f"run{self.runs}"
         self.soybean("train", model, "--data", data, "--devices", f"cpu:{devices}", "--out", out, *flags)
         return out
+
+    def warnings_of(self, *arguments):
+        lines = self.soybean(*arguments).stderr.splitlines()
+        return "\n".join(line for line in lines if line.startswith("warning"))
+
+    def warnings_of_training(self, *arguments):
+        self.runs += 1
+        return self.warnings_of("train", *arguments, "--devices", "cpu:1", "--out", f"run{self.runs}")
 
     def snapshot(self):
         return {path: path.is_file() and path.read_bytes() for path in self.folder.rglob("*")}

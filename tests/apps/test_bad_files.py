@@ -25,7 +25,7 @@ class ModelFileTest(ProgramTest):
             ("type: flatten", "tpye: flatten", "net.yaml:8:", "'tpye'", "'type'"),
             ("layers:", "layer:", "net.yaml:4:", "'layer'", "'layers'"),
             ("epochs:", "epoch:", "net.yaml:15:", "'epoch'", "'epochs'"),
-            ("sgd", "adam", "net.yaml:16:", "'adam'", "'adamw'"),
+            ("sgd", "adamww", "net.yaml:16:", "'adamww'", "'adamw'"),
         )
 
     def test_a_bad_value_gets_its_line_and_key(self):
@@ -96,9 +96,9 @@ class DataFileTest(ProgramTest):
     def test_tensors_that_do_not_fit(self):
         x, y = Tensor([1, 1, 8, 8], [0] * 64), Tensor([1], [0], "I64")
         for tensors, *causes in (
-            ({"x": x._replace(shape=[1, 8, 8, 1]), "y": y}, "[1, 8, 8, 1]", "[1, 8, 8]"),
+            ({"x": x._replace(shape=[1, 1, 4, 16]), "y": y}, "[1, 1, 4, 16]", "[1, 8, 8]"),
             ({"x": x, "y": Tensor([2], [0, 1], "I64")}, "[2]", "[1, 1, 8, 8]"),
-            ({"x": x._replace(dtype="F64"), "y": y}, "F64", "F32"),
+            ({"x": x, "y": Tensor([1], [0.5])}, "0.5", "mse"),
             ({"x": x}, "'y'"),
         ):
             with self.subTest(causes):
@@ -142,7 +142,7 @@ class WeightsFileTest(ProgramTest):
                 self.assert_weights_refused(*causes)
 
     def test_a_pytorch_pickle(self):
-        self.path.write_bytes(b"PK\x03\x04" + bytes(60))
+        self.path.write_bytes(b"PK\x03\x04" + bytes(26) + b"archive/data.pkl" + bytes(60))
         self.assert_weights_refused("PyTorch", "Convert")
 
 

@@ -51,7 +51,7 @@ class ListingTest(ImageTest):
             (self.folder / "disks" / link).symlink_to("unmounted")
         log = self.soybean("train", "rgb.yaml", "--data", "disks", "--out", "run").stderr
         self.assertRegex(log, r"warning: .*train/elk\nwarning: .*val/red/more\n")
-        self.assertIn("6 samples, and 3 held out. Classes: blue, green, red.", log)
+        self.assertIn("6 samples, and 3 held out for validation. Classes: blue, green, red.", log)
 
     def test_a_cycle_of_links_ends(self):
         self.write_classes("data", {"a": 2, "b/inner": 1})
@@ -97,11 +97,6 @@ class ClassTest(ImageTest):
         self.write_classes("data/val", {"green": 1, "purple": 1})
         self.assert_rgb_refused([], "purple")
         self.assert_rgb_refused(["--classes", "auto", "--val", "data/val"], "purple", data="data/train")
-
-    def test_names_that_differ_only_in_how_an_accent_is_stored_are_explained(self):
-        self.write_classes("mixed/train", {"caf\u00e9": 1, "tea": 1})
-        self.write_classes("mixed/val", {"cafe\u0301": 1})
-        self.assert_rgb_refused([], "accent", data="mixed")
 
     def test_more_classes_than_outputs_are_refused(self):
         self.write_classes("data", dict.fromkeys("abcde", 1))

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+import struct
 import unittest
 from collections import defaultdict
 from pathlib import Path
@@ -12,8 +13,8 @@ from support import Tensor, column, read_safetensors, weights, write_safetensors
 
 ODD = sorted((IMAGES / "odd").iterdir())
 TWINS = [IMAGES / "clean" / f"{path.stem}.png" for path in ODD]
-# Decoders may round these differently.
-INEXACT = ("jpeg-", "webp-lossy", "webp-alpha", "webp-exif", "bmp-16-bit")
+# Decoders may round these differently, and the last have more bits than their twins.
+INEXACT = ("jpeg-", "webp-lossy", "webp-alpha", "webp-exif", "bmp-16-bit", "png-16-bit")
 
 
 class PixelTest(ImageTest):
@@ -44,6 +45,32 @@ class PixelTest(ImageTest):
     def test_channels_are_red_green_blue_and_rows_go_down(self):
         file = self.put("image.png", png(2, 2, [[255, 0, 51, 0, 102, 0], [0, 0, 153, 204, 0, 0]]))
         self.assert_close(self.seen([file], [3, 2, 2])[0], [1, 0, 0, 0.8, 0, 0.4, 0, 0, 0.2, 0, 0.6, 0])
+
+    def test_levels_keep_all_their_bits_and_count_up_to_the_largest_that_a_file_states(self):
+        levels = struct.pack(">2H", 1000, 1100)
+        files = [
+            self.put("a.png", png(2, 1, [levels], bits=16, kind=0)),
+            self.put("b.pgm", b"P5 2 1 65535\n" + levels),
+            self.put("c.pgm", b"P5 2 1 4095\n" + levels),
+            self.put("d.pgm", b"P2 2 1 15\n3 15"),
+        ]
+        expected = [[1000 / most, 1100 / most] for most in (65535, 65535, 4095)] + [[0.2, 1]]
+        for pixels, right in zip(self.seen(files, [1, 1, 2]), expected, strict=True):
+            self.assert_close(pixels, right)
+
+    def test_a_picture_that_is_only_alpha_lies_on_white_or_on_black(self):
+        files = [self.put(f"{ink}.png", png(2, 1, [[ink, 51, ink, 255]], kind=4)) for ink in (0, 255)]
+        dark, light = self.seen(files, [1, 1, 2])
+        self.assert_close(dark + light, [0.8, 0, 0.2, 1])
+
+    def test_nearly_black_and_alpha_only_pictures_get_a_warning(self):
+        for words, content in (
+            ("12 of its bits", png(1, 1, [struct.pack(">H", 1000)], bits=16, kind=0)),
+            ("alpha channel", png(2, 1, [[0, 51, 0, 255]], kind=4)),
+        ):
+            for name in ("a", "b"):
+                self.put(f"data/{name}/odd.png", content)
+            self.assertEqual(self.warnings_of_training("rgb.yaml", "--data", "data").count(words), 1)
 
     def test_images_are_normalised_as_tensors_would_be(self):
         mean, std, colour = [0.5, 0.25, 0], [0.5, 0.25, 2], [255, 51, 102]

@@ -39,9 +39,20 @@ class UnsupportedTest(FixtureTest):
         log = self.soybean("train", model, "--data", "data", "--classes", "auto", "--out", "run").stderr
         self.assertRegex(log, "warning: .*sigmoid")
 
-    def test_an_opset_before_9(self):
-        shutil.copy(REFUSED / "opset8.onnx", self.folder / "old.onnx")
-        self.assert_refused(["show", "old.onnx"], "old.onnx", "opset", "8", "9")
+    def test_a_free_image_size_until_it_is_given(self):
+        model = REFUSED / "free-size.onnx"
+        self.assert_refused(["show", model], "fixed size", "--set")
+        self.assert_refused(["show", model, "--set", "input=[1, 2, 1]"], "[3, -1, -1]", "[1, 2, 1]")
+        write_samples(self.folder / "data", [3, 2, 1], [[0, 0, 0, 510, 510, 510]], [0])
+        self.assert_close(self.probabilities(model, "data", "--set", "input=[3, 2, 1]")[0], softmax([0, 1, 2]))
+
+    def test_opsets_from_7_on_are_read(self):
+        model = (REFUSED / "opset8.onnx").read_bytes()
+        # The file ends with its opset.
+        for opset in (7, 6):
+            (self.folder / f"old{opset}.onnx").write_bytes(model[:-1] + bytes([opset]))
+        self.assertEqual(self.json("show", "old7.onnx")["parameters"], 15)
+        self.assert_refused(["show", "old6.onnx"], "old6.onnx", "opset 6", "7")
 
 
 class DamageTest(FixtureTest):
@@ -86,6 +97,13 @@ class ExternalDataTest(FixtureTest):
             bias_alone, with_weight = self.probabilities(model, "data")
             ratios = [after / before for before, after in zip(bias_alone, with_weight, strict=True)]
             self.assert_close([ratio / sum(ratios) for ratio in ratios], softmax([0, 1, 2]), 1e-4)
+
+    def test_a_model_and_its_data_may_both_be_links_into_a_cache(self):
+        self.place("beside")
+        (self.inside / "net.onnx").rename(self.folder / "blob")
+        (self.inside / "net.onnx").symlink_to("../blob")
+        (self.inside / "weights.bin").symlink_to("../weights.bin")
+        self.assertEqual(self.probabilities("model/net.onnx", "data"), self.probabilities("blob", "data"))
 
     def test_missing_data(self):
         self.place("beside")

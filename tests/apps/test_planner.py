@@ -85,7 +85,9 @@ class PredictionTest(ProgramTest):
         self.assertEqual(set(baselines), {"data", "model", "owt"})
         for strategy, baseline in baselines.items():
             plan = self.json(*PLAN_ON_4, "--strategy", strategy)
-            self.assertEqual(set(baseline), {"bytes_per_step", "peak_memory_bytes", "predicted_seconds", "transfers_per_step"})
+            self.assertEqual(
+                set(baseline), {"bytes_per_step", "peak_memory_bytes", "predicted_seconds", "transfers_per_step"}
+            )
             self.assertEqual(baseline, {key: plan[key] for key in baseline})
 
     def test_auto_is_no_worse_than_a_baseline_on_its_objective(self):

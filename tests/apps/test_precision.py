@@ -61,7 +61,9 @@ class Bf16AcrossRanksTest(MpiTest):
     def test_ranks_agree_with_float32_and_with_the_plan(self):
         for ranks, workers, strategy in ((3, 1, "data"), (2, 2, "random:4"), (4, 1, "model")):
             with self.subTest(strategy):
-                result = self.mpi_json("verify", "net.yaml", "--strategy", strategy, *BF16, ranks=ranks, workers=workers)
+                result = self.mpi_json(
+                    "verify", "net.yaml", "--strategy", strategy, *BF16, ranks=ranks, workers=workers
+                )
                 self.assertIs(result["passed"], True)
                 self.assertEqual(result["bytes_sent"], result["bytes_per_step"])
 

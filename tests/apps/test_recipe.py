@@ -52,7 +52,9 @@ class TrainingTest(RecordedTest):
         flops = {layer["name"]: layer["flops"] for layer in timed["results"][0]["layers"]}
         self.assertAlmostEqual(flops["fc3"], 3 * 2 * 7 * 9 * 9 / 2, delta=100)
         listing = self.soybean("plan", MODEL, "--devices", 2, "--program", 0, "--html", "plan.html").stdout
-        self.assertRegex(listing, r"(?s)batch 7 in 3 micro-batches.*clip_norm +replicated.*A micro-batch of 3:.*accumulate")
+        self.assertRegex(
+            listing, r"(?s)batch 7 in 3 micro-batches.*clip_norm +replicated.*A micro-batch of 3:.*accumulate"
+        )
         self.train("--steps", 1, "--trace", "trace.json", model=MODEL)
         events = read_json(self.folder / "trace.json")["traceEvents"]
         self.assertEqual(sum(event["name"] == "loss cross-entropy" for event in events), 2 * 3)
@@ -89,7 +91,9 @@ class TieTest(FixtureTest):
         self.assertEqual([saved[name] for name in NAMES], [saved[NAMES[0]]] * 3)
         expected = self.json("eval", MODEL, "--weights", run / "model.safetensors", "--data", DATA)["loss"]
         for kept in NAMES:
-            write_safetensors(self.folder / "one", {name: t for name, t in saved.items() if name == kept or name not in NAMES})
+            write_safetensors(
+                self.folder / "one", {name: t for name, t in saved.items() if name == kept or name not in NAMES}
+            )
             self.assertEqual(self.json("eval", MODEL, "--weights", "one", "--data", DATA)["loss"], expected)
 
     def test_names_that_differ_or_are_all_missing_are_refused(self):
@@ -100,8 +104,15 @@ class TieTest(FixtureTest):
         self.assert_train_refused(["--weights", "lacks"], "'fc2.weight' or 'fc3.weight' or", model=MODEL)
 
     def test_a_bad_tie_names_both_layers(self):
-        for other, cause in (("fc3", "no earlier layer"), ("fc2", "no earlier layer"), ("fc1", "[16, 64]"), ("5", "no weight")):
-            self.assert_refused(["show", "net.yaml", "--set", f"layers.fc2.tie={other}"], "linear 'fc2'", f"'{other}'", cause)
+        for other, cause in (
+            ("fc3", "no earlier layer"),
+            ("fc2", "no earlier layer"),
+            ("fc1", "[16, 64]"),
+            ("5", "no weight"),
+        ):
+            self.assert_refused(
+                ["show", "net.yaml", "--set", f"layers.fc2.tie={other}"], "linear 'fc2'", f"'{other}'", cause
+            )
 
     def test_freezing_either_name_freezes_it(self):
         start = read_safetensors(TIED / "initial.safetensors")
@@ -126,14 +137,20 @@ class TieTest(FixtureTest):
     def test_a_module_that_an_export_applies_twice_shares_all_its_tensors(self):
         case = ONNX / "shared"
         flags = ["--weights", case / "initial.safetensors", "--batch", 5, "--lr", 0.2, "--steps", 3]
-        run = self.train(*flags, "--strategy", "random:3", model=case / "twice.onnx", data=case / "data.safetensors", devices=3)
+        run = self.train(
+            *flags, "--strategy", "random:3", model=case / "twice.onnx", data=case / "data.safetensors", devices=3
+        )
         self.assert_losses(column(run, "loss"), read_json(case / "losses.json"))
-        self.assert_same_updates(state(run), read_state(case / "final.safetensors"), read_state(case / "initial.safetensors"))
+        self.assert_same_updates(
+            state(run), read_state(case / "final.safetensors"), read_state(case / "initial.safetensors")
+        )
 
 
 class GraphTest(FixtureTest):
     def test_show_prints_the_training_graph(self):
-        self.write("tiny.yaml", "{input: [4], layers: [{name: fc, type: linear, out: 3, bias: false}], train: {batch: 2}}")
+        self.write(
+            "tiny.yaml", "{input: [4], layers: [{name: fc, type: linear, out: 3, bias: false}], train: {batch: 2}}"
+        )
         self.assertEqual(
             self.soybean("show", "tiny.yaml", "--graph").stdout,
             """\

@@ -10,6 +10,11 @@ EVALUATION_KEYS = {"step", "val_loss", "val_accuracy", "val_top5", "val_samples"
 TRAIN = ("train", "net.yaml", "--data", "synthetic", "--devices", "cpu:2")
 
 
+def file_names(run):
+    """An event file's name has the time in it."""
+    return sorted(path.name.split(".out.tfevents.")[0] for path in run.iterdir())
+
+
 class RunFolderTest(ProgramTest):
     def test_metrics_have_a_line_per_step_and_per_evaluation(self):
         self.write_quadrants("data", 16, held_out=5)
@@ -30,9 +35,15 @@ class RunFolderTest(ProgramTest):
         run = self.train("--steps", 1, "--strategy", "model", devices=3)
         self.assertEqual({name: tensor.shape for name, tensor in weights(run).items()}, NET_SHAPES)
         self.assertEqual({tensor.dtype for tensor in weights(run).values()}, {"F32"})
-        files = sorted(path.name for path in run.iterdir())
-        expected = ["checkpoint.safetensors", "config.yaml", "metrics.jsonl", "model.safetensors", "plan.json"]
-        self.assertEqual(files, expected)
+        expected = [
+            "checkpoint.safetensors",
+            "config.yaml",
+            "events",
+            "metrics.jsonl",
+            "model.safetensors",
+            "plan.json",
+        ]
+        self.assertEqual(file_names(run), expected)
 
     def test_each_step_sends_the_bytes_of_the_saved_plan(self):
         for strategy in ("auto", "data", "model", "owt", "random:3"):
@@ -74,12 +85,12 @@ class RunFolderTest(ProgramTest):
         run = self.train("--steps", 3)
         old = weights(run)
         (run / "notes.txt").write_text("mine")
-        files = set(run.iterdir())
+        files = file_names(run)
         self.assert_refused([*TRAIN, "--steps", 1, "--out", run], str(run), "--overwrite")
         self.soybean(*TRAIN, "--steps", 1, "--out", run, "--overwrite")
         self.assertEqual(column(run, "step"), [1])
         self.assertNotEqual(weights(run), old)
-        self.assertEqual(set(run.iterdir()), files)
+        self.assertEqual(file_names(run), files)
 
     def test_the_users_own_files_in_out_are_left_alone(self):
         for name in ("config.yaml", "plan.json"):

@@ -46,7 +46,9 @@ class WorkersTest(ExampleTest):
 
 class RanksTest(ExampleTest, MpiTest):
     def test_two_ranks_stop_and_resume(self):
-        steps = self.steps(1, 11, "saved", ranks=2) + self.steps(3, 17, "saved") + self.steps(2, STEPS, "saved", ranks=2)
+        steps = (
+            self.steps(1, 11, "saved", ranks=2) + self.steps(3, 17, "saved") + self.steps(2, STEPS, "saved", ranks=2)
+        )
         self.assert_one_workers_run(steps, "saved")
 
     def test_a_damaged_checkpoint_is_an_error_and_not_a_hang(self):

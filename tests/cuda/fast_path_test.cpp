@@ -107,7 +107,7 @@ std::unique_ptr<Dataset> pixel_data(const Shape& input) {
   arrays.width = input[2];
   for (int64_t i = 0; i < 7 * volume(input); ++i)
     arrays.pixels.push_back(static_cast<uint8_t>(Random(1).below(i, 256)));
-  arrays.labels = {0, 1, 2, 3, 4, 5, 0};
+  arrays.answers.labels = {0, 1, 2, 3, 4, 5, 0};
   DataRequest request;
   request.input = input;
   request.preprocessing = {{0.4, 0.5, 0.6}, {0.2, 0.25, 0.3}};

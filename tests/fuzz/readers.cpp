@@ -11,6 +11,7 @@
 #include "models/classifier.h"
 #include "models/model_words.h"
 #include "models/onnx/onnx_file.h"
+#include "models/weights_file.h"
 #include "models/yaml/model_file.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/baselines.h"
@@ -77,7 +78,7 @@ void read_tensors(const fs::path& path) {
   if (file.metadata().contains("step")) {
     SOYBEAN_ASSERT(Checkpoint(path).step() >= 0);
   } else {
-    read_samples(*open_tensor_data(path, {19}), {19});
+    read_samples(*open_data(path, {.input = {19}}).train, {19});
   }
 }
 
@@ -119,6 +120,33 @@ std::vector<FileReader> list_readers() {
          return Contents{"\0\0\x08\3\0\0\0\2\0\0\0\2\0\0\0\3"s + "abcdefghijkl", "\0\0\x08\1\0\0\0\2\1\0"s};
        },
        [](const fs::path& path) { read_idx(path); }},
+      {"npy",
+       [] {
+         const auto npy = [](const std::string& header) {
+           return "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + std::string(24, '\1');
+         };
+         return Contents{npy("{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }\n"),
+                         npy("{'descr': '>i2', 'fortran_order': True, 'shape': (4, 3), }\n")};
+       },
+       [](const fs::path& path) {
+         read_samples(*open_data(path, {.input = {3}, .answers = DataRequest::Answers::None}).train, {3});
+       }},
+      {"csv",
+       [] {
+         return Contents{"image,label,split\r\na,\"x, \"\"y\"\"\",train\r\nb.pgm,3.0,val\r\n",
+                         "\xef\xbb\xbf;file;p;q\n0;a.pgm;0;1\n\n1;b;1;0"};
+       },
+       [](const fs::path& path) {
+         for (const char* name : {"a.pgm", "b.pgm"}) std::ofstream(path.parent_path() / name) << "P2 1 1 9 5\n";
+         open_data(path, small_images());
+       },
+       "labels.csv"},
+      {"shards", [] { return Contents{R"({"metadata": {"total_size": 8}, "weight_map": {"a": "one", "b": "one"}})"}; },
+       [](const fs::path& path) {
+         copy_file("tests/fixtures/pytorch/linear_sgd/initial.safetensors", path.parent_path() / "one");
+         SOYBEAN_ASSERT(!WeightsFile(path).entries().empty());
+       },
+       "model.safetensors.index.json"},
       {"cifar", [] { return Contents{std::string(2 * 3073, '\3')}; },
        [](const fs::path& path) {
          read_samples(*open_data(path.parent_path(), small_images()).train, small_images().input);

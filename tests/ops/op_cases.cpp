@@ -105,6 +105,37 @@ OpCase loss_case(float offset) {
           1};
 }
 
+OpCase soft_loss_case() {
+  HostTensor targets = gaussian({5, 7}, 9);
+  for (float& target : targets.values) target = std::abs(target) / 4;
+  const auto expected = [](const Arrays& in) {
+    reference::Array loss(Shape{});
+    for (size_t first = 0; first < 35; first += 7) {
+      double sum = 0;
+      for (size_t i = first; i < first + 7; ++i) sum += std::exp(in[0].values[i]);
+      for (size_t i = first; i < first + 7; ++i)
+        loss.values[0] += in[1].values[i] * (std::log(sum) - in[0].values[i]) / 5;
+    }
+    return loss;
+  };
+  return {"soft cross-entropy",
+          {gaussian({5, 7}, 8), targets},
+          [](const Tensors& in) { return soft_cross_entropy(in[0], in[1]); },
+          expected,
+          1};
+}
+
+OpCase penalty_case(const std::string& name, const Shape& x, Tensor (*loss)(Tensor, Tensor),
+                    double (*penalty)(double, double)) {
+  const auto expected = [=](const Arrays& in) {
+    reference::Array mean(Shape{});
+    for (size_t i = 0; i < in[0].values.size(); ++i)
+      mean.values[0] += penalty(in[0].values[i], in[1].values[i]) / static_cast<double>(volume(x));
+    return mean;
+  };
+  return {name, {gaussian(x, 8), gaussian(x, 9)}, [=](const Tensors& in) { return loss(in[0], in[1]); }, expected, 1};
+}
+
 OpCase in_order(StorageOrder order, OpCase op) {
   op.name += order == StorageOrder::RowMajor ? ", row-major" : ", channels-last";
   op.order = order;
@@ -239,6 +270,11 @@ std::vector<OpCase> op_cases() {
        }},
       loss_case(0),
       loss_case(100),
+      soft_loss_case(),
+      penalty_case("mse", {3, 2, 4, 3}, mse_loss, [](double x, double t) { return (x - t) * (x - t); }),
+      penalty_case("l1", {5, 7}, l1_loss, [](double x, double t) { return std::abs(x - t); }),
+      penalty_case("bce", {5, 7}, binary_cross_entropy_with_logits,
+                   [](double x, double t) { return std::log1p(std::exp(x)) - t * x; }),
   };
 }
 

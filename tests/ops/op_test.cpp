@@ -79,6 +79,10 @@ void check_case(const OpCase& op) {
   for (Plan& plan : plans_to_try(graph.groups().at(0).indices)) {
     // An input that is read twice has its gradients summed in a group of their own.
     plan.splits.resize(graph.groups().size(), plan.splits[0]);
+    // The mean after a loss may have fewer indices.
+    for (size_t group = 1; group < plan.splits.size(); ++group) {
+      for (int& index : plan.splits[group]) index = std::min(index, graph.groups()[group].indices.size() - 1);
+    }
     CAPTURE(plan.cuts, plan.splits);
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan, keep)});
     executor.poison_scratch();

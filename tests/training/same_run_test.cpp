@@ -85,8 +85,8 @@ TEST_CASE("the same run twice gives the same bits", "[same-run]") {
 
 TEST_CASE("verify passes on random models under random plans", "[same-run]") {
   const std::vector<int> counts = worker_counts_under_test();
-  for (uint64_t seed = 0; seed < 120; ++seed) {
-    const Model model = seed < 60 ? random_model(seed, 5) : random_branched_model(seed, 8);
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    const Model model = seed < 60 || seed >= 160 ? random_model(seed, 5) : random_branched_model(seed, 8);
     const Network network = build_network(model, model.recipe.batch);
     const int workers = counts[seed % counts.size()];
     const Plan plan = random_plan(*network.graph, factor_devices(workers), seed);

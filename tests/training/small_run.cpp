@@ -31,8 +31,10 @@ Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<
                           StartingWeights weights, uint64_t seed, ElementType precision) {
   weights.randomise_zeros();
   const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), seed);
-  return verify_step(graphs_of(model).in_precision(precision), plan, std::move(backend), weights,
-                     BatchFeed(Batch(*data, {}, 0)), model.recipe.batch, {seed, 1, model.lr});
+  const ModelGraphs graphs = graphs_of(model).in_precision(precision);
+  return verify_step(graphs, plan, std::move(backend), weights,
+                     BatchFeed(Batch(*data, {}, 0), {*graphs.planned().graph, model.loss}), model.recipe.batch,
+                     {seed, 1, model.lr});
 }
 
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
@@ -49,6 +51,7 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
   SmallRun run;
   for (const Parameter& parameter : network.parameters) {
     for (const std::string& name : names_of(parameter)) run.updates[name] = executor.read(parameter.name);
+    if (model.recipe.ema > 0) run.updates[parameter.name + ".ema"] = executor.read(parameter.name);
   }
 
   TrainSettings settings = train_settings(model, data, 5, 11);
@@ -60,11 +63,12 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
     CHECK(record.bytes_sent == predict_traffic(graphs.workload(record.samples), plan).total);
   };
   train(runner, data, settings, hooks);
-  run.evaluation = evaluate(runner, data, {}).value();
+  run.evaluation = evaluate(runner, data, {.loss = model.loss}).value();
 
   for (auto& [name, update] : run.updates) {
-    CHECK(executor.copies_agree(network.parameter(name).name));
-    const HostTensor final = executor.read(network.parameter(name).name);
+    const bool is_average = name.ends_with(".ema");
+    CHECK((is_average || executor.copies_agree(network.parameter(name).name)));
+    const HostTensor final = executor.read(is_average ? name : network.parameter(name).name);
     std::transform(final.values.begin(), final.values.end(), update.values.begin(), update.values.begin(),
                    std::minus<>());
   }

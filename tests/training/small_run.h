@@ -6,6 +6,7 @@
 #include "data/dataset.h"
 #include "tiling/search/planner.h"
 #include "train/classifier/choose_model.h"
+#include "train/classifier/evaluation.h"
 #include "train/classifier/loop.h"
 
 namespace soybean {

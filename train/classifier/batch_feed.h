@@ -9,24 +9,37 @@
 
 namespace soybean {
 
-/// Gives a batch to a classifier's two inputs. The batch must outlive it.
+/// How labels become the targets of a loss that takes those.
+struct TargetRule {
+  /// For the classifier that `graph` is of.
+  TargetRule(const Graph& graph, Loss rule);
+  TargetRule() = default;
+
+  /// Has class weights average 1 over `samples`, so that a mean over those divides by their summed weights.
+  TargetRule normalised(const Batch& batch, int64_t samples) const;
+
+  Loss loss;
+  /// Of one sample's targets; empty if the loss takes labels.
+  Shape shape;
+  double scale = 1;
+};
+
+/// Gives a batch to a classifier's inputs. The batch must outlive it.
 class BatchFeed final : public Feed {
  public:
-  explicit BatchFeed(const BatchSource& batch, bool repeats = false) : batch_(batch), repeats_(repeats) {}
+  explicit BatchFeed(const BatchSource& batch, TargetRule rule = {}, bool repeats = false)
+      : batch_(batch), rule_(std::move(rule)), repeats_(repeats) {}
 
   const PixelScale* pixel_scale(const std::string& name) const override {
     return name == kSamplesInput ? batch_.pixel_scale() : nullptr;
   }
   bool repeats() const override { return repeats_; }
 
-  void fill(const std::string& name, const Box& box, ElementPointer tile) const override {
-    if (name == kLabelsInput) return batch_.read_labels(box[0], tile.as<int32_t>());
-    SOYBEAN_ASSERT(name == kSamplesInput && box.order() == unmarked_order(box.rank()));
-    batch_.read_samples(box, tile);
-  }
+  void fill(const std::string& name, const Box& box, ElementPointer tile) const override;
 
  private:
   const BatchSource& batch_;
+  TargetRule rule_;
   bool repeats_;
 };
 

@@ -2,26 +2,30 @@
 
 #include "engine/core/log.h"
 #include "engine/core/text.h"
+#include "models/classifier.h"
 #include "train/classifier/agreement.h"
 
 namespace soybean {
 
 DataRequest choose_data_request(const DataChoice& choice, const Devices& devices, const Model& model) {
-  return {model.input,
-          model.preprocessing,
-          model.imported && model.imported->channels_last,
-          false,
-          choice.skip_bad_images,
-          choice.loader_threads > 0 ? choice.loader_threads : devices.cores(),
-          devices.shared_job()};
+  DataRequest request{model.input, model.preprocessing, model.imported && model.imported->channels_last};
+  if (choice.val || choice.val_fraction) request.parts = DataRequest::Parts::Training;
+  if (model.loss.kind != Loss::Kind::CrossEntropy) {
+    request.answers = model.loss.is_regression() ? DataRequest::Answers::Numbers : DataRequest::Answers::Chances;
+    request.output = layer_outputs(model).back();
+  }
+  request.skip_bad_images = choice.skip_bad_images;
+  request.threads = choice.loader_threads > 0 ? choice.loader_threads : devices.cores();
+  request.job = devices.shared_job();
+  return request;
 }
 
 DataParts choose_data(const DataChoice& choice, const DataRequest& request) {
   if (choice.val == kSynthetic)
-    throw InputError("--val synthetic: held-out data must have an end; give a file or folder");
+    throw InputError("--val synthetic: validation data must have an end; give a file or folder");
   DataParts parts;
   if (choice.data != kSynthetic) parts = open_data(choice.data, request);
-  if (choice.data != kSynthetic && !parts.train && !request.held_out_only) {
+  if (choice.data != kSynthetic && !parts.train && request.parts != DataRequest::Parts::Scored) {
     throw InputError("{} holds only test files; give it as --val, and training data as --data", choice.data);
   }
   if (choice.val_fraction) {
@@ -31,8 +35,10 @@ DataParts choose_data(const DataChoice& choice, const DataRequest& request) {
   }
   if (choice.val) {
     DataRequest scored = request;
-    scored.held_out_only = true;
+    scored.parts = DataRequest::Parts::Scored;
+    scored.known_classes = parts.classes;
     DataParts val = open_data(*choice.val, scored);
+    parts.is_test = val.held_out && val.is_test;
     parts.held_out =
         match_classes(std::move(val.held_out ? val.held_out : val.train), val.classes, parts.classes, choice.data);
     if (parts.classes.empty()) parts.held_out_classes = val.classes;

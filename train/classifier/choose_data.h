@@ -18,6 +18,8 @@ struct DataChoice {
   bool skip_bad_images = false;
   /// 0 for one on each core.
   int loader_threads = 0;
+  /// Whether numbered classes stand in the order of their text, as torchvision has them, for weights without names.
+  bool text_order = false;
 };
 
 DataRequest choose_data_request(const DataChoice& choice, const Devices& devices, const Model& model);

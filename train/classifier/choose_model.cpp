@@ -4,10 +4,27 @@
 #include "engine/core/text.h"
 #include "models/yaml/model_file.h"
 #include "ops/loss/cross_entropy.h"
+#include "train/classifier/run_files.h"
 
 namespace soybean {
+void open_run_folder(ModelChoice& choice) {
+  const std::filesystem::path folder = choice.model;
+  std::error_code ignored;
+  if (built_in_models().contains(choice.model) || !is_directory(folder, ignored)) return;
+  if (!exists(folder / kConfigFile, ignored)) {
+    throw InputError("{} is a folder with no {}, so it is not a run's; give a model's name or file{}", choice.model,
+                     kConfigFile, exists(folder / kWeightsFile, ignored) ? ", and this folder as --weights" : "");
+  }
+  choice.model = folder / kConfigFile;
+  choice.is_run = true;
+  for (const char* file : {kWeightsFile, kCheckpointFile}) {
+    if (!choice.weights && exists(folder / file, ignored)) choice.weights = folder / file;
+  }
+}
+
 Model choose_model(const ModelChoice& choice, bool has_data) {
   YamlNode file = open_model_file(choice.model);
+  if (choice.recipe) apply_recipe(file, *choice.recipe);
   for (const std::string& text : choice.overrides) {
     const size_t equals = text.find('=');
     if (equals == std::string::npos || equals + 1 == text.size()) {
@@ -36,10 +53,12 @@ Model choose_model(const ModelChoice& choice, bool has_data) {
 }
 
 void refuse_one_score(const Model& model) {
-  if (!model.imported || class_count(model) > 1 || model.file.find("classes") != nullptr) return;
+  if (!model.imported || model.loss.kind != Loss::Kind::CrossEntropy || class_count(model) > 1 ||
+      model.file.find("classes") != nullptr)
+    return;
   throw InputError(
       "{} gives one number for each sample, and a softmax needs a score for each class. For a yes-or-no "
-      "model, train it with --classes 2.",
+      "model, pass --set train.loss=bce, or train it with --classes 2.",
       model.name);
 }
 

@@ -23,14 +23,22 @@ struct ModelChoice {
   /// A number, or "auto".
   std::optional<std::string> classes;
   std::optional<std::string> weights;
+  /// A built-in name or a file, whose settings replace the model's before all the others do.
+  std::optional<std::string> recipe;
+  /// Whether `model` was given as a run's folder.
+  bool is_run = false;
 };
 
 // Each throws InputError.
 
+/// If `model` is a run's folder, makes it that run's model file, and its weights those to use unless others are given.
+void open_run_folder(ModelChoice& choice);
+
 /// The model with every change made, except `--classes auto`, which only a run with data may have.
 Model choose_model(const ModelChoice& choice, bool has_data = false);
 
-/// Throws InputError for an ONNX file with one output, as made for a sigmoid, unless --classes has replaced that.
+/// Throws InputError for an ONNX file with one output, as made for a sigmoid, unless --classes or the loss allows for
+/// that.
 void refuse_one_score(const Model& model);
 
 StartingWeights choose_weights(const ModelChoice& choice, const Network& network, uint64_t seed);

@@ -16,15 +16,19 @@ namespace {
 class BatchRunner {
  public:
   BatchRunner(Runner& runner, Mode mode, const BatchSequence& sequence, int loader_threads, LoaderMemory& memory,
-              const std::function<bool()>& should_stop, bool resident = false)
+              const std::function<bool()>& should_stop, const Loss& loss, bool resident = false)
       : runner_(runner),
         mode_(mode),
         sequence_(sequence),
         should_stop_(should_stop),
+        rule_(*runner.graphs().planned().graph, mode == Mode::Prediction ? Loss() : loss),
         resident_(resident),
         next_(sequence.batches.begin),
         loader_(
-            sequence, [this](int64_t samples) { return share_of(samples); }, loader_threads, memory) {}
+            sequence, [this](int64_t samples) { return share_of(samples); }, loader_threads, memory) {
+    // A held-out loss is one mean over all samples, whatever the batch.
+    if (mode == Mode::Evaluation) rule_ = rule_.normalised(Batch(sequence.data, {}, 0), sequence.data.size());
+  }
 
   /// The first batch that has not run.
   int64_t next() const { return next_; }
@@ -38,7 +42,10 @@ class BatchRunner {
     for (int64_t started = next_; next_ < (stop ? started : end);) {
       if (!stop && started < end && runner_.can_start({mode_, sequence_.samples_in(started)})) {
         const Stopwatch waiting;
-        const BatchFeed feed(loader_.next(), resident_);
+        const BatchSource& batch = loader_.next();
+        const BatchFeed feed(
+            batch, mode_ == Mode::Training ? rule_.normalised(batch.batch(), sequence_.samples_in(started)) : rule_,
+            resident_);
         waited += waiting.seconds();
         runner_.start({mode_, sequence_.samples_in(started)}, state_of(started), feed);
         ++started;
@@ -87,6 +94,7 @@ class BatchRunner {
   Mode mode_;
   BatchSequence sequence_;
   const std::function<bool()>& should_stop_;
+  TargetRule rule_;
   bool resident_;
   int64_t next_;
   std::exception_ptr fault_;
@@ -135,7 +143,7 @@ bool train_epoch(Runner& runner, const Dataset& data, const TrainSettings& setti
                         result.bytes_sent, result.grad_norm});
   };
   BatchRunner batches(runner, Mode::Training, sequence, settings.loader_threads, memory, hooks.should_stop,
-                      settings.resident);
+                      settings.loss, settings.resident);
   const int64_t every = settings.checkpoint_every > 0 ? settings.checkpoint_every : settings.steps;
   while (batches.next() < sequence.batches.end) {
     const bool goes_on =
@@ -168,7 +176,9 @@ int64_t steps_of_epochs(const Model& model, const Dataset& data) {
 TrainSettings train_settings(const Model& model, const Dataset& data, int64_t steps, uint64_t seed) {
   // Stopping early leaves the schedule as it is, so that the first steps are those of the whole run.
   const int64_t horizon = data.size() == Dataset::kEndless ? steps : std::max(steps, steps_of_epochs(model, data));
-  return {model.recipe.batch, steps, horizon, model.lr, model.schedule, seed};
+  TrainSettings settings{model.recipe.batch, steps, horizon, model.lr, model.schedule, seed};
+  settings.loss = model.loss;
+  return settings;
 }
 
 int64_t steps_per_epoch(const Dataset& data, int64_t batch) {
@@ -192,28 +202,12 @@ bool score(Runner& runner, Mode mode, const Dataset& data, const ScoreSettings& 
   const BatchSequence sequence{
       data, {}, batch, {0, steps_per_epoch(data, batch)}, {}, runner.executor().backend().wants_levels()};
   LoaderMemory memory;
-  BatchRunner batches(runner, mode, sequence, settings.loader_threads, memory, settings.should_stop);
+  BatchRunner batches(runner, mode, sequence, settings.loader_threads, memory, settings.should_stop, settings.loss);
   const bool whole = batches.run_to(
       sequence.batches.end, [](int64_t) { return StepState(); },
       [&](int64_t i, const Runner::Finished& result, double) { take(i * batch, result); });
   if (!whole) batches.report_fault();
   return whole;
-}
-
-std::optional<Evaluation> evaluate(Runner& runner, const Dataset& data, const ScoreSettings& settings) {
-  Evaluation sums;
-  const auto add = [&](int64_t /*first*/, const Runner::Finished& result) {
-    const std::vector<float>& ranks = result.results.at(kRankResult).values;
-    sums.loss += result.loss * static_cast<double>(ranks.size());
-    sums.samples += std::ssize(ranks);
-    for (const float rank : ranks) {
-      sums.accuracy += rank < 1 ? 1 : 0;
-      sums.top5 += rank < 5 ? 1 : 0;
-    }
-  };
-  if (!score(runner, Mode::Evaluation, data, settings, add)) return std::nullopt;
-  const auto samples = static_cast<double>(sums.samples);
-  return Evaluation{sums.loss / samples, sums.accuracy / samples, sums.top5 / samples, sums.samples};
 }
 
 }  // namespace soybean

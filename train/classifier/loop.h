@@ -6,6 +6,7 @@
 
 #include "data/dataset.h"
 #include "models/model.h"
+#include "train/classifier/batch_feed.h"
 #include "train/runner.h"
 
 namespace soybean {
@@ -26,6 +27,7 @@ struct TrainSettings {
   int loader_threads = 1;
   /// For benchmarks: the devices keep the first batches that they get, and train on those.
   bool resident = false;
+  Loss loss = {};
 };
 
 struct StepRecord {
@@ -41,13 +43,6 @@ struct StepRecord {
   int64_t bytes_sent = 0;
   /// Before clipping; only where there is a limit.
   std::optional<double> grad_norm = {};
-};
-
-struct Evaluation {
-  double loss = 0;
-  double accuracy = 0;
-  double top5 = 0;
-  int64_t samples = 0;
 };
 
 /// The steps that one pass over `data` has: that of a full batch, and of a shorter last one. Outside training, a batch
@@ -79,14 +74,12 @@ bool train(Runner& runner, const Dataset& data, const TrainSettings& settings, c
 struct ScoreSettings {
   int loader_threads = 1;
   std::function<bool()> should_stop = {};
+  Loss loss = {};
 };
 
 /// Runs every sample of finite data once, in order, and gives `take` each batch's first sample and its results.
 /// Returns false if it was asked to stop.
 bool score(Runner& runner, Mode mode, const Dataset& data, const ScoreSettings& settings,
            FunctionRef<void(int64_t, const Runner::Finished&)> take);
-
-/// Gives nothing if it was asked to stop.
-std::optional<Evaluation> evaluate(Runner& runner, const Dataset& data, const ScoreSettings& settings);
 
 }  // namespace soybean

@@ -4,6 +4,8 @@
 #include <fstream>
 #include <optional>
 
+#include "train/classifier/evaluation.h"
+#include "train/classifier/event_log.h"
 #include "train/classifier/loop.h"
 
 namespace soybean {
@@ -19,14 +21,18 @@ struct LoggedSteps {
   std::optional<Evaluation> evaluation;
 };
 
+/// Under the keys that metrics.jsonl has for them.
+std::vector<std::pair<std::string, double>> named_scores(const Evaluation& evaluation);
+
 /// A missing file has no lines.
 LoggedSteps read_metrics(const std::filesystem::path& path, int64_t step);
 
-/// Appends to metrics.jsonl, flushing each line. Throws RunError where the system refuses.
+/// Appends to metrics.jsonl, flushing each line, and to an event file beside it. Throws RunError where the system
+/// refuses.
 class MetricsLog {
  public:
-  /// Keeps the first `bytes` of the file. Throws InputError if it cannot be opened.
-  MetricsLog(std::filesystem::path path, int64_t bytes);
+  /// Keeps what is `logged` of the file. Throws InputError if it cannot be opened.
+  MetricsLog(std::filesystem::path path, const LoggedSteps& logged);
 
   void record(const StepRecord& step);
   void record(int64_t step, const Evaluation& evaluation);
@@ -36,6 +42,7 @@ class MetricsLog {
 
   std::filesystem::path path_;
   std::ofstream file_;
+  EventLog events_;
 };
 
 }  // namespace soybean

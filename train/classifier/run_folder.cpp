@@ -8,27 +8,21 @@
 #include <cerrno>
 #include <fstream>
 
+#include <sys/stat.h>
 #include "engine/core/error.h"
 #include "engine/core/file.h"
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "tiling/report/plan_file.h"
+#include "train/classifier/run_files.h"
 
 namespace soybean {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWeightsFile = "model.safetensors";
-/// An overwritten run's weights stay under this name until the new ones are safe.
-constexpr const char* kPreviousWeightsFile = "model.previous.safetensors";
-constexpr const char* kCheckpointFile = "checkpoint.safetensors";
-constexpr const char* kPreviousCheckpointFile = "checkpoint.previous.safetensors";
-constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kConfigMark = "# Trained with";
 constexpr const char* kHashMark = "# The model, batch and data have the ";
-constexpr const char* kPlanFile = "plan.json";
-constexpr const char* kMetricsFile = "metrics.jsonl";
 
 /// It tells a finished run from another, once the checkpoint has been deleted.
 std::string hash_comment(const RunIdentity& run) {
@@ -64,11 +58,18 @@ std::shared_ptr<void> lock(const fs::path& path, int mode) {
                    (is_directory(path) ? path : path.parent_path()).string());
 }
 
+/// The device and inode, or zeros. While a folder is held open, no other gets its own.
+std::pair<uint64_t, uint64_t> identity_of(const fs::path& path) {
+  struct stat status = {};
+  stat(path.c_str(), &status);
+  return {status.st_dev, status.st_ino};
+}
+
 /// Those that a killed run was writing.
 void remove_partial_files(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    for (const char* file : {kWeightsFile, kCheckpointFile, kConfigFile, kPlanFile}) {
+    for (const char* file : {kWeightsFile, kAverageFile, kBestFile, kCheckpointFile, kConfigFile, kPlanFile}) {
       if (name.starts_with(file) && name.ends_with(".partial")) fs::remove(entry.path());
     }
   }
@@ -90,6 +91,7 @@ fs::path RunFolder::weights_path() const { return path_ / kWeightsFile; }
 void RunFolder::lock_and_check() {
   // A folder's lock holds on this machine only, where the folder is on NFS. A file's holds on all.
   locks_ = {lock(path_, O_RDONLY), lock(path_ / kMetricsFile, O_RDWR)};
+  identity_ = identity_of(path_);
   std::error_code ignored;
   const auto has = [&](const char* file) { return fs::exists(path_ / file, ignored); };
   const bool resumable = has(kCheckpointFile) || has(kPreviousCheckpointFile);
@@ -99,7 +101,7 @@ void RunFolder::lock_and_check() {
     logged_ = read_metrics(path_ / kMetricsFile, read_metrics(path_ / kMetricsFile, int64_t{1} << 53).step);
     if (logged_.step > 0) return;
   }
-  for (const char* weights : {kWeightsFile, kPreviousWeightsFile}) {
+  for (const char* weights : {kWeightsFile, kPreviousWeightsFile, kBestFile}) {
     // Previous weights alone are left by a run that replaced another and has no checkpoint yet.
     if (!has(weights) || (choice_.resume && !has(kWeightsFile))) continue;
     throw InputError("{} holds a finished run's {}. Give another --out, or pass {}--overwrite to replace it.",
@@ -157,18 +159,42 @@ void RunFolder::begin(const Model& model, const RunIdentity& run, const std::str
   if (locks_.back().use_count() == 0) locks_.back() = lock(path_ / kMetricsFile, O_RDWR | O_CREAT);
   if (fs::exists(path_ / kWeightsFile)) fs::rename(path_ / kWeightsFile, path_ / kPreviousWeightsFile);
   if (!checkpoint_) {
-    for (const char* file : {kPreviousCheckpointFile, kCheckpointFile}) fs::remove(path_ / file);
+    for (const char* file : {kPreviousCheckpointFile, kCheckpointFile, kAverageFile, kBestFile, kEpochBestFile})
+      fs::remove(path_ / file);
   }
   // Its mapping would keep the file's space in use after it is replaced.
   checkpoint_.reset();
-  metrics_.emplace(path_ / kMetricsFile, logged_.bytes);
+  metrics_.emplace(path_ / kMetricsFile, logged_);
   remove_partial_files(path_);
   write_text_file(path_ / kConfigFile, fmt::format("{} --seed {}.\n{}\n{}", kConfigMark, run.seed, hash_comment(run),
                                                    format_yaml(model.file)));
   write_text_file(path_ / kPlanFile, plan);
 }
 
+void RunFolder::require_own_folder() const {
+  if (!leads_ || identity_of(path_) == identity_) return;
+  throw RunError("cannot write in {}: the run's folder has been removed, moved or replaced, so this run has stopped",
+                 path_.string());
+}
+
+std::optional<YamlNode> RunFolder::earlier_config() const {
+  if (!checkpoint_ || !fs::exists(path_ / kConfigFile)) return std::nullopt;
+  return open_yaml(path_ / kConfigFile, {}, "model");
+}
+
+void RunFolder::save_best(Session& session, const WeightsOptions& options, bool ends_epoch) {
+  require_own_folder();
+  if (leads_ && !ends_epoch && fs::exists(path_ / kBestFile) && !fs::exists(path_ / kEpochBestFile))
+    fs::rename(path_ / kBestFile, path_ / kEpochBestFile);
+  session.save(path_ / kBestFile, options);
+}
+
+void RunFolder::restore_epoch_best() {
+  if (leads_ && fs::exists(path_ / kEpochBestFile)) fs::rename(path_ / kEpochBestFile, path_ / kBestFile);
+}
+
 void RunFolder::save(const RunIdentity& run, Session& session) {
+  require_own_folder();
   if (leads_) sync_to_disk(path_ / kMetricsFile);
   if (leads_ && fs::exists(path_ / kCheckpointFile)) {
     // With a second name, the latest is there at every moment. A file system without links keeps no previous one.
@@ -179,9 +205,14 @@ void RunFolder::save(const RunIdentity& run, Session& session) {
   session.save_checkpoint(path_ / kCheckpointFile, run);
 }
 
-void RunFolder::finish(Session& session, const std::vector<std::string>& classes) {
+void RunFolder::finish(Session& session, WeightsOptions options) {
+  require_own_folder();
   if (leads_ && fs::exists(path_ / kCheckpointFile)) fs::remove(path_ / kPreviousCheckpointFile);
-  session.save(weights_path(), ElementType::Float32, classes);
+  // The weights come last, since they say that the run has finished.
+  options.averaged = session.graphs().recipe().ema > 0;
+  if (options.averaged) session.save(path_ / kAverageFile, options);
+  options.averaged = false;
+  session.save(weights_path(), options);
   if (leads_) fs::remove(path_ / kPreviousWeightsFile);
 }
 

@@ -8,6 +8,7 @@
 
 #include "train/checkpoint.h"
 #include "train/classifier/metrics_log.h"
+#include "train/save_weights.h"
 #include "train/session.h"
 
 namespace soybean {
@@ -40,6 +41,8 @@ class RunFolder {
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
   const LoggedSteps& logged() const { return logged_; }
 
+  /// The model file of the run that is being resumed, until `begin`. Throws InputError if it cannot be read.
+  std::optional<YamlNode> earlier_config() const;
   /// Throws InputError if the folder has a run to resume, and `run` is another.
   void require_same_run(const RunIdentity& run) const;
 
@@ -51,18 +54,25 @@ class RunFolder {
     if (metrics_) metrics_->record(record...);
   }
   void save(const RunIdentity& run, Session& session);
-  /// Writes the weights.
-  void finish(Session& session, const std::vector<std::string>& classes);
+  /// Writes the weights as the best so far. Only the last evaluation of a run may be within an epoch.
+  void save_best(Session& session, const WeightsOptions& options, bool ends_epoch);
+  /// Takes back such a best, for a run that goes on from there.
+  void restore_epoch_best();
+  /// Writes the weights, and their average if the recipe has one.
+  void finish(Session& session, WeightsOptions options);
 
  private:
   void lock_and_check();
   void open_checkpoint();
+  /// Throws RunError if the path now leads elsewhere, as to another run of the same name.
+  void require_own_folder() const;
 
   RunChoice choice_;
   std::string model_file_;
   bool leads_;
   std::filesystem::path path_;
   std::vector<std::shared_ptr<void>> locks_;
+  std::pair<uint64_t, uint64_t> identity_;
   std::optional<Checkpoint> checkpoint_;
   LoggedSteps logged_;
   std::optional<MetricsLog> metrics_;

@@ -1,7 +1,11 @@
 #include "train/classifier/trained_model.h"
 
+#include "engine/core/log.h"
+#include "models/advice.h"
 #include "models/yaml/model_file.h"
 #include "train/classifier/agreement.h"
+#include "train/classifier/description.h"
+#include "train/classifier/run_files.h"
 
 namespace soybean {
 namespace {
@@ -10,8 +14,22 @@ Model choose_trained_model(ModelChoice choice) {
   // Here the weights settle the count.
   if (choice.classes == "auto") choice.classes.reset();
   Model model = choose_model(choice);
+  std::vector<std::string> warnings;
+  if (choice.weights) {
+    model = adopt_description(WeightsFile(*choice.weights).first().metadata(), std::move(model), choice.overrides,
+                              warnings);
+  } else if (model.imported && !model.imported->data.empty()) {
+    // An export of ours has the settings that it was trained with, unless they are replaced.
+    YamlNode file = model.file;
+    override_yaml(file, "data", "null", choice.model);
+    warnings = differences_from(describe_run(read_model(std::move(file), model.imported), {}, ""), model);
+  }
+  if (choice.is_run && choice.weights && std::filesystem::path(*choice.weights).filename() == kCheckpointFile)
+    warnings.emplace_back("the run has not finished, so its checkpoint's weights are used");
+  for (const std::string& warning : warnings) log_warning(warning);
   if (!choice.weights && model.imported && model.file.find("classes") == nullptr) return model;
-  if (!choice.weights) throw InputError("--weights is required: give the model.safetensors of a run");
+  if (!choice.weights)
+    throw InputError("--weights is required: give the model.safetensors of a run, or a finished run's folder as MODEL");
   const std::optional<int64_t> classes =
       choice.classes ? std::nullopt : classes_in_weights(*choice.weights, build_network(model, 1, Mode::Prediction));
   return classes ? with_classes(model, *classes) : model;
@@ -28,7 +46,16 @@ TrainedModel::TrainedModel(const ModelChoice& choice, Job& job)
   agree_on_model(job, model);
 }
 
+DataRequest TrainedModel::data_request(const DataChoice& choice, const Devices& devices) const {
+  DataRequest request = choose_data_request(choice, devices, model);
+  request.parts = choice.val_fraction ? DataRequest::Parts::Training : DataRequest::Parts::Scored;
+  request.known_classes = classes;
+  return request;
+}
+
 Session TrainedModel::load(const Devices& devices, const PlanSettings& settings, const Dataset& data, Mode mode) const {
+  for (const std::string& warning : data.pixel_scale() ? advice_on_pixels(model) : std::vector<std::string>())
+    log_warning(warning);
   // A saved plan is a training step's. Any other is best made for the forward pass that will run.
   const Recipe forward{.batch = std::min(divide_up(model.recipe.batch, model.recipe.microbatches), data.size())};
   Session session(settings.plan ? graphs_of(model) : ModelGraphs(define_classifier(model), forward, mode), devices,

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "train/classifier/choose_data.h"
 #include "train/classifier/choose_model.h"
 #include "train/classifier/loop.h"
 #include "train/session.h"
@@ -13,6 +14,7 @@ namespace soybean {
 struct TrainedModel {
   TrainedModel(const ModelChoice& choice, Job& job);
 
+  DataRequest data_request(const DataChoice& choice, const Devices& devices) const;
   /// Plans and loads it for one pass over `data`, with `mode`'s results.
   Session load(const Devices& devices, const PlanSettings& settings, const Dataset& data, Mode mode) const;
 

@@ -5,24 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "train/classifier/best_score.h"
 #include "train/classifier/choose_data.h"
 #include "train/classifier/choose_model.h"
+#include "train/classifier/resume_point.h"
 #include "train/classifier/run_folder.h"
 
 namespace soybean {
-
-/// Where a run stands, the same on every rank.
-struct ResumePoint {
-  /// 0 for a fresh start.
-  int64_t step = 0;
-  uint64_t seed = 0;
-  bool shuffle = true;
-  /// Whether that step's evaluation, and its weights, were written.
-  bool evaluated = false;
-  bool has_weights = false;
-  bool has_checkpoint = false;
-  std::vector<std::string> classes = {};
-};
 
 struct RunSummary {
   /// The step that this process began after, and the last one done.
@@ -30,6 +19,9 @@ struct RunSummary {
   int64_t steps = 0;
   std::optional<double> loss;
   std::optional<Evaluation> evaluation;
+  /// With `keep_best`, the step of the weights that are kept; 0 for none.
+  int64_t best_step = 0;
+  bool stopped_early = false;
   /// Of this process alone.
   int64_t samples = 0;
   double seconds = 0;
@@ -51,7 +43,9 @@ class TrainingRun {
   /// Finds all that can be wrong with the model, the data and the folder, and writes nothing. Throws InputError.
   TrainingRun(const Devices& devices, const ModelChoice& model, const DataChoice& data, const RunChoice& run);
   /// Whether an earlier process left nothing to do.
-  bool is_finished() const { return point_.step >= settings_.steps && point_.has_weights; }
+  bool is_finished() const {
+    return (point_.step >= settings_.steps || best_.is_out_of_patience()) && point_.has_weights;
+  }
 
   /// Makes the session. With `timed`, each instruction is timed.
   Session& plan(const PlanSettings& settings, bool timed);
@@ -65,9 +59,16 @@ class TrainingRun {
   const TrainSettings& settings() const { return settings_; }
   const RunFolder& folder() const { return folder_; }
   const RunSummary& summary() const { return summary_; }
+  /// Once it has started.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   void settle_classes(const ModelChoice& model, const DataChoice& data);
+  void settle_best();
+  /// What the user should know before it starts.
+  std::vector<std::string> find_warnings() const;
+  bool ends_epoch(int64_t step) const { return step % steps_per_epoch(*data_.train, settings_.batch) == 0; }
+  WeightsOptions weights_options() const { return {data_.classes, description_}; }
   bool evaluate_held_out(int64_t step, const RunHooks& hooks);
 
   Devices devices_;
@@ -80,7 +81,12 @@ class TrainingRun {
   /// A resumed run needs none, and their file may be gone.
   std::optional<StartingWeights> weights_;
   TrainSettings settings_;
+  /// What its weights say of their use, and the settings that are not the model's.
+  Metadata description_;
+  Metadata flags_;
   RunIdentity identity_;
+  BestScore best_;
+  std::vector<std::string> warnings_;
   RunSummary summary_;
   std::optional<Session> session_;
 };

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace soybean {
+
+// What the names of folders, files, arrays and columns say.
+
+/// In lower case, parted wherever letters end or a capital follows a small one: "segTrain_2" has "seg" and "train".
+std::vector<std::string> words_in(std::string_view name);
+
+/// Whether `word` is in a list such as "x images".
+bool is_among(const std::string& word, std::string_view list);
+
+enum class DataSplit { None, Train, Validation, Test };
+
+/// None unless its words name exactly one.
+DataSplit split_named(std::string_view name);
+
+}  // namespace soybean

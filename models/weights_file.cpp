@@ -1,0 +1,74 @@
+#include "models/weights_file.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "engine/core/error.h"
+#include "engine/core/file.h"
+#include "engine/core/file_kind.h"
+#include "engine/core/text.h"
+
+namespace soybean {
+namespace {
+
+constexpr size_t kMaxIndexBytes = size_t{64} << 20U;
+
+std::filesystem::path weights_in_folder(const std::filesystem::path& folder) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"}) {
+    if (std::error_code ignored; exists(folder / name, ignored)) return folder / name;
+  }
+  throw InputError("{} is a folder with no model.safetensors; give a safetensors file", folder.string());
+}
+
+std::set<std::filesystem::path> shards_in_index(const std::filesystem::path& index) {
+  refuse_known_kind(index, "an index of shards");
+  const auto flat = [](int depth, auto /*event*/, auto& /*value*/) { return depth <= 2; };
+  const auto content = nlohmann::json::parse(read_text_file(index, kMaxIndexBytes), flat, false);
+  std::set<std::filesystem::path> shards;
+  for (const nlohmann::json& name : content.contains("weight_map") ? content["weight_map"] : nlohmann::json()) {
+    const std::filesystem::path shard = name.is_string() ? name.get<std::string>() : "";
+    if (shard.empty() || shard.has_parent_path())
+      throw InputError("{}: a shard must be a file beside it, not {}", index.string(), name.dump());
+    shards.insert(index.parent_path() / shard);
+  }
+  if (shards.empty())
+    throw InputError("{} is not an index of shards, which is JSON with a 'weight_map'; give a safetensors file",
+                     index.string());
+  return shards;
+}
+
+void refuse_lone_shard(const std::filesystem::path& path) {
+  if (!matches_pattern("*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].safetensors",
+                       path.filename().string()))
+    return;
+  const std::string stem = path.stem();
+  const int64_t shards = parse_integer(stem.substr(stem.size() - 5)).value_or(0);
+  if (shards < 2) return;
+  throw InputError("{} is one shard of {}. Give their index, {}.safetensors.index.json, or their folder.",
+                   path.string(), shards, stem.substr(0, stem.size() - 15));
+}
+
+}  // namespace
+
+WeightsFile::WeightsFile(std::filesystem::path path) {
+  if (std::error_code ignored; is_directory(path, ignored)) path = weights_in_folder(path);
+  path_ = path;
+  const bool is_index = path.extension() == ".json";
+  for (const std::filesystem::path& shard : is_index ? shards_in_index(path) : std::set{path}) {
+    for (const auto& [name, entry] : shards_.emplace_back(shard).entries()) {
+      const auto [other, is_new] =
+          entries_.try_emplace(plain_key(name), Entry{name, entry.dtype, entry.shape, shards_.size() - 1});
+      if (!is_new)
+        throw InputError("{} has '{}' and '{}', which name one tensor; remove one", path_, other->second.name, name);
+    }
+  }
+  if (!is_index) refuse_lone_shard(path);
+}
+
+std::string WeightsFile::plain_key(const std::string& name) {
+  std::vector<std::string> parts = split_text(composed(name), '.');
+  std::erase(parts, "_orig_mod");
+  return join(parts, ".");
+}
+
+}  // namespace soybean

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "data/safetensors.h"
+
+namespace soybean {
+
+/// Weights as hubs store them: a safetensors file, the index of several shards, or a folder with either.
+class WeightsFile {
+ public:
+  struct Entry {
+    /// As the file has it.
+    std::string name;
+    std::string dtype;
+    Shape shape;
+    size_t shard = 0;
+  };
+
+  /// Throws InputError, also for one shard of several.
+  explicit WeightsFile(std::filesystem::path path);
+
+  const std::string& path() const { return path_; }
+  /// By `plain_key` of their names.
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+  HostTensor read(const Entry& entry) const { return shards_[entry.shard].read(entry.name); }
+  /// The one that has the metadata.
+  const SafetensorsFile& first() const { return shards_.front(); }
+
+  /// A tensor's name in Unicode's form NFC, without what torch.compile adds at any depth.
+  static std::string plain_key(const std::string& name);
+
+ private:
+  std::string path_;
+  std::vector<SafetensorsFile> shards_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace soybean

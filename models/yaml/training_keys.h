@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/core/yaml.h"
+#include "models/model.h"
+
+namespace soybean {
+
+/// Gives `model` all the settings of a model file's `train`, which may be null. Throws InputError.
+void read_training(const YamlNode* node, Model& model);
+
+}  // namespace soybean

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "data/safetensors.h"
+#include "models/model.h"
+
+namespace soybean {
+
+// What a run's weights say of themselves, in their metadata.
+
+/// The settings of `use_in_words`, and any --val-fraction with the samples that it held out.
+Metadata describe_run(const Model& model, std::optional<double> val_fraction, const std::string& held_out);
+
+struct HeldOutFraction {
+  double fraction = 0;
+  /// As `data_in_words` gives them.
+  std::string samples;
+};
+std::optional<HeldOutFraction> held_out_fraction(const Metadata& description);
+
+/// A warning for each of the model's settings that the description has otherwise.
+std::vector<std::string> differences_from(const Metadata& description, const Model& model);
+
+/// The model with the description's settings, except those that `overrides`, the values of --set, are about. It adds a
+/// warning for each difference.
+Model adopt_description(const Metadata& description, Model model, const std::vector<std::string>& overrides,
+                        std::vector<std::string>& warnings);
+
+}  // namespace soybean
