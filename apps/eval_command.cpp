@@ -15,15 +15,23 @@ namespace soybean {
 
 namespace {
 
-/// The samples that a run held out with --val-fraction, if MODEL is that run and this is its data.
+/// The samples that a run held out with --val-fraction, if MODEL is that run and this is its data. With only its
+/// weights, it warns.
 std::optional<DataParts> held_out_by_run(const Options& options, const Devices& devices, const TrainedModel& trained) {
   const std::optional<HeldOutFraction> held = held_out_fraction(trained.weights.metadata());
-  if (!options.is_run || options.val_fraction || !held) return std::nullopt;
+  if (options.val_fraction || !held) return std::nullopt;
   DataChoice choice = options;  // NOLINT(cppcoreguidelines-slicing): it is only these that are wanted
   choice.val_fraction = held->fraction;
   try {
     DataParts parts = choose_data(choice, trained.data_request(choice, devices));
     if (data_in_words(*parts.held_out) != held->samples) return std::nullopt;
+    if (!options.is_run) {
+      log_warning(
+          fmt::format("the weights were trained on most of these samples. To score only those that were held out, pass "
+                      "--val-fraction {}.",
+                      held->fraction));
+      return std::nullopt;
+    }
     log_info(
         fmt::format("This is the run's own data, so only the part that it held out with --val-fraction {} is scored.",
                     held->fraction));

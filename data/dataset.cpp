@@ -56,6 +56,24 @@ class Subset final : public DataView {
   std::vector<int64_t> labels_;
 };
 
+class ChosenTargets final : public DataView {
+ public:
+  ChosenTargets(std::shared_ptr<const Dataset> data, const std::vector<int64_t>& order)
+      : DataView(std::move(data)), each_(order.size()) {
+    for (int64_t sample = 0; sample < DataView::size(); ++sample) {
+      for (const int64_t place : order) targets_.push_back(DataView::target(sample)[place]);
+    }
+  }
+
+  std::span<const float> target(int64_t sample) const override {
+    return std::span(targets_).subspan(sample * each_, each_);
+  }
+
+ private:
+  size_t each_;
+  std::vector<float> targets_;
+};
+
 }  // namespace
 
 std::string data_in_words(const Dataset& data) {
@@ -96,6 +114,10 @@ void check_labels(const Dataset& data, int64_t classes) {
 std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::vector<int64_t> samples,
                                      std::vector<int64_t> labels) {
   return std::make_unique<Subset>(std::move(data), std::move(samples), std::move(labels));
+}
+
+std::unique_ptr<Dataset> choose_targets(std::shared_ptr<const Dataset> data, const std::vector<int64_t>& order) {
+  return std::make_unique<ChosenTargets>(std::move(data), order);
 }
 
 void copy_tile(const Box& whole, ConstElementPointer from, const Box& box, ElementPointer tile) {

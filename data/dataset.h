@@ -100,6 +100,9 @@ void check_labels(const Dataset& data, int64_t classes);
 std::unique_ptr<Dataset> make_subset(std::shared_ptr<const Dataset> data, std::vector<int64_t> samples,
                                      std::vector<int64_t> labels = {});
 
+/// `data` with only these of its targets, in this order.
+std::unique_ptr<Dataset> choose_targets(std::shared_ptr<const Dataset> data, const std::vector<int64_t>& order);
+
 /// Copies `box` out of a larger tile, `whole`.
 void copy_tile(const Box& whole, ConstElementPointer from, const Box& box, ElementPointer tile);
 

@@ -57,12 +57,26 @@ std::unique_ptr<Dataset> relabelled(std::unique_ptr<Dataset> data, std::vector<i
 
 std::unique_ptr<Dataset> match_numbers(std::unique_ptr<Dataset> data, const std::vector<std::string>& known) {
   const std::vector<int64_t> numbers = numbers_in(known);
-  if (numbers.empty() || std::ranges::max(numbers) >= std::ssize(numbers) || std::ranges::is_sorted(numbers))
-    return data;
-  check_labels(*data, std::ssize(numbers));
-  std::vector<int64_t> labels(numbers.size());
+  if (numbers.empty() || !data->target(0).empty() || std::ranges::max(numbers) >= (1 << 24)) return data;
+  std::vector<int64_t> labels(std::ranges::max(numbers) + 1, -1);
   for (int64_t place = 0; place < std::ssize(numbers); ++place) labels[numbers[place]] = place;
+  for (int64_t sample = 0; sample < data->size(); ++sample) {
+    const int64_t label = data->label(sample);
+    if (label < 0 || label >= std::ssize(labels) || labels[label] < 0) return data;
+  }
   return relabelled(std::move(data), std::move(labels));
+}
+
+/// For data that has a target for each of the names `own`.
+std::unique_ptr<Dataset> match_targets(std::unique_ptr<Dataset> data, const std::vector<std::string>& own,
+                                       const std::vector<std::string>& known, std::string_view owner) {
+  std::vector<int64_t> order;
+  for (const std::string& name : known) {
+    if (order.emplace_back(std::ranges::find(own, name) - own.begin()) == std::ssize(own))
+      throw InputError("{} has no column '{}', which is an output of {}; it has {}", data->source(), name, owner,
+                       join_some(own));
+  }
+  return choose_targets(std::move(data), order);
 }
 
 }  // namespace
@@ -96,6 +110,7 @@ std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std:
                                        const std::vector<std::string>& known, std::string_view owner) {
   if (known.empty() || own == known || data->size() == Dataset::kEndless) return data;
   if (own.empty()) return match_numbers(std::move(data), known);
+  if (!data->target(0).empty()) return match_targets(std::move(data), own, known, owner);
   std::map<std::string_view, int64_t> places;
   for (int64_t label = 0; label < std::ssize(known); ++label) places.emplace(known[label], label);
   std::vector<int64_t> labels;

@@ -72,8 +72,8 @@ DataParts open_data(const std::filesystem::path& path, const DataRequest& reques
 std::vector<int64_t> numbers_in(const std::vector<std::string>& names);
 
 /// Relabels `data`, whose labels are places in `own`, to the places of the same names in `known`. Throws InputError
-/// if a sample's class is not among those, which belong to `owner`. Labels with no names are the names 0, 1 and so on,
-/// if `known` has just those.
+/// if a sample's class is not among those, which belong to `owner`. Labels with no names are the names that are those
+/// numbers, if `known` has them all. Named targets are put in its order.
 std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std::vector<std::string>& own,
                                        const std::vector<std::string>& known, std::string_view owner);
 

@@ -3,7 +3,9 @@
 #include <fmt/ranges.h>
 #include <cmath>
 
+#include "engine/core/fields.h"
 #include "models/classifier.h"
+#include "models/yaml/training_keys.h"
 
 namespace soybean {
 namespace {
@@ -56,6 +58,10 @@ std::vector<std::string> advice_on_training(const Model& model) {
     advice.emplace_back(
         "the model has one output, whose softmax is always 1. Pass --classes 2, or set train.loss to bce or mse.");
   }
+  const YamlNode schedule = typed_map(Fields(model.file.find("train"), "train").find("schedule"));
+  if (schedule.find("every_epochs") != nullptr && schedule.find("type") == nullptr)
+    advice.emplace_back(
+        "the schedule has no type, so the rate is constant and every_epochs is ignored. Add 'type: step'.");
   if (model.recipe.batch / model.recipe.microbatches > 1) return advice;
   const Network network = build_network(model, 1);
   for (size_t i = 0; i < model.layers.size(); ++i) {

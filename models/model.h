@@ -33,6 +33,8 @@ struct ImportedModel {
   std::string loss = {};
   /// The ways in which training it will differ from training the model that it was made from.
   std::vector<std::string> warnings = {};
+  /// The files that have its external data, from its own folder.
+  std::vector<std::string> data_files = {};
 };
 
 /// A classifier, as a checked model file gives it: layers, each reading earlier ones, and how to train them.

@@ -79,7 +79,7 @@ SettingWords training_in_words(const Model& model) {
                 {"train.schedule.gamma", fmt::to_string(schedule.gamma)},
                 {"train.loss.type", model.loss.name()},
                 {"train.loss.label_smoothing", fmt::to_string(model.loss.label_smoothing)},
-                {"train.loss.class_weights", number_list(model.loss.class_weights)},
+                {"train.loss.class_weights", model.loss.balanced ? "balanced" : number_list(model.loss.class_weights)},
                 {"train.keep_best", model.keep_best.empty() ? "null" : model.keep_best},
                 {"train.patience", std::to_string(model.patience)},
                 {"data.augment", augmentation_in_words(model.preprocessing)}});

@@ -2,5 +2,5 @@
 train:
   batch: 32
   epochs: 10
-  optimizer: {type: adamw, lr: 0.0003, weight_decay: 0.01}
+  optimizer: {type: adamw, lr: 0.001, weight_decay: 0.01}
   schedule: {type: cosine, warmup_steps: 10}

@@ -91,8 +91,11 @@ std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
   if (text.find('\0') != std::string_view::npos)
     throw InputError("{} is not UTF-8 text, and may be UTF-16; save it as CSV in UTF-8", path.string());
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  CsvParser parser(path, text, find_separator(text, has_extension(path, ".txt")));
+  // This tells Excel the separator.
+  if (text.starts_with("sep=")) parser.row();
   std::vector<CsvRow> rows;
-  for (CsvParser parser(path, text, find_separator(text, has_extension(path, ".txt"))); !parser.is_done();) {
+  while (!parser.is_done()) {
     CsvRow row = parser.row();
     if (row.cells.empty()) continue;
     const size_t width = (rows.empty() ? row : rows.front()).cells.size();

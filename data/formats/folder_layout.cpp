@@ -101,10 +101,21 @@ std::optional<FolderLayout::Splits> FolderLayout::splits() const {
     if (lower_case(folder.filename().string()) == "train") found.train = folder;
   }
   std::ranges::stable_sort(found.held_out, {}, held_out_rank);
+  // Such as test_positive and test_negative, or train and not_train.
+  const auto is_like_first = [&](const fs::path& folder) {
+    return split_of(folder) == split_of(folders.front()) && has_own_images(folder);
+  };
+  if (std::ranges::all_of(folders, is_like_first)) return std::nullopt;
+  const fs::path train = found.train.empty() && !trains.empty() ? trains.front() : found.train;
+  std::ranges::copy_if(folders, std::back_inserter(found.left_out), [&](const fs::path& folder) {
+    return folder != train && split_of(folder) != DataSplit::Test &&
+           (found.held_out.empty() || folder != found.held_out.front());
+  });
+
   if (trains.empty()) return others == 0 ? std::optional(found) : std::nullopt;
   const bool is_plain = !found.train.empty();
   if (is_plain && !found.held_out.empty() && held_out_rank(found.held_out.front()) < 4) return found;
-  if (!is_plain) found.train = trains.front();
+  found.train = train;
 
   // Beside "bus" and "car", "train" is a class, and so is "bullet train".
   if (others > 0 && (has_own_images(found.train) || (!is_plain && inner_names(found.train).size() < 2)))
@@ -127,6 +138,9 @@ std::vector<fs::path> FolderLayout::class_folders(std::vector<std::string>& warn
   std::vector<std::set<std::string>> contents;
   for (const fs::path& folder : folders) {
     std::set<std::string> inner = inner_names(folder);
+    if (split_of(folder) != DataSplit::None && inner.size() > 1 && !has_own_images(folder))
+      warnings.push_back(fmt::format("{} is taken as one class. If its own folders are the classes, give it as --data.",
+                                     folder.string()));
     const auto siblings = std::ranges::count_if(
         inner, [&](const std::string& name) { return name != class_name(folder) && names.contains(name); });
     if (siblings < 2 || 2 * siblings <= std::ssize(inner) || has_own_images(folder)) {

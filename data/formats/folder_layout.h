@@ -22,6 +22,8 @@ struct FolderLayout {
     std::filesystem::path train;
     /// Those for validation before those for testing.
     std::vector<std::filesystem::path> held_out;
+    /// Any other folders with images, but for more that are for testing.
+    std::vector<std::filesystem::path> left_out = {};
   };
   /// Nothing if its folders are not splits. Throws InputError where some are, and the others cannot be told.
   std::optional<Splits> splits() const;

@@ -22,7 +22,7 @@ std::optional<DataParts> open_label_table(const std::filesystem::path& table, co
 
 /// Samples and their labels in a safetensors or .npz file, or in a .npy file and the one beside it.
 DataParts open_array_file(const std::filesystem::path& path, const DataRequest& request);
-/// The same in a folder of .npy files.
+/// The same in a folder of .npy or .npz files, unless it has folders of images.
 std::optional<DataParts> open_array_folder(const std::filesystem::path& folder, const DataRequest& request);
 
 }  // namespace soybean

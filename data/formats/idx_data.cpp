@@ -58,6 +58,8 @@ std::array<IdxPair, 2> pair_idx_files(const std::set<std::filesystem::path>& fil
     if (!rank || *rank < 1 || *rank > 4 || (*rank == 2 && !idx_says(path, "label"))) continue;
     IdxPair& pair = pairs[is_held_out_idx(path) ? 1 : 0];
     std::filesystem::path& place = *rank > 2 ? pair.images : pair.labels;
+    // QMNIST ships its labels both plain and with more columns.
+    if (!place.empty() && *rank <= 2 && idx_rank(place) != rank && idx_set_of(place) == idx_set_of(path)) continue;
     if (!place.empty()) {
       throw InputError(
           "{} and {} are for the same part of the data; keep one data set in the folder, or give one file of the set "

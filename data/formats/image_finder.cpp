@@ -1,8 +1,8 @@
 #include "data/formats/image_finder.h"
 
 #include <algorithm>
-
 #include <functional>
+
 #include "data/formats/image_list.h"
 #include "data/image/image_file.h"
 #include "engine/core/text.h"
@@ -33,10 +33,14 @@ std::optional<std::string> ImageFinder::find(std::string name, DataSplit split) 
     const std::filesystem::path& path = entry->second;
     const std::string own = "/" + composed((is_whole ? path : path.parent_path() / path.stem()).string());
     // The table may have been written from a folder further up, or on another machine.
-    if (own.ends_with(ending) || ending.ends_with(own)) found.push_back(path);
+    const bool fits = own.ends_with(ending) || ending.ends_with(own);
+    // Test images are often numbered as the training ones are.
+    const bool is_other = split == DataSplit::Train && split_named(path.parent_path().string()) == DataSplit::Test &&
+                          !wanted.has_parent_path();
+    if (fits && !is_other) found.push_back(path);
   }
   const auto in_split = [&](const std::filesystem::path& path) {
-    return split_named(path.parent_path().string()) == split;
+    return split_named(path.parent_path().string()) == std::max(split, DataSplit::Train);
   };
   if (std::ranges::any_of(found, in_split)) std::erase_if(found, std::not_fn(in_split));
   if (found.size() > 1)

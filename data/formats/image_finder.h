@@ -15,7 +15,8 @@ class ImageFinder {
  public:
   explicit ImageFinder(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// Of several that fit, it takes the one in a folder of `split`. Throws InputError if that leaves a choice.
+  /// Of several that fit, it takes the one in a folder of `split`, or with None of training. Throws InputError if that
+  /// leaves a choice.
   std::optional<std::string> find(std::string name, DataSplit split);
 
  private:

@@ -12,8 +12,13 @@ namespace {
 namespace fs = std::filesystem;
 
 bool uses_tables(const FolderLayout& layout) {
-  return !layout.tables.empty() && (layout.lacks_classes() || (layout.folders.size() == 1 &&
-                                                               FolderLayout(layout.folders.front()).lacks_classes()));
+  const auto is_flat = [](const fs::path& folder) { return FolderLayout(folder).lacks_classes(); };
+  const auto is_flat_split = [&](const fs::path& folder) {
+    return split_named(folder.filename().string()) != DataSplit::None && is_flat(folder);
+  };
+  return !layout.tables.empty() &&
+         (layout.lacks_classes() || (layout.folders.size() == 1 && is_flat(layout.folders.front())) ||
+          std::ranges::all_of(layout.folders, is_flat_split));
 }
 
 /// Through any folders that only wrap it.
@@ -153,7 +158,7 @@ std::optional<DataParts> open_part(const FolderLayout& layout, const DataRequest
 
 std::optional<DataParts> open_image_folder(const fs::path& folder, const DataRequest& request) {
   const FolderLayout layout = unwrap(folder, request);
-  const std::optional<FolderLayout::Splits> splits = uses_tables(layout) ? std::nullopt : layout.splits();
+  std::optional<FolderLayout::Splits> splits = uses_tables(layout) ? std::nullopt : layout.splits();
   if (!splits) return open_part(layout, request);
   const auto train_classes = [&] {
     std::vector<std::string> names;
@@ -166,10 +171,21 @@ std::optional<DataParts> open_image_folder(const fs::path& folder, const DataReq
     }
     return names;
   };
-  return open_splits(
-      *splits, request,
-      [](const fs::path& part, const DataRequest& wanted) { return open_part(unwrap(part, wanted), wanted); },
-      train_classes);
+  for (fs::path& part : splits->held_out) {
+    // A split's labels may be in a table beside it, as Test.csv is beside Test/.
+    const auto table =
+        std::ranges::find_if(layout.tables, [&](const fs::path& file) { return file.stem() == part.filename(); });
+    if (table != layout.tables.end() && FolderLayout(part).lacks_classes()) part = *table;
+  }
+  const auto open = [](const fs::path& part, const DataRequest& wanted) {
+    return is_directory(part) ? open_part(unwrap(part, wanted), wanted) : open_label_table(part, wanted);
+  };
+  DataParts parts = open_splits(*splits, request, open, train_classes);
+  if (!splits->left_out.empty())
+    parts.warnings.push_back(
+        "these folders have images, but are neither the training nor the held-out part, and are left out: " +
+        join_some({splits->left_out.begin(), splits->left_out.end()}));
+  return parts;
 }
 
 }  // namespace soybean

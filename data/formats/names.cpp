@@ -10,12 +10,12 @@ namespace soybean {
 
 std::vector<std::string> words_in(std::string_view name) {
   std::vector<std::string> words(1);
-  unsigned char before = 0;
-  for (const unsigned char c : name) {
-    const bool is_letter = std::isalpha(c) != 0 || c >= 0x80;
-    if (!is_letter || (std::isupper(c) != 0 && std::islower(before) != 0)) words.emplace_back();
-    if (is_letter) words.back() += static_cast<char>(std::tolower(c));
-    before = c;
+  const auto at = [&](size_t i) -> unsigned char { return i < name.size() ? name[i] : 0; };
+  for (size_t i = 0; i < name.size(); ++i) {
+    const bool is_letter = std::isalpha(at(i)) != 0 || at(i) >= 0x80;
+    const bool starts_word = std::isupper(at(i)) != 0 && (std::islower(at(i - 1)) != 0 || std::islower(at(i + 1)) != 0);
+    if (!is_letter || starts_word) words.emplace_back();
+    if (is_letter) words.back() += static_cast<char>(std::tolower(at(i)));
   }
   std::erase(words, "");
   return words;
@@ -36,6 +36,7 @@ DataSplit split_named(std::string_view name) {
       splits.insert(DataSplit::Validation);
     if (is_among(word, "test testing pred prediction")) splits.insert(DataSplit::Test);
   }
+  if (splits == std::set{DataSplit::Train, DataSplit::Validation}) return DataSplit::Train;
   return splits.size() == 1 ? *splits.begin() : DataSplit::None;
 }
 

@@ -8,7 +8,7 @@ namespace soybean {
 
 // What the names of folders, files, arrays and columns say.
 
-/// In lower case, parted wherever letters end or a capital follows a small one: "segTrain_2" has "seg" and "train".
+/// In lower case, parted wherever letters end or a capital starts a word: "MRITrain_2" has "mri" and "train".
 std::vector<std::string> words_in(std::string_view name);
 
 /// Whether `word` is in a list such as "x images".
@@ -16,7 +16,7 @@ bool is_among(const std::string& word, std::string_view list);
 
 enum class DataSplit { None, Train, Validation, Test };
 
-/// None unless its words name exactly one.
+/// None unless its words name exactly one. "train_val" is for training.
 DataSplit split_named(std::string_view name);
 
 }  // namespace soybean

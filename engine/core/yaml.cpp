@@ -206,9 +206,11 @@ YamlNode open_yaml(const std::string& name_or_path, const std::map<std::string, 
     for (const auto& [name, text] : built_in) names.push_back(name);
     throw InputError("'{}' is neither a built-in {} nor a file; {}", name_or_path, noun, suggest(name_or_path, names));
   }
-  YamlNode file = parse_yaml(read_text_file(path, kMaxYamlFileBytes), name_or_path);
+  const std::string text = read_text_file(path, kMaxYamlFileBytes);
+  YamlNode file = parse_yaml(text, name_or_path);
   if (file.kind != YamlNode::Kind::Map) {
-    throw InputError("{} is not a {} file: it holds {}, not keys and values", name_or_path, noun, file.describe());
+    throw InputError("{} is not a {} file: it holds {}, not keys and values{}", name_or_path, noun, file.describe(),
+                     likely_cause(text));
   }
   if (file.find("name") == nullptr) {
     file.items.insert(file.items.begin(),

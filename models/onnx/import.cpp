@@ -189,6 +189,7 @@ ImportedModel import_onnx(const OnnxFile& file, const std::string& source, const
   const OnnxFile gathered = gather_lrn_nodes(file);
   ImportedModel model = Importer(gathered, source, find_input(file, source, input)).run();
   model.warnings = find_warnings(file, model);
+  model.data_files.assign(file.data_files.begin(), file.data_files.end());
   if (file.metadata.contains(kOnnxDataKey)) model.data = file.metadata.at(kOnnxDataKey);
   if (file.metadata.contains(kOnnxLossKey)) model.loss = file.metadata.at(kOnnxLossKey);
   if (file.metadata.contains("classes"))

@@ -159,7 +159,16 @@ OnnxFile read_model_proto(onnx::ModelProto& model, const fs::path& model_path) {
   }
   for (const auto& entry : model.metadata_props()) file.metadata[entry.key()] = entry.value();
   onnx::GraphProto& graph = *model.mutable_graph();
+  const auto note_file = [&](const Proto& tensor) {
+    for (const auto& entry : tensor.external_data()) {
+      if (entry.key() == "location") file.data_files.insert(entry.value());
+    }
+  };
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const auto& attribute : node.attribute()) note_file(attribute.t());
+  }
   for (Proto& initializer : *graph.mutable_initializer()) {
+    note_file(initializer);
     file.initializers[initializer.name()] = read_tensor(initializer, model_path);
     std::string().swap(*initializer.mutable_raw_data());
   }

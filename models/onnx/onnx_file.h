@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -80,6 +81,8 @@ struct OnnxFile {
   std::vector<OnnxNode> nodes;
   std::map<std::string, OnnxConstant> initializers;
   std::map<std::string, std::string> metadata;
+  /// The files that have its external data, from its own folder.
+  std::set<std::string> data_files = {};
 };
 
 /// Whether this build has the two functions below.

@@ -103,6 +103,17 @@ YamlNode open_model_file(const std::string& name_or_path) {
   return file;
 }
 
+void override_setting(YamlNode& file, const std::string& path, const std::string& value, const std::string& origin) {
+  YamlNode* train = file.find("train");
+  for (const char* key : {"optimizer", "schedule", "loss"}) {
+    YamlNode* node = train != nullptr && path.starts_with(fmt::format("train.{}.", key)) ? train->find(key) : nullptr;
+    if (node == nullptr) continue;
+    *node = typed_map(node);
+    node->key = key;
+  }
+  override_yaml(file, path, value, origin);
+}
+
 void apply_recipe(YamlNode& file, const std::string& name_or_path) {
   const YamlNode recipe = open_yaml(name_or_path, built_in_recipes(), "recipe");
   const Fields top(&recipe, "the recipe");

@@ -18,6 +18,9 @@ const std::map<std::string, std::string>& built_in_recipes();
 /// Replaces each key of the model's `train` and `data` that a built-in recipe, or a file of those two maps, has.
 void apply_recipe(YamlNode& file, const std::string& name_or_path);
 
+/// `override_yaml`, where an optimizer, schedule or loss that is a bare word has keys too.
+void override_setting(YamlNode& file, const std::string& path, const std::string& value, const std::string& origin);
+
 /// The settings of a built-in model, a YAML file or an ONNX file, to be overridden and then read. Throws InputError.
 YamlNode open_model_file(const std::string& name_or_path);
 

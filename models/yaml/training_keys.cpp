@@ -8,13 +8,6 @@ namespace {
 
 constexpr Bounds kTrainingCount = {1, 1 << 30};
 
-/// A bare word stands for {type: word}.
-YamlNode typed_map(const YamlNode* node) {
-  if (node == nullptr) return {YamlNode::Kind::Map, "", "", "", {}};
-  if (node->kind != YamlNode::Kind::Scalar) return *node;
-  return {YamlNode::Kind::Map, node->origin, "", "", {{node->kind, node->origin, "type", node->text, {}}}};
-}
-
 Sgd read_sgd(const Fields& fields) {
   fields.allow({"type", "lr", "momentum", "dampening", "weight_decay", "nesterov", "groups"});
   const Sgd sgd{fields.real("momentum", {0}, 0), fields.real("dampening", {0, 1}, 0),
@@ -99,6 +92,12 @@ Loss read_loss(const YamlNode& node) {
 }
 
 }  // namespace
+
+YamlNode typed_map(const YamlNode* node) {
+  if (node == nullptr) return {YamlNode::Kind::Map, "", "", "", {}};
+  if (node->kind != YamlNode::Kind::Scalar) return *node;
+  return {YamlNode::Kind::Map, node->origin, "", "", {{node->kind, node->origin, "type", node->text, {}}}};
+}
 
 void read_training(const YamlNode* node, Model& model) {
   const Fields fields(node, "train");

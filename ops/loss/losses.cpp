@@ -1,5 +1,7 @@
 #include "ops/loss/losses.h"
 
+#include <cmath>
+
 #include "engine/graph/graph.h"
 #include "ops/kernels/elementwise.h"
 #include "ops/loss/losses_body.h"
@@ -8,6 +10,26 @@
 namespace soybean {
 namespace {
 
+/// l1's takes the side that x is on, which rounding can flip.
+class PenaltyGradient final : public BodyOp<PenaltyGradientBody> {
+ public:
+  PenaltyGradient(const std::string& name, Penalty penalty)
+      : BodyOp(name, Signature("x[...], target[...], dy[...] -> dx[...]").in_place("dx", "dy").any_order(), {penalty}),
+        has_corner_(penalty == Penalty::Absolute) {}
+
+  bool chooses() const override { return has_corner_; }
+  void adopt_choices(const Tile& tile, const KernelArgs& own, const std::vector<std::vector<float>>& other,
+                     float margin) const override {
+    for (int64_t i = 0, count = tile.outputs[0].volume(); i < count; ++i) {
+      if (!(std::abs(own.inputs[0][i] - own.inputs[1][i]) < margin)) continue;
+      own.outputs[0][i] = other[0][i] == 0 ? 0 : std::copysign(own.inputs[2][i], other[0][i]);
+    }
+  }
+
+ private:
+  bool has_corner_;
+};
+
 class PenaltyOp final : public BodyOp<PenaltyBody> {
  public:
   PenaltyOp(const char* name, Penalty penalty)
@@ -15,10 +37,7 @@ class PenaltyOp final : public BodyOp<PenaltyBody> {
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x, targets] = args.inputs<2>();
-    const Signature signature = Signature("x[...], target[...], dy[...] -> dx[...]").in_place("dx", "dy").any_order();
-    return {apply_op<BodyOp<PenaltyGradientBody>>({x, targets, args.dy()}, name() + " dx", signature,
-                                                  PenaltyGradientBody{penalty_}),
-            {}};
+    return {apply_op<PenaltyGradient>({x, targets, args.dy()}, name() + " dx", penalty_), {}};
   }
 
  private:

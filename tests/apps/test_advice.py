@@ -20,6 +20,9 @@ class AdviceTest(ImageTest):
         self.assertIn("Divide them by 255", self.advice("--set", "data.mean=[124, 116, 104]"))
         self.assertIn("Divide them by 255", self.advice("--set", "data.std=58"))
 
+    def test_a_schedule_without_its_type(self):
+        self.assertIn("type: step", self.advice("--set", "train.schedule={every_epochs: 1}"))
+
     def test_a_model_that_rescales_pixels_itself(self):
         self.write(
             "keras.yaml",

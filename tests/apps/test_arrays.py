@@ -79,6 +79,28 @@ class ArrayTest(ProgramTest):
         self.assert_loss("d")
         self.assert_loss("d/X_test.npy")
 
+    def test_an_archive_for_each_array_or_a_folder_for_each_split(self):
+        x, y = npy(LEVELS, [4, *SHAPE], "f4"), npy(LABELS, [4], "i8")
+        self.assert_loss(self.npz(Xtrain=x, ytrain=y))
+        (self.folder / "e/test").mkdir(parents=True)
+        (self.folder / "k").mkdir()
+        for name, content in {"imgs": x, "labels": y}.items():
+            (self.folder / self.npz(arr_0=content)).rename(self.folder / f"k/kmnist-test-{name}.npz")
+            (self.folder / f"e/test/{name}.npy").write_bytes(content)
+        self.assert_loss("k")
+        self.assert_loss("e")
+
+    def test_loose_files_are_paired_by_their_numbers(self):
+        (self.folder / "x_2.npy").write_bytes(npy(LEVELS, [4, *SHAPE], "f4"))
+        (self.folder / "y_1.npy").write_bytes(npy([0] * 4, [4], "i8"))
+        self.assert_train_refused([], "no labels beside it", data="x_2.npy")
+        (self.folder / "y_2.npy").write_bytes(npy(LABELS, [4], "i8"))
+        self.assert_loss("x_2.npy")
+
+    def test_held_out_arrays_that_are_not_scored_are_named(self):
+        x, y = npy(LEVELS, [4, *SHAPE], "f4"), npy(LABELS, [4], "i8")
+        self.assertIn("x_test", self.warnings_of_training("net.yaml", "--data", self.npz(x=x, y=y, x_test=x)))
+
     def test_faults_are_named(self):
         x = npy(LEVELS, [4, *SHAPE], "f4")
         faults = {

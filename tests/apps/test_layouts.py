@@ -21,6 +21,8 @@ class SplitTest(ImageTest):
             ("training_set", "test_set"),
             ("seg_train/seg_train", "seg_test/seg_test"),
             ("TrainImages", "dev"),
+            ("MRITrain", "MRITest"),
+            ("train_val", "test"),
             ("archive/flowers/train", "archive/flowers/valid"),
         ]
         for number, (train, val) in enumerate(layouts):
@@ -35,9 +37,14 @@ class SplitTest(ImageTest):
             self.assertIn(f"{word} accuracy", self.soybean("train", "rgb.yaml", "--data", "data").stdout)
 
     def test_classes_whose_names_only_look_like_splits(self):
-        names = {"bullet_train": 1, "cat": 1, "test_tube": 1}
-        self.write_classes("data", names)
-        self.assertEqual(class_names(self.train_rgb()), list(names))
+        for names in (["bullet_train", "cat", "test_tube"], ["test_negative", "test_positive"], ["not_train", "train"]):
+            self.write_classes(names[0], dict.fromkeys(names, 1))
+            self.assertEqual(class_names(self.train_rgb(data=names[0])), names)
+
+    def test_folders_beside_the_splits_are_named(self):
+        for name in ("train", "train_extra", "val", "test", "other"):
+            self.write_colours(f"data/{name}", 1)
+        self.assertRegex(self.warnings_of_training("rgb.yaml", "--data", "data"), "out: data/other, data/train_extra$")
 
     def test_held_out_splits_alone_and_several_for_training_are_refused(self):
         for name in ("data/val", "data/test", "parts/train1", "parts/train2"):

@@ -1,10 +1,11 @@
 """A run describes itself: its folder is a MODEL, its weights say how to use them, and resuming says what changed."""
 
 import json
+import shutil
 import unittest
 
-from image_support import COLOURS, ImageTest
-from support import column
+from image_support import COLOURS, FIXTURES, ImageTest
+from support import Tensor, column, write_safetensors
 
 OWN = ("--set", "data={mean: 0.5, std: 0.1, resize: 7}")
 
@@ -45,6 +46,47 @@ class RunTest(ImageTest):
             command = ["eval", "net.onnx", "--data", "data", "--val-fraction", 0.5]
             self.assert_close([self.json(*command)["loss"]], [self.own_loss])
             self.assertIn("data.mean [0.5]", self.warnings_of(*command, "--set", "data.mean=0"))
+            self.assert_close([self.json(*command, "--set", "data.augment=flip")["loss"]], [self.own_loss])
+            self.write("more.yaml", "{onnx: net.onnx, data: {augment: flip}}")
+            self.assertIn("data.mean [0.5]", self.warnings_of_training("more.yaml", "--data", "data"))
+
+    def test_a_run_keeps_the_onnx_file_that_it_started_from(self):
+        if not self.json("devices")["onnx"]:
+            self.skipTest("built without ONNX")
+        (self.folder / "start").mkdir()
+        for file in (FIXTURES / "onnx").glob("alexnet-dynamo-external.*"):
+            shutil.copy(file, self.folder / "start")
+        data = FIXTURES / "onnx/alexnet.data.safetensors"
+        run = self.train("--val", data, "--steps", 1, model="start/alexnet-dynamo-external.onnx", data=data)
+        shutil.rmtree(self.folder / "start")
+        run = run.rename(self.folder / "moved")
+        self.assert_close([self.json("eval", run, "--data", data)["loss"]], column(run, "val_loss"))
+        self.assertEqual(self.json("train", run, "--data", data, "--steps", 2, "--out", run, "--resume")["steps"], 2)
+
+    def test_scoring_the_training_samples_and_renaming_outputs_get_warnings(self):
+        self.assertIn("0.5", self.warnings_of("eval", "rgb.yaml", *OWN, "--weights", self.weights, "--data", "data"))
+        self.write_classes("other", {"green": 1, "red": 1, "white": 1})
+        warnings = self.warnings_of_training(self.trained, "--data", "other", "--classes", "auto")
+        self.assertIn("were for blue, green, red, and now stand for green, red, white", warnings)
+
+    def test_an_array_s_labels_are_the_names_of_folders_that_count_from_one(self):
+        self.write_classes("numbered", {1: 1, 2: 1, 3: 1})
+        run = self.train_rgb(data="numbered")
+        write_safetensors(self.folder / "d", {"x": Tensor([2, 3, 1, 1], [9] * 6, "U8"), "y": Tensor([2], [1, 2], "U8")})
+        self.assertEqual([row["samples"] for row in self.json("eval", run, "--data", "d")["per_class"]], [1, 1, 0])
+
+    def test_balanced_weights_follow_the_training_data_and_stay_with_the_weights(self):
+        self.write_classes("skewed", {"blue": 4, "green": 1, "red": 1})
+        balanced = ("--set", "train.loss.class_weights=balanced")
+        run = self.train_rgb(*balanced, "--val", "data", data="skewed")
+        self.assert_close([self.evaluate(run, *balanced)["loss"]], column(run, "val_loss"))
+        self.assertIn("balanced", (run / "config.yaml").read_text())
+
+    def test_a_search_for_the_least_loss_starts_again_under_another_loss(self):
+        train = ["train", "rgb.yaml", "--data", "data", "--val", "data", "--out", "best", "--resume"]
+        train += ["--set", "train.keep_best=val_loss", "--set", "train.loss=cross_entropy"]
+        self.json(*train, "--epochs", 9)
+        self.assertEqual(self.json(*train, "--epochs", 10, "--set", "train.loss.label_smoothing=0.9")["best_step"], 30)
 
     def test_an_unfinished_run_has_its_checkpoint_and_another_folder_is_refused(self):
         self.weights.unlink()

@@ -1,5 +1,6 @@
 #include "train/classifier/best_score.h"
 
+#include <fmt/ranges.h>
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -8,6 +9,9 @@ BestScore::BestScore(const Model& model, const std::string& data, const Metadata
     : key_(model.keep_best.empty() ? "val_loss" : model.keep_best), patience_(model.patience) {
   if (model.keep_best.empty() && patience_ == 0) return;
   contest_ = fmt::format("{} {} on {}", model.keep_best.empty() ? "watched" : "kept", key_, data);
+  if (key_ == "val_loss")
+    contest_ += fmt::format(" by {} {} [{}]", model.loss.name(), model.loss.label_smoothing,
+                            fmt::join(model.loss.class_weights, ","));
   const auto note = [&](const char* name) { return notes.contains(name) ? notes.at(name) : ""; };
   goes_on_ = note("best") == contest_;
   if (!goes_on_) return;

@@ -65,17 +65,15 @@ void check_answers(const Dataset& data, const Model& model) {
   check_labels(data, classes_for(model));
 }
 
-Model with_balanced_weights(const Model& model, const Dataset& data) {
+Model with_balanced_weights(Model model, const Dataset& data) {
   std::vector<double> weights(class_count(model));
   for (int64_t sample = 0; sample < data.size() && data.size() != Dataset::kEndless; ++sample)
     ++weights[data.label(sample)];
   const auto present = std::ssize(weights) - std::ranges::count(weights, 0);
   for (double& weight : weights)
     weight = weight > 0 ? static_cast<double>(data.size()) / (static_cast<double>(present) * weight) : 1;
-  YamlNode file = model.file;
-  override_yaml(file, "train.loss.class_weights", fmt::format("[{}]", fmt::join(weights, ", ")),
-                "class_weights: balanced");
-  return read_model(std::move(file), model.imported);
+  model.loss.class_weights = std::move(weights);
+  return model;
 }
 
 void adopt_classes(DataParts& data, const std::vector<std::string>& stored, bool strict) {
@@ -83,7 +81,8 @@ void adopt_classes(DataParts& data, const std::vector<std::string>& stored, bool
   const auto other = std::find_if(data.classes.begin(), data.classes.end(),
                                   [&](const std::string& name) { return !known.contains(name); });
   if (stored.empty() || (other != data.classes.end() && !strict)) return;
-  if (other != data.classes.end()) {
+  // A table may have columns beside its targets.
+  if (other != data.classes.end() && data.train->target(0).empty()) {
     throw InputError(
         "{} has the class '{}', which the weights lack. Pass --classes auto to train them on the data's own classes.",
         data.train->source(), *other);

@@ -24,6 +24,6 @@ void check_answers(const Dataset& data, const Model& model);
 void check_classes(const DataChoice& choice, DataParts& data, const Model& model);
 
 /// The model with each class weighed by samples / (classes * its samples), as scikit-learn has it.
-Model with_balanced_weights(const Model& model, const Dataset& data);
+Model with_balanced_weights(Model model, const Dataset& data);
 
 }  // namespace soybean

@@ -22,26 +22,39 @@ void open_run_folder(ModelChoice& choice) {
   }
 }
 
-Model choose_model(const ModelChoice& choice, bool has_data) {
-  YamlNode file = open_model_file(choice.model);
+namespace {
+
+YamlNode with_flags(YamlNode file, const ModelChoice& choice) {
   if (choice.recipe) apply_recipe(file, *choice.recipe);
   for (const std::string& text : choice.overrides) {
     const size_t equals = text.find('=');
     if (equals == std::string::npos || equals + 1 == text.size()) {
       throw InputError("--set {}: give KEY=VALUE, as in --set train.optimizer.momentum=0.8", text);
     }
-    override_yaml(file, text.substr(0, equals), text.substr(equals + 1), "--set " + text);
+    override_setting(file, text.substr(0, equals), text.substr(equals + 1), "--set " + text);
   }
   if (choice.batch) override_yaml(file, "train.batch", std::to_string(*choice.batch), "--batch");
   if (choice.epochs) override_yaml(file, "train.epochs", std::to_string(*choice.epochs), "--epochs");
-  if (choice.lr) override_yaml(file, "train.optimizer.lr", *choice.lr, "--lr");
+  if (choice.lr) override_setting(file, "train.optimizer.lr", *choice.lr, "--lr");
   if (!choice.freeze.empty()) {
     override_yaml(file, "train.freeze", "[]", "--freeze");
     for (const std::string& pattern : choice.freeze) {
       file.find("train")->find("freeze")->items.push_back({YamlNode::Kind::Scalar, "--freeze", "", pattern, {}});
     }
   }
-  Model model = read_model(std::move(file));
+  return file;
+}
+
+}  // namespace
+
+Model choose_model(const ModelChoice& choice, bool has_data) {
+  YamlNode file = open_model_file(choice.model);
+  Model model = read_model(with_flags(file, choice));
+  if (model.imported && !model.imported->data.empty() && file.find("data") == nullptr) {
+    // A flag that sets one key of an export's preprocessing leaves the others.
+    override_yaml(file, "data", model.imported->data, choice.model + "'s metadata");
+    model = read_model(with_flags(file, choice), model.imported);
+  }
 
   if (!choice.classes || (choice.classes == "auto" && has_data)) return model;
   if (choice.classes == "auto") throw InputError("--classes auto needs real data to count them in; give a number");

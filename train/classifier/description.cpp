@@ -1,5 +1,6 @@
 #include "train/classifier/description.h"
 
+#include <fmt/ranges.h>
 #include "engine/core/text.h"
 #include "models/settings_words.h"
 #include "models/yaml/model_file.h"
@@ -9,6 +10,8 @@ namespace {
 
 constexpr const char* kFractionKey = "soybean.val_fraction";
 constexpr const char* kHeldOutKey = "soybean.validation";
+
+constexpr const char* kClassWeightsKey = "soybean.class_weights";
 
 struct Mismatch {
   std::string path;
@@ -41,6 +44,8 @@ Metadata describe_run(const Model& model, std::optional<double> val_fraction, co
   Metadata description;
   for (const auto& [path, value] : use_in_words(model)) description[kSettingPrefix + path] = value;
   if (val_fraction) description.insert({{kFractionKey, fmt::to_string(*val_fraction)}, {kHeldOutKey, held_out}});
+  if (model.loss.balanced)
+    description[kClassWeightsKey] = fmt::format("[{}]", fmt::join(model.loss.class_weights, ", "));
   return description;
 }
 
@@ -57,10 +62,22 @@ std::vector<std::string> differences_from(const Metadata& description, const Mod
   return warnings;
 }
 
+std::vector<std::string> differences_from_export(const Model& model) {
+  if (!model.imported || model.imported->data.empty()) return {};
+  YamlNode file = model.file;
+  override_yaml(file, "data", "null", model.name);
+  return differences_from(describe_run(read_model(std::move(file), model.imported), {}, ""), model);
+}
+
 Model adopt_description(const Metadata& description, Model model, const std::vector<std::string>& overrides,
                         std::vector<std::string>& warnings) {
   const std::vector<Mismatch> all = mismatches(description, model);
-  if (all.empty()) return model;
+  if (all.empty() && !model.loss.balanced) return model;
+  if (model.loss.balanced && description.contains(kClassWeightsKey)) {
+    override_yaml(model.file, "train.loss.class_weights", description.at(kClassWeightsKey), "the weights' metadata");
+  } else if (model.loss.balanced) {
+    warnings.emplace_back("the weights were not trained with balanced class weights, so the loss is not weighted");
+  }
   for (const Mismatch& mismatch : all) {
     if (std::ranges::any_of(overrides, [&](const std::string& text) { return is_about(text, mismatch.path); })) {
       warnings.push_back(mismatch.warning());

@@ -22,8 +22,11 @@ std::optional<HeldOutFraction> held_out_fraction(const Metadata& description);
 /// A warning for each of the model's settings that the description has otherwise.
 std::vector<std::string> differences_from(const Metadata& description, const Model& model);
 
+/// The same for a model that SoyBean exported as ONNX, and the preprocessing that it had then.
+std::vector<std::string> differences_from_export(const Model& model);
+
 /// The model with the description's settings, except those that `overrides`, the values of --set, are about. It adds a
-/// warning for each difference.
+/// warning for each difference. Class weights that are `balanced` become the run's.
 Model adopt_description(const Metadata& description, Model model, const std::vector<std::string>& overrides,
                         std::vector<std::string>& warnings);
 

@@ -17,4 +17,7 @@ inline constexpr const char* kBestFile = "model.best.safetensors";
 /// The best at the end of an epoch, where a run that ended within one did better. A resumed run goes on from this.
 inline constexpr const char* kEpochBestFile = "model.best.epoch.safetensors";
 
+/// A copy of the ONNX file that the run started from, with its external data.
+inline constexpr const char* kOnnxFolder = "onnx-source";
+
 }  // namespace soybean

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cctype>
 #include <cerrno>
 #include <fstream>
 
-#include <sys/stat.h>
 #include "engine/core/error.h"
 #include "engine/core/file.h"
 #include "engine/core/random.h"
@@ -73,6 +73,28 @@ void remove_partial_files(const fs::path& folder) {
       if (name.starts_with(file) && name.ends_with(".partial")) fs::remove(entry.path());
     }
   }
+}
+
+/// The model's file, for a run that no longer depends on an ONNX file outside its folder.
+YamlNode with_own_onnx(const Model& model, const fs::path& folder) {
+  YamlNode file = model.file;
+  if (!model.imported) return file;
+  const fs::path source = file.find("onnx")->text;
+  std::vector<std::string> names = model.imported->data_files;
+  names.push_back(source.filename());
+  for (const std::string& name : names) {
+    const fs::path from = source.parent_path() / name;
+    const fs::path to = folder / kOnnxFolder / name;
+    std::error_code error;
+    if (fs::path(name).is_absolute() || fs::path(name).lexically_normal().string().starts_with("..")) return file;
+    if (fs::equivalent(from, to, error)) continue;
+    fs::create_directories(to.parent_path(), error);
+    if (fs::copy_file(from, to.string() + ".partial", fs::copy_options::overwrite_existing, error))
+      fs::rename(to.string() + ".partial", to, error);
+    if (error) throw RunError("cannot copy {} to {}: {}", from.string(), to.string(), error.message());
+  }
+  file.find("onnx")->text = kOnnxFolder / source.filename();
+  return file;
 }
 
 }  // namespace
@@ -167,7 +189,7 @@ void RunFolder::begin(const Model& model, const RunIdentity& run, const std::str
   metrics_.emplace(path_ / kMetricsFile, logged_);
   remove_partial_files(path_);
   write_text_file(path_ / kConfigFile, fmt::format("{} --seed {}.\n{}\n{}", kConfigMark, run.seed, hash_comment(run),
-                                                   format_yaml(model.file)));
+                                                   format_yaml(with_own_onnx(model, path_))));
   write_text_file(path_ / kPlanFile, plan);
 }
 

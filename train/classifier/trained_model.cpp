@@ -2,6 +2,8 @@
 
 #include "engine/core/log.h"
 #include "models/advice.h"
+#include "models/onnx/import.h"
+#include "models/settings_words.h"
 #include "models/yaml/model_file.h"
 #include "train/classifier/agreement.h"
 #include "train/classifier/description.h"
@@ -13,16 +15,17 @@ namespace {
 Model choose_trained_model(ModelChoice choice) {
   // Here the weights settle the count.
   if (choice.classes == "auto") choice.classes.reset();
+  const Metadata description = choice.weights ? WeightsFile(*choice.weights).first().metadata() : Metadata();
+  // An ONNX file may leave its size free.
+  if (const auto input = description.find(std::string(kSettingPrefix) + "input");
+      input != description.end() && looks_like_onnx(choice.model))
+    choice.overrides.insert(choice.overrides.begin(), "input=" + input->second);
   Model model = choose_model(choice);
   std::vector<std::string> warnings;
   if (choice.weights) {
-    model = adopt_description(WeightsFile(*choice.weights).first().metadata(), std::move(model), choice.overrides,
-                              warnings);
-  } else if (model.imported && !model.imported->data.empty()) {
-    // An export of ours has the settings that it was trained with, unless they are replaced.
-    YamlNode file = model.file;
-    override_yaml(file, "data", "null", choice.model);
-    warnings = differences_from(describe_run(read_model(std::move(file), model.imported), {}, ""), model);
+    model = adopt_description(description, std::move(model), choice.overrides, warnings);
+  } else {
+    warnings = differences_from_export(model);
   }
   if (choice.is_run && choice.weights && std::filesystem::path(*choice.weights).filename() == kCheckpointFile)
     warnings.emplace_back("the run has not finished, so its checkpoint's weights are used");

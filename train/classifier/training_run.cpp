@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "engine/core/log.h"
+#include "engine/core/text.h"
 #include "models/advice.h"
 #include "models/model_words.h"
 #include "models/yaml/model_file.h"
@@ -95,6 +96,11 @@ void TrainingRun::settle_classes(const ModelChoice& model, const DataChoice& dat
     adopt_classes(data_, stored, weights_ && !model.classes);
   }
   check_classes(data, data_, model_);
+  if (const std::vector<std::string> stored = weights_ ? weights_->classes(model_.class_names()) : data_.classes;
+      !stored.empty() && !data_.classes.empty() && stored != data_.classes)
+    data_.warnings.push_back(fmt::format(
+        "the weights' outputs were for {}, and now stand for {}, so the last layer starts from wrong answers",
+        join_some(stored), join_some(data_.classes)));
   if (model_.loss.balanced) model_ = with_balanced_weights(model_, *data_.train);
   // It refuses a wrong number of class weights.
   static_cast<void>(TargetRule(*graphs_.planned().graph, model_.loss));
@@ -123,7 +129,9 @@ std::vector<std::string> TrainingRun::find_warnings() const {
   if (data_.train->pixel_scale()) add(advice_on_pixels(model_));
   if (weights_ && weights_->trains_stored(*session_.value().graphs().planned().graph))
     add(advice_on_fine_tuning(model_));
-  if (weights_) add(differences_from(weights_->metadata(), model_));
+  if (weights_)
+    add(weights_->metadata().empty() ? differences_from_export(model_)
+                                     : differences_from(weights_->metadata(), model_));
   add(changed_settings(folder_, model_, flags_), "in the resumed run, ");
   return warnings;
 }
