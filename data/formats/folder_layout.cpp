@@ -138,12 +138,12 @@ std::vector<fs::path> FolderLayout::class_folders(std::vector<std::string>& warn
   std::vector<std::set<std::string>> contents;
   for (const fs::path& folder : folders) {
     std::set<std::string> inner = inner_names(folder);
-    if (split_of(folder) != DataSplit::None && inner.size() > 1 && !has_own_images(folder))
-      warnings.push_back(fmt::format("{} is taken as one class. If its own folders are the classes, give it as --data.",
-                                     folder.string()));
     const auto siblings = std::ranges::count_if(
         inner, [&](const std::string& name) { return name != class_name(folder) && names.contains(name); });
     if (siblings < 2 || 2 * siblings <= std::ssize(inner) || has_own_images(folder)) {
+      if (split_of(folder) != DataSplit::None && inner.size() > 1 && !has_own_images(folder))
+        warnings.push_back(fmt::format(
+            "{} is taken as one class. If its own folders are the classes, give it as --data.", folder.string()));
       contents.push_back(std::move(inner));
       continue;
     }

@@ -127,7 +127,7 @@ TableColumns::TableColumns(const std::string& source, std::vector<CsvRow>& rows,
         judge.all(column, [](const auto& cell) { return cell.empty(); }))
       continue;
     const bool is_switch = is_among(judge.word(column), "isvalid isval");
-    if (is_switch || is_among(judge.word(column), "split subset set dataset") ||
+    if (is_switch || judge.word(column) == "split" ||
         (!judge.says(column, kLabelColumns) &&
          judge.all(column, [](const std::string& cell) { return split_named(cell) != DataSplit::None; }))) {
       split = column;

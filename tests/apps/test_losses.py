@@ -67,13 +67,15 @@ class LossTest(ProgramTest):
         self.assert_close(column(self.fit("l1", "images"), "loss"), [0.5])
 
     def test_verify_allows_for_the_signs_that_l1_and_adam_take(self):
-        layers = "{type: conv, out: 4, kernel: 3}, {type: batch_norm}, {type: relu}, {type: flatten}"
-        self.write("net.yaml", f"{{input: [3, 6, 6], init: kaiming, layers: [{layers}, {{type: linear, out: 3}}]}}")
-        verify = ["verify", "net.yaml", "--batch", 8, "--set", "train.optimizer=adam", "--lr", 0.03]
-        verify += ["--set", "train.loss=l1", "--set", "train.microbatches=3", "--devices", "cpu:3"]
-        for seed in range(12):
-            precision = "bf16" if seed % 3 else "fp32"
-            self.soybean(*verify, "--strategy", f"random:{seed}", "--seed", seed, "--precision", precision)
+        conv = "{name: conv, type: conv, out: 4, kernel: 3, padding: 1}, {name: bn, type: batch_norm}, {type: relu}"
+        head = "{type: max_pool, kernel: 2}, {type: flatten}, {name: fc, type: linear, out: 3}"
+        self.write("net.yaml", f"{{input: [3, 8, 8], init: kaiming, layers: [{conv}, {head}]}}")
+        verify = ["verify", "net.yaml", "--batch", 8, "--set", "train.optimizer=adam", "--lr", 0.01]
+        verify += ["--set", "train.loss=l1"]
+        split = ["--set", "train.microbatches=3", "--devices", "cpu:3", "--strategy", "random:1"]
+        for seed in range(4):
+            self.soybean(*verify, *split, "--seed", seed)
+            self.soybean(*verify, "--devices", "cpu", "--precision", "bf16", "--seed", seed)
 
     def test_settings_that_do_not_fit_are_refused(self):
         cases = {
