@@ -83,7 +83,8 @@ class Model:
     def make_optimizer(self, fused: bool = False, tensors: Iterable[torch.Tensor] = ()) -> torch.optim.Optimizer:
         """Updates `tensors`, or else the network's parameters."""
         settings = dict(self.file["train"]["optimizer"])
-        optimizer = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[settings.pop("type")]
+        kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+        optimizer = kinds[settings.pop("type")]
         return optimizer(tensors or self.network.parameters(), fused=fused, **settings)
 
 
