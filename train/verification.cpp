@@ -17,7 +17,7 @@ namespace soybean {
 namespace {
 
 /// How far two right runs may be apart.
-struct Bounds {
+struct VerifyBounds {
   double tolerance = kVerifyTolerance;
   /// Within which a choice is adopted, over its input's RMS.
   double margin = 1e-4;
@@ -39,7 +39,7 @@ int depth_of(const Graph& graph) {
 }
 
 /// Each op's rounding is independent of the others', so their errors add as squares (docs/precision.md).
-Bounds bounds_for(const ModelGraphs& graphs, bool uses_tf32) {
+VerifyBounds bounds_for(const ModelGraphs& graphs, bool uses_tf32) {
   if (graphs.precision() == ElementType::Float32 && !uses_tf32) return {};
   const double roundoff = std::ldexp(1, graphs.precision() == ElementType::BFloat16 ? -8 : -10);
   const double drift = roundoff * std::sqrt(depth_of(*graphs.planned().graph));
@@ -288,7 +288,7 @@ void adopt_directions(const VerifiedStep& tested, VerifiedStep& reference) {
   }
 }
 
-Verification judge(const VerifiedStep& tested, VerifiedStep& reference, const Bounds& bounds,
+Verification judge(const VerifiedStep& tested, VerifiedStep& reference, const VerifyBounds& bounds,
                    const Allowances& allowances) {
   adopt_directions(tested, reference);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -314,7 +314,7 @@ Verification judge(const VerifiedStep& tested, VerifiedStep& reference, const Bo
 Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::unique_ptr<Backend> backend,
                          const StartingWeights& weights, const Feed& feed, int64_t samples, const StepState& state,
                          bool uses_tf32) {
-  const Bounds bounds = bounds_for(graphs, uses_tf32);
+  const VerifyBounds bounds = bounds_for(graphs, uses_tf32);
   const ModelGraphs in_float32 = graphs.in_precision(ElementType::Float32);
   StepUnderTest step(graphs, weights, feed, samples, state);
   StepUnderTest exact(in_float32, weights, feed, samples, state);
