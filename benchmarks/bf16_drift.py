@@ -9,11 +9,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import harness
 import torch
 import yaml
-from pytorch_model import Model
 from safetensors.torch import load_file, save_file
+
+import harness
+from pytorch_model import Model
 
 Tensors = dict[str, torch.Tensor]
 STEPS = 3
