@@ -9,7 +9,7 @@ namespace {
 
 class Adopting final : public Op {
  public:
-  Adopting(std::shared_ptr<const Op> op, std::shared_ptr<Choices> choices)
+  Adopting(std::shared_ptr<const Op> op, std::shared_ptr<AdoptedChoices> choices)
       : op_(std::move(op)), choices_(std::move(choices)) {}
 
   std::string name() const override { return op_->name(); }
@@ -28,10 +28,10 @@ class Adopting final : public Op {
 
  private:
   float margin_for(std::span<const float> input) const {
-    Choices& choices = *choices_;
+    AdoptedChoices& choices = *choices_;
     const double rms = norm(input) / std::sqrt(static_cast<double>(input.size()));
-    if (choices.task == Choices::Task::Remember) choices.remembered.assign(input.begin(), input.end());
-    if (choices.task == Choices::Task::Measure) {
+    if (choices.task == AdoptedChoices::Task::Remember) choices.remembered.assign(input.begin(), input.end());
+    if (choices.task == AdoptedChoices::Task::Measure) {
       const std::vector<float> other = std::move(choices.remembered);
       for (size_t i = 0; i < input.size(); ++i)
         choices.measured_margin = std::max(choices.measured_margin, kRoundingAllowance * std::abs(input[i] - other[i]));
@@ -40,12 +40,12 @@ class Adopting final : public Op {
   }
 
   std::shared_ptr<const Op> op_;
-  std::shared_ptr<Choices> choices_;
+  std::shared_ptr<AdoptedChoices> choices_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Op> adopting(std::shared_ptr<const Op> op, std::shared_ptr<Choices> choices) {
+std::shared_ptr<const Op> adopting(std::shared_ptr<const Op> op, std::shared_ptr<AdoptedChoices> choices) {
   return std::make_shared<Adopting>(std::move(op), std::move(choices));
 }
 

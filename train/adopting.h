@@ -8,7 +8,7 @@
 namespace soybean {
 
 /// What the runs on one device know of an op whose choices rounding can flip, such as a ReLU.
-struct Choices {
+struct AdoptedChoices {
   enum class Task {
     Adopt,
     Remember,  ///< Also keep the op's input.
@@ -25,7 +25,7 @@ struct Choices {
 };
 
 /// `op` for one CPU worker in float32, making the tested run's choices wherever its own were close.
-std::shared_ptr<const Op> adopting(std::shared_ptr<const Op> op, std::shared_ptr<Choices> choices);
+std::shared_ptr<const Op> adopting(std::shared_ptr<const Op> op, std::shared_ptr<AdoptedChoices> choices);
 
 /// How many times the difference between two right runs is allowed for a third.
 inline constexpr double kRoundingAllowance = 4;

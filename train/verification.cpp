@@ -155,15 +155,15 @@ class StepUnderTest {
   /// Finds how far rounding alone moves one device's choices and tensors, by running it from values that are nudged.
   /// It replaces `reference` with a run that adopts all the choices that rounding could have flipped.
   Allowances measure_rounding(double nudge, VerifiedStep& reference) {
-    const auto set_task = [&](Choices::Task task) {
-      for (const std::shared_ptr<Choices>& choices : choices_) choices->task = task;
+    const auto set_task = [&](AdoptedChoices::Task task) {
+      for (const std::shared_ptr<AdoptedChoices>& choices : choices_) choices->task = task;
     };
     reference = {};
-    set_task(Choices::Task::Remember);
+    set_task(AdoptedChoices::Task::Remember);
     run_alone({nudge}, [](const std::string&, const HostTensor&) {});
-    set_task(Choices::Task::Measure);
+    set_task(AdoptedChoices::Task::Measure);
     reference = run_reference();
-    set_task(Choices::Task::Adopt);
+    set_task(AdoptedChoices::Task::Adopt);
 
     Allowances allowances;
     // In a tensor of a few elements, one run may come close by chance.
@@ -239,7 +239,7 @@ class StepUnderTest {
         const HostTensor whole = executor.read_kept(pass, output);
         if (executor.job().leads()) outputs.push_back(whole.tile(Box(whole.shape, own.tensor(output).order)));
       }
-      exact.choices_.push_back(std::make_shared<Choices>(Choices{std::move(outputs), margin}));
+      exact.choices_.push_back(std::make_shared<AdoptedChoices>(AdoptedChoices{std::move(outputs), margin}));
       reference.replace_op(id, adopting(reference.nodes()[id].op, exact.choices_.back()));
     }
   }
@@ -270,7 +270,7 @@ class StepUnderTest {
   StepState state_;
   std::vector<Microbatch> passes_;
   std::vector<Network> networks_;
-  std::vector<std::shared_ptr<Choices>> choices_;
+  std::vector<std::shared_ptr<AdoptedChoices>> choices_;
 };
 
 /// Adam's first step is as long for a gradient that is only rounding as for any, so the reference takes the tested

@@ -1,5 +1,6 @@
 """The check on the direction of includes finds each kind of fault, and none in the project."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,17 @@ class Includes(unittest.TestCase):
     def test_the_project_keeps_to_its_order(self):
         result = check(ROOT)
         self.assertEqual((result.returncode, result.stderr), (0, ""))
+
+    def test_no_two_headers_define_one_type(self):
+        """The linker would take one's inline members for both, which shows only in some builds."""
+        homes = {}
+        for folder in ("engine", "ops", "tiling", "data", "models", "train", "soybean", "apps"):
+            for header in (ROOT / folder).rglob("*.h"):
+                for name in re.findall(
+                    r"^(?:struct|class|enum class) (\w+) [^;\n]*\{", header.read_text(), re.MULTILINE
+                ):
+                    self.assertEqual(homes.setdefault(name, header), header, name)
+        self.assertIn("Session", homes)
 
     def test_an_include_upwards_or_sideways_is_named(self):
         for file, included in [
