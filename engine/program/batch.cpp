@@ -6,6 +6,8 @@
 #include <typeinfo>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "engine/core/text.h"
 
 namespace soybean {
