@@ -1,6 +1,7 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "apps/layer_profile.h"
+#include "apps/progress.h"
 #include "apps/table.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
@@ -27,7 +28,7 @@ struct Timing {
 
 Timing time_strategy(const Options& options, const Devices& devices, const Model& model, const std::string& strategy) {
   ModelGraphs graphs = graphs_of(model);
-  const StartingWeights weights = choose_weights(options, graphs.planned(), options.seed);
+  const StartingWeights weights = choose_weights(options, model, graphs.planned(), options.seed);
   PlanSettings settings = options;  // NOLINT(cppcoreguidelines-slicing): it is only these that are wanted
   settings.strategy = strategy;
   Session session(std::move(graphs), devices, settings, options.seed, options.layers);
@@ -38,7 +39,7 @@ Timing time_strategy(const Options& options, const Devices& devices, const Model
   session.runner().on_pass = [&](int64_t step, const StepResult& result) {
     if (options.layers && step > kWarmUpSteps) timing.layers.add(result);
   };
-  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), options.seed);
+  const std::unique_ptr<Dataset> data = synthetic_data_for(model, options.seed);
   TrainHooks hooks;
   hooks.after_step = [&](const StepRecord& record) {
     if (record.step > kWarmUpSteps) timing.seconds.push_back(record.seconds);
@@ -68,7 +69,8 @@ void run_bench(const Options& options) {
   const auto data =
       std::find_if(timings.begin(), timings.end(), [](const Timing& timing) { return timing.strategy == "data"; });
   Json result = {{"model", model.name}, {"devices", devices.count()}, {"batch", model.recipe.batch}};
-  Table table({"strategy", "step", "fastest", "slowest", "images/s", "sent per step", "speed-up over data"}, 1);
+  const RateUnit unit(model);
+  Table table({"strategy", "step", "fastest", "slowest", unit.name, "sent per step", "speed-up over data"}, 1);
   for (const Timing& timing : timings) {
     const Json speedup = data == timings.end() ? Json() : Json(data->median() / timing.median());
     result["results"].push_back({{"strategy", timing.strategy},
@@ -76,12 +78,15 @@ void run_bench(const Options& options) {
                                  {"bytes_per_step", timing.bytes},
                                  {"speedup", speedup},
                                  {"predicted_seconds", timing.predicted_seconds}});
+    if (model.is_language())
+      result["results"].back()["tokens_per_second"] =
+          unit.of(static_cast<double>(model.recipe.batch) / timing.median());
     if (options.layers)
       result["results"].back().update(
           {{"forward_seconds", timing.layers.forward_seconds()}, {"layers", timing.layers.json()}});
     table.add({timing.strategy, format_duration(timing.median()), format_duration(timing.seconds.front()),
                format_duration(timing.seconds.back()),
-               fmt::format("{:.1f}", static_cast<double>(model.recipe.batch) / timing.median()),
+               fmt::format("{:.1f}", unit.of(static_cast<double>(model.recipe.batch) / timing.median())),
                format_bytes(timing.bytes), speedup.is_null() ? "-" : fmt::format("{:.2f}", speedup.get<double>())});
   }
   Processor rates;

@@ -74,11 +74,12 @@ void run_eval(const Options& options) {
     throw InputError("--data synthetic has no end and no meaning to score; give a file or folder");
   const Devices devices(options, options.job);
   agree_on_flags(options);
-  const TrainedModel trained(options, *options.job);
+  TrainedModel trained(options, *options.job);
   const Model& model = trained.model;
   const DataRequest request = trained.data_request(options, devices);
   std::optional<DataParts> own = held_out_by_run(options, devices, trained);
   DataParts parts = own ? std::move(*own) : choose_data(options, request);
+  trained.model = fitted_to_rows(model, parts);
   const int64_t outputs = class_count(model);
   const std::vector<std::string> known =
       trained.classes.empty() ? numbered_classes(options, parts, outputs) : trained.classes;
@@ -106,12 +107,17 @@ void run_eval(const Options& options) {
   const Json classes = classes_as_json(counts, names);
   if (options.json) {
     Json result = {{"loss", scores.loss}};
+    if (model.is_language()) result.update({{"perplexity", std::exp(scores.loss)}, {"tokens", scores.labels}});
     if (scores.accuracy) result["accuracy"] = *scores.accuracy;
     if (scores.top5) result["top5"] = *scores.top5;
     result.update({{"samples", scores.samples}, {"skipped_images", parts.skipped.size()}});
     if (!classes.empty()) result["per_class"] = classes;
     if (!counts.confusion.empty()) result["confusion"] = counts.confusion;
     return print_json(result);
+  }
+  if (model.is_language()) {
+    return fmt::print("Perplexity: {:.2f}, and loss {:.4f}, on {} in {} of {}.\n", std::exp(scores.loss), scores.loss,
+                      plural(scores.labels, "token"), plural(scores.samples, "row"), printable(data->source()));
   }
   const std::string top5 = scores.top5 ? fmt::format(" (top-5 {:.2f}%)", 100 * *scores.top5) : "";
   fmt::print("{} {:.4f}, on {} of {}.\n",

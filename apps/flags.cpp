@@ -45,6 +45,7 @@ CLI::Option* add_list(CLI::App& app, const std::string& flag, std::vector<std::s
 void add_model_flags(CLI::App& app, Options& options) {
   const std::string group = "Model";
   add_count(app, "--batch", options.batch, "The global batch, whatever the device count", 1)->group(group);
+  add_count(app, "--context", options.context, "The tokens in a row of a language model's data", 2)->group(group);
   add_text(app, "--classes", options.classes, "N|auto",
            "Give the last layer a new size; auto counts the data's classes")
       ->group(group);
@@ -85,7 +86,7 @@ void add_planning_flags(CLI::App& app, Options& options) {
 void add_strategy_flags(CLI::App& app, Options& options) {
   const std::string group = "Devices and plan";
   CLI::Option* strategy =
-      app.add_option("--strategy", options.strategy, "auto (default), data, model, owt or random:SEED")
+      app.add_option("--strategy", options.strategy, "auto (default), data, model, owt, tensor or random:SEED")
           ->type_name("S")
           ->group(group);
   add_text(app, "--plan", options.plan, "FILE", "Use a saved plan")->excludes(strategy)->group(group);
@@ -102,9 +103,9 @@ void add_loader_flags(CLI::App& app, Options& options) {
 
 void add_data_flags(CLI::App& app, Options& options) {
   const std::string group = "Data";
-  app.add_option(
-         "--data", options.data,
-         "A folder of images or of a known data set, a CSV of labels, a file of arrays, or for training 'synthetic'")
+  app.add_option("--data", options.data,
+                 "A folder of images or of a known data set, a CSV of labels, arrays, tokens, text, or for training "
+                 "'synthetic'")
       ->type_name("DATA")
       ->required()
       ->group(group);
@@ -164,7 +165,7 @@ void add_run_flags(CLI::App& app, Options& options) {
 
 void add_model_argument(CLI::App& app, Options& options) {
   app.add_option("MODEL", options.model,
-                 "A built-in name, such as alexnet or resnet18, a YAML or ONNX file, or a run's folder")
+                 "A built-in name, such as alexnet or resnet18, a YAML or ONNX file, or a Hugging Face or run folder")
       ->type_name("")
       ->required();
 }

@@ -49,9 +49,24 @@ Json as_json(const PlanReport& report, const Graph& graph) {
 void print_report(const PlanReport& report, const Graph& graph) {
   const auto bytes = [](int64_t count) { return count > 0 ? format_bytes(count) : "-"; };
   Table layers({"layer", "op", "split", "sent", "memory", "time"}, 3);
+  std::vector<std::string> names;
+  std::vector<std::string> splits;
   for (const LayerReport& layer : report.layers) {
-    layers.add({layer.name, layer.op, layer.split, bytes(layer.bytes), bytes(layer.memory_bytes),
-                format_duration(layer.seconds)});
+    names.push_back(layer.name);
+    splits.push_back(layer.op + " " + layer.split);
+  }
+  for (const Repeat& repeat : find_repeats(names, splits)) {
+    for (size_t i = 0; i < repeat.length; ++i) {
+      LayerReport all = report.layers[repeat.first + i];
+      for (size_t block = 1; block < repeat.count; ++block) {
+        const LayerReport& layer = report.layers[repeat.first + block * repeat.length + i];
+        all.bytes += layer.bytes;
+        all.memory_bytes += layer.memory_bytes;
+        all.seconds += layer.seconds;
+      }
+      layers.add({repeated_name(names, repeat, i), all.op, all.split, bytes(all.bytes), bytes(all.memory_bytes),
+                  format_duration(all.seconds)});
+    }
   }
   Table plans({"plan", "sent per step", "memory per device", "predicted step", "speed-up"}, 1);
   for (const Contender& contender : report.contenders) {

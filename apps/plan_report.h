@@ -57,4 +57,18 @@ std::vector<std::string> plan_in_brief(const Session& session);
 /// "batch 64", or "batch 64 in 4 micro-batches".
 std::string batch_in_words(const Recipe& recipe);
 
+/// Rows that begin at `first` and come `count` times over, with `length` rows each time.
+struct Repeat {
+  size_t first = 0;
+  size_t length = 1;
+  size_t count = 1;
+};
+
+/// Covers a list of layers, with one entry for each run of blocks, such as h.0 to h.11, that are alike but for their
+/// numbers, and one for each other layer. `contents` has all else that two rows must share.
+std::vector<Repeat> find_repeats(const std::vector<std::string>& names, const std::vector<std::string>& contents);
+
+/// The name of row `i` of a repeat's first block, with the range of their numbers, as in h.0-11.attn.
+std::string repeated_name(const std::vector<std::string>& names, const Repeat& repeat, size_t i);
+
 }  // namespace soybean

@@ -8,6 +8,7 @@
 #include "engine/core/text.h"
 #include "train/classifier/agreement.h"
 #include "train/classifier/choose_data.h"
+#include "train/classifier/evaluation.h"
 #include "train/classifier/trained_model.h"
 
 namespace soybean {
@@ -53,7 +54,7 @@ Json guesses(std::span<const float> given, const TrainedModel& trained) {
 
 /// `path` is the sample's image, if it has one and `file` is not that.
 void print_prediction(const std::string& file, const std::string& path, std::span<const float> scores,
-                      const TrainedModel& trained, bool json) {
+                      const Shape& batch, const TrainedModel& trained, bool json) {
   const std::string& shown = path.empty() ? file : path;
   if (!std::all_of(scores.begin(), scores.end(), [](float score) { return std::isfinite(score); })) {
     throw RunError("the scores of {} are NaN or infinite. Check it and the weights for huge values.", shown);
@@ -64,6 +65,10 @@ void print_prediction(const std::string& file, const std::string& path, std::spa
   if (trained.model.loss.is_regression()) {
     line["values"] = std::vector(scores.begin(), scores.end());
     for (const float value : scores) words.push_back(fmt::format("{:.6g}", value));
+  } else if (trained.model.loss.per_position) {
+    const std::vector<int64_t> labels = best_classes(scores, batch);
+    line["labels"] = labels;
+    for (const int64_t label : labels) words.push_back(std::to_string(label));
   } else {
     line["top"] = guesses(scores, trained);
     for (const Json& guess : line["top"])
@@ -82,6 +87,12 @@ void run_predict(const Options& options) {
   const Devices devices(options, options.job);
   agree_on_flags(options);
   const TrainedModel trained(options, *options.job);
+  if (trained.model.is_language())
+    throw InputError(
+        "predict is for classes and numbers. To generate text, load the run's folder with transformers' "
+        "from_pretrained.");
+  if (!trained.model.takes_samples() && !options.images.empty())
+    throw InputError("the model takes arrays by name, and no images; give a file of those as --data");
   DataRequest request = trained.data_request(options, devices);
   request.answers = DataRequest::Answers::None;
   const std::shared_ptr<ImageList> images = list_images(options.images);
@@ -107,7 +118,7 @@ void run_predict(const Options& options) {
             const std::string path = data.path(first + i);
             print_prediction(images->size() > 0 ? path : fmt::format("{}#{}", options.data, first + i),
                              images->size() > 0 ? "" : path, std::span(scores.values).subspan(i * outputs, outputs),
-                             trained, options.json);
+                             scores.shape, trained, options.json);
           }
         });
 }

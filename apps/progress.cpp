@@ -20,7 +20,8 @@ int terminal_width() {
 
 }  // namespace
 
-Progress::Progress(int64_t steps) : steps_(steps), terminal_(isatty(STDERR_FILENO) == 1) {}
+Progress::Progress(int64_t steps, RateUnit unit)
+    : steps_(steps), unit_(std::move(unit)), terminal_(isatty(STDERR_FILENO) == 1) {}
 
 void Progress::update(const StepRecord& record) {
   // The first step pays for touching memory, so it is forgotten at once.
@@ -32,11 +33,11 @@ void Progress::update(const StepRecord& record) {
   if (updates_ > 1 && record.step < steps_ && since_shown_.seconds() < (terminal_ ? 0.1 : 5)) return;
   since_shown_.lap();
 
-  const double rate = samples_ / seconds_;
+  const double rate = unit_.of(samples_ / seconds_);
   const int64_t left = std::llround(std::min(seconds_ / weight_ * static_cast<double>(steps_ - record.step), 1e15));
-  const std::string figures =
-      fmt::format("step {}/{}  epoch {}  loss {:.4f}  {:.{}f} images/s  {}:{:02}:{:02} left", record.step, steps_,
-                  record.epoch, loss_ / weight_, rate, rate < 100 ? 1 : 0, left / 3600, left / 60 % 60, left % 60);
+  const std::string figures = fmt::format("step {}/{}  epoch {}  loss {:.4f}  {:.{}f} {}  {}:{:02}:{:02} left",
+                                          record.step, steps_, record.epoch, loss_ / weight_, rate, rate < 100 ? 1 : 0,
+                                          unit_.name, left / 3600, left / 60 % 60, left % 60);
   if (!terminal_) return log_info(figures);
 
   const int columns = terminal_width() - 1;

@@ -1,14 +1,26 @@
 #pragma once
 
 #include "engine/core/stopwatch.h"
+#include "models/model.h"
 #include "train/classifier/loop.h"
 
 namespace soybean {
 
+/// What a model's speed is told in.
+struct RateUnit {
+  std::string name;
+  int64_t per_sample;
+
+  explicit RateUnit(const Model& model)
+      : name(model.is_language() ? "tokens/s" : "images/s"), per_sample(model.is_language() ? model.input[0] : 1) {}
+
+  double of(double samples_per_second) const { return samples_per_second * static_cast<double>(per_sample); }
+};
+
 /// Shows a run's progress on standard error: a bar on a terminal, and a plain line every few seconds elsewhere.
 class Progress {
  public:
-  explicit Progress(int64_t steps);
+  Progress(int64_t steps, RateUnit unit);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { end_line(); }
@@ -19,6 +31,7 @@ class Progress {
 
  private:
   int64_t steps_;
+  RateUnit unit_;
   int64_t updates_ = 0;
   bool terminal_;
   bool line_open_ = false;

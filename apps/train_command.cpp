@@ -17,7 +17,10 @@ namespace {
 
 void log_data(const DataParts& data) {
   if (data.train->size() == Dataset::kEndless) return;
-  log_info(fmt::format("Data: {}{}{}.", plural(data.train->size(), "sample"),
+  log_info(fmt::format("Data: {}{}{}.",
+                       data.row_length > 0
+                           ? plural(data.train->size(), "row") + " of " + plural(data.row_length, "token")
+                           : plural(data.train->size(), "sample"),
                        data.held_out ? fmt::format(", and {} held out for {}", format_count(data.held_out->size()),
                                                    data.is_test ? "testing" : "validation")
                                      : "",
@@ -50,7 +53,7 @@ bool train_with_progress(const Options& options, TrainingRun& run, Session& sess
     session.runner().on_pass = [trace = Trace(*options.trace, settings.steps - settings.done), done = settings.done](
                                    int64_t step, const StepResult& result) mutable { trace(step - done, result); };
   }
-  Progress progress(settings.steps);
+  Progress progress(settings.steps, RateUnit(run.model()));
   RunHooks hooks{.before_log = [&] { progress.end_line(); }, .should_stop = stop_requested};
   if (options.job->leads()) hooks.after_step = [&](const StepRecord& record) { progress.update(record); };
   return run.train(hooks);
@@ -60,6 +63,7 @@ void print_summary(const TrainingRun& run, bool json) {
   const RunSummary& summary = run.summary();
   const RunFolder& folder = run.folder();
   const double rate = summary.samples > 0 ? static_cast<double>(summary.samples) / summary.seconds : 0;
+  const RateUnit unit(run.model());
   if (json) {
     Json result = {{"steps", summary.steps},        {"loss", summary.loss ? Json(*summary.loss) : Json()},
                    {"seconds", summary.seconds},    {"samples_per_second", rate},
@@ -68,6 +72,7 @@ void print_summary(const TrainingRun& run, bool json) {
       for (const auto& [key, score] : named_scores(*scores)) result[key] = score;
       result["val_samples"] = scores->samples;
     }
+    if (run.model().is_language()) result["tokens_per_second"] = unit.of(rate);
     if (summary.best_step > 0) result["best_step"] = summary.best_step;
     if (run.model().patience > 0) result["stopped_early"] = summary.stopped_early;
     return print_json(result);
@@ -75,9 +80,9 @@ void print_summary(const TrainingRun& run, bool json) {
   if (summary.samples == 0) {
     fmt::print("The run has finished its {} already.\n", plural(summary.steps, "step"));
   } else {
-    fmt::print("Trained {} in {} at {:.1f} images/s; the last loss was {:.4f}.\n",
-               plural(summary.steps - summary.first_step, "step"), format_duration(summary.seconds), rate,
-               *summary.loss);
+    fmt::print("Trained {} in {} at {:.1f} {}; the last loss was {:.4f}.\n",
+               plural(summary.steps - summary.first_step, "step"), format_duration(summary.seconds), unit.of(rate),
+               unit.name, *summary.loss);
   }
   if (const auto& scores = summary.evaluation) {
     fmt::print("{} {} on {}.\n", run.data().is_test ? "Test" : "Validation",

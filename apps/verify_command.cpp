@@ -18,14 +18,14 @@ void run_verify(const Options& options) {
   agree_on_flags(options);
   agree_on_model(*options.job, model);
   ModelGraphs graphs = graphs_of(model);
-  StartingWeights weights = choose_weights(options, graphs.planned(), options.seed);
+  StartingWeights weights = choose_weights(options, model, graphs.planned(), options.seed);
   weights.randomise_zeros();
   Session session(std::move(graphs), devices, options, options.seed);
   log_info(fmt::format("{}: one step of {} on {}, against one CPU worker.", model.name, batch_in_words(model.recipe),
                        devices.make_backend()->description()));
   for (const std::string& line : plan_in_brief(session)) log_info(line);
 
-  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), options.seed);
+  const std::unique_ptr<Dataset> data = synthetic_data_for(model, options.seed);
   const Batch batch(*data, {}, 0);
   const BatchFeed feed(batch,
                        TargetRule(*session.graphs().planned().graph, model.loss).normalised(batch, model.recipe.batch));

@@ -32,6 +32,9 @@ class Batch final : public BatchSource {
   const Batch& batch() const override { return *this; }
   const Dataset& data() const { return data_; }
   void read_labels(Range samples, int32_t* labels) const;
+
+  /// Writes a box of a field whose samples have this shape, as a tile of float32 or int32.
+  void read_field(const std::string& name, const Shape& sample, const Box& box, ElementPointer tile) const;
   /// The samples of the data that the batch's sample `i` is made of.
   Blend blend(int64_t i) const {
     return augmentation_ ? data_.blend(sample_at(i), augmentation_->fork(sample_at(i))) : Blend{sample_at(i)};

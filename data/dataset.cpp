@@ -76,6 +76,16 @@ class ChosenTargets final : public DataView {
 
 }  // namespace
 
+void Dataset::read(int64_t /*sample*/, const Box& /*box*/, const std::optional<Random>& /*augmentation*/,
+                   float* /*tile*/) const {
+  throw RunError("{} has only fields, and no samples", source());
+}
+
+void Dataset::read_field(int64_t sample, const std::string& /*name*/, std::span<float> values) const {
+  SOYBEAN_ASSERT(target(sample).size() == values.size());
+  std::ranges::copy(target(sample), values.begin());
+}
+
 std::string data_in_words(const Dataset& data) {
   if (data.size() == Dataset::kEndless) return "endless samples";
   Random hash(0);

@@ -54,7 +54,10 @@ class Dataset {
   virtual Blend blend(int64_t sample, const Random& /*augmentation*/) const { return {sample}; }
   /// Writes part of a sample as a tile. `box` is a box of the model's input with one sample, [0:1, ...]. With
   /// `augmentation`, the sample is altered at random as the model file asks. Only data that `needs_loader` may throw.
-  virtual void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const = 0;
+  virtual void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const;
+
+  /// All of a sample's values for another input (fields.h), row-major. By default they are its targets.
+  virtual void read_field(int64_t sample, const std::string& name, std::span<float> values) const;
   /// Whether reading is real work, such as decoding or resizing, to be done ahead on threads of its own.
   virtual bool needs_loader() const { return false; }
   /// For data that `needs_loader`: how levels from 0 to 255 give its values, if they are those of images.
@@ -78,6 +81,9 @@ class DataView : public Dataset {
   std::string mark(int64_t sample) const override { return data_->mark(own(sample)); }
   void read(int64_t sample, const Box& box, const std::optional<Random>& augmentation, float* tile) const override {
     data_->read(own(sample), box, augmentation, tile);
+  }
+  void read_field(int64_t sample, const std::string& name, std::span<float> values) const override {
+    data_->read_field(own(sample), name, values);
   }
 
  private:

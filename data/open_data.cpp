@@ -82,6 +82,8 @@ std::unique_ptr<Dataset> match_targets(std::unique_ptr<Dataset> data, const std:
 }  // namespace
 
 DataParts open_data(const std::filesystem::path& path, const DataRequest& request) {
+  if (request.tokens) return open_tokens(path, *request.tokens);
+  if (!request.fields.empty()) return open_named_arrays(path, request);
   std::error_code error;
   if (std::filesystem::is_directory(path, error)) return open_folder(path, request);
   if (!std::filesystem::exists(path, error)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/fields.h"
 #include "data/preprocessing.h"
 #include "engine/comm/job.h"
 
@@ -41,6 +43,18 @@ struct DataRequest {
   /// Image files are checked by this many threads on each rank of the job, which all make the same calls.
   int threads = 1;
   std::shared_ptr<Job> job = std::make_shared<Job>();
+
+  struct Tokens {
+    int64_t vocabulary = 0;
+    int64_t positions = 0;
+    /// The length of the rows that a stream is cut into. If the user gave it, no stored row may be longer.
+    int64_t context = 0;
+    bool context_is_given = false;
+  };
+  /// For a language model.
+  std::optional<Tokens> tokens = {};
+  /// For another model that takes these in place of samples.
+  std::vector<Field> fields = {};
 };
 
 struct DataParts {
@@ -57,9 +71,14 @@ struct DataParts {
 
   /// Whether the held-out part is the data's test split.
   bool is_test = false;
+  /// For tokens: the longest of the rows, and whether a mask hides any of them.
+  int64_t row_length = 0;
+  bool is_padded = false;
 
   const char* held_out_name() const { return is_test ? "test" : "validation"; }
   void add_notes_of(const DataParts& other) {
+    row_length = std::max(row_length, other.row_length);
+    is_padded = is_padded || other.is_padded;
     skipped.insert(skipped.end(), other.skipped.begin(), other.skipped.end());
     warnings.insert(warnings.end(), other.warnings.begin(), other.warnings.end());
   }

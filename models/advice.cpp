@@ -46,6 +46,7 @@ std::vector<std::string> advice_on_pixels(const Model& model) {
 
 std::vector<std::string> advice_on_training(const Model& model) {
   std::vector<std::string> advice = model.imported ? model.imported->warnings : std::vector<std::string>();
+  if (model.architecture) std::ranges::copy(model.architecture->warnings, std::back_inserter(advice));
   const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
                                  [](const Layer& layer) { return layer.op.type != "flatten"; });
   if (last != model.layers.rend() && last->op.type == "sigmoid" && !model.loss.is_regression()) {
@@ -53,8 +54,8 @@ std::vector<std::string> advice_on_training(const Model& model) {
         "the model ends in a sigmoid, and the loss takes {} of that, which hinders training. {} it without.",
         model.loss.kind == Loss::Kind::Bce ? "another" : "a softmax", model.imported ? "Export" : "Write"));
   }
-  const std::vector<Shape> outputs = layer_outputs(model);
-  if (model.loss.kind == Loss::Kind::CrossEntropy && volume(outputs.back()) == 1) {
+
+  if (model.loss.kind == Loss::Kind::CrossEntropy && volume(output_shape(model)) == 1) {
     advice.emplace_back(
         "the model has one output, whose softmax is always 1. Pass --classes 2, or set train.loss to bce or mse.");
   }
@@ -62,7 +63,8 @@ std::vector<std::string> advice_on_training(const Model& model) {
   if (schedule.find("every_epochs") != nullptr && schedule.find("type") == nullptr)
     advice.emplace_back(
         "the schedule has no type, so the rate is constant and every_epochs is ignored. Add 'type: step'.");
-  if (model.recipe.batch / model.recipe.microbatches > 1) return advice;
+  if (model.recipe.batch / model.recipe.microbatches > 1 || model.architecture) return advice;
+  const std::vector<Shape> outputs = layer_outputs(model);
   const Network network = build_network(model, 1);
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const Layer& layer = model.layers[i];

@@ -5,7 +5,9 @@
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "models/network.h"
+#include "ops/broadcast/broadcast.h"
 #include "ops/cast/cast.h"
+#include "ops/reduce/reduce.h"
 
 namespace soybean {
 namespace {
@@ -124,6 +126,21 @@ void Builder::loss(Tensor value) {
   if (value && !value.shape().empty())
     throw InputError("the loss must be a scalar, but has shape {}; take its mean()", to_string(value.shape()));
   state_.network.loss = add_result(*state_.network.graph, "the loss", value);
+}
+
+void Builder::loss(Tensor losses, Tensor labels) {
+  Graph& graph = *state_.network.graph;
+  if (!losses || !labels || &labels.graph() != &graph || graph.tensor(labels.id()).kind != TensorKind::Input ||
+      labels.type() != ElementType::Int32 || labels.shape() != losses.shape())
+    throw InputError("a loss over labels needs an int32 input of them, in the shape of their losses");
+  state_.network.counted_labels = {graph.tensor(labels.id()).name, labels.shape()};
+  loss(mean(ops::times(losses, input(kLabelWeightsInput, Shape(labels.shape().size() - 1, 1)))));
+}
+
+void Builder::find_patterns() { state_.finds_patterns = true; }
+
+void Builder::leave_unread(const std::vector<std::string>& patterns) {
+  std::ranges::copy(patterns, std::back_inserter(state_.network.unread_weights));
 }
 
 void Builder::result(const std::string& name, Tensor value) {

@@ -36,11 +36,15 @@ class Builder {
     bool is_constant = false;
     /// Whether its first extent changes with the number of classes.
     bool follows_classes = false;
-    /// The shape that files give it, where that has more extents of 1.
+    /// The shape that files give it, where that is another of the same elements.
     Shape stored_shape = {};
     /// The builder fills these in: its layer, and the names that are tied to it.
     std::string layer = {};
     std::vector<std::string> aliases = {};
+    /// Other names that a file may have it under. It is not saved under them.
+    std::vector<std::string> also_read = {};
+    /// Whether a file may lack it, where the classes are new.
+    bool may_be_missing = false;
   };
 
   struct State;
@@ -76,6 +80,16 @@ class Builder {
 
   /// What training minimises: a scalar that is a mean over the samples.
   void loss(Tensor value);
+
+  /// The same for the mean of `losses` over those of the `labels`, an int32 input of their shape, that are not ignored.
+  /// Those are counted over the whole step, whatever its micro-batches. With none, the loss is 0.
+  void loss(Tensor losses, Tensor labels);
+
+  /// Once the function returns, has attention, norms, GELU and SiLU take the place of the general ops that spell them.
+  void find_patterns();
+
+  /// Lets a file of weights have tensors that the model lacks, such as buffers, if they match these shell patterns.
+  void leave_unread(const std::vector<std::string>& patterns);
   /// Gives a value to the host after each step, as float32. Micro-batches are joined where its first dimension is the
   /// batch, and otherwise averaged, each counting by its samples.
   void result(const std::string& name, Tensor value);

@@ -6,6 +6,7 @@
 #include "models/layer_context.h"
 #include "ops/loss/cross_entropy.h"
 #include "ops/loss/losses.h"
+#include "ops/ops.h"
 
 namespace soybean {
 namespace {
@@ -42,40 +43,75 @@ bool takes_targets(const Model& model) {
          loss.balanced || model.preprocessing.mixing.is_on();
 }
 
+/// A mean over the labels that are not ignored.
+void add_position_loss(Builder& builder, Tensor scores) {
+  builder.layer("loss");
+  Shape shape = scores.shape();
+  const auto dim = static_cast<int>(1 + Loss::class_dim(shape.size() - 1));
+  shape.erase(shape.begin() + dim);
+  const Tensor labels = builder.input(kLabelsInput, {shape.begin() + 1, shape.end()}, {.type = ElementType::Int32});
+  builder.loss(ops::label_losses(scores, labels, dim), labels);
+}
+
+void add_ending(Builder& builder, Tensor scores, std::optional<Loss::Kind> loss, bool per_position = false) {
+  if (!scores || (!loss && !per_position && scores.shape().size() != 2)) {
+    throw InputError("the model must return scores[n, classes], but returned {}",
+                     scores ? "shape " + to_string(scores.shape()) : "no tensor");
+  }
+  if (!builder.predicting())
+    per_position ? add_position_loss(builder, scores) : builder.loss(add_loss(builder, scores, loss));
+  if (!builder.training()) builder.result(kScoresResult, scores);
+}
+
+Tensor add_layers(Builder& builder, const Model& model) {
+  Tensors values = {add_samples(builder, model.input)};
+  Shape last;
+  for (const Layer& layer : model.layers) {
+    try {
+      last = build_layer(builder, layer, model.layers, model.imported, values);
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", layer.describe(), error.what());
+    }
+  }
+  if (last.size() == 1 || model.loss.kind != Loss::Kind::CrossEntropy || model.loss.per_position) return values.back();
+  throw InputError(
+      "{}: the last layer, '{}', gives shape {}, but the loss takes one score per class, [classes]; end with a flatten "
+      "or linear layer, or set train.loss.per_position",
+      model.layers.back().origin, model.layers.back().name, to_string(last));
+}
+
+Tensor add_architecture(Builder& builder, const Model& model) {
+  Tensors inputs;
+  for (const auto& [name, shape, type] : model.architecture->inputs)
+    inputs.push_back(builder.input(name, shape, {.type = type}));
+  return model.architecture->forward(inputs.empty() ? Tensors{add_samples(builder, model.input)} : inputs, builder);
+}
+
+void add_language_model(Builder& builder, const Model& model) {
+  const auto tokens = [&](const char* name) {
+    return builder.input(name, model.input, {.type = ElementType::Int32, .roles = {IndexRole::Sequence}});
+  };
+  const Tensor hidden =
+      model.architecture->forward({tokens(kTokensField), model.is_padded ? tokens(kMaskField) : Tensor()}, builder);
+  const Tensor head = model.architecture->language->head(builder);
+  if (builder.predicting()) return builder.result(kScoresResult, linear(hidden, head));
+  const Tensor labels = tokens(kLabelsField);
+  builder.loss(ops::head_losses(hidden, head, labels), labels);
+}
+
 }  // namespace
 
 ModelDefinition define_classifier(const Shape& input, const std::function<Tensor(Tensor, Builder&)>& forward,
                                   std::optional<Loss::Kind> loss) {
-  return [=](Builder& builder) {
-    const Tensor scores = forward(add_samples(builder, input), builder);
-    if (!scores || (!loss && scores.shape().size() != 2)) {
-      throw InputError("the model must return scores[n, classes], but returned {}",
-                       scores ? "shape " + to_string(scores.shape()) : "no tensor");
-    }
-    if (!builder.predicting()) builder.loss(add_loss(builder, scores, loss));
-    if (!builder.training()) builder.result(kScoresResult, scores);
-  };
+  return [=](Builder& builder) { add_ending(builder, forward(add_samples(builder, input), builder), loss); };
 }
 
 ModelDefinition define_classifier(const Model& model) {
-  const auto forward = [layers = model.layers, imported = model.imported, kind = model.loss.kind](Tensor samples,
-                                                                                                  Builder& builder) {
-    Tensors values = {samples};
-    Shape last;
-    for (const Layer& layer : layers) {
-      try {
-        last = build_layer(builder, layer, layers, imported, values);
-      } catch (const InputError& error) {
-        throw InputError("{}: {}", layer.describe(), error.what());
-      }
-    }
-    if (last.size() == 1 || kind != Loss::Kind::CrossEntropy) return values.back();
-    throw InputError(
-        "{}: the last layer, '{}', gives shape {}, but the loss takes one score per class, [classes]; end "
-        "with a flatten or linear layer",
-        layers.back().origin, layers.back().name, to_string(last));
+  return [model](Builder& builder) {
+    if (model.is_language()) return add_language_model(builder, model);
+    add_ending(builder, model.architecture ? add_architecture(builder, model) : add_layers(builder, model),
+               takes_targets(model) ? std::optional(model.loss.kind) : std::nullopt, model.loss.per_position);
   };
-  return define_classifier(model.input, forward, takes_targets(model) ? std::optional(model.loss.kind) : std::nullopt);
 }
 
 Network build_network(const Model& model, int64_t batch, Mode mode) {
@@ -96,6 +132,40 @@ std::vector<Shape> layer_outputs(const Model& model) {
   ShapeInference shapes(model.input);
   for (const Layer& layer : model.layers) shapes.add(layer, model.layers);
   return shapes.outputs();
+}
+
+Shape output_shape(const Model& model) {
+  if (!model.architecture) return layer_outputs(model).back();
+  if (model.is_language()) return {model.input[0], model.architecture->language->vocabulary};
+  Builder::State state{{Mode::Prediction}};
+  Builder builder(state);
+  const Shape shape = add_architecture(builder, model).shape();
+  return {shape.begin() + 1, shape.end()};
+}
+
+int64_t class_count(const Model& model) {
+  const Shape output = output_shape(model);
+  return output[model.loss.per_position ? Loss::class_dim(output.size()) : 0];
+}
+
+Shape label_shape(const Model& model) {
+  Shape shape = output_shape(model);
+  shape.erase(shape.begin() + static_cast<int>(Loss::class_dim(shape.size())));
+  return shape;
+}
+
+std::vector<Field> fields_of(const Model& model) {
+  std::vector<Field> fields;
+  if (model.takes_samples() && !model.loss.per_position) return fields;
+  const Network network = build_network(model, 1, Mode::Evaluation);
+  for (const TensorInfo& input : network.graph->tensors()) {
+    const bool is_own = model.architecture &&
+                        std::ranges::count(model.architecture->inputs, input.name, &Architecture::Input::name) > 0;
+    if (input.kind == TensorKind::Input && (is_own || (input.element == ElementType::Int32 && model.loss.per_position)))
+      fields.push_back(
+          {input.name, {input.shape.begin() + 1, input.shape.end()}, input.element == ElementType::Int32, input.limit});
+  }
+  return fields;
 }
 
 }  // namespace soybean

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "data/fields.h"
 #include "models/model.h"
 #include "models/network.h"
 
@@ -11,7 +12,7 @@ namespace soybean {
 
 // A classifier's function takes samples[n, ...] and, unless it predicts, what they should give. That is int32 labels[n]
 // for plain cross-entropy, and for any other loss float32 targets in the shape of its output. Outside training it gives
-// that output, its scores.
+// that output, its scores. A loss per position takes labels[n, ...], and a model may take fields in place of samples.
 inline constexpr const char* kSamplesInput = "samples";
 inline constexpr const char* kLabelsInput = "labels";
 inline constexpr const char* kTargetsInput = "targets";
@@ -50,6 +51,14 @@ class ShapeInference {
 
 /// The shape of one sample after each layer of a model that has been built.
 std::vector<Shape> layer_outputs(const Model& model);
-inline int64_t class_count(const Model& model) { return layer_outputs(model).back().front(); }
+
+/// That of one sample's scores, and for a loss per position that of its labels.
+Shape output_shape(const Model& model);
+Shape label_shape(const Model& model);
+
+int64_t class_count(const Model& model);
+
+/// The inputs that data gives by name: the model's own if it takes no samples, and then any labels per position.
+std::vector<Field> fields_of(const Model& model);
 
 }  // namespace soybean

@@ -18,6 +18,11 @@ struct Loss {
   std::vector<double> class_weights = {};
   /// Whether those are yet to be worked out from the training data.
   bool balanced = false;
+  /// Whether a sample has a label for each pixel or token, any of which may be ignored.
+  bool per_position = false;
+
+  /// Then, the dimension of a sample's scores that has the classes: an image's channels, or a sequence's last.
+  static size_t class_dim(size_t rank) { return rank == 2 ? 1 : 0; }
 
   const char* name() const { return kNames[static_cast<size_t>(kind)]; }
   bool is_regression() const { return kind == Kind::Mse || kind == Kind::L1; }

@@ -9,6 +9,7 @@
 #include "data/preprocessing.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/yaml.h"
+#include "models/architecture.h"
 #include "models/layer.h"
 #include "models/loss.h"
 #include "models/lr_schedule.h"
@@ -35,12 +36,15 @@ struct ImportedModel {
   std::vector<std::string> warnings = {};
   /// The files that have its external data, from its own folder.
   std::vector<std::string> data_files = {};
+  /// For a file that layers cannot hold, in place of those: its graph, with a head for so many classes if that is
+  /// given.
+  std::function<Architecture(std::optional<int64_t> classes)> general = {};
 };
 
-/// A classifier, as a checked model file gives it: layers, each reading earlier ones, and how to train them.
+/// What a checked model file gives: layers, each reading earlier ones, or else an architecture; and how to train it.
 struct Model {
   std::string name;
-  /// One sample's: [c, h, w] or [features].
+  /// One sample's: [c, h, w] or [features]. A language model's is [tokens].
   Shape input;
   std::vector<Layer> layers;
 
@@ -61,8 +65,20 @@ struct Model {
   /// Null unless that names an ONNX file.
   std::shared_ptr<const ImportedModel> imported;
 
-  /// The names that such a file gives its classes.
-  std::vector<std::string> class_names() const { return imported ? imported->classes : std::vector<std::string>(); }
+  std::optional<Architecture> architecture;
+  /// Whether a language model takes a mask with its tokens.
+  bool is_padded = false;
+
+  bool is_language() const { return architecture && architecture->language; }
+  bool takes_samples() const { return !architecture || (!architecture->language && architecture->inputs.empty()); }
+  const Architecture::HuggingFace* hugging_face() const {
+    return architecture && architecture->hugging_face ? &*architecture->hugging_face : nullptr;
+  }
+
+  /// The names that an ONNX file or a config gives its classes.
+  std::vector<std::string> class_names() const {
+    return imported ? imported->classes : architecture ? architecture->classes : std::vector<std::string>();
+  }
 };
 
 }  // namespace soybean

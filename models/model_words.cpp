@@ -53,6 +53,7 @@ std::vector<std::string> model_in_words(const Model& model) {
   std::vector<std::string> lines = {fmt::format("input {} mean={:.9g} std={:.9g} resize={}", to_string(model.input),
                                                 fmt::join(data.mean, ","), fmt::join(data.deviation, ","),
                                                 data.resize)};
+  if (model.architecture) std::ranges::copy(model.architecture->words, std::back_inserter(lines));
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const Layer& layer = model.layers[i];
     const std::set<std::string> keys =

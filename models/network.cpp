@@ -6,6 +6,7 @@
 #include "engine/core/error.h"
 #include "engine/core/random.h"
 #include "engine/graph/autograd.h"
+#include "models/rewrite/rewrite.h"
 #include "ops/optimizer/gradients.h"
 
 namespace soybean {
@@ -91,6 +92,7 @@ Network build_network(const ModelDefinition& model, const Recipe& recipe, const 
   state.groups = recipe.groups;
   Builder builder(state);
   model(builder);
+  if (state.finds_patterns) rewrite_graph(state);
   if (pass.mode == Mode::Training) add_training(state, recipe);
   if (state.network.graph->results().empty()) throw InputError("the model gives nothing; call the builder's result()");
   return std::move(state.network);

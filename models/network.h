@@ -15,6 +15,9 @@ namespace soybean {
 
 using Parameter = Builder::Parameter;
 
+/// The input of a loss over labels that the runner fills: all of the step's labels over those that count.
+inline constexpr const char* kLabelWeightsInput = "soybean.label_weights";
+
 enum class Mode {
   Training,    ///< Forward, backward and updates.
   Evaluation,  ///< Forward, with the loss.
@@ -51,6 +54,15 @@ struct Network {
   /// Before clipping; only where there is a limit.
   std::optional<int> grad_norm = {};
 
+  struct Labels {
+    std::string name;
+    Shape shape;
+  };
+  /// The input, if the loss is a mean over those of its labels that are not ignored.
+  std::optional<Labels> counted_labels = {};
+  /// Patterns of what a file of weights may have beside the parameters.
+  std::vector<std::string> unread_weights = {};
+
   /// By any of its names. Throws InputError, with the nearest name, if there is none.
   const Parameter& parameter(const std::string& name) const;
 };
@@ -71,6 +83,7 @@ struct Builder::State {
   /// The recipe's, and the place among them for each parameter that has one.
   std::vector<OptimizerGroup> groups = {};
   std::map<int, size_t> group_of = {};
+  bool finds_patterns = false;
 };
 
 /// Calls the model's function and, for training, adds the backward pass and what the recipe does with its gradients.

@@ -69,11 +69,11 @@ SettingWords recipe_in_words(const Recipe& recipe) {
 
 SettingWords training_in_words(const Model& model) {
   const LrSchedule& schedule = model.schedule;
-  constexpr std::array kSchedules = {"constant", "step", "cosine"};
+
   SettingWords words = recipe_in_words(model.recipe);
   words.insert({{"train.epochs", std::to_string(model.epochs)},
                 {"train.optimizer.lr", fmt::to_string(model.lr)},
-                {"train.schedule.type", kSchedules[static_cast<size_t>(schedule.kind)]},
+                {"train.schedule.type", LrSchedule::kNames[static_cast<size_t>(schedule.kind)]},
                 {"train.schedule.warmup_steps", std::to_string(schedule.warmup_steps)},
                 {"train.schedule.every_epochs", std::to_string(schedule.every_epochs)},
                 {"train.schedule.gamma", fmt::to_string(schedule.gamma)},
@@ -87,6 +87,7 @@ SettingWords training_in_words(const Model& model) {
 }
 
 SettingWords use_in_words(const Model& model) {
+  if (!model.takes_samples()) return {{"train.loss", model.loss.name()}};
   const Preprocessing& data = model.preprocessing;
   return {{"input", to_string(model.input)},
           {"data.mean", channel_list(data.mean)},

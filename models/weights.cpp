@@ -20,6 +20,12 @@ bool fits(const Shape& stored, const Shape& wanted) {
          (wanted.size() == 1 && volume(stored) == wanted[0] && std::ranges::count(stored, wanted[0]) > 0);
 }
 
+std::vector<std::string> readable_names(const Parameter& parameter) {
+  std::vector<std::string> names = names_of(parameter);
+  names.insert(names.end(), parameter.also_read.begin(), parameter.also_read.end());
+  return names;
+}
+
 /// Null for a model that has none.
 const Parameter* last_of_head(const std::vector<Parameter>& parameters) {
   const auto last = std::find_if(parameters.rbegin(), parameters.rend(), std::mem_fn(&Parameter::follows_classes));
@@ -30,7 +36,7 @@ const Parameter* last_of_head(const std::vector<Parameter>& parameters) {
 std::string find_prefix(const WeightsFile& file, const std::vector<Parameter>& parameters) {
   std::set<std::string> names;
   for (const Parameter& parameter : parameters) {
-    for (const std::string& name : names_of(parameter)) names.insert(WeightsFile::plain_key(name));
+    for (const std::string& name : readable_names(parameter)) names.insert(WeightsFile::plain_key(name));
   }
   std::map<std::string, int64_t> matches;
   for (const auto& [key, entry] : file.entries()) {
@@ -79,16 +85,19 @@ std::vector<std::string> names_of(const Parameter& parameter) {
 std::optional<std::string> StartingWeights::claim(const Parameter& parameter, const std::string& prefix,
                                                   bool new_classes, std::map<std::string, WeightsFile::Entry>& unused) {
   std::vector<std::pair<std::string, WeightsFile::Entry>> found;
-  for (const std::string& name : names_of(parameter)) {
+  for (const std::string& name : readable_names(parameter)) {
     if (const auto entry = unused.extract(prefix + WeightsFile::plain_key(name)))
       found.emplace_back(name, entry.mapped());
   }
   if (parameter.is_constant) return std::nullopt;
-  if (found.empty()) return fmt::format("'{}' is missing", join(names_of(parameter), "' or '"));
+  if (found.empty() && parameter.may_be_missing && new_classes) return std::nullopt;
+  if (found.empty())
+    return fmt::format("'{}' is missing{}", join(names_of(parameter), "' or '"),
+                       parameter.may_be_missing ? " (pass --classes)" : "");
   for (const auto& [name, entry] : found) {
     if (!SafetensorsFile::is_real(entry.dtype))
       return fmt::format("'{}' has type {}, not a floating-point one", name, entry.dtype);
-    if (fits(entry.shape, parameter.shape)) continue;
+    if (fits(entry.shape, parameter.shape) || (!entry.shape.empty() && entry.shape == parameter.stored_shape)) continue;
     Shape resized = entry.shape;
     if (!resized.empty() && !parameter.shape.empty()) resized.front() = parameter.shape.front();
     const bool only_classes = parameter.follows_classes && resized == parameter.shape;
@@ -123,7 +132,8 @@ StartingWeights::StartingWeights(const Network& network, uint64_t seed, const st
     // A checkpoint serves as weights too.
     const bool is_state =
         file_->first().metadata().contains("step") && file_->entries().contains(name.substr(0, name.rfind('.')));
-    if (is_state || name.ends_with(kBatchCounter)) continue;
+    const auto covers = [&, key = name](const std::string& pattern) { return matches_pattern(pattern, key); };
+    if (is_state || name.ends_with(kBatchCounter) || std::ranges::any_of(network.unread_weights, covers)) continue;
     name.starts_with(prefix) ? faults.push_back(fmt::format("'{}' is not in the model", entry.name))
                              : wrappers.push_back(entry.name);
   }
@@ -171,6 +181,8 @@ std::vector<std::string> StartingWeights::classes(const std::vector<std::string>
   if (head != nullptr && !is_stored(*head)) return {};
   std::vector<std::string> names =
       file_ && (head == nullptr || !keeps_own(*head)) ? file_->first().names("classes") : own;
+  // A config names the classes of the weights beside it.
+  if (names.empty() && head != nullptr && head->may_be_missing) names = own;
   for (std::string& name : names) name = composed(name);
   return names;
 }

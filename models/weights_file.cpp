@@ -13,13 +13,6 @@ namespace {
 
 constexpr size_t kMaxIndexBytes = size_t{64} << 20U;
 
-std::filesystem::path weights_in_folder(const std::filesystem::path& folder) {
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"}) {
-    if (std::error_code ignored; exists(folder / name, ignored)) return folder / name;
-  }
-  throw InputError("{} is a folder with no model.safetensors; give a safetensors file", folder.string());
-}
-
 std::set<std::filesystem::path> shards_in_index(const std::filesystem::path& index) {
   refuse_known_kind(index, "an index of shards");
   const auto flat = [](int depth, auto /*event*/, auto& /*value*/) { return depth <= 2; };
@@ -50,8 +43,20 @@ void refuse_lone_shard(const std::filesystem::path& path) {
 
 }  // namespace
 
+std::optional<std::filesystem::path> WeightsFile::find_in(const std::filesystem::path& folder) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"}) {
+    // A link that leads nowhere, as in a hub's cache, is a fault to report.
+    if (std::error_code ignored; exists(symlink_status(folder / name, ignored))) return folder / name;
+  }
+  return std::nullopt;
+}
+
 WeightsFile::WeightsFile(std::filesystem::path path) {
-  if (std::error_code ignored; is_directory(path, ignored)) path = weights_in_folder(path);
+  if (std::error_code ignored; is_directory(path, ignored)) {
+    const std::optional<std::filesystem::path> found = find_in(path);
+    if (!found) throw InputError("{} is a folder with no model.safetensors; give a safetensors file", path.string());
+    path = *found;
+  }
   path_ = path;
   const bool is_index = path.extension() == ".json";
   for (const std::filesystem::path& shard : is_index ? shards_in_index(path) : std::set{path}) {

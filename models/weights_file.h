@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ class WeightsFile {
 
   /// Throws InputError, also for one shard of several.
   explicit WeightsFile(std::filesystem::path path);
+
+  /// The file of weights that a folder has under a usual name, if any.
+  static std::optional<std::filesystem::path> find_in(const std::filesystem::path& folder);
 
   const std::string& path() const { return path_; }
   /// By `plain_key` of their names.

@@ -29,7 +29,7 @@ void require_in_range(const TensorInfo& input, const TensorView& view) {
     for (int64_t i = 0; i < std::ssize(values); ++i) {
       const auto value =
           static_cast<double>(static_cast<std::conditional_t<std::is_integral_v<T>, T, float>>(values[i]));
-      if (value >= 0 && value < static_cast<double>(input.limit)) continue;
+      if ((value >= 0 && value < static_cast<double>(input.limit)) || value == input.ignored) continue;
       throw InputError("the input '{}' must be from 0 to {}, but sample {} has {}", input.name, input.limit - 1,
                        i / (std::ssize(values) / view.shape()[0]), value);
     }
@@ -39,6 +39,7 @@ void require_in_range(const TensorInfo& input, const TensorView& view) {
 std::vector<std::string> input_names(const Graph& graph) {
   std::vector<std::string> names;
   for (const int id : graph.tensors_of(TensorKind::Input)) names.push_back(graph.tensor(id).name);
+  std::erase(names, kLabelWeightsInput);
   return names;
 }
 
@@ -68,6 +69,7 @@ HostInputs::HostInputs(const Inputs& inputs, const ModelGraphs& graphs, Mode mod
   }
   for (const int id : graph.tensors_of(TensorKind::Input)) {
     const TensorInfo& input = graph.tensor(id);
+    if (input.name == kLabelWeightsInput) continue;
     const auto given = inputs.find(input.name);
     if (given == inputs.end()) throw InputError("the input '{}' is missing", input.name);
     const TensorView& view = given->second;

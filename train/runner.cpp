@@ -6,6 +6,7 @@
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "tiling/lower/lower.h"
+#include "train/counting_feed.h"
 
 namespace soybean {
 namespace {
@@ -118,14 +119,15 @@ bool Runner::can_start(StepKind kind) {
 
 void Runner::start(StepKind kind, const StepState& state, const Feed& feed) {
   SOYBEAN_ASSERT(can_start(kind));
-  const UnderWay& step =
-      under_way_.emplace_back(UnderWay{state.step, kind.samples, graphs_.passes(kind.mode, kind.samples)});
+  UnderWay& step = under_way_.emplace_back(UnderWay{state.step, kind.samples, graphs_.passes(kind.mode, kind.samples)});
+  const CountingFeed counting(feed, graphs_.network(step.passes.front()), kind.samples);
+  step.output.counted_labels = counting.counted();
   if (kind.mode == Mode::Training) counts = {state.step, counts.microbatches + std::ssize(step.passes)};
   int64_t first = 0;
   for (const Microbatch& pass : step.passes) {
     // A step that needs more slots than there are is the only one under way, so this finishes one of its own passes.
     if (executor().unfinished() == executor().steps_in_flight()) finish_pass([] { return false; });
-    executor().start(program_of(pass), state, feed, first);
+    executor().start(program_of(pass), state, counting, first);
     first += pass.samples;
   }
 }

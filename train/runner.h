@@ -34,6 +34,8 @@ class Runner {
     bool stop = false;
     /// How long the workers spent loading their inputs.
     double feed_seconds = 0;
+    /// For a loss that is a mean over the labels that are not ignored, how many those were.
+    int64_t counted_labels = 0;
   };
   /// How far training has come.
   struct Counts {

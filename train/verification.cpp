@@ -11,6 +11,7 @@
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
 #include "train/adopting.h"
+#include "train/counting_feed.h"
 #include "train/save_weights.h"
 
 namespace soybean {
@@ -211,11 +212,11 @@ class StepUnderTest {
       executor.write(parameter.name, value);
     }
     const NudgedFeed nudged(feed_, nudge);
-    const Feed* feed = nudge.size > 0 ? &nudged : &feed_;
+    const CountingFeed feed(*(nudge.size > 0 ? &nudged : &feed_), networks_.front(), passes_.front().batch);
     VerifiedStep outcome;
     int64_t first_sample = 0;
     for (int i = 0; i < std::ssize(passes_); first_sample += passes_[i++].samples) {
-      executor.start(first_program + i, state_, *feed, first_sample);
+      executor.start(first_program + i, state_, feed, first_sample);
       const StepResult& result = executor.finish();
       const Network& network = networks_[i];
       const double share = static_cast<double>(passes_[i].samples) / static_cast<double>(passes_[i].batch);

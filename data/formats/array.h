@@ -32,6 +32,12 @@ struct StoredArray {
   /// Of one element along its first dimension.
   Shape sample_shape() const { return {shape.begin() + (shape.empty() ? 0 : 1), shape.end()}; }
 
+  /// Those of one such, as they are stored.
+  std::string bytes_of(int64_t sample) const {
+    const int64_t bytes = volume(sample_shape()) * element_bytes();
+    return {reinterpret_cast<const char*>(data.get()) + sample * bytes, static_cast<size_t>(bytes)};
+  }
+
   /// Takes elements that may be big-endian, or in Fortran's order.
   void assign(std::vector<std::byte> bytes, bool big_endian, bool column_major = false);
 };
@@ -42,5 +48,8 @@ using StoredArrays = std::map<std::string, StoredArray>;
 StoredArray read_npy(const std::filesystem::path& path);
 /// By their names without ".npy". It leaves out those that are not `wanted`.
 StoredArrays read_npz(const std::filesystem::path& path, FunctionRef<bool(const std::string&)> wanted);
+
+/// All those of a safetensors or .npz file.
+StoredArrays read_arrays(const std::filesystem::path& path);
 
 }  // namespace soybean

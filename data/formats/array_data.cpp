@@ -26,10 +26,7 @@ class ArrayData final : public Dataset {
   std::string source() const override { return source_; }
   int64_t label(int64_t sample) const override { return answers_.labels[sample]; }
   std::span<const float> target(int64_t sample) const override { return answers_.target(sample); }
-  std::string mark(int64_t sample) const override {
-    const int64_t bytes = volume(input_) * x_.element_bytes();
-    return {reinterpret_cast<const char*>(x_.data.get()) + sample * bytes, static_cast<size_t>(bytes)};
-  }
+  std::string mark(int64_t sample) const override { return x_.bytes_of(sample); }
 
   void read(int64_t sample, const Box& box, const std::optional<Random>& /*augmentation*/, float* tile) const override {
     thread_local std::vector<float> values;
@@ -99,19 +96,6 @@ int64_t label_in(const StoredArray& y, int64_t sample, int64_t width) {
       y.source, to_string(y.shape), sample);
 }
 
-Answers read_answers(const StoredArray& y, const StoredArray& x, const DataRequest& request) {
-  const int64_t width = volume(y.sample_shape());
-  if (y.shape.empty() || y.shape[0] != x.shape[0] || width == 0)
-    throw InputError("{} has shape {}, but {} of shape {} needs one label per sample", y.source, to_string(y.shape),
-                     x.source, to_string(x.shape));
-  const bool are_chances =
-      request.answers == DataRequest::Answers::Chances && (width > 1 || (y.is_real() && volume(request.output) == 1));
-  if (are_chances || request.answers == DataRequest::Answers::Numbers) return read_target_array(y, request);
-  Answers answers;
-  for (int64_t sample = 0; sample < y.shape[0]; ++sample) answers.labels.push_back(label_in(y, sample, width));
-  return answers;
-}
-
 /// For bytes that are grey or RGB images of any size, with their channels first or last.
 std::optional<PixelArrays> as_pixels(const StoredArray& x, const DataRequest& request) {
   Shape sample = x.sample_shape();
@@ -140,6 +124,19 @@ std::optional<PixelArrays> as_pixels(const StoredArray& x, const DataRequest& re
 }
 
 }  // namespace
+
+Answers read_answers(const StoredArray& y, const StoredArray& x, const DataRequest& request) {
+  const int64_t width = volume(y.sample_shape());
+  if (y.shape.empty() || y.shape[0] != x.shape[0] || width == 0)
+    throw InputError("{} has shape {}, but {} of shape {} needs one label per sample", y.source, to_string(y.shape),
+                     x.source, to_string(x.shape));
+  const bool are_chances =
+      request.answers == DataRequest::Answers::Chances && (width > 1 || (y.is_real() && volume(request.output) == 1));
+  if (are_chances || request.answers == DataRequest::Answers::Numbers) return read_target_array(y, request);
+  Answers answers;
+  for (int64_t sample = 0; sample < y.shape[0]; ++sample) answers.labels.push_back(label_in(y, sample, width));
+  return answers;
+}
 
 std::unique_ptr<Dataset> make_array_data(const StoredArray& x, const std::optional<StoredArray>& y,
                                          const DataRequest& request, const std::string& source) {

@@ -13,4 +13,7 @@ namespace soybean {
 std::unique_ptr<Dataset> make_array_data(const StoredArray& x, const std::optional<StoredArray>& y,
                                          const DataRequest& request, const std::string& source);
 
+/// The labels or targets `y` of the samples `x`.
+Answers read_answers(const StoredArray& y, const StoredArray& x, const DataRequest& request);
+
 }  // namespace soybean

@@ -136,12 +136,18 @@ DataParts open_array_file(const std::filesystem::path& path, const DataRequest& 
     const StoredArrays arrays = read_useful_arrays(path, "", unread);
     return open_arrays(arrays, path, request, unread);
   }
+  return open_arrays(read_arrays(path), path, request);
+}
+
+StoredArrays read_arrays(const std::filesystem::path& path) {
+  const std::string kind = kind_of_file(path).value_or(FileKind()).noun;
+  if (kind == "an archive of NumPy arrays") return read_npz(path, [](const std::string& /*name*/) { return true; });
   if (kind != "a safetensors file") refuse_known_kind(path, "data that can be read");
   const auto file = std::make_shared<SafetensorsFile>(path);
   StoredArrays arrays;
   for (const auto& [name, entry] : file->entries())
     arrays[name] = {fmt::format("{}: {}", file->path(), name), entry.dtype, entry.shape, {file, entry.data}};
-  return open_arrays(arrays, path, request);
+  return arrays;
 }
 
 std::optional<DataParts> open_array_folder(const std::filesystem::path& folder, const DataRequest& request) {

@@ -25,4 +25,10 @@ DataParts open_array_file(const std::filesystem::path& path, const DataRequest& 
 /// The same in a folder of .npy or .npz files, unless it has folders of images.
 std::optional<DataParts> open_array_folder(const std::filesystem::path& folder, const DataRequest& request);
 
+/// A safetensors or .npz file with an array for each of the request's fields, and y.
+DataParts open_named_arrays(const std::filesystem::path& path, const DataRequest& request);
+
+/// Rows of tokens, a stream of them or text; or a folder with such a file for each split.
+DataParts open_tokens(const std::filesystem::path& path, const DataRequest::Tokens& request);
+
 }  // namespace soybean

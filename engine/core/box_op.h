@@ -52,6 +52,9 @@ struct BoxOp {
   }
 };
 
+/// NaN if either is.
+SOYBEAN_PORTABLE inline float larger(float a, float b) { return a > b || std::isnan(a) ? a : b; }
+
 /// log(exp(a) + exp(b)), without overflow.
 SOYBEAN_PORTABLE inline float log_add_exp(float a, float b) {
   const float high = a > b ? a : b;
@@ -69,6 +72,7 @@ SOYBEAN_PORTABLE T combine_addends(T a, T b, Reduction reduction) {
   } else {
     const auto x = static_cast<float>(a);
     const auto y = static_cast<float>(b);
+    if (reduction == Reduction::Max) return T(larger(x, y));
     return T(reduction == Reduction::Sum ? x + y : log_add_exp(x, y));
   }
 }

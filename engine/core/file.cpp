@@ -118,4 +118,13 @@ MappedFile map_file(const std::filesystem::path& path, std::string_view wanted) 
   return {{static_cast<const std::byte*>(pages), [=](const std::byte*) { munmap(pages, bytes); }}, bytes};
 }
 
+void copy_whole_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code error;
+  if (equivalent(from, to, error)) return;
+  create_directories(to.parent_path(), error);
+  const std::filesystem::path partial = to.string() + ".partial";
+  if (copy_file(from, partial, std::filesystem::copy_options::overwrite_existing, error)) rename(partial, to, error);
+  if (error) throw RunError("cannot copy {} to {}: {}", from.string(), to.string(), error.message());
+}
+
 }  // namespace soybean

@@ -61,4 +61,7 @@ MappedFile map_file(const std::filesystem::path& path, std::string_view wanted);
 /// The system's words for the current errno.
 std::string last_system_error();
 
+/// Copies a file, whole or not at all, making any folders. Throws RunError where the system refuses.
+void copy_whole_file(const std::filesystem::path& from, const std::filesystem::path& to);
+
 }  // namespace soybean

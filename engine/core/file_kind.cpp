@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "engine/core/error.h"
+#include "engine/core/file.h"
 #include "engine/core/text.h"
 
 namespace soybean {
@@ -29,9 +30,8 @@ constexpr const char* kExportAdvice = "Export the model as ONNX; docs/onnx.md sa
 /// By the names of its first members, and its own.
 FileKind kind_of_zip(std::string_view start, const std::filesystem::path& path) {
   const auto has = [&](std::string_view name) { return start.find(name) != std::string_view::npos; };
-  const std::string extension = lower_case(path.extension().string());
-  if (has("data.pkl") || extension == ".pt" || extension == ".pth" || extension == ".ckpt") return pytorch_pickle(path);
-  if (extension == ".keras") return {"a Keras model", kExportAdvice};
+  if (has("data.pkl") || has_extension(path, ".pt .pth .ckpt")) return pytorch_pickle(path);
+  if (has_extension(path, ".keras")) return {"a Keras model", kExportAdvice};
   if (has(".npy")) return {"an archive of NumPy arrays"};
   return {"a zip archive", "Unpack it first."};
 }

@@ -3,6 +3,6 @@
 namespace soybean {
 
 /// How the addends that several tiles hold for one element become its value.
-enum class Reduction { Sum, LogSumExp };
+enum class Reduction { Sum, LogSumExp, Max };
 
 }  // namespace soybean

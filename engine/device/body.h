@@ -17,6 +17,7 @@
 //
 //     void prepare(const PassState& pass);      element-wise: called on a copy, first
 //     void begin_row(uint32_t row);             element-wise: called on that copy before each row
+//     void begin_row(uint32_t row, const Operands& operands);    the same, for what it reads once for a row
 //     void once(const At& at) const;            element-wise: called once for each column
 //     std::array<float, kCoefficients> coefficients(const At& at) const;    for a column, ahead of its elements
 //     static constexpr bool kOneByOne = true;   spots are single elements
@@ -52,6 +53,14 @@ SOYBEAN_PORTABLE Pack<W> each(Function function, const Pack<W>& a, const More&..
   SOYBEAN_UNROLL
   for (int lane = 0; lane < W; ++lane) result[lane] = function(a[lane], more[lane]...);
   return result;
+}
+
+template <int W>
+SOYBEAN_PORTABLE float lane_sum(const Pack<W>& pack) {
+  float sum = pack[0];
+  SOYBEAN_UNROLL
+  for (int lane = 1; lane < W; ++lane) sum += pack[lane];
+  return sum;
 }
 
 /// W elements as they lie in memory. A GPU moves 16 bytes of them in one instruction.
@@ -182,14 +191,16 @@ SOYBEAN_PORTABLE void prepare_body(Body& body, const PassState* pass) {
 }
 
 template <typename Body>
-SOYBEAN_PORTABLE void begin_row(Body& body, uint32_t row) {
+SOYBEAN_PORTABLE void begin_row(Body& body, uint32_t row, [[maybe_unused]] const Operands& operands) {
   if constexpr (requires { body.begin_row(row); }) body.begin_row(row);
+  if constexpr (requires { body.begin_row(row, operands); }) body.begin_row(row, operands);
 }
 
 /// A copy of a body that changes itself, and a reference to any other.
 template <typename Body>
 using LocalBody = std::conditional_t<(requires(Body body) { body.prepare(PassState()); }) ||
-                                         (requires(Body body) { body.begin_row(0U); }),
+                                         (requires(Body body) { body.begin_row(0U); }) ||
+                                         (requires(Body body) { body.begin_row(0U, Operands()); }),
                                      Body, const Body&>;
 
 /// Works out a body's coefficients for the columns of `at`.

@@ -72,9 +72,11 @@ Tensor Graph::state(Tensor parameter, const std::string& name, TensorKind kind) 
   return add_tensor(tensor(parameter.id()).name + "." + name, kind, {parameter.shape()});
 }
 
-void Graph::limit_input(Tensor places, int64_t limit) {
+void Graph::limit_input(Tensor places, int64_t limit, std::optional<int32_t> ignored) {
   TensorInfo& info = tensors_[places.id()];
-  if (info.kind == TensorKind::Input && (info.limit == 0 || limit < info.limit)) info.limit = limit;
+  if (info.kind != TensorKind::Input) return;
+  info.ignored = info.limit == 0 || info.ignored == ignored ? ignored : std::nullopt;
+  if (info.limit == 0 || limit < info.limit) info.limit = limit;
 }
 
 int Graph::add_group(std::string op) {

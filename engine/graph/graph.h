@@ -34,6 +34,8 @@ struct TensorInfo : TensorType {
   float value = 0;
   /// For an input that an op uses as places along an index, that index's extent; otherwise 0.
   int64_t limit = 0;
+  /// A value beside those, which stands for no place.
+  std::optional<int32_t> ignored = {};
 };
 
 struct Node {
@@ -104,8 +106,8 @@ class Graph {
   Tensor parameter(std::string name, Shape shape, bool learned = true);
   /// A State or an Accumulator named `<parameter>.<name>`, which starts at zero.
   Tensor state(Tensor parameter, const std::string& name, TensorKind kind = TensorKind::State);
-  /// If `places` is an input, its values must be from 0 to `limit` - 1.
-  void limit_input(Tensor places, int64_t limit);
+  /// If `places` is an input, its values must be from 0 to `limit` - 1, or else `ignored`.
+  void limit_input(Tensor places, int64_t limit, std::optional<int32_t> ignored = {});
 
   /// Names the layer that the next groups belong to.
   void begin_layer(std::string name) { layer_ = std::move(name); }
@@ -120,6 +122,7 @@ class Graph {
   /// Makes a value a result: the host receives it as float32 after each step, outside the count of bytes.
   void add_result(Tensor value) { results_.push_back(value.id()); }
 
+  ElementType precision() const { return precision_; }
   const TensorInfo& tensor(int id) const { return tensors_[id]; }
   const std::vector<TensorInfo>& tensors() const { return tensors_; }
   const std::vector<Node>& nodes() const { return nodes_; }

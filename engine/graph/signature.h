@@ -65,7 +65,7 @@ class Signature {
   Signature& reduction(std::string_view output, Reduction reduction);
   /// The kernel still works when `output` and `input` are the same memory.
   Signature& in_place(std::string_view output, std::string_view input);
-  /// The only output is `input` itself, with the same indices, so the op needs no kernel.
+  /// Each tile of the only output is the memory of that of `input`, whatever their shapes, so the op needs no kernel.
   Signature& alias(std::string_view output, std::string_view input);
   Signature& never_in_place();
   /// `output` is the new value of the input of the same name, a parameter or a state.

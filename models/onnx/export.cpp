@@ -191,6 +191,11 @@ class LayerExport {
 }  // namespace
 
 OnnxFile export_onnx(const Model& model, const StartingWeights& weights) {
+  if (model.architecture)
+    throw InputError(
+        "{} cannot be written as ONNX, which only a model of layers can. Load its model.safetensors in PyTorch, and "
+        "export it from there.",
+        model.name);
   const std::vector<Shape> outputs = layer_outputs(model);
   OnnxFile file{17, std::string(kOnnxProducer), {{"input", model.input}}, {{"scores", outputs.back()}}, {}, {}, {}};
   Shape& scores = file.outputs.front().shape;

@@ -6,6 +6,8 @@
 
 #include "engine/core/file_kind.h"
 #include "engine/core/text.h"
+#include "models/classifier.h"
+#include "models/hugging_face/folder.h"
 #include "models/onnx/import.h"
 #include "models/yaml/data_keys.h"
 #include "models/yaml/layer_keys.h"
@@ -67,6 +69,11 @@ void read_onnx_layers(const Fields& top, Model& model) {
     model.imported = std::make_shared<ImportedModel>(import_onnx(read_onnx(path), path, input));
   model.input = model.imported->input;
   model.layers = model.imported->layers;
+  if (model.imported->general) {
+    model.architecture = model.imported->general(
+        top.find("classes") != nullptr ? std::optional(top.integer("classes", kCount)) : std::nullopt);
+    return;
+  }
   if (top.find("classes") == nullptr) return;
   Layer& head = model.layers[require_head(model)];
   const int64_t classes = top.integer("classes", kCount);
@@ -75,6 +82,24 @@ void read_onnx_layers(const Fields& top, Model& model) {
   } catch (const InputError& error) {
     throw InputError("{} cannot have {}", head.describe(), error.what());
   }
+}
+
+/// An architecture whose scores are not a vector has a label for each of their positions.
+void settle_positions(Model& model) {
+  Loss& loss = model.loss;
+  if (model.architecture && loss.kind == Loss::Kind::CrossEntropy) loss.per_position = output_shape(model).size() > 1;
+  const char* noun = model.is_language() ? "a language model" : "a label for each position";
+  if (!loss.per_position && !model.is_language()) return;
+  if (!loss.per_position || loss.label_smoothing > 0 || loss.balanced || !loss.class_weights.empty())
+    throw InputError("with {}, train.loss must be cross_entropy, without smoothing or class weights", noun);
+  if (output_shape(model).size() == 1)
+    throw InputError("train.loss.per_position needs scores for each pixel, but the model gives a vector");
+  if (model.is_language() && model.keep_best == "val_accuracy")
+    throw InputError("with {}, train.keep_best must be val_loss", noun);
+  const Preprocessing& data = model.preprocessing;
+  if (data.random_resized_crop || data.flip || data.rotation > 0 || data.mixing.is_on() || data.resize > 0)
+    throw InputError(
+        "with {}, images cannot be cropped, flipped, rotated or mixed, since their labels would not follow", noun);
 }
 
 /// The model file that would name only this ONNX file, if it lay beside it.
@@ -89,6 +114,8 @@ YamlNode settings_naming(const std::filesystem::path& onnx) {
 
 YamlNode open_model_file(const std::string& name_or_path) {
   const std::filesystem::path path = name_or_path;
+  if (std::error_code ignored; path.filename() == kHuggingFaceConfig && exists(path, ignored))
+    return settings_of_folder(path.has_parent_path() ? path.parent_path() : ".");
   const bool is_onnx = !built_in_models().contains(name_or_path) && looks_like_onnx(path);
   if (const std::optional<FileKind> kind =
           is_onnx || built_in_models().contains(name_or_path) ? std::nullopt : kind_of_file(path)) {
@@ -98,8 +125,10 @@ YamlNode open_model_file(const std::string& name_or_path) {
   }
   YamlNode file = is_onnx ? settings_naming(path) : open_yaml(name_or_path, built_in_models(), "model");
   // In full, so that a run's copy of the settings still finds it.
-  if (YamlNode* onnx = file.find("onnx"); onnx != nullptr && !onnx->text.empty())
-    onnx->text = absolute(path.parent_path() / onnx->text);
+  for (const char* key : {"onnx", "hugging_face"}) {
+    if (YamlNode* source = file.find(key); source != nullptr && !source->text.empty())
+      source->text = absolute(path.parent_path() / source->text);
+  }
   return file;
 }
 
@@ -135,8 +164,10 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
   model.imported = std::move(imported);
   if (top.find("onnx") != nullptr) {
     read_onnx_layers(top, model);
+  } else if (top.find("hugging_face") != nullptr || top.find("config") != nullptr) {
+    read_transformer(top, model);
   } else {
-    top.allow({"version", "name", "input", "init", "layers", "train", "data", "onnx"});
+    top.allow({"version", "name", "input", "init", "layers", "train", "data", "onnx", "hugging_face", "config"});
     model.input = top.integers("input", kCount);
     if (model.input.size() != 1 && model.input.size() != 3)
       throw top.refuse("input", "[channels, height, width] or [features]");
@@ -152,6 +183,7 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
     override_yaml(file, "train.loss", model.imported->loss, top.text("onnx") + "'s metadata");
   read_training(top.find("train"), model);
   model.preprocessing = read_preprocessing(top.find("data"), model.input);
+  settle_positions(model);
   if (file.find("version") == nullptr) {
     file.items.insert(file.items.begin(),
                       {YamlNode::Kind::Scalar, file.origin, "version", std::to_string(kModelFormatVersion), {}});
@@ -162,7 +194,7 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
 
 Model with_classes(const Model& model, int64_t classes) {
   YamlNode file = model.file;
-  if (model.imported) {
+  if (model.imported || model.architecture) {
     override_yaml(file, "classes", std::to_string(classes), "--classes");
   } else {
     override_yaml(file.find("layers")->items[require_head(model)], "out", std::to_string(classes), "--classes");

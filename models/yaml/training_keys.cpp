@@ -58,7 +58,8 @@ void read_optimizer(const YamlNode& node, Model& model) {
 }
 
 LrSchedule read_schedule(const YamlNode& node) {
-  const std::string type = Fields(&node, "the schedule").choice("type", {"constant", "step", "cosine"}, "constant");
+  const std::string type =
+      Fields(&node, "the schedule").choice("type", {LrSchedule::kNames.begin(), LrSchedule::kNames.end()}, "constant");
   const Fields fields(&node, "schedule " + type);
   // The keys of `step` are allowed with any type, so that --set train.schedule.type=... works on every model.
   fields.allow({"type", "warmup_steps", "every_epochs", "gamma"});
@@ -67,7 +68,8 @@ LrSchedule read_schedule(const YamlNode& node) {
   schedule.gamma = fields.real("gamma", {0}, schedule.gamma);
   schedule.every_epochs =
       fields.integer("every_epochs", kTrainingCount, type == "step" ? std::nullopt : std::optional<int64_t>(1));
-  if (type != "constant") schedule.kind = type == "step" ? LrSchedule::Kind::Step : LrSchedule::Kind::Cosine;
+  schedule.kind =
+      static_cast<LrSchedule::Kind>(std::ranges::find(LrSchedule::kNames, type) - LrSchedule::kNames.begin());
   return schedule;
 }
 
@@ -80,7 +82,8 @@ Loss read_loss(const YamlNode& node) {
     fields.allow({"type"});
     return loss;
   }
-  fields.allow({"type", "label_smoothing", "class_weights"});
+  fields.allow({"type", "label_smoothing", "class_weights", "per_position"});
+  loss.per_position = fields.boolean("per_position", false);
   loss.label_smoothing = fields.real("label_smoothing", {0, 1}, 0);
   const YamlNode* weights = fields.find("class_weights");
   loss.balanced = weights != nullptr && lower_case(weights->text) == "balanced";

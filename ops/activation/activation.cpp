@@ -4,8 +4,10 @@
 
 #include "engine/core/error.h"
 #include "ops/activation/activation_body.h"
+#include "ops/broadcast/broadcast.h"
 #include "ops/kernels/clip.h"
 #include "ops/kernels/unary.h"
+#include "ops/scale/scale.h"
 
 namespace soybean {
 Tensor sigmoid(Tensor x) { return apply_unary(x, "sigmoid", Sigmoid()); }
@@ -23,4 +25,36 @@ Tensor clip(Tensor x, double least, double most) {
   return apply_op<Clip>({x}, "clip", static_cast<float>(least), static_cast<float>(most));
 }
 
+namespace ops {
+
+Tensor gelu(Tensor x) { return apply_unary(x, "gelu", Gelu()); }
+
+Tensor gelu_tanh(Tensor x) {
+  // (1 + tanh(u)) / 2 is the logistic function of 2u.
+  constexpr float kTwiceRoot = 1.5957691216F;
+  return apply_unary(x, "gelu_tanh", SelfGate{kTwiceRoot, 0.044715F * kTwiceRoot});
+}
+
+Tensor silu(Tensor x) { return apply_unary(x, "silu", SelfGate()); }
+
+// This and PReLU have their corners in a clip, which `verify` knows how to follow.
+Tensor hard_swish(Tensor x) { return times(x, clip(plus(scale(x, 1.0 / 6), number_like(x, 0.5)), 0, 1)); }
+
+Tensor prelu(Tensor x, Tensor slope) {
+  const Tensor above = clip(x, 0, INFINITY);
+  return plus(above, times(minus(x, above), slope));
+}
+
+Tensor elu(Tensor x, double alpha) {
+  if (!(alpha > 0)) throw InputError("elu: alpha must be above 0, not {}", alpha);
+  return apply_unary(x, "elu", Elu{static_cast<float>(alpha)});
+}
+
+Tensor exp(Tensor x) { return apply_unary(x, "exp", Elementary{Elementary::Kind::Exp}); }
+Tensor log(Tensor x) { return apply_unary(x, "log", Elementary{Elementary::Kind::Log}); }
+Tensor sqrt(Tensor x) { return apply_unary(x, "sqrt", Elementary{Elementary::Kind::Sqrt}); }
+Tensor erf(Tensor x) { return apply_unary(x, "erf", Elementary{Elementary::Kind::Erf}); }
+Tensor abs(Tensor x) { return apply_unary(x, "abs", Elementary{Elementary::Kind::Abs}); }
+
+}  // namespace ops
 }  // namespace soybean

@@ -5,13 +5,15 @@
 #include "engine/core/error.h"
 #include "ops/arithmetic/arithmetic_body.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/reduction.h"
 
 namespace soybean {
 namespace {
 
-class Add final : public SingleStep {
+class Add final : public SingleStep, public FormedOp {
  public:
+  Form form() const override { return {Form::Kind::Add, std::plus<>()}; }
   std::string name() const override { return "add"; }
   Signature signature() const override {
     return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();
@@ -22,8 +24,9 @@ class Add final : public SingleStep {
 };
 
 /// Of two tensors of one shape.
-class Product final : public SingleStep {
+class Product final : public SingleStep, public FormedOp {
  public:
+  Form form() const override { return {Form::Kind::Multiply, std::multiplies<>()}; }
   std::string name() const override { return "multiply"; }
   Signature signature() const override {
     return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();

@@ -10,4 +10,10 @@ Tensor add_bias(Tensor x, Tensor b);
 /// db[c] = the sum of dy[n, c, ...] over all but c: a bias's gradient.
 Tensor channel_sums(Tensor dy);
 
+namespace ops {
+
+/// y[..., c] = x[..., c] + b[c], which a product can take over as it does `add_bias`.
+Tensor add_last_bias(Tensor x, Tensor b);
+
+}  // namespace ops
 }  // namespace soybean

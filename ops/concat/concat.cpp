@@ -167,13 +167,23 @@ Tensor concat(const Tensors& parts, int dim) {
   return apply_op<Concat>(parts, "concat", insets, whole);
 }
 
-Tensor pad(Tensor x, const std::array<int64_t, 4>& sides, double value) {
+Tensor ops::pad_dims(Tensor x, const Shape& before, const Shape& after, double value) {
   Shape whole = x.shape();
-  if (whole.size() != 4) throw InputError("pad: it takes images, but its input has shape {}", to_string(whole));
-  whole[2] += sides[0] + sides[2];
-  whole[3] += sides[1] + sides[3];
-  return apply_op<Concat>({x}, "pad", std::vector{Inset{x.shape(), {0, 0, sides[0], sides[1]}}}, whole,
-                          static_cast<float>(value));
+  Inset inset{whole};
+  for (size_t dim = 0; dim < whole.size(); ++dim) {
+    if (before.size() != whole.size() || after.size() != whole.size() || std::min(before[dim], after[dim]) < 0 ||
+        std::max(before[dim], after[dim]) > kMaxElements)
+      throw InputError("pad: a tensor of shape {} cannot gain {} and {}", to_string(x.shape()), to_string(before),
+                       to_string(after));
+    inset.offsets[dim] = before[dim];
+    whole[dim] += before[dim] + after[dim];
+  }
+  return apply_op<Concat>({x}, "pad", std::vector{inset}, whole, static_cast<float>(value));
+}
+
+Tensor pad(Tensor x, const std::array<int64_t, 4>& sides, double value) {
+  if (x.shape().size() != 4) throw InputError("pad: it takes images, but its input has shape {}", to_string(x.shape()));
+  return ops::pad_dims(x, {0, 0, sides[0], sides[1]}, {0, 0, sides[2], sides[3]}, value);
 }
 
 }  // namespace soybean

@@ -13,4 +13,11 @@ Tensor concat(const Tensors& parts, int dim = 1);
 /// Images with a border of `value`: `sides` is the top, left, bottom and right, none of them negative.
 Tensor pad(Tensor x, const std::array<int64_t, 4>& sides, double value = 0);
 
+namespace ops {
+
+/// The same for any rank, with so many places before and after x along each dimension.
+Tensor pad_dims(Tensor x, const Shape& before, const Shape& after, double value);
+
+}  // namespace ops
+
 }  // namespace soybean

@@ -7,15 +7,20 @@
 #include "ops/conv/winograd_plan.h"
 #include "ops/kernels/chain.h"
 #include "ops/kernels/cpu_loops.h"
+#include "ops/view/view.h"
 
 namespace soybean {
 namespace {
 
 class Conv final : public ChainHost {
  public:
-  Conv(ConvPass pass, const Windows& windows, int64_t groups) : pass_(pass), windows_(windows), groups_(groups) {}
+  /// `image` is the size of x, for a pass that is given nothing that shows it.
+  Conv(ConvPass pass, const Windows& windows, int64_t groups, std::array<int64_t, 2> image = {})
+      : pass_(pass), windows_(windows), groups_(groups), image_(image) {}
 
-  std::string name() const override { return by_pass<const char*>("conv", "conv dx", "conv df"); }
+  std::string name() const override {
+    return is_transposed() ? "conv_transpose" : by_pass<const char*>("conv", "conv dx", "conv df");
+  }
 
   Signature signature() const override {
     const char* c = groups_ > 1 ? "(groups,c)" : "c";
@@ -26,7 +31,8 @@ class Conv final : public ChainHost {
     Signature signature(by_pass(fmt::format("{}, {} -> {}", x, f, y), fmt::format("d{}, {} -> d{}", y, f, x),
                                 fmt::format("d{}, {} -> d{}", y, x, f)));
     if (groups_ > 1) signature.extent("groups", groups_);
-    signature.role(groups_ > 1 ? "groups" : "k", IndexRole::Channel);
+    if (is_transposed()) signature.extent("h", image_[0]).extent("w", image_[1]);
+    signature.role(groups_ > 1 ? "groups" : is_transposed() ? "c" : "k", IndexRole::Channel);
     return signature.window("h", "p", windows_[0])
         .window("w", "q", windows_[1])
         .whole("r")
@@ -38,8 +44,10 @@ class Conv final : public ChainHost {
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x, f] = args.inputs<2>();
     Tensors gradients(2);
-    if (args.wants(0)) gradients[0] = apply_op<Conv>({args.dy(), f}, ConvPass::InputGradient, windows_, groups_);
-    if (args.wants(1)) gradients[1] = apply_op<Conv>({args.dy(), x}, ConvPass::FilterGradient, windows_, groups_);
+    const ConvPass back = is_transposed() ? ConvPass::Forward : ConvPass::InputGradient;
+    const Tensors both = is_transposed() ? Tensors{x, args.dy()} : Tensors{args.dy(), x};
+    if (args.wants(0)) gradients[0] = apply_op<Conv>({args.dy(), f}, back, windows_, groups_);
+    if (args.wants(1)) gradients[1] = apply_op<Conv>(both, ConvPass::FilterGradient, windows_, groups_);
     return gradients;
   }
 
@@ -82,6 +90,8 @@ class Conv final : public ChainHost {
     return pass_ == ConvPass::InputGradient ? input_gradient : filter_gradient;
   }
 
+  bool is_transposed() const { return image_[0] > 0; }
+
   ConvTile shape(const Tile& tile) const { return {pass_, windows_, tile}; }
 
   /// oneDNN's layouts pad an image's few channels to a vector, or fall back to unfolding more slowly than ours.
@@ -108,17 +118,42 @@ class Conv final : public ChainHost {
   ConvPass pass_;
   Windows windows_;
   int64_t groups_;
+  std::array<int64_t, 2> image_;
 };
 
-}  // namespace
-
-Tensor conv(Tensor x, Tensor f, const Windows& windows, int64_t groups) {
+void require_fitting_filters(Tensor f, const Windows& windows) {
   const Shape filters = f.shape();
   if (filters.size() == 4 && (filters[2] != windows[0].size || filters[3] != windows[1].size)) {
     throw InputError("conv: filters {} do not fit a window of {} x {}", to_string(filters), windows[0].size,
                      windows[1].size);
   }
+}
+
+}  // namespace
+
+Tensor conv(Tensor x, Tensor f, const Windows& windows, int64_t groups) {
+  require_fitting_filters(f, windows);
   return apply_op<Conv>({x, f}, ConvPass::Forward, windows, groups);
 }
 
+namespace ops {
+
+Tensor conv_transpose(Tensor x, Tensor f, const Windows& windows, int64_t groups, const std::array<int64_t, 2>& extra) {
+  require_fitting_filters(f, windows);
+  const Shape shape = x.shape();
+  if (shape.size() != 4)
+    throw InputError("conv_transpose: it takes images, but its input has shape {}", to_string(shape));
+  std::array<int64_t, 2> image{};
+  for (size_t i = 0; i < 2; ++i) {
+    const Window& window = windows[i];
+    image[i] = (shape[i + 2] - 1) * window.stride + window.span() - window.padding - window.padding_after() + extra[i];
+    if (image[i] < 1 || extra[i] < 0 || extra[i] >= window.stride)
+      throw InputError(
+          "conv_transpose: its padding must leave an image, and its output padding be less than its stride");
+  }
+  // Its tiles overlap, as may those that the next op reads, and no route leads straight from one such to another.
+  return own_copy(apply_op<Conv>({x, f}, ConvPass::InputGradient, windows, groups, image));
+}
+
+}  // namespace ops
 }  // namespace soybean

@@ -3,11 +3,9 @@
 #include "engine/device/cuda/fast_path.h"
 #include "ops/conv/conv_tile.h"
 
-namespace cudnn_frontend::graph {
-class Graph;
-}  // namespace cudnn_frontend::graph
-
 namespace soybean {
+
+class FrontendGraph;
 
 /// A convolution and the steps that follow it, as a graph of cudnn-frontend's; only in a build with its headers. The
 /// padding may differ at the two ends, so x is never copied.
@@ -21,9 +19,7 @@ class ConvGraph {
   Kernels kernels(CudaContext& context);
 
  private:
-  std::shared_ptr<cudnn_frontend::graph::Graph> graph_;
-  ElementType type_;
-  int inputs_ = 2;
+  std::shared_ptr<FrontendGraph> graph_;
   bool is_fused_;
 };
 

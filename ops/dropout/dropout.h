@@ -10,4 +10,10 @@ namespace soybean {
 /// and its place in the whole tensor, never on the tiling or the micro-batches.
 Tensor dropout(Tensor x, double p, std::string_view key);
 
+namespace ops {
+
+/// The same with one fate for all of each sample.
+Tensor stochastic_depth(Tensor x, double p, std::string_view key);
+
+}  // namespace ops
 }  // namespace soybean

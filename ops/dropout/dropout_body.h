@@ -10,7 +10,7 @@ struct DropoutBody {
   /// In the row-major whole, where the tile starts at `first`.
   RowPlaces places;
   int64_t first = 0;
-  /// 0 unless the first dimension is the batch, whose samples count from the start of the whole step's.
+  /// The draws for each sample, which count from the start of the whole step's; 0 for a tensor that has no samples.
   int64_t sample_stride = 0;
   float p = 0;
   float scale = 1;

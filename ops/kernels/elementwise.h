@@ -11,38 +11,41 @@ namespace soybean {
 
 /// Runs an element-wise body (engine/device/body.h) on the CPU. The chain follows on each block while that is cached.
 template <typename Body>
-std::unique_ptr<Kernel> cpu_elementwise(const Body& body, Grid grid, ElementType type, const Chain& chain = {}) {
-  const auto run = [=](const KernelArgs& args) {
-    Body prepared = body;
-    const PassState pass{args.state, args.first_sample};
-    prepare_body(prepared, &pass);
-    auto* table = reinterpret_cast<float*>(args.workspace);
-    with_type_for<Body>(type, [&]<typename T>(T) {
-      tabulate_coefficients<T>(prepared, args, grid, table);
-      if constexpr (requires { prepared.once(Spot<T, 1>{args}); }) {
-        for (int64_t column = 0; column < grid.columns; ++column) prepared.once(Spot<T, 1>{args, 0, column});
-      }
-      for_each_block(grid, [&](Range rows, Range columns) {
-        with_best_instructions([&] {
-          // Local copies tell the compiler that no store changes them.
-          Body local = prepared;
-          const Operands operands = args;
-          for (int64_t row = rows.begin; row < rows.end; ++row) {
-            begin_row(local, static_cast<uint32_t>(row));
-            for_each_spot<T, Body>(operands, grid, table, row, columns, [&](const auto& at) {
-              if constexpr (GivesValues<Body>) {
-                at.store(0, local(at));
-              } else {
-                local(at);
-              }
-            });
-          }
-        });
-        if (!chain.empty()) apply_chain_on_cpu(chain, args, args.outputs[0], type, grid, rows, columns);
+void run_elementwise_on_cpu(Body prepared, Grid grid, ElementType type, const Chain& chain, const KernelArgs& args) {
+  const PassState pass{args.state, args.first_sample};
+  prepare_body(prepared, &pass);
+  auto* table = reinterpret_cast<float*>(args.workspace);
+  with_type_for<Body>(type, [&]<typename T>(T) {
+    tabulate_coefficients<T>(prepared, args, grid, table);
+    if constexpr (requires { prepared.once(Spot<T, 1>{args}); }) {
+      for (int64_t column = 0; column < grid.columns; ++column) prepared.once(Spot<T, 1>{args, 0, column});
+    }
+    for_each_block(grid, [&](Range rows, Range columns) {
+      with_best_instructions([&] {
+        // Local copies tell the compiler that no store changes them.
+        Body local = prepared;
+        const Operands operands = args;
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          begin_row(local, static_cast<uint32_t>(row), operands);
+          for_each_spot<T, Body>(operands, grid, table, row, columns, [&](const auto& at) {
+            if constexpr (GivesValues<Body>) {
+              at.store(0, local(at));
+            } else {
+              local(at);
+            }
+          });
+        }
       });
+      if (!chain.empty()) apply_chain_on_cpu(chain, args, args.outputs[0], type, grid, rows, columns);
     });
-  };
-  return make_kernel(run, coefficient_bytes<Body>(grid));
+  });
+}
+
+/// That as a kernel.
+template <typename Body>
+std::unique_ptr<Kernel> cpu_elementwise(const Body& body, Grid grid, ElementType type, const Chain& chain = {}) {
+  return make_kernel([=](const KernelArgs& args) { run_elementwise_on_cpu(body, grid, type, chain, args); },
+                     coefficient_bytes<Body>(grid));
 }
 
 /// The same on a GPU, for a body that is declared SOYBEAN_ELEMENTWISE.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -23,6 +24,10 @@ struct Gemm {
   /// Of all three. Only the kernels take bfloat16, and only for a C that is dense and not added to. They sum in
   /// float32.
   ElementType type = ElementType::Float32;
+  /// So many products, whose A, B and C start `steps` elements apart. Only `run_gemm_on_cpu` and `run_gemm_on_gpu` take
+  /// several.
+  int64_t count = 1;
+  std::array<int64_t, 3> steps = {};
 
   /// With no gaps between rows.
   static Gemm dense(int64_t m, int64_t n, int64_t k, bool a_transposed, bool b_transposed,
@@ -41,6 +46,12 @@ inline constexpr int64_t kPackedGemmExtent = 288;
 
 /// Runs on the calling thread's threads: through oneDNN, or Eigen in a build without it.
 void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c);
+
+/// The same for each of `count` products, which share the threads.
+void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c);
+
+/// On the compute stream, with cuBLAS's plain calls; only in a build with CUDA.
+void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, float* c, CudaContext& context);
 
 /// A, B -> C on the CPU.
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm);

@@ -19,14 +19,7 @@ bool allows_tf32(const Gemm& gemm, const CudaContext& context) {
 std::unique_ptr<Kernel> plain_gemm(const Gemm& gemm, CudaContext& context) {
   return make_kernel([gemm, &context](const KernelArgs& args) {
     SOYBEAN_ASSERT(args.stream == &context.stream());
-    const float alpha = 1;
-    const float beta = 0;
-    const cudaDataType_t type = cuda_type(gemm.type);
-    SOYBEAN_LIBRARY(cublasGemmEx_64, context.cublas(), operation(gemm.b_transposed), operation(gemm.a_transposed),
-                    gemm.n, gemm.m, gemm.k, &alpha, args.inputs[1], type, gemm.b_stride, args.inputs[0], type,
-                    gemm.a_stride, &beta, args.outputs[0], type, gemm.c_stride,
-                    allows_tf32(gemm, context) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                    CUBLAS_GEMM_DEFAULT);
+    run_gemm_on_gpu(gemm, args.inputs[0], args.inputs[1], args.outputs[0], context);
   });
 }
 
@@ -110,6 +103,23 @@ class FusedGemm final : public Kernel {
 };
 
 }  // namespace
+
+void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, float* c, CudaContext& context) {
+  const float alpha = 1;
+  const float beta = gemm.accumulate ? 1 : 0;
+  const cudaDataType_t type = cuda_type(gemm.type);
+  const cublasComputeType_t compute = allows_tf32(gemm, context) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  if (gemm.count == 1) {
+    SOYBEAN_LIBRARY(cublasGemmEx_64, context.cublas(), operation(gemm.b_transposed), operation(gemm.a_transposed),
+                    gemm.n, gemm.m, gemm.k, &alpha, b, type, gemm.b_stride, a, type, gemm.a_stride, &beta, c, type,
+                    gemm.c_stride, compute, CUBLAS_GEMM_DEFAULT);
+  } else {
+    SOYBEAN_LIBRARY(cublasGemmStridedBatchedEx_64, context.cublas(), operation(gemm.b_transposed),
+                    operation(gemm.a_transposed), gemm.n, gemm.m, gemm.k, &alpha, b, type, gemm.b_stride, gemm.steps[1],
+                    a, type, gemm.a_stride, gemm.steps[0], &beta, c, type, gemm.c_stride, gemm.steps[2], gemm.count,
+                    compute, CUBLAS_GEMM_DEFAULT);
+  }
+}
 
 std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context) {
   SOYBEAN_ASSERT(!gemm.accumulate);

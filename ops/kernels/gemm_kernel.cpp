@@ -52,6 +52,13 @@ std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
 
 }  // namespace
 
+void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c) {
+  parallel_for(gemm.count, gemm.m * gemm.n, [&](Range some) {
+    for (int64_t i = some.begin; i < some.end; ++i)
+      cpu_gemm(gemm, a + i * gemm.steps[0], b + i * gemm.steps[1], c + i * gemm.steps[2]);
+  });
+}
+
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm) {
   if (gemm.type == ElementType::BFloat16) {
 #ifdef SOYBEAN_WITH_ONEDNN

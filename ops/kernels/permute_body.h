@@ -22,7 +22,7 @@ class RowPlaces {
   SOYBEAN_PORTABLE int64_t start_of(uint32_t row) const {
     int64_t start = 0;
     SOYBEAN_UNROLL
-    for (int level = 0; level < kMaxDims - 1; ++level) {
+    for (int level = 0; level < kMaxDims; ++level) {
       if (level < levels_) start += sizes_[level].divide(row) * strides_[level];
     }
     return start;
@@ -33,8 +33,8 @@ class RowPlaces {
   int levels_;
   int64_t column_stride_;
   /// The innermost first.
-  std::array<Divisor, kMaxDims - 1> sizes_;
-  std::array<int64_t, kMaxDims - 1> strides_{};
+  std::array<Divisor, kMaxDims> sizes_;
+  std::array<int64_t, kMaxDims> strides_{};
 };
 
 /// x -> y, where `places` are those of y's elements in x.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <string>
 
 #include "engine/device/grids.h"
@@ -65,20 +66,38 @@ std::unique_ptr<Kernel> cuda_column_sums(const Body& body, Grid grid, int64_t se
   return make_kernel(run, parts.parts * sets * grid.columns * Body::kSums * kElementBytes);
 }
 
+/// One row of a row reduction. A long one is summed in interleaved lanes, which the compiler makes vectors of.
+template <typename T, typename Body>
+typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_t columns, uint32_t row) {
+  constexpr int64_t kLanes = 16;
+  const auto term = [&](int64_t column) { return body(Spot<T, 1>{operands, row, column, row * columns + column}); };
+  typename Body::Sum sum{};
+  int64_t column = 0;
+  if (columns >= 2 * kLanes) {
+    std::array<typename Body::Sum, kLanes> lanes{};
+    for (; column + kLanes <= columns; column += kLanes)
+      vectorised({0, kLanes}, [&](int64_t i) { lanes[i] = lanes[i] + term(column + i); });
+    sum = std::accumulate(lanes.begin(), lanes.end(), sum);
+  }
+  for (; column < columns; ++column) sum = sum + term(column);
+  return sum;
+}
+
 template <typename Body>
-std::unique_ptr<Kernel> cpu_row_reduction(const Body& body, Grid grid, ElementType type) {
-  return make_kernel([=](const KernelArgs& args) {
-    with_floating_type(type, [&]<typename T>(T) {
-      parallel_for(grid.rows, grid.columns, [&](Range rows) {
-        for (auto row = static_cast<uint32_t>(rows.begin); row < rows.end; ++row) {
-          typename Body::Sum sum{};
-          for (int64_t column = 0; column < grid.columns; ++column)
-            sum = sum + body(Spot<T, 1>{args, row, column, row * grid.columns + column});
-          body.finish(Spot<T, 1>{args, row, 0, row}, sum);
-        }
+void run_row_reduction_on_cpu(const Body& body, Grid grid, ElementType type, const Operands& given) {
+  with_type_for<Body>(type, [&]<typename T>(T) {
+    parallel_for(grid.rows, grid.columns, [&](Range rows) {
+      with_best_instructions([=, operands = given] {
+        for (auto row = static_cast<uint32_t>(rows.begin); row < rows.end; ++row)
+          body.finish(Spot<T, 1>{operands, row, 0, row}, sum_of_row<T>(body, operands, grid.columns, row));
       });
     });
   });
+}
+
+template <typename Body>
+std::unique_ptr<Kernel> cpu_row_reduction(const Body& body, Grid grid, ElementType type) {
+  return make_kernel([=](const KernelArgs& args) { run_row_reduction_on_cpu(body, grid, type, args); });
 }
 
 /// For a body that is declared SOYBEAN_ROW_REDUCTION.

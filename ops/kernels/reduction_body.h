@@ -32,11 +32,7 @@ struct RowTotal {
 
   template <typename At>
   SOYBEAN_PORTABLE double operator()(const At& at) const {
-    const typename At::Values x = at.load(0);
-    float sum = 0;
-    SOYBEAN_UNROLL
-    for (int lane = 0; lane < At::kWidth; ++lane) sum += squares ? x[lane] * x[lane] : x[lane];
-    return sum;
+    return lane_sum(each([&](float x) { return squares ? x * x : x; }, at.load(0)));
   }
 
   template <typename At>

@@ -7,13 +7,14 @@
 
 #include "engine/graph/graph.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/unary_body.h"
 
 namespace soybean {
 
 /// y = function(x) for each element, with its gradient. unary_body.h says what a function is.
 template <typename Function>
-class UnaryOp final : public ElementwiseOp<UnaryOp<Function>> {
+class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
  public:
   UnaryOp(std::string name, Function function) : name_(std::move(name)), function_(function) {}
 
@@ -23,9 +24,13 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>> {
   }
   UnaryBody<Function> body(const Tile& /*tile*/) const { return {function_}; }
 
+  Form form() const override {
+    return {.value = [function = function_](double x, double) { return function.value(static_cast<float>(x)); }};
+  }
+
   Tensors gradient(const GradientArgs& args) const override {
     return {apply_op<BodyOp<UnaryGradientBody<Function>>>(
-        {args.dy(), args.output()}, name_ + " dx",
+        {args.dy(), (requires { Function::kSlopeOfInput; }) ? args.inputs<1>()[0] : args.output()}, name_ + " dx",
         Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
         UnaryGradientBody<Function>{function_})};
   }

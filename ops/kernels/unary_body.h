@@ -10,6 +10,8 @@ namespace soybean {
 //     SOYBEAN_PORTABLE float value(float x) const;
 //     SOYBEAN_PORTABLE float slope(float y) const;
 //     float to_corner(float x) const;    // optional
+//
+// Where the value does not tell the slope, it has `static constexpr bool kSlopeOfInput = true`, and `slope` takes x.
 
 /// x -> y
 template <typename Function>

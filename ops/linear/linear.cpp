@@ -1,19 +1,26 @@
 #include "ops/linear/linear.h"
 
+#include "engine/device/grids.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/chain.h"
+#include "ops/kernels/indexed.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
 
 namespace soybean {
 namespace {
 
-/// A product of two matrices, written as a signature such as "dy[n,k], x[n,c] -> dw[k,c]". The output's first index
-/// is the first input's.
+/// A product of two matrices, as in "dy[n,k], x[n,c] -> dw[k,c]", where any index may be several. The output's first
+/// indices are the first input's.
 class Contraction : public ChainHost {
  public:
-  Contraction(std::string name, std::string_view signature) : name_(std::move(name)), signature_(signature) {
+  Contraction(std::string name, const Indexed& a, const Indexed& b, const Indexed& c)
+      : name_(std::move(name)), signature_(signature_of({a, b}, {c})) {
     signature_.product().flops(2).role("k", IndexRole::Channel);
+    if (std::max({a.dims.size(), b.dims.size(), c.dims.size()}) > 2) signature_.role("c", IndexRole::Channel);
+    if (b.find("parts") >= 0 || a.find("parts") >= 0) signature_.whole("parts");
+    for (const std::string& index : a.dims) is_summed_.push_back(c.find(index) < 0);
+    b_transposed_ = c.find(b.dims.back()) < 0;
   }
 
   std::string name() const override { return name_; }
@@ -25,50 +32,81 @@ class Contraction : public ChainHost {
 
 #ifdef SOYBEAN_WITH_CUDA
   std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
-    return cublas_gemm(gemm(tile), chain, context);
+    // A bias has a value for each place of the last dimension, and cuBLASLt's for each column of the product.
+    const bool fuses = gemm(tile).n == grid_of(tile.outputs[0]).columns;
+    return then_on_gpu(cublas_gemm(gemm(tile), fuses ? chain : Chain(), context), tile, fuses ? Chain() : chain);
   }
 #endif
 
  private:
   Gemm gemm(const Tile& tile) const {
-    const std::vector<Signature::Dim>& output = signature_.outputs()[0].dims;
-    const bool a_transposed = signature_.inputs()[0].dims[0] != output[0];
-    const bool b_transposed = signature_.inputs()[1].dims[1] != output[1];
-    return Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1), tile.inputs[0].size(a_transposed ? 0 : 1),
-                       a_transposed, b_transposed, tile.type);
+    int64_t depth = 1;
+    for (int dim = 0; dim < tile.inputs[0].rank(); ++dim) depth *= is_summed_[dim] ? tile.inputs[0].size(dim) : 1;
+    return Gemm::dense(tile.inputs[0].volume() / depth, tile.inputs[1].volume() / depth, depth, is_summed_.front(),
+                       b_transposed_, tile.type);
   }
 
   std::string name_;
   Signature signature_;
+  /// For each dimension of the first input.
+  std::vector<bool> is_summed_;
+  bool b_transposed_ = false;
 };
 
 class WeightGradient final : public Contraction {
  public:
-  WeightGradient() : Contraction("linear dw", "dy[n,k], x[n,c] -> dw[k,c]") {}
+  WeightGradient(const Indexed& a, const Indexed& b, const Indexed& dw)
+      : Contraction("linear dw", a, b, dw), is_matrix_(dw.dims.size() == 2) {}
 
   std::shared_ptr<const Op> fused_with(const std::shared_ptr<const Op>& next, size_t input) const override {
-    return input == 1 && dynamic_cast<const UpdateOp*>(next.get()) != nullptr
+    return input == 1 && is_matrix_ && dynamic_cast<const UpdateOp*>(next.get()) != nullptr
                ? product_with_update(shared_from_this(), next)
                : nullptr;
   }
+
+ private:
+  bool is_matrix_;
 };
 
+// The output lacks c, so splitting c leaves partial sums.
 class Linear final : public Contraction {
  public:
-  // The output lacks c, so splitting c leaves partial sums.
-  Linear() : Contraction("linear", "x[n,c], w[k,c] -> y[n,k]") {}
+  Linear(const Indexed& x, const Indexed& w, const Indexed& y) : Contraction("linear", x, w, y), x_(x), w_(w), y_(y) {}
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x, w] = args.inputs<2>();
+    const Indexed dy = y_.named("dy");
+    const Indexed dw = w_.named("dw");
     Tensors gradients(2);
-    if (args.wants(0)) gradients[0] = apply_op<Contraction>({args.dy(), w}, "linear dx", "dy[n,k], w[k,c] -> dx[n,c]");
-    if (args.wants(1)) gradients[1] = apply_op<WeightGradient>({args.dy(), x});
+    if (args.wants(0)) gradients[0] = apply_op<Contraction>({args.dy(), w}, "linear dx", dy, w_, x_.named("dx"));
+    if (!args.wants(1)) return gradients;
+    gradients[1] = w_.dims.front() == "c" ? apply_op<WeightGradient>({x, args.dy()}, x_, dy, dw)
+                                          : apply_op<WeightGradient>({args.dy(), x}, dy, x_, dw);
     return gradients;
   }
+
+ private:
+  Indexed x_, w_, y_;
 };
+
+Tensor apply_linear(Tensor x, Tensor w, const IndexNames& weight, const IndexNames& outputs) {
+  const IndexNames rows = plain_indices(std::max<size_t>(x.shape().size(), 2) - 1);
+  return apply_op<Linear>({x, w}, Indexed{"x", joined(rows, {"c"})}, Indexed{"w", weight},
+                          Indexed{"y", joined(rows, outputs)});
+}
 
 }  // namespace
 
-Tensor linear(Tensor x, Tensor w) { return apply_op<Linear>({x, w}); }
+Tensor linear(Tensor x, Tensor w) { return apply_linear(x, w, {"k", "c"}, {"k"}); }
 
+namespace ops {
+
+Tensor project(Tensor x, Tensor w) {
+  return w.shape().size() == 3 ? apply_linear(x, w, {"c", "parts", "k"}, {"parts", "k"})
+                               : apply_linear(x, w, {"c", "k"}, {"k"});
+}
+
+Tensor linear_in_parts(Tensor x, Tensor w) { return apply_linear(x, w, {"parts", "k", "c"}, {"parts", "k"}); }
+
+}  // namespace ops
 }  // namespace soybean

@@ -4,7 +4,17 @@
 
 namespace soybean {
 
-/// y[n, k] = sum over c of x[n, c] * w[k, c].
+/// y[n, ..., k] = sum over c of x[n, ..., c] * w[k, c].
 Tensor linear(Tensor x, Tensor w);
 
+namespace ops {
+
+/// The same with a weight that is stored as w[c, k], as GPT-2 has them. With w[c, parts, k], as for queries, keys and
+/// values together, it gives y[n, ..., parts, k], and a device has the same outputs of each part.
+Tensor project(Tensor x, Tensor w);
+
+/// y[n, ..., parts, k] from w[parts, k, c].
+Tensor linear_in_parts(Tensor x, Tensor w);
+
+}  // namespace ops
 }  // namespace soybean

@@ -43,8 +43,8 @@ class ProductWithUpdate final : public Op {
  private:
   static std::unique_ptr<Kernel> by_blocks(const Tile& tile, int64_t elements,
                                            FunctionRef<BlockKernels(const Gemm&, const Tile&)> make) {
-    const Gemm whole =
-        Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1), tile.inputs[0].size(0), true, false, tile.type);
+    const Gemm whole = Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1),
+                                   tile.inputs[0].volume() / tile.outputs[0].size(0), true, false, tile.type);
     // Each block packs all of x again, so it must not be small beside that. With a tiny batch there is too little
     // arithmetic for packing to matter, and staying in the cache counts for more.
     const int64_t least_rows = std::max({elements / whole.n, 2 * whole.k, whole.k < 16 ? 48 : kPackedGemmExtent});

@@ -4,7 +4,6 @@
 #include "engine/core/text.h"
 #include "engine/graph/graph.h"
 #include "ops/cast/cast.h"
-#include "ops/kernels/arrays.h"
 #include "ops/kernels/elementwise.h"
 #include "ops/kernels/reduction.h"
 #include "ops/loss/cross_entropy_body.h"
@@ -33,16 +32,7 @@ class LogSumExp final : public Op {
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    auto kernel = make_kernel([logits = Logits(tile)](const KernelArgs& args) {
-      parallel_for(logits.rows, logits.classes, [&](Range part) {
-        for (int64_t n = part.begin; n < part.end; ++n) {
-          const auto row = array(args.inputs[0] + n * logits.classes, logits.classes);
-          const float most = row.maxCoeff();
-          args.outputs[0][n] = most + std::log((row - most).exp().sum());
-        }
-      });
-    });
-    return through_float32(std::move(kernel), tile, 1, 0);
+    return cpu_row_reduction(LogSumExpBody(), grid_of(tile.inputs[0]), tile.type);
   }
 
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {

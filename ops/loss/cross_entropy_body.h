@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/device/cuda/launch.h"
+#include "ops/kernels/exponential.h"
 
 namespace soybean {
 
@@ -27,33 +28,16 @@ struct Logits {
 
 /// x -> lse
 struct LogSumExpBody {
-  /// The logarithm of the sum is most + log(scaled).
-  struct Sum {
-    float most = -INFINITY;
-    float scaled = 0;
-
-    SOYBEAN_PORTABLE float base() const { return most == -INFINITY ? 0 : most; }
-    SOYBEAN_PORTABLE Sum operator+(Sum other) const {
-      Sum both{fmaxf(most, other.most)};
-      both.scaled = scaled * expf(most - both.base()) + other.scaled * expf(other.most - both.base());
-      return both;
-    }
-  };
+  using Sum = ExponentialSum;
 
   template <typename At>
   SOYBEAN_PORTABLE Sum operator()(const At& at) const {
-    const typename At::Values x = at.load(0);
-    Sum sum;
-    SOYBEAN_UNROLL
-    for (int lane = 0; lane < At::kWidth; ++lane) sum.most = fmaxf(sum.most, x[lane]);
-    SOYBEAN_UNROLL
-    for (int lane = 0; lane < At::kWidth; ++lane) sum.scaled += expf(x[lane] - sum.base());
-    return sum;
+    return Sum::of(at.load(0));
   }
 
   template <typename At>
   SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
-    at.store_float(0, {sum.most + logf(sum.scaled)});
+    at.store_float(0, {sum.logarithm()});
   }
 };
 

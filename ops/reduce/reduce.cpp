@@ -5,6 +5,7 @@
 
 #include "engine/core/text.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/mapping.h"
 #include "ops/kernels/reduction.h"
 #include "ops/reduce/reduce_body.h"
 
@@ -30,4 +31,27 @@ class Mean final : public TotalOp {
 
 Tensor mean(Tensor x) { return apply_op<Mean>({x}, volume(x.shape())); }
 
+namespace ops {
+
+namespace {
+
+Tensor reduce_dims(const char* name, Tensor x, const std::vector<int>& dims, Reduction reduction,
+                   bool averages = false) {
+  const Indexed from = indexed("x", x);
+  Indexed to = from.named("y");
+  double count = 1;
+  for (const int dim : dims) {
+    if (std::exchange(to.dims[checked_dim(name, x, dim)], kUnitIndex) != kUnitIndex)
+      count *= static_cast<double>(x.shape()[checked_dim(name, x, dim)]);
+  }
+  return reduce_to(name, x, from, to, reduction, averages ? 1 / count : 1);
+}
+
+}  // namespace
+
+Tensor sum(Tensor x, const std::vector<int>& dims) { return reduce_dims("sum", x, dims, Reduction::Sum); }
+Tensor mean(Tensor x, const std::vector<int>& dims) { return reduce_dims("mean", x, dims, Reduction::Sum, true); }
+Tensor largest(Tensor x, const std::vector<int>& dims) { return reduce_dims("largest", x, dims, Reduction::Max); }
+
+}  // namespace ops
 }  // namespace soybean

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vector>
 #include "engine/graph/tensor.h"
 
 namespace soybean {
@@ -7,4 +8,15 @@ namespace soybean {
 /// The mean of all the elements of x, as a scalar.
 Tensor mean(Tensor x);
 
+namespace ops {
+
+// Over some dimensions, which are left with one element each. The result is float32.
+
+Tensor sum(Tensor x, const std::vector<int>& dims);
+Tensor mean(Tensor x, const std::vector<int>& dims);
+
+/// Equal largest elements share the gradient.
+Tensor largest(Tensor x, const std::vector<int>& dims);
+
+}  // namespace ops
 }  // namespace soybean

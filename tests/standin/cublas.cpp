@@ -257,6 +257,22 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, 
   });
 }
 
+cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
+                                             int64_t m, int64_t n, int64_t k, const void* alpha, const void* a,
+                                             cudaDataType a_type, int64_t lda, long long a_step, const void* b,
+                                             cudaDataType b_type, int64_t ldb, long long b_step, const void* beta,
+                                             void* c, cudaDataType c_type, int64_t ldc, long long c_step, int64_t count,
+                                             cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  const int64_t bytes = c_type == CUDA_R_16BF ? 2 : 4;
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  for (int64_t i = 0; i < count && status == CUBLAS_STATUS_SUCCESS; ++i) {
+    status = cublasGemmEx_64(handle, transa, transb, m, n, k, alpha, static_cast<const char*>(a) + i * a_step * bytes,
+                             a_type, lda, static_cast<const char*>(b) + i * b_step * bytes, b_type, ldb, beta,
+                             static_cast<char*>(c) + i * c_step * bytes, c_type, ldc, compute, algorithm);
+  }
+  return status;
+}
+
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComputeType_t compute,
                                         cudaDataType_t /*scale*/) {
   return lt_create(made, {{CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, compute}});

@@ -156,7 +156,9 @@ class Lowering {
     for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(operand(node, i));
 
     if (const Signature::Operand& first = node.signature.outputs().front(); first.alias) {
-      written_[node.outputs.front()] = inputs[first.in_place];
+      Tiles& tiles = written_[node.outputs.front()] = inputs[first.in_place];
+      const Layout boxes = layout(node.group, node.binding.outputs.front());
+      for (size_t device = 0; device < tiles.size(); ++device) tiles[device].box = boxes[device];
     } else {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         written_[node.outputs[i]] =

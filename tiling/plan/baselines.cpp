@@ -40,6 +40,36 @@ Plan mixed_plan(const Graph& graph, const Cuts& cuts, size_t data_groups) {
   return plan;
 }
 
+int index_with_role(const IndexSpace& space, IndexRole role) {
+  for (const int index : space.splittable()) {
+    if (space[index].role == role) return index;
+  }
+  return batch_index(space);
+}
+
+/// The index of `node` that keeps input `i` where it was computed, or -1 if that left addends or cannot be followed.
+int inherited_index(const Graph& graph, const Node& node, size_t i, const std::vector<int>& earlier) {
+  const int input = node.inputs[i];
+  if (graph.tensor(input).kind != TensorKind::Value || graph.producer(input).group >= std::ssize(earlier)) return -1;
+  const int dim = graph.written_access(input).dim_of(earlier[graph.producer(input).group]);
+  const int index = dim < 0 ? -1 : node.binding.inputs[i].dims[dim].index;
+  return index >= 0 && graph.groups()[node.group].indices[index].splittable() ? index : -1;
+}
+
+int megatron_index(const Graph& graph, const Group& group, const std::vector<int>& earlier) {
+  const Node& node = graph.nodes()[group.nodes.front()];
+  const int inherited = inherited_index(graph, node, 0, earlier);
+  if (!node.signature.is_product() || node.inputs.size() < 2 ||
+      graph.tensor(node.inputs[1]).kind != TensorKind::Parameter)
+    return inherited >= 0 ? inherited : index_with_role(group.indices, IndexRole::Sequence);
+  const Access& weight = node.binding.inputs[1];
+  if (weight.dim_of(inherited) >= 0) return inherited;
+  for (const DimAccess& dim : weight.dims) {
+    if (group.indices[dim.index].splittable() && node.binding.inputs[0].dim_of(dim.index) < 0) return dim.index;
+  }
+  return batch_index(group.indices);
+}
+
 }  // namespace
 
 Plan data_parallel_plan(const Graph& graph, const Cuts& cuts) { return mixed_plan(graph, cuts, graph.groups().size()); }
@@ -52,6 +82,16 @@ Plan owt_plan(const Graph& graph, const Cuts& cuts) {
     if (!node.signature.windows().empty()) data_groups = std::max(data_groups, static_cast<size_t>(node.group) + 1);
   }
   return mixed_plan(graph, cuts, data_groups);
+}
+
+Plan tensor_parallel_plan(const Graph& graph, const Cuts& cuts) {
+  Plan plan{cuts, {}};
+  std::vector<int> indices;
+  for (const Group& group : graph.groups()) {
+    indices.push_back(megatron_index(graph, group, indices));
+    plan.splits.emplace_back(cuts.size(), indices.back());
+  }
+  return plan;
 }
 
 Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {

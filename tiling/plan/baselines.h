@@ -6,7 +6,7 @@
 
 namespace soybean {
 
-// In the three baselines the loss is split by batch, and tiles may be empty.
+// In the first three baselines the loss is split by batch. In all, tiles may be empty.
 
 /// Every group splits the batch.
 Plan data_parallel_plan(const Graph& graph, const Cuts& cuts);
@@ -16,6 +16,10 @@ Plan model_parallel_plan(const Graph& graph, const Cuts& cuts);
 
 /// Krizhevsky's "one weird trick": data parallel up to the last op with a window, then model parallel.
 Plan owt_plan(const Graph& graph, const Cuts& cuts);
+
+/// Megatron's split. A product with a weight splits its inputs if they arrive split, and otherwise its outputs, so
+/// that only every second one leaves addends. What follows addends splits the sequence, and all else follows its input.
+Plan tensor_parallel_plan(const Graph& graph, const Cuts& cuts);
 
 /// A legal split of each group, drawn from `seed`.
 Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);

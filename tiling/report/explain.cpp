@@ -24,7 +24,7 @@ std::string index_in_words(const Graph& graph, int group, int index) {
   if (role == IndexRole::Batch) return "batch";
   if (role == IndexRole::Sequence) return "sequence";
   if (role == IndexRole::Head) return "heads";
-  if (name.size() > 1) return name;
+  if (name.size() > 1) return join(split_text(name, '_'), " ");
   const Binding& binding = graph.nodes()[graph.groups()[group].nodes.front()].binding;
   const int read = binding.inputs.front().dim_of(index);
   const int written = binding.outputs.front().dim_of(index);

@@ -17,7 +17,7 @@ constexpr double kQuickExactWork = 1e8;
 constexpr double kMostExactWork = 8e9;
 
 const std::vector<std::string>& strategy_names() {
-  static const std::vector<std::string> names = {"auto", "data", "model", "owt", "random:SEED"};
+  static const std::vector<std::string> names = {"auto", "data", "model", "owt", "tensor", "random:SEED"};
   return names;
 }
 
@@ -29,6 +29,8 @@ Plan fixed_plan(const Graph& graph, const Cuts& cuts, Strategy strategy) {
       return model_parallel_plan(graph, cuts);
     case Strategy::Kind::Owt:
       return owt_plan(graph, cuts);
+    case Strategy::Kind::Tensor:
+      return tensor_parallel_plan(graph, cuts);
     default:
       return random_plan(graph, cuts, strategy.seed);
   }

@@ -10,17 +10,17 @@ namespace soybean {
 
 /// How a plan is chosen.
 struct Strategy {
-  enum class Kind { Auto, Data, Model, Owt, Random };
+  enum class Kind { Auto, Data, Model, Owt, Tensor, Random };
   Kind kind = Kind::Auto;
   uint64_t seed = 0;
 
-  /// From "auto", "data", "model", "owt" or "random:SEED". Throws InputError.
+  /// From "auto", "data", "model", "owt", "tensor" or "random:SEED". Throws InputError.
   static Strategy parse(std::string_view text);
   std::string name() const;
 };
 
 inline constexpr std::array kBaselines = {Strategy{Strategy::Kind::Data}, Strategy{Strategy::Kind::Model},
-                                          Strategy{Strategy::Kind::Owt}};
+                                          Strategy{Strategy::Kind::Owt}, Strategy{Strategy::Kind::Tensor}};
 
 enum class Search {
   Auto,  ///< Exact where that takes a second or two; otherwise recursive, then improved.

@@ -10,9 +10,11 @@ namespace soybean {
 
 void agree_on_model(Job& job, const Model& model) {
   job.require_same("the batch", std::to_string(model.recipe.batch));
-  // An ONNX file may lie elsewhere on each machine.
+  // An ONNX file or a folder may lie elsewhere on each machine.
   YamlNode file = model.file;
-  if (YamlNode* onnx = file.find("onnx")) onnx->text = join(model_in_words(model), ";");
+  for (const char* key : {"onnx", "hugging_face"}) {
+    if (YamlNode* source = file.find(key)) source->text = join(model_in_words(model), ";");
+  }
   job.require_same("the model", fmt::format("{} ({})", model.name, short_hash(Random::hash(format_yaml(file)))));
 }
 

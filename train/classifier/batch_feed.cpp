@@ -44,8 +44,13 @@ void read_targets(const TargetRule& rule, const Batch& batch, const Box& box, fl
 
 TargetRule::TargetRule(const Graph& graph, Loss rule) : loss(std::move(rule)) {
   for (const int id : graph.tensors_of(TensorKind::Input)) {
-    if (const TensorInfo& input = graph.tensor(id); input.name == kTargetsInput)
-      shape.assign(input.shape.begin() + 1, input.shape.end());
+    const TensorInfo& input = graph.tensor(id);
+    const Shape sample(input.shape.begin() + 1, input.shape.end());
+    if (input.name == kTargetsInput) {
+      shape = sample;
+    } else if (input.name != kSamplesInput && (input.name != kLabelsInput || !sample.empty())) {
+      fields[input.name] = sample;
+    }
   }
   if (loss.class_weights.empty() || std::ssize(loss.class_weights) == shape.at(0)) return;
   throw InputError("train.loss.class_weights has {}, and the model {} classes; give one for each",
@@ -67,6 +72,7 @@ TargetRule TargetRule::normalised(const Batch& batch, int64_t samples) const {
 }
 
 void BatchFeed::fill(const std::string& name, const Box& box, ElementPointer tile) const {
+  if (rule_.fields.contains(name)) return batch_.batch().read_field(name, rule_.fields.at(name), box, tile);
   if (name == kLabelsInput) return batch_.batch().read_labels(box[0], tile.as<int32_t>());
   if (name == kTargetsInput) return read_targets(rule_, batch_.batch(), box, tile.as<float>());
   SOYBEAN_ASSERT(name == kSamplesInput && box.order() == unmarked_order(box.rank()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "data/batch.h"
@@ -21,6 +22,8 @@ struct TargetRule {
   Loss loss;
   /// Of one sample's targets; empty if the loss takes labels.
   Shape shape;
+  /// Of one sample, for each input that the data gives as a field.
+  std::map<std::string, Shape> fields;
   double scale = 1;
 };
 

@@ -21,11 +21,9 @@ class BestScore {
   void end_epoch(int64_t step, const Evaluation& scores);
   bool is_out_of_patience() const { return patience_ > 0 && epochs_since_ >= patience_; }
 
-  /// "val_loss" or "val_accuracy"
-  const std::string& key() const { return key_; }
   /// 0 before the first.
   int64_t step() const { return step_; }
-  double score() const { return score_; }
+
   double score_of(const Evaluation& scores) const {
     return key_ == "val_loss" ? scores.loss : scores.accuracy.value_or(0);
   }
@@ -34,6 +32,7 @@ class BestScore {
   Metadata notes() const;
 
  private:
+  /// "val_loss" or "val_accuracy"
   std::string key_;
   /// All that makes two scores comparable, and two runs' best weights the same files.
   std::string contest_;

@@ -4,10 +4,12 @@
 #include <set>
 
 #include <fmt/ranges.h>
+#include <cmath>
 #include "engine/core/text.h"
 #include "models/classifier.h"
 #include "models/yaml/model_file.h"
 #include "ops/loss/cross_entropy.h"
+#include "ops/loss/label_losses.h"
 
 namespace soybean {
 
@@ -19,9 +21,35 @@ int64_t classes_for(const Model& model) {
   return model.loss.kind == Loss::Kind::Bce && outputs == 1 ? 2 : outputs;
 }
 
+void check_position_labels(const Dataset& data, const Model& model) {
+  if (model.is_language() || data.size() == Dataset::kEndless) return;
+  const Shape shape = label_shape(model);
+  if (std::ssize(data.target(0)) != volume(shape))
+    throw InputError(
+        "{} must have a label for each position of the model's output. Give them as y in arrays, in the shape {} for "
+        "each sample.",
+        data.source(), to_string(shape));
+  const auto classes = static_cast<float>(class_count(model));
+  for (int64_t sample = 0; sample < data.size(); ++sample) {
+    for (const float label : data.target(sample)) {
+      if ((label >= 0 && label < classes && label == std::floor(label)) || label == ops::kIgnoredLabel) continue;
+      throw InputError(
+          "{}: sample {} has the label {}, but the model's classes are 0 to {}. Pass --classes auto, or make it -100 "
+          "to be ignored.",
+          data.source(), sample, label, classes - 1);
+    }
+  }
+}
+
 }  // namespace
 
 int64_t classes_of(const DataParts& data, const Model& model) {
+  if (model.loss.per_position) {
+    float largest = 0;
+    for (int64_t sample = 0; sample < data.train->size() && !model.is_language(); ++sample)
+      largest = std::max(largest, std::ranges::max(data.train->target(sample)));
+    return static_cast<int64_t>(std::min<float>(largest, kMaxClasses)) + 1;
+  }
   if (!data.train->target(0).empty()) return std::ssize(data.train->target(0));
   const int64_t classes = !data.classes.empty()
                               ? std::ssize(data.classes)
@@ -49,7 +77,8 @@ std::vector<std::string> numbered_classes(const DataChoice& choice, DataParts& d
 }
 
 void check_answers(const Dataset& data, const Model& model) {
-  const Shape output = layer_outputs(model).back();
+  if (model.loss.per_position) return check_position_labels(data, model);
+  const Shape output = output_shape(model);
   if (const auto targets = std::ssize(data.target(0)); targets > 0) {
     if (targets == volume(output)) return;
     throw InputError(

@@ -3,6 +3,7 @@
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "models/classifier.h"
+#include "models/yaml/model_file.h"
 #include "train/classifier/agreement.h"
 
 namespace soybean {
@@ -12,7 +13,18 @@ DataRequest choose_data_request(const DataChoice& choice, const Devices& devices
   if (choice.val || choice.val_fraction) request.parts = DataRequest::Parts::Training;
   if (model.loss.kind != Loss::Kind::CrossEntropy) {
     request.answers = model.loss.is_regression() ? DataRequest::Answers::Numbers : DataRequest::Answers::Chances;
-    request.output = layer_outputs(model).back();
+    request.output = output_shape(model);
+  }
+  if (model.is_language()) {
+    request.tokens = {model.architecture->language->vocabulary, model.architecture->language->positions, model.input[0],
+                      model.file.find("context") != nullptr && model.file.find("context")->origin == "--context"};
+  } else if (model.loss.per_position) {
+    request.answers = DataRequest::Answers::Numbers;
+    request.output = label_shape(model);
+  }
+  if (!model.takes_samples() && !model.is_language()) {
+    request.fields = fields_of(model);
+    request.fields.resize(model.architecture->inputs.size());
   }
   request.skip_bad_images = choice.skip_bad_images;
   request.threads = choice.loader_threads > 0 ? choice.loader_threads : devices.cores();
@@ -53,6 +65,21 @@ void report_data(const DataParts& data) {
   for (const std::string& warning : data.warnings) log_warning(warning);
   if (!data.skipped.empty())
     log_warning(fmt::format("skipped {}: {}", plural(std::ssize(data.skipped), "bad image"), join_some(data.skipped)));
+}
+
+std::unique_ptr<Dataset> synthetic_data_for(const Model& model, uint64_t seed) {
+  return with_random_fields(
+      make_synthetic_data(model.takes_samples() ? model.input : Shape{1}, class_count(model), seed), fields_of(model),
+      seed);
+}
+
+Model fitted_to_rows(const Model& model, const DataParts& data) {
+  if (data.row_length == 0) return model;
+  YamlNode file = model.file;
+  override_yaml(file, "context", std::to_string(data.row_length), "the data");
+  Model fitted = read_model(std::move(file));
+  fitted.is_padded = data.is_padded;
+  return fitted;
 }
 
 }  // namespace soybean

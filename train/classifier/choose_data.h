@@ -31,4 +31,10 @@ DataParts choose_data(const DataChoice& choice, const DataRequest& request);
 /// Logs what was skipped or looked wrong.
 void report_data(const DataParts& data);
 
+/// Endless random samples, or fields, that suit the model.
+std::unique_ptr<Dataset> synthetic_data_for(const Model& model, uint64_t seed);
+
+/// A language model for rows as long as the data's, with a mask if they need one. Any other stays as it is.
+Model fitted_to_rows(const Model& model, const DataParts& data);
+
 }  // namespace soybean

@@ -2,6 +2,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "models/hugging_face/folder.h"
 #include "models/yaml/model_file.h"
 #include "ops/loss/cross_entropy.h"
 #include "train/classifier/run_files.h"
@@ -11,9 +12,20 @@ void open_run_folder(ModelChoice& choice) {
   const std::filesystem::path folder = choice.model;
   std::error_code ignored;
   if (built_in_models().contains(choice.model) || !is_directory(folder, ignored)) return;
-  if (!exists(folder / kConfigFile, ignored)) {
-    throw InputError("{} is a folder with no {}, so it is not a run's; give a model's name or file{}", choice.model,
-                     kConfigFile, exists(folder / kWeightsFile, ignored) ? ", and this folder as --weights" : "");
+  const auto is_a_runs = [&] {
+    return exists(folder / kConfigFile, ignored) &&
+           (!exists(folder / kHuggingFaceConfig, ignored) || exists(folder / kPlanFile, ignored));
+  };
+  if (!is_a_runs()) {
+    if (!exists(folder / kHuggingFaceConfig, ignored)) {
+      throw InputError(
+          "{} is a folder with no {} or {}, so it is neither a run's nor a Hugging Face model's; give a model's name "
+          "or file{}",
+          choice.model, kConfigFile, kHuggingFaceConfig,
+          exists(folder / kWeightsFile, ignored) ? ", and this folder as --weights" : "");
+    }
+    choice.model = folder / kHuggingFaceConfig;
+    return;
   }
   choice.model = folder / kConfigFile;
   choice.is_run = true;
@@ -34,6 +46,7 @@ YamlNode with_flags(YamlNode file, const ModelChoice& choice) {
     override_setting(file, text.substr(0, equals), text.substr(equals + 1), "--set " + text);
   }
   if (choice.batch) override_yaml(file, "train.batch", std::to_string(*choice.batch), "--batch");
+  if (choice.context) override_yaml(file, "context", std::to_string(*choice.context), "--context");
   if (choice.epochs) override_yaml(file, "train.epochs", std::to_string(*choice.epochs), "--epochs");
   if (choice.lr) override_setting(file, "train.optimizer.lr", *choice.lr, "--lr");
   if (!choice.freeze.empty()) {
@@ -75,9 +88,16 @@ void refuse_one_score(const Model& model) {
       model.name);
 }
 
-StartingWeights choose_weights(const ModelChoice& choice, const Network& network, uint64_t seed) {
-  if (!choice.weights) return {network, seed};
-  return {network, seed, *choice.weights, choice.classes.has_value()};
+std::optional<std::string> weights_file_of(const ModelChoice& choice, const Model& model) {
+  const Architecture::HuggingFace* source = model.hugging_face();
+  return !choice.weights && source != nullptr && source->has_weights ? std::optional(source->folder.string())
+                                                                     : choice.weights;
+}
+
+StartingWeights choose_weights(const ModelChoice& choice, const Model& model, const Network& network, uint64_t seed) {
+  const std::optional<std::string> file = weights_file_of(choice, model);
+  if (!file) return {network, seed};
+  return {network, seed, *file, choice.classes || (!choice.weights && model.file.find("classes") != nullptr)};
 }
 
 }  // namespace soybean

@@ -27,11 +27,13 @@ struct ModelChoice {
   std::optional<std::string> recipe;
   /// Whether `model` was given as a run's folder.
   bool is_run = false;
+  std::optional<int64_t> context;
 };
 
 // Each throws InputError.
 
 /// If `model` is a run's folder, makes it that run's model file, and its weights those to use unless others are given.
+/// If it is a Hugging Face model's, makes it its config.
 void open_run_folder(ModelChoice& choice);
 
 /// The model with every change made, except `--classes auto`, which only a run with data may have.
@@ -41,7 +43,10 @@ Model choose_model(const ModelChoice& choice, bool has_data = false);
 /// that.
 void refuse_one_score(const Model& model);
 
-StartingWeights choose_weights(const ModelChoice& choice, const Network& network, uint64_t seed);
+/// --weights, or else those of a Hugging Face folder.
+std::optional<std::string> weights_file_of(const ModelChoice& choice, const Model& model);
+
+StartingWeights choose_weights(const ModelChoice& choice, const Model& model, const Network& network, uint64_t seed);
 
 inline ModelGraphs graphs_of(const Model& model) { return {define_classifier(model), model.recipe}; }
 

@@ -1,6 +1,7 @@
 #include "train/classifier/evaluation.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace soybean {
 namespace {
@@ -37,10 +38,34 @@ double count_answers(std::span<const float> scores, const Dataset& data, int64_t
   return static_cast<double>(right) / static_cast<double>(scores.size());
 }
 
+/// A language model gives no scores, and so has no accuracy.
+std::optional<Evaluation> evaluate_positions(Runner& runner, const Dataset& data, const ScoreSettings& settings) {
+  Evaluation total{0, {}, {}, data.size()};
+  const auto add = [&](int64_t first, const Runner::Finished& result) {
+    total.loss += result.loss * static_cast<double>(result.counted_labels);
+    total.labels += result.counted_labels;
+    if (!result.results.contains(kScoresResult)) return;
+    const HostTensor& all = result.results.at(kScoresResult);
+    const size_t outputs = all.values.size() / all.shape[0];
+    for (int64_t i = 0; i < all.shape[0]; ++i) {
+      const std::vector<int64_t> best = best_classes(std::span(all.values).subspan(i * outputs, outputs), all.shape);
+      total.accuracy = std::inner_product(
+          best.begin(), best.end(), data.target(first + i).begin(), total.accuracy.value_or(0), std::plus<>(),
+          [](int64_t chosen, float label) { return static_cast<float>(chosen) == label ? 1.0 : 0.0; });
+    }
+  };
+  if (!score(runner, Mode::Evaluation, data, settings, add)) return std::nullopt;
+  const auto labels = static_cast<double>(std::max<int64_t>(total.labels, 1));
+  total.loss /= labels;
+  if (total.accuracy) *total.accuracy /= labels;
+  return total;
+}
+
 }  // namespace
 
 std::optional<Evaluation> evaluate(Runner& runner, const Dataset& data, const ScoreSettings& settings,
                                    ClassCounts* counts) {
+  if (settings.loss.per_position) return evaluate_positions(runner, data, settings);
   ClassCounts own;
   double loss = 0;
   double right = 0;
@@ -70,6 +95,17 @@ std::optional<Evaluation> evaluate(Runner& runner, const Dataset& data, const Sc
   if (settings.loss.kind == Loss::Kind::CrossEntropy) scores.top5 = near / samples;
   if (counts != nullptr) *counts = std::move(own);
   return scores;
+}
+
+std::vector<int64_t> best_classes(std::span<const float> scores, const Shape& batch) {
+  const size_t dim = Loss::class_dim(batch.size() - 1);
+  const int64_t classes = batch[dim + 1];
+  std::vector<int64_t> best(scores.size() / classes);
+  for (int64_t i = 0; i < std::ssize(best); ++i) {
+    const auto score_of = [&](int64_t k) { return scores[dim == 1 ? i * classes + k : k * std::ssize(best) + i]; };
+    for (int64_t k = 1; k < classes; ++k) best[i] = score_of(k) > score_of(best[i]) ? k : best[i];
+  }
+  return best;
 }
 
 }  // namespace soybean

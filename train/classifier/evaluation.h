@@ -14,6 +14,8 @@ struct Evaluation {
   /// Only under cross-entropy.
   std::optional<double> top5;
   int64_t samples = 0;
+  /// For a loss per position, those that were not ignored.
+  int64_t labels = 0;
 };
 
 /// What was right and wrong for each class, or under bce for each output.
@@ -33,5 +35,8 @@ struct ClassCounts {
 /// Gives nothing if it was asked to stop.
 std::optional<Evaluation> evaluate(Runner& runner, const Dataset& data, const ScoreSettings& settings,
                                    ClassCounts* counts = nullptr);
+
+/// The class with the highest score at each position of one sample, of scores whose batch has this shape.
+std::vector<int64_t> best_classes(std::span<const float> scores, const Shape& batch);
 
 }  // namespace soybean

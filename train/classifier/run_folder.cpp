@@ -13,6 +13,7 @@
 #include "engine/core/file.h"
 #include "engine/core/random.h"
 #include "engine/core/text.h"
+#include "models/hugging_face/folder.h"
 #include "tiling/report/plan_file.h"
 #include "train/classifier/run_files.h"
 
@@ -75,23 +76,19 @@ void remove_partial_files(const fs::path& folder) {
   }
 }
 
-/// The model's file, for a run that no longer depends on an ONNX file outside its folder.
-YamlNode with_own_onnx(const Model& model, const fs::path& folder) {
+/// The model's file, for a run that no longer depends on an ONNX file or a Hugging Face folder outside its own.
+YamlNode with_own_sources(const Model& model, const RunIdentity& run, const fs::path& folder) {
   YamlNode file = model.file;
+  if (model.hugging_face() != nullptr) write_hugging_face_files(model, run.classes, folder);
+  if (YamlNode* source = file.find("hugging_face"); source != nullptr && model.hugging_face() != nullptr)
+    source->text = ".";
   if (!model.imported) return file;
   const fs::path source = file.find("onnx")->text;
   std::vector<std::string> names = model.imported->data_files;
   names.push_back(source.filename());
   for (const std::string& name : names) {
-    const fs::path from = source.parent_path() / name;
-    const fs::path to = folder / kOnnxFolder / name;
-    std::error_code error;
     if (fs::path(name).is_absolute() || fs::path(name).lexically_normal().string().starts_with("..")) return file;
-    if (fs::equivalent(from, to, error)) continue;
-    fs::create_directories(to.parent_path(), error);
-    if (fs::copy_file(from, to.string() + ".partial", fs::copy_options::overwrite_existing, error))
-      fs::rename(to.string() + ".partial", to, error);
-    if (error) throw RunError("cannot copy {} to {}: {}", from.string(), to.string(), error.message());
+    copy_whole_file(source.parent_path() / name, folder / kOnnxFolder / name);
   }
   file.find("onnx")->text = kOnnxFolder / source.filename();
   return file;
@@ -179,6 +176,10 @@ void RunFolder::begin(const Model& model, const RunIdentity& run, const std::str
       throw InputError("another run has just written in {}. Run this again to resume it.", path_.string());
   }
   if (locks_.back().use_count() == 0) locks_.back() = lock(path_ / kMetricsFile, O_RDWR | O_CREAT);
+  if (model.hugging_face() != nullptr && !choice_.overwrite && !fs::exists(path_ / kPlanFile) &&
+      fs::exists(path_ / kHuggingFaceConfig))
+    throw InputError("{} has a {} that the run would write over. Give another --out, or pass --overwrite.",
+                     path_.string(), kHuggingFaceConfig);
   if (fs::exists(path_ / kWeightsFile)) fs::rename(path_ / kWeightsFile, path_ / kPreviousWeightsFile);
   if (!checkpoint_) {
     for (const char* file : {kPreviousCheckpointFile, kCheckpointFile, kAverageFile, kBestFile, kEpochBestFile})
@@ -189,7 +190,7 @@ void RunFolder::begin(const Model& model, const RunIdentity& run, const std::str
   metrics_.emplace(path_ / kMetricsFile, logged_);
   remove_partial_files(path_);
   write_text_file(path_ / kConfigFile, fmt::format("{} --seed {}.\n{}\n{}", kConfigMark, run.seed, hash_comment(run),
-                                                   format_yaml(with_own_onnx(model, path_))));
+                                                   format_yaml(with_own_sources(model, run, path_))));
   write_text_file(path_ / kPlanFile, plan);
 }
 

@@ -12,7 +12,8 @@
 namespace soybean {
 namespace {
 
-Model choose_trained_model(ModelChoice choice) {
+/// It fills in the weights that the model comes with.
+Model choose_trained_model(ModelChoice& choice) {
   // Here the weights settle the count.
   if (choice.classes == "auto") choice.classes.reset();
   const Metadata description = choice.weights ? WeightsFile(*choice.weights).first().metadata() : Metadata();
@@ -21,6 +22,7 @@ Model choose_trained_model(ModelChoice choice) {
       input != description.end() && looks_like_onnx(choice.model))
     choice.overrides.insert(choice.overrides.begin(), "input=" + input->second);
   Model model = choose_model(choice);
+  choice.weights = weights_file_of(choice, model);
   std::vector<std::string> warnings;
   if (choice.weights) {
     model = adopt_description(description, std::move(model), choice.overrides, warnings);
@@ -40,7 +42,7 @@ Model choose_trained_model(ModelChoice choice) {
 
 }  // namespace
 
-TrainedModel::TrainedModel(const ModelChoice& choice, Job& job)
+TrainedModel::TrainedModel(ModelChoice choice, Job& job)
     : model(choose_trained_model(choice)),
       network(build_network(model, model.recipe.batch, Mode::Evaluation)),
       weights(choice.weights ? StartingWeights(network, 0, *choice.weights, false) : StartingWeights(network, 0)),

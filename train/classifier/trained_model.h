@@ -12,7 +12,7 @@ namespace soybean {
 
 /// A model with its --weights, or an ONNX file with its own, and as many classes as they have. Throws InputError.
 struct TrainedModel {
-  TrainedModel(const ModelChoice& choice, Job& job);
+  TrainedModel(ModelChoice choice, Job& job);
 
   DataRequest data_request(const DataChoice& choice, const Devices& devices) const;
   /// Plans and loads it for one pass over `data`, with `mode`'s results.

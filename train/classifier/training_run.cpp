@@ -53,6 +53,8 @@ TrainingRun::TrainingRun(const Devices& devices, const ModelChoice& model, const
   settle_classes(model, data);
   description_ = describe_run(model_, data.val_fraction, flags_["validation"]);
 
+  // transformers asks whose layout the weights have.
+  if (model_.hugging_face() != nullptr) description_["format"] = "pt";
   settings_ = train_settings(model_, *data_.train, choose_steps(run, model.epochs.has_value(), model_, *data_.train),
                              point_.seed);
   settings_.shuffle = point_.shuffle;
@@ -79,13 +81,17 @@ TrainingRun::TrainingRun(const Devices& devices, const ModelChoice& model, const
 }
 
 void TrainingRun::settle_classes(const ModelChoice& model, const DataChoice& data) {
-  if (model.classes == "auto") {
-    model_ = with_classes(model_, classes_of(data_, model_));
+  if (model.classes == "auto" || model_.is_language()) {
+    model_ = model.classes == "auto" ? with_classes(model_, classes_of(data_, model_)) : fitted_to_rows(model_, data_);
     graphs_ = graphs_of(model_);
   }
   refuse_one_score(model_);
-  if (!data_.train) data_.train = make_synthetic_data(model_.input, class_count(model_), point_.seed);
-  if (point_.step == 0) weights_ = choose_weights(model, graphs_.planned(), point_.seed);
+  if (!data_.train) data_.train = synthetic_data_for(model_, point_.seed);
+  if (point_.step == 0) weights_ = choose_weights(model, model_, graphs_.planned(), point_.seed);
+  if (const auto* source = model_.hugging_face();
+      weights_ && source != nullptr && !source->folder.empty() && !weights_file_of(model, model_))
+    data_.warnings.push_back(
+        fmt::format("{} has no model.safetensors, so the weights start at random", source->folder.string()));
   if (model.classes != "auto") {
     std::vector<std::string> stored = weights_ ? weights_->classes(model_.class_names()) : point_.classes;
     if (stored.empty() && weights_ && weights_->has_stored_head()) {

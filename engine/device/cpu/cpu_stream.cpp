@@ -60,6 +60,19 @@ void apply_to_run(const BoxOp& op, int64_t row, Range part) {
                  [&](T a, T b) { return combine_addends(a, b, op.reduction); });
 }
 
+/// A copy between storage orders has rows of one element, so it takes a whole level of them at a time.
+template <typename T>
+void copy_scattered(const BoxOp& op) {
+  const int64_t count = op.rows[0];
+  parallel_for(op.row_count() / count, count, [&](Range lines) {
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      T* target = op.target.as<T>() + op.row_start(line * count, op.target_steps);
+      const T* first = op.first.as<T>() + op.row_start(line * count, op.first_steps);
+      for (int64_t i = 0; i < count; ++i) target[i * op.target_steps[0]] = first[i * op.first_steps[0]];
+    }
+  });
+}
+
 }  // namespace
 
 void InlineStream::wait(Event& event) {
@@ -70,6 +83,8 @@ void InlineStream::wait(Event& event) {
 void InlineStream::apply(const BoxOp& op) {
   with_element_type(op.target.type, [&]<typename T>(T) {
     if (op.row_count() == 1) return parallel_for(op.length, 1, [&](Range part) { apply_to_run<T>(op, 0, part); });
+    if (op.length == 1 && op.first.bytes != nullptr && op.second.bytes == nullptr && op.first.type == op.target.type)
+      return copy_scattered<T>(op);
     parallel_for(op.row_count(), op.length, [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) apply_to_run<T>(op, row, {0, op.length});
     });

@@ -1,7 +1,9 @@
 #include "engine/device/cuda/fast_path.h"
 
 #include <cmath>
+#include <span>
 
+#include "engine/core/box_op.h"
 #include "engine/core/error.h"
 #include "engine/core/log.h"
 #include "engine/device/cuda/cuda_stream.h"
@@ -31,7 +33,8 @@ std::string describe_epilogue(const ProductTile& tile) {
 class Trial {
  public:
   Trial(const ProductTile& tile, CudaContext& context)
-      : tile_(tile), context_(context), sums_(divide_up(tile.output.elements(), kDistanceColumns)) {
+      : tile_(tile), context_(context), outputs_{{tile.output.elements(), tile.type}} {
+    outputs_.insert(outputs_.end(), tile.more_outputs.begin(), tile.more_outputs.end());
     args_.stream = &context.stream();
     int input = 0;
     add_input(input++, tile.inputs[0], tile.type, 1);
@@ -45,8 +48,12 @@ class Trial {
         add_input(input++, is_bias ? tile.output.columns : tile.output.elements(),
                   is_bias ? ElementType::Float32 : tile.type, 32);
     }
-    for (float** output : {&reference_, &tested_})
-      *output = allocate(tile.output.elements() * element_bytes(tile.type));
+    for (const auto& [elements, type] : tile.more_inputs) add_input(input++, elements, type, 1);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      for (Outputs* outputs : {&reference_, &tested_})
+        (*outputs)[i] = allocate(outputs_[i].elements * element_bytes(outputs_[i].type));
+      sums_.resize(std::max<size_t>(sums_.size(), divide_up(outputs_[i].elements, kDistanceColumns)));
+    }
     sums_on_gpu_ = allocate(std::ssize(sums_) * int64_t{sizeof(DistanceBody::Sum)});
   }
 
@@ -61,12 +68,16 @@ class Trial {
 
   bool loses_nan(Kernel& kernel) { return plain_keeps_nan_ && !keeps_nan(kernel); }
 
-  /// ‖tested − reference‖ / ‖reference‖, or NaN.
+  /// The largest ‖tested − reference‖ / ‖reference‖ among the outputs, or NaN.
   double distance(Kernel& kernel) {
-    fill(tested_, tile_.output.elements(), tile_.type, NAN);
+    for (size_t i = 0; i < outputs_.size(); ++i) fill(tested_[i], outputs_[i].elements, outputs_[i].type, NAN);
     run(kernel, tested_);
-    const auto [gap, whole] = squares(tested_, reference_);
-    return gap == 0 ? 0 : std::sqrt(gap / whole);
+    float most = 0;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const auto [gap, whole] = squares(tested_[i], reference_[i], outputs_[i]);
+      most = larger(most, gap == 0 ? 0 : static_cast<float>(std::sqrt(gap / whole)));
+    }
+    return most;
   }
 
   /// For a kernel that has run before.
@@ -86,6 +97,8 @@ class Trial {
   }
 
  private:
+  using Outputs = std::array<float*, kMaxOperands>;
+
   float* allocate(int64_t bytes) {
     return reinterpret_cast<float*>(memory_.emplace_back(allocate_on_gpu(bytes)).get());
   }
@@ -101,7 +114,7 @@ class Trial {
     fill(args_.inputs[input], count, type, scale, input);
   }
 
-  void run(Kernel& kernel, float* output) {
+  void run(Kernel& kernel, const Outputs& outputs) {
     if (kernel.workspace_bytes() > workspace_bytes_) {
       synchronize();
       workspace_.reset();
@@ -110,7 +123,7 @@ class Trial {
       workspace_bytes_ = kernel.workspace_bytes();
     }
     args_.workspace = workspace_.get();
-    args_.outputs[0] = output;
+    args_.outputs = outputs;
     kernel.run(args_);
   }
 
@@ -119,31 +132,33 @@ class Trial {
     fill(args_.inputs[0], tile_.inputs[0], tile_.type, NAN);
     run(kernel, tested_);
     fill(args_.inputs[0], tile_.inputs[0], tile_.type, 1);
-    return std::isnan(squares(tested_, tested_).second);
+    return std::isnan(squares(tested_[0], tested_[0], outputs_[0]).second);
   }
 
   /// The sums of the squares of a − b, and of b.
-  std::pair<double, double> squares(const float* a, const float* b) {
-    launch_row_reduction(
-        DistanceBody(),
-        Launch{{std::ssize(sums_), kDistanceColumns}, tile_.type, {{a, b}, {sums_on_gpu_}}, args_.stream},
-        tile_.output.elements());
-    args_.stream->copy(sums_.data(), sums_on_gpu_, std::ssize(sums_) * int64_t{sizeof(DistanceBody::Sum)});
+  std::pair<double, double> squares(const float* a, const float* b, ProductTile::Operand operand) {
+    const int64_t rows = divide_up(operand.elements, kDistanceColumns);
+    launch_row_reduction(DistanceBody(),
+                         Launch{{rows, kDistanceColumns}, operand.type, {{a, b}, {sums_on_gpu_}}, args_.stream},
+                         operand.elements);
+    args_.stream->copy(sums_.data(), sums_on_gpu_, rows * int64_t{sizeof(DistanceBody::Sum)});
     synchronize();
     std::pair<double, double> total;
-    for (const DistanceBody::Sum sum : sums_) total = {total.first + sum.gap, total.second + sum.whole};
+    for (const DistanceBody::Sum sum : std::span(sums_).first(rows))
+      total = {total.first + sum.gap, total.second + sum.whole};
     return total;
   }
 
   const ProductTile& tile_;
   CudaContext& context_;
+  std::vector<ProductTile::Operand> outputs_;
   std::vector<DistanceBody::Sum> sums_;
   std::vector<Memory> memory_;
   Memory workspace_;
   int64_t workspace_bytes_ = 0;
   KernelArgs args_;
-  float* reference_ = nullptr;
-  float* tested_ = nullptr;
+  Outputs reference_{};
+  Outputs tested_{};
   float* sums_on_gpu_ = nullptr;
   bool plain_keeps_nan_ = true;
 };

@@ -31,6 +31,14 @@ struct ProductTile {
   Chain chain;
   /// Whether the libraries may round float32 inputs to TF32.
   bool allows_tf32 = false;
+
+  struct Operand {
+    int64_t elements = 0;
+    ElementType type = ElementType::Float32;
+  };
+  /// For an op that has more operands, and no chain.
+  std::vector<Operand> more_inputs = {};
+  std::vector<Operand> more_outputs = {};
 };
 
 /// The fastest of the `plain` kernel and those of the `fast` paths that give its results on noise, and keep NaN as it

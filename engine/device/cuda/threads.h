@@ -85,7 +85,7 @@ SOYBEAN_PORTABLE void elementwise_thread(const Body& given, const Operands& oper
   }
   for (; at.row < geometry.rows; at.row += geometry.blocks.y * geometry.threads.y) {
     at.offset = at.row * geometry.columns + at.column;
-    begin_row(body, at.row);
+    begin_row(body, at.row, operands);
     if constexpr (GivesValues<Body>) {
       at.store(0, apply_chain(chain, body(at), at));
     } else {

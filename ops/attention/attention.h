@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "engine/graph/tensor.h"
+
+namespace soybean::ops {
+
+struct AttentionSettings {
+  int64_t heads = 1;
+  /// Those of the keys and values, each shared by neighbouring heads of the queries; 0 for as many as those.
+  int64_t kv_heads = 0;
+  /// Whether a query sees only the keys up to its own position.
+  bool causal = false;
+  /// Of the scores; by default, one over the square root of a head's width.
+  std::optional<double> scale = {};
+  /// Of the weights, with the masks that `dropout` would give a tensor [n, heads, t, s] under that key.
+  double dropout = 0;
+  std::string key = {};
+};
+
+/// o[n, t, (heads, d)] = softmax(scale * q kᵀ) v for each head, from q like it, and k and v of [n, s, (kv_heads, d)].
+/// Keys whose int32 `mask[n, s]` is 0 are not seen, and a query that sees none gives zeros.
+///
+/// It splits by batch, by the heads of the keys or by query, and holds the scores of only a block of queries at a time.
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings, Tensor mask = {});
+
+}  // namespace soybean::ops

@@ -1,0 +1,90 @@
+#include "ops/gather/gather.h"
+
+#include "engine/core/box_op.h"
+#include "engine/core/stream.h"
+#include "ops/cast/cast.h"
+#include "ops/gather/gather_body.h"
+#include "ops/kernels/indexed.h"
+#include "ops/kernels/loops.h"
+
+namespace soybean::ops {
+
+namespace {
+
+GatherTile gather_tile(const AroundDim& x, int64_t extent, const Box& places, int64_t skipped = -1) {
+  return {x.range.begin, x.range.size(), extent, x.inner, places.volume(), skipped};
+}
+
+template <typename T>
+void scatter_on_cpu(const GatherTile& tile, int64_t blocks, const KernelArgs& args) {
+  parallel_for(tile.inner, blocks * tile.places, [&](Range columns) {
+    for (int64_t i = 0; i < blocks * tile.places; ++i) {
+      const int64_t row = tile.row_of(args.input<int32_t>(0)[i % tile.places]);
+      if (row < 0) continue;
+      float* sum = args.outputs[0] + (i / tile.places * tile.held + row) * tile.inner;
+      const T* dy = args.input<T>(1) + i * tile.inner;
+      vectorised(columns, [=](int64_t column) { sum[column] += static_cast<float>(dy[column]); });
+    }
+  });
+}
+
+std::unique_ptr<Kernel> scatter_kernel(const Tile& tile, int dim, int64_t extent, int64_t padding, Loops loops) {
+  const AroundDim dx(tile.outputs[0], dim);
+  const ScatterBody body{gather_tile(dx, extent, tile.inputs[0], padding),
+                         static_cast<uint32_t>(std::min<int64_t>(dx.range.size(), ScatterBody::kLanes))};
+  const Grid grid = checked_grid(dx.outer * body.lanes, dx.inner);
+  return make_kernel([=, type = tile.type, count = tile.outputs[0].volume()](const KernelArgs& args) {
+    args.stream->apply(BoxOp::run(args.outputs[0], count));
+    if (loops.gpu() != nullptr) return launch_elementwise(body, Launch{grid, type, args, args.stream});
+    with_floating_type(type, [&]<typename T>(T) { scatter_on_cpu<T>(body.tile, dx.outer, args); });
+  });
+}
+
+/// The input that places were cast or reshaped from, if any.
+Tensor origin_of_places(Tensor places) {
+  const Tensor earlier = before_casts(places);
+  return form_of(earlier).kind == Form::Kind::Reshape ? origin_of_places(input_of(earlier)) : earlier;
+}
+
+Tensor apply_gather(const std::string& name, Tensor x, Tensor places, int dim, const IndexNames& indices, bool is_table,
+                    int64_t padding = -1) {
+  const Indexed picks{"places", plain_indices(places.shape().size()), StorageOrder::RowMajor, ElementType::Int32};
+  const Indexed from{"x", indices};
+  const Indexed to{"y", joined(joined({indices.begin(), indices.begin() + dim}, picks.dims),
+                               {indices.begin() + dim + 1, indices.end()})};
+  const int64_t extent = x.shape()[dim];
+  const auto marked = [is_table](Signature signature) {
+    return is_table ? signature.flops(0).product().role("features", IndexRole::Channel) : signature.flops(0);
+  };
+  const auto kernel = [=](const Tile& tile, Loops loops) {
+    const AroundDim held(tile.inputs[1], dim);
+    const GatherTile shape = gather_tile(held, extent, tile.inputs[0]);
+    return loops.elementwise(GatherBody{shape, Divisor(shape.places)},
+                             checked_grid(held.outer * shape.places, held.inner), tile.type);
+  };
+  const auto gradient = [=](const GradientArgs& args) -> Tensors {
+    const Signature signature = signature_of({picks, to.named("dy")}, {from.named("dx").typed(ElementType::Float32)});
+    return {
+        {},
+        apply_loops(name + " dx", marked(signature), {args.inputs<1>()[0], args.dy()},
+                    [=](const Tile& tile, Loops loops) { return scatter_kernel(tile, dim, extent, padding, loops); })
+            .front()};
+  };
+  x.graph().limit_input(origin_of_places(places), extent);
+  return apply_loops(name, marked(signature_of({picks, from}, {to})), {places, x}, kernel, gradient).front();
+}
+
+}  // namespace
+
+Tensor gather(Tensor x, Tensor places, int dim) {
+  IndexNames indices;
+  while (indices.size() < x.shape().size()) indices.push_back("axis_" + std::to_string(indices.size()));
+  return apply_gather("gather", x, places, checked_dim("gather", x, dim), indices, false);
+}
+
+Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding) {
+  return apply_gather("embedding", table, ids, checked_dim("embedding", table, 0), {"vocabulary", "features"}, true,
+                      padding.value_or(-1));
+}
+
+}  // namespace soybean::ops

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/graph/graph.h"
+
+namespace soybean {
+
+/// What a general op computes, in the terms that the rewrites (models/rewrite) find patterns by.
+struct Form {
+  enum class Kind { Other, Add, Multiply, Where, Sum, Permute, Reshape, MatMul, Softmax, Dropout };
+
+  Kind kind = Kind::Other;
+  /// For an element-wise op of one or two inputs.
+  std::function<double(double, double)> value = {};
+  /// Those that are summed or that a softmax is over, or a permutation's order.
+  std::vector<int> dims = {};
+  /// A sum's weight, or a dropout's probability.
+  double number = 0;
+  std::string key = {};
+};
+
+/// A second base class for an op that has one.
+class FormedOp {
+ public:
+  virtual ~FormedOp() = default;
+  virtual Form form() const = 0;
+};
+
+/// That of the op that computes x. It is Other if there is none, or that has none.
+inline Form form_of(Tensor x) {
+  if (x.graph().tensor(x.id()).producer < 0) return {};
+  const auto* op = dynamic_cast<const FormedOp*>(x.graph().producer(x.id()).op.get());
+  return op != nullptr ? op->form() : Form();
+}
+
+/// Input `i` of the op that computes x.
+inline Tensor input_of(Tensor x, size_t i = 0) { return {x.graph(), x.graph().producer(x.id()).inputs.at(i)}; }
+
+}  // namespace soybean

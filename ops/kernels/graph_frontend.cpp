@@ -1,0 +1,87 @@
+#include "ops/kernels/graph_frontend.h"
+
+#include <mutex>
+#include <unordered_map>
+
+#include "engine/core/error.h"
+#include "engine/device/cuda/cuda_context.h"
+#include "engine/device/cuda/libraries.h"
+
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace soybean {
+namespace {
+
+namespace fe = cudnn_frontend;
+
+/// Input i has the identifier i + 1.
+constexpr int64_t kFirstOutputId = kMaxOperands + 1;
+
+void check_frontend(fe::error_t status) {
+  if (status.is_bad()) throw RunError("{}", status.get_message());
+}
+
+fe::DataType_t frontend_type(ElementType type) {
+  return type == ElementType::BFloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
+}
+
+}  // namespace
+
+FrontendGraph::FrontendGraph(ElementType type) : type_(type) {
+  static std::once_flag opened;
+  std::call_once(opened, [] { fe::cudnn_dlhandle = library_with("cudnn"); });
+  graph_ = std::make_shared<fe::graph::Graph>();
+  graph_->set_io_data_type(frontend_type(type))
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+}
+
+FrontendGraph::Value FrontendGraph::input(const Shape& dims, const Shape& strides, ElementType type) {
+  return graph_->tensor(
+      fe::graph::Tensor_attributes().set_uid(++inputs_).set_dim(dims).set_stride(strides).set_data_type(
+          frontend_type(type)));
+}
+
+void FrontendGraph::output(const Value& value, const Shape& dims, const Shape& strides, ElementType type) {
+  value->set_output(true)
+      .set_uid(kFirstOutputId + outputs_++)
+      .set_dim(dims)
+      .set_stride(strides)
+      .set_data_type(frontend_type(type));
+}
+
+void FrontendGraph::validate() const { check_frontend(graph_->validate()); }
+
+Kernels FrontendGraph::kernels(CudaContext& context, size_t most) const {
+  // Told these, it has no need of CUDA's runtime, which it would open a second copy of. A worker's recordings go before
+  // its kernels do, so no graph has to keep a plan alive.
+  graph_->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
+  graph_->set_sm_version(context.compute_capability());
+  check_frontend(graph_->build_operation_graph(context.cudnn()));
+  check_frontend(graph_->create_execution_plans({fe::HeurMode_t::A}));
+
+  using enum fe::NumericalNote_t;
+  std::vector<fe::NumericalNote_t> barred = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
+  if (context.settings().deterministic) barred.push_back(NONDETERMINISTIC);
+  if (type_ == ElementType::Float32 && context.settings().precision == Precision::Fp32) barred.push_back(TENSOR_CORE);
+  graph_->deselect_numeric_notes(barred).deselect_workspace_greater_than(context.workspace_limit());
+
+  Kernels kernels;
+  for (int64_t plan = 0; plan < graph_->get_execution_plan_count() && kernels.size() < most; ++plan) {
+    if (graph_->build_plan_at_index(plan).is_bad()) continue;
+    int64_t workspace = 0;
+    check_frontend(graph_->get_workspace_size_plan_at_index(plan, workspace));
+    const auto body = [graph = graph_, inputs = inputs_, outputs = outputs_, plan, &context,
+                       operands = std::unordered_map<int64_t, void*>()](const KernelArgs& args) mutable {
+      SOYBEAN_ASSERT(args.stream == &context.stream());
+      for (int i = 0; i < inputs; ++i) operands[i + 1] = const_cast<float*>(args.inputs[i]);
+      for (int i = 0; i < outputs; ++i) operands[kFirstOutputId + i] = args.outputs[i];
+      check_frontend(graph->execute_plan_at_index(context.cudnn(), operands, args.workspace, plan));
+    };
+    kernels.push_back(make_kernel(body, workspace));
+  }
+  if (kernels.empty()) throw RunError("cuDNN has no engine for it");
+  return kernels;
+}
+
+}  // namespace soybean

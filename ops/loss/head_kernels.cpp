@@ -1,0 +1,115 @@
+#include "ops/loss/head_kernels.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/box_op.h"
+#include "engine/core/stream.h"
+#include "ops/loss/label_losses_body.h"
+
+namespace soybean {
+
+namespace {
+
+/// A tile of a head, as chunks of its words.
+class HeadChunks {
+ public:
+  enum Product { Scores, InputGradient, WeightGradient };
+
+  HeadChunks(const Tile& tile, Loops loops, const std::vector<Product>& products)
+      : words_(tile.inputs[1][0]),
+        features_(tile.inputs[1].size(1)),
+        tokens_(tile.inputs[2].volume()),
+        type_(tile.type) {
+    // Scores that stay in a CPU's last cache, or that keep all of a GPU busy.
+    const int64_t elements = loops.gpu() != nullptr ? 1 << 26 : 1 << 21;
+    width_ = std::min(words_.size(), std::max<int64_t>(round_up(elements / tokens_, 64), 1024));
+    for (const int64_t words : {width_, words_.size() % width_}) {
+      for (const Product product : words > 0 ? products : std::vector<Product>()) {
+        const Gemm gemm = product == Scores          ? Gemm::dense(tokens_, words, features_, false, true, type_)
+                          : product == InputGradient ? Gemm::dense(tokens_, features_, words, false, false, type_)
+                                                     : Gemm::dense(words, features_, tokens_, true, false, type_);
+        const auto& kernel = kernels_[{product, words}] = loops.product(gemm);
+        workspace_bytes_ = std::max(workspace_bytes_, kernel->workspace_bytes());
+      }
+    }
+  }
+
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+  int64_t most_scores() const { return tokens_ * width_; }
+  int64_t count() const { return divide_up(words_.size(), width_); }
+  int64_t first_word(int64_t chunk) const { return words_.begin + chunk * width_; }
+  Grid scores(int64_t chunk) const { return {tokens_, std::min(width_, words_.end - first_word(chunk))}; }
+
+  /// The chunk's rows in a tile of the weight or of its gradient.
+  template <typename Pointer>
+  auto* rows(Pointer weight, int64_t chunk) const {
+    return (weight + chunk * width_ * features_).template as<float>();
+  }
+
+  void multiply(Product product, int64_t chunk, const Operands& operands, const KernelArgs& args) const {
+    kernels_.at({product, scores(chunk).columns})->run(Loops::with(operands, args));
+  }
+
+ private:
+  Range words_;
+  int64_t features_;
+  int64_t tokens_;
+  ElementType type_;
+  int64_t width_ = 0;
+  std::map<std::pair<Product, int64_t>, std::shared_ptr<Kernel>> kernels_;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> head_kernel(const Tile& tile, Loops loops) {
+  const HeadChunks chunks(tile, loops, {HeadChunks::Scores});
+  WorkspaceLayout layout(chunks.workspace_bytes());
+  const auto scores = layout.add(chunks.most_scores(), tile.type);
+  const auto run = [=, type = tile.type](const KernelArgs& args) {
+    for (int64_t i = 0; i < chunks.count(); ++i) {
+      chunks.multiply(HeadChunks::Scores, i, {{args.inputs[0], chunks.rows(args.input(1, type), i)}, {scores.in(args)}},
+                      args);
+      loops.run_row_reduction(LabelScores{chunks.first_word(i), chunks.scores(i).columns, i > 0}, chunks.scores(i),
+                              type, {{scores.in(args), args.inputs[2]}, args.outputs}, args);
+    }
+  };
+  return make_kernel(run, layout.bytes());
+}
+
+std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool wants_dx, bool wants_dw) {
+  std::vector products = {HeadChunks::Scores};
+  if (wants_dx) products.push_back(HeadChunks::InputGradient);
+  if (wants_dw) products.push_back(HeadChunks::WeightGradient);
+  const HeadChunks chunks(tile, loops, products);
+  const int64_t elements = tile.inputs[0].volume();
+  WorkspaceLayout layout(chunks.workspace_bytes());
+  const auto scores = layout.add(chunks.most_scores(), tile.type);
+  const auto sum = layout.add(wants_dx && chunks.count() > 1 ? elements : 0);
+  const auto run = [=, type = tile.type](const KernelArgs& args) {
+    const auto& in = args.inputs;
+    for (int64_t i = 0; i < chunks.count(); ++i) {
+      const float* w = chunks.rows(args.input(1, type), i);
+      chunks.multiply(HeadChunks::Scores, i, {{in[0], w}, {scores.in(args)}}, args);
+      loops.run_elementwise(LabelScoresGradient{chunks.first_word(i)}, chunks.scores(i), type,
+                            {{scores.in(args), in[2], in[3], in[4], in[5]}, {scores.in(args)}}, args);
+      if (wants_dw)
+        chunks.multiply(HeadChunks::WeightGradient, i,
+                        {{scores.in(args), in[0]}, {chunks.rows(args.output(wants_dx ? 1 : 0, type), i)}}, args);
+      if (!wants_dx) continue;
+      // Each chunk's term is written in dx, and the terms are summed in float32.
+      chunks.multiply(HeadChunks::InputGradient, i, {{scores.in(args), w}, {args.outputs[0]}}, args);
+      const ElementPointer term = args.output(0, type);
+      if (i + 1 < chunks.count()) {
+        args.stream->apply(i == 0 ? BoxOp::run(sum.in(args), elements, term)
+                                  : BoxOp::run(sum.in(args), elements, sum.in(args), term));
+      } else if (i > 0) {
+        args.stream->apply(BoxOp::run(term, elements, term, sum.in(args)));
+      }
+    }
+  };
+  return make_kernel(run, layout.bytes());
+}
+
+}  // namespace soybean

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "ops/kernels/loops.h"
+
+namespace soybean {
+
+/// x, w, label -> lse, the label's score
+std::unique_ptr<Kernel> head_kernel(const Tile& tile, Loops loops);
+
+/// x, w, label, lse, and the gradients of those two results -> dx, dw, or the one of them that is wanted
+std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool wants_dx, bool wants_dw);
+
+}  // namespace soybean

@@ -1,0 +1,101 @@
+#include "ops/loss/label_losses.h"
+
+#include "ops/cast/cast.h"
+#include "ops/kernels/indexed.h"
+#include "ops/kernels/loops.h"
+#include "ops/loss/head_kernels.h"
+#include "ops/loss/label_losses_body.h"
+#include "ops/view/view.h"
+
+namespace soybean::ops {
+
+namespace {
+
+/// The operands that have one element for each label. Each device that has some of the classes gives an addend of the
+/// label's score, and of the logarithm of the sum of all scores' exponentials.
+struct PerLabel {
+  Indexed label;
+  Indexed lse = label.named("lse").typed(ElementType::Float32);
+  Indexed score = lse.named("score");
+
+  explicit PerLabel(Tensor labels)
+      : label{"label", plain_indices(labels.shape().size()), StorageOrder::RowMajor, ElementType::Int32} {}
+
+  Signature forward(std::vector<Indexed> inputs) const {
+    inputs.push_back(label);
+    return signature_of(inputs, {lse, score}).reduction("lse", Reduction::LogSumExp);
+  }
+
+  Signature backward(std::vector<Indexed> inputs, const std::vector<Indexed>& outputs) const {
+    inputs.insert(inputs.end(), {label, lse, lse.named("dlse"), lse.named("dscore")});
+    return signature_of(inputs, outputs);
+  }
+
+  Tensor losses(Tensor labels, const Tensors& scores, int64_t classes) const {
+    const auto kernel = [](bool is_gradient) -> MakeKernel {
+      return [=](const Tile& tile, Loops loops) {
+        return loops.elementwise(CountedLoss{is_gradient}, flat_grid(tile.outputs[0]), ElementType::Float32);
+      };
+    };
+    const auto gradient = [*this, kernel](const GradientArgs& args) -> Tensors {
+      const Tensors both = apply_loops("losses dx", signature_of({label, lse.named("dy")}, {lse, score}),
+                                       {args.inputs<1>()[0], args.dy()}, kernel(true));
+      return {{}, both[0], both[1]};
+    };
+    labels.graph().limit_input(before_casts(labels), classes, kIgnoredLabel);
+    return apply_loops("losses", signature_of({label, lse, score}, {lse.named("loss")}), {labels, scores[0], scores[1]},
+                       kernel(false), gradient)
+        .front();
+  }
+};
+
+}  // namespace
+
+Tensor label_losses(Tensor x, Tensor labels, int dim) {
+  const Tensor scores = move_dim(x, checked_dim("label_losses", x, dim), -1);
+  const PerLabel each(labels);
+  const Indexed all{"x", joined(each.label.dims, {"classes"})};
+  const auto kernel = [](const Tile& tile, Loops loops) {
+    const Range classes = tile.inputs[0][tile.inputs[0].rank() - 1];
+    return loops.row_reduction(LabelScores{classes.begin, classes.size()}, grid_of(tile.inputs[0]), tile.type);
+  };
+  const auto gradient = [=](const GradientArgs& args) -> Tensors {
+    const auto back = [](const Tile& tile, Loops loops) {
+      return loops.elementwise(LabelScoresGradient{tile.inputs[0][tile.inputs[0].rank() - 1].begin},
+                               grid_of(tile.inputs[0]), tile.type);
+    };
+    const auto [logits, answers] = args.inputs<2>();
+    const Signature signature = each.backward({all}, {all.named("dx")}).in_place("dx", "x").flops(10);
+    return {apply_loops("cross-entropy dx", signature, {logits, answers, args.output(0), args.dy(0), args.dy(1)}, back)
+                .front(),
+            {}};
+  };
+  return each.losses(labels,
+                     apply_loops("cross-entropy", each.forward({all}).flops(10), {scores, labels}, kernel, gradient),
+                     scores.shape().back());
+}
+
+Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
+  const PerLabel each(labels);
+  const Indexed tokens{"x", joined(each.label.dims, {"features"})};
+  const Indexed table{"w", {"vocabulary", "features"}};
+  const auto gradient = [=](const GradientArgs& args) -> Tensors {
+    const bool wants_dx = args.wants(0);
+    const bool wants_dw = args.wants(1);
+    std::vector<Indexed> wanted;
+    if (wants_dx) wanted.push_back(tokens.named("dx"));
+    if (wants_dw) wanted.push_back(table.named("dw"));
+    const auto [in, weight, answers] = args.inputs<3>();
+    const Tensors found = apply_loops(
+        "head gradients",
+        each.backward({tokens, table}, wanted).product().flops(2 + 2 * static_cast<double>(wanted.size())),
+        {in, weight, answers, args.output(0), args.dy(0), args.dy(1)},
+        [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
+    return {wants_dx ? found.front() : Tensor(), wants_dw ? found.back() : Tensor(), {}};
+  };
+  const Tensors scores = apply_loops("head", each.forward({tokens, table}).whole("features").product().flops(2),
+                                     {x, w, labels}, head_kernel, gradient);
+  return each.losses(labels, scores, w.shape().front());
+}
+
+}  // namespace soybean::ops

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "engine/core/box_op.h"
+#include "engine/device/cuda/launch.h"
+#include "ops/kernels/exponential.h"
+
+namespace soybean {
+
+/// scores, label -> lse, the label's score. The rows hold some of the classes, and with `adds`, the outputs have the
+/// results for earlier ones.
+struct LabelScores {
+  using Sum = ExponentialSum;
+  int64_t first_class = 0;
+  int64_t classes = 0;
+  bool adds = false;
+
+  template <typename At>
+  SOYBEAN_PORTABLE Sum operator()(const At& at) const {
+    return Sum::of(at.load(0));
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
+    const Operands& t = at.operands;
+    const int64_t column = t.input<int32_t>(1)[at.row] - first_class;
+    const float score = column >= 0 && column < classes ? at.element(0, at.row * classes + column) : 0;
+    at.store_float(0, {adds ? log_add_exp(t.outputs[0][at.row], sum.logarithm()) : sum.logarithm()});
+    at.store_float(1, {adds ? t.outputs[1][at.row] + score : score});
+  }
+};
+
+/// scores, label, lse, and the gradients of lse and of the label's score -> that of the scores
+struct LabelScoresGradient {
+  int64_t first_class = 0;
+  int32_t label = 0;
+  std::array<float, 3> row = {};
+
+  SOYBEAN_PORTABLE void begin_row(uint32_t number, const Operands& t) {
+    label = static_cast<int32_t>(t.input<int32_t>(1)[number] - first_class);
+    row = {t.inputs[2][number], t.inputs[3][number], t.inputs[4][number]};
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const typename At::Values x = at.load(0);
+    return At::by_lane([&](int lane) {
+      return exponential(x[lane] - row[0]) * row[1] + (static_cast<int32_t>(at.column) + lane == label ? row[2] : 0);
+    });
+  }
+};
+
+/// label, lse, score -> loss; or label, dy -> the gradients of those two.
+struct CountedLoss {
+  static constexpr bool kOneByOne = true;
+  static constexpr bool kFloat32 = true;
+  bool is_gradient = false;
+
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
+    const bool counts = at.operands.template input<int32_t>(0)[at.offset] >= 0;
+    const float value = counts ? at.load(1)[0] - (is_gradient ? 0 : at.load(2)[0]) : 0;
+    at.store(0, {value});
+    if (is_gradient) at.store(1, {-value});
+  }
+};
+
+SOYBEAN_ROW_REDUCTION(LabelScores);
+SOYBEAN_ELEMENTWISE(LabelScoresGradient);
+SOYBEAN_ELEMENTWISE(CountedLoss);
+
+}  // namespace soybean

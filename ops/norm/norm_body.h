@@ -1,0 +1,131 @@
+#pragma once
+
+#include "engine/device/body.h"
+#include "engine/device/cuda/launch.h"
+
+namespace soybean {
+
+/// Two sums for each row, which are stored side by side as float64.
+struct RowPairs {
+  struct Sum {
+    double first = 0;
+    double second = 0;
+    SOYBEAN_PORTABLE Sum operator+(Sum other) const { return {first + other.first, second + other.second}; }
+  };
+
+  /// The sums of a, and of a * b.
+  template <int W>
+  SOYBEAN_PORTABLE static Sum of(const Pack<W>& a, const Pack<W>& b) {
+    Sum sum;
+    SOYBEAN_UNROLL
+    for (int lane = 0; lane < W; ++lane) sum = sum + Sum{a[lane], static_cast<double>(a[lane]) * b[lane]};
+    return sum;
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
+    at.operands.template output<double>(0)[2 * at.offset] = sum.first;
+    at.operands.template output<double>(0)[2 * at.offset + 1] = sum.second;
+  }
+};
+
+/// x -> the sums of x and x²
+struct RowMoments : RowPairs {
+  template <typename At>
+  SOYBEAN_PORTABLE Sum operator()(const At& at) const {
+    return of(at.load(0), at.load(0));
+  }
+};
+
+struct Normalising {
+  /// One over the length of a whole row.
+  double share = 1;
+  float eps = 0;
+  bool centres = true;
+  bool has_weight = false;
+  bool has_bias = false;
+
+  /// The mean that is taken away, and the factor that follows.
+  SOYBEAN_PORTABLE std::array<float, 2> statistics(const double* moments) const {
+    const double mean = centres ? moments[0] * share : 0;
+    const auto variance = static_cast<float>(moments[1] * share - mean * mean);
+    return {static_cast<float>(mean), 1 / sqrtf((variance < 0 ? 0 : variance) + eps)};
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE typename At::Values weighted(const typename At::Values& values, const At& at, int weight) const {
+    return has_weight ? each([](float a, float b) { return a * b; }, values, at.load_float(weight, at.column)) : values;
+  }
+};
+
+/// x, moments, weight, bias -> y and, if there is a weight, the normalised x
+struct NormBody : Normalising {
+  std::array<float, 2> row = {};
+
+  SOYBEAN_PORTABLE void begin_row(uint32_t number, const Operands& operands) {
+    row = statistics(operands.input<double>(1) + 2 * int64_t{number});
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const typename At::Values normal = each([&](float x) { return (x - row[0]) * row[1]; }, at.load(0));
+    if (has_weight) at.store(1, normal);
+    const typename At::Values y = weighted(normal, at, 2);
+    return has_bias ? each([](float a, float b) { return a + b; }, y, at.load_float(3, at.column)) : y;
+  }
+};
+
+/// dy, normal, weight -> with g = dy * weight, the sums of g and g * normal
+struct NormGradientSums : RowPairs {
+  Normalising norm;
+
+  template <typename At>
+  SOYBEAN_PORTABLE Sum operator()(const At& at) const {
+    return of(norm.weighted(at.load(0), at, 2), at.load(1));
+  }
+};
+
+/// dy, normal, moments, those sums, weight -> dx
+struct NormGradientBody : Normalising {
+  float factor = 0;
+  float shift = 0;
+  float tilt = 0;
+
+  SOYBEAN_PORTABLE void begin_row(uint32_t row, const Operands& operands) {
+    const double* sums = operands.input<double>(3) + 2 * int64_t{row};
+    factor = statistics(operands.input<double>(2) + 2 * int64_t{row})[1];
+    shift = centres ? static_cast<float>(sums[0] * share) : 0;
+    tilt = static_cast<float>(sums[1] * share);
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return each([&](float g, float normal) { return factor * (g - shift - normal * tilt); },
+                weighted(at.load(0), at, 4), at.load(1));
+  }
+};
+
+/// dy, normal -> the gradients of the weight and of any bias
+struct NormParameterSums {
+  static constexpr int kSums = 2;
+  bool has_bias = false;
+
+  template <typename At>
+  SOYBEAN_PORTABLE std::array<typename At::Values, 2> operator()(const At& at) const {
+    return {each([](float dy, float normal) { return dy * normal; }, at.load(0), at.load(1)), at.load(0)};
+  }
+
+  template <typename At>
+  SOYBEAN_PORTABLE void finish(const At& at, std::array<double, 2> sums) const {
+    at.store_float(0, {static_cast<float>(sums[0])});
+    if (has_bias) at.store_float(1, {static_cast<float>(sums[1])});
+  }
+};
+
+SOYBEAN_ROW_REDUCTION(RowMoments);
+SOYBEAN_ELEMENTWISE(NormBody);
+SOYBEAN_ROW_REDUCTION(NormGradientSums);
+SOYBEAN_ELEMENTWISE(NormGradientBody);
+SOYBEAN_COLUMN_SUMS(NormParameterSums);
+
+}  // namespace soybean

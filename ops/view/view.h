@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/graph/tensor.h"
+
+namespace soybean::ops {
+
+// Ops that only move elements. A dimension below 0 counts from the end.
+
+/// The same elements, in row-major order, in another shape. It copies nothing where the storage order allows.
+Tensor reshape(Tensor x, const Shape& shape);
+
+/// Dimension i of the result is dimension `order[i]` of x.
+Tensor permute(Tensor x, const std::vector<int>& order);
+
+/// x with one dimension moved to another place.
+Tensor move_dim(Tensor x, int from, int to);
+
+/// x itself, from a group of its own.
+Tensor own_copy(Tensor x);
+
+/// The places first, first + step and so on along `dim`, `count` in all. The step may be negative.
+Tensor slice(Tensor x, int dim, int64_t first, int64_t count, int64_t step = 1);
+
+/// Consecutive parts along `dim`, whose sizes add up to its extent.
+Tensors split(Tensor x, int dim, const Shape& sizes);
+
+/// Each place along `dim`, without that dimension.
+Tensors unbind(Tensor x, int dim);
+
+}  // namespace soybean::ops
