@@ -96,6 +96,10 @@ Tensor Builder::declare(Parameter parameter) {
   return tensor;
 }
 
+Tensor Builder::constant(const Shape& shape, double value) {
+  return state_.network.graph->constant(shape, static_cast<float>(value));
+}
+
 Tensor Builder::find(const std::string& name) const {
   const auto found = state_.named.find(name);
   const bool is_parameter =

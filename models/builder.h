@@ -69,6 +69,9 @@ class Builder {
   /// The same for a tensor that no gradient trains, such as a batch norm's running mean.
   Tensor statistic(const std::string& name, const Shape& shape, double value);
   Tensor declare(Parameter parameter);
+
+  /// A tensor whose elements all have one fixed value.
+  Tensor constant(const Shape& shape, double value);
   /// The parameter of that full name, or a default tensor.
   Tensor find(const std::string& name) const;
   /// Makes `<layer>.<name>` another name for the parameter `other`, and returns that. It is saved under both.

@@ -80,13 +80,6 @@ Tensor add_layers(Builder& builder, const Model& model) {
       model.layers.back().origin, model.layers.back().name, to_string(last));
 }
 
-Tensor add_architecture(Builder& builder, const Model& model) {
-  Tensors inputs;
-  for (const auto& [name, shape, type] : model.architecture->inputs)
-    inputs.push_back(builder.input(name, shape, {.type = type}));
-  return model.architecture->forward(inputs.empty() ? Tensors{add_samples(builder, model.input)} : inputs, builder);
-}
-
 void add_language_model(Builder& builder, const Model& model) {
   const auto tokens = [&](const char* name) {
     return builder.input(name, model.input, {.type = ElementType::Int32, .roles = {IndexRole::Sequence}});
@@ -96,10 +89,19 @@ void add_language_model(Builder& builder, const Model& model) {
   const Tensor head = model.architecture->language->head(builder);
   if (builder.predicting()) return builder.result(kScoresResult, linear(hidden, head));
   const Tensor labels = tokens(kLabelsField);
-  builder.loss(ops::head_losses(hidden, head, labels), labels);
+  const Tensor losses = ops::head_losses(hidden, head, labels);
+  builder.layer("loss");
+  builder.loss(losses, labels);
 }
 
 }  // namespace
+
+Tensor add_architecture(Builder& builder, const Model& model) {
+  Tensors inputs;
+  for (const auto& [name, shape, type] : model.architecture->inputs)
+    inputs.push_back(builder.input(name, shape, {.type = type}));
+  return model.architecture->forward(inputs.empty() ? Tensors{add_samples(builder, model.input)} : inputs, builder);
+}
 
 ModelDefinition define_classifier(const Shape& input, const std::function<Tensor(Tensor, Builder&)>& forward,
                                   std::optional<Loss::Kind> loss) {

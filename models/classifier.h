@@ -25,6 +25,9 @@ ModelDefinition define_classifier(const Shape& input,
                                   std::optional<Loss::Kind> loss = {});
 /// That of a model file. Its errors have the layer and its line.
 ModelDefinition define_classifier(const Model& model);
+/// Adds the inputs and the ops of an architecture that is no language model, and returns its scores.
+Tensor add_architecture(Builder& builder, const Model& model);
+
 /// The graph of a step in one micro-batch.
 Network build_network(const Model& model, int64_t batch, Mode mode = Mode::Training);
 

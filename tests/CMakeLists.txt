@@ -32,6 +32,8 @@ soybean_test_objects(test-support support/samples.cpp ops/conv_check.cpp ops/ref
 
 # These run on each back end.
 soybean_test_objects(backend-tests
+  ops/fused_op_test.cpp
+  ops/general_op_cases.cpp
   ops/op_cases.cpp
   ops/op_test.cpp
   training/general_model_test.cpp
@@ -39,7 +41,8 @@ soybean_test_objects(backend-tests
   training/pytorch_test.cpp
   training/recipe_test.cpp
   training/same_run_test.cpp
-  training/small_run.cpp)
+  training/small_run.cpp
+  training/transformer_test.cpp)
 
 soybean_test_objects(host-tests
   api/session_test.cpp
@@ -60,7 +63,7 @@ soybean_test_objects(host-tests
   tiling/simulate_test.cpp
   tiling/traffic_test.cpp)
 soybean_test_program(cpu-tests LINK host-tests backend-tests soybean-apps soybean-api
-  TAGS same-run bf16 ops fast-conv pytorch engine api data readers tiling search planner)
+  TAGS same-run bf16 ops fast-conv pytorch transformers engine api data readers tiling search planner)
 if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   add_test(NAME cpu-tests:huge COMMAND cpu-tests [huge])
 endif()

@@ -11,6 +11,7 @@ Modules& Modules::at(const std::string& name) {
 
 Tensor Modules::add(const std::string& role, Builder::Parameter parameter) {
   parameter.name = layer_.empty() ? role : layer_ + "." + role;
+  if (layer_.empty()) builder_.layer(role);
   if (!base_.empty() && parameter.name.starts_with(base_))
     parameter.also_read.push_back(parameter.name.substr(base_.size()));
   return builder_.declare(std::move(parameter));

@@ -108,9 +108,8 @@ class Vit {
     const auto learned = [&](const std::array<const char*, 2>& name, int64_t tokens) {
       return modules.at(name[0]).add(name[1], {"", {1, tokens, features_}, deviation_});
     };
-    const Tensor first = learned(names_.class_token, 1);
-    const Tensor positions = learned(names_.positions, grid[2] * grid[3] + 1);
-    return modules.dropout(ops::plus(concat({ops::expand(first, {grid[0], 1, features_}), x}, 1), positions), dropout_);
+    x = concat({ops::expand(learned(names_.class_token, 1), {grid[0], 1, features_}), x}, 1);
+    return modules.dropout(ops::plus(x, learned(names_.positions, x.shape()[1])), dropout_);
   }
 
   Tensors queries_keys_values(Modules& modules, Tensor x, const std::string& name) const {

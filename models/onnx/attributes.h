@@ -11,4 +11,8 @@ std::vector<std::string> unsupported_attributes(const OnnxNode& node, std::strin
 /// The number that was typed before the file rounded it to a float: 0.9, and not 0.89999998.
 double as_typed(double value);
 
+inline double real_attribute(const OnnxNode& node, const char* key, float fallback) {
+  return as_typed(node.get<float>(key).value_or(fallback));
+}
+
 }  // namespace soybean

@@ -125,6 +125,7 @@ OnnxTensor fold_constant_of_shape(const FoldArgs& args) {
 OnnxTensor fold_cast(const FoldArgs& args) {
   const OnnxTensor& x = args.input(0);
   const int64_t type = args.node.integer("to", 0);
+  if (type == kOnnxBool) return computed(x.shape, true, [&](int64_t i) { return x.at(i) != 0 ? 1 : 0; });
   const bool to_integer = type == kOnnxInt32 || type == kOnnxInt64;
   if (!to_integer && !is_onnx_real(type)) throw InputError("to={}", type);
   return to_integer == x.is_integer ? x : computed(x.shape, to_integer, [&](int64_t i) { return x.at(i); });
@@ -145,30 +146,11 @@ OnnxTensor fold_gather(const FoldArgs& args) {
 
 OnnxTensor fold_slice(const FoldArgs& args) {
   const OnnxTensor& x = args.input(0);
-  const Shape starts = args.integers("starts", 1);
-  const Shape ends = args.integers("ends", 2);
-  Shape axes = args.integers("axes", 3);
-  Shape strides = args.integers("", 4);
-  if (axes.empty()) axes = steps(std::ssize(starts), 1);
-  if (strides.empty()) strides.assign(starts.size(), 1);
-  if (ends.size() != starts.size() || axes.size() != starts.size() || strides.size() != starts.size() ||
-      std::ranges::count(strides, 0) > 0) {
-    throw InputError("starts, ends, axes and steps that do not fit together");
-  }
-  Picks picks = every_index(x.shape);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    std::vector<int64_t>& all = picks[plain_axis(axes[i], std::ssize(picks))];
-    const int64_t extent = std::ssize(all);
-    const int64_t step = std::clamp(strides[i], -extent - 1, extent + 1);
-    const int64_t back = step < 0 ? 1 : 0;
-    const auto place = [&](int64_t index) {
-      return std::clamp(index < 0 ? index + extent : index, -back, extent - back);
-    };
-    std::vector<int64_t> some;
-    for (int64_t at = place(starts[i]); step > 0 ? at < place(ends[i]) : at > place(ends[i]); at += step)
-      some.push_back(all[at]);
-    all = std::move(some);
-  }
+  const Shape strides = row_major_strides(x.shape);
+  Picks picks;
+  for (const auto& [first, count, step] : slice_places(x.shape, args.integers("starts", 1), args.integers("ends", 2),
+                                                       args.integers("axes", 3), args.integers("", 4)))
+    picks.push_back(steps(count, step * strides[picks.size()], first * strides[picks.size()]));
   return pick(x, picks);
 }
 
@@ -191,6 +173,47 @@ OnnxTensor fold_concat(const FoldArgs& args) {
     }
   }
   return result;
+}
+
+OnnxTensor fold_range(const FoldArgs& args) {
+  if (args.input(0).size() != 1 || args.input(1).size() != 1 || args.input(2).size() != 1)
+    throw InputError("bounds that are not single numbers");
+  const double start = args.input(0).at(0);
+  const double step = args.input(2).at(0);
+  const double count = std::max(std::ceil((args.input(1).at(0) - start) / step), 0.0);
+  if (!(count <= static_cast<double>(args.room))) throw InputError("{} numbers, too many to work out", count);
+  return computed({static_cast<int64_t>(count)}, args.input(0).is_integer,
+                  [&](int64_t i) { return start + static_cast<double>(i) * step; });
+}
+
+OnnxTensor fold_scatter(const FoldArgs& args) {
+  const OnnxTensor& x = args.input(0);
+  const OnnxTensor& updates = args.input(2);
+  const Shape places = args.integers("", 1);
+  const int64_t depth = args.input(1).shape.empty() ? 0 : args.input(1).shape.back();
+  const Shape strides = row_major_strides(x.shape);
+  if (depth < 1 || depth > std::ssize(x.shape) || updates.size() != std::ssize(places) / depth * strides[depth - 1])
+    throw InputError("indices and updates that do not fit together");
+  std::vector<int64_t> sources(x.size(), -1);
+  for (int64_t i = 0, run = strides[depth - 1]; i < updates.size(); ++i) {
+    int64_t target = i % run;
+    for (int64_t dim = 0; dim < depth; ++dim)
+      target += plain_axis(places[i / run * depth + dim], x.shape[dim]) * strides[dim];
+    sources[target] = i;
+  }
+  return computed(x.shape, x.is_integer, [&](int64_t i) { return sources[i] < 0 ? x.at(i) : updates.at(sources[i]); });
+}
+
+OnnxTensor fold_triangle(const FoldArgs& args) {
+  const OnnxTensor& x = args.input(0);
+  const Shape diagonal = args.integers("", 1);
+  if (x.shape.size() < 2 || diagonal.size() > 1) throw InputError("what is not a matrix and one diagonal");
+  const int64_t first = diagonal.empty() ? 0 : diagonal[0];
+  const bool upper = args.node.integer("upper", 1) != 0;
+  return computed(x.shape, x.is_integer, [&](int64_t i) {
+    const int64_t above = i % x.shape.back() - i / x.shape.back() % x.shape.end()[-2];
+    return (upper ? above >= first : above <= first) ? x.at(i) : 0;
+  });
 }
 
 OnnxTensor fold_transpose(const FoldArgs& args) {
@@ -256,6 +279,19 @@ const std::map<std::string, FoldRule>& fold_rules() {
       {"Div", binary([](double a, double b) { return a / b; })},
       {"Mod", {"fmod=0", binary([](double a, double b) { return a - b * std::floor(a / b); }).fold}},
       {"Equal", binary([](double a, double b) { return a == b ? 1.0 : 0.0; })},
+      {"Less", binary([](double a, double b) { return a < b ? 1.0 : 0.0; })},
+      {"LessOrEqual", binary([](double a, double b) { return a <= b ? 1.0 : 0.0; })},
+      {"Greater", binary([](double a, double b) { return a > b ? 1.0 : 0.0; })},
+      {"GreaterOrEqual", binary([](double a, double b) { return a >= b ? 1.0 : 0.0; })},
+      {"And", binary([](double a, double b) { return std::min(a, b); })},
+      {"Or", binary([](double a, double b) { return std::max(a, b); })},
+      {"Not", unary([](double x) { return x == 0 ? 1.0 : 0.0; })},
+      {"Pow", binary([](double a, double b) { return std::pow(a, b); })},
+      {"Sin", unary([](double x) { return std::sin(x); })},
+      {"Cos", unary([](double x) { return std::cos(x); })},
+      {"Range", {"", fold_range}},
+      {"ScatterND", {"reduction=none", fold_scatter}},
+      {"Trilu", {"upper", fold_triangle}},
       {"Where", {"", fold_where}},
       {"Neg", unary([](double x) { return -x; })},
       {"Sqrt", unary([](double x) { return std::sqrt(x); })},

@@ -9,6 +9,9 @@
 
 namespace soybean {
 
+/// What folding may make, beyond a few copies of the initialisers.
+inline constexpr int64_t kFoldedElements = int64_t{1} << 24;
+
 /// A node whose inputs are all constants. An optional one that is left out is null.
 struct FoldArgs {
   const OnnxNode& node;

@@ -6,6 +6,7 @@
 #include "data/safetensors.h"
 #include "engine/core/text.h"
 #include "models/onnx/fold.h"
+#include "models/onnx/general/general_import.h"
 #include "models/onnx/inspect.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/shapes.h"
@@ -14,9 +15,6 @@
 
 namespace soybean {
 namespace {
-
-/// What folding may make, beyond a few copies of the initialisers.
-constexpr int64_t kFoldedElements = int64_t{1} << 22;
 
 const OperatorRules& operator_rules() {
   static const OperatorRules rules = [] {
@@ -36,6 +34,7 @@ bool shows_batch(const OnnxTensor& tensor) {
          std::ranges::any_of(tensor.integers, [](int64_t value) { return value != 0 && value % kSomeBatch == 0; });
 }
 
+/// It throws InputError at the first node that layers cannot hold.
 class Importer {
  public:
   Importer(const OnnxFile& file, const std::string& source, const OnnxInput& input)
@@ -48,20 +47,8 @@ class Importer {
     const OnnxFile& file = translation_.file();
     const std::vector<const OnnxNode*> nodes = live_nodes(file);
     for (size_t i = 0; i < nodes.size(); ++i) {
-      const OnnxNode* node = nodes[i];
-      try {
-        if (!pooled_.contains(node) && !take_pool(std::span(nodes).subspan(i))) visit(*node);
-      } catch (const InputError& error) {
-        const std::string op = node->domain.empty() ? node->op : node->domain + "." + node->op;
-        std::string fault = std::string_view(error.what()).empty() ? op : op + " with " + error.what();
-        const std::string stand_in = std::to_string(kSomeBatch);
-        for (size_t at = fault.find(stand_in); at != std::string::npos; at = fault.find(stand_in))
-          fault.replace(at, stand_in.size(), "batch");
-        faults_[fault].push_back(node->name.empty() ? node->outputs.front() : node->name);
-        unknown_.insert(node->outputs.begin(), node->outputs.end());
-      }
+      if (!pooled_.contains(nodes[i]) && !take_pool(std::span(nodes).subspan(i))) visit(*nodes[i]);
     }
-    if (!faults_.empty()) refuse();
     const auto output = translation_.activations.find(file.outputs.front().name);
     if (output == translation_.activations.end() || !output->second.expanded.empty() ||
         std::ranges::max(output->second.shape) != volume(output->second.shape)) {
@@ -90,25 +77,14 @@ class Importer {
     return true;
   }
 
-  // A node after one that failed cannot be translated, but its operator and attributes are still checked.
   void visit(const OnnxNode& node) {
     Translation& t = translation_;
     t.begin(node);
-    bool known = true;
-    bool constant = true;
-    for (const std::string& input : node.inputs) {
-      if (input.empty() || t.constants.contains(input)) continue;
-      constant = false;
-      if (unknown_.contains(input)) {
-        known = false;
-      } else if (!t.activations.contains(input)) {
-        throw InputError("the input '{}', which is no earlier node's first output", input);
-      }
-    }
+    const bool constant = std::ranges::all_of(
+        node.inputs, [&](const std::string& input) { return input.empty() || t.constants.contains(input); });
     const auto fold = fold_rules().find(node.op);
     const auto rule = operator_rules().find(node.op);
-    const bool folds =
-        fold != fold_rules().end() && (constant || node.op == "Shape" || (!known && rule == operator_rules().end()));
+    const bool folds = fold != fold_rules().end() && (constant || node.op == "Shape");
     if (!node.domain.empty() || (!folds && rule == operator_rules().end())) throw InputError("");
     const std::vector<std::string> attributes =
         unsupported_attributes(node, folds ? fold->second.attributes : rule->second.attributes);
@@ -117,9 +93,7 @@ class Importer {
     const std::string& output = node.outputs.front();
     if (t.constants.contains(output) || t.activations.contains(output))
       throw InputError("an output whose name is taken");
-    if (!known) {
-      unknown_.insert(node.outputs.begin(), node.outputs.end());
-    } else if (!folds) {
+    if (!folds) {
       t.activations.emplace(output, rule->second.translate(t));
     } else if (constant) {
       t.constants.emplace(output, fold_node(node, fold->second));
@@ -148,25 +122,33 @@ class Importer {
     return result;
   }
 
-  [[noreturn]] void refuse() const {
-    std::vector<std::string> lines;
-    for (const auto& [fault, nodes] : faults_)
-      lines.push_back(fmt::format("{} ({} '{}')", fault, nodes.size() == 1 ? "node" : "nodes", join(nodes, "', '")));
-    throw InputError(
-        "{} has what is not supported: {}. Change those layers and export it again; docs/onnx.md lists the operators.",
-        source_, join(lines, "; "));
-  }
-
   const std::string& source_;
   Translation translation_;
   int64_t room_ = kFoldedElements;
-  std::set<std::string> unknown_;
+
   PoolFinder pools_;
   /// Nodes that an adaptive pool has taken the place of.
   std::set<const OnnxNode*> pooled_;
-  /// The nodes that have each.
-  std::map<std::string, std::vector<std::string>> faults_;
 };
+
+/// Nothing for a file that needs general ops, or that cannot be read at all; the other reader tells which.
+std::optional<ImportedModel> import_layers(const OnnxFile& file, const std::string& source, const Shape& input) {
+  if (file.inputs.size() != 1 || file.outputs.size() != 1) return std::nullopt;
+  try {
+    const OnnxFile gathered = gather_lrn_nodes(file);
+    ImportedModel model = Importer(gathered, source, find_input(file, source, input)).run();
+    std::set<std::string> saved;
+    for (const Layer& layer : model.layers) {
+      for (const auto& [role, name] : layer.names) {
+        if (!layer.constants.contains(role)) saved.insert(name);
+      }
+    }
+    model.warnings = find_warnings(file, model, saved);
+    return model;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
 
 }  // namespace
 
@@ -182,13 +164,11 @@ ImportedModel import_onnx(const OnnxFile& file, const std::string& source, const
     throw InputError("{} has opset {}, and the oldest that can be read is {}. Export it again with a later opset.",
                      source, file.opset, kFirstOpset);
   }
-  if (file.inputs.size() != 1 || file.outputs.size() != 1) {
-    throw InputError("{} has {} and {}, and a classifier has one of each. Export it without the others.", source,
+  if (file.inputs.empty() || file.outputs.empty())
+    throw InputError("{} has {} and {}, and a model needs one of each", source,
                      plural(std::ssize(file.inputs), "input"), plural(std::ssize(file.outputs), "output"));
-  }
-  const OnnxFile gathered = gather_lrn_nodes(file);
-  ImportedModel model = Importer(gathered, source, find_input(file, source, input)).run();
-  model.warnings = find_warnings(file, model);
+  std::optional<ImportedModel> layers = import_layers(file, source, input);
+  ImportedModel model = layers ? std::move(*layers) : import_general(file, source, input);
   model.data_files.assign(file.data_files.begin(), file.data_files.end());
   if (file.metadata.contains(kOnnxDataKey)) model.data = file.metadata.at(kOnnxDataKey);
   if (file.metadata.contains(kOnnxLossKey)) model.loss = file.metadata.at(kOnnxLossKey);

@@ -7,36 +7,10 @@
 #include "models/onnx/fold.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/shapes.h"
+#include "models/onnx/windows.h"
 
 namespace soybean {
 namespace {
-
-Pair pair_of(const OnnxNode& node, const std::string& key, const Shape& fallback) {
-  const Shape pair = node.integers(key, fallback);
-  if (pair.size() != 2 ||
-      std::ranges::any_of(pair, [](int64_t value) { return value < 1 || static_cast<double>(value) > kMostSize; })) {
-    throw InputError("{}={}", key, to_string(pair));
-  }
-  return {pair[0], pair[1]};
-}
-
-Windows windows_of(const OnnxNode& node, const OnnxActivation& image, Pair kernel) {
-  const Pair strides = pair_of(node, "strides", {1, 1});
-  const Pair dilations = pair_of(node, "dilations", {1, 1});
-  Shape pads = node.integers("pads", {0, 0, 0, 0});
-  const std::string automatic = node.get<std::string>("auto_pad").value_or("NOTSET");
-  if (pads.size() != 4) throw InputError("pads={}", to_string(pads));
-  for (size_t i = 0; i < 2 && automatic != "NOTSET" && automatic != "VALID"; ++i) {
-    if (automatic != "SAME_UPPER" && automatic != "SAME_LOWER") throw InputError("auto_pad={}", automatic);
-    const int64_t extent = image.shape[i + 1];
-    const int64_t total = std::max<int64_t>(
-        (divide_up(extent, strides[i]) - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - extent, 0);
-    pads[i] = automatic == "SAME_UPPER" ? total / 2 : total - total / 2;
-    pads[i + 2] = total - pads[i];
-  }
-  return make_windows(kernel, strides, {pads[0], pads[1], pads[2], pads[3]}, dilations,
-                      node.integer("ceil_mode", 0) != 0);
-}
 
 Translation::Roles weight_and_bias(const Translation& t, const NamedConstant& weight) {
   Translation::Roles roles = {{"weight", weight}};
@@ -48,7 +22,7 @@ OnnxActivation translate_conv(Translation& t) {
   const Shape& filters = t.constant(1).tensor->shape;
   if (filters.size() != 4) throw InputError("filters of shape {}, which are not two-dimensional", to_string(filters));
   const OnnxActivation x = t.as_image(t.activation(0));
-  const Windows windows = windows_of(t.node(), x, pair_of(t.node(), "kernel_shape", {filters[2], filters[3]}));
+  const Windows windows = windows_of(t.node(), x.shape, pair_of(t.node(), "kernel_shape", {filters[2], filters[3]}));
   return t.add(conv_layer(filters[0], windows, t.node().integer("group", 1), t.node().has_input(2)), {x},
                weight_and_bias(t, t.constant(1)));
 }
@@ -75,7 +49,7 @@ OnnxActivation translate_linear(Translation& t) {
 OnnxActivation translate_pool(Translation& t) {
   const OnnxNode& node = t.node();
   OnnxActivation x = t.as_image(t.activation(0));
-  const Windows windows = windows_of(node, x, pair_of(node, "kernel_shape", {}));
+  const Windows windows = windows_of(node, x.shape, pair_of(node, "kernel_shape", {}));
   if (node.op == "MaxPool") return t.add(max_pool_layer(windows), {x});
   // This is what an adaptive pool becomes where its input has the right size already.
   if (windows == make_windows({1, 1}, {1, 1})) return x;
@@ -87,24 +61,19 @@ OnnxActivation translate_global_max_pool(Translation& t) {
   return t.add(max_pool_layer(Pair{x.shape[1], x.shape[2]}), {x});
 }
 
-double real_attribute(const Translation& t, const char* key, float fallback) {
-  return as_typed(t.node().get<float>(key).value_or(fallback));
-}
-
 OnnxActivation translate_batch_norm(Translation& t) {
   // ONNX's momentum is the share of the old value, and PyTorch's that of the new.
-  return t.add(batch_norm_layer(real_attribute(t, "epsilon", 1e-5F), 1 - real_attribute(t, "momentum", 0.9F)),
-               {t.as_stored(t.activation(0))},
-               {{"weight", t.constant(1)},
-                {"bias", t.constant(2)},
-                {"running_mean", t.constant(3)},
-                {"running_var", t.constant(4)}});
+  return t.add(
+      batch_norm_layer(real_attribute(t.node(), "epsilon", 1e-5F), 1 - real_attribute(t.node(), "momentum", 0.9F)),
+      {t.as_stored(t.activation(0))},
+      {{"weight", t.constant(1)},
+       {"bias", t.constant(2)},
+       {"running_mean", t.constant(3)},
+       {"running_var", t.constant(4)}});
 }
 
 OnnxActivation translate_lrn(Translation& t) {
-  const LrnSettings settings{t.node().integer("size", 0), real_attribute(t, "alpha", 1e-4F),
-                             real_attribute(t, "beta", 0.75F), real_attribute(t, "bias", 1)};
-  return t.add(lrn_layer(settings), {t.as_image(t.activation(0))});
+  return t.add(lrn_layer(lrn_settings_of(t.node())), {t.as_image(t.activation(0))});
 }
 
 OnnxActivation translate_clip(Translation& t) {
@@ -132,11 +101,11 @@ OnnxActivation translate_softmax(Translation& t) {
 
 OperatorRules layer_operators() {
   OperatorRules rules = {
-      {"Conv", {"auto_pad dilations group kernel_shape pads strides", translate_conv}},
+      {"Conv", {kConvAttributes, translate_conv}},
       {"Gemm", {"alpha=1 beta=1 transA=0 transB", translate_linear}},
       {"MatMul", {"", translate_linear}},
-      {"MaxPool", {"auto_pad ceil_mode dilations=1 kernel_shape pads storage_order strides", translate_pool}},
-      {"AveragePool", {"auto_pad ceil_mode count_include_pad dilations=1 kernel_shape pads strides", translate_pool}},
+      {"MaxPool", {kMaxPoolAttributes, translate_pool}},
+      {"AveragePool", {kAveragePoolAttributes, translate_pool}},
       {"GlobalAveragePool",
        {"", [](Translation& t) { return t.add(global_pool_layer(), {t.as_image(t.activation(0))}); }}},
       {"GlobalMaxPool", {"", translate_global_max_pool}},
@@ -151,7 +120,7 @@ OperatorRules layer_operators() {
       {"LeakyRelu",
        {"alpha",
         [](Translation& t) {
-          return t.add_alike(leaky_relu_layer(real_attribute(t, "alpha", 0.01F)), {t.activation(0)});
+          return t.add_alike(leaky_relu_layer(real_attribute(t.node(), "alpha", 0.01F)), {t.activation(0)});
         }}},
       {"Clip", {"min max", translate_clip}},
       {"HardSigmoid",

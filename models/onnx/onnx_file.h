@@ -19,6 +19,7 @@ namespace soybean {
 /// ONNX's numbers for element types.
 inline constexpr int64_t kOnnxInt32 = 6;
 inline constexpr int64_t kOnnxInt64 = 7;
+inline constexpr int64_t kOnnxBool = 9;
 /// Float, half, double or bfloat16.
 constexpr bool is_onnx_real(int64_t type) { return type == 1 || type == 10 || type == 11 || type == 16; }
 

@@ -1,6 +1,7 @@
 #include "models/onnx/shapes.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "engine/core/error.h"
@@ -50,6 +51,32 @@ OnnxTensor shape_as_tensor(const OnnxNode& node, const Shape& shape) {
   const int64_t start = place(node.integer("start", 0));
   const int64_t end = std::max(start, place(node.integer("end", rank)));
   return {{end - start}, true, {}, {shape.begin() + start, shape.begin() + end}};
+}
+
+std::vector<SlicePlaces> slice_places(const Shape& shape, const Shape& starts, const Shape& ends, Shape axes,
+                                      Shape steps) {
+  if (axes.empty()) {
+    axes.resize(starts.size());
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  if (steps.empty()) steps.assign(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size() ||
+      std::ranges::count(steps, 0) > 0)
+    throw InputError("starts, ends, axes and steps that do not fit together");
+  std::vector<SlicePlaces> all;
+  for (const int64_t extent : shape) all.push_back({0, extent});
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t dim = plain_axis(axes[i], std::ssize(shape));
+    const int64_t extent = shape[dim];
+    const int64_t step = std::clamp(steps[i], -extent - 1, extent + 1);
+    const int64_t back = step < 0 ? 1 : 0;
+    const auto place = [&](int64_t index) {
+      return std::clamp(index < 0 ? index + extent : index, -back, extent - back);
+    };
+    const int64_t span = (place(ends[i]) - place(starts[i])) * (step < 0 ? -1 : 1);
+    all[dim] = {place(starts[i]), divide_up(std::max<int64_t>(span, 0), std::abs(step)), step};
+  }
+  return all;
 }
 
 }  // namespace soybean

@@ -4,15 +4,14 @@
 #include <set>
 
 #include "engine/core/text.h"
+#include "models/onnx/inspect.h"
 
 namespace soybean {
 namespace {
 
-/// PyTorch's default exporter, known by its names for nodes.
-bool is_from_dynamo(const OnnxFile& file) { return !file.nodes.empty() && file.nodes.back().name.starts_with("node_"); }
-
 std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) {
   constexpr int64_t kWideLayer = 1024;
+  constexpr const char* kFoldedSign = "batch norm is folded into its convolutions, and names are lost";
   bool has_batch_norm = false;
   bool has_dropout = false;
   for (const OnnxNode& node : file.nodes) {
@@ -25,6 +24,8 @@ std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) 
   if (has_dropout && (has_batch_norm || !is_from_dynamo(file))) return "";
   if (has_batch_norm) return "its batch norms are in evaluation mode, so any dropout is gone";
 
+  const auto is_folded_filter = [](const auto& entry) { return entry.first.starts_with("onnx::Conv"); };
+  if (std::ranges::any_of(file.initializers, is_folded_filter)) return kFoldedSign;
   int64_t convolutions = 0;
   int64_t unbiased = 0;
   int64_t wide = 0;
@@ -33,8 +34,7 @@ std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) 
         &layer != &model.layers.back())
       ++wide;
     if (layer.op.type != "conv") continue;
-    if (layer.name_of("weight").starts_with("onnx::Conv") || layer.name_of("bias").ends_with(".weight_bias"))
-      return "batch norm is folded into its convolutions, and names are lost";
+    if (layer.name_of("bias").ends_with(".weight_bias")) return kFoldedSign;
     ++convolutions;
     unbiased += layer.names.contains("bias") ? 0 : 1;
   }
@@ -45,22 +45,14 @@ std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) 
 }
 
 /// The entries of a PyTorch state dict that did not become parameters.
-std::vector<std::string> lost_tensors(const OnnxFile& file, const ImportedModel& model) {
-  std::set<std::string> saved;
-  for (const Layer& layer : model.layers) {
-    for (const auto& [role, name] : layer.names) {
-      if (!layer.constants.contains(role)) saved.insert(name);
-    }
-  }
+std::vector<std::string> lost_tensors(const OnnxFile& file, const std::set<std::string>& saved) {
   std::vector<std::string> lost;
   for (const auto& [name, tensor] : file.initializers) {
     if (!tensor || tensor->is_integer || saved.contains(printable(name))) continue;
-    // The default exporter names its own constants freely, but without dots, and its numbers have no dimensions.
-    const bool is_users = is_from_dynamo(file)
-                              ? name.find('.') != std::string::npos ||
-                                    (tensor->size() == 1 && !tensor->shape.empty() && !name.starts_with("val_"))
-                              : name.find_first_of(":/") == std::string::npos &&
-                                    name.find_first_not_of("0123456789") != std::string::npos;
+    // The default exporter's own numbers have no dimensions.
+    const bool is_users =
+        is_users_name(name, is_from_dynamo(file)) ||
+        (is_from_dynamo(file) && tensor->size() == 1 && !tensor->shape.empty() && !name.starts_with("val_"));
     if (is_users) lost.push_back(name);
   }
   return lost;
@@ -68,7 +60,8 @@ std::vector<std::string> lost_tensors(const OnnxFile& file, const ImportedModel&
 
 }  // namespace
 
-std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model) {
+std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model,
+                                       const std::set<std::string>& saved) {
   std::vector<std::string> warnings;
   const auto is_keras_batch_norm = [](const auto& initializer) {
     return initializer.first.find("/batchnorm/") != std::string::npos;
@@ -86,7 +79,7 @@ std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel
                     "training=torch.onnx.TrainingMode.TRAINING and do_constant_folding=False.",
                     sign));
   }
-  if (const std::vector<std::string> lost = lost_tensors(file, model); !lost.empty()) {
+  if (const std::vector<std::string> lost = lost_tensors(file, saved); !lost.empty()) {
     warnings.push_back(fmt::format(
         "these tensors are neither trained nor saved, being single numbers, fixed, or only used to work out others: {}",
         join_some(lost)));

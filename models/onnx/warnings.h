@@ -6,6 +6,7 @@
 namespace soybean {
 
 /// The ways in which training `model`, read from `file`, looks as if it will differ from training what was exported.
-std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model);
+std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model,
+                                       const std::set<std::string>& saved);
 
 }  // namespace soybean

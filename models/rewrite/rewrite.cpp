@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/core/error.h"
 #include "models/rewrite/patterns.h"
 #include "models/rewrite/views.h"
 

@@ -19,7 +19,7 @@ target_compile_options(standin PRIVATE -O2)
 target_include_directories(standin PRIVATE ${PROJECT_BINARY_DIR})
 set_source_files_properties(standin_launch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-soybean_test_program(standin-tests LINK standin standin-only-tests backend-tests soybean-apps TAGS same-run bf16 ops pytorch cuda standin)
+soybean_test_program(standin-tests LINK standin standin-only-tests backend-tests soybean-apps TAGS same-run bf16 ops pytorch transformers cuda standin)
 set_target_properties(standin-tests PROPERTIES ENABLE_EXPORTS ON)
 add_test(NAME standin-tests:shared-gpus COMMAND standin-tests "[same-run]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(standin-tests:shared-gpus PROPERTIES ENVIRONMENT SOYBEAN_TEST_SHARED_GPUS=1)

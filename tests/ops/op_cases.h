@@ -28,4 +28,7 @@ struct OpCase {
 
 std::vector<OpCase> op_cases();
 
+/// Those of namespace ops.
+std::vector<OpCase> general_op_cases();
+
 }  // namespace soybean

@@ -7,11 +7,14 @@
 #include "tests/support/samples.h"
 #include "tests/support/tensor_feed.h"
 #include "tiling/lower/lower.h"
+#include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {
 
 constexpr double kKernelTolerance = 2e-5;
+/// Four of bfloat16's largest roundings.
+constexpr double kNarrowTolerance = 4 * 0x1p-8;
 
 /// The gradient of sum(dy * expected(inputs)) for one input, by central differences.
 std::vector<double> finite_differences(const OpCase& op, std::vector<reference::Array> inputs, size_t which,
@@ -32,30 +35,38 @@ std::vector<double> finite_differences(const OpCase& op, std::vector<reference::
   return gradient;
 }
 
-/// One device; each index across two, three and seven, which leaves tiles empty; and each pair across four.
-std::vector<Plan> plans_to_try(const IndexSpace& space) {
-  std::vector<Plan> plans = {{{}, {{}}}};
-  if (space.is_replicated()) plans.push_back({{3}, {{kReplicated}}});
-  for (const int first : space.splittable()) {
-    for (const int devices : {2, 3, 7}) plans.push_back({{devices}, {{first}}});
-    for (const int second : space.splittable()) {
-      if (second >= first) plans.push_back({{2, 2}, {{first, second}}});
+/// One device; and for each group in turn, each index across two, three and seven, which leaves tiles empty, and each
+/// pair across four. The other groups split their first.
+std::vector<Plan> plans_to_try(const Graph& graph) {
+  std::vector<Plan> plans = {data_parallel_plan(graph, {})};
+  for (size_t group = 0; group < graph.groups().size(); ++group) {
+    const auto add = [&](const Cuts& cuts, const Split& split) {
+      plans.emplace_back(data_parallel_plan(graph, cuts)).splits[group] = split;
+    };
+    const IndexSpace& space = graph.groups()[group].indices;
+    if (space.is_replicated()) add({3}, {kReplicated});
+    for (const int first : space.splittable()) {
+      for (const int devices : {2, 3, 7}) add({devices}, {first});
+      for (const int second : space.splittable()) {
+        if (second >= first) add({2, 2}, {first, second});
+      }
     }
   }
   return plans;
 }
 
-void check_case(const OpCase& op) {
-  Graph graph;
+void check_case(const OpCase& op, ElementType precision = ElementType::Float32) {
+  const bool is_narrow = precision == ElementType::BFloat16;
+  Graph graph(precision);
   Tensors inputs;
   NamedTensors fed;
   std::vector<reference::Array> arrays;
-  for (const HostTensor& input : op.inputs) {
+  for (HostTensor input : op.inputs) {
     const std::string name = "input " + std::to_string(inputs.size());
     const StorageOrder order = op.order.value_or(unmarked_order(static_cast<int>(input.shape.size())));
     const bool is_whole = inputs.size() + op.whole_numbers >= op.inputs.size();
-    inputs.push_back(
-        graph.input(name, TensorType{input.shape, is_whole ? ElementType::Int32 : ElementType::Float32, order}));
+    inputs.push_back(graph.input(name, TensorType{input.shape, is_whole ? ElementType::Int32 : precision, order}));
+    for (float& value : input.values) value = is_narrow ? static_cast<float>(BFloat16(value)) : value;
     fed[name] = input;
     arrays.emplace_back(input);
   }
@@ -76,13 +87,9 @@ void check_case(const OpCase& op) {
   std::set<int> keep;
   for (const auto& [tensor, values] : expected) keep.insert(tensor);
 
-  for (Plan& plan : plans_to_try(graph.groups().at(0).indices)) {
-    // An input that is read twice has its gradients summed in a group of their own.
-    plan.splits.resize(graph.groups().size(), plan.splits[0]);
-    // The mean after a loss may have fewer indices.
-    for (size_t group = 1; group < plan.splits.size(); ++group) {
-      for (int& index : plan.splits[group]) index = std::min(index, graph.groups()[group].indices.size() - 1);
-    }
+  std::vector<Plan> plans = plans_to_try(graph);
+  if (is_narrow) plans = {plans.front(), plans.back()};
+  for (const Plan& plan : plans) {
     CAPTURE(plan.cuts, plan.splits);
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan, keep)});
     executor.poison_scratch();
@@ -90,7 +97,8 @@ void check_case(const OpCase& op) {
     executor.finish();
     for (const auto& [tensor, values] : expected) {
       CAPTURE(graph.tensor(tensor).name);
-      CHECK(relative_error(executor.read_kept(0, tensor).values, values) < kKernelTolerance);
+      CHECK(relative_error(executor.read_kept(0, tensor).values, values) <
+            (is_narrow ? kNarrowTolerance : kKernelTolerance));
     }
   }
 }
@@ -102,6 +110,14 @@ TEST_CASE("each op and its gradient match the reference under every split", "[op
   }
 }
 
+TEST_CASE("so does each general op, in bfloat16 too", "[ops]") {
+  for (const OpCase& op : general_op_cases()) {
+    CAPTURE(op.name);
+    check_case(op);
+    check_case(op, ElementType::BFloat16);
+  }
+}
+
 TEST_CASE("a label's rank counts ties from below, however the logits are split", "[ops]") {
   NamedTensors fed = {{"x", HostTensor({4, 5})}, {"labels", HostTensor({4})}};
   fed["x"].values = {9, 1, 2, 3, 4, /**/ 0, 1, 2, 3, 4, /**/ 5, 5, 5, 5, 5, /**/ 1, 2, NAN, 0, 0};
@@ -109,7 +125,7 @@ TEST_CASE("a label's rank counts ties from below, however the logits are split",
   Graph graph;
   graph.add_result(label_rank(
       softmax_cross_entropy(graph.input("x", {4, 5}), graph.input("labels", TensorType{{4}, ElementType::Int32}))));
-  for (const Plan& plan : plans_to_try(graph.groups().at(0).indices)) {
+  for (const Plan& plan : plans_to_try(graph)) {
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan)});
     executor.start(0, {}, TensorFeed(fed));
     CHECK(executor.finish().results[0].values == std::vector<float>{0, 3, 3, 5});

@@ -26,3 +26,9 @@ def prediction_error(reports: list[dict], log_probabilities: torch.Tensor) -> fl
     ours = torch.tensor([[entry["probability"] for entry in report["top"]] for report in reports]).double().log()
     by_class, by_rank = log_probabilities.gather(1, classes), log_probabilities.topk(5).values
     return torch.stack([ours - by_class, ours - by_rank]).abs().max().item()
+
+
+def outputs_of(soybean: Path, model: Path, data: Path, *flags: object) -> torch.Tensor:
+    """A row of raw outputs for each sample, which is what a regression predicts."""
+    reports = run(soybean, "predict", model, "--data", data, "--set", "train.loss=mse", *flags)
+    return torch.tensor([report["values"] for report in reports])

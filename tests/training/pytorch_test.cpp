@@ -1,6 +1,4 @@
 #include <filesystem>
-#include <nlohmann/json.hpp>
-
 #include "data/open_data.h"
 #include "engine/core/file.h"
 #include "models/yaml/model_file.h"
@@ -12,27 +10,6 @@
 
 namespace soybean {
 namespace {
-
-/// What tests/fixtures/pytorch/make_fixtures.py recorded.
-SmallRun pytorch_run(const std::filesystem::path& folder) {
-  SmallRun run;
-  run.losses = nlohmann::json::parse(read_text_file(folder / "losses.json", 1000)).get<std::vector<double>>();
-  if (exists(folder / "grad_norms.json")) {
-    run.grad_norms = nlohmann::json::parse(read_text_file(folder / "grad_norms.json", 1000)).get<std::vector<double>>();
-  }
-  const SafetensorsFile initial(folder / "initial.safetensors");
-  const SafetensorsFile final(folder / "final.safetensors");
-  for (const auto& [name, entry] : initial.entries()) {
-    if (!SafetensorsFile::is_real(entry.dtype)) continue;
-    std::vector<float>& update = (run.updates[name] = final.read(name)).values;
-    std::transform(update.begin(), update.end(), initial.read(name).values.begin(), update.begin(), std::minus<>());
-    if (!exists(folder / "average.safetensors")) continue;
-    std::vector<float>& moved =
-        (run.updates[name + ".ema"] = SafetensorsFile(folder / "average.safetensors").read(name)).values;
-    std::transform(moved.begin(), moved.end(), initial.read(name).values.begin(), moved.begin(), std::minus<>());
-  }
-  return run;
-}
 
 TEST_CASE("five steps give PyTorch's losses and updates", "[pytorch]") {
   // Relative to the working directory, so that a copied build runs too.
@@ -47,7 +24,7 @@ TEST_CASE("five steps give PyTorch's losses and updates", "[pytorch]") {
       CAPTURE(name, workers);
       const Plan plan = random_plan(*network.graph, factor_devices(workers), 1);
       check_same_run(train_five_steps(model, plan, make_backend_under_test(workers), *data, weights, false),
-                     pytorch_run(fixtures / name));
+                     recorded_run(fixtures / name));
     }
   }
 }
@@ -66,7 +43,7 @@ TEST_CASE("each loss, group and average gives PyTorch's run under uneven splits 
         CAPTURE(name, workers, strategy.name());
         const Plan plan = make_plan(graphs.workload(), {factor_devices(workers), strategy}).plan;
         check_same_run(train_five_steps(model, plan, make_backend_under_test(workers), *data, weights, false),
-                       pytorch_run(folder));
+                       recorded_run(folder));
       }
     }
   }
@@ -78,7 +55,7 @@ TEST_CASE("a tied weight, a norm limit and uneven micro-batches give PyTorch's r
   const ModelGraphs graphs = graphs_of(model);
   const std::unique_ptr<Dataset> data = open_data(folder / "data.safetensors", {model.input}).train;
   const StartingWeights weights(graphs.planned(), 0, folder / "initial.safetensors", false);
-  const SmallRun expected = pytorch_run(folder);
+  const SmallRun expected = recorded_run(folder);
   REQUIRE(std::ranges::min(expected.grad_norms) > 1.5 * model.recipe.clip_norm);
 
   for (int workers = 1; workers <= 7; ++workers) {

@@ -1,12 +1,15 @@
 #include "tests/training/small_run.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
+#include "engine/core/file.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/baselines.h"
 #include "train/classifier/batch_feed.h"
+#include "train/classifier/choose_data.h"
 #include "train/save_weights.h"
 #include "train/verification.h"
 
@@ -30,7 +33,7 @@ BackendFactory only(std::unique_ptr<Backend> backend) {
 Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend,
                           StartingWeights weights, uint64_t seed, ElementType precision) {
   weights.randomise_zeros();
-  const std::unique_ptr<Dataset> data = make_synthetic_data(model.input, class_count(model), seed);
+  const std::unique_ptr<Dataset> data = synthetic_data_for(model, seed);
   const ModelGraphs graphs = graphs_of(model).in_precision(precision);
   return verify_step(graphs, plan, std::move(backend), weights,
                      BatchFeed(Batch(*data, {}, 0), {*graphs.planned().graph, model.loss}), model.recipe.batch,
@@ -71,6 +74,28 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
     const HostTensor final = executor.read(is_average ? name : network.parameter(name).name);
     std::transform(final.values.begin(), final.values.end(), update.values.begin(), update.values.begin(),
                    std::minus<>());
+    if (!is_average && !network.parameter(name).stored_shape.empty())
+      update.shape = network.parameter(name).stored_shape;
+  }
+  return run;
+}
+
+SmallRun recorded_run(const std::filesystem::path& folder, const char* first_weights) {
+  SmallRun run;
+  run.losses = nlohmann::json::parse(read_text_file(folder / "losses.json", 1000)).get<std::vector<double>>();
+  if (exists(folder / "grad_norms.json")) {
+    run.grad_norms = nlohmann::json::parse(read_text_file(folder / "grad_norms.json", 1000)).get<std::vector<double>>();
+  }
+  const SafetensorsFile initial(folder / first_weights);
+  const SafetensorsFile final(folder / "final.safetensors");
+  for (const auto& [name, entry] : initial.entries()) {
+    if (!SafetensorsFile::is_real(entry.dtype)) continue;
+    std::vector<float>& update = (run.updates[name] = final.read(name)).values;
+    std::transform(update.begin(), update.end(), initial.read(name).values.begin(), update.begin(), std::minus<>());
+    if (!exists(folder / "average.safetensors")) continue;
+    std::vector<float>& moved =
+        (run.updates[name + ".ema"] = SafetensorsFile(folder / "average.safetensors").read(name)).values;
+    std::transform(moved.begin(), moved.end(), initial.read(name).values.begin(), moved.begin(), std::minus<>());
   }
   return run;
 }
@@ -84,7 +109,7 @@ void check_same_run(const SmallRun& tested, const SmallRun& reference) {
   }
   REQUIRE(tested.grad_norms.size() == reference.grad_norms.size());
   for (size_t step = 0; step < tested.grad_norms.size(); ++step)
-    CHECK(std::abs(tested.grad_norms[step] / reference.grad_norms[step] - 1) <= 1e-3);
+    CHECK(std::abs(tested.grad_norms[step] - reference.grad_norms[step]) <= 1e-3 * reference.grad_norms[step]);
   const Difference worst = compare(tested.updates, reference.updates).front();
   CAPTURE(worst.name);
   CHECK(worst.error <= 1e-3);

@@ -35,6 +35,9 @@ Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
                           const StartingWeights& weights, bool shuffle, ElementType precision = ElementType::Float32);
 
+/// What a script in tests/fixtures recorded of PyTorch.
+SmallRun recorded_run(const std::filesystem::path& folder, const char* first_weights = "initial.safetensors");
+
 /// Losses within 1e-4, and every norm and update within 1e-3.
 void check_same_run(const SmallRun& tested, const SmallRun& reference);
 

@@ -59,6 +59,11 @@ int inherited_index(const Graph& graph, const Node& node, size_t i, const std::v
 int megatron_index(const Graph& graph, const Group& group, const std::vector<int>& earlier) {
   const Node& node = graph.nodes()[group.nodes.front()];
   const int inherited = inherited_index(graph, node, 0, earlier);
+  // A view of a parameter, such as the first rows of a table, leaves it split by its columns.
+  if (const Access& first = node.binding.inputs[0]; graph.tensor(node.inputs[0]).kind == TensorKind::Parameter &&
+                                                    !first.dims.empty() &&
+                                                    group.indices[first.dims.back().index].splittable())
+    return first.dims.back().index;
   if (!node.signature.is_product() || node.inputs.size() < 2 ||
       graph.tensor(node.inputs[1]).kind != TensorKind::Parameter)
     return inherited >= 0 ? inherited : index_with_role(group.indices, IndexRole::Sequence);
