@@ -42,6 +42,8 @@ class Branches(nn.Module):  # type: ignore[misc]
 class Model:
     """`layers` holds the modules by name, and `network` runs them: an nn.Sequential if they form a chain."""
 
+    label_shape: tuple[int, ...] = ()
+
     def __init__(self, path: Path) -> None:
         self.file: dict[str, Any] = yaml.safe_load(path.read_text())
         entries = self.file["layers"]
@@ -67,6 +69,13 @@ class Model:
         self.parameters: dict[str, nn.Parameter] = {
             name: tensor for name, tensor in self.state_dict().items() if isinstance(tensor, nn.Parameter)
         }
+
+    def draw_samples(self, batch: int) -> torch.Tensor:
+        return torch.randn(batch, *self.file["input"])
+
+    def loss(self, network: nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """`network` is this model's, perhaps compiled or wrapped."""
+        return nn.functional.cross_entropy(network(x), y)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The parameters and running statistics themselves, under the names SoyBean gives them."""

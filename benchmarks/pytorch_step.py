@@ -19,9 +19,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 
 import loopback
+from pytorch_gpt2 import Gpt2Model
 from pytorch_model import Model
 
 MEMORY_FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
@@ -83,19 +85,22 @@ def time_steps(
     if args.compile:
         # A break in the graph would quietly slow PyTorch down. DDP needs its breaks, to overlap its transfers.
         network = torch.compile(network, mode=args.compile, fullgraph=len(args.devices) == 1)
-    x = torch.randn(batch, *model.file["input"])
+    x = model.draw_samples(batch)
     if x.dim() == 4:
         x = x.contiguous(memory_format=MEMORY_FORMATS[args.memory_format])
     inputs = uploads(x, device) if device.type == "cuda" and not args.resident else repeat(x.to(device))
     # Fixed labels would be memorised, and the vanishing gradients would run at the speed of denormals.
-    labels = torch.randint(model.classes, (args.warmup + args.steps, batch), device=device)
+    labels = torch.randint(model.classes, (args.warmup + args.steps, batch, *model.label_shape), device=device)
+    clip_norm = model.file["train"].get("clip_norm", 0)
 
     marks = [mark(device)]
     for y in labels:
         optimizer.zero_grad()
         with torch.autocast(device.type, torch.bfloat16, enabled=args.precision == "bf16"):
-            loss = torch.nn.functional.cross_entropy(network(next(inputs)), y)
+            loss = model.loss(network, next(inputs), y)
         loss.backward()
+        if clip_norm:
+            torch.nn.utils.clip_grad_norm_(network.parameters(), clip_norm)
         optimizer.step()
         marks.append(mark(device))
     if device.type != "cuda":
@@ -127,7 +132,8 @@ def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
         torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
     batch = share(args, rank)
-    model = Model(args.model)
+    is_transformer = "config" in yaml.safe_load(args.model.read_text())
+    model = Gpt2Model(args.model, args.context, not args.no_dropout) if is_transformer else Model(args.model)
     network = place(model, device, args)
     sent_before = loopback.bytes_sent()
     seconds = time_steps(model, network, batch, device, args)
@@ -170,6 +176,8 @@ def main() -> None:
         help="bf16 is autocast, and DDP sends BF16 gradients (default: float32, with TF32 in a GPU's convolutions)",
     )
     parser.add_argument("--compile", nargs="?", const="default", choices=COMPILE_MODES, help="use torch.compile")
+    parser.add_argument("--context", type=int, help="for GPT-2, the tokens in a row (default: the file's)")
+    parser.add_argument("--no-dropout", action="store_true", help="for GPT-2")
     parser.add_argument("--resident", action="store_true", help="keep one batch on the GPU, and upload no more")
     parser.add_argument("--memory-format", choices=MEMORY_FORMATS, default="contiguous")
     parser.add_argument("--hybrid", action="store_true", help="split the linear layers' weights, not their batch")

@@ -248,4 +248,75 @@ LayerOp concat_layer(int dim) {
   return op;
 }
 
+LayerOp gelu_layer(bool with_tanh) {
+  LayerOp op = simple("gelu", with_tanh ? ops::gelu_tanh : ops::gelu);
+  op.flags["tanh"] = with_tanh;
+  return op;
+}
+
+LayerOp elu_layer(double alpha) {
+  LayerOp op = simple("elu", [=](Tensor x) { return ops::elu(x, alpha); });
+  set_numbers(op, "alpha", {alpha}, kPositive);
+  return op;
+}
+
+LayerOp prelu_layer() {
+  return {"prelu", [](const Tensors& in, LayerContext& context) {
+            const Tensor last = ops::move_dim(in[0], 1, -1);
+            return ops::move_dim(ops::prelu(last, context.weight({last.shape().back()}, 0, 0.25)), -1, 1);
+          }};
+}
+
+LayerOp layer_norm_layer(double eps) {
+  LayerOp op{"layer_norm", [=](const Tensors& in, LayerContext& context) {
+               const Shape channels = {in[0].shape()[1]};
+               const Tensor weight = context.weight(channels, 0, 1);
+               return ops::move_dim(
+                   ops::layer_norm(ops::move_dim(in[0], 1, -1), weight, context.parameter("bias", channels, 0), eps),
+                   -1, 1);
+             }};
+  set_numbers(op, "eps", {eps}, kPositive);
+  return op;
+}
+
+LayerOp group_norm_layer(int64_t groups, double eps) {
+  LayerOp op{"group_norm", [=](const Tensors& in, LayerContext& context) {
+               const Shape channels = {in[0].shape()[1]};
+               const Tensor weight = context.weight(channels, 0, 1);
+               return ops::group_norm(in[0], groups, weight, context.parameter("bias", channels, 0), eps);
+             }};
+  set_integers(op, "groups", {groups}, kWidth);
+  set_numbers(op, "eps", {eps}, kPositive);
+  return op;
+}
+
+LayerOp stochastic_depth_layer(double p) {
+  LayerOp op{"stochastic_depth", [=](const Tensors& in, LayerContext& context) {
+               return context.training() && p > 0 ? ops::stochastic_depth(in[0], p, context.name()) : in[0];
+             }};
+  set_numbers(op, "p", {p}, kFraction);
+  return op;
+}
+
+LayerOp resize_layer(Pair size, bool bilinear) {
+  LayerOp op = on_images(
+      "resize", [=](Tensor x) { return bilinear ? ops::resize_bilinear(x, size) : ops::resize_nearest(x, size); });
+  set_integers(op, "size", {size[0], size[1]}, {1, kMostSize});
+  op.flags["bilinear"] = bilinear;
+  return op;
+}
+
+LayerOp conv_transpose_layer(int64_t out, const Windows& windows, bool bias) {
+  const auto build = [=](const Tensors& in, LayerContext& context) {
+    const Shape filters = {image_shape(in[0])[0], out, windows[0].size, windows[1].size};
+    return with_bias(
+        ops::conv_transpose(in[0], context.weight(filters, kaiming_deviation({out, filters[2], filters[3]})), windows),
+        bias, context);
+  };
+  LayerOp op{"conv_transpose", build, {}, {{"bias", bias}}};
+  set_windows(op, windows);
+  set_integers(op, "out", {out}, kWidth);
+  return op;
+}
+
 }  // namespace soybean

@@ -54,4 +54,18 @@ LayerOp add_layer();
 LayerOp multiply_layer();
 LayerOp concat_layer(int dim);
 
+LayerOp gelu_layer(bool with_tanh);
+LayerOp elu_layer(double alpha);
+
+/// With a slope for each channel.
+LayerOp prelu_layer();
+
+/// Over the channels of each pixel, or the features of a vector.
+LayerOp layer_norm_layer(double eps);
+
+LayerOp group_norm_layer(int64_t groups, double eps);
+LayerOp stochastic_depth_layer(double p);
+LayerOp resize_layer(Pair size, bool bilinear);
+LayerOp conv_transpose_layer(int64_t out, const Windows& windows, bool bias);
+
 }  // namespace soybean

@@ -36,14 +36,17 @@ class LayerExport {
   std::string write() {
     static const std::map<std::string, std::string> plain = {
 
-        {"flatten", "Flatten"}, {"multiply", "Mul"}, {"global_avg_pool", "GlobalAveragePool"}};
+        {"flatten", "Flatten"},
+        {"multiply", "Mul"},
+        {"global_avg_pool", "GlobalAveragePool"},
+        {"hard_swish", "HardSwish"}};
     const std::string& type = layer_.op.type;
     const std::string& x = inputs_.front();
     for (const ElementwiseOperator& row : kElementwiseOperators) {
       if (type == row.type) return node(row.onnx, inputs_);
     }
     if (plain.contains(type)) return node(plain.at(type), inputs_);
-    if (type == "dropout") return x;
+    if (type == "dropout" || type == "stochastic_depth") return x;
     if (type == "conv") return conv();
     if (type == "linear") return node("Gemm", with_parameters({"weight", "bias"}), {{"transB", int64_t{1}}});
     if (type == "max_pool" || type == "avg_pool") return pool();
@@ -76,12 +79,65 @@ class LayerExport {
       const Shape order = whole("order");
       return node("Transpose", {x}, {{"perm", Shape{0, order[0] + 1, order[1] + 1, order[2] + 1}}});
     }
-    if (type != "unflatten") throw InputError("{} cannot be written as ONNX", layer_.describe());
+    if (type != "unflatten") return write_general();
     const Shape image = whole("shape");
     return node("Reshape", {x, integers({-1, image[0], image[1], image[2]})});
   }
 
  private:
+  /// The layers that are read back as general ops.
+  std::string write_general() {
+    const std::string& type = layer_.op.type;
+    const std::string& x = inputs_.front();
+    if (type == "silu") return node("Mul", {x, node("Sigmoid", {x})});
+    if (type == "gelu") return gelu();
+    if (type == "elu") return node("Elu", {x}, {{"alpha", real("alpha")}});
+    if (type == "prelu") return per_channel("PRelu", x, weight_);
+    if (type == "layer_norm") return layer_norm();
+    if (type == "group_norm") return group_norm();
+    if (type == "conv_transpose")
+      return node("ConvTranspose", with_parameters({"weight", "bias"}),
+                  window_attributes(layer_.op.windows, whole("padding")));
+    if (type != "resize") throw InputError("{} cannot be written as ONNX", layer_.describe());
+    const bool bilinear = layer_.op.flags.at("bilinear");
+    const std::string leading = node("Shape", {x}, {{"end", int64_t{2}}});
+    return node("Resize", {x, "", "", node("Concat", {leading, integers(whole("size"))}, {{"axis", int64_t{0}}})},
+                {{"mode", std::string(bilinear ? "linear" : "nearest")},
+                 {"nearest_mode", std::string("floor")},
+                 {"coordinate_transformation_mode", std::string(bilinear ? "half_pixel" : "asymmetric")}});
+  }
+
+  std::string gelu() {
+    const std::string& x = inputs_.front();
+    const auto with = [&](const char* op, const std::string& value, float number) {
+      return node(op, {value, constant({{}, false, {number}})});
+    };
+    const std::string odd =
+        layer_.op.flags.at("tanh")
+            ? node("Tanh", {with("Mul", node("Add", {x, with("Mul", with("Pow", x, 3), 0.044715F)}), 0.79788456F)})
+            : node("Erf", {with("Mul", x, 0.70710678F)});
+    return node("Mul", {x, with("Mul", with("Add", odd, 1), 0.5F)});
+  }
+
+  std::string layer_norm() {
+    const auto moved = [&](const std::string& x, const Shape& perm) {
+      return shape_.size() == 1 ? x : node("Transpose", {x}, {{"perm", perm}});
+    };
+    return moved(node("LayerNormalization", {moved(inputs_.front(), {0, 2, 3, 1}), weight_, layer_.name_of("bias")},
+                      {{"epsilon", real("eps")}}),
+                 {0, 3, 1, 2});
+  }
+
+  std::string group_norm() {
+    const int64_t groups = whole("groups").front();
+    const auto all = [&](float value) { return constant({{groups}, false, std::vector(groups, value)}); };
+    const std::string rows =
+        node("InstanceNormalization", {node("Reshape", {inputs_.front(), integers({0, groups, -1})}), all(1), all(0)},
+             {{"epsilon", real("eps")}});
+    return per_channel("Add", per_channel("Mul", node("Reshape", {rows, node("Shape", inputs_)}), weight_),
+                       layer_.name_of("bias"));
+  }
+
   /// The running number keeps it apart from every other layer's.
   std::string fresh_name() const { return fmt::format("/{}/{}", layer_.name, file_.nodes.size()); }
 

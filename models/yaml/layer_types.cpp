@@ -129,6 +129,35 @@ LayerOp read_concat(const Fields& fields, const std::string& /*init*/) {
   return concat_layer(static_cast<int>(fields.integer("dim", {1, 3}, 1)));
 }
 
+LayerOp read_gelu(const Fields& fields, const std::string& /*init*/) {
+  return gelu_layer(fields.choice("approximate", {"none", "tanh"}, "none") == "tanh");
+}
+
+LayerOp read_elu(const Fields& fields, const std::string& /*init*/) {
+  return elu_layer(fields.real("alpha", kPositive, 1));
+}
+
+LayerOp read_layer_norm(const Fields& fields, const std::string& /*init*/) {
+  return layer_norm_layer(fields.real("eps", kPositive, 1e-5));
+}
+
+LayerOp read_group_norm(const Fields& fields, const std::string& /*init*/) {
+  return group_norm_layer(fields.integer("groups", kWidth), fields.real("eps", kPositive, 1e-5));
+}
+
+LayerOp read_stochastic_depth(const Fields& fields, const std::string& /*init*/) {
+  return stochastic_depth_layer(fields.real("p", kFraction));
+}
+
+LayerOp read_resize(const Fields& fields, const std::string& /*init*/) {
+  return resize_layer(read_pair(fields, "size"),
+                      fields.choice("mode", {"nearest", "bilinear"}, "nearest") == "bilinear");
+}
+
+LayerOp read_conv_transpose(const Fields& fields, const std::string& /*init*/) {
+  return conv_transpose_layer(fields.integer("out", kWidth), read_windows(fields, false), fields.boolean("bias", true));
+}
+
 /// The row of a layer that has no settings to read.
 LayerType fixed(const LayerOp& op, std::vector<std::string> keys = {}, Bounds inputs = {1, 1}) {
   return {op.type, std::move(keys), [op](const Fields& /*fields*/, const std::string& /*init*/) { return op; }, inputs};
@@ -162,6 +191,16 @@ const std::vector<LayerType>& layer_types() {
       fixed(add_layer(), {}, {2}),
       fixed(multiply_layer(), {}, {2, 2}),
       {"concat", {"dim"}, read_concat, {2}},
+      {"gelu", {"approximate"}, read_gelu},
+      fixed(plain_layer("silu", ops::silu)),
+      fixed(plain_layer("hard_swish", ops::hard_swish)),
+      {"elu", {"alpha"}, read_elu},
+      fixed(prelu_layer(), {"tie"}),
+      {"layer_norm", {"eps", "tie"}, read_layer_norm},
+      {"group_norm", {"groups", "eps", "tie"}, read_group_norm},
+      {"stochastic_depth", {"p"}, read_stochastic_depth},
+      {"resize", {"size", "mode"}, read_resize},
+      {"conv_transpose", {"out", "kernel", "stride", "padding", "bias", "tie"}, read_conv_transpose},
   };
   return types;
 }

@@ -8,6 +8,7 @@
 #include "ops/kernels/mapping.h"
 #include "ops/kernels/reduction.h"
 #include "ops/reduce/reduce_body.h"
+#include "ops/view/view.h"
 
 namespace soybean {
 namespace {
@@ -51,7 +52,11 @@ Tensor reduce_dims(const char* name, Tensor x, const std::vector<int>& dims, Red
 
 Tensor sum(Tensor x, const std::vector<int>& dims) { return reduce_dims("sum", x, dims, Reduction::Sum); }
 Tensor mean(Tensor x, const std::vector<int>& dims) { return reduce_dims("mean", x, dims, Reduction::Sum, true); }
-Tensor largest(Tensor x, const std::vector<int>& dims) { return reduce_dims("largest", x, dims, Reduction::Max); }
+
+// The host sums the addends of a result, so these are combined first.
+Tensor largest(Tensor x, const std::vector<int>& dims) {
+  return own_copy(reduce_dims("largest", x, dims, Reduction::Max));
+}
 
 }  // namespace ops
 }  // namespace soybean

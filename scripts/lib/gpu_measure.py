@@ -20,8 +20,12 @@ ONE_GPU, FOUR_WORKERS, ALL_GPUS = "cuda:0", "cuda:0,0,0,0", "cuda"
 DEFAULT_PRECISION = "default"  # float32, with TF32 in convolutions
 
 # The reference of `verify` runs on the CPU.
-VERIFY_BATCHES = {"alexnet": 8, "vgg16": 4, "resnet50": 8}
-BENCH_BATCHES = {"alexnet": 256, "vgg16": 64, "resnet50": 128}
+VERIFY_BATCHES = {"alexnet": 8, "vgg16": 4, "resnet50": 8, "gpt2": 2}
+BENCH_BATCHES = {"alexnet": 256, "vgg16": 64, "resnet50": 128, "gpt2": 16}
+# GPT-2 is checked and timed as it is pretrained, without dropout, which cuDNN's attention cannot draw as we do.
+OUR_MODEL_OPTIONS = {"gpt2": [f"--set=config.{key}_pdrop=0" for key in ("embd", "attn", "resid")]}
+PYTORCH_MODEL_OPTIONS = {"gpt2": ["--no-dropout"]}
+VERIFY_OPTIONS = {"gpt2": ["--context", "128", *OUR_MODEL_OPTIONS["gpt2"]]}
 BENCH_STEPS, PYTORCH_WARM_UP_STEPS = 30, 10
 # PyTorch's time over ours.
 EAGER_TARGET, COMPILED_TARGET = 1.1, 1.0
@@ -136,6 +140,7 @@ class Checks:
     def verify(self, model: str, precision: str, devices: str, strategy: str) -> Outcome:
         batch = max(VERIFY_BATCHES[model], len(self.cuda["gpus"]) if devices == ALL_GPUS else 1)
         words = [model, "--batch", batch, "--devices", devices, "--strategy", strategy, "--precision", precision]
+        words += VERIFY_OPTIONS.get(model, [])
         try:
             return PASSED, self.run_verify(*words)
         except CheckError as error:
@@ -150,6 +155,7 @@ class Checks:
     def run_bench(self, step: Step) -> dict[str, float]:
         # On one device, all plans are the same.
         options = [*step.options(), "--strategies", "auto" if step.devices == ONE_GPU else "auto,data"]
+        options += OUR_MODEL_OPTIONS.get(step.model, [])
         report = self.soybean("bench", step.model, *options, *([] if step.fast_paths else ["--no-fast-paths"]))
         return {result["strategy"]: result["seconds_per_step"] for result in report["results"]}
 
@@ -179,6 +185,7 @@ class Checks:
     def time_pytorch(self, step: Step, compiled: bool) -> Any:
         command = [self.python, "benchmarks/pytorch_step.py", f"configs/models/{step.model}.yaml", *step.options()]
         command += ["--warmup", PYTORCH_WARM_UP_STEPS, *(["--compile"] if compiled else [])]
+        command += PYTORCH_MODEL_OPTIONS.get(step.model, [])
         timeout = LONG_TIMEOUT if compiled else TIMEOUT
         # Tensor cores work channels-last. Plain float32 does not use them, so there either layout may win.
         layouts = ["channels_last", *(["contiguous"] if step.precision == "fp32" else [])]

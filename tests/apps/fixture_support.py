@@ -13,7 +13,7 @@ PYTORCH = FIXTURES / "pytorch"
 
 def beside(model, suffix):
     """A file that all exports of one network share: resnet.data.safetensors for resnet-dynamo.onnx."""
-    return ONNX / f"{model.name.split('-')[0]}.{suffix}"
+    return model.parent / f"{model.name.split('-')[0]}.{suffix}"
 
 
 def data_of(model):

@@ -16,7 +16,7 @@ WEIGHTS = b"skip" + struct.pack("<12f", *(value for row in range(3) for value in
 class UnsupportedTest(FixtureTest):
     def test_one_message_lists_every_operator_and_attribute_with_its_node(self):
         model = REFUSED / "unsupported.onnx"
-        causes = ["Erf", "first_erf", "second_erf", "mirror", "reflect", "sparse_pool", "dilations"]
+        causes = ["Tan", "first_tan", "second_tan", "mirror", "reflect", "sparse_pool", "dilations"]
         causes += ["foreign", "com.example", "tilted", "slope"]
         self.assert_train_refused([], "unsupported.onnx", *causes, model=model)
         for command in (["show"], ["plan"], ["export", "--onnx", "out.onnx"]):
@@ -27,9 +27,11 @@ class UnsupportedTest(FixtureTest):
     def test_a_value_made_from_the_batch_size(self):
         self.assert_refused(["show", REFUSED / "by-batch.onnx"], "sharing", "batch size")
 
-    def test_nodes_that_only_start_as_a_pool_does(self):
-        self.assert_refused(["show", REFUSED / "not-a-pool.onnx"], "MatMul", "mixing")
-        self.assert_refused(["show", REFUSED / "some-channels.onnx"], "Transpose", "mixing")
+    def test_nodes_that_only_start_as_a_pool_does_are_not_taken_for_one(self):
+        for name, op in (("not-a-pool", "matmul"), ("some-channels", "slice")):
+            types = [layer["type"] for layer in self.json("show", REFUSED / f"{name}.onnx")["layers"]]
+            self.assertNotIn("adaptive_avg_pool", types)
+            self.assertIn(f"= {op}(", self.soybean("show", REFUSED / f"{name}.onnx", "--graph").stdout)
 
     def test_one_output_until_it_is_given_classes(self):
         model = REFUSED / "yes-or-no.onnx"

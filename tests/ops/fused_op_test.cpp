@@ -51,6 +51,7 @@ SpelledRun run_spelling(const Shape& sample, const Spelling& spelling, bool find
   SpelledRun run{{}, runner.finish().results};
   for (const Group& group : graph.groups()) run.ops.push_back(group.op);
   for (const Parameter& parameter : weights.parameters()) {
+    if (parameter.is_constant) continue;
     std::vector<float>& values = (run.tensors[parameter.name] = runner.executor().read(parameter.name)).values;
     std::ranges::transform(values, weights.value_of(parameter).values, values.begin(), std::minus<>());
   }

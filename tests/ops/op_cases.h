@@ -28,7 +28,6 @@ struct OpCase {
 
 std::vector<OpCase> op_cases();
 
-/// Those of namespace ops.
-std::vector<OpCase> general_op_cases();
+void check_case(const OpCase& op, ElementType precision = ElementType::Float32);
 
 }  // namespace soybean

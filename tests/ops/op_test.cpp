@@ -55,7 +55,9 @@ std::vector<Plan> plans_to_try(const Graph& graph) {
   return plans;
 }
 
-void check_case(const OpCase& op, ElementType precision = ElementType::Float32) {
+}  // namespace
+
+void check_case(const OpCase& op, ElementType precision) {
   const bool is_narrow = precision == ElementType::BFloat16;
   Graph graph(precision);
   Tensors inputs;
@@ -103,18 +105,12 @@ void check_case(const OpCase& op, ElementType precision = ElementType::Float32) 
   }
 }
 
+namespace {
+
 TEST_CASE("each op and its gradient match the reference under every split", "[ops]") {
   for (const OpCase& op : op_cases()) {
     CAPTURE(op.name);
     check_case(op);
-  }
-}
-
-TEST_CASE("so does each general op, in bfloat16 too", "[ops]") {
-  for (const OpCase& op : general_op_cases()) {
-    CAPTURE(op.name);
-    check_case(op);
-    check_case(op, ElementType::BFloat16);
   }
 }
 

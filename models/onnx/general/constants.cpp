@@ -24,6 +24,14 @@ bool is_additive_mask(const OnnxTensor& tensor) {
   return least <= -100 && std::ranges::all_of(tensor.reals, [=](float value) { return value == 0 || value == least; });
 }
 
+bool is_transpose(const OnnxTensor& a, const OnnxTensor& b) {
+  if (a.shape.size() != 2 || b.shape != Shape{a.shape[1], a.shape[0]} || a.is_integer || b.is_integer) return false;
+  for (int64_t i = 0; i < a.size(); ++i) {
+    if (a.reals[i] != b.reals[i % a.shape[1] * a.shape[0] + i / a.shape[1]]) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool Folded::is_uniform() const {
@@ -35,6 +43,14 @@ FileConstants::FileConstants(const OnnxFile& file) : is_from_dynamo_(is_from_dyn
   for (const auto& [name, tensor] : file.initializers) {
     constants_[name] = {tensor, printable(name), true, tensor ? tensor->shape : Shape()};
     room_ += tensor ? 3 * tensor->size() : 0;
+  }
+  for (auto& [name, copy] : constants_) {
+    if (!copy.tensor || copy.tensor->shape.size() != 2 || is_users_name(name, is_from_dynamo_) || copy.is_uniform())
+      continue;
+    for (const auto& [other, original] : constants_) {
+      if (original.tensor && is_users_name(other, is_from_dynamo_) && is_transpose(*copy.tensor, *original.tensor))
+        copy.transposes = &original;
+    }
   }
   for (const OnnxNode& node : file.nodes) {
     for (const std::string& input : node.inputs) ++readers_[printable(input)];

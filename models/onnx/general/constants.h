@@ -19,6 +19,9 @@ struct Folded {
   Shape stored_shape = {};
   /// Null, or 1 for each element that was worked out from the batch size and 0 for the others.
   OnnxConstant from_batch = {};
+  /// The initialiser that this is the transpose of. Exporters store a tied weight so, for the reader that transposes
+  /// it.
+  const Folded* transposes = nullptr;
 
   bool is_uniform() const;
 };

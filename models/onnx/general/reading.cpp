@@ -38,6 +38,8 @@ Term Reading::input(size_t i) const {
   const Folded* folded = constants.find(node_->inputs[i]);
   if (folded == nullptr) throw InputError("random numbers that are not a stochastic depth's");
   if (folded->tensor->size() == 0) throw InputError("input {} empty", i);
+  if (folded->transposes != nullptr)
+    return {.shape = folded->tensor->shape, .constant = folded->transposes, .is_transposed = true};
   return {.shape = folded->tensor->shape, .constant = folded, .is_integer = folded->tensor->is_integer};
 }
 

@@ -4,6 +4,7 @@
 
 #include "ops/ops.h"
 #include "tests/ops/op_cases.h"
+#include "tests/support/catch.h"
 #include "tests/support/samples.h"
 
 namespace soybean {
@@ -457,13 +458,15 @@ std::vector<OpCase> product_cases() {
   };
 }
 
-}  // namespace
-
-std::vector<OpCase> general_op_cases() {
-  std::vector<OpCase> all;
-  for (const auto make : {elementwise_cases, moving_cases, line_cases, product_cases})
-    std::ranges::move(make(), std::back_inserter(all));
-  return all;
+TEST_CASE("each general op and its gradient match the reference under every split, and in bfloat16", "[ops]") {
+  for (const auto make : {elementwise_cases, moving_cases, line_cases, product_cases}) {
+    for (const OpCase& op : make()) {
+      CAPTURE(op.name);
+      check_case(op);
+      check_case(op, ElementType::BFloat16);
+    }
+  }
 }
 
+}  // namespace
 }  // namespace soybean

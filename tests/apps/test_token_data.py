@@ -1,0 +1,103 @@
+"""The forms of data for a language model."""
+
+import math
+import struct
+import unittest
+
+from fixture_support import FIXTURES, FixtureTest
+from support import Tensor, column, read_safetensors, write_safetensors
+
+MODEL = FIXTURES / "transformers" / "gpt2"
+TOKENS = [i * i % 31 for i in range(45)]
+TINY = ["--set", "config.n_layer=1", "--set", "config.n_embd=32", "--context", 16]
+
+
+def rows(values, length):
+    return Tensor([len(values) // length, length], list(values), "I64")
+
+
+def llmc(mark, code, tokens):
+    return struct.pack(f"<256i{len(tokens)}{code}", mark, 1, len(tokens), *[0] * 253, *tokens)
+
+
+class TokenTest(FixtureTest):
+    def score(self, data, *flags, model=MODEL):
+        report = self.json("eval", model, "--data", data, "--devices", "cpu:2", *flags)
+        return report["loss"], report["tokens"]
+
+    def save(self, name, **tensors):
+        write_safetensors(self.folder / name, tensors)
+        return name
+
+    def test_each_file_of_tokens_is_cut_into_the_rows_of_the_safetensors(self):
+        expected = self.score(self.save("rows", input_ids=rows(TOKENS[:42], 6)))
+        self.assertEqual(expected[1], 35)
+        files = {
+            "flat.bin": struct.pack("<45H", *TOKENS),
+            "no-extension": struct.pack("<45H", *TOKENS),
+            "narrow.bin": llmc(20240520, "H", TOKENS),
+            "wide.bin": llmc(20240801, "I", TOKENS),
+        }
+        for name, content in files.items():
+            (self.folder / name).write_bytes(content)
+            self.assertEqual(self.score(name, "--context", 6), expected, name)
+
+    def test_a_folder_has_a_file_for_each_part(self):
+        (self.folder / "set").mkdir()
+        (self.folder / "set" / "train.bin").write_bytes(struct.pack("<45H", *TOKENS))
+        (self.folder / "set" / "val.bin").write_bytes(struct.pack("<10H", *TOKENS[3:13]))
+        report = self.json("train", MODEL, "--data", "set", "--context", 5, "--out", "run")
+        self.assertEqual(report["val_samples"], 2)
+        self.assert_losses([report["val_loss"]], self.score("set", model="run")[:1])
+
+    def test_the_loss_is_one_mean_over_all_counted_tokens_and_gives_the_perplexity(self):
+        labels = read_safetensors(MODEL / "data.safetensors")["labels"].values
+        whole = self.json("eval", MODEL, "--data", MODEL / "data.safetensors", "--batch", 23)
+        self.assertEqual(whole["tokens"], sum(label >= 0 for i, label in enumerate(labels) if i % 7 > 0))
+        self.assertAlmostEqual(whole["perplexity"], math.exp(whole["loss"]))
+        self.assert_losses(self.score(MODEL / "data.safetensors", "--batch", 5)[:1], [whole["loss"]])
+
+    def test_padding_beyond_the_model_s_positions_is_cut_off(self):
+        mask = rows(([1] * 6 + [0] * 5) * 2, 11)
+        padded = self.save("padded", input_ids=rows(TOKENS[:22], 11), attention_mask=mask)
+        plain = self.save("plain", input_ids=rows(TOKENS[:6] + TOKENS[11:17], 6))
+        self.assert_close(self.score(padded), self.score(plain))
+
+    def test_bad_tokens_name_the_row(self):
+        def refuse(data, *causes, flags=()):
+            self.assert_train_refused(flags, *causes, model=MODEL, data=data)
+
+        good = rows(TOKENS[:12], 4)
+        refuse(self.save("a", input_ids=rows([*TOKENS[:9], 31, 0, 0], 4)), "row 2", "31", "vocabulary")
+        refuse(self.save("b", input_ids=good, labels=rows([-1] * 12, 4)), "row 0", "-1", "-100")
+        refuse(self.save("c", input_ids=good, labels=rows(TOKENS[:12], 3)), "labels", "[4, 3]")
+        mask = rows([1] * 9 + [0] + [1] * 10, 10)
+        refuse(self.save("d", input_ids=rows(TOKENS[:20], 10), attention_mask=mask), "row 1", "10", "9 positions")
+        refuse(self.save("e", x=good), "input_ids")
+        refuse(self.save("f", input_ids=good), "row 0", "--context", flags=["--context", 3])
+        refuse("synthetic", "--context", "9 positions", flags=["--context", 10])
+        for name, content, cause in (
+            ("odd.bin", b"\1\0" * 20 + b"\1", "odd"),
+            ("short.bin", llmc(20240520, "H", TOKENS)[:-2], "cut short"),
+            ("few.bin", b"\1\0" * 3, "3 tokens"),
+            ("book.txt", b"Some words. " * 9, "tokenizer"),
+        ):
+            (self.folder / name).write_bytes(content)
+            refuse(name, name, cause)
+
+    def test_a_model_of_bytes_learns_text(self):
+        text = "Ünï said: the cat sat on the mat.\n" * 40
+        self.write("book.txt", text)
+        run = self.train(*TINY, "--steps", 60, "--epochs", 10, "--lr", 0.02, model="gpt-small", data="book.txt")
+        losses = column(run, "loss")
+        self.assertAlmostEqual(losses[0], math.log(256), delta=0.2)
+        self.assertLess(losses[-1], 1)
+        self.write("marked", "\ufeff" + text)
+        self.assertEqual(self.score("marked", model=run), self.score("book.txt", model=run))
+        (self.folder / "wide.txt").write_text(text, encoding="utf-16")
+        self.assert_refused(["eval", run, "--data", "wide.txt"], "UTF-16")
+        self.assert_refused(["predict", run, "--data", "book.txt"], "from_pretrained")
+
+
+if __name__ == "__main__":
+    unittest.main()
