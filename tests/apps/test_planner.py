@@ -82,7 +82,7 @@ class TopologyTest(ProgramTest):
 class PredictionTest(ProgramTest):
     def test_baselines_are_the_strategies_own_plans(self):
         baselines = self.json(*PLAN_ON_4)["baselines"]
-        self.assertEqual(set(baselines), {"data", "model", "owt"})
+        self.assertEqual(set(baselines), {"data", "model", "owt", "tensor"})
         for strategy, baseline in baselines.items():
             plan = self.json(*PLAN_ON_4, "--strategy", strategy)
             self.assertEqual(

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "data/fields.h"
 #include "data/formats/idx_file.h"
 #include "data/formats/image_list.h"
 #include "data/image/image_file.h"
@@ -162,6 +163,24 @@ std::vector<FileReader> list_readers() {
        [](const fs::path& path) {
          SOYBEAN_ASSERT(read_metrics(path, 1).bytes <= static_cast<int64_t>(file_size(path)));
        }},
+      {"config",
+       [] {
+         Contents configs;
+         for (const char* name : {"gpt2", "llama_grouped", "vit"})
+           configs.push_back(files_in("tests/fixtures/transformers/"s + name, "config.json").at(0));
+         return configs;
+       },
+       read_model_file, "config.json"},
+      {"tokens",
+       [] {
+         return Contents{files_in("tests/fixtures/transformers/gpt2", "data.safetensors").at(0),
+                         "\x88\xd8\x34\1\1\0\0\0\4"s + std::string(1015, '\0') + "\1\0\2\0\3\0\4\0"s};
+       },
+       [](const fs::path& path) {
+         const DataParts parts = open_data(path, {.tokens = DataRequest::Tokens{256, 64, 4}});
+         std::vector<float> labels(parts.row_length);
+         parts.train->read_field(parts.train->size() - 1, kLabelsField, labels);
+       }},
       {"image", [] { return files_in("tests/fixtures/images/odd", ""); }, read_image},
   };
   if (has_onnx()) {
@@ -172,6 +191,8 @@ std::vector<FileReader> list_readers() {
             "resnet-recipe-opset9.onnx", "lrn-recipe.onnx", "uneven-dynamo.onnx", "habits-recipe.onnx"}) {
         for (const std::string& model : files_in("tests/fixtures/onnx", kind)) models.push_back(model);
       }
+      for (const char* name : {"text-dynamo.onnx", "unet-recipe.onnx", "vit-old.onnx"})
+        models.push_back(files_in("tests/fixtures/onnx/general", name).at(0));
       return models;
     };
     readers.push_back({"onnx", seeds, read_model_file, "model.onnx"});

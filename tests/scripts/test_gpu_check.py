@@ -15,7 +15,7 @@ class GpuCheckTest(MockMachineTest):
     def test_a_default_run_on_one_gpu(self) -> None:
         self.check()
         self.assertIn("1 x Mock H1 (80 GiB, capability 9.0)", self.table)
-        self.assertIn("24 passed, 1 skipped", self.table)
+        self.assertIn("29 passed, 1 skipped", self.table)
         self.assertEqual(self.results("skipped"), ["over NCCL"])
         self.assertIn("bench/resnet50/bf16/eager", list(self.rows)[:3])
         self.assertRegex(self.log, r"provide_cudnn_frontend\n.*\ncmake --build --preset release .* soybean gpu-tests")
@@ -97,16 +97,16 @@ class GpuCheckTest(MockMachineTest):
 
     def test_status_0_is_not_enough(self) -> None:
         self.check("--only", "tests,sanitizer,verify/vgg16", status=1, silent="same-run", errors="3", passed="false")
-        self.assertEqual(self.results("passed"), ["tests/ops", "tests/pytorch"])
+        self.assertEqual(self.results("passed"), ["tests/ops", "tests/pytorch", "tests/transformers"])
 
     def test_a_hang_is_ended_and_fails(self) -> None:
         self.check("--only", "tests", "--timeout", "2", status=1, hang="gpu-tests ?ops")
         self.assertIn("FAILED: no end after 2 s", self.rows["tests/ops"])
-        self.assertEqual(self.results("passed"), ["tests/same-run", "tests/pytorch"])
+        self.assertEqual(self.results("passed"), ["tests/same-run", "tests/pytorch", "tests/transformers"])
 
     def test_rows_past_the_budget_are_not_run_and_the_last_line_asks_for_them(self) -> None:
         self.check("--only", "bench/resnet50,tests", "--budget", "3", status=3, hang="--compile")
-        left = ["bench/resnet50/bf16/compiled", "tests/same-run", "tests/pytorch"]
+        left = ["bench/resnet50/bf16/compiled", "tests/same-run", "tests/pytorch", "tests/transformers"]
         self.assertEqual(self.results("not run"), left)
         self.assertIn("10.0 ms; PyTorch: the budget ended", self.rows[left[0]])
         self.assertNotIn("same-run", self.log)
