@@ -12,7 +12,10 @@ struct RateUnit {
   int64_t per_sample;
 
   explicit RateUnit(const Model& model)
-      : name(model.is_language() ? "tokens/s" : "images/s"), per_sample(model.is_language() ? model.input[0] : 1) {}
+      : name(model.is_language()     ? "tokens/s"
+             : model.takes_samples() ? "images/s"
+                                     : "samples/s"),
+        per_sample(model.is_language() ? model.input[0] : 1) {}
 
   double of(double samples_per_second) const { return samples_per_second * static_cast<double>(per_sample); }
 };

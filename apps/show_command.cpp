@@ -74,7 +74,11 @@ void run_show(const Options& options) {
     table.add({layer.name, layer.type, to_string(layer.output), weight, count > 0 ? format_count(count) : ""});
   }
   if (options.json) return print_json(result);
-  fmt::print("{}: input {}, {} parameters\n\n{}", printable(model.name), to_string(model.input),
+  std::vector<std::string> inputs;
+  for (const Architecture::Input& input : model.architecture.value_or(Architecture()).inputs)
+    inputs.push_back(printable(input.name) + " " + to_string(input.shape));
+  fmt::print("{}: input {}, {} parameters\n\n{}", printable(model.name),
+             inputs.empty() ? to_string(model.input) : join(inputs, " and "),
              format_count(network.graph->parameter_count()), table.format());
 }
 

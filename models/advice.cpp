@@ -83,11 +83,13 @@ std::vector<std::string> advice_on_training(const Model& model) {
 }
 
 std::vector<std::string> advice_on_fine_tuning(const Model& model) {
-  if (model.lr < (std::holds_alternative<Sgd>(model.recipe.optimizer) ? 0.05 : 0.005)) return {};
+  const bool is_transformer = model.architecture && !model.imported;
+  if (model.lr < (std::holds_alternative<Sgd>(model.recipe.optimizer) ? 0.05 : is_transformer ? 6e-4 : 0.005))
+    return {};
   return {
       fmt::format("a learning rate of {} suits training from scratch, and will wipe out much of what the weights have "
-                  "learnt. To fine-tune, pass --recipe fine-tune or a lower --lr.",
-                  model.lr)};
+                  "learnt. To fine-tune, {}.",
+                  model.lr, is_transformer ? "use AdamW with --lr 5e-5" : "pass --recipe fine-tune or a lower --lr")};
 }
 
 }  // namespace soybean

@@ -80,6 +80,13 @@ Tensor add_layers(Builder& builder, const Model& model) {
       model.layers.back().origin, model.layers.back().name, to_string(last));
 }
 
+/// An ONNX file's last softmax gives way only to a loss that takes scores.
+Tensor with_last_softmax(Tensor scores, const Model& model) {
+  if (!model.imported || model.imported->last_softmax.empty() || !model.loss.is_regression()) return scores;
+  const auto dim = static_cast<int>(1 + Loss::class_dim(scores.shape().size() - 1));
+  return model.imported->last_softmax == "Softmax" ? ops::softmax(scores, dim) : ops::log_softmax(scores, dim);
+}
+
 void add_language_model(Builder& builder, const Model& model) {
   const auto tokens = [&](const char* name) {
     return builder.input(name, model.input, {.type = ElementType::Int32, .roles = {IndexRole::Sequence}});
@@ -111,7 +118,8 @@ ModelDefinition define_classifier(const Shape& input, const std::function<Tensor
 ModelDefinition define_classifier(const Model& model) {
   return [model](Builder& builder) {
     if (model.is_language()) return add_language_model(builder, model);
-    add_ending(builder, model.architecture ? add_architecture(builder, model) : add_layers(builder, model),
+    const Tensor scores = model.architecture ? add_architecture(builder, model) : add_layers(builder, model);
+    add_ending(builder, with_last_softmax(scores, model),
                takes_targets(model) ? std::optional(model.loss.kind) : std::nullopt, model.loss.per_position);
   };
 }

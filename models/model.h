@@ -39,6 +39,8 @@ struct ImportedModel {
   /// For a file that layers cannot hold, in place of those: its graph, with a head for so many classes if that is
   /// given.
   std::function<Architecture(std::optional<int64_t> classes)> general = {};
+  /// "Softmax" or "LogSoftmax" if the file ends in one, which the layers and the graph leave out.
+  std::string last_softmax = {};
 };
 
 /// What a checked model file gives: layers, each reading earlier ones, or else an architecture; and how to train it.

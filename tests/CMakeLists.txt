@@ -33,6 +33,7 @@ soybean_test_objects(test-support support/samples.cpp ops/conv_check.cpp ops/ref
 # These run on each back end.
 soybean_test_objects(backend-tests
   ops/fused_op_test.cpp
+  ops/attention_test.cpp
   ops/general_op_test.cpp
   ops/op_cases.cpp
   ops/op_test.cpp

@@ -30,7 +30,7 @@ void require_same(const SafetensorsFile& file, std::string_view what, const Stor
 }  // namespace
 
 void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
-                  const std::map<std::string, std::string>& sources) {
+                  const std::map<std::string, std::string>& sources, const std::set<std::string>& constants) {
   auto unread = contents.shapes.begin();
   bool reading = false;
   const auto read_next = [&] {
@@ -42,7 +42,7 @@ void save_tensors(const std::filesystem::path& path, const SafetensorsContents& 
   };
   const auto checked = [&](const std::string& name) {
     HostTensor value = read_next();
-    if (!value.is_finite())
+    if (!constants.contains(name) && !value.is_finite())
       throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
     SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
     value.shape = contents.shapes.at(name);
@@ -63,7 +63,7 @@ void save_tensors(const std::filesystem::path& path, const SafetensorsContents& 
 }
 
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
-                     Executor& executor) {
+                     Executor& executor, const std::set<std::string>& constants) {
   Metadata metadata = {{"format_version", std::to_string(kCheckpointFormatVersion)},
                        {"step", std::to_string(step)},
                        {"seed", std::to_string(run.seed)},
@@ -74,7 +74,7 @@ void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, 
                        {"classes", format_names(run.classes)}};
   metadata.insert(run.notes.begin(), run.notes.end());
   if (microbatches != step) metadata["microbatches"] = std::to_string(microbatches);
-  save_tensors(path, {run.shapes, {}, metadata, true}, executor);
+  save_tensors(path, {run.shapes, {}, metadata, true}, executor, {}, constants);
 }
 
 std::map<std::string, Shape> persistent_shapes(const Graph& graph) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,14 +35,15 @@ std::map<std::string, Shape> persistent_shapes(const Graph& graph);
 
 /// Writes all parameters and optimizer state, whole, after `step` steps in all of `microbatches` passes.
 /// Every rank calls it, and the leader writes. Throws RunError on each, and
-/// leaves any file at `path` as it was, if a value is not finite or the system refuses.
+/// leaves any file at `path` as it was, if the system refuses or a value is not finite. The model's `constants` may be
+/// infinite, as a mask is.
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
-                     Executor& executor);
+                     Executor& executor, const std::set<std::string>& constants = {});
 
 /// The same for some of the executor's tensors, with any `contents`, whose shapes may have more extents of 1. `sources`
 /// has the tensor for each name that is not its own.
 void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
-                  const std::map<std::string, std::string>& sources = {});
+                  const std::map<std::string, std::string>& sources = {}, const std::set<std::string>& constants = {});
 
 /// A checkpoint on disk.
 class Checkpoint {

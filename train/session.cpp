@@ -203,7 +203,11 @@ void Session::save_checkpoint(const std::filesystem::path& path, const RunIdenti
   // Only training's programs hold the optimizer's state.
   if (steps() == 0) runner().prepare({{Mode::Training, graphs().recipe().batch}});
   Executor& executor = state_->ready();
-  soybean::save_checkpoint(path, run, steps(), state_->runner.counts.microbatches, executor);
+  std::set<std::string> constants;
+  for (const Parameter& parameter : graphs().planned().parameters) {
+    if (parameter.is_constant) constants.insert(parameter.name);
+  }
+  soybean::save_checkpoint(path, run, steps(), state_->runner.counts.microbatches, executor, constants);
 }
 
 void Session::save_checkpoint(const std::filesystem::path& path) {

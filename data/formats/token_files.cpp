@@ -29,6 +29,22 @@ bool looks_like_text(const std::filesystem::path& path, std::string_view content
          std::ranges::none_of(content.substr(0, 4096), [](unsigned char c) { return c < '\t'; });
 }
 
+/// Read as 16 bits, wider tokens would alternate with their upper halves, which are 0 or nearly.
+void refuse_wide_tokens(const StoredArray& tokens) {
+  constexpr int64_t kFewest = 32;
+  const int64_t count = std::min<int64_t>(tokens.shape[0], 4096);
+  int64_t lower = 0;
+  int64_t upper = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t& most = i % 2 == 0 ? lower : upper;
+    most = std::max(most, static_cast<int64_t>(tokens.at(i)));
+  }
+  if (count < kFewest || lower < 8 || upper > (lower > 60'000 ? 4 : 0)) return;
+  throw InputError(
+      "{} seems to hold tokens of 32 or 64 bits, and a file with no header must have 16. Save them with numpy.save.",
+      tokens.source);
+}
+
 StoredArray read_token_stream(const std::filesystem::path& path, int64_t vocabulary) {
   const MappedFile file = map_file(path, "a file of tokens or text");
   const std::string_view content(reinterpret_cast<const char*>(file.data.get()), file.bytes);
@@ -43,7 +59,9 @@ StoredArray read_token_stream(const std::filesystem::path& path, int64_t vocabul
                      plural(header[2], "token"), plural(bytes - kLlmcHeaderBytes, "byte"));
   }
   if (!looks_like_text(path, content)) {
-    if (bytes % 2 == 0) return {path, "U16", {bytes / 2}, file.data};
+    StoredArray tokens{path, "U16", {bytes / 2}, file.data};
+    refuse_wide_tokens(tokens);
+    if (bytes % 2 == 0) return tokens;
     throw InputError(
         "{} has an odd number of bytes, so it is not tokens of 16 bits. It may be cut short; if it is text, name it "
         ".txt.",
@@ -70,13 +88,23 @@ std::unique_ptr<Dataset> cut_into_rows(StoredArray tokens, const DataRequest::To
   return make_token_rows({std::move(tokens)}, request, parts);
 }
 
+/// A tokenizer gives one text as a single row, which is a stream if the model cannot take it whole.
+std::unique_ptr<Dataset> rows_or_stream(TokenArrays arrays, const DataRequest::Tokens& request, DataParts& parts) {
+  Shape& shape = arrays.ids.shape;
+  if (!arrays.labels && !arrays.mask && shape.size() == 2 && shape[0] == 1 &&
+      shape[1] > (request.context_is_given ? request.context : request.positions))
+    shape.erase(shape.begin());
+  return shape.size() == 1 && !arrays.labels && !arrays.mask ? cut_into_rows(arrays.ids, request, parts)
+                                                             : make_token_rows(std::move(arrays), request, parts);
+}
+
 std::unique_ptr<Dataset> open_token_file(const std::filesystem::path& path, const DataRequest::Tokens& request,
                                          DataParts& parts) {
   const std::string kind = kind_of_file(path).value_or(FileKind()).noun;
-  if (kind == "a NumPy array") {
-    const StoredArray tokens = read_npy(path);
-    return tokens.shape.size() == 1 ? cut_into_rows(tokens, request, parts) : make_token_rows({tokens}, request, parts);
-  }
+  if (kind == "a NumPy array") return rows_or_stream({read_npy(path)}, request, parts);
+  if (kind == "a Parquet table")
+    throw InputError("{} is a Parquet table. Save its tokens as .npy or .npz; docs/transformers.md says how.",
+                     path.string());
   if (kind != "a safetensors file" && kind != "an archive of NumPy arrays" && !has_extension(path, ".safetensors")) {
     // The first tokens of a file may be the bytes that mark another kind, and text may be a web page.
     if (!has_extension(path, ".bin .txt .html") || kind == "a git-lfs pointer" || kind == "an archive")
@@ -97,7 +125,7 @@ std::unique_ptr<Dataset> open_token_file(const std::filesystem::path& path, cons
                      others.empty() ? "" : "; it has " + join_some(others));
   if (!others.empty())
     parts.warnings.push_back(fmt::format("{} has tensors that are not used: {}", path.string(), join_some(others)));
-  return make_token_rows(std::move(rows), request, parts);
+  return rows_or_stream(std::move(rows), request, parts);
 }
 
 }  // namespace

@@ -92,7 +92,14 @@ std::unique_ptr<Dataset> make_token_rows(TokenArrays arrays, const DataRequest::
     }
   }
   parts.row_length = std::max(parts.row_length, std::min(ids.shape[1], most));
-  return std::make_unique<TokenRows>(std::move(arrays));
+  auto rows = std::make_unique<TokenRows>(std::move(arrays));
+  bool counts = false;
+  for (int64_t row = 0; row < rows->size() && !counts; ++row) {
+    rows->read_field(row, kLabelsField, values);
+    counts = std::ranges::max(values) >= 0;
+  }
+  if (!counts) parts.warnings.push_back(fmt::format("every label in {} is ignored, so its loss is 0", rows->source()));
+  return rows;
 }
 
 }  // namespace soybean

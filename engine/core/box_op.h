@@ -56,19 +56,20 @@ struct BoxOp {
 SOYBEAN_PORTABLE inline float larger(float a, float b) { return a > b || std::isnan(a) ? a : b; }
 
 /// log(exp(a) + exp(b)), without overflow.
-SOYBEAN_PORTABLE inline float log_add_exp(float a, float b) {
-  const float high = a > b ? a : b;
-  const float low = a > b ? b : a;
-  return low == -INFINITY ? high : high + log1pf(expf(low - high));
+template <typename T>
+SOYBEAN_PORTABLE T log_add_exp(T a, T b) {
+  const T high = a > b ? a : b;
+  const T low = a > b ? b : a;
+  return low == -INFINITY ? high : high + std::log1p(std::exp(low - high));
 }
 
-/// a ⊕ b. Whole numbers and doubles can only be summed.
+/// a ⊕ b. Whole numbers can only be summed, and doubles have no largest.
 template <typename T>
 SOYBEAN_PORTABLE T combine_addends(T a, T b, Reduction reduction) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(static_cast<uint32_t>(a) + static_cast<uint32_t>(b));
   } else if constexpr (std::is_same_v<T, double>) {
-    return a + b;
+    return reduction == Reduction::Sum ? a + b : log_add_exp(a, b);
   } else {
     const auto x = static_cast<float>(a);
     const auto y = static_cast<float>(b);

@@ -15,13 +15,17 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-FileKind pytorch_pickle(const std::string& path) {
+FileKind pytorch_pickle(const std::filesystem::path& path) {
+  // A Hugging Face folder has its weights under this name.
+  const std::string converted = path.filename() == "pytorch_model.bin"
+                                    ? (path.parent_path() / "model.safetensors").string()
+                                    : path.string() + ".safetensors";
   return {"a PyTorch pickle",
           fmt::format("Convert it with: python -c \"import sys, torch, safetensors.torch as s; d = "
                       "torch.load(sys.argv[1], 'cpu', weights_only=True); "
                       "d = d.get('state_dict', d.get('model', d)); s.save_file({{k: v.contiguous().clone() for k, v in "
                       "d.items()}}, sys.argv[2])\" {} {}",
-                      shell_word(path), shell_word(path + ".safetensors")),
+                      shell_word(path.string()), shell_word(converted)),
           true};
 }
 

@@ -1,13 +1,10 @@
 #include "models/hugging_face/folder.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "engine/core/file.h"
-#include "engine/core/file_kind.h"
 #include "engine/core/text.h"
-#include "models/classifier.h"
+#include "models/hugging_face/json_files.h"
 #include "models/hugging_face/transformers.h"
 #include "models/weights_file.h"
 
@@ -15,72 +12,8 @@ namespace soybean {
 
 namespace {
 
-using ConfigJson = nlohmann::ordered_json;
-
-constexpr const char* kProcessorConfig = "preprocessor_config.json";
-constexpr std::array kCompanionFiles = {"tokenizer.json",
-                                        "tokenizer_config.json",
-                                        "tokenizer.model",
-                                        "special_tokens_map.json",
-                                        "added_tokens.json",
-                                        "vocab.json",
-                                        "vocab.txt",
-                                        "merges.txt",
-                                        "chat_template.jinja",
-                                        "chat_template.json",
-                                        "generation_config.json",
-                                        kProcessorConfig};
 /// A language model's rows, unless it is told otherwise or has fewer positions.
 constexpr int64_t kUsualContext = 1024;
-
-ConfigJson read_json_map(const std::filesystem::path& path) {
-  refuse_known_kind(path, "JSON");
-  const auto limit_depth = [&](int depth, auto /*event*/, auto& /*value*/) {
-    if (depth > 16) throw InputError("{} is nested too deeply to be a config", path.string());
-    return true;
-  };
-  try {
-    ConfigJson content = ConfigJson::parse(read_text_file(path, kMaxYamlFileBytes), limit_depth);
-    if (content.is_object()) return content;
-  } catch (const ConfigJson::exception& error) {
-    throw InputError("{} is not JSON: {}", path.string(), error.what());
-  }
-  throw InputError("{} must be a JSON object of keys and values", path.string());
-}
-
-YamlNode as_yaml(const ConfigJson& value, const std::string& origin) {
-  using enum YamlNode::Kind;
-  YamlNode node{value.is_object()  ? Map
-                : value.is_array() ? List
-                : value.is_null()  ? Null
-                                   : Scalar,
-                origin,
-                "",
-                "",
-                {}};
-  if (node.kind == Scalar) node.text = value.is_string() ? value.get<std::string>() : value.dump();
-  if (!value.is_structured()) return node;
-  for (const auto& [key, item] : value.items())
-    node.items.emplace_back(as_yaml(item, origin)).key = value.is_object() ? key : "";
-  return node;
-}
-
-ConfigJson as_config_json(const YamlNode& node) {
-  if (node.kind == YamlNode::Kind::Null) return nullptr;
-  if (node.kind == YamlNode::Kind::Scalar) {
-    if (const std::string word = lower_case(node.text); word == "true" || word == "false") return word == "true";
-    if (const std::optional<int64_t> whole = parse_integer(node.text)) return *whole;
-    const std::optional<double> real = parse_real(node.text);
-    return real ? ConfigJson(*real) : ConfigJson(node.text);
-  }
-  ConfigJson all = node.kind == YamlNode::Kind::Map ? ConfigJson::object() : ConfigJson::array();
-  for (const YamlNode& item : node.items) (all.is_object() ? all[item.key] : all.emplace_back()) = as_config_json(item);
-  return all;
-}
-
-std::string config_text(const ConfigJson& config) {
-  return config.dump(2, ' ', false, ConfigJson::error_handler_t::replace) + "\n";
-}
 
 /// As a ViTImageProcessor has it.
 std::string preprocessing_in(const std::filesystem::path& file) {
@@ -96,6 +29,44 @@ std::string preprocessing_in(const std::filesystem::path& file) {
     return fmt::format("[{:.7g}]", fmt::join(values, ", "));
   };
   return fmt::format("{{mean: {}, std: {}}}", numbers("image_mean", 0), numbers("image_std", 1));
+}
+
+/// A folder that has weights in a form that we cannot read must not start from random ones.
+bool has_readable_weights(const std::filesystem::path& folder) {
+  if (WeightsFile::find_in(folder)) return true;
+  std::set<std::string> others;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.substr(0, name.find_first_of(".-")).ends_with("model") &&
+        has_extension(name, ".safetensors .bin .h5 .msgpack .pt .pth .gguf"))
+      others.insert(name);
+  }
+  // A run that has not finished has some of its own.
+  if (others.empty() || exists(folder / "plan.json")) return false;
+  throw InputError(
+      "{} has {}, but no model.safetensors or index of shards. Load it in transformers, and call save_pretrained.",
+      folder.string(), join_some({others.begin(), others.end()}));
+}
+
+/// The rotary settings have had several spellings, and one that is typed must win over all of those in the file.
+ConfigJson merged_rope_settings(ConfigJson json, const YamlNode& typed) {
+  ConfigJson rope = json.value("rope_scaling", ConfigJson());
+  if (!rope.is_object()) rope = json.value("rope_parameters", ConfigJson());
+  if (!rope.is_object()) rope = ConfigJson::object();
+  if (rope.contains("rope_theta")) json["rope_theta"] = rope["rope_theta"];
+  for (const YamlNode& entry : typed.items) {
+    if (entry.key == "rope_theta") json["rope_theta"] = as_config_json(entry);
+    if (entry.key != "rope_scaling" && entry.key != "rope_parameters") continue;
+    const ConfigJson given = as_config_json(entry);
+    if (!given.is_object() && !given.is_null()) throw InputError("{}: '{}' must be a map", entry.origin, entry.key);
+    if (given.is_null() || given.contains("type") || given.contains("rope_type")) rope = ConfigJson::object();
+    if (given.contains("rope_theta")) json["rope_theta"] = given["rope_theta"];
+    if (given.is_object()) rope.update(given);
+  }
+  rope.erase("rope_theta");
+  json.erase("rope_parameters");
+  json["rope_scaling"] = rope.empty() ? ConfigJson() : rope;
+  return json;
 }
 
 /// Sets what depends on the type of model.
@@ -148,8 +119,15 @@ void read_transformer(const Fields& top, Model& model) {
   const YamlNode* typed = top.find("config");
   if (typed != nullptr && typed->kind != YamlNode::Kind::Map)
     throw top.refuse("config", "a map of keys and values, as in a config.json");
+  const auto is_of_rope = [](const YamlNode& entry) {
+    return entry.key == "rope_theta" || entry.key == "rope_scaling" || entry.key == "rope_parameters";
+  };
+  const bool merges_rope = typed != nullptr && json.value("model_type", ConfigJson()) == "llama" &&
+                           std::ranges::any_of(typed->items, is_of_rope);
+  if (merges_rope) json = merged_rope_settings(json, *typed);
   YamlNode keys = as_yaml(json, folder.empty() ? typed->origin : (folder / kHuggingFaceConfig).string());
   for (const YamlNode& entry : typed != nullptr ? typed->items : std::vector<YamlNode>()) {
+    if (merges_rope && is_of_rope(entry)) continue;
     YamlNode* own = keys.find(entry.key);
     (own != nullptr ? *own : keys.items.emplace_back()) = entry;
     json[entry.key] = as_config_json(entry);
@@ -161,41 +139,8 @@ void read_transformer(const Fields& top, Model& model) {
     architecture.warnings.push_back(fmt::format(
         "the config has keys that mean nothing to this type of model, and are left unread: {}", join_some(unknown)));
   if (!top.choice("names", {"torchvision"}, "").empty()) return;
-  const bool has_weights = !folder.empty() && WeightsFile::find_in(folder);
+  const bool has_weights = !folder.empty() && has_readable_weights(folder);
   architecture.hugging_face = {config_text(json), folder, has_weights};
-}
-
-void write_hugging_face_files(const Model& model, const std::vector<std::string>& classes,
-                              const std::filesystem::path& folder) {
-  const Architecture::HuggingFace& source = model.architecture.value().hugging_face.value();
-  ConfigJson config = ConfigJson::parse(source.config);
-  config["architectures"] = {!model.is_language()             ? "ViTForImageClassification"
-                             : config["model_type"] == "gpt2" ? "GPT2LMHeadModel"
-                                                              : "LlamaForCausalLM"};
-  config[config.contains("torch_dtype") ? "torch_dtype" : "dtype"] = "float32";
-  if (config.contains("dtype")) config["dtype"] = "float32";
-  if (!model.is_language()) {
-    for (const char* key : {"num_labels", "id2label", "label2id"}) config.erase(key);
-    const std::vector<std::string>& names = classes.empty() ? model.architecture->classes : classes;
-    // These maps find a key quickly, as an ordered one does not.
-    nlohmann::json by_number;
-    nlohmann::json by_name;
-    for (int64_t i = 0, count = class_count(model); i < count; ++i) {
-      const std::string name = i < std::ssize(names) ? names[i] : fmt::format("LABEL_{}", i);
-      by_number[std::to_string(i)] = name;
-      by_name[name] = i;
-    }
-    config["id2label"] = by_number;
-    config["label2id"] = by_name;
-    config["problem_type"] = model.loss.is_regression()           ? "regression"
-                             : model.loss.kind == Loss::Kind::Bce ? "multi_label_classification"
-                                                                  : "single_label_classification";
-  }
-  write_text_file(folder / kHuggingFaceConfig, config_text(config));
-  for (const char* name : kCompanionFiles) {
-    if (std::error_code ignored; !source.folder.empty() && exists(source.folder / name, ignored))
-      copy_whole_file(source.folder / name, folder / name);
-  }
 }
 
 }  // namespace soybean

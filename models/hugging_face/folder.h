@@ -20,9 +20,4 @@ YamlNode settings_of_folder(const std::filesystem::path& folder);
 /// Sets the model's input and architecture from `hugging_face`, `config` and the keys that go with those.
 void read_transformer(const Fields& top, Model& model);
 
-/// Writes all that transformers needs beside the weights: the config, with these names for the classes, and any files
-/// of the tokenizer and the image processor.
-void write_hugging_face_files(const Model& model, const std::vector<std::string>& classes,
-                              const std::filesystem::path& folder);
-
 }  // namespace soybean

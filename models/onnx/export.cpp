@@ -288,7 +288,9 @@ OnnxFile export_onnx(const Model& model, const StartingWeights& weights) {
     values.push_back(
         LayerExport(file, layer, inputs, first < 0 ? model.input : outputs[first], owner->name_of("weight")).write());
   }
-  file.nodes.push_back({"Identity", {values.back()}, {"scores"}, {}, "scores"});
+  const bool keeps_softmax = model.imported && !model.imported->last_softmax.empty() && model.loss.is_regression();
+  file.nodes.push_back(
+      {keeps_softmax ? model.imported->last_softmax : "Identity", {values.back()}, {"scores"}, {}, "scores"});
   return file;
 }
 

@@ -92,6 +92,7 @@ FoldRule unary(double (*function)(double)) {
 
 FoldRule binary(double (*function)(double, double)) {
   return {"", [=](const FoldArgs& args) {
+            if (args.inputs.size() > 2) throw InputError("more than two constants");
             const OnnxTensor a = broadcast(args, args.input(0), args.input(1).shape);
             const OnnxTensor b = broadcast(args, args.input(1), a.shape);
             return computed(a.shape, a.is_integer, [&](int64_t i) { return function(a.at(i), b.at(i)); });
@@ -142,6 +143,49 @@ OnnxTensor fold_gather(const FoldArgs& args) {
   for (const int64_t index : args.integers("", 1)) offsets.push_back(picks[axis][plain_axis(index, x.shape[axis])]);
   picks[axis] = std::move(offsets);
   return with_shape(pick(x, picks), shape);
+}
+
+OnnxTensor fold_gather_elements(const FoldArgs& args) {
+  const OnnxTensor& x = args.input(0);
+  const Shape places = args.integers("", 1);
+  const Shape& shape = args.input(1).shape;
+  const int64_t axis = plain_axis(args.node.integer("axis", 0), std::ssize(x.shape));
+  if (shape.size() != x.shape.size()) throw InputError("indices of shape {}", to_string(shape));
+  const Shape strides = row_major_strides(x.shape);
+  OnnxTensor result{shape, x.is_integer};
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    int64_t offset = 0;
+    for (int64_t rest = i, dim = std::ssize(shape) - 1; dim >= 0; rest /= shape[dim--])
+      offset += plain_axis(dim == axis ? places[i] : rest % shape[dim], x.shape[dim]) * strides[dim];
+    append(result, x, offset);
+  }
+  return result;
+}
+
+OnnxTensor fold_tile(const FoldArgs& args) {
+  const OnnxTensor& x = args.input(0);
+  const Shape repeats = args.integers("", 1);
+  if (repeats.size() != x.shape.size()) throw InputError("repeats of {}", to_string(repeats));
+  args.require_room(repeats);
+  Shape shape = x.shape;
+  for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = volume({shape[dim], repeats[dim]});
+  args.require_room(shape);
+  Picks picks = every_index(x.shape);
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    picks[dim].resize(shape[dim]);
+    for (int64_t i = x.shape[dim]; i < shape[dim]; ++i) picks[dim][i] = picks[dim][i - x.shape[dim]];
+  }
+  return pick(x, picks);
+}
+
+/// Of a vector, as for the number of elements in a shape.
+OnnxTensor fold_product(const FoldArgs& args) {
+  const OnnxTensor& x = args.input(0);
+  if (x.shape.size() != 1) throw InputError("a constant that is not a vector");
+  double product = 1;
+  for (int64_t i = 0; i < x.size(); ++i) product *= x.at(i);
+  return computed(Shape(args.node.integer("keepdims", 1) != 0 ? 1 : 0, 1), x.is_integer,
+                  [=](int64_t /*i*/) { return product; });
 }
 
 OnnxTensor fold_slice(const FoldArgs& args) {
@@ -255,6 +299,9 @@ const std::map<std::string, FoldRule>& fold_rules() {
       {"Cast", {"to saturate round_mode", fold_cast}},
       {"Shape", {"start end", [](Args args) { return shape_as_tensor(args.node, args.input(0).shape); }}},
       {"Gather", {"axis", fold_gather}},
+      {"GatherElements", {"axis", fold_gather_elements}},
+      {"Tile", {"", fold_tile}},
+      {"ReduceProd", {"axes keepdims noop_with_empty_axes=0", fold_product}},
       {"Slice", {"starts ends axes", fold_slice}},
       {"Concat", {"axis", fold_concat}},
       {"Transpose", {"perm", fold_transpose}},
@@ -285,6 +332,8 @@ const std::map<std::string, FoldRule>& fold_rules() {
       {"GreaterOrEqual", binary([](double a, double b) { return a >= b ? 1.0 : 0.0; })},
       {"And", binary([](double a, double b) { return std::min(a, b); })},
       {"Or", binary([](double a, double b) { return std::max(a, b); })},
+      {"Min", binary([](double a, double b) { return std::min(a, b); })},
+      {"Max", binary([](double a, double b) { return std::max(a, b); })},
       {"Not", unary([](double x) { return x == 0 ? 1.0 : 0.0; })},
       {"Pow", binary([](double a, double b) { return std::pow(a, b); })},
       {"Sin", unary([](double x) { return std::sin(x); })},

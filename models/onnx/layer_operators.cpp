@@ -94,6 +94,7 @@ OnnxActivation translate_softmax(Translation& t) {
     throw InputError("axis={}, which is not that of a last layer's classes", axis);
   }
   x.is_final = true;
+  t.model().last_softmax = t.node().op;
   return x;
 }
 

@@ -207,6 +207,9 @@ void write_attribute(const std::string& name, const OnnxAttribute& attribute, on
   } else if (const auto* real = std::get_if<float>(&attribute)) {
     proto.set_type(onnx::AttributeProto::FLOAT);
     proto.set_f(*real);
+  } else if (const auto* text = std::get_if<std::string>(&attribute)) {
+    proto.set_type(onnx::AttributeProto::STRING);
+    proto.set_s(*text);
   } else if (const auto* tensor = std::get_if<OnnxConstant>(&attribute)) {
     proto.set_type(onnx::AttributeProto::TENSOR);
     write_tensor(**tensor, *proto.mutable_t());

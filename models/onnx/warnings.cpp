@@ -58,6 +58,19 @@ std::vector<std::string> lost_tensors(const OnnxFile& file, const std::set<std::
   return lost;
 }
 
+/// The initialisers that became parameters, and of which `reads(node, name)` holds for some reader.
+template <typename Reads>
+std::vector<std::string> saved_inputs(const OnnxFile& file, const std::set<std::string>& saved, Reads reads) {
+  std::set<std::string> names;
+  for (const OnnxNode& node : file.nodes) {
+    for (const std::string& input : node.inputs) {
+      if (file.initializers.contains(input) && saved.contains(printable(input)) && reads(node, input))
+        names.insert(printable(input));
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
 }  // namespace
 
 std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model,
@@ -83,6 +96,32 @@ std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel
     warnings.push_back(fmt::format(
         "these tensors are neither trained nor saved, being single numbers, fixed, or only used to work out others: {}",
         join_some(lost)));
+  }
+  const auto warn_of = [&](std::string_view text, auto reads) {
+    if (const std::vector<std::string> names = saved_inputs(file, saved, reads); !names.empty())
+      warnings.push_back(fmt::format("{}: {}", text, join_some(names)));
+  };
+  const auto is_users = [&](const std::string& name) {
+    return !name.starts_with("val_") && !name.starts_with("onnx::");
+  };
+  if (sign_of_inference(file, model).empty()) {
+    warn_of(
+        "these weights have lost their names, and so will not load into the model. Export it with "
+        "do_constant_folding=False",
+        [](const OnnxNode& /*node*/, const std::string& name) { return name.starts_with("onnx::"); });
+  }
+  if (model.general) {
+    warn_of("these tables will train, since the file does not tell buffers from parameters; --freeze any buffer",
+            [&](const OnnxNode& node, const std::string& name) {
+              return (node.op == "Add" || node.op == "Mul" || node.op == "Slice") && is_users(name) &&
+                     name.find("bias") == std::string::npos && name.find("weight") == std::string::npos;
+            });
+  } else {
+    warn_of("these matrices will be saved as [out, in], so transpose them before loading them into the model",
+            [&](const OnnxNode& node, const std::string& name) {
+              return (node.op == "MatMul" || (node.op == "Gemm" && node.integer("transB", 0) == 0)) &&
+                     node.has_input(1) && node.inputs[1] == name && is_users(name);
+            });
   }
   return warnings;
 }

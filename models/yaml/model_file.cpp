@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "engine/core/file.h"
 #include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 #include "models/classifier.h"
@@ -116,6 +117,12 @@ YamlNode open_model_file(const std::string& name_or_path) {
   const std::filesystem::path path = name_or_path;
   if (std::error_code ignored; path.filename() == kHuggingFaceConfig && exists(path, ignored))
     return settings_of_folder(path.has_parent_path() ? path.parent_path() : ".");
+  if (std::error_code ignored; std::ranges::count(name_or_path, '/') == 1 && path.is_relative() &&
+                               !has_extension(path, ".yaml .yml .onnx .json") && !exists(path.parent_path(), ignored))
+    throw InputError(
+        "there is no file or folder {0}. If it is a model on the Hugging Face Hub, fetch it first: hf "
+        "download {0} --local-dir DIR",
+        name_or_path);
   const bool is_onnx = !built_in_models().contains(name_or_path) && looks_like_onnx(path);
   if (const std::optional<FileKind> kind =
           is_onnx || built_in_models().contains(name_or_path) ? std::nullopt : kind_of_file(path)) {

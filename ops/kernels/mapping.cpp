@@ -68,7 +68,7 @@ std::unique_ptr<Kernel> mapping_kernel(const Mapping& mapping, const Tile& tile,
     }
     return loops.elementwise(body, grid, tile.type);
   };
-  using enum FormulaKind;
+  using enum Formula::Kind;
   const Formula formula = mapping.formula;
   if (formula.kind == Scale) return make(MapBody<FixedFormula<Scale>, 1>{{formula.number}, {}});
   if (formula.kind == Add) return make(MapBody<FixedFormula<Add>, 2>{});
@@ -83,7 +83,7 @@ struct Slope {
 };
 
 std::optional<Slope> slope_of(Formula formula, size_t input) {
-  using enum FormulaKind;
+  using enum Formula::Kind;
   const bool first = input == 0;
   switch (formula.kind) {
     case Scale:

@@ -66,7 +66,8 @@ std::unique_ptr<Kernel> cuda_column_sums(const Body& body, Grid grid, int64_t se
   return make_kernel(run, parts.parts * sets * grid.columns * Body::kSums * kElementBytes);
 }
 
-/// One row of a row reduction. A long one is summed in interleaved lanes, which the compiler makes vectors of.
+/// One row of a row reduction. A long one is summed in interleaved lanes, which the compiler makes vectors of, and a
+/// stretch at a time, so that many small terms are not each lost against a large one.
 template <typename T, typename Body>
 typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_t columns, uint32_t row) {
   constexpr int64_t kLanes = 16;
@@ -75,8 +76,12 @@ typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_
   int64_t column = 0;
   if (columns >= 2 * kLanes) {
     std::array<typename Body::Sum, kLanes> lanes{};
-    for (; column + kLanes <= columns; column += kLanes)
-      vectorised({0, kLanes}, [&](int64_t i) { lanes[i] = lanes[i] + term(column + i); });
+    while (column + kLanes <= columns) {
+      std::array<typename Body::Sum, kLanes> stretch{};
+      for (const int64_t end = std::min(columns, column + 32 * kLanes); column + kLanes <= end; column += kLanes)
+        vectorised({0, kLanes}, [&](int64_t i) { stretch[i] = stretch[i] + term(column + i); });
+      vectorised({0, kLanes}, [&](int64_t i) { lanes[i] = lanes[i] + stretch[i]; });
+    }
     sum = std::accumulate(lanes.begin(), lanes.end(), sum);
   }
   for (; column < columns; ++column) sum = sum + term(column);

@@ -93,7 +93,7 @@ std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool
       const float* w = chunks.rows(args.input(1, type), i);
       chunks.multiply(HeadChunks::Scores, i, {{in[0], w}, {scores.in(args)}}, args);
       loops.run_elementwise(LabelScoresGradient{chunks.first_word(i)}, chunks.scores(i), type,
-                            {{scores.in(args), in[2], in[3], in[4], in[5]}, {scores.in(args)}}, args);
+                            {{scores.in(args), in[2], in[3], in[4]}, {scores.in(args)}}, args);
       if (wants_dw)
         chunks.multiply(HeadChunks::WeightGradient, i,
                         {{scores.in(args), in[0]}, {chunks.rows(args.output(wants_dx ? 1 : 0, type), i)}}, args);

@@ -15,8 +15,8 @@ namespace {
 /// label's score, and of the logarithm of the sum of all scores' exponentials.
 struct PerLabel {
   Indexed label;
-  Indexed lse = label.named("lse").typed(ElementType::Float32);
-  Indexed score = lse.named("score");
+  Indexed lse = label.named("lse").typed(ElementType::Float64);
+  Indexed score = label.named("score").typed(ElementType::Float32);
 
   explicit PerLabel(Tensor labels)
       : label{"label", plain_indices(labels.shape().size()), StorageOrder::RowMajor, ElementType::Int32} {}
@@ -27,7 +27,7 @@ struct PerLabel {
   }
 
   Signature backward(std::vector<Indexed> inputs, const std::vector<Indexed>& outputs) const {
-    inputs.insert(inputs.end(), {label, lse, lse.named("dlse"), lse.named("dscore")});
+    inputs.insert(inputs.end(), {label, lse, score.named("dscore")});
     return signature_of(inputs, outputs);
   }
 
@@ -38,13 +38,13 @@ struct PerLabel {
       };
     };
     const auto gradient = [*this, kernel](const GradientArgs& args) -> Tensors {
-      const Tensors both = apply_loops("losses dx", signature_of({label, lse.named("dy")}, {lse, score}),
-                                       {args.inputs<1>()[0], args.dy()}, kernel(true));
-      return {{}, both[0], both[1]};
+      const Tensors dscore = apply_loops("losses dx", signature_of({label, score.named("dy")}, {score}),
+                                         {args.inputs<1>()[0], args.dy()}, kernel(true));
+      return {{}, {}, dscore.front()};
     };
     labels.graph().limit_input(before_casts(labels), classes, kIgnoredLabel);
-    return apply_loops("losses", signature_of({label, lse, score}, {lse.named("loss")}), {labels, scores[0], scores[1]},
-                       kernel(false), gradient)
+    return apply_loops("losses", signature_of({label, lse, score}, {score.named("loss")}),
+                       {labels, scores[0], scores[1]}, kernel(false), gradient)
         .front();
   }
 };
@@ -66,8 +66,7 @@ Tensor label_losses(Tensor x, Tensor labels, int dim) {
     };
     const auto [logits, answers] = args.inputs<2>();
     const Signature signature = each.backward({all}, {all.named("dx")}).in_place("dx", "x").flops(10);
-    return {apply_loops("cross-entropy dx", signature, {logits, answers, args.output(0), args.dy(0), args.dy(1)}, back)
-                .front(),
+    return {apply_loops("cross-entropy dx", signature, {logits, answers, args.output(0), args.dy(1)}, back).front(),
             {}};
   };
   return each.losses(labels,
@@ -89,7 +88,7 @@ Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
     const Tensors found = apply_loops(
         "head gradients",
         each.backward({tokens, table}, wanted).product().flops(2 + 2 * static_cast<double>(wanted.size())),
-        {in, weight, answers, args.output(0), args.dy(0), args.dy(1)},
+        {in, weight, answers, args.output(0), args.dy(1)},
         [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
     return {wants_dx ? found.front() : Tensor(), wants_dw ? found.back() : Tensor(), {}};
   };

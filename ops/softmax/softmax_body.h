@@ -38,7 +38,7 @@ struct RowExponentials : RowTotal {
   }
 };
 
-/// x, largest, total -> y
+/// x, largest, total -> y. A row that is all -infinity, as a mask leaves it, gets probabilities of 0.
 struct SoftmaxBody {
   bool logarithm = false;
   float most = 0;
@@ -48,6 +48,7 @@ struct SoftmaxBody {
   SOYBEAN_PORTABLE void begin_row(uint32_t row, const Operands& operands) {
     most = operands.inputs[1][row];
     scale = logarithm ? logf(operands.inputs[2][row]) : 1 / operands.inputs[2][row];
+    if (most == -INFINITY && !logarithm) most = scale = 0;
   }
 
   template <typename At>

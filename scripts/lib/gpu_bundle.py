@@ -8,7 +8,15 @@ from pathlib import Path
 from gpu_libraries import MARKER, PROGRAMS, SPARES, is_bundle, ldd, missing_libraries, opened_libraries
 from gpu_runner import ROOT, SetupError
 
-SOURCES = ("LICENSE", "benchmarks", "configs", "scripts/gpu-check", "scripts/lib", "tests/fixtures/pytorch", "tests/fixtures/transformers")
+SOURCES = (
+    "LICENSE",
+    "benchmarks",
+    "configs",
+    "scripts/gpu-check",
+    "scripts/lib",
+    "tests/fixtures/pytorch",
+    "tests/fixtures/transformers",
+)
 SIZE_LIMIT = 60 << 20
 GREETING = """SoyBean's GPU checks, prebuilt. Run scripts/gpu-check; --help lists its options.
 It looks for these libraries of NVIDIA's, which are not in this folder:

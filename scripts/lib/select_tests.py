@@ -14,7 +14,10 @@ ROWS = [
     (r"engine/comm/|train/ranks", "cpu-tests:engine|test_mpi|test_session"),
     (r"engine/core/(yaml|fields|text|file)", "cpu-tests:(engine|readers)|test_(model_text|bad_files|run_folder)"),
     (r"engine/|tiling/lower/", "cpu-tests:(engine|ops|same-run|bf16|pytorch|tiling|api)|standin-tests:(cuda|pytorch)"),
-    (r"ops/(attention|gather|norm|rotary|view)/|ops/loss/(head|label)", "cpu-tests:(ops|transformers)|standin-tests:ops"),
+    (
+        r"ops/(attention|gather|norm|rotary|view)/|ops/loss/(head|label)",
+        "cpu-tests:(ops|transformers)|standin-tests:ops",
+    ),
     (r"ops/|tests/ops/", "cpu-tests:(ops|fast-conv|pytorch|same-run|bf16)|standin-tests:ops|new-op-tests:readers"),
     (r"tiling/|configs/topologies/|tests/tiling/", "cpu-tests:(tiling|search|planner|pytorch)|test_plan"),
     (r"data/formats/token", "cpu-tests:readers|test_token_data"),

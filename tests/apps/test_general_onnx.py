@@ -10,6 +10,7 @@ from support import Tensor, column, read_safetensors, write_safetensors
 GENERAL = ONNX / "general"
 MODELS = sorted(GENERAL.glob("*.onnx"))
 UNET, TEXT = GENERAL / "unet-recipe.onnx", GENERAL / "text-recipe.onnx"
+ENCODER = GENERAL / "encoder-recipe-of-3.onnx"
 RECORDED = ["--batch", 4, "--steps", 2, "--lr", 0.01, "--no-shuffle"]
 LAYERS = """\
 input: [4, 5, 6]
@@ -48,7 +49,7 @@ class GeneralTest(FixtureTest):
         return Counter(line.split(" = ")[1].split("(")[0] for line in lines if " = " in line)
 
     def test_every_export_gives_pytorch_s_outputs_at_any_batch(self):
-        self.assertEqual(len(MODELS), 11)
+        self.assertEqual(len(MODELS), 13)
         for model in MODELS:
             with self.subTest(model.name):
                 expected = read_safetensors(beside(model, "expected.safetensors"))["outputs"].values
@@ -61,11 +62,22 @@ class GeneralTest(FixtureTest):
                     self.assertTrue(self.json("verify", model, "--devices", "cpu:3", "--batch", 5, *flags)["passed"])
 
     def test_the_recipe_s_exports_take_pytorch_s_steps_under_pytorch_s_names(self):
-        for model in (GENERAL / "vit-recipe.onnx", UNET, TEXT):
+        for model in (GENERAL / "vit-recipe.onnx", UNET, TEXT, ENCODER):
             with self.subTest(model.name):
                 run, start = self.fit(model), state(self.fit(model, "--lr", 0, "--steps", 1))
                 self.assert_losses(column(run, "loss"), read_json(beside(model, "losses.json")))
                 self.assert_same_updates(state(run), read_state(beside(model, "trained.safetensors")), start)
+
+    def test_a_mask_of_infinities_is_resumed_and_a_table_that_may_be_a_buffer_is_named(self):
+        flags = ["train", ENCODER, "--data", data_of(ENCODER), *RECORDED, "--out", "run", "--resume"]
+        self.soybean(*flags, "--steps", 1)
+        self.soybean(*flags)
+        self.assert_losses(column(self.folder / "run", "loss"), read_json(beside(ENCODER, "losses.json")))
+        vit = GENERAL / "vit-recipe.onnx"
+        log = self.warnings_of_training(vit, "--data", data_of(vit), "--steps", 1)
+        self.assertRegex(log, "--freeze any buffer: encoder.pos_embedding")
+        old = GENERAL / "vit-old.onnx"
+        self.assertIn("onnx::MatMul", self.warnings_of_training(old, "--data", data_of(old), "--steps", 1))
 
     def test_a_tie_holds_where_the_exporter_stored_its_transpose(self):
         model = GENERAL / "text-dynamo.onnx"

@@ -110,9 +110,51 @@ class RunTest(FolderTest):
         data = self.copy("gpt2")
         (self.folder / "model" / "model.safetensors").unlink()
         before = (self.folder / "model" / "config.json").read_text()
-        log = self.soybean("train", FOLDERS / "gpt2", "--data", data, "--out", "model", status=2).stderr
-        self.assertIn("config.json", log)
+        self.assert_refused(["train", FOLDERS / "gpt2", "--data", data, "--out", "model"], "config.json")
         self.assertEqual((self.folder / "model" / "config.json").read_text(), before)
+        self.copy("gpt2")
+        for flags in ([], ["--overwrite"], ["--resume"]):
+            self.assert_refused(["train", "model", "--data", data, "--out", "model", *flags], "no run's folder")
+        self.assertEqual(state(self.folder / "model"), state(FOLDERS / "gpt2"))
+
+    def test_weights_that_cannot_be_read_never_give_way_to_random_ones(self):
+        for name in ("model.fp16.safetensors", "pytorch_model-00001-of-00002.bin", "tf_model.h5"):
+            data = self.copy("gpt2")
+            (self.folder / "model" / "model.safetensors").rename(self.folder / "model" / name)
+            self.assert_train_refused([], name, "save_pretrained", model="model", data=data)
+        (self.folder / "model" / "pytorch_model.bin").write_bytes(b"\x80\2" + bytes(20))
+        self.assert_train_refused([], "pickle", "model/model.safetensors'", model="model", data=data)
+        self.write("model/adapter_config.json", "{}")
+        self.assert_train_refused([], "merge_and_unload", model="model", data=data)
+        self.assert_refused(["show", "some-lab/some-model-1.5B"], "hf download some-lab/some-model-1.5B")
+        run = self.train("--steps", 1, model=FOLDERS / "gpt2", data=data)
+        for file in run.glob("*.safetensors"):
+            file.unlink()
+        self.assert_train_refused([], "neither weights nor a checkpoint", model=run, data=data)
+
+    def test_typed_rotary_settings_change_only_themselves(self):
+        folder = FOLDERS / "llama_grouped"
+        stored = read_json(folder / "config.json")["rope_parameters"]
+        for flag, rope in (
+            ("rope_theta=3", stored | {"rope_theta": 3}),
+            ("rope_parameters.factor=64", stored | {"factor": 64}),
+            ("rope_scaling={type: linear, factor: 9}", {"rope_type": "linear", "factor": 9, "rope_theta": 50}),
+        ):
+            data = self.copy("llama_grouped", rope_parameters=rope)
+            run = self.train("--set", f"config.{flag}", "--lr", 0, "--steps", 1, model=folder, data=data)
+            (run / "config.yaml").unlink()
+            self.assertEqual(self.loss(run, data), self.loss("model", data), flag)
+            self.assertNotEqual(self.loss(folder, data), self.loss("model", data), flag)
+
+    def test_a_run_that_replaces_another_has_only_its_own_files(self):
+        data = self.copy("gpt2")
+        self.write("model/tokenizer.json", "{}")
+        self.soybean("train", "model", "--data", data, "--steps", 1, "--out", "run")
+        flags = ["--data", self.copy("vit"), "--steps", 1, "--set", "data={mean: 0.25, std: [1, 2]}"]
+        self.soybean("train", "model", *flags, "--out", "run", "--overwrite")
+        self.assertFalse((self.folder / "run" / "tokenizer.json").exists())
+        processor = read_json(self.folder / "run" / "preprocessor_config.json")
+        self.assertEqual([processor["image_mean"], processor["image_std"]], [[0.25] * 2, [1, 2]])
 
 
 class PlanTest(FolderTest):
@@ -123,7 +165,9 @@ class PlanTest(FolderTest):
 
     def test_gpt2_on_two_devices_sends_the_bytes_of_the_arithmetic(self):
         for batch, context, megatron in ((2, 128, 38e6), (4, 1024, 604e6)):
-            plan = self.json("plan", "gpt2", "--devices", 2, "--batch", batch, "--context", context, "--objective=bytes")
+            plan = self.json(
+                "plan", "gpt2", "--devices", 2, "--batch", batch, "--context", context, "--objective=bytes"
+            )
             data, tensor = (plan["baselines"][name]["bytes_per_step"] for name in ("data", "tensor"))
             self.assert_close([data / 2 / 498e6, tensor / 2 / megatron], [1, 1], 0.2)
             self.assertLessEqual(plan["bytes_per_step"], min(data, tensor))

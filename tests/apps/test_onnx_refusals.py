@@ -28,10 +28,11 @@ class UnsupportedTest(FixtureTest):
         self.assert_refused(["show", REFUSED / "by-batch.onnx"], "sharing", "batch size")
 
     def test_nodes_that_only_start_as_a_pool_does_are_not_taken_for_one(self):
-        for name, op in (("not-a-pool", "matmul"), ("some-channels", "slice")):
-            types = [layer["type"] for layer in self.json("show", REFUSED / f"{name}.onnx")["layers"]]
-            self.assertNotIn("adaptive_avg_pool", types)
-            self.assertIn(f"= {op}(", self.soybean("show", REFUSED / f"{name}.onnx", "--graph").stdout)
+        for name, output in (("not-a-pool", [1, 2, 3]), ("some-channels", [1, 1, 3])):
+            layers = self.json("show", REFUSED / f"{name}.onnx")["layers"]
+            self.assertNotIn("adaptive_avg_pool", [layer["type"] for layer in layers])
+            self.assertEqual(layers[1]["output"], output)
+        self.assertIn("= matmul(", self.soybean("show", REFUSED / "not-a-pool.onnx", "--graph").stdout)
 
     def test_one_output_until_it_is_given_classes(self):
         model = REFUSED / "yes-or-no.onnx"

@@ -41,6 +41,12 @@ class TokenTest(FixtureTest):
         for name, content in files.items():
             (self.folder / name).write_bytes(content)
             self.assertEqual(self.score(name, "--context", 6), expected, name)
+        for tokens in (rows(TOKENS, 45), Tensor([45], TOKENS, "I64")):
+            self.assertEqual(self.score(self.save("one", input_ids=tokens), "--context", 6), expected)
+
+    def test_a_file_with_no_counted_label_gets_a_warning(self):
+        data = self.save("void", input_ids=rows(TOKENS[:12], 4), labels=rows([3, -100, -100, -100] * 3, 4))
+        self.assertIn("every label", self.warnings_of_training(MODEL, "--data", data, "--steps", 1))
 
     def test_a_folder_has_a_file_for_each_part(self):
         (self.folder / "set").mkdir()
@@ -79,6 +85,9 @@ class TokenTest(FixtureTest):
         for name, content, cause in (
             ("odd.bin", b"\1\0" * 20 + b"\1", "odd"),
             ("short.bin", llmc(20240520, "H", TOKENS)[:-2], "cut short"),
+            ("int32.bin", struct.pack("<45i", *TOKENS), "32 or 64 bits"),
+            ("int64.bin", struct.pack("<45q", *TOKENS), "32 or 64 bits"),
+            ("table.parquet", b"PAR1" + bytes(40), ".npy"),
             ("few.bin", b"\1\0" * 3, "3 tokens"),
             ("book.txt", b"Some words. " * 9, "tokenizer"),
         ):

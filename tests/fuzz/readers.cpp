@@ -177,7 +177,7 @@ std::vector<FileReader> list_readers() {
                          "\x88\xd8\x34\1\1\0\0\0\4"s + std::string(1015, '\0') + "\1\0\2\0\3\0\4\0"s};
        },
        [](const fs::path& path) {
-         const DataParts parts = open_data(path, {.tokens = DataRequest::Tokens{256, 64, 4}});
+         const DataParts parts = open_data(path, {.input = {}, .tokens = DataRequest::Tokens{256, 64, 4}});
          std::vector<float> labels(parts.row_length);
          parts.train->read_field(parts.train->size() - 1, kLabelsField, labels);
        }},

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/ops.h"
+#include "tests/ops/formulas.h"
 #include "tests/ops/op_cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
@@ -10,49 +11,6 @@
 namespace soybean {
 
 namespace {
-
-using reference::Array;
-using Given = const std::vector<Array>&;
-
-/// The element at a place that is lined up with the array's end, and broadcast.
-double element_at(const Array& array, const Shape& place) {
-  int64_t offset = 0;
-  for (size_t dim = 0; dim < array.shape.size(); ++dim)
-    offset = offset * array.shape[dim] + (array.shape[dim] > 1 ? place[place.size() - array.shape.size() + dim] : 0);
-  return array.values.at(offset);
-}
-
-Array tabulate(const Shape& shape, const std::function<double(Shape)>& value) {
-  Array array(shape);
-  Shape place(shape.size());
-  for (double& element : array.values) {
-    element = value(place);
-    for (size_t dim = shape.size(); dim-- > 0 && ++place[dim] == shape[dim];) place[dim] = 0;
-  }
-  return array;
-}
-
-/// The elements along one dimension through a place.
-std::vector<double> line_through(const Array& array, Shape place, size_t dim) {
-  std::vector<double> line;
-  for (place[dim] = 0; place[dim] < array.shape[dim]; ++place[dim]) line.push_back(element_at(array, place));
-  return line;
-}
-
-double total_of(const std::vector<double>& values, const std::function<double(double)>& term) {
-  return std::accumulate(values.begin(), values.end(), 0.0,
-                         [&](double sum, double value) { return sum + term(value); });
-}
-
-double log_total_exp(const std::vector<double>& values) {
-  return std::log(total_of(values, [](double x) { return std::exp(x); }));
-}
-
-HostTensor holding(const Shape& shape, std::vector<float> values) {
-  HostTensor tensor(shape);
-  tensor.values = std::move(values);
-  return tensor;
-}
 
 HostTensor positive_noise(const Shape& shape, uint64_t seed) {
   HostTensor tensor = gaussian(shape, seed);
@@ -157,41 +115,6 @@ std::function<Array(Given)> sums_of(const Shape& y, int64_t depth,
       return sum;
     });
   };
-}
-
-OpCase attention_case(const std::string& name, const ops::AttentionSettings& settings, int64_t queries, int64_t keys,
-                      std::vector<float> mask = {}) {
-  constexpr int64_t kWidth = 2;
-  const Shape q = {2, queries, settings.heads * kWidth};
-  const Shape k = {2, keys, settings.kv_heads * kWidth};
-  std::vector<HostTensor> inputs = {gaussian(q, 10), gaussian(k, 11), gaussian(k, 12)};
-  if (!mask.empty()) inputs.push_back(holding({2, keys}, mask));
-  const Array kept = reference::dropout(tabulate({2, settings.heads, queries, keys}, [](const Shape&) { return 1; }),
-                                        settings.dropout, settings.key, kCaseState);
-  const auto element = [=](Given in, const Shape& at) {
-    const int64_t head = at[2] / kWidth;
-    const int64_t shared = head / (settings.heads / settings.kv_heads) * kWidth;
-    double weights = 0;
-    double sum = 0;
-    for (int64_t s = 0; s < (settings.causal ? at[1] + 1 : keys); ++s) {
-      if (!mask.empty() && mask[at[0] * keys + s] == 0) continue;
-      double score = 0;
-      for (int64_t d = 0; d < kWidth; ++d)
-        score += element_at(in[0], {at[0], at[1], head * kWidth + d}) * element_at(in[1], {at[0], s, shared + d});
-      const double weight = std::exp(score * settings.scale.value_or(std::sqrt(0.5)));
-      weights += weight;
-      sum += weight * kept.at(at[0], head, at[1], s) * element_at(in[2], {at[0], s, shared + at[2] % kWidth});
-    }
-    return weights > 0 ? sum / weights : 0;
-  };
-  return {name,
-          inputs,
-          [=](const Tensors& in) {
-            return ops::attention(in[0], in[1], in[2], settings, in.size() > 3 ? in[3] : Tensor());
-          },
-          [=](Given in) { return tabulate(q, [&](const Shape& at) { return element(in, at); }); },
-          3,
-          inputs.size() - 3};
 }
 
 Array losses_of(const Array& scores, const Array& labels, size_t dim) {
@@ -440,9 +363,6 @@ std::vector<OpCase> product_cases() {
          return reference::conv_gradients(Array(Shape{2, 2, 6, 4}), in[1], in[0], {Window{3, 2, 1}, Window{2, 2}},
                                           1)[0];
        }},
-      attention_case("causal attention", {6, 3, true}, 7, 7),
-      attention_case("attention to other keys", {2, 1, false, 0.4, 0.3, "key"}, 3, 8),
-      attention_case("padded attention", {2, 2, true, {}, 0.2, "key"}, 4, 4, {0, 0, 1, 1, 1, 0, 1, 0}),
       {"head_losses",
        {tokens_and_weight[0], tokens_and_weight[1], labels},
        [](const Tensors& in) { return ops::head_losses(in[0], in[1], in[2]); },

@@ -1,6 +1,7 @@
 #include "engine/graph/autograd.h"
 #include "engine/runtime/executor.h"
 #include "ops/loss/cross_entropy.h"
+#include "ops/loss/label_losses.h"
 #include "tests/ops/op_cases.h"
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
@@ -111,6 +112,21 @@ TEST_CASE("each op and its gradient match the reference under every split", "[op
   for (const OpCase& op : op_cases()) {
     CAPTURE(op.name);
     check_case(op);
+  }
+}
+
+TEST_CASE("thousands of unlikely words far from zero all count in a label's loss", "[ops]") {
+  constexpr int64_t kWords = 8000;
+  NamedTensors fed = {{"x", HostTensor({1, kWords})}, {"labels", HostTensor({1})}};
+  std::ranges::fill(fed["x"].values, -1017.0F);
+  fed["x"].values[0] = -1000;
+  Graph graph;
+  graph.add_result(
+      ops::label_losses(graph.input("x", {1, kWords}), graph.input("labels", TensorType{{1}, ElementType::Int32}), 1));
+  for (const Plan& plan : plans_to_try(graph)) {
+    Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan)});
+    executor.start(0, {}, TensorFeed(fed));
+    CHECK(std::abs(executor.finish().results[0].values[0] - std::log1p((kWords - 1) * std::exp(-17.0))) < 3e-6);
   }
 }
 

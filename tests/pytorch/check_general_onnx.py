@@ -43,7 +43,10 @@ MODELS = [
 
 def draw(name: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
     if name != "unet":
-        return *draw_network(name), torch.arange(4)
+        network, x = draw_network(name)
+        # PyTorch cannot export the pools of GoogLeNet's side heads, which only training mode runs.
+        network.aux_logits, network.aux1, network.aux2 = False, None, None
+        return network, x, torch.arange(4)
     torch.manual_seed(0)
     network = runpy.run_path(str(FIXTURES / "general" / "make_fixtures.py"))["UNet"](16).eval()
     x = draw_images(4)[:, :, :96, :96].contiguous()

@@ -4,7 +4,9 @@
     tests/pytorch/check_node_tests.py build/bin/soybean
 
 A test's first input becomes one sample, and its other inputs become initialisers. Each output is tried by itself, and
-held to the package's own tolerance. A test is right only if all its outputs are. Needs torch, onnx and safetensors.
+held to the package's own tolerance. A test is right only if all its outputs are. A batch norm in training mode is
+judged by a training step's distance from the expected output. Tests that expect the draws of NumPy's generator are
+counted apart. Needs torch, onnx and safetensors.
 """
 
 import argparse
@@ -19,7 +21,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from program import CheckError, outputs_of
+from program import CheckError, outputs_of, run
 from safetensors.numpy import save_file
 
 DOCS = Path(__file__).resolve().parents[2] / "docs" / "onnx.md"
@@ -36,28 +38,49 @@ def wrapped(model: onnx.ModelProto, inputs: list[np.ndarray], output: str) -> on
     constants = {value.name: array for value, array in zip(graph.input[1:], inputs[1:], strict=True)}
     constants |= {"own shape": np.array(inputs[0].shape, np.int64), "flat shape": np.array([1, -1], np.int64)}
     nodes = [
-        helper.make_node("Reshape", ["sample", "own shape"], ["shaped"]),
-        helper.make_node("Cast", ["shaped"], [first.name], to=first.type.tensor_type.elem_type),
+        helper.make_node("Reshape", ["sample", "own shape"], ["shaped sample"]),
+        helper.make_node("Cast", ["shaped sample"], [first.name], to=first.type.tensor_type.elem_type),
         *graph.node,
-        helper.make_node("Cast", [output], ["real"], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Neg", ["real"], ["negated"]),
-        helper.make_node("Reshape", ["negated", "flat shape"], ["result"]),
+        helper.make_node("Cast", [output], ["real result"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Neg", ["real result"], ["negated result"]),
+        helper.make_node("Reshape", ["negated result", "flat shape"], ["flat result"]),
     ]
     sample = helper.make_tensor_value_info("sample", onnx.TensorProto.FLOAT, [1, inputs[0].size])
-    result = helper.make_tensor_value_info("result", onnx.TensorProto.FLOAT, [1, None])
+    result = helper.make_tensor_value_info("flat result", onnx.TensorProto.FLOAT, [1, None])
     initializers = [*graph.initializer, *(numpy_helper.from_array(array, name) for name, array in constants.items())]
     whole = helper.make_graph(nodes, "test", [sample], [result], initializers)
     return helper.make_model(whole, opset_imports=model.opset_import)
 
 
+def is_training(case, op: str, inputs: list[np.ndarray]) -> bool:
+    node = case.model.graph.node[0]
+    if node.op_type != op:
+        return False
+    if op == "Dropout":
+        return len(inputs) == 3 and bool(inputs[1] > 0 and inputs[2])
+    return any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute)
+
+
+def training_distance(soybean: Path, sample: np.ndarray, expected: np.ndarray, folder: Path) -> float:
+    save_file({"x": sample, "y": -expected.astype(np.float32).reshape(1, -1)}, folder / "targets")
+    flags = ["--set", "train.loss=mse", "--steps", 1, "--batch", 1, "--out", folder / "run", "--overwrite"]
+    return run(soybean, "train", folder / "test.onnx", "--data", folder / "targets", *flags)[0]["loss"] ** 0.5
+
+
 def judge(soybean: Path, case, folder: Path) -> tuple[str, str]:
-    inputs, outputs = case.data_sets[0]
+    inputs, outputs = (
+        [numpy_helper.to_array(array) if isinstance(array, onnx.TensorProto) else array for array in arrays]
+        for arrays in case.data_sets[0]
+    )
     if not inputs or not all(isinstance(array, np.ndarray | np.generic) for array in [*inputs, *outputs]):
         return "refused", "its inputs or outputs are not tensors"
     inputs = [np.asarray(array) for array in inputs]
-    if inputs[0].dtype.kind not in "fiub":
-        return "refused", "its input is not numbers"
-    save_file({"x": inputs[0].astype(np.float32).reshape(1, -1)}, folder / "data")
+    if inputs[0].dtype.kind in "OSUc":
+        return "refused", "its input is not real numbers"
+    if is_training(case, "Dropout", inputs):
+        return "random", ""
+    sample = inputs[0].astype(np.float32).reshape(1, -1)
+    save_file({"x": sample}, folder / "data")
     verdict = "right", ""
     for value, expected in zip(case.model.graph.output, outputs, strict=True):
         onnx.save(wrapped(case.model, inputs, value.name), folder / "test.onnx")
@@ -69,7 +92,10 @@ def judge(soybean: Path, case, folder: Path) -> tuple[str, str]:
             verdict = "refused", str(error)
             continue
         expected = np.asarray(expected).astype(np.float64).reshape(-1)
-        if found.shape != expected.shape or not np.allclose(found, expected, case.rtol, max(case.atol, 1e-6)):
+        if is_training(case, "BatchNormalization", inputs):
+            if (distance := training_distance(soybean, sample, expected, folder)) > 1e-5:
+                return "wrong", f"{value.name} is {distance:.1e} away in training"
+        elif found.shape != expected.shape or not np.allclose(found, expected, case.rtol, max(case.atol, 1e-6)):
             return "wrong", f"{value.name} has {found[:4]}, against {expected[:4]}"
     return verdict
 

@@ -66,7 +66,7 @@ def compare_loss(args: argparse.Namespace, folder: Path, data: Path) -> Figure:
 
 
 def losses(args: argparse.Namespace, scratch: Path) -> Iterator[Figure]:
-    for name in (GPT2, LLAMA):
+    for name in args.language_models:
         save_file({"input_ids": token_rows(fetch(args, name), args.text, 3, 300)}, scratch / "data")
         yield compare_loss(args, fetch(args, name), scratch / "data")
     photos = [Image.open(path).convert("RGB") for path in sorted((FIXTURES / "images" / "photos").glob("*.jpg"))]
@@ -88,7 +88,8 @@ def curve(args: argparse.Namespace, scratch: Path) -> Iterator[Figure]:
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, steps)
     for ids in rows.split(batch):
         optimizer.zero_grad()
-        loss = model(ids, labels=ids).loss
+        # In float32, PyTorch's sum over 50,257 words loses enough of its small terms to move the curve by 0.02.
+        loss = torch.nn.functional.cross_entropy(model(ids).logits[:, :-1].flatten(0, 1).double(), ids[:, 1:].flatten())
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
@@ -113,6 +114,7 @@ def main() -> None:
     parser.add_argument("soybean", type=Path, help="the soybean program")
     parser.add_argument("--text", type=Path, required=True, help="English text of at least 6,000 words")
     parser.add_argument("--models", type=Path, default=Path("build/models-from-hub"), help="where downloads are kept")
+    parser.add_argument("--language-models", nargs="+", default=[GPT2, LLAMA], help="those whose losses are compared")
     parser.add_argument("--only", nargs="+", choices=checks, default=list(checks))
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()

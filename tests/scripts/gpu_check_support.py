@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-COPIED = ("benchmarks", "configs", "scripts", "tests/fixtures/pytorch")
+COPIED = ("benchmarks", "configs", "scripts", "tests/fixtures/pytorch", "tests/fixtures/transformers")
 
 # Each logs its call. MOCK_FAIL, MOCK_HANG, MOCK_SILENT and MOCK_DROP are patterns of the calls that should behave so.
 PROLOGUE = """#!/bin/bash

@@ -43,7 +43,7 @@ class GpuBundleTest(MockMachineTest):
             write(self.home / "site/nvidia" / name)
         machine = {"missing": "libfmt.so.9 libstdc++.so.6", "cached": "libnccl.so.2"}
         self.assertEqual(self.check("--only", "tests,bench/alexnet", root=moved, **machine), "")
-        self.assertIn("6 passed", self.table)
+        self.assertIn("7 passed", self.table)
         self.assertNotIn("cmake", self.log)
         wheels = [f"site/nvidia/{name}/lib" for name in ("cublas", "cuda_nvrtc", "cudnn")]
         self.assertEqual(self.library_path(), ["moved/lib", *wheels, "moved/lib/spare"])

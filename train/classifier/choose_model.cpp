@@ -12,6 +12,9 @@ void open_run_folder(ModelChoice& choice) {
   const std::filesystem::path folder = choice.model;
   std::error_code ignored;
   if (built_in_models().contains(choice.model) || !is_directory(folder, ignored)) return;
+  if (exists(folder / "adapter_config.json", ignored))
+    throw InputError("{} has a PEFT adapter, which is not read. Save the model after merge_and_unload().",
+                     choice.model);
   const auto is_a_runs = [&] {
     return exists(folder / kConfigFile, ignored) &&
            (!exists(folder / kHuggingFaceConfig, ignored) || exists(folder / kPlanFile, ignored));

@@ -14,6 +14,7 @@
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "models/hugging_face/folder.h"
+#include "models/hugging_face/run_output.h"
 #include "tiling/report/plan_file.h"
 #include "train/classifier/run_files.h"
 
@@ -66,6 +67,13 @@ std::pair<uint64_t, uint64_t> identity_of(const fs::path& path) {
   return {status.st_dev, status.st_ino};
 }
 
+/// Not even --overwrite replaces a model that no run made.
+void refuse_models_folder(const fs::path& folder) {
+  if (!exists(folder / kHuggingFaceConfig) || exists(folder / kPlanFile) || exists(folder / kMetricsFile)) return;
+  throw InputError("{} has a {} of its own, and is no run's folder. Give another --out.", folder.string(),
+                   kHuggingFaceConfig);
+}
+
 /// Those that a killed run was writing.
 void remove_partial_files(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -115,6 +123,7 @@ void RunFolder::lock_and_check() {
   const auto has = [&](const char* file) { return fs::exists(path_ / file, ignored); };
   const bool resumable = has(kCheckpointFile) || has(kPreviousCheckpointFile);
   if (choice_.overwrite || (choice_.resume && resumable)) return;
+  if (has(kWeightsFile)) refuse_models_folder(path_);
   if (choice_.resume && has(kWeightsFile)) {
     // A finished run whose checkpoint is gone needs nothing more, if its metrics say that it went far enough.
     logged_ = read_metrics(path_ / kMetricsFile, read_metrics(path_ / kMetricsFile, int64_t{1} << 53).step);
@@ -175,11 +184,9 @@ void RunFolder::begin(const Model& model, const RunIdentity& run, const std::str
     if (choice_.resume && (fs::exists(path_ / kCheckpointFile) || logged_.step > 0))
       throw InputError("another run has just written in {}. Run this again to resume it.", path_.string());
   }
+  if (model.hugging_face() != nullptr) refuse_models_folder(path_);
   if (locks_.back().use_count() == 0) locks_.back() = lock(path_ / kMetricsFile, O_RDWR | O_CREAT);
-  if (model.hugging_face() != nullptr && !choice_.overwrite && !fs::exists(path_ / kPlanFile) &&
-      fs::exists(path_ / kHuggingFaceConfig))
-    throw InputError("{} has a {} that the run would write over. Give another --out, or pass --overwrite.",
-                     path_.string(), kHuggingFaceConfig);
+  if (choice_.overwrite && !checkpoint_ && fs::exists(path_ / kPlanFile)) remove_hugging_face_files(model, path_);
   if (fs::exists(path_ / kWeightsFile)) fs::rename(path_ / kWeightsFile, path_ / kPreviousWeightsFile);
   if (!checkpoint_) {
     for (const char* file : {kPreviousCheckpointFile, kCheckpointFile, kAverageFile, kBestFile, kEpochBestFile})

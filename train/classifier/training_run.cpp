@@ -89,9 +89,13 @@ void TrainingRun::settle_classes(const ModelChoice& model, const DataChoice& dat
   if (!data_.train) data_.train = synthetic_data_for(model_, point_.seed);
   if (point_.step == 0) weights_ = choose_weights(model, model_, graphs_.planned(), point_.seed);
   if (const auto* source = model_.hugging_face();
-      weights_ && source != nullptr && !source->folder.empty() && !weights_file_of(model, model_))
+      weights_ && source != nullptr && !source->folder.empty() && !weights_file_of(model, model_)) {
+    if (model.is_run)
+      throw InputError("the run in {} has neither weights nor a checkpoint yet; give the model that it started from",
+                       std::filesystem::path(model.model).parent_path().string());
     data_.warnings.push_back(
         fmt::format("{} has no model.safetensors, so the weights start at random", source->folder.string()));
+  }
   if (model.classes != "auto") {
     std::vector<std::string> stored = weights_ ? weights_->classes(model_.class_names()) : point_.classes;
     if (stored.empty() && weights_ && weights_->has_stored_head()) {

@@ -58,6 +58,7 @@ struct ExactBoxOpBody {
   static constexpr bool kFloat32 = true;
 
   BoxRows rows;
+  Reduction reduction;
   float fill;
 
   template <typename At>
@@ -65,7 +66,7 @@ struct ExactBoxOpBody {
     const Operands& t = at.operands;
     const std::array<int64_t, 3> offsets = rows.offsets(at.row, at.column);
     T value = t.inputs[0] == nullptr ? T(fill) : t.input<T>(0)[offsets[0]];
-    if (t.inputs[1] != nullptr) value = combine_addends(value, t.input<T>(1)[offsets[1]], Reduction::Sum);
+    if (t.inputs[1] != nullptr) value = combine_addends(value, t.input<T>(1)[offsets[1]], reduction);
     t.output<T>(0)[offsets[2]] = value;
   }
 };

@@ -29,11 +29,11 @@ void launch_box_op(const BoxOp& op, Stream& stream) {
                 {{op.first.as<float>(), op.second.as<float>()}, {op.target.as<float>()}},
                 &stream};
   if (op.target.type == ElementType::Int32)
-    return launch_elementwise(ExactBoxOpBody<int32_t>{BoxRows(op), op.fill}, launch);
+    return launch_elementwise(ExactBoxOpBody<int32_t>{BoxRows(op), op.reduction, op.fill}, launch);
   if (op.target.type == ElementType::UInt8)
-    return launch_elementwise(ExactBoxOpBody<uint8_t>{BoxRows(op), op.fill}, launch);
+    return launch_elementwise(ExactBoxOpBody<uint8_t>{BoxRows(op), op.reduction, op.fill}, launch);
   if (op.target.type == ElementType::Float64)
-    return launch_elementwise(ExactBoxOpBody<double>{BoxRows(op), op.fill}, launch);
+    return launch_elementwise(ExactBoxOpBody<double>{BoxRows(op), op.reduction, op.fill}, launch);
 
   launch.type = narrower(op.target.type, narrower(op.first.type, op.second.type));
   for (int level = 0; level < op.depth; ++level) {

@@ -187,15 +187,20 @@ void launch_sum_of_parts(const Body& body, Launch launch, ColumnParts parts, con
   launch_row_reduction(rest, launch, launch.grid.elements());
 }
 
-/// What one thread of a row's warp adds up.
+/// What one thread of a row's warp adds up: a stretch at a time, so that many small terms are not each lost against a
+/// large one.
 template <typename T, int W, typename Body>
 SOYBEAN_PORTABLE typename Body::Sum row_thread(const Body& body, const Operands& operands, int64_t columns,
                                                int64_t elements, uint32_t row, int thread) {
   typename Body::Sum sum{};
   const int64_t start = row * columns;
   const int64_t end = elements - start < columns ? elements - start : columns;
-  for (int64_t column = thread * W; column < end; column += kWarpThreads * W)
-    sum = sum + body(Spot<T, W>{operands, row, column, start + column});
+  for (int64_t column = thread * W; column < end;) {
+    typename Body::Sum stretch{};
+    for (int spot = 0; spot < 16 && column < end; ++spot, column += kWarpThreads * W)
+      stretch = stretch + body(Spot<T, W>{operands, row, column, start + column});
+    sum = sum + stretch;
+  }
   return sum;
 }
 

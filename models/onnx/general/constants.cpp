@@ -18,10 +18,12 @@ OnnxConstant marks_like(const OnnxTensor& tensor, int64_t mark) {
   return std::make_shared<OnnxTensor>(OnnxTensor{tensor.shape, true, {}, Shape(tensor.size(), mark)});
 }
 
-/// Zeros, and one number that is low enough to hide a score.
-bool is_additive_mask(const OnnxTensor& tensor) {
-  const float least = std::ranges::min(tensor.reals);
-  return least <= -100 && std::ranges::all_of(tensor.reals, [=](float value) { return value == 0 || value == least; });
+/// Zeros and ones, or zeros and one number that is low enough to hide a score.
+bool is_mask(const OnnxTensor& tensor) {
+  const auto [least, most] = std::ranges::minmax(tensor.reals);
+  const float other = least <= -100 ? least : 1;
+  return (least <= -100 || least != most) &&
+         std::ranges::all_of(tensor.reals, [=](float value) { return value == 0 || value == other; });
 }
 
 bool is_transpose(const OnnxTensor& a, const OnnxTensor& b) {
@@ -66,7 +68,7 @@ const Folded* FileConstants::find(const std::string& name) const {
 
 bool FileConstants::may_train(const Folded& constant) const {
   const OnnxTensor& tensor = *constant.tensor;
-  return constant.is_initializer && !tensor.reals.empty() && !is_additive_mask(tensor) &&
+  return constant.is_initializer && !tensor.reals.empty() && !is_mask(tensor) &&
          !(is_from_dynamo_ && constant.name.starts_with("val_") && constant.is_uniform());
 }
 
@@ -76,13 +78,13 @@ bool FileConstants::is_merged(const Folded& constant) const {
 
 bool FileConstants::should_fold(const OnnxNode& node) const {
   if (!fold_rules().contains(node.op)) return false;
-  if (!is_operator_in(node.op, "Add Sub Mul Div Neg Gather Slice Concat Transpose Expand")) return true;
+  if (!is_operator_in(node.op, "Add Sub Mul Div Neg Gather Slice Concat Transpose Expand Tile")) return true;
   return std::ranges::none_of(node.inputs, [&](const std::string& input) {
     const Folded* constant = find(input);
     if (constant == nullptr || constant->tensor->size() < 2 || !may_train(*constant)) return false;
     // A class token may be a parameter of the model itself, whose name has no dot.
     return is_users_name(constant->name, is_from_dynamo_) ||
-           (node.op == "Expand" && !constant->name.starts_with("val_"));
+           (is_operator_in(node.op, "Expand Tile") && !constant->name.starts_with("val_"));
   });
 }
 
@@ -145,6 +147,10 @@ const Folded& FileConstants::for_one_sample(const Folded& constant, int64_t befo
   }
   return single_samples_[{&constant, shape}] = {one, constant.name, constant.is_initializer, shape,
                                                 constant.from_batch};
+}
+
+const Folded& FileConstants::derived(const std::string& name, OnnxTensor tensor) {
+  return derived_.try_emplace(name, Folded{std::make_shared<OnnxTensor>(std::move(tensor)), name}).first->second;
 }
 
 std::shared_ptr<const HostTensor> FileConstants::values(const Folded& constant, const Shape& shape) {

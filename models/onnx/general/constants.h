@@ -51,6 +51,8 @@ class FileConstants {
   /// What it has for each of the file's `batch` samples, which follow `before` places. Throws if they differ.
   const Folded& for_one_sample(const Folded& constant, int64_t before, int64_t batch, const Shape& shape);
 
+  /// One that a rule has made. A name always has the same value.
+  const Folded& derived(const std::string& name, OnnxTensor tensor);
   /// As a parameter's value.
   std::shared_ptr<const HostTensor> values(const Folded& constant, const Shape& shape);
 
@@ -60,6 +62,7 @@ class FileConstants {
   bool is_from_dynamo_;
   int64_t room_ = kFoldedElements;
   std::map<std::string, Folded> constants_;
+  std::map<std::string, Folded> derived_;
   std::map<std::string, int> readers_;
   std::map<std::pair<const Folded*, Shape>, Folded> single_samples_;
   std::map<std::pair<const OnnxTensor*, Shape>, std::shared_ptr<const HostTensor>> values_;

@@ -84,7 +84,7 @@ std::vector<Term> read_draw(Reading& r) {
 }
 
 /// `rule`, unless the first input is a draw, which `change` then makes another of.
-GeneralRule or_on_draw(GeneralRule rule, const std::function<bool(SampleDraw&, const Reading&)>& change) {
+GeneralRule or_on_draw(const GeneralRule& rule, const std::function<bool(SampleDraw&, const Reading&)>& change) {
   const auto read = [own = rule.read, change](Reading& r) {
     if (draw_at(r, 0) == nullptr) return own(r);
     SampleDraw draw = *draw_at(r, 0);
@@ -110,7 +110,7 @@ Term read_multiply(Reading& r) {
 Tensor whole_part(Tensor x) { return cast(cast(x, ElementType::Int32), ElementType::Float32); }
 
 Term read_divide(Reading& r) {
-  const Term y = combine_terms(r, ops::divide, false);
+  Term y = combine_terms(r, ops::divide, false);
   if (y.is_integer) throw InputError("whole numbers");
   return y;
 }
@@ -129,7 +129,20 @@ Term read_cast(Reading& r) {
   return x;
 }
 
+Term read_is_nan(Reading& r) {
+  Term y = map_term(r, [](Tensor x) { return ops::equal(ops::equal(x, x), ops::number_like(x, 0)); });
+  y.is_integer = true;
+  y.is_of_softmax = r.input(0).is_of_softmax;
+  return y;
+}
+
 Term read_where(Reading& r) {
+  // PyTorch turns the NaN of a masked row's softmax into the zeros that ours gives by itself.
+  const Term condition = r.input(0);
+  const Folded* instead = r.input(1).constant;
+  if (condition.is_of_softmax && condition.is_integer && instead != nullptr && instead->tensor->size() == 1 &&
+      instead->tensor->at(0) == 0 && r.input(2).shape == condition.shape)
+    return r.input(2);
   const Frame frame = r.frame({r.input(0), r.input(1), r.input(2)});
   const Tensors in = {r.enter_broadcast(frame, 0), r.enter_broadcast(frame, 1), r.enter_broadcast(frame, 2)};
   return r.leave(frame, ops::where(in[0], in[1], in[2]));
@@ -147,6 +160,13 @@ Tensor read_dropout(const Reading& r, Tensor x) {
   return r.builder.training() && p > 0 ? dropout(x, p, r.node().outputs.front()) : x;
 }
 
+/// max(x, 0) + log(1 + exp(-|x|)), spelt so that the slope at 0 is a half.
+Tensor softplus(Tensor x) {
+  const Tensor size = ops::abs(x);
+  return ops::plus(scale(ops::plus(x, size), 0.5),
+                   ops::log(ops::plus(ops::exp(scale(size, -1)), ops::number_like(x, 1))));
+}
+
 double real_of(const Reading& r, const char* key, float fallback) {
   return r.node().get<float>(key).value_or(fallback);
 }
@@ -160,6 +180,8 @@ GeneralRules activation_rules() {
       {"Erf", plain_rule(ops::erf)},
       {"Abs", plain_rule(ops::abs)},
       {"HardSwish", plain_rule(ops::hard_swish)},
+      {"Softplus", plain_rule(softplus)},
+      {"Mish", plain_rule([](Tensor x) { return ops::times(x, tanh(softplus(x))); })},
       {"Neg", plain_rule([](Tensor x) { return scale(x, -1); })},
       {"Reciprocal", plain_rule([](Tensor x) { return ops::divide(ops::number_like(x, 1), x); })},
       {"Not", plain_rule([](Tensor x) { return ops::equal(x, ops::number_like(x, 0)); })},
@@ -219,6 +241,7 @@ GeneralRules elementwise_rules() {
       {"LessOrEqual", comparison_rule(ops::less_equal)},
       {"Greater", comparison_rule([](Tensor a, Tensor b) { return ops::less(b, a); })},
       {"GreaterOrEqual", comparison_rule([](Tensor a, Tensor b) { return ops::less_equal(b, a); })},
+      {"IsNaN", rule_of("", read_is_nan)},
       {"Where", rule_of("", read_where)},
       {"Cast", or_on_draw(rule_of("to saturate round_mode", read_cast),
                           [](const SampleDraw& draw, const Reading& /*r*/) { return draw.keep.has_value(); })},

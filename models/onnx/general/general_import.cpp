@@ -56,12 +56,14 @@ class GeneralFile {
     // A last softmax gives way to the loss.
     while (!nodes_.empty() && !nodes_.back()->inputs.empty() &&
            (nodes_.back()->op == "Identity" || is_over_classes(*nodes_.back()))) {
-      const bool was_softmax = nodes_.back()->op != "Identity";
+      if (nodes_.back()->op != "Identity") last_softmax = nodes_.back()->op;
       output_ = nodes_.back()->inputs.front();
       nodes_.pop_back();
-      if (was_softmax) break;
+      if (!last_softmax.empty()) break;
     }
   }
+
+  std::string last_softmax;
 
   std::string words() const {
     Random hash(0);
@@ -72,7 +74,9 @@ class GeneralFile {
   Tensor build(const Tensors& inputs, Builder& builder, std::optional<int64_t> classes) {
     const std::set<const OnnxNode*> head = head_nodes(nodes_);
     if (classes && head.empty()) throw InputError("--classes: the model has no layer with an 'out' to change");
-    Reading reading(builder, constants_, {file_.opset, batch_, inputs.front().shape()[0], head, classes});
+    Reading reading(
+        builder, constants_,
+        {file_.opset, batch_, inputs.front().shape()[0], head, classes, file_.inputs.front().shape.front() < 1});
     builder.find_patterns();
     builder.layer("input");
     for (size_t i = 0; i < inputs.size(); ++i) reading.terms[file_.inputs[i].name] = input_term(inputs[i]);
@@ -215,6 +219,7 @@ ImportedModel import_general(const OnnxFile& file, const std::string& source, co
   ImportedModel model =
       images ? ImportedModel{images->shape, images->view.shape, images->channels_last} : ImportedModel{input, input};
   const auto general = std::make_shared<GeneralFile>(file, source, images);
+  model.last_softmax = general->last_softmax;
   model.general = [=](std::optional<int64_t> classes) {
     return Architecture{[=](const Tensors& given, Builder& builder) { return general->build(given, builder, classes); },
                         {general->words()},

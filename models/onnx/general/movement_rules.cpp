@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/core/text.h"
 #include "models/onnx/general/reading.h"
 #include "models/onnx/shapes.h"
 #include "ops/ops.h"
@@ -18,12 +19,7 @@ Term read_flatten(Reading& r) {
 }
 
 // Extents of 1 are left out, so that a sample of six dimensions fits beside our batch.
-Term read_transpose(Reading& r) {
-  Term x = r.parameter(0);
-  Shape order(x.shape.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  const Shape perm = r.node().integers("perm", order);
-  if (!std::ranges::is_permutation(perm, order)) throw InputError("perm={}", to_string(perm));
+Term transposed_term(Reading& r, const Term& x, const Shape& perm) {
   const Shape sample = r.sample_shape(x);
   Term y = x;
   y.repeated.clear();
@@ -49,9 +45,28 @@ Term read_transpose(Reading& r) {
   return y;
 }
 
-Term read_expand(Reading& r) {
-  const Term given = r.parameter(0);
-  const Shape whole = ops::broadcast_shape(given.shape, r.integers("", 1));
+Term read_transpose(Reading& r) {
+  const Term x = r.parameter(0);
+  Shape order(x.shape.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  const Shape perm = r.node().integers("perm", order);
+  if (!std::ranges::is_permutation(perm, order)) throw InputError("perm={}", to_string(perm));
+  return transposed_term(r, x, perm);
+}
+
+Term read_depth_to_space(Reading& r) {
+  const Term x = r.input(0);
+  const int64_t side = r.node().integer("blocksize", 0);
+  if (x.shape.size() != 4 || side < 1 || side > x.shape[1] || x.shape[1] % (side * side) != 0)
+    throw InputError("blocksize={} for shape {}", side, to_string(x.shape));
+  const auto [n, c, h, w] = std::array{x.shape[0], x.shape[1] / side / side, x.shape[2], x.shape[3]};
+  const Term blocks = r.node().get<std::string>("mode") == "CRD"
+                          ? transposed_term(r, r.reshaped(x, {n, c, side, side, h, w}), {0, 1, 4, 2, 5, 3})
+                          : transposed_term(r, r.reshaped(x, {n, side, side, c, h, w}), {0, 3, 4, 1, 5, 2});
+  return r.reshaped(blocks, {n, c, h * side, w * side});
+}
+
+Term expanded_term(Reading& r, const Term& given, const Shape& whole) {
   Shape own = given.shape;
   own.insert(own.begin(), whole.size() - own.size(), 1);
   std::vector<int> axes;
@@ -65,6 +80,48 @@ Term read_expand(Reading& r) {
   Term y = r.leave(frame, axes.empty() ? x : ops::expand(x, shape));
   y.repeated.insert(axes.begin(), axes.end());
   return y;
+}
+
+/// Something learned that is repeated for each sample, as a decoder's queries are, gets the batch from there on. The
+/// node's second input has the extents or the repeats.
+Term with_batch_if_repeated(Reading& r, Term x) {
+  const OnnxConstant marks = r.input(1).constant->from_batch;
+  if (x.varies || (!marks && r.context.is_batch_free) || r.context.file_batch == 1) return x;
+  const auto rank = static_cast<int>(x.shape.size());
+  const int axis = marks ? static_cast<int>(std::ranges::find(marks->integers, 1) - marks->integers.end()) : -rank;
+  if (!x.repeated.contains(axis) || x.shape.end()[axis] != r.context.file_batch) return x;
+  Shape shape = x.shape;
+  shape.insert(shape.begin(), 1);
+  const Tensor one = ops::slice(r.shaped(x, shape), axis, 0, 1);
+  shape = one.shape();
+  shape[0] = r.context.samples;
+  return {x.shape, ops::expand(one, shape), nullptr, true, {rank + axis}, x.is_integer, x.is_learned};
+}
+
+Term read_expand(Reading& r) {
+  const Term x = r.parameter(0);
+  return with_batch_if_repeated(r, expanded_term(r, x, ops::broadcast_shape(x.shape, r.integers("", 1))));
+}
+
+Term read_tile(Reading& r) {
+  Term x = r.parameter(0);
+  const Shape repeats = r.integers("", 1);
+  if (repeats.size() != x.shape.size() || repeats.empty() || std::ranges::min(repeats) < 1)
+    throw InputError("repeats of {}", to_string(repeats));
+  Shape whole = x.shape;
+  for (int dim = 0; dim < std::ssize(repeats); ++dim) {
+    whole[dim] = volume({whole[dim], repeats[dim]});
+    if (repeats[dim] == 1 || x.shape[dim] == 1) continue;
+    if (dim == x.batch.dim) throw InputError("repeats of the batch");
+    Shape parted = x.shape;
+    Shape joined = x.shape;
+    parted.insert(parted.begin() + dim, 1);
+    x = r.reshaped(x, parted);
+    parted[dim] = repeats[dim];
+    joined[dim] = whole[dim];
+    x = r.reshaped(expanded_term(r, x, parted), joined);
+  }
+  return with_batch_if_repeated(r, expanded_term(r, x, whole));
 }
 
 Term sliced_term(Reading& r, const Term& x, int axis, const SlicePlaces& places) {
@@ -120,7 +177,7 @@ Term read_concat(Reading& r) {
 }
 
 Term read_pad(Reading& r) {
-  const Term x = r.input(0);
+  Term x = r.input(0);
   const Shape pads = r.integers("pads", 1);
   Shape given = r.integers("", 3);
   for (int64_t dim = 0; !r.node().has_input(3) && dim < std::ssize(x.shape); ++dim) given.push_back(dim);
@@ -139,9 +196,10 @@ Term read_pad(Reading& r) {
 }
 
 /// `gathered` is the result's shape.
-Term gather_by_constant(Reading& r, const Term& x, int axis, const Shape& gathered) {
+Term gather_by_constant(Reading& r, const Term& x, int axis, const Folded& indices, const Shape& gathered) {
   const int64_t extent = x.shape.end()[axis];
-  Shape places = r.integers("", 1);
+  if (!indices.tensor->is_integer) throw InputError("input 1 not whole numbers");
+  Shape places = indices.tensor->integers;
   for (int64_t& place : places) place = plain_axis(place, extent);
   const auto breaks_run = [](int64_t a, int64_t b) { return b != a + 1; };
   if (std::ranges::adjacent_find(places, breaks_run) == places.end())
@@ -149,8 +207,40 @@ Term gather_by_constant(Reading& r, const Term& x, int axis, const Shape& gather
   if (extent > kMaxClasses) throw InputError("an axis of over {} places", kMaxClasses);
   const Frame frame = r.frame({x}, {axis});
   const Tensor from = r.enter(frame, 0);
-  return r.reshaped(r.leave(frame, ops::gather(from, cast(r.as_vector(r.input(1)), ElementType::Int32), axis)),
-                    gathered);
+  const Tensor vector = r.as_vector({.shape = indices.tensor->shape, .constant = &indices});
+  return r.reshaped(r.leave(frame, ops::gather(from, cast(vector, ElementType::Int32), axis)), gathered);
+}
+
+/// Whether the rows along the first dimension are all alike.
+bool repeats_first_row(const OnnxTensor& tensor) {
+  const std::vector<int64_t>& all = tensor.integers;
+  return tensor.is_integer && tensor.shape.size() > 1 &&
+         std::equal(all.begin() + tensor.size() / tensor.shape[0], all.end(), all.begin());
+}
+
+/// Each sample picks the same places of its own, as in `mask[batch_index, key_index]`.
+Term read_gather_nd(Reading& r) {
+  const Term x = r.input(0);
+  const Shape all = r.integers("", 1);
+  Shape gathered = r.input(1).shape;
+  const int64_t batch = r.context.file_batch;
+  const int64_t depth = gathered.empty() ? 0 : gathered.back();
+  const auto mixes = [] { return InputError("indices that are not the same places in each sample"); };
+  if (!x.varies || depth < 1 || depth > std::ssize(x.shape) || x.shape[0] != batch || x.batch.dim > 0 ||
+      gathered.size() < 2 || gathered[0] != batch)
+    throw mixes();
+  OnnxTensor places{{std::ssize(all) / depth / batch}, true};
+  for (int64_t i = 0; i < batch * places.shape[0]; ++i) {
+    int64_t place = 0;
+    for (int64_t dim = 1; dim < depth; ++dim)
+      place = place * x.shape[dim] + plain_axis(all[i * depth + dim], x.shape[dim]);
+    if (i < places.shape[0]) places.integers.push_back(place);
+    if (all[i * depth] != i / places.shape[0] || place != places.integers[i % places.shape[0]]) throw mixes();
+  }
+  gathered.insert(gathered.erase(gathered.end() - 1), x.shape.begin() + depth, x.shape.end());
+  const int64_t picked = volume({x.shape.begin() + 1, x.shape.begin() + depth});
+  return gather_by_constant(r, r.reshaped(x, {batch, picked, volume(x.shape) / batch / picked}), -2,
+                            r.constants.derived(printable(r.node().outputs.front()), places), gathered);
 }
 
 Term read_gather(Reading& r) {
@@ -159,7 +249,12 @@ Term read_gather(Reading& r) {
   const int axis = Reading::axis_of(x, r.node().integer("axis", 0));
   Shape gathered = x.shape;
   gathered.insert(gathered.erase(gathered.end() + axis), places.shape.begin(), places.shape.end());
-  if (places.constant != nullptr) return gather_by_constant(r, x, axis, gathered);
+  if (places.constant != nullptr) {
+    Term y = gather_by_constant(r, x, axis, *places.constant, gathered);
+    if (axis == -std::ssize(x.shape) && repeats_first_row(*places.constant->tensor))
+      y.repeated.insert(-static_cast<int>(gathered.size()));
+    return y;
+  }
   if (x.varies || axis != -std::ssize(x.shape) || x.shape[0] > kMaxClasses)
     throw InputError("indices that are not constant, for what is not the rows of a table");
   const Frame frame = r.frame({places});
@@ -193,6 +288,9 @@ GeneralRules movement_rules() {
       {"Concat", rule_of("axis", read_concat)},
       {"Pad", rule_of("mode=constant pads value", read_pad)},
       {"Gather", rule_of("axis", read_gather)},
+      {"GatherND", rule_of("batch_dims=0", read_gather_nd)},
+      {"Tile", rule_of("", read_tile)},
+      {"DepthToSpace", rule_of("blocksize mode=DCR mode=CRD", read_depth_to_space)},
   };
 }
 

@@ -40,6 +40,8 @@ struct Term {
   bool is_of_head = false;
   /// The dimensions along which an Expand has repeated it, counted from the end.
   std::set<int> repeated = {};
+  /// Whether it is a softmax, or tells where one is NaN.
+  bool is_of_softmax = false;
 };
 
 /// How the operands of one node are lined up as our tensors.
@@ -71,6 +73,8 @@ class Reading {
     /// The nodes of the head, and its new size if it has one.
     std::set<const OnnxNode*> head = {};
     std::optional<int64_t> classes = {};
+    /// Whether the file leaves its batch free, so that all that follows it is worked out from a shape.
+    bool is_batch_free = false;
   };
 
   Reading(Builder& to, FileConstants& from, Context settings)

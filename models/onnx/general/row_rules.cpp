@@ -67,18 +67,24 @@ Term read_gemm(Reading& r) {
 
 GeneralRule reduction_rule(Tensor (*op)(Tensor, const std::vector<int>&)) {
   return rule_of("axes keepdims noop_with_empty_axes", [op](Reading& r) {
-    const Term x = r.input(0);
+    Term x = r.input(0);
     Shape given = r.integers("axes", 1);
-    if (x.is_integer && r.node().op == "ReduceMean") throw InputError("whole numbers");
+    if (x.is_integer && (r.node().op == "ReduceMean" || r.node().op == "ReduceL2")) throw InputError("whole numbers");
     const bool takes_all = given.empty() && r.node().integer("noop_with_empty_axes", 0) == 0;
     for (int64_t dim = 0; takes_all && dim < std::ssize(x.shape); ++dim) given.push_back(dim);
     std::vector<int> axes;
     for (const int64_t axis : given) axes.push_back(Reading::axis_of(x, axis));
+    if (axes.empty() && r.node().op == "ReduceL2") throw InputError("no axes");
     if (axes.empty()) return x;
     const Frame frame = r.frame({x}, axes);
     const Term y = r.leave(frame, op(r.enter(frame, 0), axes));
     return r.node().integer("keepdims", 1) != 0 ? y : r.reshaped(y, squeezed(y.shape, given));
   });
+}
+
+/// The floor gives a vector of zeros a gradient of 0, as PyTorch does.
+Tensor euclidean_length(Tensor x, const std::vector<int>& dims) {
+  return ops::sqrt(clip(ops::sum(ops::times(x, x), dims), 1e-37, INFINITY));
 }
 
 /// Applies an op along the last dimension, which is all of the first input's from `axis` on.
@@ -95,7 +101,9 @@ Term read_softmax(Reading& r) {
   if (r.context.opset < 13) return on_merged_rows(r, r.node().integer("axis", 1), [&](Tensor x) { return op(x, -1); });
   const int axis = Reading::axis_of(r.input(0), r.node().integer("axis", -1));
   const Frame frame = r.frame({r.input(0)}, {axis});
-  return r.leave(frame, op(r.enter(frame, 0), axis));
+  Term y = r.leave(frame, op(r.enter(frame, 0), axis));
+  y.is_of_softmax = r.node().op == "Softmax";
+  return y;
 }
 
 Term read_row_norm(Reading& r) {
@@ -122,6 +130,7 @@ GeneralRules row_rules() {
       {"Gemm", rule_of("alpha beta transA transB", read_gemm)},
       {"ReduceSum", reduction_rule(ops::sum)},
       {"ReduceMean", reduction_rule(ops::mean)},
+      {"ReduceL2", reduction_rule(euclidean_length)},
       {"ReduceMax", reduction_rule(ops::largest)},
       {"ReduceMin", reduction_rule([](Tensor x, const std::vector<int>& dims) {
          return scale(ops::largest(scale(x, -1), dims), -1);
