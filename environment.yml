@@ -15,6 +15,7 @@ dependencies:
   # Libraries
   - onednn
   - eigen
+  - libhwy
   - cli11
   - spdlog >=1.15  # older builds carry their own fmt, which clashes with the one below
   - fmt

@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parents[1]
 MIB = 1 << 20
 # glibc otherwise returns large tensors to the kernel, and faulting them in again nearly doubles PyTorch's step.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+# How both sides train a model of torchvision's.
+VISION_RECIPE = {"optimizer": {"type": "sgd", "lr": 0.001, "momentum": 0.9}}
 MEMORY_FORMATS = ("contiguous", "channels_last")
 
 Side = TypeVar("Side")
@@ -89,9 +91,9 @@ def model_file(model: str) -> Path:
 
 
 def memory_formats(model: Path) -> Sequence[str]:
-    """Those that PyTorch can run the model in. A vector has only one."""
-    takes_vectors = re.search(r"^input: *\[ *\d+ *\]", model.read_text(), re.MULTILINE)
-    return MEMORY_FORMATS[:1] if takes_vectors else MEMORY_FORMATS
+    """Those that PyTorch can run the model in. Vectors and tokens have only one."""
+    is_flat = model.is_file() and re.search(r"^input: *\[ *\d+ *\]|^context:", model.read_text(), re.MULTILINE)
+    return MEMORY_FORMATS[:1] if is_flat else MEMORY_FORMATS
 
 
 def positive(text: str) -> int:

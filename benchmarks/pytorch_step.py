@@ -116,6 +116,15 @@ def share(args: argparse.Namespace, rank: int) -> int:
     return len(samples[rank * chunk :][:chunk] if args.hybrid else samples[rank::ranks])
 
 
+def open_model(args: argparse.Namespace) -> Model:
+    if not args.model.suffix and not args.model.is_file():
+        from pytorch_vision import VisionModel  # only these need torchvision
+
+        return VisionModel(args.model.name)
+    is_transformer = "config" in yaml.safe_load(args.model.read_text())
+    return Gpt2Model(args.model, args.context, not args.no_dropout) if is_transformer else Model(args.model)
+
+
 def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
     device, ranks = args.devices[rank], len(args.devices)
     torch.manual_seed(rank)
@@ -132,8 +141,7 @@ def run_rank(rank: int, args: argparse.Namespace, meeting_file: Path) -> None:
         torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
     batch = share(args, rank)
-    is_transformer = "config" in yaml.safe_load(args.model.read_text())
-    model = Gpt2Model(args.model, args.context, not args.no_dropout) if is_transformer else Model(args.model)
+    model = open_model(args)
     network = place(model, device, args)
     sent_before = loopback.bytes_sent()
     seconds = time_steps(model, network, batch, device, args)
@@ -164,7 +172,7 @@ def devices(text: str) -> list[torch.device]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a model file")
+    parser.add_argument("model", type=Path, help="a model file, or the name of a classifier in torchvision")
     parser.add_argument("--batch", type=int, required=True, help="of all devices together")
     parser.add_argument("--steps", type=int, default=5, help="timed steps (default: %(default)s)")
     parser.add_argument("--warmup", type=int, default=2, help="untimed steps before them (default: %(default)s)")

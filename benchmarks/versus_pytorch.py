@@ -2,22 +2,23 @@
 """Compares SoyBean's training with PyTorch's at its best, on the same cores.
 
     benchmarks/versus_pytorch.py --rounds 3 --out results
-    benchmarks/versus_pytorch.py --only alexnet mlp
+    benchmarks/versus_pytorch.py --only alexnet densenet121 epoch
     taskset -c 0,1 benchmarks/versus_pytorch.py vgg16 --batch 8 --python ~/envs/torch/bin/python
 
-With no model it runs the suite: a step of VGG-16, AlexNet, ResNet-18 and the MLP, and an epoch of alexnet-small on
-Fashion-MNIST.
+With no model it runs the suite: a step of eight models, from AlexNet to GPT-2. `--only` also takes `epoch`, which is one
+of alexnet-small on Fashion-MNIST, and the name of any classifier in torchvision, for a batch of 8.
 
 A shared machine's speed drifts, so the two take turns for several rounds and ratios are taken within a round.
 PyTorch runs as one process on all the cores, or on the GPUs of --devices (several share the batch through
-DistributedDataParallel), with a fused optimizer and in whichever memory format is faster in the first round. On GPUs,
-both sides keep one batch in the device's memory. Under --precision bf16, PyTorch uses autocast. Its interpreter needs
-torch and PyYAML. The chart needs matplotlib in this one.
+DistributedDataParallel), with a fused optimizer and in whichever memory format is faster in the first round. With
+--compile, that round also tries torch.compile. On GPUs, both sides keep one batch in the device's memory. Under --precision bf16, PyTorch uses autocast. Its interpreter needs
+torch, torchvision, onnx and PyYAML. The chart needs matplotlib in this one.
 """
 
 import argparse
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -34,10 +35,11 @@ FASHION_MNIST = (ROOT / "build" / "data" / "fashion-mnist", Path("/usr/share/dat
 
 @dataclass(frozen=True)
 class Case:
-    model: Path
+    model: Path  # a model file, or only the name of one of torchvision's
     batch: int
     steps: int  # timed in each round, after two to warm up; for an epoch, in the probe of PyTorch's memory formats
     epoch: bool = False
+    options: tuple[str, ...] = ()  # for both sides
 
     @property
     def title(self) -> str:
@@ -45,8 +47,16 @@ class Case:
 
 
 SUITE = {
-    "vgg16": Case(model_file("vgg16"), batch=8, steps=1),
     "alexnet": Case(model_file("alexnet"), batch=32, steps=3),
+    "vgg16": Case(model_file("vgg16"), batch=8, steps=1),
+    "resnet50": Case(model_file("resnet50"), batch=8, steps=2),
+    "mobilenet_v2": Case(Path("mobilenet_v2"), batch=16, steps=3),
+    "efficientnet_b0": Case(Path("efficientnet_b0"), batch=8, steps=3),
+    "convnext_tiny": Case(Path("convnext_tiny"), batch=4, steps=3),
+    "vit_b_16": Case(Path("vit_b_16"), batch=4, steps=1),
+    "gpt2": Case(model_file("gpt2"), batch=4, steps=1, options=("--context", "128")),
+}
+OTHERS = {
     "resnet18": Case(model_file("resnet18"), batch=32, steps=1),
     "mlp": Case(model_file("mlp"), batch=64, steps=3),
     "epoch": Case(model_file("alexnet-small"), batch=64, steps=20, epoch=True),
@@ -80,15 +90,22 @@ class Comparison:
 class Contest:
     """Measures one case."""
 
-    def __init__(self, case: Case, args: argparse.Namespace) -> None:
+    def __init__(self, case: Case, args: argparse.Namespace, scratch: Path) -> None:
         self.case, self.args = case, args
-        self.options = ["--batch", case.batch, *(["--precision", args.precision] if args.precision else [])]
+        self.model: list[object] = [case.model]
+        if not case.model.is_file():
+            name = case.model.name
+            self.model = [name, "--set", f"train={json.dumps(harness.VISION_RECIPE)}"]
+            if not (ROOT / "configs" / "models" / f"{name}.yaml").is_file():
+                self.model[0] = onnx = scratch / f"{name}.onnx"
+                subprocess.run([args.python, ROOT / "benchmarks" / "pytorch_vision.py", name, onnx], check=True)
+        self.options = ["--batch", case.batch, *case.options, *(["--precision", args.precision] if args.precision else [])]
         if args.devices.startswith("cuda"):
             self.options.append("--resident")
         self.memory_formats: dict[str, float] = {}
 
     def soybean(self, strategy: str) -> Sample:
-        common = [self.case.model, *self.options, "--devices", self.args.devices]
+        common = [*self.model, *self.options, "--devices", self.args.devices]
         if self.case.epoch:
             with tempfile.TemporaryDirectory() as folder:
                 epoch = ["--data", self.args.data, "--epochs", 1, "--out", Path(folder) / "run"]
@@ -102,7 +119,7 @@ class Contest:
     def run_pytorch(self, memory_format: str, epoch: bool) -> Sample:
         devices = self.args.devices if self.args.devices.startswith("cuda") else "cpu"
         script = ROOT / "benchmarks" / ("pytorch_epoch.py" if epoch else "pytorch_step.py")
-        command = [self.args.python, script, self.case.model, "--memory-format", memory_format]
+        command = [self.args.python, script, self.case.model, "--memory-format", *memory_format.split()]
         command += ["--threads", harness.cores()]
         if epoch:
             command += ["--batch", self.case.batch, "--data", self.args.data]
@@ -116,6 +133,9 @@ class Contest:
     def pytorch(self) -> Sample:
         if not self.memory_formats:
             trials = {name: self.run_pytorch(name, epoch=False) for name in harness.memory_formats(self.case.model)}
+            if self.args.compile and not self.case.epoch:
+                compiled = min(trials, key=lambda name: trials[name].seconds) + " --compile"
+                trials[compiled] = self.run_pytorch(compiled, epoch=False)
             self.memory_formats = {name: trial.seconds for name, trial in trials.items()}
             if not self.case.epoch:
                 return min(trials.values(), key=lambda trial: trial.seconds)
@@ -186,9 +206,10 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     parser = harness.make_parser(__doc__)
     parser.add_argument("model", type=model_file, nargs="?", help="a built-in name or a file (default: the suite)")
     parser.add_argument("--batch", type=positive, help="needed with a model")
-    parser.add_argument("--only", nargs="+", choices=SUITE, help="these cases of the suite")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these cases")
+    parser.add_argument("--compile", action="store_true", help="give PyTorch torch.compile where that is faster")
     parser.add_argument("--data", type=Path, help="for the epoch (default: where scripts/quickstart found it)")
-    parser.add_argument("--devices", default="cpu:2", help="as in soybean bench (default: %(default)s)")
+    parser.add_argument("--devices", default="cpu:1", help="as in soybean bench (default: %(default)s)")
     parser.add_argument("--strategies", help="as in soybean bench (default: auto in the suite, else auto,data)")
     parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), help="of both sides, as in soybean bench")
     parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
@@ -201,7 +222,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     if (args.model is None) != (args.batch is None) or (args.model and args.only):
         parser.error("give a model with --batch, or neither for the suite, from which --only picks")
     args.strategies = args.strategies or ("auto,data" if args.model else "auto")
-    cases = [Case(args.model, args.batch, steps=5)] if args.model else [SUITE[name] for name in args.only or SUITE]
+    named = [(SUITE | OTHERS).get(name, Case(Path(name), batch=8, steps=3)) for name in args.only or SUITE]
+    cases = [Case(args.model, args.batch, steps=5)] if args.model else named
     if any(case.epoch for case in cases):
         args.data = args.data or next((folder for folder in FASHION_MNIST if folder.is_dir()), FASHION_MNIST[0])
         if args.devices.startswith("cuda"):
@@ -221,7 +243,8 @@ def main() -> None:
     setup["precision"] = args.precision
     comparisons = []
     for case in cases:
-        comparisons.append(Contest(case, args).measure())
+        with tempfile.TemporaryDirectory() as scratch:
+            comparisons.append(Contest(case, args, Path(scratch)).measure())
         as_json = json.dumps({**setup, "cases": [asdict(comparison) for comparison in comparisons]}, indent=2) + "\n"
         if args.out:  # after each case, so that an interruption loses only one
             (args.out / "versus_pytorch.json").write_text(as_json)

@@ -11,7 +11,9 @@ endif()
 soybean_library(soybean-engine EXCEPT ${unused})
 target_link_libraries(soybean-engine
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB PkgConfig::UTF8PROC)
+  PRIVATE Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB PkgConfig::UTF8PROC)
+set_source_files_properties(core/instructions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_DEFINITIONS "${SOYBEAN_HIGHWAY_SETS}")
 # Threads come from parallel_for, within each worker's share of the cores.
 target_compile_definitions(soybean-engine PUBLIC EIGEN_DONT_PARALLELIZE)
 

@@ -1,16 +1,16 @@
 # A file that needs a library ends in that library's name.
-if(SOYBEAN_WITH_ONEDNN)
-  set(unused _eigen.cpp)
-else()
+if(NOT SOYBEAN_WITH_ONEDNN)
   set(unused _onednn.cpp)
 endif()
 if(NOT SOYBEAN_WITH_CUDA)
   list(APPEND unused _cublas.cpp _cudnn.cpp)
 endif()
 soybean_library(soybean-ops EXCEPT ${unused} _frontend.cpp)
-target_link_libraries(soybean-ops PUBLIC soybean-engine PRIVATE Eigen3::Eigen)
+target_link_libraries(soybean-ops PUBLIC soybean-engine PRIVATE Eigen3::Eigen hwy::hwy)
 target_compile_options(soybean-ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=fast>)
-set_source_files_properties(conv/conv_winograd.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway reads each of these once for every instruction set.
+file(GLOB simd CONFIGURE_DEPENDS */*_simd.cpp)
+set_source_files_properties(${simd} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS "${SOYBEAN_HIGHWAY_SETS}")
 
 if(SOYBEAN_WITH_ONEDNN)
   target_compile_definitions(soybean-ops PUBLIC SOYBEAN_WITH_ONEDNN)

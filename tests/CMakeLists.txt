@@ -58,6 +58,7 @@ soybean_test_objects(host-tests
   fuzz/readers.cpp
   fuzz/readers_test.cpp
   ops/fast_conv_test.cpp
+  ops/gemm_test.cpp
   support/cpu_under_test.cpp
   tiling/planner_test.cpp
   tiling/search_test.cpp
@@ -67,6 +68,11 @@ soybean_test_program(cpu-tests LINK host-tests backend-tests soybean-apps soybea
   TAGS same-run bf16 ops fast-conv pytorch transformers engine api data readers tiling search planner)
 if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   add_test(NAME cpu-tests:huge COMMAND cpu-tests [huge])
+  # Each is a limit, so a processor that lacks one takes the next.
+  foreach(set avx2 sse4 scalar)
+    add_test(NAME cpu-tests:ops-${set} COMMAND cpu-tests [ops],[fast-conv] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(cpu-tests:ops-${set} PROPERTIES ENVIRONMENT SOYBEAN_ISA=${set})
+  endforeach()
 endif()
 
 add_executable(released-program api/released_program.cpp)

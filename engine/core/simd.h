@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/core/box.h"
+#include "engine/core/instructions.h"
 
 namespace soybean {
 
@@ -41,14 +42,20 @@ template <typename Body>
 [[gnu::target("avx2,fma"), gnu::flatten]] void run_with_avx2(const Body& body) {
   body();
 }
+
+template <typename Body>
+[[gnu::target("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma"), gnu::flatten]] void run_with_avx512(const Body& body) {
+  body();
+}
 #endif
 
-/// Runs `body`, with all that it inlines compiled for the best instruction set that this processor has: AVX2 with
-/// FMA, or else the build's own.
+/// Runs `body`, with all that it inlines compiled for `instruction_set()`.
 template <typename Body>
 void with_best_instructions(const Body& body) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return run_with_avx2(body);
+  const InstructionSet set = instruction_set();
+  if (set == InstructionSet::Avx512) return run_with_avx512(body);
+  if (set == InstructionSet::Avx2) return run_with_avx2(body);
 #endif
   body();
 }

@@ -24,6 +24,7 @@ class Fusion {
   }
 
   void run() {
+    for (auto at = static_cast<int>(absorbed_.size()) - 1; at >= 0; --at) drop_if_unread(at);
     std::vector<Instruction> remaining;
     for (int at = 0; at < std::ssize(absorbed_); ++at) {
       if (absorbed_[at]) continue;
@@ -45,6 +46,20 @@ class Fusion {
   Compute* kernel_at(int at) const {
     if (at == kHost || program_.instructions[at].lane != Lane::Compute) return nullptr;
     return std::get_if<Compute>(&program_.instructions[at].action);
+  }
+
+  void drop_if_unread(int at) {
+    const Compute* kernel = kernel_at(at);
+    const auto is_unread = [&](Address output) {
+      return output.buffer >= 0 && program_.buffers[output.buffer].region == Region::Scratch &&
+             users_[output.buffer].size() == 1;
+    };
+    if (kernel == nullptr || !std::ranges::all_of(kernel->outputs, is_unread)) return;
+    for (const Address output : kernel->outputs) program_.buffers[output.buffer].count = 0;
+    program_.instructions[at].for_each_operand([&](Address address, bool /*written*/) {
+      std::erase_if(users_[address.buffer], [&](const Use& use) { return use.at == at; });
+    });
+    absorbed_[at] = true;
   }
 
   /// Whether nothing between the two needs the later to stay where it is.

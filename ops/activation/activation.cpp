@@ -4,6 +4,7 @@
 
 #include "engine/core/error.h"
 #include "ops/activation/activation_body.h"
+#include "ops/activation/self_gate.h"
 #include "ops/broadcast/broadcast.h"
 #include "ops/kernels/clip.h"
 #include "ops/kernels/unary.h"
@@ -11,6 +12,17 @@
 
 namespace soybean {
 Tensor sigmoid(Tensor x) { return apply_unary(x, "sigmoid", Sigmoid()); }
+
+Tensor self_gated(Tensor a, Tensor b) {
+  for (const auto& [x, gate] : {std::pair(a, b), {b, a}}) {
+    if (gate.graph().tensor(gate.id()).producer < 0) continue;
+    const Node& node = gate.graph().producer(gate.id());
+    // Saved plans know the op by this name.
+    if (dynamic_cast<const UnaryOp<Sigmoid>*>(node.op.get()) != nullptr && node.inputs.front() == x.id())
+      return apply_unary(x, "multiply", SelfGate());
+  }
+  return {};
+}
 
 Tensor tanh(Tensor x) { return apply_unary(x, "tanh", Tanh()); }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/core/error.h"
+#include "ops/activation/self_gate.h"
 #include "ops/arithmetic/arithmetic_body.h"
 #include "ops/kernels/elementwise.h"
 #include "ops/kernels/form.h"
@@ -99,6 +100,7 @@ class Affine final : public ElementwiseOp<Affine> {
 Tensor add(Tensor a, Tensor b) { return apply_op<Add>({a, b}); }
 
 Tensor multiply(Tensor a, Tensor b) {
+  if (const Tensor both = self_gated(a, b)) return both;
   if (volume(a.shape()) < volume(b.shape()) || a.shape().size() == 1) std::swap(a, b);
   const Shape shape = b.shape();
   if (shape.size() == 1 && a.shape().size() > 1) return apply_op<Multiply>({a, b}, Multiply::kPerChannel);

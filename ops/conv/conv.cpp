@@ -54,8 +54,9 @@ class Conv final : public ChainHost {
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
     if (kind != DeviceKind::Cpu || sees_only_padding(tile) || tile.outputs[0].empty())
       return Op::work(tile, flops, kind);
-    const std::optional<WinogradPlan> winograd = choose_winograd(shape(tile));
-    return winograd ? winograd->work() : shape(tile).direct_work();
+    const ConvTile merged = with_merged_groups(shape(tile));
+    const std::optional<WinogradPlan> winograd = choose_winograd(merged);
+    return winograd ? winograd->work() : merged.direct_work();
   }
 
   std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
@@ -68,12 +69,8 @@ class Conv final : public ChainHost {
     }
 #endif
     conv.type = ElementType::Float32;
-    Chain rest = chain;
-    // A mask of another type than float32 is left to the pass that follows.
-    Chain nothing;
-    std::unique_ptr<Kernel> kernel =
-        float32_kernel(conv, tile.type == conv.type || !chain.starts_with(Step::Kind::Mask) ? rest : nothing);
-    return then_on_cpu(through_float32(std::move(kernel), tile, 2), tile, rest);
+    if (tile.type == conv.type && pass_ != ConvPass::FilterGradient) return float32_kernel(conv, chain);
+    return then_on_cpu(through_float32(float32_kernel(conv, {}), tile, 2), tile, chain);
   }
 
 #ifdef SOYBEAN_WITH_CUDA
@@ -97,14 +94,11 @@ class Conv final : public ChainHost {
   /// oneDNN's layouts pad an image's few channels to a vector, or fall back to unfolding more slowly than ours.
   static bool suits_onednn(const ConvTile& conv) { return conv.groups > 1 || conv.inputs >= 8; }
 
-  /// Removes from `chain` the steps that the kernel does itself.
-  static std::unique_ptr<Kernel> float32_kernel(const ConvTile& conv, Chain& chain) {
-    if (const std::optional<WinogradPlan> winograd = choose_winograd(conv))
-      return winograd_conv(*winograd, Epilogue::take_from(chain));
-#ifdef SOYBEAN_WITH_ONEDNN
-    if (suits_onednn(conv)) return onednn_conv(conv);
-#endif
-    return unfolding_conv(conv, Epilogue::take_from(chain));
+  static std::unique_ptr<Kernel> float32_kernel(const ConvTile& conv, const Chain& chain) {
+    if (conv.is_depthwise()) return depthwise_conv(conv, chain);
+    const ConvTile merged = with_merged_groups(conv);
+    const std::optional<WinogradPlan> winograd = choose_winograd(merged);
+    return through_merged_groups(conv, winograd ? winograd_conv(*winograd, chain) : unfolding_conv(merged, chain));
   }
 
   static bool sees_only_padding(const Tile& tile) { return tile.inputs[0].empty() || tile.inputs[1].empty(); }

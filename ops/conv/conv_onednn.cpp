@@ -25,9 +25,7 @@ class OneDnnConv final : public Kernel {
     Dims f = {tile.outputs, tile.inputs, h.size, w.size};
     if (tile.groups > 1) f.insert(f.begin(), tile.groups);
     const auto laid = [&](const Dims& dims, Format format) {
-      return MemoryDesc(
-          dims, tile.type == ElementType::BFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32,
-          format);
+      return MemoryDesc(dims, dnnl::memory::data_type::bf16, format);
     };
     const MemoryDesc our_x = laid(x, Format::nhwc);
     const MemoryDesc our_y = laid(y, Format::nhwc);
@@ -113,7 +111,6 @@ class OneDnnConv final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile) {
-  if (tile.type == ElementType::Float32) return std::make_unique<OneDnnConv>(tile);
   if (!multiplies_bfloat16()) return nullptr;
   try {
     auto kernel = std::make_unique<OneDnnConv>(tile);

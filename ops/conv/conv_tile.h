@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "engine/graph/chain.h"
 #include "engine/graph/op.h"
-#include "ops/conv/epilogue.h"
 #include "ops/kernels/sliding.h"
 
 namespace soybean {
@@ -45,6 +45,16 @@ struct ConvTile {
     return {second, output, first};
   }
 
+  /// Whether each output channel reads one input channel of its own.
+  bool is_depthwise() const { return groups > 1 && inputs == 1 && outputs == 1; }
+  /// Whether each output pixel reads only the input pixel in its own place.
+  bool is_pointwise() const {
+    const auto is_plain = [](const Sliding& axis) {
+      return axis.size == 1 && axis.lead == 0 && axis.inputs == axis.outputs && (axis.stride == 1 || axis.inputs == 1);
+    };
+    return is_plain(rows) && is_plain(columns);
+  }
+
   /// The elements of one image of x and of y, and of all filters.
   int64_t x_image() const { return rows.inputs * columns.inputs * groups * inputs; }
   int64_t y_image() const { return rows.outputs * columns.outputs * groups * outputs; }
@@ -54,20 +64,33 @@ struct ConvTile {
   double bytes() const {
     return static_cast<double>((batch * (x_image() + y_image()) + filters()) * element_bytes(type));
   }
-  /// Of a CPU kernel that does every multiplication. With its copying, it reaches about 70% of a matrix product's
-  /// speed.
+  /// Of a CPU kernel that does every multiplication, as a share of a matrix product's speed: with its copying,
+  /// unfolding reaches about 70%. A depthwise kernel loads a vector for each multiplication, and its rows wait for
+  /// memory.
   Work direct_work() const {
-    return {2 / 0.7 * static_cast<double>(batch * rows.outputs * columns.outputs) * static_cast<double>(filters()),
+    const double share = is_pointwise() ? 1 : is_depthwise() ? 0.4 : 0.7;
+    return {2 / share * static_cast<double>(batch * rows.outputs * columns.outputs) * static_cast<double>(filters()),
             bytes()};
   }
 };
 
-/// Copies the windows into the rows of a matrix, a few at a time, and multiplies that by the filters.
-std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, Epilogue epilogue = {});
+// Our own kernels, in float32. Each takes its result through `chain`, of which a filter's gradient has none.
+
+/// Copies the windows into the rows of a matrix, a few at a time, and multiplies that by the filters. Pointwise windows
+/// need no copy.
+std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, const Chain& chain = {});
+
+/// For a tile that `is_depthwise`.
+std::unique_ptr<Kernel> depthwise_conv(const ConvTile& tile, const Chain& chain = {});
+
+/// The same convolution with narrow groups joined into wider ones, whose filters are zero between them.
+ConvTile with_merged_groups(ConvTile tile);
+/// A kernel for `tile`, from one for that.
+std::unique_ptr<Kernel> through_merged_groups(const ConvTile& tile, std::unique_ptr<Kernel> merged);
 
 // These two are only in a build with oneDNN.
 
-/// Null for bfloat16, if the processor or the library has no fast way with it.
+/// For bfloat16. Null if the processor or the library has no fast way with it.
 std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile);
 /// Whether the processor has matrix units for bfloat16. Only those beat Winograd's algorithm in float32.
 bool has_bfloat16_matrix_units();

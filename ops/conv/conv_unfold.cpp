@@ -3,6 +3,8 @@
 #include "engine/device/device.h"
 #include "ops/conv/conv_tile.h"
 #include "ops/kernels/arrays.h"
+#include "ops/kernels/chain.h"
+#include "ops/kernels/cpu_loops.h"
 #include "ops/kernels/gemm.h"
 
 namespace soybean {
@@ -22,51 +24,66 @@ void copy_short(float* to, const float* from, int64_t count) {
 /// Each output pixel's window, for one group, is a row of `width_` elements in the filters' own order (r, s, c).
 class UnfoldingConv final : public Kernel {
  public:
-  UnfoldingConv(const ConvTile& tile, Epilogue epilogue)
+  UnfoldingConv(const ConvTile& tile, const Chain& chain)
       : tile_(tile),
-        epilogue_(epilogue),
+        chain_(chain),
         pixels_(tile.batch * tile.rows.outputs * tile.columns.outputs),
         width_(tile.rows.size * tile.columns.size * tile.inputs),
-        chunk_(
-            std::min(pixels_, thread_count() * std::max<int64_t>(256, (int64_t{1} << 17) / (width_ + tile.outputs)))) {}
+        copies_(!tile.is_pointwise()) {
+    // A chunk stays in the cache, unless it would then be small beside the filters, which each one packs again.
+    const int64_t most = thread_count() * std::max<int64_t>(384, (int64_t{1} << 17) / (width_ + tile.outputs));
+    chunk_ = copies_ ? divide_up(pixels_, divide_up(pixels_, most)) : pixels_;
+  }
 
-  int64_t workspace_bytes() const override { return chunk_ * width_ * kElementBytes; }
+  int64_t workspace_bytes() const override { return copies_ ? chunk_ * width_ * kElementBytes : 0; }
 
   void run(const KernelArgs& args) override {
-    if (tile_.pass == ConvPass::InputGradient)
-      args.stream->apply(BoxOp::run(args.outputs[0], tile_.batch * tile_.x_image()));
+    const bool folds = copies_ && tile_.pass == ConvPass::InputGradient;
+    if (folds) args.stream->apply(BoxOp::run(args.outputs[0], tile_.batch * tile_.x_image()));
     for (int64_t first = 0; first < pixels_; first += chunk_) {
-      const Range pixels = {first, std::min(first + chunk_, pixels_)};
-      for (int64_t group = 0; group < tile_.groups; ++group) run_chunk(args, pixels, group);
-      if (tile_.pass == ConvPass::Forward) finish(args, pixels, tile_.outputs);
+      for (int64_t group = 0; group < tile_.groups; ++group)
+        run_chunk(args, {first, std::min(first + chunk_, pixels_)}, group);
     }
-    if (tile_.pass == ConvPass::InputGradient)
-      finish(args, {0, tile_.batch * tile_.rows.inputs * tile_.columns.inputs}, tile_.inputs);
+    if (!folds || chain_.empty()) return;
+    const Grid grid{tile_.batch * tile_.rows.inputs * tile_.columns.inputs, tile_.groups * tile_.inputs};
+    for_each_block(grid, [&](Range rows, Range columns) {
+      apply_chain_on_cpu(chain_, args, args.outputs[0], ElementType::Float32, grid, rows, columns);
+    });
   }
 
  private:
-  void finish(const KernelArgs& args, Range pixels, int64_t group_channels) const {
-    epilogue_.apply_to(args.outputs[0], args.inputs[2], pixels, tile_.groups * group_channels);
+  /// The chain's operands, for a part of the result that starts at this element and channel.
+  Operands operands_from(Operands operands, int64_t element, int64_t channel) const {
+    for (int i = 0, input = chain_.first_operand; i < chain_.length; ++i) {
+      if (chain_.steps[i].has_operand())
+        operands.inputs[input++] += chain_.steps[i].kind == Step::Kind::Bias ? channel : element;
+    }
+    return operands;
   }
 
   void run_chunk(const KernelArgs& args, Range pixels, int64_t group) const {
     auto* matrix = reinterpret_cast<float*>(args.workspace);
     const int64_t k = tile_.outputs;
+    const int64_t x_stride = copies_ ? width_ : tile_.groups * width_;
+    const int64_t x_at = group * width_;
     const int64_t y_stride = tile_.groups * k;
     const int64_t y_at = pixels.begin * y_stride + group * k;
     const int64_t f_at = group * k * width_;
+    const auto windows_of = [&](const float* x) -> const float* {
+      if (copies_) unfold(x, pixels, group, matrix);
+      return copies_ ? matrix : x + x_at;
+    };
     if (tile_.pass == ConvPass::Forward) {
-      unfold(args.inputs[0], pixels, group, matrix);
-      cpu_gemm({pixels.size(), k, width_, false, true, width_, width_, y_stride}, matrix, args.inputs[1] + f_at,
-               args.outputs[0] + y_at);
-    } else if (tile_.pass == ConvPass::InputGradient) {
-      cpu_gemm({pixels.size(), width_, k, false, false, y_stride, width_, width_}, args.inputs[0] + y_at,
-               args.inputs[1] + f_at, matrix);
-      fold(matrix, pixels, group, args.outputs[0]);
+      cpu_gemm({pixels.size(), k, width_, false, true, x_stride, width_, y_stride}, windows_of(args.inputs[0]),
+               args.inputs[1] + f_at, args.outputs[0] + y_at, chain_, operands_from(args, y_at, group * k));
+    } else if (tile_.pass == ConvPass::FilterGradient) {
+      cpu_gemm({k, width_, pixels.size(), true, false, y_stride, x_stride, width_, pixels.begin > 0},
+               args.inputs[0] + y_at, windows_of(args.inputs[1]), args.outputs[0] + f_at);
     } else {
-      unfold(args.inputs[1], pixels, group, matrix);
-      cpu_gemm({k, width_, pixels.size(), true, false, y_stride, width_, width_, pixels.begin > 0},
-               args.inputs[0] + y_at, matrix, args.outputs[0] + f_at);
+      cpu_gemm({pixels.size(), width_, k, false, false, y_stride, width_, x_stride}, args.inputs[0] + y_at,
+               args.inputs[1] + f_at, copies_ ? matrix : args.outputs[0] + x_at, copies_ ? Chain() : chain_,
+               operands_from(args, x_at, x_at));
+      if (copies_) fold(matrix, pixels, group, args.outputs[0]);
     }
   }
 
@@ -130,16 +147,17 @@ class UnfoldingConv final : public Kernel {
   }
 
   ConvTile tile_;
-  Epilogue epilogue_;
+  Chain chain_;
   int64_t pixels_;
   int64_t width_;
-  int64_t chunk_;
+  bool copies_;
+  int64_t chunk_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, Epilogue epilogue) {
-  return std::make_unique<UnfoldingConv>(tile, epilogue);
+std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, const Chain& chain) {
+  return std::make_unique<UnfoldingConv>(tile, chain);
 }
 
 }  // namespace soybean

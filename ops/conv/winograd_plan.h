@@ -56,6 +56,6 @@ std::optional<WinogradPlan> choose_winograd(const ConvTile& tile);
 /// The patch sizes that there are kernels for: some for 3x3 and 5x5 windows with no stride or dilation, else none.
 std::vector<int64_t> winograd_patches(const ConvTile& tile);
 
-std::unique_ptr<Kernel> winograd_conv(const WinogradPlan& plan, Epilogue epilogue = {});
+std::unique_ptr<Kernel> winograd_conv(const WinogradPlan& plan, const Chain& chain = {});
 
 }  // namespace soybean

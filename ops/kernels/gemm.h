@@ -40,12 +40,10 @@ struct Gemm {
   Box b_storage() const { return Box(Shape{b_transposed ? n : k, b_stride}); }
 };
 
-/// oneDNN packs the operands of a product only if C has about this many rows. With fewer it reads them where they
-/// lie, which is slow if their rows are long.
-inline constexpr int64_t kPackedGemmExtent = 288;
-
-/// Runs on the calling thread's threads: through oneDNN, or Eigen in a build without it.
-void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c);
+/// In float32, on the calling thread's threads. Each part of C goes through `chain` while it is in the cache; a bias
+/// has a value for each column, and the chain's other operands lie as C does.
+void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain = {},
+              const Operands& operands = {});
 
 /// The same for each of `count` products, which share the threads.
 void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c);
@@ -53,11 +51,14 @@ void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c)
 /// On the compute stream, with cuBLAS's plain calls; only in a build with CUDA.
 void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, float* c, CudaContext& context);
 
-/// A, B -> C on the CPU.
-std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm);
+/// A, B -> C and then `chain` on the CPU, as `cpu_gemm` takes it.
+std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain = {});
 
-/// Which of those it is, with its version.
+/// The instruction set of our kernels, and any library beside them.
 std::string cpu_library();
+
+/// Only in a build with oneDNN.
+std::string onednn_version();
 
 /// With the processor's own bfloat16 instructions, or null if it has none. Only in a build with oneDNN.
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);

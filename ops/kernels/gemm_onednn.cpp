@@ -6,16 +6,6 @@
 
 namespace soybean {
 
-void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c) {
-  const dnnl_status_t status =
-      dnnl_sgemm(gemm.a_transposed ? 'T' : 'N', gemm.b_transposed ? 'T' : 'N', gemm.m, gemm.n, gemm.k, 1, a,
-                 gemm.a_stride, b, gemm.b_stride, gemm.accumulate ? 1 : 0, c, gemm.c_stride);
-  if (status != dnnl_success) {
-    throw RunError("oneDNN failed on a {} x {} x {} matrix product with status {}", gemm.m, gemm.n, gemm.k,
-                   static_cast<int>(status));
-  }
-}
-
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm) {
   if (!multiplies_bfloat16()) return nullptr;
   const auto matrix = [](int64_t rows, int64_t columns, int64_t stride, bool transposed) {
@@ -47,7 +37,7 @@ std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm) {
   return make_kernel(body, static_cast<int64_t>(product.scratchpad_desc().get_size()));
 }
 
-std::string cpu_library() {
+std::string onednn_version() {
   const dnnl_version_t& version = *dnnl_version();
   return fmt::format("oneDNN {}.{}.{}", version.major, version.minor, version.patch);
 }

@@ -6,12 +6,34 @@
 #include "engine/device/grids.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/cpu_loops.h"
+#include "ops/kernels/exponential.h"
 #include "ops/kernels/reduction_body.h"
 
 namespace soybean {
 
 /// The channels of x[n, c, ...]. Throws InputError, naming `op`, for a tensor that has none.
 int64_t require_channels(std::string_view op, Tensor x);
+
+/// Adds the terms of a few rows, `step` apart, in float32, and the result to `sums`, which is [sums, columns].
+template <typename T, int Rows, typename Body>
+void add_column_terms(const Body& body, const Operands& operands, Grid grid, const float* table, int64_t row,
+                      int64_t step, double* sums) {
+  static_assert(Body::kSums <= 2);
+  for_each_spot<T, Body>(operands, grid, table, row, {0, grid.columns}, [&](const auto& at) {
+    float first = 0;
+    float last = 0;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < Rows; ++i) {
+      const auto terms =
+          body(std::remove_cvref_t<decltype(at)>{operands, static_cast<uint32_t>(row + i * step), at.column,
+                                                 at.offset + i * step * grid.columns, at.coefficients});
+      first += terms.front()[0];
+      last += terms.back()[0];
+    }
+    sums[at.column] += first;
+    if constexpr (Body::kSums == 2) sums[grid.columns + at.column] += last;
+  });
+}
 
 /// Runs a body for column sums (engine/device/body.h) on the CPU, in double precision, for each of `sets` equal blocks
 /// of rows. On every device, the order of the sums depends on nothing but the grid.
@@ -32,14 +54,12 @@ std::unique_ptr<Kernel> cpu_column_sums(const Body& body, Grid grid, int64_t set
             double* sums = partials + block * width;
             std::fill_n(sums, width, 0.0);
             const Range own = Range{block % sets * rows, (block % sets + 1) * rows}.part(block / sets, parts);
-            for (int64_t row = own.begin; row < own.end; ++row) {
-              for_each_spot<T, Body>(operands, grid, table, row, {0, grid.columns}, [&](const auto& at) {
-                static_assert(Body::kSums <= 2);
-                const auto terms = body(at);
-                sums[at.column] += terms.front()[0];
-                if constexpr (Body::kSums == 2) sums[grid.columns + at.column] += terms.back()[0];
-              });
-            }
+            // Rows that lie apart are several streams, which memory gives faster than one.
+            const int64_t step = own.size() / 4;
+            for (int64_t row = own.begin; row < own.begin + step; ++row)
+              add_column_terms<T, 4>(body, operands, grid, table, row, step, sums);
+            for (int64_t row = own.begin + 4 * step; row < own.end; ++row)
+              add_column_terms<T, 1>(body, operands, grid, table, row, 0, sums);
           }
         });
       });
@@ -66,26 +86,45 @@ std::unique_ptr<Kernel> cuda_column_sums(const Body& body, Grid grid, int64_t se
   return make_kernel(run, parts.parts * sets * grid.columns * Body::kSums * kElementBytes);
 }
 
-/// One row of a row reduction. A long one is summed in interleaved lanes, which the compiler makes vectors of, and a
+/// The sum of `term(column)`. A long row is summed in interleaved lanes, which the compiler makes vectors of, and a
 /// stretch at a time, so that many small terms are not each lost against a large one.
-template <typename T, typename Body>
-typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_t columns, uint32_t row) {
-  constexpr int64_t kLanes = 16;
-  const auto term = [&](int64_t column) { return body(Spot<T, 1>{operands, row, column, row * columns + column}); };
-  typename Body::Sum sum{};
+template <typename Term>
+auto sum_in_lanes(int64_t columns, const Term& term) {
+  using Sum = decltype(term(0));
+  constexpr int64_t kWidth = 16;
+  Sum sum{};
   int64_t column = 0;
-  if (columns >= 2 * kLanes) {
-    std::array<typename Body::Sum, kLanes> lanes{};
-    while (column + kLanes <= columns) {
-      std::array<typename Body::Sum, kLanes> stretch{};
-      for (const int64_t end = std::min(columns, column + 32 * kLanes); column + kLanes <= end; column += kLanes)
-        vectorised({0, kLanes}, [&](int64_t i) { stretch[i] = stretch[i] + term(column + i); });
-      vectorised({0, kLanes}, [&](int64_t i) { lanes[i] = lanes[i] + stretch[i]; });
-    }
-    sum = std::accumulate(lanes.begin(), lanes.end(), sum);
+  while (column + kWidth <= columns) {
+    std::array<Sum, kWidth> lanes{};
+    for (const int64_t end = std::min(columns, column + 32 * kWidth); column + kWidth <= end; column += kWidth)
+      vectorised({0, kWidth}, [&](int64_t i) { lanes[i] = lanes[i] + term(column + i); });
+#pragma GCC unroll 4
+    for (int64_t half = kWidth / 2; half > 0; half /= 2)
+      vectorised({0, half}, [&](int64_t i) { lanes[i] = lanes[i] + lanes[i + half]; });
+    sum = sum + lanes[0];
   }
   for (; column < columns; ++column) sum = sum + term(column);
   return sum;
+}
+
+/// One row of a row reduction.
+template <typename T, typename Body>
+typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_t columns, uint32_t row) {
+  const auto term = [&](int64_t column) -> typename Body::Sum {
+    return body(Spot<T, 1>{operands, row, column, row * columns + column});
+  };
+  if constexpr (std::is_same_v<typename Body::Sum, ExponentialSum>) {
+    // The row is in the cache, and with its largest known, no term waits for the one before.
+    struct Largest {
+      float value = -INFINITY;
+      Largest operator+(Largest other) const { return {value > other.value ? value : other.value}; }
+    };
+    const float most = sum_in_lanes(columns, [&](int64_t column) { return Largest{term(column).most}; }).value;
+    const float shift = most == -INFINITY ? 0 : most;
+    return {most, sum_in_lanes(columns, [&](int64_t column) { return exponential(term(column).most - shift); })};
+  } else {
+    return sum_in_lanes(columns, term);
+  }
 }
 
 template <typename Body>

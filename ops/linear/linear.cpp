@@ -27,18 +27,20 @@ class Contraction : public ChainHost {
   Signature signature() const override { return signature_; }
 
   std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
-    return then_on_cpu(cpu_gemm_kernel(gemm(tile)), tile, chain);
+    return fuses(tile) ? cpu_gemm_kernel(gemm(tile), chain) : then_on_cpu(cpu_gemm_kernel(gemm(tile)), tile, chain);
   }
 
 #ifdef SOYBEAN_WITH_CUDA
   std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
-    // A bias has a value for each place of the last dimension, and cuBLASLt's for each column of the product.
-    const bool fuses = gemm(tile).n == grid_of(tile.outputs[0]).columns;
-    return then_on_gpu(cublas_gemm(gemm(tile), fuses ? chain : Chain(), context), tile, fuses ? Chain() : chain);
+    return then_on_gpu(cublas_gemm(gemm(tile), fuses(tile) ? chain : Chain(), context), tile,
+                       fuses(tile) ? Chain() : chain);
   }
 #endif
 
  private:
+  /// A bias has a value for each place of the last dimension, and a product's for each of its columns.
+  bool fuses(const Tile& tile) const { return gemm(tile).n == grid_of(tile.outputs[0]).columns; }
+
   Gemm gemm(const Tile& tile) const {
     int64_t depth = 1;
     for (int dim = 0; dim < tile.inputs[0].rank(); ++dim) depth *= is_summed_[dim] ? tile.inputs[0].size(dim) : 1;

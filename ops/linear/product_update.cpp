@@ -47,7 +47,7 @@ class ProductWithUpdate final : public Op {
                                    tile.inputs[0].volume() / tile.outputs[0].size(0), true, false, tile.type);
     // Each block packs all of x again, so it must not be small beside that. With a tiny batch there is too little
     // arithmetic for packing to matter, and staying in the cache counts for more.
-    const int64_t least_rows = std::max({elements / whole.n, 2 * whole.k, whole.k < 16 ? 48 : kPackedGemmExtent});
+    const int64_t least_rows = std::max({elements / whole.n, 2 * whole.k, int64_t{whole.k < 16 ? 48 : 288}});
     const int64_t blocks = std::max<int64_t>(whole.m / least_rows, 1);
     // Multiples of eight rows keep every block aligned to 16 bytes, which tensor cores need for their best speed.
     const int64_t most_rows = std::min(whole.m, round_up(divide_up(whole.m, blocks), 8));

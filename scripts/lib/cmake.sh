@@ -8,7 +8,7 @@ readonly BUILD_PACKAGES=(
   libdnnl-dev ocl-icd-opencl-dev
   libeigen3-dev libcli11-dev libspdlog-dev libfmt-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev
   libopenmpi-dev openmpi-bin libjpeg-dev libpng-dev libwebp-dev pkg-config libonnx-dev libprotobuf-dev
-  libtiff-dev libgif-dev libzip-dev libutf8proc-dev
+  libtiff-dev libgif-dev libzip-dev libutf8proc-dev libhwy-dev
 )
 
 # Prints how many compilers to run at once: one per core, as far as memory allows 1.5 GiB for each.

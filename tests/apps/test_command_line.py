@@ -64,7 +64,7 @@ class DevicesTest(ProgramTest):
         cpu = self.json("devices")["cpu"]
         self.assertIn(cpu["cores"], range(1, os.cpu_count() + 1))
         self.assertGreater(cpu["memory_bytes"], 0)
-        self.assertRegex(cpu["kernels"], "oneDNN|Eigen")
+        self.assertRegex(cpu["kernels"], "AVX|SSE4|128-bit|scalar")
         self.assertIn(cpu["kernels"], self.soybean("devices").stdout)
 
 

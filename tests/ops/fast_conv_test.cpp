@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "engine/core/random.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "ops/conv/winograd_plan.h"
 #include "tests/ops/conv_check.h"
@@ -58,9 +59,42 @@ TEST_CASE("every Winograd kernel is within 2e-5 on awkward shapes, however it is
 
 TEST_CASE("the unfolding kernel is within 2e-5 on awkward shapes, and over several chunks", "[fast-conv]") {
   std::vector<ConvProblem> problems = awkward_problems(3);
+  std::ranges::copy(awkward_problems(1), std::back_inserter(problems));
   problems.push_back({{3, 3, 95, 90}, 4, {{{11, 4, 2}, {11, 4, 2}}}});
+  problems.push_back({{2, 5, 7, 6}, 4, {{{1, 2, 0}, {1, 2, 0}}}});
   for (const ConvProblem& problem : problems)
     check_kernel(problem, [](const ConvTile& tile) { return unfolding_conv(tile); });
+}
+
+TEST_CASE("the depthwise kernel is within 2e-5 for any window, on whole images and on parts", "[fast-conv]") {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    uint64_t draws = 0;
+    const auto draw = [&](int64_t least, int64_t most) {
+      return least + static_cast<int64_t>(Random(seed).bits(draws++) % (most - least + 1));
+    };
+    const int64_t channels = draw(2, 40);
+    ConvProblem problem{{draw(1, 3), channels, 0, 0}, channels, {}, channels};
+    for (size_t dim = 0; dim < 2; ++dim) {
+      Window& window = problem.windows[dim];
+      window = {.size = draw(1, 7), .stride = draw(1, 3), .padding = draw(0, 3), .dilation = draw(1, 2)};
+      problem.x[dim + 2] = window.span() + draw(3, 20);
+    }
+    if (seed % 3 == 0) problem.rows = Range{1, problem.windows[0].outputs(problem.x[2])};
+    if (seed % 4 == 0) problem.columns = Range{1, 2};
+    if (seed == 1) problem.x[0] = 40;
+    CAPTURE(seed);
+    check_kernel(problem, [](const ConvTile& tile) { return depthwise_conv(tile); });
+  }
+}
+
+TEST_CASE("narrow groups give the same when they are merged", "[fast-conv]") {
+  for (const auto& [inputs, outputs, groups] : {std::array<int64_t, 3>{4, 4, 16}, {1, 3, 6}, {5, 2, 7}, {16, 24, 6}}) {
+    check_kernel({{2, groups * inputs, 6, 5}, groups * outputs, square(3, 1), groups}, [](const ConvTile& tile) {
+      const ConvTile merged = with_merged_groups(tile);
+      CHECK(merged.groups < tile.groups);
+      return through_merged_groups(tile, winograd_conv({merged, 4}));
+    });
+  }
 }
 
 ConvTile whole_tile(ConvPass pass, const Shape& x, int64_t outputs, const Windows& windows) {
@@ -69,27 +103,42 @@ ConvTile whole_tile(ConvPass pass, const Shape& x, int64_t outputs, const Window
   return {pass, windows, pass == ConvPass::Forward ? Tile{{Box(x), f}, {y}, {}} : Tile{{y, f}, {Box(x)}, {}}};
 }
 
-TEST_CASE("a fused epilogue gives what a pass afterwards would", "[fast-conv]") {
-  for (const Epilogue epilogue : {Epilogue{true, true, false}, Epilogue{false, false, true}}) {
-    const ConvTile tile =
-        whole_tile(epilogue.mask ? ConvPass::InputGradient : ConvPass::Forward, {9, 11, 13, 9}, 11, square(3, 1));
-    const HostTensor images = gaussian({9, 11, 13, 9}, 1);
-    const HostTensor filters = gaussian({tile.filters()}, 2);
-    const HostTensor extra = gaussian(images.shape, 3);
-    for (const bool winograd : {true, false}) {
-      const auto results = [&](Epilogue fused) {
+TEST_CASE("a fused chain gives what a pass afterwards would", "[fast-conv]") {
+  using enum Step::Kind;
+  using Make = std::unique_ptr<Kernel> (*)(const ConvTile&, const Chain&);
+  const Make winograd = [](const ConvTile& tile, const Chain& chain) { return winograd_conv({tile, 4}, chain); };
+  const HostTensor images = gaussian({9, 22, 13, 9}, 1);
+  const HostTensor filters = gaussian({22, 22, 3, 3}, 2);
+  const std::array extras = {gaussian(images.shape, 3), gaussian(images.shape, 4)};
+  const Chain none{{}, 0, 2};
+  const std::array chains = {none.then({Bias}).then({Add}).then({Clip, 0, 2}),
+                             none.then({Mask, -1, 1}).then({Multiply})};
+  for (const auto& [make, size, groups] : {std::tuple<Make, int64_t, int64_t>{winograd, 3, 2},
+                                           {unfolding_conv, 3, 2},
+                                           {unfolding_conv, 1, 2},
+                                           {depthwise_conv, 3, 22}}) {
+    for (size_t kind = 0; kind < 4; ++kind) {
+      CAPTURE(size, groups, kind);
+      ConvTile tile =
+          whole_tile(kind < 2 ? ConvPass::Forward : ConvPass::InputGradient, images.shape, 22, square(size, size / 2));
+      tile.groups = groups;
+      tile.inputs = tile.outputs = 22 / groups;
+      const auto results = [&, make = make](const Chain& chain) {
         std::vector<float> values(images.values.size(), NAN);
-        run_on_cpu(*(winograd ? winograd_conv({tile, 4}, fused) : unfolding_conv(tile, fused)),
-                   {{images.values.data(), filters.values.data(), extra.values.data()}, {values.data()}});
+        run_on_cpu(*make(tile, chain),
+                   {{images.values.data(), filters.values.data(), extras[0].values.data(), extras[1].values.data()},
+                    {values.data()}});
         return values;
       };
-      const std::vector<float> plain = results({});
+      const Chain& chain = chains[kind % 2];
       std::vector<double> expected;
-      for (size_t i = 0; i < plain.size(); ++i) {
-        expected.push_back(epilogue.mask ? (extra.values[i] > 0 ? plain[i] : 0)
-                                         : std::max(plain[i] + extra.values[i % 11], 0.0F));
+      for (float value : results({})) {
+        for (int i = 0; i < chain.length; ++i)
+          value = chain.steps[i].apply(
+              value, extras[i % 2].values[chain.steps[i].kind == Bias ? expected.size() % 22 : expected.size()]);
+        expected.push_back(value);
       }
-      CHECK(relative_error(results(epilogue), expected) < 1e-6);
+      CHECK(relative_error(results(chain), expected) < 1e-6);
     }
   }
 }

@@ -10,6 +10,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/file.h"
+#include "engine/core/instructions.h"
 #include "engine/core/parallel.h"
 #include "engine/core/text.h"
 #include "engine/device/cpu/cpu_stream.h"
@@ -79,6 +80,8 @@ class CpuDevice final : public Device {
 
 void prepare_cpu_thread(int threads) {
   set_thread_count(threads);
+  // It may throw, which it must not do first in a loop of several threads.
+  static_cast<void>(instruction_set());
   parallel_run(thread_count(), [](int) { flush_denormals(); });
 }
 

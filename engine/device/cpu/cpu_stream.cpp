@@ -73,6 +73,28 @@ void copy_scattered(const BoxOp& op) {
   });
 }
 
+/// Rows as short as a concatenation's cost less to copy than to find one by one.
+void copy_rows(const BoxOp& op, Range rows) {
+  const int64_t size = element_bytes(op.target.type);
+  const int64_t bytes = op.length * size;
+  for (int64_t row = rows.begin; row < rows.end;) {
+    const int64_t count = std::min(op.rows[0] - row % op.rows[0], rows.end - row);
+    std::byte* target = op.target.bytes + op.row_start(row, op.target_steps) * size;
+    const std::byte* first = op.first.bytes + op.row_start(row, op.first_steps) * size;
+    const int64_t target_step = op.target_steps[0] * size;
+    const int64_t first_step = op.first_steps[0] * size;
+    for (int64_t i = 0; i < count; ++i, target += target_step, first += first_step) {
+      // The processor does not foresee rows that lie far apart.
+      for (int64_t at = 0; at < std::min<int64_t>(bytes, 512) && i + 8 < count; at += 64) {
+        __builtin_prefetch(first + 8 * first_step + at);
+        __builtin_prefetch(target + 8 * target_step + at, 1);
+      }
+      std::memcpy(target, first, bytes);
+    }
+    row += count;
+  }
+}
+
 }  // namespace
 
 void InlineStream::wait(Event& event) {
@@ -83,9 +105,10 @@ void InlineStream::wait(Event& event) {
 void InlineStream::apply(const BoxOp& op) {
   with_element_type(op.target.type, [&]<typename T>(T) {
     if (op.row_count() == 1) return parallel_for(op.length, 1, [&](Range part) { apply_to_run<T>(op, 0, part); });
-    if (op.length == 1 && op.first.bytes != nullptr && op.second.bytes == nullptr && op.first.type == op.target.type)
-      return copy_scattered<T>(op);
+    const bool is_copy = op.first.bytes != nullptr && op.second.bytes == nullptr && op.first.type == op.target.type;
+    if (is_copy && op.length == 1) return copy_scattered<T>(op);
     parallel_for(op.row_count(), op.length, [&](Range rows) {
+      if (is_copy) return copy_rows(op, rows);
       for (int64_t row = rows.begin; row < rows.end; ++row) apply_to_run<T>(op, row, {0, op.length});
     });
   });

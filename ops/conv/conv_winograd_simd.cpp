@@ -1,11 +1,97 @@
 #include "engine/core/error.h"
 #include "engine/core/parallel.h"
+#include "ops/conv/winograd_matrices.h"
 #include "ops/conv/winograd_plan.h"
-#include "ops/conv/winograd_transforms.h"
 #include "ops/kernels/gemm.h"
 
-namespace soybean {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/conv/conv_winograd_simd.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include "ops/kernels/vectors.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace soybean::HWY_NAMESPACE {
 namespace {
+
+// In each matrix the rows of ±p differ only in the sign of their odd columns, which halves the work. The loops
+// unroll, so that zeros and ones cost nothing; sums start from -0, which unlike 0 can be dropped from an addition.
+
+/// out = Matrix · in
+template <const auto& Matrix, size_t Columns, size_t Rows>
+HWY_INLINE void multiply_by(const std::array<Vector, Columns>& in, std::array<Vector, Rows>& out) {
+#pragma GCC unroll 8
+  for (size_t row = 0; row < Rows; ++row) {
+    if (row > 0 && row % 2 == 0) continue;
+    Vector even = hn::Set(kFloats, -0.0F);
+    Vector odd = even;
+#pragma GCC unroll 8
+    for (size_t k = 0; k < Columns; ++k) {
+      if (Matrix[row][k] != 0) (k % 2 == 0 ? even : odd) += hn::Set(kFloats, Matrix[row][k]) * in[k];
+    }
+    out[row] = even + odd;
+    if (row % 2 == 1 && row + 1 < Rows) out[row + 1] = even - odd;
+  }
+}
+
+/// out = Matrixᵀ · in
+template <const auto& Matrix, size_t Rows, size_t Columns>
+HWY_INLINE void multiply_by_transposed(const std::array<Vector, Rows>& in, std::array<Vector, Columns>& out) {
+#pragma GCC unroll 8
+  for (size_t k = 0; k < Columns; ++k) {
+    Vector sum = hn::Set(kFloats, -0.0F);
+#pragma GCC unroll 8
+    for (size_t row = 0; row < Rows; ++row) {
+      if ((row > 0 && row % 2 == 0) || Matrix[row][k] == 0) continue;
+      if (row % 2 == 0 || row + 1 == Rows) {
+        sum += hn::Set(kFloats, Matrix[row][k]) * in[row];
+      } else {
+        sum += hn::Set(kFloats, Matrix[row][k]) * (k % 2 == 0 ? in[row] + in[row + 1] : in[row] - in[row + 1]);
+      }
+    }
+    out[k] = sum;
+  }
+}
+
+/// Applies the matrix, or its transpose, to both sides of a square of vectors. `source(i)` points to element i
+/// of the square, row by row, of which `count` lanes are read, and `sink(i, value)` takes element i of the result.
+template <const auto& Matrix, bool Transposed, typename Source, typename Sink>
+HWY_INLINE void transform_square(const Source& source, int64_t count, const Sink& sink) {
+  constexpr size_t kIn = Transposed ? Matrix.size() : Matrix[0].size();
+  constexpr size_t kOut = Transposed ? Matrix[0].size() : Matrix.size();
+  const auto apply = [](const std::array<Vector, kIn>& in, std::array<Vector, kOut>& out) HWY_ATTR {
+    if constexpr (Transposed) {
+      multiply_by_transposed<Matrix>(in, out);
+    } else {
+      multiply_by<Matrix>(in, out);
+    }
+  };
+  std::array<std::array<Vector, kOut>, kIn> half;
+  for (size_t row = 0; row < kIn; ++row) {
+    std::array<Vector, kIn> in;
+#pragma GCC unroll 8
+    for (size_t column = 0; column < kIn; ++column) in[column] = load_some(source(row * kIn + column), count);
+    apply(in, half[row]);
+  }
+  for (size_t column = 0; column < kOut; ++column) {
+    std::array<Vector, kIn> in;
+    std::array<Vector, kOut> out;
+#pragma GCC unroll 8
+    for (size_t row = 0; row < kIn; ++row) in[row] = half[row][column];
+    apply(in, out);
+#pragma GCC unroll 8
+    for (size_t row = 0; row < kOut; ++row) sink(row * kOut + column, out[row]);
+  }
+}
+
+/// Calls `body(first, count)` for each vector of channels. All but the last know their count as they are compiled.
+template <typename Body>
+HWY_INLINE void for_each_vector(int64_t channels, const Body& body) {
+  int64_t first = 0;
+  for (; first + kLanes <= channels; first += kLanes) body(first, std::integral_constant<int64_t, kLanes>());
+  if (kLanes > 1 && first < channels) body(first, channels - first);
+}
 
 /// One matrix for each point of the transform, in the workspace.
 struct PointMatrices {
@@ -26,10 +112,10 @@ struct PointMatrices {
 template <typename W>
 class WinogradConv final : public Kernel {
  public:
-  WinogradConv(const WinogradPlan& plan, Epilogue epilogue)
+  WinogradConv(const WinogradPlan& plan, const Chain& chain)
       : plan_(plan),
         tile_(plan.tile),
-        epilogue_(epilogue),
+        chain_(chain),
         backwards_(tile_.pass == ConvPass::InputGradient),
         read_(divide_up(plan.patches(), plan.patch_blocks), plan.reads),
         given_(divide_up(plan.patches(), plan.patch_blocks), channels_of(0).size()),
@@ -90,14 +176,13 @@ class WinogradConv final : public Kernel {
     });
   }
 
-  /// Calls `body(i)` for each i below `count`, on all threads and with the best instructions.
+  /// Calls `body(i)` for each i below `count`, on all threads.
   template <typename Body>
   static void for_each(int64_t count, int64_t channels, const Body& body) {
-    parallel_for(count, channels * kPoints, [&](Range part) {
-      with_best_instructions([&] {
-        for (int64_t i = part.begin; i < part.end; ++i) body(i);
-      });
-    });
+    parallel_for(
+        count, channels * kPoints, [&](Range part) HWY_ATTR __attribute__((flatten)) {
+          for (int64_t i = part.begin; i < part.end; ++i) body(i);
+        });
   }
 
   /// The pixels of the images that a patch reads, with `Side` as kSide, or that it gives; -1 where there is none.
@@ -135,17 +220,19 @@ class WinogradConv final : public Kernel {
   /// Transforms the channels `channels` of each patch of `images`, whose groups have `width` channels, into `to`.
   template <const auto& Matrix, int Side>
   void transform_patches(const float* images, int64_t width, Range channels, const PointMatrices& to) const {
-    for_each(patches_.size(), channels.size(), [&](int64_t i) {
+    for_each(patches_.size(), channels.size(), [&](int64_t i) HWY_ATTR {
       const std::array<int64_t, Side* Side> pixels = pixels_of<Side>(patches_.begin + i);
       std::array<const float*, Side * Side> sources{};
       for (size_t k = 0; k < pixels.size(); ++k) {
         sources[k] =
             pixels[k] < 0 ? zeros_.data() : images + (pixels[k] * tile_.groups + group_) * width + channels.begin;
       }
-      for_each_lanes(channels.size(), [&sources, row = to.row(i), step = to.point_step]<typename T>(int64_t c) {
-        transform_square<Matrix, false, T>([&](size_t k) { return sources[k] + c; },
-                                           [&](size_t k, const T& value) { store(row + k * step + c, value); });
-      });
+      for_each_vector(channels.size(),
+                      [&sources, row = to.row(i), step = to.point_step](int64_t c, auto count) HWY_ATTR {
+                        transform_square<Matrix, false>([&](size_t k) { return sources[k] + c; }, count,
+                                                        [&](size_t k, Vector value)
+                                                            HWY_ATTR { store_some(value, row + k * step + c, count); });
+                      });
     });
   }
 
@@ -166,53 +253,55 @@ class WinogradConv final : public Kernel {
     const Range ks = filter_block().first;
     const Range cs = filter_block().second;
     const int64_t tap_step = backwards_ ? -tile_.inputs : tile_.inputs;
-    for_each(ks.size(), cs.size(), [&](int64_t i) {
+    for_each(ks.size(), cs.size(), [&](int64_t i) HWY_ATTR {
       const float* taps = f + filter_at(ks.begin + i, cs.begin) + (backwards_ ? (kArea - 1) * tile_.inputs : 0);
-      for_each_lanes(
-          cs.size(), [taps, tap_step, row = filters_.row(i), step = filters_.point_step]<typename T>(int64_t c) {
-            transform_square<W::kG, false, T>([&](int64_t k) { return taps + k * tap_step + c; },
-                                              [&](size_t k, const T& value) { store(row + k * step + c, value); });
-          });
+      for_each_vector(cs.size(), [taps, tap_step, row = filters_.row(i), step = filters_.point_step](
+                                     int64_t c, auto count) HWY_ATTR {
+        transform_square<W::kG, false>([&](int64_t k) { return taps + k * tap_step + c; }, count,
+                                       [&](size_t k, Vector value)
+                                           HWY_ATTR { store_some(value, row + k * step + c, count); });
+      });
     });
   }
 
   void write_filter_gradients(float* df, bool accumulate) const {
-    for_each(channels_.size(), plan_.reads, [&](int64_t i) {
+    for_each(channels_.size(), plan_.reads, [&](int64_t i) HWY_ATTR {
       float* taps = df + filter_at(channels_.begin + i, 0);
-      for_each_lanes(plan_.reads, [taps, accumulate, width = plan_.reads, row = filters_.row(i),
-                                   step = filters_.point_step]<typename T>(int64_t c) {
-        const auto sink = [&](size_t k, const T& value) {
-          T sum{};
-          if (accumulate) load(sum, taps + k * width + c);
-          store(taps + k * width + c, sum + value);
+      for_each_vector(plan_.reads, [taps, accumulate, width = plan_.reads, row = filters_.row(i),
+                                    step = filters_.point_step](int64_t c, auto count) HWY_ATTR {
+        const auto sink = [&](size_t k, Vector value) HWY_ATTR {
+          float* tap = taps + k * width + c;
+          store_some(accumulate ? load_some(tap, count) + value : value, tap, count);
         };
-        transform_square<W::kG, true, T>([&](size_t k) { return row + k * step + c; }, sink);
+        transform_square<W::kG, true>([&](size_t k) { return row + k * step + c; }, count, sink);
       });
     });
   }
 
   void write_outputs(const KernelArgs& args) const {
     const int64_t first = group_ * plan_.gives + channels_.begin;
-    for_each(patches_.size(), channels_.size(), [&](int64_t i) {
+    for_each(patches_.size(), channels_.size(), [&](int64_t i) HWY_ATTR {
       std::array<int64_t, W::kOutputs* W::kOutputs> places = pixels_of<W::kOutputs>(patches_.begin + i);
       for (int64_t& place : places) place = place < 0 ? -1 : place * tile_.groups * plan_.gives + first;
-      for_each_lanes(channels_.size(),
-                     [&places, first, epilogue = epilogue_, extra = args.inputs[2], y = args.outputs[0],
-                      row = given_.row(i), step = given_.point_step]<typename T>(int64_t c) {
-                       const auto sink = [&](size_t k, const T& sum) {
-                         if (places[k] < 0) return;
-                         T value = sum;
-                         epilogue.apply(value, extra, first + c, places[k] + c);
-                         store(y + places[k] + c, value);
-                       };
-                       transform_square<W::kA, true, T>([&](size_t k) { return row + k * step + c; }, sink);
-                     });
+      for (const int64_t place : places) {
+        if (place >= 0) prefetch_operands({args.outputs[0], place, 1, 0, first, channels_.size()}, chain_, args);
+      }
+      for_each_vector(channels_.size(), [&places, y = args.outputs[0], row = given_.row(i), step = given_.point_step](
+                                            int64_t c, auto count) HWY_ATTR {
+        const auto sink = [&](size_t k, Vector value) HWY_ATTR {
+          if (places[k] >= 0) store_some(value, y + places[k] + c, count);
+        };
+        transform_square<W::kA, true>([&](size_t k) { return row + k * step + c; }, count, sink);
+      });
+      for (const int64_t place : places) {
+        if (place >= 0) apply_chain_to({args.outputs[0], place, 1, 0, first, channels_.size()}, chain_, args);
+      }
     });
   }
 
   WinogradPlan plan_;
   ConvTile tile_;
-  Epilogue epilogue_;
+  Chain chain_;
   bool backwards_;
   /// The transforms of a block's windows, of its outputs or their gradients, and of its filters or their gradients.
   PointMatrices read_;
@@ -228,10 +317,23 @@ class WinogradConv final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> winograd_conv(const WinogradPlan& plan, Epilogue epilogue) {
-  if (plan.tile.rows.size == 5) return std::make_unique<WinogradConv<Winograd<4, 5>>>(plan, epilogue);
-  if (plan.patch == 6) return std::make_unique<WinogradConv<Winograd<6, 3>>>(plan, epilogue);
-  return std::make_unique<WinogradConv<Winograd<4, 3>>>(plan, epilogue);
+std::unique_ptr<Kernel> make_winograd_conv(const WinogradPlan& plan, const Chain& chain) {
+  if (plan.tile.rows.size == 5) return std::make_unique<WinogradConv<Winograd<4, 5>>>(plan, chain);
+  if (plan.patch == 6) return std::make_unique<WinogradConv<Winograd<6, 3>>>(plan, chain);
+  return std::make_unique<WinogradConv<Winograd<4, 3>>>(plan, chain);
+}
+
+}  // namespace soybean::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace soybean {
+
+HWY_EXPORT(make_winograd_conv);
+
+std::unique_ptr<Kernel> winograd_conv(const WinogradPlan& plan, const Chain& chain) {
+  return SOYBEAN_DISPATCH(make_winograd_conv)(plan, chain);
 }
 
 }  // namespace soybean
+#endif

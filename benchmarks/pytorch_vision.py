@@ -1,0 +1,38 @@
+"""A classifier of torchvision's, by name. As a program, it exports one for SoyBean to train."""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import torch
+import torchvision
+
+from harness import VISION_RECIPE
+from pytorch_model import Model
+
+
+class VisionModel(Model):
+    """It has no layers by name. Stochastic depth is off, so that every step does the same work."""
+
+    def __init__(self, name: str) -> None:
+        self.file = {"input": [3, 224, 224], "train": VISION_RECIPE}
+        self.classes = 1000
+        self.network = torchvision.models.get_model(name).train()
+        for module in self.network.modules():
+            if isinstance(module, torchvision.ops.StochasticDepth):
+                module.p = 0.0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=torchvision.models.list_models(torchvision.models))
+    parser.add_argument("onnx", type=Path)
+    args = parser.parse_args()
+    model = VisionModel(args.name)
+    recipe = {"dynamo": False, "training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model.network, (model.draw_samples(2),), args.onnx, **recipe)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+#include "engine/core/instructions.h"
+
+#include <array>
+#include <cstdlib>
+#include <map>
+
+#include <hwy/targets.h>
+
+#include "engine/core/error.h"
+
+namespace soybean {
+namespace {
+
+/// Highway's, where a lower bit is a better set.
+int64_t best_target() {
+  static const int64_t best = [] {
+    const std::map<std::string_view, int64_t> limits = {
+        {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"scalar", HWY_EMU128}};
+    if (const char* name = std::getenv("SOYBEAN_ISA"); name != nullptr && *name != '\0') {
+      if (!limits.contains(name)) throw InputError("SOYBEAN_ISA must be avx512, avx2, sse4 or scalar, not '{}'", name);
+      hwy::DisableTargets(limits.at(name) - 1);
+    }
+    const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+    return usable & -usable;
+  }();
+  return best;
+}
+
+}  // namespace
+
+InstructionSet instruction_set() {
+  const int64_t best = best_target();
+  if (best == 0 || best >= HWY_EMU128) return InstructionSet::Scalar;
+  return best <= HWY_AVX3 ? InstructionSet::Avx512 : best == HWY_AVX2 ? InstructionSet::Avx2 : InstructionSet::Basic;
+}
+
+std::string_view instruction_set_name() {
+  constexpr std::array kNames = {"scalar", HWY_ARCH_X86 ? "SSE4" : "128-bit", "AVX2", "AVX-512"};
+  return kNames[static_cast<size_t>(instruction_set())];
+}
+
+}  // namespace soybean

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+namespace soybean {
+
+/// What the CPU's kernels are compiled for. `Basic` is the build's own, which on 64-bit Arm has NEON.
+enum class InstructionSet { Scalar, Basic, Avx2, Avx512 };
+
+/// The best that the processor has, or that the environment's SOYBEAN_ISA allows. From the first call on, Highway
+/// dispatches to the same. That call throws InputError for an unknown name.
+InstructionSet instruction_set();
+
+/// As in "AVX-512".
+std::string_view instruction_set_name();
+
+}  // namespace soybean

@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <vector>
+
+#include "engine/core/parallel.h"
+#include "ops/kernels/gemm_part.h"
+
+namespace soybean {
+namespace {
+
+/// A smaller product is not worth waking another thread for.
+constexpr int64_t kMultiplicationsPerThread = 1 << 18;
+/// The largest C of which each thread may keep a whole copy.
+constexpr int64_t kMostSharedSums = 1 << 17;
+
+Range part_in_multiples(int64_t count, int64_t multiple, int part, int parts) {
+  const Range units = Range{0, divide_up(count, multiple)}.part(part, parts);
+  return intersect({units.begin * multiple, units.end * multiple}, {0, count});
+}
+
+/// How many of the threads go down C, so that the slowest has the least to multiply and to pack.
+int threads_down(const Gemm& gemm, int threads) {
+  // Packing an element takes about as long as this many multiplications with it.
+  constexpr int64_t kPacking = 16;
+  int best = 1;
+  int64_t least = INT64_MAX;
+  for (int down = 1; down <= threads; ++down) {
+    const int64_t rows = round_up(divide_up(gemm.m, down), kGemmRows);
+    const int64_t columns = round_up(divide_up(gemm.n, threads / down), kGemmColumns);
+    const int64_t cost = rows * columns + kPacking * (rows + 2 * columns);
+    if (cost >= least) continue;
+    least = cost;
+    best = down;
+  }
+  return best;
+}
+
+/// For a small C with a long sum, as a filter's gradient has: each thread reads its own part of A and B.
+void share_depth(const GemmPart& whole, int threads) {
+  const int64_t size = whole.gemm.m * whole.gemm.n;
+  thread_local std::vector<float> kept;
+  kept.resize(std::max<size_t>(kept.size(), (threads - 1) * size));
+  float* sums = kept.data();
+  Gemm dense = whole.gemm;
+  dense.c_stride = dense.n;
+  dense.accumulate = false;
+  parallel_run(threads, [&](int thread) {
+    multiply_part({thread == 0 ? whole.gemm : dense, whole.a, whole.b,
+                   thread == 0 ? whole.c : sums + (thread - 1) * size, whole.chain, whole.operands, whole.rows,
+                   whole.columns, whole.depth.part(thread, threads)});
+  });
+  parallel_for(dense.m, (threads - 1) * dense.n, [&](Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      float* c = whole.c + row * whole.gemm.c_stride;
+      for (int other = 0; other + 1 < threads; ++other)
+        std::transform(c, c + dense.n, sums + other * size + row * dense.n, c, std::plus<>());
+    }
+  });
+}
+
+}  // namespace
+
+void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain,
+              const Operands& operands) {
+  if (gemm.m == 0 || gemm.n == 0) return;
+  for (int64_t row = 0; row < gemm.m && gemm.k == 0 && !gemm.accumulate; ++row)
+    std::fill_n(c + row * gemm.c_stride, gemm.n, 0.0F);
+  if (gemm.k == 0) return;
+  const GemmPart whole{gemm, a, b, c, chain, operands, {0, gemm.m}, {0, gemm.n}, {0, gemm.k}};
+  const int64_t work = round_up(gemm.m, kGemmRows) * round_up(gemm.n, kGemmColumns) * gemm.k;
+  const auto threads = static_cast<int>(std::clamp<int64_t>(work / kMultiplicationsPerThread, 1, thread_count()));
+  if (threads > 1 && chain.empty() && gemm.m * gemm.n <= kMostSharedSums &&
+      gemm.k >= 2 * threads * std::max(gemm.m, gemm.n))
+    return share_depth(whole, threads);
+  const int down = threads_down(gemm, threads);
+  const int across = threads / down;
+  parallel_run(down * across, [&](int thread) {
+    GemmPart part = whole;
+    part.rows = part_in_multiples(gemm.m, kGemmRows, thread / across, down);
+    part.columns = part_in_multiples(gemm.n, kGemmColumns, thread % across, across);
+    if (!part.rows.empty() && !part.columns.empty()) multiply_part(part);
+  });
+}
+
+}  // namespace soybean

@@ -1,0 +1,60 @@
+#include "ops/kernels/gemm.h"
+
+#include <cmath>
+
+#include "engine/core/parallel.h"
+#include "tests/support/catch.h"
+#include "tests/support/samples.h"
+
+namespace soybean {
+namespace {
+
+/// With gaps between the rows of all three, which must be neither used nor changed.
+void check_product(const Shape& sizes, bool a_transposed, bool b_transposed, bool accumulate) {
+  Gemm gemm = Gemm::dense(sizes[0], sizes[1], sizes[2], a_transposed, b_transposed);
+  gemm.accumulate = accumulate;
+  const auto with_gaps = [](int64_t rows, int64_t& stride, uint64_t seed, float gap) {
+    std::vector<float> values = gaussian({rows, ++stride}, seed).values;
+    for (int64_t row = 1; row <= rows; ++row) values[row * stride - 1] = gap;
+    return values;
+  };
+  const std::vector<float> a = with_gaps(a_transposed ? gemm.k : gemm.m, gemm.a_stride, 1, NAN);
+  const std::vector<float> b = with_gaps(b_transposed ? gemm.n : gemm.k, gemm.b_stride, 2, NAN);
+  std::vector<float> c = with_gaps(gemm.m, gemm.c_stride, 3, 9);
+  std::vector<double> expected(c.begin(), c.end());
+  for (int64_t i = 0; i < gemm.m; ++i) {
+    for (int64_t j = 0; j < gemm.n; ++j) {
+      double sum = accumulate ? c[i * gemm.c_stride + j] : 0;
+      for (int64_t k = 0; k < gemm.k; ++k) {
+        sum += static_cast<double>(a[a_transposed ? k * gemm.a_stride + i : i * gemm.a_stride + k]) *
+               b[b_transposed ? j * gemm.b_stride + k : k * gemm.b_stride + j];
+      }
+      expected[i * gemm.c_stride + j] = sum;
+      if (!accumulate) c[i * gemm.c_stride + j] = NAN;
+    }
+  }
+  cpu_gemm(gemm, a.data(), b.data(), c.data());
+  CHECK(relative_error(c, expected) < 1e-6);
+}
+
+TEST_CASE("a product is right at the edges of its vectors, panels, blocks and threads", "[fast-conv]") {
+  const int before = thread_count();
+  for (const Shape& sizes : std::vector<Shape>{{1, 1, 1},
+                                               {3, 17, 2},
+                                               {13, 33, 15},
+                                               {8, 64, 16},
+                                               {109, 5, 385},
+                                               {25, 1100, 371},
+                                               {19, 21, 3001},
+                                               {205, 70, 61}}) {
+    for (unsigned kind = 0; kind < 8; ++kind) {
+      CAPTURE(sizes, kind);
+      set_thread_count(kind % 3 == 0 ? 1 : 2 + static_cast<int>(kind % 3));
+      check_product(sizes, (kind & 1U) != 0, (kind & 2U) != 0, (kind & 4U) != 0);
+    }
+  }
+  set_thread_count(before);
+}
+
+}  // namespace
+}  // namespace soybean
