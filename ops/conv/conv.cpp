@@ -55,7 +55,8 @@ class Conv final : public ChainHost {
     if (kind != DeviceKind::Cpu || sees_only_padding(tile) || tile.outputs[0].empty())
       return Op::work(tile, flops, kind);
     const ConvTile merged = with_merged_groups(shape(tile));
-    const std::optional<WinogradPlan> winograd = choose_winograd(merged);
+    std::optional<WinogradPlan> winograd = choose_winograd_by_phases(merged);
+    if (!winograd) winograd = choose_winograd(merged);
     return winograd ? winograd->work() : merged.direct_work();
   }
 
@@ -96,6 +97,8 @@ class Conv final : public ChainHost {
 
   static std::unique_ptr<Kernel> float32_kernel(const ConvTile& conv, const Chain& chain) {
     if (conv.is_depthwise()) return depthwise_conv(conv, chain);
+    if (const std::optional<WinogradPlan> plan = choose_winograd_by_phases(conv))
+      return winograd_conv_by_phases(conv, *plan, chain);
     const ConvTile merged = with_merged_groups(conv);
     const std::optional<WinogradPlan> winograd = choose_winograd(merged);
     return through_merged_groups(conv, winograd ? winograd_conv(*winograd, chain) : unfolding_conv(merged, chain));

@@ -30,6 +30,9 @@ struct Tap {
   float* weights;
 };
 
+/// The next rows of the source, and of the target or of dy.
+using RowsAhead = std::array<Prefetcher, 2>;
+
 struct Run {
   std::span<const Tap> taps;
   /// From the taps' first pixel, and from each pixel to the next.
@@ -41,14 +44,14 @@ struct Run {
 };
 
 template <int Pixels>
-HWY_NOINLINE void weigh_pixels(const Run& given, Prefetcher& prefetcher) {
+HWY_NOINLINE void weigh_pixels(const Run& given, RowsAhead& prefetchers) {
   const Run run = given;
-  Prefetcher ahead = prefetcher;
+  RowsAhead ahead = prefetchers;
   for (int64_t c = 0; c < run.channels; c += kLanes) {
-    std::array<Vector, Pixels> sums;
+    Registers<Vector, Pixels> sums;
     for (Vector& sum : sums) sum = hn::Zero(kFloats);
     for (const Tap& tap : run.taps) {
-      ahead.next();
+      for (Prefetcher& rows : ahead) rows.next();
       const Vector weight = hn::Load(kFloats, tap.weights + c);
       const float* source = tap.source + run.source_start + c;
 #pragma GCC unroll 8
@@ -57,20 +60,23 @@ HWY_NOINLINE void weigh_pixels(const Run& given, Prefetcher& prefetcher) {
     }
 #pragma GCC unroll 8
     for (int i = 0; i < Pixels; ++i) store_some(sums[i], run.target + i * run.target_step + c, run.channels - c);
+    // With a stride, a pixel's taps are too few to fetch it in.
+    for (int i = 0; i < Pixels; ++i) {
+      for (Prefetcher& rows : ahead) rows.next();
+    }
   }
-  prefetcher = ahead;
+  prefetchers = ahead;
 }
 
 /// Adds to the weights of `taps` their products with some pixels of dy.
 HWY_NOINLINE void add_tap_gradients(const Tap* taps, int64_t source_start, int64_t source_step, const float* dy,
-                                    int64_t pixels, int64_t channels, Prefetcher& next_x, Prefetcher& next_dy) {
-  std::array ahead = {next_x, next_dy};
+                                    int64_t pixels, int64_t channels, RowsAhead& prefetchers) {
+  RowsAhead ahead = prefetchers;
   for (int64_t c = 0; c < channels; c += kLanes) {
-    std::array<Vector, kTapsAtOnce> sums;
+    Registers<Vector, kTapsAtOnce> sums;
     for (Vector& sum : sums) sum = hn::Zero(kFloats);
     for (int64_t pixel = 0, at = source_start + c; pixel < pixels; ++pixel, at += source_step) {
-      ahead[0].next();
-      ahead[1].next();
+      for (Prefetcher& rows : ahead) rows.next();
       const Vector gradient = load_some(dy + pixel * channels + c, channels - c);
 #pragma GCC unroll 9
       for (int i = 0; i < kTapsAtOnce; ++i)
@@ -80,8 +86,7 @@ HWY_NOINLINE void add_tap_gradients(const Tap* taps, int64_t source_start, int64
     for (int i = 0; i < kTapsAtOnce; ++i)
       hn::Store(hn::Add(sums[i], hn::Load(kFloats, taps[i].weights + c)), kFloats, taps[i].weights + c);
   }
-  next_x = ahead[0];
-  next_dy = ahead[1];
+  prefetchers = ahead;
 }
 
 /// Along one dimension: which place of the source each place of the target reads for each of the window's.
@@ -191,22 +196,23 @@ class DepthwiseConv final : public Kernel {
     }
   }
 
-  /// The rows that will be copied next.
-  Prefetcher next_rows(const Thread& thread, const float* source) const {
+  RowsAhead rows_after(int64_t row, const Thread& thread, const float* source, const float* target) const {
     const int64_t length = columns_.sources() * channels_;
     const int64_t next = std::ranges::max(thread.held) + 1;
-    return {source + next * length, std::min(rows_.source_step(), tile_.batch * rows_.sources() - next), length,
-            length};
+    const int64_t width = columns_.targets() * channels_;
+    return {
+        {{source + next * length, std::min(rows_.source_step(), tile_.batch * rows_.sources() - next), length, length},
+         {target + (row + 1) * width, row + 1 < tile_.batch * rows_.targets() ? 1 : 0, width, width}}};
   }
 
   void write_row(Thread& thread, const KernelArgs& args, int64_t row) const {
     constexpr std::array kKernels = {weigh_pixels<1>, weigh_pixels<2>, weigh_pixels<3>, weigh_pixels<4>,
                                      weigh_pixels<5>, weigh_pixels<6>, weigh_pixels<7>, weigh_pixels<kMostPixels>};
     const int64_t step = columns_.target_step();
-    Prefetcher ahead;
+    RowsAhead ahead;
     for (int64_t phase = 0; phase < std::min(step, columns_.targets()); ++phase) {
       find_taps(thread, args.inputs[0], row, phase);
-      if (phase == 0) ahead = next_rows(thread, args.inputs[0]);
+      if (phase == 0) ahead = rows_after(row, thread, args.inputs[0], args.outputs[0]);
       const Range pixels = {0, divide_up(columns_.targets() - phase, step)};
       for (int64_t block = 0, blocks = divide_up(pixels.size(), kMostPixels); block < blocks; ++block) {
         const Range own = pixels.part(block, blocks);
@@ -234,14 +240,12 @@ class DepthwiseConv final : public Kernel {
       taps.push_back({taps.front().source, thread.weights + area_ * weights_step_});
     const int64_t width = columns_.targets();
     const float* dy = args.inputs[0] + row * width * channels_;
-    Prefetcher next_x = next_rows(thread, args.inputs[1]);
-    Prefetcher next_dy(dy + width * channels_, row + 1 < tile_.batch * rows_.targets() ? 1 : 0, width * channels_,
-                       width * channels_);
+    RowsAhead ahead = rows_after(row, thread, args.inputs[1], args.inputs[0]);
     const int64_t step = columns_.source_step() * channels_;
     for (int64_t first = 0; first < width; first += kPixels) {
       for (size_t tap = 0; tap < taps.size(); tap += kTapsAtOnce) {
         add_tap_gradients(&taps[tap], first * step, step, dy + first * channels_, std::min(kPixels, width - first),
-                          channels_, next_x, next_dy);
+                          channels_, ahead);
       }
     }
   }

@@ -20,7 +20,7 @@ namespace {
 
 /// out = Matrix · in
 template <const auto& Matrix, size_t Columns, size_t Rows>
-HWY_INLINE void multiply_by(const std::array<Vector, Columns>& in, std::array<Vector, Rows>& out) {
+HWY_INLINE void multiply_by(const Registers<Vector, Columns>& in, Registers<Vector, Rows>& out) {
 #pragma GCC unroll 8
   for (size_t row = 0; row < Rows; ++row) {
     if (row > 0 && row % 2 == 0) continue;
@@ -37,7 +37,7 @@ HWY_INLINE void multiply_by(const std::array<Vector, Columns>& in, std::array<Ve
 
 /// out = Matrixᵀ · in
 template <const auto& Matrix, size_t Rows, size_t Columns>
-HWY_INLINE void multiply_by_transposed(const std::array<Vector, Rows>& in, std::array<Vector, Columns>& out) {
+HWY_INLINE void multiply_by_transposed(const Registers<Vector, Rows>& in, Registers<Vector, Columns>& out) {
 #pragma GCC unroll 8
   for (size_t k = 0; k < Columns; ++k) {
     Vector sum = hn::Set(kFloats, -0.0F);
@@ -60,23 +60,23 @@ template <const auto& Matrix, bool Transposed, typename Source, typename Sink>
 HWY_INLINE void transform_square(const Source& source, int64_t count, const Sink& sink) {
   constexpr size_t kIn = Transposed ? Matrix.size() : Matrix[0].size();
   constexpr size_t kOut = Transposed ? Matrix[0].size() : Matrix.size();
-  const auto apply = [](const std::array<Vector, kIn>& in, std::array<Vector, kOut>& out) HWY_ATTR {
+  const auto apply = [](const Registers<Vector, kIn>& in, Registers<Vector, kOut>& out) HWY_ATTR {
     if constexpr (Transposed) {
       multiply_by_transposed<Matrix>(in, out);
     } else {
       multiply_by<Matrix>(in, out);
     }
   };
-  std::array<std::array<Vector, kOut>, kIn> half;
+  Registers<Registers<Vector, kOut>, kIn> half;
   for (size_t row = 0; row < kIn; ++row) {
-    std::array<Vector, kIn> in;
+    Registers<Vector, kIn> in;
 #pragma GCC unroll 8
     for (size_t column = 0; column < kIn; ++column) in[column] = load_some(source(row * kIn + column), count);
     apply(in, half[row]);
   }
   for (size_t column = 0; column < kOut; ++column) {
-    std::array<Vector, kIn> in;
-    std::array<Vector, kOut> out;
+    Registers<Vector, kIn> in;
+    Registers<Vector, kOut> out;
 #pragma GCC unroll 8
     for (size_t row = 0; row < kIn; ++row) in[row] = half[row][column];
     apply(in, out);
@@ -171,9 +171,9 @@ class WinogradConv final : public Kernel {
     gemm.a_stride = a.row_step;
     gemm.b_stride = b.row_step;
     gemm.c_stride = c.row_step;
-    parallel_for(kPoints, gemm.m * gemm.n, [&](Range points) {
-      for (int64_t i = points.begin; i < points.end; ++i) cpu_gemm(gemm, a.point(i), b.point(i), c.point(i));
-    });
+    gemm.count = kPoints;
+    gemm.steps = {a.point_step, b.point_step, c.point_step};
+    run_gemm_on_cpu(gemm, a.data, b.data, c.data);
   }
 
   /// Calls `body(i)` for each i below `count`, on all threads.

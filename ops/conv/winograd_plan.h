@@ -58,4 +58,10 @@ std::vector<int64_t> winograd_patches(const ConvTile& tile);
 
 std::unique_ptr<Kernel> winograd_conv(const WinogradPlan& plan, const Chain& chain = {});
 
+/// A large window with a stride, as a first layer has, is a small one with none over the image's phases as channels.
+/// This plans that convolution, where it should be faster than a direct one, and the next runs `tile` by way of it.
+std::optional<WinogradPlan> choose_winograd_by_phases(const ConvTile& tile);
+std::unique_ptr<Kernel> winograd_conv_by_phases(const ConvTile& tile, const WinogradPlan& plan,
+                                                const Chain& chain = {});
+
 }  // namespace soybean

@@ -41,7 +41,8 @@ struct Gemm {
 };
 
 /// In float32, on the calling thread's threads. Each part of C goes through `chain` while it is in the cache; a bias
-/// has a value for each column, and the chain's other operands lie as C does.
+/// has a value for each column, and the chain's other operands lie as C does. Of several products it does the first,
+/// and starts to fetch the second.
 void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain = {},
               const Operands& operands = {});
 

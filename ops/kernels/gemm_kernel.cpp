@@ -35,8 +35,10 @@ std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
 
 void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c) {
   parallel_for(gemm.count, gemm.m * gemm.n, [&](Range some) {
-    for (int64_t i = some.begin; i < some.end; ++i)
-      cpu_gemm(gemm, a + i * gemm.steps[0], b + i * gemm.steps[1], c + i * gemm.steps[2]);
+    Gemm rest = gemm;
+    rest.count = some.size();
+    for (int64_t i = some.begin; i < some.end; ++i, --rest.count)
+      cpu_gemm(rest, a + i * gemm.steps[0], b + i * gemm.steps[1], c + i * gemm.steps[2]);
   });
 }
 

@@ -38,9 +38,9 @@ struct Operand {
   const float* at(int64_t outer, int64_t depth) const {
     return data + (depth_is_inner ? outer * stride + depth : depth * stride + outer);
   }
-  Prefetcher lines(Range outer, Range depth) const {
+  Prefetcher lines(Range outer, Range depth, int64_t offset = 0) const {
     if (outer.empty() || depth.empty()) return {};
-    return {at(outer.begin, depth.begin), (depth_is_inner ? outer : depth).size(),
+    return {at(outer.begin, depth.begin) + offset, (depth_is_inner ? outer : depth).size(),
             (depth_is_inner ? depth : outer).size(), stride};
   }
 };
@@ -54,17 +54,19 @@ struct Panels {
   int64_t rows;
   int64_t columns;
   bool adds;
+  /// The part of C to ask for: this one, or where that would come too late, the next below.
+  const float* wanted = nullptr;
 };
 
 template <int Rows, int Vectors, bool Transposed>
 HWY_NOINLINE void multiply_panels(const Panels& panels, Prefetcher& prefetcher) {
-  Vector sums[Rows][Vectors];  // NOLINT(modernize-avoid-c-arrays)
+  Registers<Registers<Vector, Vectors>, Rows> sums;
 #pragma GCC unroll 12
   for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 2
     for (int v = 0; v < Vectors; ++v) {
       sums[i][v] = hn::Zero(kFloats);
-      __builtin_prefetch(panels.c + i * panels.c_stride + v * kLanes, 1, 2);
+      __builtin_prefetch(panels.wanted + i * panels.c_stride + v * kLanes, 1, 2);
     }
   }
   const float* a = panels.a;
@@ -119,13 +121,13 @@ PanelKernel kernel_for(int64_t rows, int64_t columns) {
 
 /// A square of up to kLanes rows of `from`, each `count` long, becomes columns of a panel of B.
 HWY_INLINE void transpose_square(const float* from, int64_t stride, int64_t rows, int64_t count, float* to) {
-  Vector square[kLanes];  // NOLINT(modernize-avoid-c-arrays)
+  Registers<Vector, kLanes> square;
 #pragma GCC unroll 16
   for (int64_t i = 0; i < kLanes; ++i) square[i] = i < rows ? load_some(from + i * stride, count) : hn::Zero(kFloats);
 #if HWY_TARGET != HWY_SCALAR
 #pragma GCC unroll 4
   for (int64_t round = 1; round < kLanes; round *= 2) {
-    Vector dealt[kLanes];  // NOLINT(modernize-avoid-c-arrays)
+    Registers<Vector, kLanes> dealt;
 #pragma GCC unroll 8
     for (int64_t i = 0; i < kLanes / 2; ++i) {
       dealt[i] = hn::ConcatEven(kFloats, square[2 * i + 1], square[2 * i]);
@@ -241,15 +243,20 @@ class BlockedProduct {
     pack_b(b_, columns, depth, packed_b_);
     const bool is_last = depth.end == part_.depth.end;
     const Range next_depth = depth_from(is_last ? part_.depth.begin : depth.end);
-    const Range next_columns = is_last ? columns_from(columns.end) : columns;
-    Prefetcher next_b = b_.lines(next_columns, next_depth);
+    // After the last block comes the first of any next product.
+    const bool goes_on = is_last && columns.end == part_.columns.end && part_.gemm.count > 1;
+    const Range next_columns = goes_on   ? columns_from(part_.columns.begin)
+                               : is_last ? columns_from(columns.end)
+                                         : columns;
+    Prefetcher next_b = b_.lines(next_columns, next_depth, goes_on ? part_.gemm.steps[1] : 0);
     for (int64_t row = part_.rows.begin; row < part_.rows.end; row += height_) {
       const Range rows = rows_from(row);
       pack_a(a_, rows, depth, packed_a_);
       Prefetcher next_a = rows.end < part_.rows.end ? a_.lines(rows_from(rows.end), depth)
-                          : next_columns.empty()    ? Prefetcher()
-                                                    : a_.lines(rows_from(part_.rows.begin), next_depth);
-      // A row of C gives time for an eighth of B's lines, or more with narrower vectors.
+                          : next_columns.empty()
+                              ? Prefetcher()
+                              : a_.lines(rows_from(part_.rows.begin), next_depth, goes_on ? part_.gemm.steps[0] : 0);
+      // Any sooner, and the next block would only crowd this one.
       const bool is_near_end = part_.rows.end - rows.end < 12 * kRows;
       for (int64_t top = rows.begin; top < rows.end; top += kRows) {
         run_rows({top, std::min(top + kRows, rows.end)}, columns, depth, packed_a_ + (top - row) * kRowStep, next_a,
@@ -274,6 +281,7 @@ class BlockedProduct {
       if (finishes)
         prefetch_operands({part_.c, rows.begin * stride + column, rows.size(), stride, column, panels.columns},
                           part_.chain, part_.operands);
+      panels.wanted = panels.c + (depth.size() < 128 && rows.end < part_.rows.end ? kRows * stride : 0);
       const PanelKernel kernel = a_.depth_is_inner ? kernel_for<false>(panels.rows, panels.columns)
                                                    : kernel_for<true>(panels.rows, panels.columns);
       kernel(panels, sooner.is_done() ? later : sooner);

@@ -27,6 +27,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr hn::ScalableTag<float> kFloats;
 using Vector = hn::Vec<hn::ScalableTag<float>>;
+/// std::array's constructor is not compiled for the instruction set, which on Arm a vector's own must be.
+template <typename T, size_t Count>
+using Registers = T[Count];  // NOLINT(modernize-avoid-c-arrays)
 inline constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
 inline constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
 

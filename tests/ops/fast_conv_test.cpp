@@ -87,6 +87,19 @@ TEST_CASE("the depthwise kernel is within 2e-5 for any window, on whole images a
   }
 }
 
+TEST_CASE("a large window with a stride gives the same by its phases", "[fast-conv]") {
+  for (const ConvProblem& problem : std::vector<ConvProblem>{
+           {{3, 3, 95, 90}, 32, {{{11, 4, 2}, {11, 4, 2}}}},
+           {{2, 6, 61, 58}, 48, {{{9, 2, 3}, {13, 3, 7}}}, 1, Range{5, 27}, Range{1, 19}},
+       }) {
+    check_kernel(problem, [](const ConvTile& tile) {
+      const std::optional<WinogradPlan> plan = choose_winograd_by_phases(tile);
+      REQUIRE(plan.has_value() == (tile.pass != ConvPass::InputGradient));
+      return plan ? winograd_conv_by_phases(tile, *plan) : unfolding_conv(tile);
+    });
+  }
+}
+
 TEST_CASE("narrow groups give the same when they are merged", "[fast-conv]") {
   for (const auto& [inputs, outputs, groups] : {std::array<int64_t, 3>{4, 4, 16}, {1, 3, 6}, {5, 2, 7}, {16, 24, 6}}) {
     check_kernel({{2, groups * inputs, 6, 5}, groups * outputs, square(3, 1), groups}, [](const ConvTile& tile) {
