@@ -5,14 +5,15 @@
     benchmarks/versus_pytorch.py --only alexnet densenet121 epoch
     taskset -c 0,1 benchmarks/versus_pytorch.py vgg16 --batch 8 --python ~/envs/torch/bin/python
 
-With no model it runs the suite: a step of eight models, from AlexNet to GPT-2. `--only` also takes `epoch`, which is one
-of alexnet-small on Fashion-MNIST, and the name of any classifier in torchvision, for a batch of 8.
+With no model it runs the suite: a step of eight models, from AlexNet to GPT-2. `--only` also takes resnet18, mlp,
+`epoch` for one of alexnet-small on Fashion-MNIST, and the name of any other classifier in torchvision, for a batch of 8.
 
 A shared machine's speed drifts, so the two take turns for several rounds and ratios are taken within a round.
 PyTorch runs as one process on all the cores, or on the GPUs of --devices (several share the batch through
 DistributedDataParallel), with a fused optimizer and in whichever memory format is faster in the first round. With
---compile, that round also tries torch.compile. On GPUs, both sides keep one batch in the device's memory. Under --precision bf16, PyTorch uses autocast. Its interpreter needs
-torch, torchvision, onnx and PyYAML. The chart needs matplotlib in this one.
+--compile, that round also tries torch.compile. On GPUs, both sides keep one batch in the device's memory. Under
+--precision bf16, PyTorch uses autocast. Its interpreter needs torch, torchvision, onnx and PyYAML. The chart needs
+matplotlib in this one.
 """
 
 import argparse
@@ -99,7 +100,12 @@ class Contest:
             if not (ROOT / "configs" / "models" / f"{name}.yaml").is_file():
                 self.model[0] = onnx = scratch / f"{name}.onnx"
                 subprocess.run([args.python, ROOT / "benchmarks" / "pytorch_vision.py", name, onnx], check=True)
-        self.options = ["--batch", case.batch, *case.options, *(["--precision", args.precision] if args.precision else [])]
+        self.options = [
+            "--batch",
+            case.batch,
+            *case.options,
+            *(["--precision", args.precision] if args.precision else []),
+        ]
         if args.devices.startswith("cuda"):
             self.options.append("--resident")
         self.memory_formats: dict[str, float] = {}
