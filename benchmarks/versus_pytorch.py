@@ -6,7 +6,7 @@
     taskset -c 0,1 benchmarks/versus_pytorch.py vgg16 --batch 8 --python ~/envs/torch/bin/python
 
 With no model it runs the suite: a step of eight models, from AlexNet to GPT-2. `--only` also takes resnet18, mlp,
-`epoch` for one of alexnet-small on Fashion-MNIST, and the name of any other classifier in torchvision, for a batch of 8.
+`epoch` for one of alexnet-small on Fashion-MNIST, and the name of any classifier in torchvision, for a batch of 8.
 
 A shared machine's speed drifts, so the two take turns for several rounds and ratios are taken within a round.
 PyTorch runs as one process on all the cores, or on the GPUs of --devices (several share the batch through

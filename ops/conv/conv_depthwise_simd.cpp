@@ -52,7 +52,7 @@ HWY_NOINLINE void weigh_pixels(const Run& given, RowsAhead& prefetchers) {
     for (Vector& sum : sums) sum = hn::Zero(kFloats);
     for (const Tap& tap : run.taps) {
       for (Prefetcher& rows : ahead) rows.next();
-      const Vector weight = hn::Load(kFloats, tap.weights + c);
+      const Vector weight = hn::LoadU(kFloats, tap.weights + c);
       const float* source = tap.source + run.source_start + c;
 #pragma GCC unroll 8
       for (int i = 0; i < Pixels; ++i)
@@ -84,7 +84,7 @@ HWY_NOINLINE void add_tap_gradients(const Tap* taps, int64_t source_start, int64
     }
 #pragma GCC unroll 9
     for (int i = 0; i < kTapsAtOnce; ++i)
-      hn::Store(hn::Add(sums[i], hn::Load(kFloats, taps[i].weights + c)), kFloats, taps[i].weights + c);
+      hn::StoreU(hn::Add(sums[i], hn::LoadU(kFloats, taps[i].weights + c)), kFloats, taps[i].weights + c);
   }
   prefetchers = ahead;
 }
@@ -137,12 +137,11 @@ class DepthwiseConv final : public Kernel {
     }
   }
 
-  int64_t workspace_bytes() const override { return (std::ssize(threads_) * own_size_ + kLine) * kElementBytes; }
+  int64_t workspace_bytes() const override { return std::ssize(threads_) * own_size_ * kElementBytes; }
 
   void run(const KernelArgs& args) override {
     const bool sums_filters = tile_.pass == ConvPass::FilterGradient;
-    auto* workspace = reinterpret_cast<float*>(round_up(reinterpret_cast<int64_t>(args.workspace),
-                                                        kLine * kElementBytes));  // NOLINT(performance-no-int-to-ptr)
+    auto* workspace = reinterpret_cast<float*>(args.workspace);
     const auto count = static_cast<int>(threads_.size());
     parallel_run(count, [&](int number) HWY_ATTR {
       Thread& thread = threads_[number];

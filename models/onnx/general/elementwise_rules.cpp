@@ -154,7 +154,7 @@ Term read_prelu(Reading& r) {
   return r.leave(frame, ops::prelu(x, r.enter_broadcast(frame, 1)));
 }
 
-Tensor read_dropout(const Reading& r, Tensor x) {
+Tensor read_dropout_node(const Reading& r, Tensor x) {
   const double p = as_typed(r.number("ratio", 1).value_or(0.5));
   if (!(p >= 0 && p <= 1)) throw InputError("ratio={}", p);
   return r.builder.training() && p > 0 ? dropout(x, p, r.node().outputs.front()) : x;
@@ -204,7 +204,7 @@ GeneralRules activation_rules() {
                                                          ops::number_like(x, real_of(r, "beta", 0.5F))),
                                                0, 1);
                                  })},
-      {"Dropout", unary_rule("ratio seed", read_dropout)},
+      {"Dropout", unary_rule("ratio seed", read_dropout_node)},
       {"PRelu", rule_of("", read_prelu)},
   };
   for (const ElementwiseOperator& row : kElementwiseOperators) rules[row.onnx] = plain_rule(row.function);

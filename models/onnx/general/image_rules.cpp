@@ -34,7 +34,7 @@ Tensor transposed_conv(const Reading& r, Tensor x, Tensor filters, int64_t group
                              {extra[0], extra[1]});
 }
 
-Term read_conv(Reading& r) {
+Term read_conv_node(Reading& r) {
   const bool is_transposed = r.node().op == "ConvTranspose";
   const Term weight = r.weight(1, is_transposed ? 1 : 0);
   const int64_t groups = r.node().integer("group", 1);
@@ -68,12 +68,12 @@ Term read_global_pool(Reading& r) {
       false);
 }
 
-Term read_lrn(Reading& r) {
+Term read_lrn_node(Reading& r) {
   return on_channels(
       r, [&](Tensor x) { return local_response_norm(x, lrn_settings_of(r.node())); }, false);
 }
 
-Term read_batch_norm(Reading& r) {
+Term read_batch_norm_node(Reading& r) {
   const auto op = [&](Tensor x) {
     const auto statistic = [&](size_t i) { return r.shaped(r.input(i), {volume(r.input(i).shape)}, true); };
     const BatchNormTensors tensors{r.as_vector(r.parameter(1)), r.as_vector(r.parameter(2)), statistic(3),
@@ -91,7 +91,7 @@ Term read_batch_norm(Reading& r) {
 }
 
 /// An instance norm has a group for each channel. PyTorch writes a group norm as one, with a scale of ones.
-Term read_group_norm(Reading& r) {
+Term read_group_norm_node(Reading& r) {
   const auto op = [&](Tensor x) {
     const auto unless_always = [&](size_t i, double value) {
       const Term term = r.parameter(i);
@@ -128,7 +128,7 @@ ops::Resampling resampling_of(const Reading& r, int64_t from, int64_t to, double
   return {to, 1 / factor, is_centred ? 0.5 / factor - 0.5 : 0, mode};
 }
 
-Term read_resize(Reading& r) {
+Term read_resize_node(Reading& r) {
   Term x = r.input(0);
   const bool by_sizes = r.node().has_input(3);
   const OnnxTensor& given = r.constant(by_sizes ? 3 : r.context.opset > 10 ? 2 : 1);
@@ -154,25 +154,26 @@ Term read_resize(Reading& r) {
 
 GeneralRules image_rules() {
   return {
-      {"Conv", rule_of(kConvAttributes, read_conv)},
+      {"Conv", rule_of(kConvAttributes, read_conv_node)},
       {"ConvTranspose",
-       rule_of("auto_pad=NOTSET auto_pad=VALID dilations group kernel_shape output_padding pads strides", read_conv)},
+       rule_of("auto_pad=NOTSET auto_pad=VALID dilations group kernel_shape output_padding pads strides",
+               read_conv_node)},
       {"MaxPool", rule_of(kMaxPoolAttributes, read_pool)},
       {"AveragePool", rule_of(kAveragePoolAttributes, read_pool)},
       {"GlobalAveragePool", rule_of("", read_global_pool)},
       {"GlobalMaxPool", rule_of("", read_global_pool)},
-      {"LRN", rule_of("alpha beta bias size", read_lrn)},
-      {"BatchNormalization", rule_of("epsilon momentum spatial=1 training_mode", read_batch_norm)},
-      {"InstanceNormalization", rule_of("epsilon", read_group_norm)},
-      {"GroupNormalization", rule_of("epsilon num_groups stash_type", read_group_norm)},
-      {"Upsample", rule_of("mode=nearest mode=linear", read_resize)},
+      {"LRN", rule_of("alpha beta bias size", read_lrn_node)},
+      {"BatchNormalization", rule_of("epsilon momentum spatial=1 training_mode", read_batch_norm_node)},
+      {"InstanceNormalization", rule_of("epsilon", read_group_norm_node)},
+      {"GroupNormalization", rule_of("epsilon num_groups stash_type", read_group_norm_node)},
+      {"Upsample", rule_of("mode=nearest mode=linear", read_resize_node)},
       {"Resize",
        rule_of("antialias=0 axes cubic_coeff_a exclude_outside extrapolation_value keep_aspect_ratio_policy=stretch "
                "mode=nearest mode=linear "
                "nearest_mode=floor nearest_mode=ceil nearest_mode=round_prefer_floor nearest_mode=round_prefer_ceil "
                "coordinate_transformation_mode=half_pixel coordinate_transformation_mode=pytorch_half_pixel "
                "coordinate_transformation_mode=align_corners coordinate_transformation_mode=asymmetric",
-               read_resize)},
+               read_resize_node)},
   };
 }
 

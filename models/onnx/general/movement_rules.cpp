@@ -45,7 +45,7 @@ Term transposed_term(Reading& r, const Term& x, const Shape& perm) {
   return y;
 }
 
-Term read_transpose(Reading& r) {
+Term read_transpose_node(Reading& r) {
   const Term x = r.parameter(0);
   Shape order(x.shape.size());
   std::iota(order.rbegin(), order.rend(), 0);
@@ -165,7 +165,7 @@ Tensor as_window_operand(Reading& r, const Frame& frame, size_t i) {
   return ops::expand(x, shape);
 }
 
-Term read_concat(Reading& r) {
+Term read_concat_node(Reading& r) {
   std::vector<Term> parts;
   for (size_t i = 0; i < r.node().inputs.size(); ++i) parts.push_back(r.parameter(i));
   const int axis = Reading::axis_of(r.input(0), r.node().integer("axis", 0));
@@ -176,7 +176,7 @@ Term read_concat(Reading& r) {
   return r.leave(frame, concat(tensors, static_cast<int>(tensors[0].shape().size()) + axis));
 }
 
-Term read_pad(Reading& r) {
+Term read_pad_node(Reading& r) {
   Term x = r.input(0);
   const Shape pads = r.integers("pads", 1);
   Shape given = r.integers("", 3);
@@ -281,12 +281,12 @@ GeneralRules movement_rules() {
       {"Squeeze", reshaping_rule("axes", [](R r, const Shape& x) { return squeezed(x, r.integers("axes", 1)); })},
       {"Unsqueeze", reshaping_rule("axes", [](R r, const Shape& x) { return unsqueezed(x, r.integers("axes", 1)); })},
       {"Flatten", rule_of("axis", read_flatten)},
-      {"Transpose", rule_of("perm", read_transpose)},
+      {"Transpose", rule_of("perm", read_transpose_node)},
       {"Expand", rule_of("", read_expand)},
       {"Slice", rule_of("starts ends axes", read_slice)},
       {"Split", {"axis split num_outputs", read_split}},
-      {"Concat", rule_of("axis", read_concat)},
-      {"Pad", rule_of("mode=constant pads value", read_pad)},
+      {"Concat", rule_of("axis", read_concat_node)},
+      {"Pad", rule_of("mode=constant pads value", read_pad_node)},
       {"Gather", rule_of("axis", read_gather)},
       {"GatherND", rule_of("batch_dims=0", read_gather_nd)},
       {"Tile", rule_of("", read_tile)},
