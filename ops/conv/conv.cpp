@@ -70,8 +70,14 @@ class Conv final : public ChainHost {
     }
 #endif
     conv.type = ElementType::Float32;
-    if (tile.type == conv.type && pass_ != ConvPass::FilterGradient) return float32_kernel(conv, chain);
-    return then_on_cpu(through_float32(float32_kernel(conv, {}), tile, 2), tile, chain);
+    // Steps that read no bfloat16 come before the result is rounded to that.
+    Chain own{{}, 0, chain.first_operand};
+    Chain rest = chain;
+    for (; !rest.empty() && pass_ != ConvPass::FilterGradient; rest = rest.without_first()) {
+      if (tile.type != conv.type && rest.steps[0].has_operand() && !rest.starts_with(Step::Kind::Bias)) break;
+      own = own.then(rest.steps[0]);
+    }
+    return then_on_cpu(through_float32(float32_kernel(conv, own), tile, 2), tile, rest);
   }
 
 #ifdef SOYBEAN_WITH_CUDA
