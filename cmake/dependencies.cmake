@@ -4,8 +4,11 @@ find_package(Eigen3 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 # The kernels keep arrays of vectors, which SVE cannot, and gain nothing from the other sets.
-set(SOYBEAN_HIGHWAY_SETS
-  "HWY_DISABLED_TARGETS=((HWY_AVX3-1)|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)" HWY_COMPILE_ALL_ATTAINABLE)
+set(sets "HWY_DISABLED_TARGETS=((HWY_AVX3-1)|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+if(SOYBEAN_SANITIZE) # Each set would take it a minute to compile.
+  string(REPLACE "HWY_SSSE3" "HWY_AVX3|HWY_SSE4|HWY_SSSE3" sets "${sets}")
+endif()
+set(SOYBEAN_HIGHWAY_SETS "${sets}" HWY_COMPILE_ALL_ATTAINABLE)
 if(SOYBEAN_PROGRAMS)
   find_package(spdlog CONFIG REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
