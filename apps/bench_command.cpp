@@ -26,7 +26,8 @@ struct Timing {
   double median() const { return (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2; }
 };
 
-Timing time_strategy(const Options& options, const Devices& devices, const Model& model, const std::string& strategy) {
+Timing time_strategy(const Options& options, const Devices& devices, const Model& model, const std::string& strategy,
+                     const Processor& rates) {
   ModelGraphs graphs = graphs_of(model);
   const StartingWeights weights = choose_weights(options, model, graphs.planned(), options.seed);
   PlanSettings settings = options;  // NOLINT(cppcoreguidelines-slicing): it is only these that are wanted
@@ -35,7 +36,7 @@ Timing time_strategy(const Options& options, const Devices& devices, const Model
   log_info(fmt::format("Timing {} on {}...", strategy, session.runner().executor().backend().description()));
   session.load(weights);
 
-  Timing timing{strategy, {}, 0, session.plan().predicted_seconds, LayerProfile(session.graphs())};
+  Timing timing{strategy, {}, 0, session.plan().predicted_seconds, LayerProfile(session.graphs(), rates)};
   session.runner().on_pass = [&](int64_t step, const StepResult& result) {
     if (options.layers && step > kWarmUpSteps) timing.layers.add(result);
   };
@@ -62,9 +63,11 @@ void run_bench(const Options& options) {
   agree_on_model(*options.job, model);
   std::vector<std::string> strategies;
   for (const std::string& text : options.strategies) strategies.push_back(Strategy::parse(text).name());
+  const Processor rates = options.layers ? measure_processor(devices) : Processor();
   std::vector<Timing> timings;
   timings.reserve(strategies.size());
-  for (const std::string& strategy : strategies) timings.push_back(time_strategy(options, devices, model, strategy));
+  for (const std::string& strategy : strategies)
+    timings.push_back(time_strategy(options, devices, model, strategy, rates));
 
   const auto data =
       std::find_if(timings.begin(), timings.end(), [](const Timing& timing) { return timing.strategy == "data"; });
@@ -82,26 +85,26 @@ void run_bench(const Options& options) {
       result["results"].back()["tokens_per_second"] =
           unit.of(static_cast<double>(model.recipe.batch) / timing.median());
     if (options.layers)
-      result["results"].back().update(
-          {{"forward_seconds", timing.layers.forward_seconds()}, {"layers", timing.layers.json()}});
+      result["results"].back().update({{"forward_seconds", timing.layers.forward_seconds()},
+                                       {"limit_seconds", timing.layers.limit_seconds()},
+                                       {"layers", timing.layers.json()}});
     table.add({timing.strategy, format_duration(timing.median()), format_duration(timing.seconds.front()),
                format_duration(timing.seconds.back()),
                fmt::format("{:.1f}", unit.of(static_cast<double>(model.recipe.batch) / timing.median())),
                format_bytes(timing.bytes), speedup.is_null() ? "-" : fmt::format("{:.2f}", speedup.get<double>())});
   }
-  Processor rates;
-  if (options.layers) {
-    rates = measure_processor(devices);
-    result["device"] = {{"flops", rates.flops}, {"memory_bandwidth", rates.memory_bandwidth}};
-  }
+  if (options.layers) result["device"] = {{"flops", rates.flops}, {"memory_bandwidth", rates.memory_bandwidth}};
   if (options.json) return print_json(result);
   fmt::print("{}, batch {}: the median of {}\n{}", printable(model.name), model.recipe.batch,
              plural(std::ssize(timings.front().seconds), "step"), table.format());
   if (!options.layers) return;
   for (const Timing& timing : timings)
-    fmt::print("\n{}, for the mean worker:\n{}", timing.strategy, timing.layers.table());
-  fmt::print("\nA worker here does {:.0f} GFLOP/s in a large matrix product, and reads or writes {:.1f} GB/s.\n",
-             rates.flops / 1e9, rates.memory_bandwidth / 1e9);
+    fmt::print("\n{}, for the mean worker, at {:.0f}% of the limit:\n{}", timing.strategy,
+               100 * timing.layers.limit_seconds() / timing.median(), timing.layers.table());
+  fmt::print(
+      "\nA worker here does {:.0f} GFLOP/s in a large matrix product, and reads or writes {:.1f} GB/s.\nA kernel's "
+      "limit is the longer of its times at those two rates.\n",
+      rates.flops / 1e9, rates.memory_bandwidth / 1e9);
 }
 
 }  // namespace soybean

@@ -243,7 +243,8 @@ void add_bench_flags(CLI::App& app, Options& options) {
   const auto read = [&options](const std::string& text) { options.strategies = split_text(text, ','); };
   app.add_option_function<std::string>("--strategies", read, "The strategies to time (default: auto,data)")
       ->type_name("S,S");
-  app.add_flag("--layers", options.layers, "Also list each layer's time, FLOP rate and share of the step");
+  app.add_flag("--layers", options.layers,
+               "Also list each layer's time, FLOP rate, nearness to the limit and share of the step");
   app.add_flag("--resident", options.resident, "Keep the batch on the devices, so that feeding them is not timed");
   add_text(app, "--loader", options.loader, "DATA", "Run no model, and time only the loading of this data");
   add_loader_flags(app, options);

@@ -5,9 +5,25 @@
 #include "tiling/report/explain.h"
 
 namespace soybean {
+namespace {
 
-LayerProfile::LayerProfile(const ModelGraphs& graphs)
-    : passes_per_step_(static_cast<double>(graphs.recipe().microbatches)) {
+double operand_bytes(const DeviceProgram& program, const Compute& kernel) {
+  int64_t bytes = 0;
+  const auto add = [&](const std::vector<Address>& addresses, const std::vector<Box>& boxes) {
+    for (size_t i = 0; i < addresses.size(); ++i) {
+      if (addresses[i].buffer >= 0)
+        bytes += boxes[i].volume() * element_bytes(program.buffers[addresses[i].buffer].type);
+    }
+  };
+  add(kernel.inputs, kernel.tile.inputs);
+  add(kernel.outputs, kernel.tile.outputs);
+  return static_cast<double>(bytes);
+}
+
+}  // namespace
+
+LayerProfile::LayerProfile(const ModelGraphs& graphs, const Processor& rates)
+    : rates_(rates), passes_per_step_(static_cast<double>(graphs.recipe().microbatches)) {
   const Graph& graph = *graphs.planned().graph;
   loss_group_ = graph.producer(graph.results()[graphs.planned().loss.value()]).group;
   const std::vector<int> starts = layer_starts(graph);
@@ -28,12 +44,22 @@ void LayerProfile::add(const StepResult& step) {
       const std::span<const Compute> kernels = instructions[i].kernels();
       (kernels.empty() ? row.transfer_seconds : row.kernel_seconds) += seconds;
       if (kernels.empty()) continue;
-      for (const Compute& compute : kernels) row.flops += compute.flops;
+      for (const Compute& compute : kernels) {
+        row.flops += compute.flops;
+        row.limit_seconds += std::max(compute.flops / rates_.flops,
+                                      operand_bytes(step.program->devices[worker], compute) / rates_.memory_bandwidth);
+      }
       kernel_seconds_ += seconds;
       if (instructions[i].group == loss_group_) forward_end = step.spans[worker][i].end;
     }
     if (forward_end > 0) forward_seconds_ += forward_end - step.spans[worker].front().begin;
   }
+}
+
+double LayerProfile::limit_seconds() const {
+  double sum = 0;
+  for (const Row& row : rows_) sum += row.limit_seconds;
+  return sum / samples_;
 }
 
 Json LayerProfile::json() const {
@@ -44,17 +70,19 @@ Json LayerProfile::json() const {
                       {"seconds", row.kernel_seconds / samples_},
                       {"transfer_seconds", row.transfer_seconds / samples_},
                       {"flops", row.flops / samples_},
+                      {"limit_seconds", row.limit_seconds / samples_},
                       {"share", row.kernel_seconds / kernel_seconds_}});
   }
   return layers;
 }
 
 std::string LayerProfile::table() const {
-  Table table({"layer", "op", "kernels", "GFLOP/s", "share", "transfers"}, 2);
+  Table table({"layer", "op", "kernels", "GFLOP/s", "of limit", "share", "transfers"}, 2);
   for (const Row& row : rows_) {
     if (row.kernel_seconds + row.transfer_seconds == 0) continue;
     table.add({row.name, row.op, format_duration(row.kernel_seconds / samples_),
                row.flops > 0 ? fmt::format("{:.1f}", row.flops / row.kernel_seconds / 1e9) : "-",
+               row.kernel_seconds > 0 ? fmt::format("{:.0f}%", 100 * row.limit_seconds / row.kernel_seconds) : "-",
                fmt::format("{:.1f}%", 100 * row.kernel_seconds / kernel_seconds_),
                row.transfer_seconds > 0 ? format_duration(row.transfer_seconds / samples_) : "-"});
   }

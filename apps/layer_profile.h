@@ -5,6 +5,7 @@
 
 #include "apps/json_output.h"
 #include "engine/runtime/executor.h"
+#include "tiling/plan/topology.h"
 #include "train/model_graphs.h"
 
 namespace soybean {
@@ -12,14 +13,16 @@ namespace soybean {
 /// Where timed steps spent their time, by layer, as means over steps and workers.
 class LayerProfile {
  public:
-  explicit LayerProfile(const ModelGraphs& graphs);
+  /// `rates` are a worker's, as measured.
+  LayerProfile(const ModelGraphs& graphs, const Processor& rates);
 
   /// Takes each pass of some whole steps.
-
   void add(const StepResult& step);
 
   /// From the start of each pass until its loss is known.
   double forward_seconds() const { return forward_seconds_ / samples_; }
+  /// The sum of the layers' limits.
+  double limit_seconds() const;
   Json json() const;
   std::string table() const;
 
@@ -32,8 +35,11 @@ class LayerProfile {
     double transfer_seconds = 0;
     /// As the signatures count them, however few a kernel gets by with.
     double flops = 0;
+    /// Each kernel's FLOPs at a large product's rate, or one pass over its operands in memory, whichever is longer.
+    double limit_seconds = 0;
   };
 
+  Processor rates_;
   std::vector<Row> rows_;
   std::vector<size_t> row_of_group_;
   int loss_group_;

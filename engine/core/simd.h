@@ -54,7 +54,9 @@ template <typename Body>
 void with_best_instructions(const Body& body) {
 #ifdef __x86_64__
   const InstructionSet set = instruction_set();
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // Their builds leave it out.
   if (set == InstructionSet::Avx512) return run_with_avx512(body);
+#endif
   if (set == InstructionSet::Avx2) return run_with_avx2(body);
 #endif
   body();

@@ -6,9 +6,8 @@
 
 namespace soybean {
 
-// lse is float64. GPT-2's scores are near -100, where float32 would leave the probabilities up to 1e-5 short of a sum
-// of
-// 1. What all the words' vectors have in common would then leak into the gradients, by 1e-3 of them.
+// lse is float64. GPT-2's scores are near -100, where float32 would leave the probabilities up to 1e-5 short of
+// summing to one. What all the words' vectors have in common would then leak into the gradients, by 1e-3 of them.
 
 /// scores, label -> lse, the label's score. The rows hold some of the classes, and with `adds`, the outputs have the
 /// results for earlier ones.

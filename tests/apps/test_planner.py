@@ -264,9 +264,18 @@ class LayerProfileTest(ProgramTest):
         self.assertGreater(sum(layer["transfer_seconds"] for layer in layers), 0)
         self.assertGreater(min(report["device"]["flops"], report["device"]["memory_bandwidth"]), 0)
 
+    def test_a_limit_is_set_by_arithmetic_or_by_memory(self):
+        report = self.json(*self.BENCH)
+        result, device = report["results"][0], report["device"]
+        self.assertAlmostEqual(sum(layer["limit_seconds"] for layer in result["layers"]) / result["limit_seconds"], 1)
+        for layer in result["layers"]:
+            self.assertGreaterEqual(layer["limit_seconds"] * (1 + 1e-9), layer["flops"] / device["flops"])
+        pool = next(layer for layer in result["layers"] if "pool" in layer["op"])
+        self.assertGreater(pool["limit_seconds"], 1.01 * pool["flops"] / device["flops"])
+
     def test_table(self):
         text = self.soybean(*self.BENCH).stdout
-        self.assertRegex(text, r"layer +op .*GFLOP/s +share")
+        self.assertRegex(text, r"layer +op .*GFLOP/s +of limit +share")
         self.assertRegex(text, r"conv1 +conv .*%")
         self.assertIn("GB/s", text)
 
