@@ -83,8 +83,9 @@ Tensor Builder::statistic(const std::string& name, const Shape& shape, double va
 }
 
 Tensor Builder::declare(Parameter parameter) {
-  if (parameter.value &&
-      (parameter.value->shape != parameter.shape || std::ssize(parameter.value->values) != volume(parameter.shape))) {
+  const std::vector<float>* elements = parameter.value ? &parameter.value->values : parameter.elements.get();
+  if ((parameter.value && parameter.value->shape != parameter.shape) ||
+      (elements != nullptr && std::ssize(*elements) != volume(parameter.shape))) {
     throw InputError("the value of '{}' must have shape {}", parameter.name, to_string(parameter.shape));
   }
   parameter.learned = parameter.learned && !parameter.is_constant;

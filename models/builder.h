@@ -45,6 +45,8 @@ class Builder {
     std::vector<std::string> also_read = {};
     /// Whether a file may lack it, where the classes are new.
     bool may_be_missing = false;
+    /// In place of `value`: its elements, where they are already held and a copy would be wasted.
+    std::shared_ptr<const std::vector<float>> elements = {};
   };
 
   struct State;

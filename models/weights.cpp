@@ -155,7 +155,12 @@ void StartingWeights::randomise_zeros() {
 }
 
 HostTensor StartingWeights::value_of(const Parameter& parameter) const {
-  if (keeps_own(parameter)) return *parameter.value;
+  if (keeps_own(parameter)) {
+    HostTensor value;
+    value.shape = parameter.shape;
+    value.values = parameter.value ? parameter.value->values : *parameter.elements;
+    return value;
+  }
   const auto stored = stored_.find(parameter.name);
   if (stored == stored_.end()) return initial_value(parameter, seed_);
   HostTensor value = file_->read(stored->second);

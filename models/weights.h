@@ -39,7 +39,9 @@ class StartingWeights {
 
  private:
   /// Whether it has the value that the model gives it.
-  bool keeps_own(const Parameter& parameter) const { return parameter.value && (!file_ || parameter.is_constant); }
+  bool keeps_own(const Parameter& parameter) const {
+    return (parameter.value || parameter.elements) && (!file_ || parameter.is_constant);
+  }
   /// Takes a parameter's names out of `unused`, and returns what is wrong with them, if anything is.
   std::optional<std::string> claim(const Parameter& parameter, const std::string& prefix, bool new_classes,
                                    std::map<std::string, WeightsFile::Entry>& unused);

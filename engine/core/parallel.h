@@ -7,11 +7,14 @@ namespace soybean {
 
 /// Sets how many threads the calling thread's loops and library calls use. New threads do not inherit it.
 void set_thread_count(int threads);
-/// Always 1 in a build without OpenMP.
+/// It is 1 inside a loop of several threads.
 int thread_count();
 
-/// Runs `body(i)` for each i below `threads`, at once where the build has OpenMP. `body` must not throw.
+/// Runs `body(i)` for each i below `threads`, on as many of the calling thread's threads. `body` must not throw.
 void parallel_run(int threads, FunctionRef<void(int)> body);
+
+/// Runs `body` at least once on each thread that the calling thread's loops and library calls use.
+void on_every_thread(FunctionRef<void()> body);
 
 /// Shares 0 to count - 1 among the calling thread's threads, as consecutive ranges. `work` is about how many
 /// elements one item touches: small loops stay on one thread.

@@ -4,6 +4,7 @@
 #include "engine/core/alignment.h"
 #include "engine/core/parallel.h"
 #include "engine/device/device.h"
+#include "ops/conv/runs.h"
 #include "ops/conv/winograd_plan.h"
 
 namespace soybean {
@@ -32,7 +33,8 @@ struct PhaseCopy {
 
   int64_t size() const { return count * squares[0] * squares[1] * strides[0] * strides[1] * channels; }
 
-  /// Calls `copy(plain, squared, length)` for each run, after `clear(squared, length)` for its row of squares.
+  /// Calls `copy(plain, squared, runs)` for some runs at a time, as `to_squares` takes them, after `clear(squared,
+  /// length)` for its row of squares.
   template <typename Clear, typename Copy>
   void for_each_run(Clear clear, Copy copy) const {
     const int64_t run = strides[1] * channels;
@@ -46,9 +48,12 @@ struct PhaseCopy {
           for (int64_t square = 0; square < squares[1] && h >= 0 && h < extents[0]; ++square) {
             const int64_t first = square * run - lead[1] * channels;
             const Range held = intersect({first, first + run}, {0, extents[1] * channels});
-            if (!held.empty())
-              copy(start + held.begin, row * row_size + (square * strides[0] + phase) * run + held.begin - first,
-                   held.size());
+            if (held.empty()) continue;
+            const int64_t alike =
+                held.size() < run ? 1 : std::min(squares[1] - square, (extents[1] * channels - first) / run);
+            copy(start + held.begin, row * row_size + (square * strides[0] + phase) * run + held.begin - first,
+                 Runs{alike, held.size(), strides[0] * run, run});
+            square += alike - 1;
           }
         }
       }
@@ -57,11 +62,14 @@ struct PhaseCopy {
 
   void to_squares(const float* plain, float* squared) const {
     for_each_run([=](int64_t at, int64_t length) { std::fill_n(squared + at, length, 0.0F); },
-                 [=](int64_t from, int64_t to, int64_t length) { std::copy_n(plain + from, length, squared + to); });
+                 [=](int64_t from, int64_t to, Runs runs) { copy_runs(runs, plain + from, squared + to); });
   }
   void from_squares(const float* squared, float* plain) const {
     for_each_run([](int64_t /*at*/, int64_t /*length*/) {},
-                 [=](int64_t to, int64_t from, int64_t length) { std::copy_n(squared + from, length, plain + to); });
+                 [=](int64_t to, int64_t from, Runs runs) {
+                   std::swap(runs.to_step, runs.from_step);
+                   copy_runs(runs, squared + from, plain + to);
+                 });
   }
 };
 

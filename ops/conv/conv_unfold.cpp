@@ -1,25 +1,13 @@
 #include "engine/core/parallel.h"
-#include "engine/core/simd.h"
 #include "engine/device/device.h"
 #include "ops/conv/conv_tile.h"
-#include "ops/kernels/arrays.h"
+#include "ops/conv/runs.h"
 #include "ops/kernels/chain.h"
 #include "ops/kernels/cpu_loops.h"
 #include "ops/kernels/gemm.h"
 
 namespace soybean {
 namespace {
-
-/// Runs here are a few dozen floats, too short for a call of memcpy to pay. The last vector overlaps the one before.
-void copy_short(float* to, const float* from, int64_t count) {
-  const auto by = [&]<int64_t Width>() {
-    for (int64_t at = 0; at + Width < count; at += Width) std::memcpy(to + at, from + at, Width * sizeof(float));
-    std::memcpy(to + count - Width, from + count - Width, Width * sizeof(float));
-  };
-  if (count >= 8) return by.operator()<8>();
-  if (count >= 4) return by.operator()<4>();
-  by.operator()<1>();
-}
 
 /// Each output pixel's window, for one group, is a row of `width_` elements in the filters' own order (r, s, c).
 class UnfoldingConv final : public Kernel {
@@ -33,6 +21,7 @@ class UnfoldingConv final : public Kernel {
     // A chunk stays in the cache, unless it would then be small beside the filters, which each one packs again.
     const int64_t most = thread_count() * std::max<int64_t>(384, (int64_t{1} << 17) / (width_ + tile.outputs));
     chunk_ = copies_ ? divide_up(pixels_, divide_up(pixels_, most)) : pixels_;
+    for (int64_t s = 0; s < tile.columns.size; ++s) inside_.push_back(inside(s));
   }
 
   int64_t workspace_bytes() const override { return copies_ ? chunk_ * width_ * kElementBytes : 0; }
@@ -87,51 +76,62 @@ class UnfoldingConv final : public Kernel {
     }
   }
 
-  /// Calls `visit(row, column, at, count)` for each run of elements in the windows of `pixels`, with its place in the
-  /// matrix and in x; `at` is -1 for padding. With `join`, neighbours in x make one run.
+  /// The outputs of a row for which this column of the window lies inside the image.
+  Range inside(int64_t s) const {
+    const Sliding& axis = tile_.columns;
+    const auto first_from = [&](int64_t input) {
+      return std::min(divide_up(std::max<int64_t>(input - axis.input(0, s), 0), axis.stride), axis.outputs);
+    };
+    return {first_from(0), first_from(axis.inputs)};
+  }
+
+  /// Calls `visit(pixels, column, at, length)` for the runs at one place in the windows of some neighbours. The first
+  /// is at `at` in x, or that is -1 for padding. With `join`, a row of a window inside the image is one run.
   template <typename Visit>
   void for_each_run(Range pixels, int64_t group, bool join, Visit visit) const {
-    const Sliding rows = tile_.rows;
-    const Sliding columns = tile_.columns;
+    const Sliding& rows = tile_.rows;
+    const Sliding& columns = tile_.columns;
     const int64_t channels = tile_.inputs;
-    const int64_t pixel_step = tile_.groups * channels;
-    int64_t q = pixels.begin % columns.outputs;
-    int64_t p = pixels.begin / columns.outputs % rows.outputs;
-    int64_t image = pixels.begin / (columns.outputs * rows.outputs) * tile_.x_image() + group * channels;
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      const bool joined =
-          join && columns.holds(columns.input(q, 0)) && columns.holds(columns.input(q, columns.size - 1));
-      const int64_t run = joined ? columns.size : 1;
+    for (int64_t row = pixels.begin / columns.outputs; row * columns.outputs < pixels.end; ++row) {
+      const int64_t start = row * columns.outputs;
+      const Range own = intersect({0, columns.outputs}, {pixels.begin - start, pixels.end - start});
+      const auto within = [](Range some, Range all) {
+        const int64_t begin = std::clamp(some.begin, all.begin, all.end);
+        return Range{begin, std::clamp(some.end, begin, all.end)};
+      };
+      const Range joined = within(join ? Range{inside_.front().begin, inside_.back().end} : Range(), own);
       for (int64_t r = 0; r < rows.size; ++r) {
-        for (int64_t s = 0; s < columns.size; s += run) {
-          const int64_t h = rows.input(p, r);
-          const int64_t w = columns.input(q, s);
-          visit(pixel, (r * columns.size + s) * channels,
-                rows.holds(h) && columns.holds(w) ? image + (h * columns.inputs + w) * pixel_step : -1, run * channels);
+        const int64_t h = rows.input(row % rows.outputs, r);
+        const int64_t line =
+            row / rows.outputs * tile_.x_image() + h * columns.inputs * pixel_step() + group * channels;
+        const auto take = [&](Range some, int64_t s, int64_t taps, bool is_inside) {
+          if (some.empty()) return;
+          visit(Range{start + some.begin, start + some.end}, (r * columns.size + s) * channels,
+                is_inside ? line + columns.input(some.begin, s) * pixel_step() : -1, taps * channels);
+        };
+        take(rows.holds(h) ? joined : own, 0, columns.size, rows.holds(h));
+        for (int64_t s = 0; s < columns.size && rows.holds(h); ++s) {
+          for (const Range side : {Range{own.begin, joined.begin}, Range{joined.end, own.end}}) {
+            const Range held = within(inside_[s], side);
+            take({side.begin, held.begin}, s, 1, false);
+            take(held, s, 1, true);
+            take({held.end, side.end}, s, 1, false);
+          }
         }
       }
-      if (++q < columns.outputs) continue;
-      q = 0;
-      if (++p < rows.outputs) continue;
-      p = 0;
-      image += tile_.x_image();
     }
   }
 
+  int64_t pixel_step() const { return tile_.groups * tile_.inputs; }
+
   void unfold(const float* x, Range pixels, int64_t group, float* matrix) const {
     const bool join = tile_.groups == 1 && tile_.columns.dilation == 1;
+    const auto copy = [&](Range some, int64_t column, int64_t at, int64_t length) {
+      copy_runs({some.size(), length, width_, tile_.columns.stride * pixel_step()}, at < 0 ? nullptr : x + at,
+                matrix + (some.begin - pixels.begin) * width_ + column);
+    };
     parallel_for(pixels.size(), width_, [&](Range part) {
-      with_best_instructions([=, this, width = width_] {
-        const auto copy = [=](int64_t pixel, int64_t column, int64_t at, int64_t count) {
-          float* place = matrix + (pixel - pixels.begin) * width + column;
-          if (at < 0) {
-            std::fill_n(place, count, 0.0F);
-          } else {
-            copy_short(place, x + at, count);
-          }
-        };
-        for_each_run({pixels.begin + part.begin, pixels.begin + part.end}, group, join, copy);
-      });
+      for_each_run({pixels.begin + part.begin, pixels.begin + part.end}, group, join, copy);
     });
   }
 
@@ -140,8 +140,10 @@ class UnfoldingConv final : public Kernel {
     constexpr int64_t kLine = 16;
     parallel_for(divide_up(tile_.inputs, kLine), pixels.size() * kLine, [&](Range lines) {
       const Range channels = {lines.begin * kLine, std::min(lines.end * kLine, tile_.inputs)};
-      for_each_run(pixels, group, false, [&](int64_t pixel, int64_t column, int64_t at, int64_t /*count*/) {
-        if (at >= 0) array(dx + at, channels) += array(matrix + (pixel - pixels.begin) * width_ + column, channels);
+      for_each_run(pixels, group, false, [&](Range some, int64_t column, int64_t at, int64_t /*length*/) {
+        if (at < 0) return;
+        add_runs({some.size(), channels.size(), tile_.columns.stride * pixel_step(), width_},
+                 matrix + (some.begin - pixels.begin) * width_ + column + channels.begin, dx + at + channels.begin);
       });
     });
   }
@@ -152,6 +154,7 @@ class UnfoldingConv final : public Kernel {
   int64_t width_;
   bool copies_;
   int64_t chunk_ = 0;
+  std::vector<Range> inside_;
 };
 
 }  // namespace

@@ -60,4 +60,7 @@ struct ExponentialSum {
   SOYBEAN_PORTABLE float logarithm() const { return most + logf(scaled); }
 };
 
+/// Of the exponentials of some values, on the CPU.
+ExponentialSum exponential_sum(const float* values, int64_t count);
+
 }  // namespace soybean

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 
+#include "engine/core/function_ref.h"
 #include "engine/graph/chain.h"
 #include "engine/graph/op.h"
 
@@ -46,7 +48,21 @@ struct Gemm {
 void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain = {},
               const Operands& operands = {});
 
-/// The same for each of `count` products, which share the threads.
+/// A batch of up to this many samples is too small to hide the reading of a linear layer's weights.
+inline constexpr int64_t kThinRows = 64;
+inline constexpr int64_t kStripColumns = 1024;
+
+struct StripReader {
+  /// Arrays that lie as C would, and whose matching parts are fetched for `take`.
+  std::span<const float* const> also_reads;
+  /// Any thread may call it. The columns start at a multiple of kStripColumns, and are that many or all the rest.
+  FunctionRef<void(int64_t row, Range columns, const float* values)> take;
+};
+
+/// Gives C to `reader` while it is in the cache, and stores none of it. A is transposed, and k from 1 to kThinRows.
+void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const StripReader& reader);
+
+/// As `cpu_gemm`, for each of `count` products, which share the threads.
 void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c);
 
 /// On the compute stream, with cuBLAS's plain calls; only in a build with CUDA.

@@ -21,6 +21,12 @@ struct GemmPart {
 inline constexpr int64_t kGemmRows = 12;
 inline constexpr int64_t kGemmColumns = 32;
 
+/// Whether A has only a few rows, and B is too large for the caches.
+inline bool is_thin(const Gemm& gemm) {
+  return gemm.m <= kThinRows && !gemm.a_transposed && std::min(gemm.n, gemm.k) >= 512 && gemm.n * gemm.k >= 1 << 19;
+}
+
 void multiply_part(const GemmPart& part);
+void multiply_part(const GemmPart& part, const StripReader& reader);
 
 }  // namespace soybean

@@ -71,13 +71,20 @@ void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const 
   if (threads > 1 && chain.empty() && gemm.m * gemm.n <= kMostSharedSums &&
       gemm.k >= 2 * threads * std::max(gemm.m, gemm.n))
     return share_depth(whole, threads);
-  const int down = threads_down(gemm, threads);
+  const int down = is_thin(gemm) ? 1 : threads_down(gemm, threads);
   const int across = threads / down;
   parallel_run(down * across, [&](int thread) {
     GemmPart part = whole;
     part.rows = part_in_multiples(gemm.m, kGemmRows, thread / across, down);
     part.columns = part_in_multiples(gemm.n, kGemmColumns, thread % across, across);
     if (!part.rows.empty() && !part.columns.empty()) multiply_part(part);
+  });
+}
+
+void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const StripReader& reader) {
+  parallel_for(divide_up(gemm.m, kGemmRows), kGemmRows * gemm.n, [&](Range units) {
+    const Range rows = {units.begin * kGemmRows, std::min(units.end * kGemmRows, gemm.m)};
+    multiply_part({gemm, a, b, nullptr, {}, {}, rows, {0, gemm.n}, {0, gemm.k}}, reader);
   });
 }
 

@@ -50,7 +50,8 @@ std::unique_ptr<Kernel> cpu_column_sums(const Body& body, Grid grid, int64_t set
       tabulate_coefficients<T>(body, args, grid, table);
       parallel_for(parts * sets, rows * grid.columns / parts, [&](Range blocks) {
         with_best_instructions([=, operands = Operands(args)] {
-          for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+          // The last rows, just written, are still cached; and the next kernel will want the first.
+          for (int64_t block = blocks.end - 1; block >= blocks.begin; --block) {
             double* sums = partials + block * width;
             std::fill_n(sums, width, 0.0);
             const Range own = Range{block % sets * rows, (block % sets + 1) * rows}.part(block / sets, parts);
@@ -114,14 +115,16 @@ typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_
     return body(Spot<T, 1>{operands, row, column, row * columns + column});
   };
   if constexpr (std::is_same_v<typename Body::Sum, ExponentialSum>) {
-    // The row is in the cache, and with its largest known, no term waits for the one before.
-    struct Largest {
-      float value = -INFINITY;
-      Largest operator+(Largest other) const { return {value > other.value ? value : other.value}; }
-    };
-    const float most = sum_in_lanes(columns, [&](int64_t column) { return Largest{term(column).most}; }).value;
-    const float shift = most == -INFINITY ? 0 : most;
-    return {most, sum_in_lanes(columns, [&](int64_t column) { return exponential(term(column).most - shift); })};
+    constexpr int64_t kStretch = 512;
+    std::array<float, kStretch> values;  // NOLINT(cppcoreguidelines-pro-type-member-init): only those written are read
+    ExponentialSum sum;
+    for (int64_t first = 0; first < columns; first += kStretch) {
+      const int64_t count = std::min(kStretch, columns - first);
+      vectorised({0, count}, [&](int64_t i) { values[i] = term(first + i).most; });
+      const ExponentialSum own = exponential_sum(values.data(), count);
+      sum = first == 0 ? own : sum + own;
+    }
+    return sum;
   } else {
     return sum_in_lanes(columns, term);
   }

@@ -72,10 +72,18 @@ class Prefetcher {
 
   bool is_done() const { return rows_ <= 0; }
 
+  /// One that asks for two at a time.
+  Prefetcher doubled() const {
+    Prefetcher faster = *this;
+    faster.second_ = kLine;
+    return faster;
+  }
+
   HWY_INLINE void next() {
     if (rows_ <= 0) return;
     __builtin_prefetch(at_, 0, 2);
-    at_ += kLine;
+    __builtin_prefetch(at_ + second_, 0, 2);
+    at_ += kLine + second_;
     if (at_ < end_) return;
     end_ += stride_;
     at_ = end_ - length_;
@@ -88,6 +96,7 @@ class Prefetcher {
   int64_t rows_ = 0;
   int64_t length_ = 0;
   int64_t stride_ = 0;
+  int64_t second_ = 0;
 };
 
 /// Some rows of a result that has just been written, each `columns` long.

@@ -27,6 +27,7 @@ class ProductWithUpdate final : public Op {
   Signature signature() const override { return product_->signature(); }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
+    if (tile.type == ElementType::Float32 && product_of(tile).k <= kThinRows) return by_strips(tile);
     return by_blocks(tile, kCpuBlock, [&](const Gemm& gemm, const Tile& block) {
       return BlockKernels{cpu_gemm_kernel(gemm), update_->cpu_kernel(block)};
     });
@@ -41,10 +42,42 @@ class ProductWithUpdate final : public Op {
 #endif
 
  private:
+  static Gemm product_of(const Tile& tile) {
+    return Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1),
+                       tile.inputs[0].volume() / tile.outputs[0].size(0), true, false, tile.type);
+  }
+
+  static int states_of(const Tile& tile) { return static_cast<int>(tile.inputs.size()) - 3; }
+
+  static Tile update_of(const Tile& tile, int64_t rows, int64_t columns) {
+    const Box box(Shape{rows, columns});
+    const int inputs = states_of(tile) + 2;
+    return {std::vector(inputs, box), std::vector(tile.outputs.size(), box), std::vector(inputs, box.shape()),
+            tile.type};
+  }
+
+  /// The update's, for the weights from `first` on.
+  static KernelArgs update_args(KernelArgs args, int states, int64_t first, const float* gradient) {
+    for (int i = 0; i <= states; ++i) args.inputs[i == 0 ? 0 : i + 1] = args.outputs[i] += first;
+    args.inputs[1] = gradient;
+    return args;
+  }
+
+  std::unique_ptr<Kernel> by_strips(const Tile& tile) const {
+    const Gemm gemm = product_of(tile);
+    const std::shared_ptr<Kernel> full = update_->cpu_kernel(update_of(tile, 1, kStripColumns));
+    const std::shared_ptr<Kernel> last = update_->cpu_kernel(update_of(tile, 1, (gemm.n - 1) % kStripColumns + 1));
+    return make_kernel([=, states = states_of(tile)](const KernelArgs& args) {
+      const auto take = [&](int64_t row, Range columns, const float* gradient) {
+        (columns.end < gemm.n ? full : last)->run(update_args(args, states, row * gemm.n + columns.begin, gradient));
+      };
+      cpu_gemm_by_strips(gemm, args.inputs[0], args.inputs[1], {std::span(args.outputs).first(states + 1), take});
+    });
+  }
+
   static std::unique_ptr<Kernel> by_blocks(const Tile& tile, int64_t elements,
                                            FunctionRef<BlockKernels(const Gemm&, const Tile&)> make) {
-    const Gemm whole = Gemm::dense(tile.outputs[0].size(0), tile.outputs[0].size(1),
-                                   tile.inputs[0].volume() / tile.outputs[0].size(0), true, false, tile.type);
+    const Gemm whole = product_of(tile);
     // Each block packs all of x again, so it must not be small beside that. With a tiny batch there is too little
     // arithmetic for packing to matter, and staying in the cache counts for more.
     const int64_t least_rows = std::max({elements / whole.n, 2 * whole.k, int64_t{whole.k < 16 ? 48 : 288}});
@@ -52,7 +85,7 @@ class ProductWithUpdate final : public Op {
     // Multiples of eight rows keep every block aligned to 16 bytes, which tensor cores need for their best speed.
     const int64_t most_rows = std::min(whole.m, round_up(divide_up(whole.m, blocks), 8));
     // A last output may be the weights as bfloat16.
-    const int states = static_cast<int>(tile.inputs.size()) - 3;
+    const int states = states_of(tile);
     const bool narrows = std::ssize(tile.outputs) > states + 1;
     std::map<int64_t, BlockKernels> kernels;
     int64_t workspace = 0;
@@ -60,9 +93,7 @@ class ProductWithUpdate final : public Op {
       if (rows == 0) continue;
       Gemm gemm = whole;
       gemm.m = rows;
-      const Box box(Shape{rows, whole.n});
-      kernels[rows] = make(gemm, {std::vector(states + 2, box), std::vector(tile.outputs.size(), box),
-                                  std::vector(states + 2, box.shape()), tile.type});
+      kernels[rows] = make(gemm, update_of(tile, rows, whole.n));
       workspace =
           std::max({workspace, kernels[rows].product->workspace_bytes(), kernels[rows].update->workspace_bytes()});
     }
@@ -78,9 +109,8 @@ class ProductWithUpdate final : public Op {
         part.workspace += gradient_bytes;
         part.outputs[0] = gradient;
         block.product->run(part);
-        for (int i = 0; i <= states; ++i)
-          part.inputs[i == 0 ? 0 : i + 1] = part.outputs[i] = args.outputs[i] + rows.begin * whole.n;
-        part.inputs[1] = gradient;
+        part.outputs[0] = args.outputs[0];
+        part = update_args(part, states, rows.begin * whole.n, gradient);
         if (narrows)
           part.outputs[states + 1] = (args.output(states + 1, whole.type) + rows.begin * whole.n).as<float>();
         block.update->run(part);

@@ -46,12 +46,36 @@ TEST_CASE("a product is right at the edges of its vectors, panels, blocks and th
                                                {109, 5, 385},
                                                {25, 1100, 371},
                                                {19, 21, 3001},
-                                               {205, 70, 61}}) {
+                                               {205, 70, 61},
+                                               {5, 515, 1031},
+                                               {35, 523, 3301}}) {
     for (unsigned kind = 0; kind < 8; ++kind) {
       CAPTURE(sizes, kind);
       set_thread_count(kind % 3 == 0 ? 1 : 2 + static_cast<int>(kind % 3));
       check_product(sizes, (kind & 1U) != 0, (kind & 2U) != 0, (kind & 4U) != 0);
     }
+  }
+  set_thread_count(before);
+}
+
+TEST_CASE("strips give each element of a product once", "[fast-conv]") {
+  const int before = thread_count();
+  for (const Shape& sizes :
+       std::vector<Shape>{{1, 1, 1}, {29, 2 * kStripColumns + 7, 5}, {50, kStripColumns, kThinRows}}) {
+    CAPTURE(sizes);
+    set_thread_count(3);
+    const Gemm gemm = Gemm::dense(sizes[0], sizes[1], sizes[2], true, false);
+    const std::vector<float> a = gaussian({gemm.k, gemm.m}, 1).values;
+    const std::vector<float> b = gaussian({gemm.k, gemm.n}, 2).values;
+    std::vector<float> whole(gemm.m * gemm.n);
+    std::vector<float> sums(whole.size());
+    cpu_gemm(gemm, a.data(), b.data(), whole.data());
+    const auto take = [&](int64_t row, Range columns, const float* values) {
+      for (int64_t i = 0; i < columns.size(); ++i) sums[row * gemm.n + columns.begin + i] += values[i];
+    };
+    const std::array<const float*, 1> fetched = {sums.data()};
+    cpu_gemm_by_strips(gemm, a.data(), b.data(), {fetched, take});
+    CHECK(relative_error(sums, std::vector<double>(whole.begin(), whole.end())) < 1e-6);
   }
   set_thread_count(before);
 }

@@ -82,7 +82,7 @@ void prepare_cpu_thread(int threads) {
   set_thread_count(threads);
   // It may throw, which it must not do first in a loop of several threads.
   static_cast<void>(instruction_set());
-  parallel_run(thread_count(), [](int) { flush_denormals(); });
+  on_every_thread([] { flush_denormals(); });
 }
 
 std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }

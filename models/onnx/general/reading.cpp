@@ -106,8 +106,13 @@ Tensor Reading::declare(const Term& term, const Shape& shape, bool is_statistic)
     parameter.deviation = shape.size() > 1 ? 0.01 : 0;
     return builder.declare(parameter);
   }
-  parameter.value = constants.values(folded, shape);
-  if (is_weight && (folded.tensor->is_integer || !parameter.value->is_finite()))
+  if (is_weight) {
+    parameter.elements = {folded.tensor, &folded.tensor->reals};
+  } else {
+    parameter.value = constants.values(folded, shape);
+  }
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (is_weight && (folded.tensor->is_integer || !std::ranges::all_of(folded.tensor->reals, is_finite)))
     throw InputError("'{}', which is not finite floating-point numbers", name);
   if (folded.is_initializer) parameter.stored_shape = folded.stored_shape;
   return builder.declare(parameter);

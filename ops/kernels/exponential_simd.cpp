@@ -1,0 +1,45 @@
+#include "ops/kernels/exponential.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/kernels/exponential_simd.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include "ops/kernels/vectors.h"
+#include <hwy/contrib/math/math-inl.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace soybean::HWY_NAMESPACE {
+
+ExponentialSum sum_exponentials(const float* values, int64_t count) {
+  const auto from = [&](int64_t at) HWY_ATTR {
+    return hn::IfThenElse(hn::FirstN(kFloats, std::min(count - at, kLanes)), load_some(values + at, count - at),
+                          hn::Set(kFloats, -INFINITY));
+  };
+  Vector largest = hn::Set(kFloats, -INFINITY);
+  for (int64_t at = 0; at < count; at += kLanes) largest = hn::Max(from(at), largest);
+  const float most = hn::GetLane(hn::MaxOfLanes(kFloats, largest));
+  const Vector shift = hn::Set(kFloats, most == -INFINITY ? 0 : most);
+  Vector sum = hn::Zero(kFloats);
+  for (int64_t at = 0; at < count; at += kLanes) {
+    const Vector gap = hn::Sub(from(at), shift);
+    // Highway's exp would make 0 of a NaN.
+    sum = hn::Add(sum, hn::IfThenElse(hn::IsNaN(gap), gap, hn::Exp(kFloats, gap)));
+  }
+  return {most, hn::GetLane(hn::SumOfLanes(kFloats, sum))};
+}
+
+}  // namespace soybean::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace soybean {
+
+HWY_EXPORT(sum_exponentials);
+
+ExponentialSum exponential_sum(const float* values, int64_t count) {
+  return SOYBEAN_DISPATCH(sum_exponentials)(values, count);
+}
+
+}  // namespace soybean
+#endif
