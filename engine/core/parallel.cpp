@@ -11,6 +11,11 @@ namespace {
 
 thread_local bool is_in_loop = false;
 
+int threads_for(int64_t count, int64_t work) {
+  constexpr int64_t kWorkPerThread = 1 << 14;
+  return static_cast<int>(std::clamp<int64_t>(std::min(count, count * work / kWorkPerThread), 1, thread_count()));
+}
+
 }  // namespace
 
 #ifdef _OPENMP
@@ -46,11 +51,38 @@ void on_every_thread(FunctionRef<void()> body) {
 }
 
 void parallel_for(int64_t count, int64_t work, FunctionRef<void(Range)> body) {
-  constexpr int64_t kWorkPerThread = 1 << 14;
   if (count <= 0) return;
-  const auto threads =
-      static_cast<int>(std::clamp<int64_t>(std::min(count, count * work / kWorkPerThread), 1, thread_count()));
+  const int threads = threads_for(count, work);
   parallel_run(threads, [&](int i) { body(Range{0, count}.part(i, threads)); });
+}
+
+void parallel_run_balanced(int threads, int64_t count, int64_t work, FunctionRef<void(int, Range)> body) {
+  constexpr int64_t kWorkPerChunk = 1 << 15;
+  constexpr int64_t kMostChunks = 32;
+  if (count <= 0) return;
+  if (threads == 1) return body(0, {0, count});
+  const int64_t chunks = std::clamp<int64_t>(std::min(count, count * work / kWorkPerChunk) / threads, 1, kMostChunks);
+  struct alignas(64) Taken {
+    std::atomic<int64_t> chunks;
+  };
+  thread_local std::deque<Taken> kept;
+  std::deque<Taken>& taken = kept;
+  taken.resize(std::max<size_t>(taken.size(), threads));
+  for (Taken& own : taken) own.chunks.store(0, std::memory_order_relaxed);
+  parallel_run(threads, [&](int thread) {
+    constexpr int kMostHelped = 3;
+    for (int turn = 0; turn < std::min(threads, kMostHelped + 1); ++turn) {
+      const int owner = (thread + turn) % threads;
+      for (int64_t chunk = taken[owner].chunks++; chunk < chunks; chunk = taken[owner].chunks++) {
+        const Range part = Range{0, count}.part(owner, threads).part(chunk, chunks);
+        if (!part.empty()) body(thread, part);
+      }
+    }
+  });
+}
+
+void parallel_for_balanced(int64_t count, int64_t work, FunctionRef<void(Range)> body) {
+  parallel_run_balanced(threads_for(count, work), count, work, [&](int /*thread*/, Range part) { body(part); });
 }
 
 }  // namespace soybean

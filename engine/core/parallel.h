@@ -20,4 +20,10 @@ void on_every_thread(FunctionRef<void()> body);
 /// elements one item touches: small loops stay on one thread.
 void parallel_for(int64_t count, int64_t work, FunctionRef<void(Range)> body);
 
+/// The same in several ranges for each thread. One that has finished its own takes those that its neighbours have not
+/// started, since cores are often unequal or shared. The ranges do not depend on who takes them.
+void parallel_for_balanced(int64_t count, int64_t work, FunctionRef<void(Range)> body);
+/// That on so many threads, for a body that keeps something for each.
+void parallel_run_balanced(int threads, int64_t count, int64_t work, FunctionRef<void(int thread, Range)> body);
+
 }  // namespace soybean

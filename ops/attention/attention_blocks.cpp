@@ -35,18 +35,18 @@ class BlockedAttention final : public Kernel {
     if (!tile_.has_mask) args.stream->apply(fill);
     for (int i = 1; i <= 2 && tile_.is_gradient; ++i)
       args.stream->apply(BoxOp::run(args.outputs[i], tile_.samples.size() * tile_.keys * key_stride()));
-    parallel_run(threads_, [&](int thread) {
-      const Range own = Range{0, tasks_}.part(thread, threads_);
-      for (int64_t task = own.begin; task < own.end; ++task) {
-        for (int64_t repeat = 0; repeat < tile_.repeats; ++repeat) {
-          for (int64_t first = 0; first < tile_.queries.size(); first += block_) {
-            const Block block = block_at(task * together_ / tile_.groups.size(), task * together_ % tile_.groups.size(),
-                                         repeat, first, args);
-            tile_.is_gradient ? backward(block, buffers_[thread], args) : forward(block, buffers_[thread], args);
+    parallel_run_balanced(
+        threads_, tasks_, tile_.repeats * tile_.queries.size() * tile_.keys * 4, [&](int thread, Range own) {
+          for (int64_t task = own.begin; task < own.end; ++task) {
+            for (int64_t repeat = 0; repeat < tile_.repeats; ++repeat) {
+              for (int64_t first = 0; first < tile_.queries.size(); first += block_) {
+                const Block block = block_at(task * together_ / tile_.groups.size(),
+                                             task * together_ % tile_.groups.size(), repeat, first, args);
+                tile_.is_gradient ? backward(block, buffers_[thread], args) : forward(block, buffers_[thread], args);
+              }
+            }
           }
-        }
-      }
-    });
+        });
   }
 
  private:

@@ -143,6 +143,7 @@ class DepthwiseConv final : public Kernel {
     const bool sums_filters = tile_.pass == ConvPass::FilterGradient;
     auto* workspace = reinterpret_cast<float*>(args.workspace);
     const auto count = static_cast<int>(threads_.size());
+    const int64_t rows = tile_.batch * rows_.targets();
     parallel_run(count, [&](int number) HWY_ATTR {
       Thread& thread = threads_[number];
       thread.weights = workspace + number * own_size_;
@@ -152,10 +153,15 @@ class DepthwiseConv final : public Kernel {
         for (int64_t tap = 0; tap < area_; ++tap)
           thread.weights[tap * weights_step_ + c] = args.inputs[1][c * area_ + tap];
       }
-      const Range own = Range{0, tile_.batch * rows_.targets()}.part(number, count);
-      for (int64_t row = own.begin; row < own.end; ++row)
-        sums_filters ? sum_row(thread, args, row) : write_row(thread, args, row);
+      // Sums keep their order only if each thread keeps its rows.
+      const Range own = Range{0, rows}.part(number, count);
+      for (int64_t row = own.begin; row < own.end && sums_filters; ++row) sum_row(thread, args, row);
     });
+    parallel_run_balanced(count, sums_filters ? 0 : rows, columns_.targets() * channels_,
+                          [&](int number, Range some) HWY_ATTR {
+                            for (int64_t row = some.begin; row < some.end; ++row)
+                              write_row(threads_[number], args, row);
+                          });
     for (int64_t c = 0; c < channels_ && sums_filters; ++c) {
       for (int64_t tap = 0; tap < area_; ++tap) {
         float sum = 0;

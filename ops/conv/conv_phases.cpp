@@ -39,7 +39,7 @@ struct PhaseCopy {
   void for_each_run(Clear clear, Copy copy) const {
     const int64_t run = strides[1] * channels;
     const int64_t row_size = squares[1] * strides[0] * run;
-    parallel_for(count * squares[0], row_size, [&](Range rows) {
+    parallel_for_balanced(count * squares[0], row_size, [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         clear(row * row_size, row_size);
         for (int64_t phase = 0; phase < strides[0]; ++phase) {

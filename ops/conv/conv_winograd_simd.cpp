@@ -179,7 +179,7 @@ class WinogradConv final : public Kernel {
   /// Calls `body(i)` for each i below `count`, on all threads.
   template <typename Body>
   static void for_each(int64_t count, int64_t channels, const Body& body) {
-    parallel_for(
+    parallel_for_balanced(
         count, channels * kPoints, [&](Range part) HWY_ATTR __attribute__((flatten)) {
           for (int64_t i = part.begin; i < part.end; ++i) body(i);
         });

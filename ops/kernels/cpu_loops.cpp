@@ -9,7 +9,7 @@ void for_each_block(Grid grid, FunctionRef<void(Range, Range)> visit) {
   constexpr int64_t kBlockElements = 2048;
   const int64_t rows = std::max<int64_t>(kBlockElements / grid.columns, 1);
   const int64_t across = divide_up(grid.columns, kBlockElements);
-  parallel_for(divide_up(grid.rows, rows) * across, kBlockElements, [&](Range blocks) {
+  parallel_for_balanced(divide_up(grid.rows, rows) * across, kBlockElements, [&](Range blocks) {
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const int64_t row = block / across * rows;
       const int64_t column = block % across * kBlockElements;

@@ -34,9 +34,9 @@ std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
 }  // namespace
 
 void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c) {
-  parallel_for(gemm.count, gemm.m * gemm.n, [&](Range some) {
+  parallel_for_balanced(gemm.count, gemm.m * gemm.n, [&](Range some) {
     Gemm rest = gemm;
-    rest.count = some.size();
+    rest.count -= some.begin;
     for (int64_t i = some.begin; i < some.end; ++i, --rest.count)
       cpu_gemm(rest, a + i * gemm.steps[0], b + i * gemm.steps[1], c + i * gemm.steps[2]);
   });

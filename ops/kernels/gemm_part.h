@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/kernels/gemm.h"
+#include "ops/kernels/gemm_turns.h"
 
 namespace soybean {
 
@@ -15,6 +16,9 @@ struct GemmPart {
   Range rows;
   Range columns;
   Range depth;
+  /// Where two threads may work on it, and whether this is the second.
+  GemmTurns* turns = nullptr;
+  bool helps = false;
 };
 
 /// Threads share C in multiples of these, which suit the registers of every instruction set.

@@ -27,21 +27,40 @@ class BlockedProduct {
                           packed_b_size() / (streams_ ? 2 : 1) / depth_ / kGemmColumns * kGemmColumns, kGemmColumns)) {}
 
   void run() {
-    for (int64_t column = part_.columns.begin; column < part_.columns.end; column += width_) {
-      for (int64_t k = part_.depth.begin; k < part_.depth.end; k += depth_)
-        run_block(columns_from(column), depth_from(k));
+    const int64_t deep = divide_up(part_.depth.size(), depth_);
+    const int64_t blocks = divide_up(part_.columns.size(), width_) * deep;
+    const int64_t unit = round_up(divide_up(kTurnMultiplications, depth_ * width_), height_);
+    const int64_t units = divide_up(part_.rows.size(), unit);
+    const auto run = [&](int64_t block, Range rows, bool is_new_block) HWY_ATTR {
+      if (is_new_block)
+        start_block(columns_from(part_.columns.begin + block / deep * width_),
+                    depth_from(part_.depth.begin + block % deep * depth_));
+      run_block(rows);
+    };
+    if (part_.turns == nullptr || part_.rows.size() < kSharedRows) {
+      for (int64_t block = 0; block < blocks && !part_.helps; ++block) run(block, part_.rows, true);
+    } else if (!part_.helps || (blocks * units - part_.turns->taken()) * unit >= kSharedRows) {
+      part_.turns->take(part_.helps, blocks, units, [&](int64_t block, int64_t at, bool is_new_block) HWY_ATTR {
+        const int64_t first = part_.rows.begin + at * unit;
+        run(block, {first, std::min(first + unit, part_.rows.end)}, is_new_block);
+      });
     }
   }
 
  private:
   /// A B that is used only a few times is taken in long runs of a few rows, which memory gives faster.
   static constexpr int64_t kStreamedDepth = 48;
+  /// Enough to hide the cost of taking a turn.
+  static constexpr int64_t kTurnMultiplications = 1 << 21;
+  /// A helper packs B again, which fewer rows would not repay.
+  static constexpr int64_t kSharedRows = 96;
 
   Range rows_from(int64_t row) const { return {row, std::min(row + height_, part_.rows.end)}; }
   Range columns_from(int64_t column) const { return {column, std::min(column + width_, part_.columns.end)}; }
   Range depth_from(int64_t k) const { return {k, std::min(k + depth_, part_.depth.end)}; }
 
-  void run_block(Range columns, Range depth) {
+  void start_block(Range columns, Range depth) {
+    block_ = {columns, depth};
     pack_b(b_, columns, depth, space_.b);
     const bool is_last = depth.end == part_.depth.end;
     const Range next_depth = depth_from(is_last ? part_.depth.begin : depth.end);
@@ -50,20 +69,24 @@ class BlockedProduct {
     const Range next_columns = goes_on   ? columns_from(part_.columns.begin)
                                : is_last ? columns_from(columns.end)
                                          : columns;
-    Prefetcher next_b = b_.lines(next_columns, next_depth, goes_on ? part_.gemm.steps[1] : 0);
-    if (streams_) next_b = next_b.doubled();
-    for (int64_t row = part_.rows.begin; row < part_.rows.end; row += height_) {
+    next_b_ = b_.lines(next_columns, next_depth, goes_on ? part_.gemm.steps[1] : 0);
+    if (streams_) next_b_ = next_b_.doubled();
+    first_of_next_a_ = next_columns.empty()
+                           ? Prefetcher()
+                           : a_.lines(rows_from(part_.rows.begin), next_depth, goes_on ? part_.gemm.steps[0] : 0);
+  }
+
+  void run_block(Range some) {
+    const auto [columns, depth] = block_;
+    for (int64_t row = some.begin; row < some.end; row += height_) {
       const Range rows = rows_from(row);
       pack_a(a_, rows, depth, space_.a);
-      Prefetcher next_a = rows.end < part_.rows.end ? a_.lines(rows_from(rows.end), depth)
-                          : next_columns.empty()
-                              ? Prefetcher()
-                              : a_.lines(rows_from(part_.rows.begin), next_depth, goes_on ? part_.gemm.steps[0] : 0);
+      Prefetcher next_a = rows.end < part_.rows.end ? a_.lines(rows_from(rows.end), depth) : first_of_next_a_;
       // Any sooner, and the next block would only crowd this one.
       const bool is_near_end = part_.rows.end - rows.end < 12 * kRows;
       for (int64_t top = rows.begin; top < rows.end; top += kRows) {
         run_rows({top, std::min(top + kRows, rows.end)}, columns, depth, space_.a + (top - row) * kRowStep, next_a,
-                 is_near_end ? next_b : next_a);
+                 is_near_end ? next_b_ : next_a);
       }
     }
   }
@@ -106,13 +129,17 @@ class BlockedProduct {
   int64_t depth_;
   int64_t width_;
   PackingSpace space_;
+  /// The columns and depth of B that are packed.
+  std::array<Range, 2> block_;
+  Prefetcher next_b_;
+  Prefetcher first_of_next_a_;
 };
 
 }  // namespace
 
 void multiply_in_blocks(const GemmPart& part) {
-  if (is_thin(part.gemm) && part.gemm.b_transposed) return multiply_swapped(part);
-  BlockedProduct(part).run();
+  if (!is_thin(part.gemm) || !part.gemm.b_transposed) return BlockedProduct(part).run();
+  if (!part.helps) multiply_swapped(part);
 }
 
 }  // namespace soybean::HWY_NAMESPACE

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <vector>
 
 #include "engine/core/parallel.h"
@@ -34,6 +35,23 @@ int threads_down(const Gemm& gemm, int threads) {
   return best;
 }
 
+/// Each thread takes a part, and then helps with the next one's.
+void run_parts(int threads, FunctionRef<GemmPart(int)> part_of) {
+  if (threads == 1) return multiply_part(part_of(0));
+  thread_local std::deque<GemmTurns> kept;
+  std::deque<GemmTurns>& turns = kept;
+  turns.resize(std::max<size_t>(turns.size(), threads));
+  for (GemmTurns& own : turns) own.reset();
+  parallel_run(threads, [&](int thread) {
+    for (const int owner : {thread, (thread + 1) % threads}) {
+      GemmPart part = part_of(owner);
+      part.turns = &turns[owner];
+      part.helps = owner != thread;
+      if (!part.rows.empty() && !part.columns.empty()) multiply_part(part);
+    }
+  });
+}
+
 /// For a small C with a long sum, as a filter's gradient has: each thread reads its own part of A and B.
 void share_depth(const GemmPart& whole, int threads) {
   const int64_t size = whole.gemm.m * whole.gemm.n;
@@ -43,10 +61,10 @@ void share_depth(const GemmPart& whole, int threads) {
   Gemm dense = whole.gemm;
   dense.c_stride = dense.n;
   dense.accumulate = false;
-  parallel_run(threads, [&](int thread) {
-    multiply_part({thread == 0 ? whole.gemm : dense, whole.a, whole.b,
-                   thread == 0 ? whole.c : sums + (thread - 1) * size, whole.chain, whole.operands, whole.rows,
-                   whole.columns, whole.depth.part(thread, threads)});
+  run_parts(threads, [&](int thread) {
+    return GemmPart({thread == 0 ? whole.gemm : dense, whole.a, whole.b,
+                     thread == 0 ? whole.c : sums + (thread - 1) * size, whole.chain, whole.operands, whole.rows,
+                     whole.columns, whole.depth.part(thread, threads)});
   });
   parallel_for(dense.m, (threads - 1) * dense.n, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -73,16 +91,17 @@ void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const 
     return share_depth(whole, threads);
   const int down = is_thin(gemm) ? 1 : threads_down(gemm, threads);
   const int across = threads / down;
-  parallel_run(down * across, [&](int thread) {
+  run_parts(down * across, [&](int thread) {
     GemmPart part = whole;
     part.rows = part_in_multiples(gemm.m, kGemmRows, thread / across, down);
     part.columns = part_in_multiples(gemm.n, kGemmColumns, thread % across, across);
-    if (!part.rows.empty() && !part.columns.empty()) multiply_part(part);
+    return part;
   });
 }
 
 void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const StripReader& reader) {
-  parallel_for(divide_up(gemm.m, kGemmRows), kGemmRows * gemm.n, [&](Range units) {
+  // Each range packs B again, so it counts for little work, and ranges are few.
+  parallel_for_balanced(divide_up(gemm.m, kGemmRows), gemm.n / 4, [&](Range units) {
     const Range rows = {units.begin * kGemmRows, std::min(units.end * kGemmRows, gemm.m)};
     multiply_part({gemm, a, b, nullptr, {}, {}, rows, {0, gemm.n}, {0, gemm.k}}, reader);
   });

@@ -22,7 +22,7 @@ std::unique_ptr<Kernel> TotalOp::cpu_kernel(const Tile& tile) const {
   const auto run = [=, total = total_, type = tile.type](const KernelArgs& args) {
     auto* sums = reinterpret_cast<double*>(args.workspace);
     with_floating_type(type, [&]<typename T>(T) {
-      parallel_for(parts, count / parts, [&](Range some) {
+      parallel_for_balanced(parts, count / parts, [&](Range some) {
         with_best_instructions([=, operands = Operands(args)] {
           for (int64_t part = some.begin; part < some.end; ++part) {
             const Range range = Range{0, count}.part(part, parts);

@@ -48,10 +48,9 @@ std::unique_ptr<Kernel> cpu_column_sums(const Body& body, Grid grid, int64_t set
     auto* partials = reinterpret_cast<double*>(args.workspace + coefficient_bytes<Body>(grid));
     with_floating_type(type, [&]<typename T>(T) {
       tabulate_coefficients<T>(body, args, grid, table);
-      parallel_for(parts * sets, rows * grid.columns / parts, [&](Range blocks) {
+      parallel_for_balanced(parts * sets, rows * grid.columns / parts, [&](Range blocks) {
         with_best_instructions([=, operands = Operands(args)] {
-          // The last rows, just written, are still cached; and the next kernel will want the first.
-          for (int64_t block = blocks.end - 1; block >= blocks.begin; --block) {
+          for (int64_t block = blocks.begin; block < blocks.end; ++block) {
             double* sums = partials + block * width;
             std::fill_n(sums, width, 0.0);
             const Range own = Range{block % sets * rows, (block % sets + 1) * rows}.part(block / sets, parts);
@@ -133,7 +132,7 @@ typename Body::Sum sum_of_row(const Body& body, const Operands& operands, int64_
 template <typename Body>
 void run_row_reduction_on_cpu(const Body& body, Grid grid, ElementType type, const Operands& given) {
   with_type_for<Body>(type, [&]<typename T>(T) {
-    parallel_for(grid.rows, grid.columns, [&](Range rows) {
+    parallel_for_balanced(grid.rows, grid.columns, [&](Range rows) {
       with_best_instructions([=, operands = given] {
         for (auto row = static_cast<uint32_t>(rows.begin); row < rows.end; ++row)
           body.finish(Spot<T, 1>{operands, row, 0, row}, sum_of_row<T>(body, operands, grid.columns, row));

@@ -77,7 +77,7 @@ void spread_row(PoolKind kind, const PoolTile tile, const KernelArgs& args, int6
 
 std::unique_ptr<Kernel> cpu_pool(PoolKind kind, const PoolTile& tile) {
   return make_kernel([=](const KernelArgs& args) {
-    parallel_for(tile.batch * tile.rows.outputs, tile.x_at(0, tile.rows.size, 0), [&](Range part) {
+    parallel_for_balanced(tile.batch * tile.rows.outputs, tile.x_at(0, tile.rows.size, 0), [&](Range part) {
       with_best_instructions([&, local = tile] {
         for (int64_t row = part.begin; row < part.end; ++row) {
           const int64_t n = row / local.rows.outputs;
@@ -95,7 +95,7 @@ std::unique_ptr<Kernel> cpu_pool(PoolKind kind, const PoolTile& tile) {
 std::unique_ptr<Kernel> cpu_pool_gradient(PoolKind kind, const PoolTile& tile) {
   return make_kernel([=](const KernelArgs& args) {
     const int64_t height = tile.rows.inputs;
-    parallel_for(tile.batch * height, tile.x_at(0, 1, 0), [&](Range part) {
+    parallel_for_balanced(tile.batch * height, tile.x_at(0, 1, 0), [&](Range part) {
       for (int64_t n = part.begin / height; n * height < part.end; ++n) {
         const Range rows = intersect({0, height}, {part.begin - n * height, part.end - n * height});
         // Rows are cleared just ahead of the windows, while they are in the cache.
