@@ -54,6 +54,14 @@ HWY_INLINE void multiply_by_transposed(const Registers<Vector, Rows>& in, Regist
   }
 }
 
+/// A transform has more streams than a processor follows by itself, so it asks for what lies this far on in each.
+constexpr int64_t kAhead = 2 * kLine;
+
+HWY_INLINE void store_point(Vector value, float* to, int64_t count) {
+  store_some(value, to, count);
+  __builtin_prefetch(to + kAhead, 1);
+}
+
 /// Applies the matrix, or its transpose, to both sides of a square of vectors. `source(i)` points to element i
 /// of the square, row by row, of which `count` lanes are read, and `sink(i, value)` takes element i of the result.
 template <const auto& Matrix, bool Transposed, typename Source, typename Sink>
@@ -71,7 +79,10 @@ HWY_INLINE void transform_square(const Source& source, int64_t count, const Sink
   for (size_t row = 0; row < kIn; ++row) {
     Registers<Vector, kIn> in;
 #pragma GCC unroll 8
-    for (size_t column = 0; column < kIn; ++column) in[column] = load_some(source(row * kIn + column), count);
+    for (size_t column = 0; column < kIn; ++column) {
+      in[column] = load_some(source(row * kIn + column), count);
+      __builtin_prefetch(source(row * kIn + column) + kAhead);
+    }
     apply(in, half[row]);
   }
   for (size_t column = 0; column < kOut; ++column) {
@@ -227,12 +238,12 @@ class WinogradConv final : public Kernel {
         sources[k] =
             pixels[k] < 0 ? zeros_.data() : images + (pixels[k] * tile_.groups + group_) * width + channels.begin;
       }
-      for_each_vector(channels.size(),
-                      [&sources, row = to.row(i), step = to.point_step](int64_t c, auto count) HWY_ATTR {
-                        transform_square<Matrix, false>([&](size_t k) { return sources[k] + c; }, count,
-                                                        [&](size_t k, Vector value)
-                                                            HWY_ATTR { store_some(value, row + k * step + c, count); });
-                      });
+      for_each_vector(
+          channels.size(), [&sources, row = to.row(i), step = to.point_step](int64_t c, auto count) HWY_ATTR {
+            transform_square<Matrix, false>([&](size_t k) { return sources[k] + c; }, count,
+                                            [&](size_t k, Vector value)
+                                                HWY_ATTR { store_point(value, row + k * step + c, count); });
+          });
     });
   }
 
@@ -259,7 +270,7 @@ class WinogradConv final : public Kernel {
                                      int64_t c, auto count) HWY_ATTR {
         transform_square<W::kG, false>([&](int64_t k) { return taps + k * tap_step + c; }, count,
                                        [&](size_t k, Vector value)
-                                           HWY_ATTR { store_some(value, row + k * step + c, count); });
+                                           HWY_ATTR { store_point(value, row + k * step + c, count); });
       });
     });
   }
@@ -289,7 +300,7 @@ class WinogradConv final : public Kernel {
       for_each_vector(channels_.size(), [&places, y = args.outputs[0], row = given_.row(i), step = given_.point_step](
                                             int64_t c, auto count) HWY_ATTR {
         const auto sink = [&](size_t k, Vector value) HWY_ATTR {
-          if (places[k] >= 0) store_some(value, y + places[k] + c, count);
+          if (places[k] >= 0) store_point(value, y + places[k] + c, count);
         };
         transform_square<W::kA, true>([&](size_t k) { return row + k * step + c; }, count, sink);
       });
