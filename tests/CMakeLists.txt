@@ -52,6 +52,7 @@ soybean_test_objects(host-tests
   engine/core_test.cpp
   engine/executor_test.cpp
   engine/graph_test.cpp
+  engine/parallel_test.cpp
   engine/preprocessing_test.cpp
   engine/ranks_test.cpp
   engine/verify_test.cpp
