@@ -21,6 +21,8 @@ int64_t best_target() {
       hwy::DisableTargets(limits.at(name) - 1);
     }
     const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+    // Asking has made Highway 1.0 choose the processor's best, disabled or not.
+    hwy::GetChosenTarget().Update(usable);
     return usable & -usable;
   }();
   return best;

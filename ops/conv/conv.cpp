@@ -55,7 +55,7 @@ class Conv final : public ChainHost {
     if (kind != DeviceKind::Cpu || sees_only_padding(tile) || tile.outputs[0].empty())
       return Op::work(tile, flops, kind);
     const ConvTile merged = with_merged_groups(shape(tile));
-    std::optional<WinogradPlan> winograd = choose_winograd_by_phases(merged);
+    std::optional<WinogradPlan> winograd = choose_winograd_by_phases(shape(tile));
     if (!winograd) winograd = choose_winograd(merged);
     return winograd ? winograd->work() : merged.direct_work();
   }

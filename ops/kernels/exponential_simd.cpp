@@ -21,12 +21,17 @@ ExponentialSum sum_exponentials(const float* values, int64_t count) {
   const float most = hn::GetLane(hn::MaxOfLanes(kFloats, largest));
   const Vector shift = hn::Set(kFloats, most == -INFINITY ? 0 : most);
   Vector sum = hn::Zero(kFloats);
+  // What rounding takes from small terms that meet a large sum.
+  Vector lost = hn::Zero(kFloats);
   for (int64_t at = 0; at < count; at += kLanes) {
     const Vector gap = hn::Sub(from(at), shift);
     // Highway's exp would make 0 of a NaN.
-    sum = hn::Add(sum, hn::IfThenElse(hn::IsNaN(gap), gap, hn::Exp(kFloats, gap)));
+    const Vector term = hn::IfThenElse(hn::IsNaN(gap), gap, hn::Exp(kFloats, gap));
+    const Vector next = hn::Add(sum, term);
+    lost = hn::Add(lost, hn::Add(hn::Sub(sum, next), term));
+    sum = next;
   }
-  return {most, hn::GetLane(hn::SumOfLanes(kFloats, sum))};
+  return {most, hn::GetLane(hn::SumOfLanes(kFloats, hn::Add(sum, lost)))};
 }
 
 }  // namespace soybean::HWY_NAMESPACE

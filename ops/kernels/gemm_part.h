@@ -30,6 +30,9 @@ inline bool is_thin(const Gemm& gemm) {
   return gemm.m <= kThinRows && !gemm.a_transposed && std::min(gemm.n, gemm.k) >= 512 && gemm.n * gemm.k >= 1 << 19;
 }
 
+/// Highway's name for the version of these that runs.
+std::string_view dispatched_target();
+
 void multiply_part(const GemmPart& part);
 void multiply_part(const GemmPart& part, const StripReader& reader);
 

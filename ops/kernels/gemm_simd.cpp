@@ -142,6 +142,8 @@ void multiply_in_blocks(const GemmPart& part) {
   if (!part.helps) multiply_swapped(part);
 }
 
+int64_t own_target() { return HWY_TARGET; }
+
 }  // namespace soybean::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -150,6 +152,9 @@ namespace soybean {
 
 HWY_EXPORT(multiply_in_blocks);
 HWY_EXPORT(multiply_in_strips);
+HWY_EXPORT(own_target);
+
+std::string_view dispatched_target() { return hwy::TargetName(SOYBEAN_DISPATCH(own_target)()); }
 
 void multiply_part(const GemmPart& part) { SOYBEAN_DISPATCH(multiply_in_blocks)(part); }
 

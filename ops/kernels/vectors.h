@@ -36,7 +36,7 @@ inline constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A
 /// Up to a vector of `count` floats, and then zeros.
 HWY_INLINE Vector load_some(const float* from, int64_t count) {
   if (count >= kLanes) return hn::LoadU(kFloats, from);
-#if HWY_MEM_OPS_MIGHT_FAULT
+#if HWY_MEM_OPS_MIGHT_FAULT || HWY_TARGET == HWY_SCALAR  // Its masked load reads too.
   std::array<float, kLanes> all{};
   std::copy_n(from, std::max<int64_t>(count, 0), all.begin());
   return hn::LoadU(kFloats, all.data());

@@ -2,6 +2,7 @@
 
 import os
 import unittest
+from unittest import mock
 
 from support import ProgramTest
 
@@ -101,6 +102,10 @@ class MistakeTest(ProgramTest):
         ):
             with self.subTest(flags):
                 self.assert_train_refused(flags, *causes)
+
+    def test_an_unknown_instruction_set(self):
+        with mock.patch.dict(os.environ, SOYBEAN_ISA="avx"):
+            self.assert_train_refused([], "SOYBEAN_ISA", "'avx'")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 #include "ops/kernels/gemm.h"
 
 #include <cmath>
+#include <map>
 
+#include "engine/core/instructions.h"
 #include "engine/core/parallel.h"
+#include "ops/kernels/gemm_part.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 
@@ -35,6 +38,13 @@ void check_product(const Shape& sizes, bool a_transposed, bool b_transposed, boo
   }
   cpu_gemm(gemm, a.data(), b.data(), c.data());
   CHECK(relative_error(c, expected) < 1e-6);
+}
+
+TEST_CASE("kernels run in the instruction set that is reported, whatever limits it", "[fast-conv]") {
+  const std::map<std::string_view, std::string_view> names = {{"AVX3", "AVX-512"},  {"AVX2", "AVX2"},
+                                                              {"SSE4", "SSE4"},     {"NEON", "128-bit"},
+                                                              {"EMU128", "scalar"}, {"SCALAR", "scalar"}};
+  CHECK(names.at(dispatched_target()) == instruction_set_name());
 }
 
 TEST_CASE("a product is right at the edges of its vectors, panels, blocks and threads", "[fast-conv]") {

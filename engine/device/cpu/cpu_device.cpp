@@ -80,11 +80,14 @@ class CpuDevice final : public Device {
 
 void prepare_cpu_thread(int threads) {
   set_thread_count(threads);
-  // It may throw, which it must not do first in a loop of several threads.
+  // It may throw, which it must not do first on a thread that has nobody to tell.
   static_cast<void>(instruction_set());
   on_every_thread([] { flush_denormals(); });
 }
 
-std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+std::unique_ptr<Device> make_cpu_device(int threads) {
+  static_cast<void>(instruction_set());  // As above, before the device starts its threads.
+  return std::make_unique<CpuDevice>(threads);
+}
 
 }  // namespace soybean
