@@ -151,12 +151,11 @@ inline void apply_chain_to(const Patch patch, const Chain& chain, const Operands
   using enum Step::Kind;
   for (int i = 0, input = chain.first_operand; i < chain.length; ++i) {
     const Step step = chain.steps[i];
-    const float* operand = step.has_operand() ? operands.inputs[input++] : nullptr;
-    if (step.kind == Bias) apply_step_to<Bias>(patch, step, operand);
-    if (step.kind == Add) apply_step_to<Add>(patch, step, operand);
-    if (step.kind == Multiply) apply_step_to<Multiply>(patch, step, operand);
-    if (step.kind == Clip) apply_step_to<Clip>(patch, step, operand);
-    if (step.kind == Mask) apply_step_to<Mask>(patch, step, operand);
+    if (step.kind == Clip) apply_step_to<Clip>(patch, step, nullptr);
+    if (step.kind == Bias) apply_step_to<Bias>(patch, step, operands.inputs[input++]);
+    if (step.kind == Add) apply_step_to<Add>(patch, step, operands.inputs[input++]);
+    if (step.kind == Multiply) apply_step_to<Multiply>(patch, step, operands.inputs[input++]);
+    if (step.kind == Mask) apply_step_to<Mask>(patch, step, operands.inputs[input++]);
   }
 }
 
