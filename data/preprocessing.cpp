@@ -154,7 +154,7 @@ void resample(const PixelView& view, const Taps& rows, const Taps& columns, cons
           Colour sum{};
           for (int64_t tap = 0; tap < taps; ++tap) {
             Colour pixel;
-            load(pixel, first + tap * channels);
+            std::memcpy(&pixel, first + tap * channels, sizeof pixel);
             sum += weights[tap] * pixel;
           }
           write(i, j, sum);

@@ -1,34 +1,14 @@
+// Loops that the compiler vectorises, since their bodies also run on GPUs or are plain copies. Those that are written
+// in vectors use Highway: see ops/kernels/vectors.h.
+
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "engine/core/box.h"
 #include "engine/core/instructions.h"
 
 namespace soybean {
-
-/// Eight floats, in as many registers as the instruction set needs for them.
-using Lanes = float __attribute__((vector_size(32)));
-
-template <typename T>
-void load(T& value, const float* from) {
-  std::memcpy(&value, from, sizeof value);
-}
-
-template <typename T>
-void store(float* to, const T& value) {
-  std::memcpy(to, &value, sizeof value);
-}
-
-/// Covers `count` floats by calling `body.operator()<T>(offset)` with T as Lanes, and then as float for the rest.
-template <typename Body>
-void for_each_lanes(int64_t count, const Body& body) {
-  constexpr auto kWidth = static_cast<int64_t>(sizeof(Lanes) / sizeof(float));
-  int64_t at = 0;
-  for (; at + kWidth <= count; at += kWidth) body.template operator()<Lanes>(at);
-  for (; at < count; ++at) body.template operator()<float>(at);
-}
 
 /// A loop whose iterations are independent, so that it is vectorised even where an output is also an input.
 template <typename Body>

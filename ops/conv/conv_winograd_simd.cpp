@@ -96,14 +96,6 @@ HWY_INLINE void transform_square(const Source& source, int64_t count, const Sink
   }
 }
 
-/// Calls `body(first, count)` for each vector of channels. All but the last know their count as they are compiled.
-template <typename Body>
-HWY_INLINE void for_each_vector(int64_t channels, const Body& body) {
-  int64_t first = 0;
-  for (; first + kLanes <= channels; first += kLanes) body(first, std::integral_constant<int64_t, kLanes>());
-  if (kLanes > 1 && first < channels) body(first, channels - first);
-}
-
 /// One matrix for each point of the transform, in the workspace.
 struct PointMatrices {
   float* data = nullptr;

@@ -56,6 +56,14 @@ HWY_INLINE void store_some(Vector values, float* to, int64_t count) {
 #endif
 }
 
+/// Calls `body(first, count)` for each vector of channels. All but the last know their count as they are compiled.
+template <typename Body>
+HWY_INLINE void for_each_vector(int64_t channels, const Body& body) {
+  int64_t first = 0;
+  for (; first + kLanes <= channels; first += kLanes) body(first, std::integral_constant<int64_t, kLanes>());
+  if (kLanes > 1 && first < channels) body(first, channels - first);
+}
+
 /// The floats in a cache line.
 inline constexpr int64_t kLine = 16;
 
