@@ -10,8 +10,6 @@
 
 #include <unistd.h>
 
-#include <cstring>
-
 #include <hwy/aligned_allocator.h>
 
 #include "ops/kernels/gemm_part.h"
@@ -26,6 +24,9 @@ inline constexpr int64_t kColumns = 2 * kLanes;
 inline constexpr int64_t kDepth = 384;
 /// Of a packed row of A. It is not a power of two, so that the rows fall into different cache sets.
 inline constexpr int64_t kRowStep = kDepth + 16;
+/// Whether the rows of a panel of A are few enough to be read where they lie: each takes a register for its address,
+/// and may take a way of the same cache sets.
+inline constexpr bool kReadsInPlace = !kHas32Registers;
 /// A transposed A is packed this many rows at a time, so that whole cache lines of it are used.
 inline constexpr int64_t kTransposedRows = 96;
 
@@ -46,7 +47,7 @@ struct Operand {
 };
 
 struct Panels {
-  const float* a;
+  Operand a;
   const float* b;
   int64_t depth;
   float* c;
@@ -69,8 +70,9 @@ HWY_NOINLINE void multiply_panels(const Panels& panels, Prefetcher& prefetcher) 
       __builtin_prefetch(panels.wanted + i * panels.c_stride + v * kLanes, 1, 2);
     }
   }
-  const float* a = panels.a;
+  const float* a = panels.a.data;
   const float* b = panels.b;
+  const int64_t a_stride = kReadsInPlace ? panels.a.stride : kRowStep;
   Prefetcher ahead = prefetcher;
 #pragma GCC unroll 1
   for (int64_t left = panels.depth; left > 0; left -= 2) {
@@ -83,7 +85,7 @@ HWY_NOINLINE void multiply_panels(const Panels& panels, Prefetcher& prefetcher) 
       if (kColumns > kLine) __builtin_prefetch(b + 16 * kColumns + kLine);
 #pragma GCC unroll 12
       for (int i = 0; i < Rows; ++i) {
-        const Vector factor = hn::Set(kFloats, a[Transposed ? i : i * kRowStep]);
+        const Vector factor = hn::Set(kFloats, a[Transposed ? i : i * a_stride]);
         sums[i][0] = hn::MulAdd(factor, first, sums[i][0]);
         if constexpr (Vectors == 2) sums[i][1] = hn::MulAdd(factor, second, sums[i][1]);
 #if HWY_TARGET <= HWY_AVX2
@@ -145,7 +147,7 @@ HWY_INLINE void transpose_square(const float* from, int64_t stride, int64_t rows
 constexpr int64_t padded_depth(int64_t depth) { return round_up(depth, std::max<int64_t>(kLanes, 2)); }
 
 /// As [panels, padded depth, kColumns].
-inline void pack_b(const Operand& b, Range columns, Range depth, float* to) {
+inline void pack_b(const Operand b, Range columns, Range depth, float* to) {
   const int64_t panel = padded_depth(depth.size()) * kColumns;
   const auto place = [&](int64_t column, int64_t k) {
     return to + column / kColumns * panel + k * kColumns + column % kColumns;
@@ -175,26 +177,42 @@ inline void pack_b(const Operand& b, Range columns, Range depth, float* to) {
   }
 }
 
-/// As [rows, kRowStep], or if it is transposed as [panels, kRowStep, kRows].
-inline void pack_a(const Operand& a, Range rows, Range depth, float* to) {
+/// As [rows, kRowStep].
+inline void pack_a(const Operand a, Range rows, Range depth, float* to) {
   const float* first = a.at(rows.begin, depth.begin);
   const int64_t count = depth.size();
-  for (int64_t i = 0; i < rows.size() && a.depth_is_inner; ++i) {
+  for (int64_t i = 0; i < rows.size(); ++i) {
     for (int64_t k = 0; k < count + count % 2; k += kLanes)
       hn::Store(load_some(first + i * a.stride + k, count - k), kFloats, to + i * kRowStep + k);
   }
-  for (int64_t k = 0; k < count + count % 2 && !a.depth_is_inner; ++k) {
-    for (int64_t i = 0; i < rows.size(); i += kRows) {
-      float* place = to + i * kRowStep + k * kRows;
-      if (k < count && i + kRows <= rows.size()) {
-        std::memcpy(place, first + k * a.stride + i, kRows * sizeof(float));
-      } else {
-        for (int64_t lane = 0; lane < kRows; lane += kLanes)
-          store_some(load_some(first + k * a.stride + i + lane, k < count ? rows.size() - i - lane : 0), place + lane,
-                     kRows - lane);
-      }
+}
+
+/// As [panels, kRowStep, kRows]. Each step stores whole vectors, and the next overwrites what those spill.
+inline void pack_transposed_a(const Operand a, Range rows, Range depth, float* to) {
+  const auto copy = [&](int64_t i, Range steps, auto count) HWY_ATTR {
+    const float* from = a.at(rows.begin + i, depth.begin + steps.begin);
+    float* place = to + i * kRowStep + steps.begin * kRows;
+    for (int64_t left = steps.size(); left > 0; --left, from += a.stride, place += kRows) {
+      for (int64_t lane = 0; lane < kRows; lane += kLanes)
+        hn::StoreU(load_some(from + lane, count - lane), kFloats, place + lane);
     }
+  };
+  constexpr std::integral_constant<int64_t, round_up(kRows, kLanes)> kCopied;
+  for (int64_t top = 0; top < depth.size(); top += 8) {
+    const Range steps = {top, std::min(top + 8, depth.size())};
+    for (int64_t i = 0; i < rows.size(); i += kRows)
+      i + kCopied <= rows.size() ? copy(i, steps, kCopied) : copy(i, steps, rows.size() - i);
   }
+  for (int64_t i = 0; i < rows.size() && depth.size() % 2 != 0; i += kRows)
+    std::fill_n(to + i * kRowStep + depth.size() * kRows, kRows, 0.0F);
+}
+
+/// Some rows of A as `multiply_panels` takes them: packed into `space`, or where they lie.
+inline Operand panels_of_a(const Operand a, Range rows, Range depth, float* space) {
+  if (kReadsInPlace && a.depth_is_inner && rows.size() == kRows && depth.size() % 2 == 0)
+    return {a.at(rows.begin, depth.begin), a.stride, true};
+  a.depth_is_inner ? pack_a(a, rows, depth, space) : pack_transposed_a(a, rows, depth, space);
+  return {space, kRowStep, a.depth_is_inner};
 }
 
 /// In elements: three eighths of the second cache, which leaves room for the next block on its way.

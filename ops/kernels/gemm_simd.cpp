@@ -22,7 +22,7 @@ class BlockedProduct {
         b_{part.b, part.gemm.b_stride, part.gemm.b_transposed},
         height_(a_.depth_is_inner ? kRows : kTransposedRows),
         streams_(is_thin(part.gemm)),
-        depth_(even_share(part.depth.size(), streams_ ? kStreamedDepth : kDepth, kLine)),
+        depth_(even_share(part.depth.size(), most_depth(), kLine)),
         width_(even_share(part.columns.size(),
                           packed_b_size() / (streams_ ? 2 : 1) / depth_ / kGemmColumns * kGemmColumns, kGemmColumns)) {}
 
@@ -55,6 +55,12 @@ class BlockedProduct {
   /// A helper packs B again, which fewer rows would not repay.
   static constexpr int64_t kSharedRows = 96;
 
+  int64_t most_depth() const {
+    if (streams_) return kStreamedDepth;
+    // A transposed A's many rows, and the next ones on their way, share the second cache with B.
+    return a_.depth_is_inner ? kDepth : std::min(kDepth, packed_b_size() / 256);
+  }
+
   Range rows_from(int64_t row) const { return {row, std::min(row + height_, part_.rows.end)}; }
   Range columns_from(int64_t column) const { return {column, std::min(column + width_, part_.columns.end)}; }
   Range depth_from(int64_t k) const { return {k, std::min(k + depth_, part_.depth.end)}; }
@@ -80,18 +86,18 @@ class BlockedProduct {
     const auto [columns, depth] = block_;
     for (int64_t row = some.begin; row < some.end; row += height_) {
       const Range rows = rows_from(row);
-      pack_a(a_, rows, depth, space_.a);
+      const Operand a = panels_of_a(a_, rows, depth, space_.a);
       Prefetcher next_a = rows.end < part_.rows.end ? a_.lines(rows_from(rows.end), depth) : first_of_next_a_;
       // Any sooner, and the next block would only crowd this one.
       const bool is_near_end = part_.rows.end - rows.end < 12 * kRows;
       for (int64_t top = rows.begin; top < rows.end; top += kRows) {
-        run_rows({top, std::min(top + kRows, rows.end)}, columns, depth, space_.a + (top - row) * kRowStep, next_a,
-                 is_near_end ? next_b_ : next_a);
+        run_rows({top, std::min(top + kRows, rows.end)}, columns, depth,
+                 {a.data + (top - row) * a.stride, a.stride, a.depth_is_inner}, next_a, is_near_end ? next_b_ : next_a);
       }
     }
   }
 
-  void run_rows(Range rows, Range columns, Range depth, const float* a, Prefetcher& sooner, Prefetcher& later) const {
+  void run_rows(Range rows, Range columns, Range depth, Operand a, Prefetcher& sooner, Prefetcher& later) const {
     const int64_t stride = part_.gemm.c_stride;
     Panels panels{a,
                   space_.b,

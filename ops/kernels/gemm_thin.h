@@ -32,12 +32,12 @@ inline void multiply_swapped(const GemmPart& part) {
       Prefetcher next = weights.lines(columns_from(columns.end), depth).doubled();
       for (int64_t k = depth.begin; k < depth.end; k += step) {
         const Range some = {k, std::min(k + step, depth.end)};
-        pack_a(weights, columns, some, space.a);
+        const Operand a = panels_of_a(weights, columns, some, space.a);
         for (int64_t row = 0; row < part.rows.size(); row += kColumns) {
           const float* b = space.b + row * padded_depth(depth.size()) + (k - start) * kColumns;
           const int64_t count = std::min(kColumns, part.rows.size() - row);
           kernel_for<false>(columns.size(), count)(
-              {space.a, b, some.size(), sums + row, width, columns.size(), count, k > start, sums}, next);
+              {a, b, some.size(), sums + row, width, columns.size(), count, k > start, sums}, next);
         }
       }
       const bool adds = part.gemm.accumulate || start > part.depth.begin;
@@ -64,15 +64,15 @@ inline void multiply_in_strips(const GemmPart& part, const StripReader& reader) 
     pack_b({part.b, gemm.b_stride, gemm.b_transposed}, columns, part.depth, space.b);
     for (int64_t top = part.rows.begin; top < part.rows.end; top += kRows) {
       const Range rows = {top, std::min(top + kRows, part.rows.end)};
-      pack_a({part.a, gemm.a_stride, false}, rows, part.depth, space.a);
+      const Operand a = panels_of_a({part.a, gemm.a_stride, false}, rows, part.depth, space.a);
       size_t fetched = 0;
       Prefetcher ahead;
       for (int64_t column = 0; column < columns.size(); column += kColumns) {
         if (ahead.is_done() && fetched < reader.also_reads.size())
           ahead = Operand{reader.also_reads[fetched++], gemm.c_stride, true}.lines(rows, columns).doubled();
         const int64_t count = std::min(kColumns, columns.size() - column);
-        kernel_for<true>(rows.size(), count)({space.a, space.b + column * padded_depth(gemm.k), gemm.k, strip + column,
-                                              kStep, rows.size(), count, false, strip + column},
+        kernel_for<true>(rows.size(), count)({a, space.b + column * padded_depth(gemm.k), gemm.k, strip + column, kStep,
+                                              rows.size(), count, false, strip + column},
                                              ahead);
       }
       for (int64_t row = rows.begin; row < rows.end; ++row) reader.take(row, columns, strip + (row - top) * kStep);
