@@ -12,12 +12,14 @@ from pytorch_model import Model
 
 
 class VisionModel(Model):
-    """It has no layers by name. Stochastic depth is off, so that every step does the same work."""
+    """It has no layers by name, and no auxiliary heads. Stochastic depth is off, so every step does the same work."""
 
     def __init__(self, name: str) -> None:
-        self.file = {"input": [3, 224, 224], "train": VISION_RECIPE}
+        side = 299 if name == "inception_v3" else 224
+        self.file = {"input": [3, side, side], "train": VISION_RECIPE}
         self.classes = 1000
-        self.network = torchvision.models.get_model(name).train()
+        options = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
+        self.network = torchvision.models.get_model(name, **options).train()
         for module in self.network.modules():
             if isinstance(module, torchvision.ops.StochasticDepth):
                 module.p = 0.0
