@@ -54,10 +54,10 @@ class Conv final : public ChainHost {
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
     if (kind != DeviceKind::Cpu || sees_only_padding(tile) || tile.outputs[0].empty())
       return Op::work(tile, flops, kind);
-    const ConvTile merged = with_merged_groups(shape(tile));
-    std::optional<WinogradPlan> winograd = choose_winograd_by_phases(shape(tile));
-    if (!winograd) winograd = choose_winograd(merged);
-    return winograd ? winograd->work() : merged.direct_work();
+    const ConvTile conv = shape(tile);
+    std::optional<WinogradPlan> winograd = choose_winograd_by_phases(conv);
+    if (!winograd && !conv.is_narrow()) winograd = choose_winograd(conv);
+    return winograd ? winograd->work() : conv.direct_work();
   }
 
   std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
@@ -102,12 +102,11 @@ class Conv final : public ChainHost {
   static bool suits_onednn(const ConvTile& conv) { return conv.groups > 1 || conv.inputs >= 8; }
 
   static std::unique_ptr<Kernel> float32_kernel(const ConvTile& conv, const Chain& chain) {
-    if (conv.is_depthwise()) return depthwise_conv(conv, chain);
     if (const std::optional<WinogradPlan> plan = choose_winograd_by_phases(conv))
       return winograd_conv_by_phases(conv, *plan, chain);
-    const ConvTile merged = with_merged_groups(conv);
-    const std::optional<WinogradPlan> winograd = choose_winograd(merged);
-    return through_merged_groups(conv, winograd ? winograd_conv(*winograd, chain) : unfolding_conv(merged, chain));
+    if (conv.is_narrow()) return direct_conv(conv, chain);
+    const std::optional<WinogradPlan> winograd = choose_winograd(conv);
+    return winograd ? winograd_conv(*winograd, chain) : unfolding_conv(conv, chain);
   }
 
   static bool sees_only_padding(const Tile& tile) { return tile.inputs[0].empty() || tile.inputs[1].empty(); }

@@ -47,6 +47,13 @@ struct ConvTile {
 
   /// Whether each output channel reads one input channel of its own.
   bool is_depthwise() const { return groups > 1 && inputs == 1 && outputs == 1; }
+  /// Whether a group has too few channels to repay the copies that a matrix product needs.
+  bool is_narrow() const {
+    // A stride rules out Winograd's algorithm, which gains from fewer channels than unfolding does.
+    if (groups > 1) return std::min(inputs, outputs) <= (rows.stride * columns.stride == 1 ? 16 : 32);
+    // An image's few channels, in windows that overlap, with filters that stay in the cache.
+    return inputs < 8 && pass != ConvPass::InputGradient && rows.size > rows.stride && filters() <= 1 << 14;
+  }
   /// Whether each output pixel reads only the input pixel in its own place.
   bool is_pointwise() const {
     const auto is_plain = [](const Sliding& axis) {
@@ -64,11 +71,12 @@ struct ConvTile {
   double bytes() const {
     return static_cast<double>((batch * (x_image() + y_image()) + filters()) * element_bytes(type));
   }
-  /// Of a CPU kernel that does every multiplication, as a share of a matrix product's speed: with its copying,
-  /// unfolding reaches about 70%. A depthwise kernel loads a vector for each multiplication, and its rows wait for
-  /// memory.
+  /// Of a CPU kernel that does every multiplication, as a share of a matrix product's speed. Unfolding and the direct
+  /// kernel reach about 70%, less the lanes that a narrow group leaves empty. A depthwise kernel loads a vector for
+  /// each multiplication, and its rows wait for memory.
   Work direct_work() const {
-    const double share = is_pointwise() ? 1 : is_depthwise() ? 0.4 : 0.7;
+    const double filled = groups > 1 ? std::min(static_cast<double>(std::min(inputs, outputs)) / 8, 1.0) : 1;
+    const double share = is_depthwise() ? 0.4 : is_pointwise() && !is_narrow() ? 1 : 0.7 * filled;
     return {2 / share * static_cast<double>(batch * rows.outputs * columns.outputs) * static_cast<double>(filters()),
             bytes()};
   }
@@ -80,13 +88,8 @@ struct ConvTile {
 /// need no copy.
 std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, const Chain& chain = {});
 
-/// For a tile that `is_depthwise`.
-std::unique_ptr<Kernel> depthwise_conv(const ConvTile& tile, const Chain& chain = {});
-
-/// The same convolution with narrow groups joined into wider ones, whose filters are zero between them.
-ConvTile with_merged_groups(ConvTile tile);
-/// A kernel for `tile`, from one for that.
-std::unique_ptr<Kernel> through_merged_groups(const ConvTile& tile, std::unique_ptr<Kernel> merged);
+/// Multiplies vectors of channels, with no matrix. It takes any tile, but is for one that `is_narrow`.
+std::unique_ptr<Kernel> direct_conv(const ConvTile& tile, const Chain& chain = {});
 
 // These two are only in a build with oneDNN.
 

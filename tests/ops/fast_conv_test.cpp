@@ -66,14 +66,16 @@ TEST_CASE("the unfolding kernel is within 2e-5 on awkward shapes, and over sever
     check_kernel(problem, [](const ConvTile& tile) { return unfolding_conv(tile); });
 }
 
-TEST_CASE("the depthwise kernel is within 2e-5 for any window, on whole images and on parts", "[fast-conv]") {
-  for (uint64_t seed = 0; seed < 40; ++seed) {
+TEST_CASE("the direct kernel is within 2e-5 for any window and groups, on whole images and on parts", "[fast-conv]") {
+  for (uint64_t seed = 0; seed < 80; ++seed) {
     uint64_t draws = 0;
     const auto draw = [&](int64_t least, int64_t most) {
       return least + static_cast<int64_t>(Random(seed).bits(draws++) % (most - least + 1));
     };
-    const int64_t channels = draw(2, 40);
-    ConvProblem problem{{draw(1, 3), channels, 0, 0}, channels, {}, channels};
+    const bool is_depthwise = seed < 40;
+    const int64_t groups = is_depthwise ? draw(2, 40) : draw(1, 6);
+    const auto channels = [&] { return groups * (is_depthwise ? 1 : draw(1, seed % 2 == 0 ? 5 : 18)); };
+    ConvProblem problem{{draw(1, 3), channels(), 0, 0}, channels(), {}, groups};
     for (size_t dim = 0; dim < 2; ++dim) {
       Window& window = problem.windows[dim];
       window = {.size = draw(1, 7), .stride = draw(1, 3), .padding = draw(0, 3), .dilation = draw(1, 2)};
@@ -83,8 +85,10 @@ TEST_CASE("the depthwise kernel is within 2e-5 for any window, on whole images a
     if (seed % 4 == 0) problem.columns = Range{1, 2};
     if (seed == 1) problem.x[0] = 40;
     CAPTURE(seed);
-    check_kernel(problem, [](const ConvTile& tile) { return depthwise_conv(tile); });
+    check_kernel(problem, [](const ConvTile& tile) { return direct_conv(tile); });
   }
+  for (const int64_t groups : {16, 256})
+    check_kernel({{2, 256, 3, 37}, 256, square(3, 1), groups}, [](const ConvTile& tile) { return direct_conv(tile); });
 }
 
 TEST_CASE("a large window with a stride gives the same by its phases", "[fast-conv]") {
@@ -96,16 +100,6 @@ TEST_CASE("a large window with a stride gives the same by its phases", "[fast-co
       const std::optional<WinogradPlan> plan = choose_winograd_by_phases(tile);
       REQUIRE(plan.has_value() == (tile.pass != ConvPass::InputGradient));
       return plan ? winograd_conv_by_phases(tile, *plan) : unfolding_conv(tile);
-    });
-  }
-}
-
-TEST_CASE("narrow groups give the same when they are merged", "[fast-conv]") {
-  for (const auto& [inputs, outputs, groups] : {std::array<int64_t, 3>{4, 4, 16}, {1, 3, 6}, {5, 2, 7}, {16, 24, 6}}) {
-    check_kernel({{2, groups * inputs, 6, 5}, groups * outputs, square(3, 1), groups}, [](const ConvTile& tile) {
-      const ConvTile merged = with_merged_groups(tile);
-      CHECK(merged.groups < tile.groups);
-      return through_merged_groups(tile, winograd_conv({merged, 4}));
     });
   }
 }
@@ -129,7 +123,8 @@ TEST_CASE("a fused chain gives what a pass afterwards would", "[fast-conv]") {
   for (const auto& [make, size, groups] : {std::tuple<Make, int64_t, int64_t>{winograd, 3, 2},
                                            {unfolding_conv, 3, 2},
                                            {unfolding_conv, 1, 2},
-                                           {depthwise_conv, 3, 22}}) {
+                                           {direct_conv, 3, 11},
+                                           {direct_conv, 3, 22}}) {
     for (size_t kind = 0; kind < 4; ++kind) {
       CAPTURE(size, groups, kind);
       ConvTile tile =
