@@ -18,8 +18,10 @@ ExponentialSum sum_exponentials(const float* values, int64_t count) {
   };
   Vector largest = hn::Set(kFloats, -INFINITY);
   for (int64_t at = 0; at < count; at += kLanes) largest = hn::Max(from(at), largest);
-  const float most = hn::GetLane(hn::MaxOfLanes(kFloats, largest));
-  const Vector shift = hn::Set(kFloats, most == -INFINITY ? 0 : most);
+  // Highway's emulated vectors give no maximum below the lowest finite number.
+  const bool is_empty = hn::AllTrue(kFloats, hn::Eq(largest, hn::Set(kFloats, -INFINITY)));
+  const float most = is_empty ? -INFINITY : hn::GetLane(hn::MaxOfLanes(kFloats, largest));
+  const Vector shift = hn::Set(kFloats, is_empty ? 0 : most);
   Vector sum = hn::Zero(kFloats);
   // What rounding takes from small terms that meet a large sum.
   Vector lost = hn::Zero(kFloats);
