@@ -80,13 +80,12 @@ class CpuDevice final : public Device {
 
 void prepare_cpu_thread(int threads) {
   set_thread_count(threads);
-  // It may throw, which it must not do first on a thread that has nobody to tell.
-  static_cast<void>(instruction_set());
   on_every_thread([] { flush_denormals(); });
 }
 
 std::unique_ptr<Device> make_cpu_device(int threads) {
-  static_cast<void>(instruction_set());  // As above, before the device starts its threads.
+  // It may throw, which it must not do first on one of the device's threads.
+  static_cast<void>(instruction_set());
   return std::make_unique<CpuDevice>(threads);
 }
 
