@@ -10,7 +10,7 @@ Each case prints a line.
     verify    the worst tensor of one step on 3 workers, against one worker
     losses    before and after three steps on the same samples, which must lower it
 
-Needs torch, torchvision, onnx, onnxscript and safetensors, so scripts/test does not run it.
+Needs torch, torchvision, onnx, onnxruntime, onnxscript and safetensors, so scripts/test does not run it.
 """
 
 import argparse
