@@ -34,6 +34,15 @@ class Run:
     peak_resident_bytes: int  # Linux starts this at the parent's, so it is never below this interpreter's
 
 
+class ProgramError(SystemExit):
+    """A program failed. Unless this is caught, the benchmark exits with all that the program said."""
+
+    def __init__(self, words: Sequence[str], status: int, errors: str, wall_seconds: float) -> None:
+        super().__init__(f"{errors}{shlex.join(words)} exited with status {status}")
+        self.reason = errors.strip().rpartition("\n")[2] or f"it exited with status {status}"
+        self.wall_seconds = wall_seconds
+
+
 def run(
     command: Sequence[object], environment: Mapping[str, str] | None = None, watch: Callable[[int], None] | None = None
 ) -> Run:
@@ -53,7 +62,7 @@ def run(
         output.seek(0)
         errors.seek(0)
         if process.returncode != 0:
-            sys.exit(f"{errors.read()}{shlex.join(words)} exited with status {process.returncode}")
+            raise ProgramError(words, process.returncode, errors.read(), seconds)
         return Run(json.load(output), seconds, 1024 * usage.ru_maxrss)
 
 
@@ -88,6 +97,10 @@ def model_file(model: str) -> Path:
         if path.is_file():
             return path
     raise argparse.ArgumentTypeError(f"'{model}' is neither a model in configs/models nor a file")
+
+
+def is_language_model(model: Path) -> bool:
+    return bool(re.search(r"^context:", model.read_text(), re.MULTILINE))
 
 
 def memory_formats(model: Path) -> Sequence[str]:

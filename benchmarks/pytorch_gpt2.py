@@ -22,7 +22,8 @@ class Block(nn.Module):  # type: ignore[misc]
         self.mlp = nn.Sequential(*wide, nn.Linear(4 * width, width), nn.Dropout(config["resid_pdrop"]))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        # Under tensor parallelism, qkv gives only this rank's heads.
+        q, k, v = self.qkv(x).unflatten(-1, (3, -1, x.shape[-1] // self.heads)).permute(2, 0, 3, 1, 4).unbind()
         seen = functional.scaled_dot_product_attention(q, k, v, dropout_p=self.attention_dropout, is_causal=True)
         x = x + self.projection(seen.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
@@ -35,6 +36,9 @@ class Gpt2(nn.Module):  # type: ignore[misc]
         self.places = nn.Parameter(0.02 * torch.randn(config["n_positions"], config["n_embd"]))
         blocks = [Block(config) for _ in range(config["n_layer"])]
         self.body = nn.Sequential(nn.Dropout(config["embd_pdrop"]), *blocks, nn.LayerNorm(config["n_embd"]))
+
+    def blocks(self) -> list[Block]:
+        return list(self.body)[1:-1]
 
     def forward(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         hidden = self.body(functional.embedding(ids, self.words) + self.places[: ids.shape[1]])

@@ -3,6 +3,7 @@
 
     benchmarks/search_time.py
     benchmarks/search_time.py --only targets --most-devices 64 --rounds 5
+    benchmarks/search_time.py --only llama
 
 "search" is the planner's own figure, which the targets apply to. "wall" is the whole command, with the baselines.
 A peak of about 20 MiB or less is that of this script, which Linux passes on to its children.
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import harness
 from harness import duration, mebibytes, positive, say, soybean, table, verdict
+from search_time_llama import llama_table
 
 DEEP_MLP = "mlp-200"
 MEMORY_TARGET = 1 << 30
@@ -87,7 +89,7 @@ def depth_table(args: argparse.Namespace, folder: Path) -> str:
 
 def main() -> None:
     parser = harness.make_parser(__doc__)
-    parser.add_argument("--only", choices=("targets", "depth"), help="one of the two tables")
+    parser.add_argument("--only", choices=("targets", "depth", "llama"), help="one of the three tables")
     parser.add_argument("--most-devices", type=positive, default=1024, help="leave out the cases with more")
     parser.add_argument("--objective", choices=("time", "bytes"), default="time", help="default: %(default)s")
     parser.add_argument("--rounds", type=positive, default=1, help="runs of each case, for a median (default: 1)")
@@ -95,7 +97,7 @@ def main() -> None:
 
     print(f"{harness.describe_machine()}; --objective {args.objective}")
     with tempfile.TemporaryDirectory() as folder:
-        for name, make_table in (("targets", target_table), ("depth", depth_table)):
+        for name, make_table in (("targets", target_table), ("depth", depth_table), ("llama", llama_table)):
             if args.only in (None, name):
                 print(f"\n{make_table(args, Path(folder))}", flush=True)
 

@@ -3,15 +3,20 @@
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import charts
 import loopback
 from harness import MIB
-from slow_link_results import CONTENDERS, PEERS, Point, Results, label
+from slow_link_results import PEERS, Point, Results, label
 
-COLORS = dict(
-    zip(CONTENDERS, (charts.GREEN, charts.ORANGE, charts.PURPLE, charts.BLUE, charts.GREY, charts.SILVER), strict=True)
-)
+# Ours are in colours, and PyTorch's in greys and browns.
+COLORS = {
+    **{"auto": charts.GREEN, "data": charts.ORANGE, "model": charts.PURPLE, "owt": charts.BLUE},
+    **{"fsdp": "#e69f00", "tensor": "#5e3c99", "pipeline": "#f0e442", "single": "#56b4e9"},
+    **{"ddp": charts.GREY, "hybrid": charts.SILVER, "fsdp2": "#333333", "tp": "#8c6d46", "pp": "#cdb891"},
+}
+LEGEND_COLUMNS = 4
 PANELS_PER_ROW = 3
 
 
@@ -26,27 +31,31 @@ def baseline(point: Point) -> str:
     return next(name for name in ("ddp", "data", *point.samples) if name in point.samples)
 
 
+def add_legend(figure: Any, marks: dict[str, Any]) -> None:
+    figure.legend(marks.values(), marks.keys(), loc="outside lower center", ncols=LEGEND_COLUMNS, frameon=False)
+
+
 def draw_headline(results: Results, path: Path) -> None:
     """A group of bars for each model and batch, at the first rate."""
     points = [point for point in results.points if point.rate == results.points[0].rate]
-    contenders, reference = list(points[0].samples), baseline(points[0])
-    count = len(contenders)
+    references = " or ".join(dict.fromkeys(label(baseline(point)) for point in points))
     title = f"Link: {loopback.describe(points[0].rate)}. {results.setup}"
-    figure = charts.make_figure(title, 9, 1.3 + 0.24 * count * len(points))
+    figure = charts.make_figure(title, 9, 1.5 + 0.2 * sum(len(point.samples) + 1 for point in points))
     speed, wire = figure.subplots(1, 2, sharey=True)
-    for side, name in enumerate(contenders):
-        places = [row + 0.85 * ((side + 0.5) / count - 0.5) for row in range(len(points))]
-        style = {"height": 0.8 / count, "color": COLORS[name]}
-        bars = speed.barh(places, [point.speedup(name, reference) for point in points], label=label(name), **style)
-        speed.bar_label(bars, fmt="%.2f", padding=3)
-        bars = wire.barh(places, [point.wire_bytes(name) / MIB for point in points], **style)
-        wire.bar_label(bars, fmt="%.0f", padding=3)
-    speed.set_yticks(range(len(points)), [f"{point.model}\nbatch {point.batch}" for point in points])
+    top, middles, legend = 0, [], {}
+    for point in points:
+        for place, name in enumerate(point.samples, top):
+            legend[label(name)] = speed.barh(place, point.speedup(name, baseline(point)), color=COLORS[name])
+            speed.bar_label(legend[label(name)], fmt="%.2f", padding=3)
+            wire.bar_label(wire.barh(place, point.wire_bytes(name) / MIB, color=COLORS[name]), fmt="%.0f", padding=3)
+        middles.append(top + (len(point.samples) - 1) / 2)
+        top += len(point.samples) + 1
+    speed.set_yticks(middles, [f"{point.model}\nbatch {point.batch}" for point in points])
     speed.invert_yaxis()
-    for axes, name in ((speed, f"speed-up over {label(reference)}"), (wire, "MiB on the wire per step")):
+    for axes, name in ((speed, f"speed-up over {references}"), (wire, "MiB on the wire per step")):
         axes.set_xlabel(name)
         axes.margins(x=0.15)
-    figure.legend(loc="outside lower center", ncols=count, frameon=False, columnspacing=1)
+    add_legend(figure, legend)
     charts.save(figure, path)
 
 
@@ -56,15 +65,16 @@ def draw_sweep(
     """Each panel's points lie along its horizontal axis, in the order given."""
     rows, columns = math.ceil(len(panels) / PANELS_PER_ROW), min(len(panels), PANELS_PER_ROW)
     figure = charts.make_figure(title, 9, 0.8 + 2.6 * rows)
+    legend = {}
     for number, (heading, points) in enumerate(panels.items(), 1):
         axes, reference = figure.add_subplot(rows, columns, number), baseline(points[0])
         for name in points[0].samples:
             style = {"color": COLORS[name], "marker": ".", "linestyle": "--" if name in PEERS else "-"}
-            axes.plot([point.speedup(name, reference) for point in points], label=label(name), **style)
+            speedups = [p.speedup(name, reference) if {name, reference} <= set(p.samples) else math.nan for p in points]
+            (legend[label(name)],) = axes.plot(speedups, **style)
         axes.set_xticks(range(len(points)), [tick(point) for point in points])
         axes.set(title=heading, xlabel=quantity, ylabel=f"speed-up over {label(reference)}", ylim=(0, None))
-    lines, names = figure.axes[0].get_legend_handles_labels()
-    figure.legend(lines, names, loc="outside lower center", ncols=len(names), frameon=False, columnspacing=1)
+    add_legend(figure, legend)
     charts.save(figure, path)
 
 

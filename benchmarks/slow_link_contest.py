@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +11,11 @@ from typing import Any
 
 import harness
 import loopback
+import mpi
 from harness import duration, say
-from slow_link_results import PEERS, Point, Sample, label
+from slow_link_results import ALONE, PEERS, Point, Sample, describe_case, label
 
 WARM_UP_STEPS = 2  # as in soybean bench
-OPEN_MPI_FLAGS = (
-    "--allow-run-as-root --oversubscribe --bind-to none "
-    "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo"
-)
 MPICH_ON_LOOPBACK = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
 # InfiniBand is outside the namespace's control, so it is off at every rate.
 NCCL_ON_THIS_MACHINE = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1"}
@@ -30,13 +26,18 @@ NCCL_ON_SOCKETS = {"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NVLS_
 class Case:
     model: Path
     batch: int
+    context: int | None  # the tokens in a row, for a language model
     steps: int  # timed in each round
+    contenders: list[str]
+
+    @property
+    def flags(self) -> list[object]:
+        return ["--batch", self.batch, *(["--context", self.context] if self.context else [])]
 
 
-def launcher(mpirun: str, ranks: int) -> list[object]:
-    version = subprocess.run([mpirun, "--version"], capture_output=True, text=True).stdout
-    is_open_mpi = "open-mpi" in version or "Open MPI" in version
-    return [mpirun, "-np", ranks, *(OPEN_MPI_FLAGS.split() if is_open_mpi else [])]
+def can_split(args: argparse.Namespace) -> bool:
+    """Whether pytorch_split_step.py can do what is asked. Where it cannot, a language model's only peer is DDP."""
+    return bool(args.devices == "cpu" and args.precision != "bf16")
 
 
 def one_gpu_each(ranks: int) -> dict[str, str]:
@@ -47,6 +48,8 @@ def one_gpu_each(ranks: int) -> dict[str, str]:
 
 def bytes_between_ranks(plan: Any, ranks: int) -> int:
     """The first cuts divide the ranks, and the rest divide a rank's workers."""
+    if plan["devices"] == ranks:
+        return int(plan["bytes_per_step"])
     return sum(sent for cut, sent in enumerate(plan["bytes_per_cut"]) if math.prod(plan["cuts"][:cut]) < ranks)
 
 
@@ -59,16 +62,37 @@ class Contest:
         self.precision = ["--precision", args.precision] if args.precision else []
         self.parameters: int | None = None
         self.pytorch_used: str | None = None
+        self.planned_bytes: dict[str, int] = {}  # by strategy
 
     def measure(self, rate: loopback.Rate) -> Point:
         self.link.limit(rate, self.args.ranks)
-        samples: dict[str, list[Sample]] = {contender: [] for contender in self.args.contenders}
-        title = f"{self.case.model.stem}, batch {self.case.batch}, {loopback.describe(rate)}"
-        for number, contender in harness.take_turns(self.args.contenders, self.args.rounds):
-            sample = self.pytorch(contender) if contender in PEERS else self.soybean(contender)
+        case = self.case
+        samples: dict[str, list[Sample]] = {contender: [] for contender in case.contenders}
+        failures: dict[str, str] = {}
+        title = describe_case(case.model.stem, case.batch, case.context, rate)
+        for number, contender in harness.take_turns(case.contenders, self.args.rounds):
+            if contender in failures:
+                continue
+            try:
+                sample = self.sample(contender)
+            except harness.ProgramError as error:
+                if contender not in PEERS:
+                    raise
+                say(f"{error}\n{title}: {label(contender)} could not run, and is left out")
+                failures[contender] = error.reason
+                del samples[contender]
+                continue
             say(f"{title}: round {number}/{self.args.rounds}: {label(contender)}: {duration(sample.seconds)}")
             samples[contender].append(sample)
-        return Point(self.case.model.stem, self.case.batch, rate, self.parameters, self.pytorch_used, samples)
+        if not samples:
+            sys.exit(f"{title}: no contender could run")
+        measured = (self.parameters, self.pytorch_used, samples)
+        return Point(case.model.stem, case.batch, rate, *measured, case.context, failures)
+
+    def sample(self, contender: str) -> Sample:
+        if contender not in PEERS:
+            return self.soybean_alone() if contender == ALONE else self.soybean(contender)
+        return self.pytorch_split(contender) if self.case.context and can_split(self.args) else self.pytorch(contender)
 
     def environment(self) -> dict[str, str]:
         if not self.on_gpus:
@@ -77,8 +101,8 @@ class Contest:
 
     def run_soybean(self, name: str, *flags: object) -> Any:
         devices = "cuda" if self.on_gpus else f"cpu:{self.args.workers}"
-        command = [*launcher(self.args.mpirun, self.args.ranks), self.args.soybean, name, self.case.model]
-        command += ["--batch", self.case.batch, "--devices", devices, *flags, "--json"]
+        command = [*mpi.launcher(self.args.mpirun, over_tcp=True), "-np", self.args.ranks]
+        command += [self.args.soybean, name, self.case.model, *self.case.flags, "--devices", devices, *flags, "--json"]
         report = harness.run(command, MPICH_ON_LOOPBACK | self.environment()).report
         if report["devices"] != (expected := self.args.ranks * self.args.workers):
             sys.exit(f"soybean {name} used {report['devices']} devices, not {expected}; see `soybean devices`")
@@ -91,11 +115,28 @@ class Contest:
         flags = ["--strategies", strategy, "--steps", self.case.steps, *layers, *self.precision]
         bench = self.run_soybean("bench", *flags)
         wire_bytes = (loopback.bytes_sent() - sent_before) / (WARM_UP_STEPS + self.case.steps)
-        plan = self.run_soybean("plan", "--strategy", strategy, *self.precision)
-        self.parameters = plan["parameters"]
+        if strategy not in self.planned_bytes:
+            plan = self.run_soybean("plan", "--strategy", strategy, *self.precision)
+            self.parameters = plan["parameters"]
+            self.planned_bytes[strategy] = bytes_between_ranks(plan, self.args.ranks)
         (result,) = bench["results"]
         profile = (result["forward_seconds"], bench["device"]["flops"] * self.args.workers) if layers else ()
-        return Sample(result["seconds_per_step"], wire_bytes, bytes_between_ranks(plan, self.args.ranks), *profile)
+        return Sample(result["seconds_per_step"], wire_bytes, self.planned_bytes[strategy], *profile)
+
+    def soybean_alone(self) -> Sample:
+        threads = max(harness.cores() // (self.args.ranks * self.args.workers), 1)
+        devices = ["cuda:0"] if self.on_gpus else [f"cpu:{self.args.workers}", "--threads", threads]
+        flags = [*self.case.flags, "--strategies", "auto", "--steps", self.case.steps, *self.precision]
+        (result,) = harness.soybean(self.args, "bench", self.case.model, "--devices", *devices, *flags).report["results"]
+        return Sample(result["seconds_per_step"], 0)
+
+    def pytorch_split(self, peer: str) -> Sample:
+        command = [self.args.python, harness.ROOT / "benchmarks" / "pytorch_split_step.py", self.case.model]
+        command += [*self.case.flags, "--split", peer, "--ranks", self.args.ranks, "--threads", harness.cores()]
+        command += ["--warmup", WARM_UP_STEPS, "--steps", self.case.steps]
+        report = harness.run(command, harness.KEEP_FREED_MEMORY).report
+        self.pytorch_used = f"{report['version']}, each split checked against one process"
+        return Sample(report["seconds_per_step"], report["loopback_bytes_per_step"])
 
     def run_pytorch(self, memory_format: str, *flags: object) -> Any:
         command = [self.args.python, harness.ROOT / "benchmarks" / "pytorch_step.py", self.case.model, *flags]
@@ -116,7 +157,7 @@ class Contest:
 
     def pytorch(self, peer: str) -> Sample:
         devices = f"cuda:{','.join(map(str, range(self.args.ranks)))}" if self.on_gpus else f"cpu:{self.args.ranks}"
-        flags = ["--batch", self.case.batch, "--devices", devices, "--warmup", WARM_UP_STEPS]
+        flags = [*self.case.flags, "--devices", devices, "--warmup", WARM_UP_STEPS]
         flags += ["--steps", self.case.steps, *(["--hybrid"] if peer == "hybrid" else [])]
         report = self.run_pytorch(self.memory_format, *flags)
         self.pytorch_used = f"{report['version']}, {self.memory_format}"

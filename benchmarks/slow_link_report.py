@@ -7,10 +7,15 @@ from typing import NamedTuple
 import harness
 import loopback
 from harness import duration, mebibytes
-from slow_link_results import Point, Results, Setup, label
+from slow_link_results import ALONE, PEERS, Point, Results, Setup, label
 
 # The least speed-up of auto over each baseline, for two CPU ranks on a link of TARGET_RATE or of TARGET_BALANCE.
-TARGET_SPEEDUPS = {("alexnet", 32): {"data": 2, "ddp": 2.5}, ("vgg16", 8): {"data": 1.5, "ddp": 2}}
+# It must also be ahead of every other peer. The keys are the model, the batch and the context.
+TARGET_SPEEDUPS: dict[tuple[str, int, int | None], dict[str, float]] = {
+    ("alexnet", 32, None): {"data": 2, "ddp": 2.5},
+    ("vgg16", 8, None): {"data": 1.5, "ddp": 2},
+    ("gpt2", 2, 128): {ALONE: 1.4, "ddp": 2.5},
+}
 TARGET_RATE = 1e9
 TARGET_BALANCE = 700  # FLOP per byte, as of a 10 TFLOP/s GPU on a 14 GB/s bus
 BALANCE_TOLERANCE = 0.15
@@ -36,16 +41,17 @@ def balance(point: Point, rate: float) -> float:
 
 
 def speed_checks(setup: Setup, point: Point) -> Iterator[Check]:
-    targets = TARGET_SPEEDUPS.get((point.model, point.batch))
+    targets = TARGET_SPEEDUPS.get((point.model, point.batch, point.context))
     if not (targets and point.rate and (setup.devices, setup.ranks) == ("cpu", 2)):
         return
     if point.rate != TARGET_RATE and abs(balance(point, point.rate) / TARGET_BALANCE - 1) > BALANCE_TOLERANCE:
         return
-    bounds = {name: ("at least", least) for name, least in targets.items()} | {"hybrid": ("above", 1)}
+    bounds = {name: ("at least", least) for name, least in targets.items()}
+    bounds |= {name: ("above", 1) for name in PEERS if name not in targets}
     for baseline, bound in bounds.items():
         if {"auto", baseline} <= point.samples.keys():
             yield check(f"speed-up of auto over {label(baseline)}", point.speedup("auto", baseline), *bound)
-    if "data" in point.samples:
+    if "data" in point.samples and "data" in targets:
         link = setup.ranks * point.rate / 8
         allowed = [WIRE_ALLOWANCE * s.planned_bytes / link + s.forward_seconds for s in point.samples["data"]]
         ratio = harness.median_ratio(point.rounds("data"), allowed)
@@ -63,18 +69,19 @@ def byte_checks(setup: Setup, point: Point) -> Iterator[Check]:
         ratio = point.wire_bytes(strategy) / planned
         met = abs(ratio - 1) <= WIRE_TOLERANCE
         yield Check(f"{strategy}: wire bytes / planned between ranks", ratio, f"1 within {WIRE_TOLERANCE:.0%}", met)
-        if strategy == "data" and point.parameters:
+        # A language model also sends its gradients' norm, and need not send the positions beyond its context.
+        if strategy == "data" and point.parameters and not point.context:
             ratio = planned / (setup.element_bytes * point.parameters)
             yield check("data: planned between ranks / parameters' bytes", ratio, "exactly", 2 * (setup.ranks - 1))
 
 
 def times_table(points: list[Point]) -> str:
-    baselines = [name for name in ("data", "ddp", "hybrid") if name in points[0].samples]
+    baselines = [name for name in ("data", ALONE, "ddp", "hybrid") if any(name in point.samples for point in points)]
     header = ["case", "program", "step", "spread", *(f"over {name}" for name in baselines), "on the wire", "forward"]
     rows = [
         [
             *(point.title, label(name), duration(point.seconds(name)), f"{harness.spread(point.rounds(name)):.0%}"),
-            *(f"{point.speedup(name, baseline):.2f}" for baseline in baselines),
+            *(f"{point.speedup(name, over):.2f}" if over in point.samples else "" for over in baselines),
             mebibytes(point.wire_bytes(name)),
             duration(point.forward_seconds(name)) if point.forward_seconds(name) else "",
         ]
@@ -117,5 +124,6 @@ def markdown(results: Results) -> str:
     points = results.points
     peers = dict.fromkeys(f"{p.model}, batch {p.batch}: PyTorch {p.pytorch}." for p in points if p.pytorch)
     heading = f"{results.setup}; --rounds {results.setup.rounds}. Rates are each rank's, each way."
-    parts = [heading, times_table(points), targets_table(results), balance_table(points), "\n".join(peers)]
+    failures = [f"{p.title}: {label(name)} could not run: {why}" for p in points for name, why in p.failures.items()]
+    parts = [heading, times_table(points), *failures, targets_table(results), balance_table(points), "\n".join(peers)]
     return "\n\n".join(filter(None, parts)) + "\n"

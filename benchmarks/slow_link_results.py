@@ -2,15 +2,22 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import harness
 import loopback
 
-STRATEGIES = ("auto", "data", "model", "owt")
-PEERS = {"ddp": "PyTorch DDP", "hybrid": "PyTorch DDP + DTensor"}
-CONTENDERS = (*STRATEGIES, *PEERS)
+STRATEGIES = ("auto", "data", "model", "owt", "fsdp", "tensor", "pipeline")
+ALONE = "single"  # one of our ranks, with the whole batch and no more cores than a rank has
+PEERS = {
+    "ddp": "PyTorch DDP",
+    "hybrid": "PyTorch DDP + DTensor",
+    "fsdp2": "PyTorch FSDP2",
+    "tp": "PyTorch tensor parallel",
+    "pp": "PyTorch pipeline",
+}
+CONTENDERS = (*STRATEGIES, ALONE, *PEERS)
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,12 @@ class Point:
     parameters: int | None  # known if any of ours ran
     pytorch: str | None  # its version and memory format, if it ran
     samples: dict[str, list[Sample]]  # by contender, one for each round
+    context: int | None = None  # the tokens in a language model's row
+    failures: dict[str, str] = field(default_factory=dict)  # the error of each peer that could not run
 
     @property
     def title(self) -> str:
-        return f"{self.model}, batch {self.batch}, {loopback.describe(self.rate)}"
+        return describe_case(self.model, self.batch, self.context, self.rate)
 
     @property
     def strategies(self) -> list[str]:
@@ -94,5 +103,9 @@ class Results:
         return Results(Setup(**saved["setup"]), [Point(**point) for point in saved["points"]])
 
 
+def describe_case(model: str, batch: int, context: int | None, rate: loopback.Rate) -> str:
+    return f"{model}, batch {batch}{f' x {context}' if context else ''}, {loopback.describe(rate)}"
+
+
 def label(contender: str) -> str:
-    return PEERS.get(contender, f"soybean {contender}")
+    return "soybean, one rank" if contender == ALONE else PEERS.get(contender, f"soybean {contender}")

@@ -93,6 +93,7 @@ class Fusion {
     program_.instructions[later].for_each_operand([&](Address address, bool /*written*/) {
       for (Use& use : users_[address.buffer]) use.at = use.at == later ? at : use.at;
     });
+    const auto own_inputs = static_cast<int>(first->inputs.size());
     for (size_t i = 0; i < second->inputs.size(); ++i) {
       if (i == input) continue;
       first->inputs.push_back(second->inputs[i]);
@@ -105,6 +106,11 @@ class Fusion {
     };
     if (second->in_place != std::vector{static_cast<int>(input)} || std::ranges::any_of(first->in_place, is_read_later))
       first->in_place.clear();
+    // Only the fused op can say that it works over an input of the second.
+    if (first->in_place.empty() && !second->in_place.empty() && second->in_place.front() >= 0) {
+      const int over = both->signature().outputs().front().in_place;
+      if (over >= own_inputs && !is_read_later(over)) first->in_place = {over};
+    }
     first->outputs.erase(first->outputs.begin());
     first->outputs.insert(first->outputs.begin(), second->outputs.begin(), second->outputs.end());
     first->tile.outputs.erase(first->tile.outputs.begin());

@@ -3,6 +3,7 @@
 #include "ops/batch_norm/batch_norm_body.h"
 #include "ops/kernels/parameter_op.h"
 #include "ops/kernels/reduction.h"
+#include "ops/kernels/unary.h"
 
 namespace soybean {
 namespace {
@@ -23,25 +24,56 @@ Signature norm_signature(std::string_view text) {
   return signature.order(StorageOrder::ChannelsLast).any_float();
 }
 
+Signature forward_signature(Statistics statistics, std::string_view more_inputs = "") {
+  const std::string text =
+      statistics.from_moments
+          ? fmt::format("x[...], weight[c], bias[c], moments[c,m]{} -> y[...], mean[c], var[c]", more_inputs)
+          : fmt::format("x[...], weight[c], bias[c], mean[c], var[c]{} -> y[...]", more_inputs);
+  return norm_signature(text).flops(statistics.from_moments ? 2 : 4);
+}
+
+BatchNormBody forward_body(Statistics statistics, const Tile& tile) {
+  bool is_first = true;
+  for (int dim = 0; dim < tile.inputs[0].rank(); ++dim)
+    is_first = is_first && (dim == 1 || tile.inputs[0][dim].begin == 0);
+  return {statistics, is_first};
+}
+
+/// A batch norm that is fused with the gate after it, or with that gate's gradient.
+template <bool kIsGradient>
+class GatedNorm final : public ElementwiseOp<GatedNorm<kIsGradient>> {
+ public:
+  GatedNorm(Statistics statistics, SelfGate gate, const Op& next)
+      : statistics_(statistics), gate_(gate), name_("batch_norm + " + next.name()) {}
+
+  std::string name() const override { return name_; }
+  Signature signature() const override {
+    return forward_signature(statistics_, kIsGradient ? ", dy[...]" : "").in_place("y", kIsGradient ? "dy" : "x");
+  }
+  GatedNormBody<kIsGradient> body(const Tile& tile) const { return {forward_body(statistics_, tile), gate_}; }
+
+ private:
+  Statistics statistics_;
+  SelfGate gate_;
+  std::string name_;
+};
+
 class BatchNorm final : public ElementwiseOp<BatchNorm> {
  public:
   BatchNorm(double eps, bool frozen) : statistics_{static_cast<float>(eps), !frozen} {}
 
   std::string name() const override { return "batch_norm"; }
 
-  Signature signature() const override {
-    return norm_signature(statistics_.from_moments
-                              ? "x[...], weight[c], bias[c], moments[c,m] -> y[...], mean[c], var[c]"
-                              : "x[...], weight[c], bias[c], mean[c], var[c] -> y[...]")
-        .in_place("y", "x")
-        .flops(statistics_.from_moments ? 2 : 4);
-  }
+  Signature signature() const override { return forward_signature(statistics_).in_place("y", "x"); }
+  BatchNormBody body(const Tile& tile) const { return forward_body(statistics_, tile); }
 
-  BatchNormBody body(const Tile& tile) const {
-    bool is_first = true;
-    for (int dim = 0; dim < tile.inputs[0].rank(); ++dim)
-      is_first = is_first && (dim == 1 || tile.inputs[0][dim].begin == 0);
-    return {statistics_, is_first};
+  std::shared_ptr<const Op> fused_with(const std::shared_ptr<const Op>& next, size_t input) const override {
+    if (const auto* gate = dynamic_cast<const UnaryOp<SelfGate>*>(next.get()))
+      return std::make_shared<GatedNorm<false>>(statistics_, gate->body({}).function, *next);
+    const auto* slope = dynamic_cast<const BodyOp<UnaryGradientBody<SelfGate>>*>(next.get());
+    if (slope != nullptr && input == 1)
+      return std::make_shared<GatedNorm<true>>(statistics_, slope->body({}).function, *next);
+    return ChainHost::fused_with(next, input);
   }
 
   // dx is the whole gradient, including the parts that flow through the mean and the variance.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/activation/activation_body.h"
 #include "ops/kernels/parameter_body.h"
 
 namespace soybean {
@@ -88,6 +89,23 @@ struct BatchNormBody {
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
     return each([](float x, float mean, float gain, float bias) { return (x - mean) * gain + bias; }, at.load(0),
                 at.coefficients[0], at.coefficients[1], at.coefficients[2]);
+  }
+};
+
+/// The same and then a gate, such as SiLU; or, with dy as one more input, and then the gate's gradient.
+template <bool kIsGradient>
+struct GatedNormBody : BatchNormBody {
+  SelfGate gate;
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    const auto normed = BatchNormBody::operator()(at);
+    if constexpr (kIsGradient) {
+      const auto dys = at.load(statistics.from_moments ? 4 : 5);
+      return each([&](float dy, float x) { return dy * gate.slope(x); }, dys, normed);
+    } else {
+      return each([&](float x) { return gate.value(x); }, normed);
+    }
   }
 };
 
@@ -179,6 +197,8 @@ struct RunningValueBody {
 SOYBEAN_COLUMN_SUMS(MomentSums);
 SOYBEAN_COLUMN_SUMS(BatchNormSums);
 SOYBEAN_ELEMENTWISE(BatchNormBody);
+SOYBEAN_ELEMENTWISE(GatedNormBody<false>);
+SOYBEAN_ELEMENTWISE(GatedNormBody<true>);
 SOYBEAN_ELEMENTWISE(BatchNormGradientBody);
 SOYBEAN_ELEMENTWISE(FrozenBatchNormGradientBody);
 SOYBEAN_PARAMETER_BODY(RunningValueBody);

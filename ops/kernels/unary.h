@@ -30,8 +30,8 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
 
   Tensors gradient(const GradientArgs& args) const override {
     return {apply_op<BodyOp<UnaryGradientBody<Function>>>(
-        {args.dy(), (requires { Function::kSlopeOfInput; }) ? args.inputs<1>()[0] : args.output()}, name_ + " dx",
-        Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
+        {args.dy(), (requires { Function::kSlopeOfInput; }) ? input_again(args.inputs<1>()[0]) : args.output()},
+        name_ + " dx", Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
         UnaryGradientBody<Function>{function_})};
   }
 
@@ -49,6 +49,18 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
 
  private:
   static constexpr bool kHasCorners = requires(Function function) { function.to_corner(0.0F); };
+
+  /// If the op that computes x can do this one in the same pass, x is never stored: the gradient computes it again.
+  Tensor input_again(Tensor x) const {
+    Graph& graph = x.graph();
+    if (graph.tensor(x.id()).output != 0) return x;
+    const Node node = graph.producer(x.id());
+    if (!node.op->fused_with(this->shared_from_this(), 0)) return x;
+    Tensors inputs;
+    for (const int input : node.inputs) inputs.emplace_back(graph, input);
+    const Graph::Joining joining(graph, node.group);
+    return graph.apply(node.op, inputs).front();
+  }
 
   std::string name_;
   Function function_;

@@ -47,6 +47,12 @@ class HeadChunks {
     return (weight + chunk * width_ * features_).template as<float>();
   }
 
+  /// Its scores among those that are kept.
+  template <typename Pointer>
+  auto* kept(Pointer scores, int64_t chunk) const {
+    return (scores + chunk * most_scores()).template as<float>();
+  }
+
   void multiply(Product product, int64_t chunk, const Operands& operands, const KernelArgs& args) const {
     kernels_.at({product, scores(chunk).columns})->run(Loops::with(operands, args));
   }
@@ -66,20 +72,23 @@ class HeadChunks {
 std::unique_ptr<Kernel> head_kernel(const Tile& tile, Loops loops) {
   const HeadChunks chunks(tile, loops, {HeadChunks::Scores});
   WorkspaceLayout layout(chunks.workspace_bytes());
-  const auto scores = layout.add(chunks.most_scores(), tile.type);
+  const bool keeps = tile.outputs.size() > 2;
+  const auto passing = layout.add(keeps ? 0 : chunks.most_scores(), tile.type);
   const auto run = [=, type = tile.type](const KernelArgs& args) {
     for (int64_t i = 0; i < chunks.count(); ++i) {
-      chunks.multiply(HeadChunks::Scores, i, {{args.inputs[0], chunks.rows(args.input(1, type), i)}, {scores.in(args)}},
-                      args);
+      float* scores = keeps ? chunks.kept(args.output(2, type), i) : passing.in(args);
+      chunks.multiply(HeadChunks::Scores, i, {{args.inputs[0], chunks.rows(args.input(1, type), i)}, {scores}}, args);
       loops.run_row_reduction(LabelScores{chunks.first_word(i), chunks.scores(i).columns, i > 0}, chunks.scores(i),
-                              type, {{scores.in(args), args.inputs[2]}, args.outputs}, args);
+                              type, {{scores, args.inputs[2]}, args.outputs}, args);
     }
   };
   return make_kernel(run, layout.bytes());
 }
 
 std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool wants_dx, bool wants_dw) {
-  std::vector products = {HeadChunks::Scores};
+  const bool kept = tile.inputs.size() > 5;
+  std::vector<HeadChunks::Product> products;
+  if (!kept) products.push_back(HeadChunks::Scores);
   if (wants_dx) products.push_back(HeadChunks::InputGradient);
   if (wants_dw) products.push_back(HeadChunks::WeightGradient);
   const HeadChunks chunks(tile, loops, products);
@@ -91,9 +100,10 @@ std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool
     const auto& in = args.inputs;
     for (int64_t i = 0; i < chunks.count(); ++i) {
       const float* w = chunks.rows(args.input(1, type), i);
-      chunks.multiply(HeadChunks::Scores, i, {{in[0], w}, {scores.in(args)}}, args);
+      if (!kept) chunks.multiply(HeadChunks::Scores, i, {{in[0], w}, {scores.in(args)}}, args);
+      const float* found = kept ? chunks.kept(args.input(5, type), i) : scores.in(args);
       loops.run_elementwise(LabelScoresGradient{chunks.first_word(i)}, chunks.scores(i), type,
-                            {{scores.in(args), in[2], in[3], in[4]}, {scores.in(args)}}, args);
+                            {{found, in[2], in[3], in[4]}, {scores.in(args)}}, args);
       if (wants_dw)
         chunks.multiply(HeadChunks::WeightGradient, i,
                         {{scores.in(args), in[0]}, {chunks.rows(args.output(wants_dx ? 1 : 0, type), i)}}, args);

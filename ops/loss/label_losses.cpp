@@ -21,13 +21,16 @@ struct PerLabel {
   explicit PerLabel(Tensor labels)
       : label{"label", plain_indices(labels.shape().size()), StorageOrder::RowMajor, ElementType::Int32} {}
 
-  Signature forward(std::vector<Indexed> inputs) const {
+  Signature forward(std::vector<Indexed> inputs, std::vector<Indexed> kept = {}) const {
     inputs.push_back(label);
-    return signature_of(inputs, {lse, score}).reduction("lse", Reduction::LogSumExp);
+    kept.insert(kept.begin(), {lse, score});
+    return signature_of(inputs, kept).reduction("lse", Reduction::LogSumExp);
   }
 
-  Signature backward(std::vector<Indexed> inputs, const std::vector<Indexed>& outputs) const {
+  Signature backward(std::vector<Indexed> inputs, const std::vector<Indexed>& outputs,
+                     const std::vector<Indexed>& kept = {}) const {
     inputs.insert(inputs.end(), {label, lse, score.named("dscore")});
+    inputs.insert(inputs.end(), kept.begin(), kept.end());
     return signature_of(inputs, outputs);
   }
 
@@ -78,6 +81,9 @@ Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
   const PerLabel each(labels);
   const Indexed tokens{"x", joined(each.label.dims, {"features"})};
   const Indexed table{"w", {"vocabulary", "features"}};
+  // Scores that take no more room than the weight's gradient are kept, which saves a quarter of the head's work.
+  std::vector<Indexed> kept;
+  if (volume(labels.shape()) <= w.shape().back()) kept.push_back({"scores", joined(each.label.dims, {"vocabulary"})});
   const auto gradient = [=](const GradientArgs& args) -> Tensors {
     const bool wants_dx = args.wants(0);
     const bool wants_dw = args.wants(1);
@@ -85,14 +91,15 @@ Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
     if (wants_dx) wanted.push_back(tokens.named("dx"));
     if (wants_dw) wanted.push_back(table.named("dw"));
     const auto [in, weight, answers] = args.inputs<3>();
+    Tensors inputs = {in, weight, answers, args.output(0), args.dy(1)};
+    if (!kept.empty()) inputs.push_back(args.output(2));
+    const auto products = static_cast<double>(wanted.size() + 1 - kept.size());
     const Tensors found = apply_loops(
-        "head gradients",
-        each.backward({tokens, table}, wanted).product().flops(2 + 2 * static_cast<double>(wanted.size())),
-        {in, weight, answers, args.output(0), args.dy(1)},
+        "head gradients", each.backward({tokens, table}, wanted, kept).product().flops(2 * products), inputs,
         [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
     return {wants_dx ? found.front() : Tensor(), wants_dw ? found.back() : Tensor(), {}};
   };
-  const Tensors scores = apply_loops("head", each.forward({tokens, table}).whole("features").product().flops(2),
+  const Tensors scores = apply_loops("head", each.forward({tokens, table}, kept).whole("features").product().flops(2),
                                      {x, w, labels}, head_kernel, gradient);
   return each.losses(labels, scores, w.shape().front());
 }

@@ -14,7 +14,7 @@ inline constexpr int32_t kIgnoredLabel = -100;
 Tensor label_losses(Tensor x, Tensor labels, int dim = -1);
 
 /// The same for the scores x[..., c] · w[v, c], as of a language model's head. It makes those a few thousand words at
-/// a time, and again for the gradient, so they are never whole.
+/// a time, and again for the gradient, unless all of them together are no larger than the weight.
 Tensor head_losses(Tensor x, Tensor w, Tensor labels);
 
 }  // namespace soybean::ops
