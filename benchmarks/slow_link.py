@@ -47,8 +47,6 @@ def make_case(args: argparse.Namespace, model: Path, batch: int) -> Case:
         usual = ["auto", "data", "single", "ddp", *(["fsdp2", "tp", "pp"] if can_split(args) else [])]
     asked = [name for name in CONTENDERS if name in (args.contenders or usual)]
     contenders = [name for name in asked if name in usual or name not in PEERS]
-    if left_out := [name for name in asked if name not in contenders]:
-        say(f"{model.stem}: leaving out {', '.join(left_out)}; see --help for each model's peers")
     return Case(model, batch, context, args.steps or STEPS.get(model.stem, OTHER_STEPS), contenders)
 
 
@@ -101,6 +99,8 @@ def measure(args: argparse.Namespace, cases: list[Case]) -> Results:
     setup = Setup(harness.describe_machine(), args.devices, args.ranks, args.workers, args.rounds, element_bytes)
     results = Results(setup, [])
     for case in cases:
+        if left_out := [name for name in args.contenders or [] if name not in case.contenders]:
+            say(f"{case.model.stem}: leaving out {', '.join(left_out)}; see --help for each model's peers")
         contest = Contest(case, args, link)
         for rate in args.rates:
             results.points.append(contest.measure(rate))

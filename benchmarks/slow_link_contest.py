@@ -127,7 +127,9 @@ class Contest:
         threads = max(harness.cores() // (self.args.ranks * self.args.workers), 1)
         devices = ["cuda:0"] if self.on_gpus else [f"cpu:{self.args.workers}", "--threads", threads]
         flags = [*self.case.flags, "--strategies", "auto", "--steps", self.case.steps, *self.precision]
-        (result,) = harness.soybean(self.args, "bench", self.case.model, "--devices", *devices, *flags).report["results"]
+        (result,) = harness.soybean(self.args, "bench", self.case.model, "--devices", *devices, *flags).report[
+            "results"
+        ]
         return Sample(result["seconds_per_step"], 0)
 
     def pytorch_split(self, peer: str) -> Sample:
