@@ -40,8 +40,10 @@ constexpr std::array kCommands = {
             "  soybean eval runs/pets --data pets"},
     Command{"predict", "Give the likeliest classes of images", add_predict_flags, run_predict,
             "  soybean predict runs/pets cat.jpg holiday/"},
-    Command{"export", "Write a trained model as ONNX", add_export_flags, run_export,
-            "  soybean export runs/pets --onnx pets.onnx"},
+    Command{"export", "Write a trained model as ONNX, or its weights in BF16 or in shards", add_export_flags,
+            run_export,
+            "  soybean export runs/pets --onnx pets.onnx\n"
+            "  soybean export runs/llama --safetensors llama-bf16 --dtype bf16 --shard-size 5GB"},
     Command{"plan", "Show how a model would be split, beside the baselines", add_plan_flags, run_plan,
             "  soybean plan alexnet --devices 8\n"
             "  soybean plan vgg16 --batch 64 --topology nvlink-8 --html plan.html --save plan.json"},

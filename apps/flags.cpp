@@ -85,10 +85,10 @@ void add_planning_flags(CLI::App& app, Options& options) {
 
 void add_strategy_flags(CLI::App& app, Options& options) {
   const std::string group = "Devices and plan";
-  CLI::Option* strategy =
-      app.add_option("--strategy", options.strategy, "auto (default), data, model, owt, tensor or random:SEED")
-          ->type_name("S")
-          ->group(group);
+  CLI::Option* strategy = app.add_option("--strategy", options.strategy,
+                                         "auto (default), data, model, owt, tensor, fsdp, pipeline or random:SEED")
+                              ->type_name("S")
+                              ->group(group);
   add_text(app, "--plan", options.plan, "FILE", "Use a saved plan")->excludes(strategy)->group(group);
 }
 
@@ -215,7 +215,15 @@ void add_predict_flags(CLI::App& app, Options& options) {
 
 void add_export_flags(CLI::App& app, Options& options) {
   add_text(app, "--weights", options.weights, "FILE", "The trained weights (safetensors)");
-  app.add_option("--onnx", options.onnx, "Where to write the model")->type_name("FILE")->required();
+  CLI::Option* onnx = app.add_option("--onnx", options.onnx, "Where to write the model")->type_name("FILE");
+  CLI::Option* folder =
+      add_text(app, "--safetensors", options.safetensors, "DIR", "Or write its weights into this new folder")
+          ->excludes(onnx);
+  app.add_option("--dtype", options.dtype, "Of those weights (default: fp32)")
+      ->check(CLI::IsMember({"fp32", "bf16"}))
+      ->needs(folder);
+  add_text(app, "--shard-size", options.shard_size, "SIZE", "Write them in shards of up to this, as in 5GB")
+      ->needs(folder);
   add_json_flag(app, options);
   add_model_flags(app, options);
 }

@@ -23,7 +23,7 @@ double operand_bytes(const DeviceProgram& program, const Compute& kernel) {
 }  // namespace
 
 LayerProfile::LayerProfile(const ModelGraphs& graphs, const Processor& rates)
-    : rates_(rates), passes_per_step_(static_cast<double>(graphs.recipe().microbatches)) {
+    : rates_(rates), passes_per_step_(static_cast<double>(graphs.microbatches())) {
   const Graph& graph = *graphs.planned().graph;
   loss_group_ = graph.producer(graph.results()[graphs.planned().loss.value()]).group;
   const std::vector<int> starts = layer_starts(graph);
@@ -35,7 +35,7 @@ LayerProfile::LayerProfile(const ModelGraphs& graphs, const Processor& rates)
 
 void LayerProfile::add(const StepResult& step) {
   for (size_t worker = 0; worker < step.spans.size(); ++worker) {
-    samples_ += 1 / passes_per_step_;
+    samples_ += static_cast<double>(step.program->first_samples.size()) / passes_per_step_;
     const std::vector<Instruction>& instructions = step.program->devices[worker].instructions;
     double forward_end = 0;
     for (size_t i = 0; i < instructions.size(); ++i) {

@@ -27,6 +27,9 @@ struct Options : ModelChoice, DataChoice, RunChoice, DeviceSettings, PlanSetting
   std::optional<int> program;
   std::optional<std::string> html;
   std::string onnx;
+  std::optional<std::string> safetensors;
+  std::string dtype = "fp32";
+  std::optional<std::string> shard_size;
   std::optional<std::string> trace;
   bool layers = false;
   bool resident = false;

@@ -13,10 +13,10 @@ namespace soybean {
 namespace {
 
 Json as_json(const Contender& contender) {
-  return {{"bytes_per_step", contender.traffic.total},
-          {"peak_memory_bytes", contender.peak_memory},
-          {"predicted_seconds", contender.timeline.seconds},
-          {"transfers_per_step", contender.timeline.transfers}};
+  return {{"bytes_per_step", contender.traffic.total},       {"peak_memory_bytes", contender.peak_memory},
+          {"predicted_seconds", contender.timeline.seconds}, {"transfers_per_step", contender.timeline.transfers},
+          {"devices_used", contender.devices_used},          {"stages", contender.stages},
+          {"microbatches", contender.microbatches},          {"fits", contender.fits}};
 }
 
 Json as_json(const PlanReport& report, const Graph& graph) {
@@ -25,10 +25,13 @@ Json as_json(const PlanReport& report, const Graph& graph) {
                  {"devices", plan.devices()},
                  {"cuts", plan.cuts},
                  {"batch", report.recipe.batch},
-                 {"microbatches", report.recipe.microbatches},
                  {"parameters", graph.parameter_count()}};
   result.update(as_json(report.contenders.front()));
   result.update({{"bytes_per_cut", report.contenders.front().traffic.per_cut},
+                 {"workspace_bytes", report.workspace_bytes},
+                 {"shares", plan.shares},
+                 {"state_shares", plan.state_shares},
+                 {"notes", report.notes},
                  {"search_seconds", report.planned.search_seconds},
                  {"optimal", report.planned.optimal},
                  {"simulated", report.simulated},
@@ -37,6 +40,8 @@ Json as_json(const PlanReport& report, const Graph& graph) {
     result["layers"].push_back({{"name", layer.name},
                                 {"op", layer.op},
                                 {"split", layer.split},
+                                {"stage", layer.stage >= 0 ? Json(layer.stage + 1) : Json()},
+                                {"recomputed", plan.recomputed.contains(layer.group)},
                                 {"bytes", layer.bytes},
                                 {"memory_bytes", layer.memory_bytes},
                                 {"predicted_seconds", layer.seconds}});
@@ -70,13 +75,17 @@ void print_report(const PlanReport& report, const Graph& graph) {
   }
   Table plans({"plan", "sent per step", "memory per device", "predicted step", "speed-up"}, 1);
   for (const Contender& contender : report.contenders) {
-    plans.add({contender.name, format_bytes(contender.traffic.total), format_bytes(contender.peak_memory),
+    plans.add({contender.name, format_bytes(contender.traffic.total),
+               (contender.fits ? "" : "too much: ") + format_bytes(contender.peak_memory),
                format_duration(contender.timeline.seconds), fmt::format("{:.2f}", report.speedup(contender))});
   }
   fmt::print("{}: {} parameters, {}, on {}\n\n{}\n{}\n{}\n", printable(report.model),
              format_count(graph.parameter_count()), batch_in_words(report.recipe),
              plural(report.planned.plan.devices(), "device"), layers.format(), plans.format(),
              printable(report.machine));
+  if (report.workspace_bytes > 0)
+    fmt::print("Kernels take up to {} of workspace beside that memory.\n", format_bytes(report.workspace_bytes));
+  for (const std::string& note : report.notes) fmt::print("{}\n", note);
   if (!report.simulated) fmt::print("At this size, times and memory are estimates, and the times count no overlap.\n");
 }
 
@@ -88,10 +97,10 @@ std::string describe_machine(const Options& options, const Topology& topology, i
 }
 
 /// A topology or a saved plan says how many devices there are, unless --devices does.
-Options with_devices(Options options, const Workload& step) {
+Options with_devices(Options options, const ModelGraphs& graphs) {
   if (options.devices || options.job->size() > 1) return options;
   if (options.plan) {
-    options.devices = std::to_string(read_plan(*options.plan, step).devices());
+    options.devices = std::to_string(read_plan(*options.plan, graphs.workload(), graphs.in_parts()).devices());
   } else if (options.topology) {
     options.devices = std::to_string(read_topology(*options.topology).devices());
   }
@@ -105,7 +114,7 @@ void run_plan(const Options& options) {
   if (options.html && options.job->leads()) check_can_replace(*options.html, "<!doctype html>", "page");
   const Model model = choose_model(options);
   ModelGraphs graphs = graphs_of(model);
-  const Devices devices(with_devices(options, graphs.workload()), options.job, false);
+  const Devices devices(with_devices(options, graphs), options.job, false);
   if (!options.job->leads()) return;
   if (options.program && (*options.program >= devices.count() || devices.count() > kMaxWorkers || options.json)) {
     throw InputError("--program takes a device from 0 to {}, for up to {} devices and without --json",
@@ -125,11 +134,12 @@ void run_plan(const Options& options) {
   if (options.json) return print_json(as_json(report, graph));
   print_report(report, graph);
   if (!options.program) return;
-  for (const Workload::Pass& pass : step.passes) {
-    if (step.passes.size() > 1)
-      fmt::print("\n{} of {}:", pass.count > 1 ? fmt::format("{} micro-batches", pass.count) : "A micro-batch",
-                 Workload(*pass.graph).batch());
-    fmt::print("\n{}", to_string(lower(*pass.graph, step.plan_of(pass, plan)).devices[*options.program]));
+  const std::vector<PassesToLower> programs = programs_of(step, plan);
+  for (const auto& [passes, count] : programs) {
+    if (programs.size() > 1)
+      fmt::print("\n{} of {}:", count > 1 ? fmt::format("{} micro-batches", count) : "A micro-batch",
+                 Workload(*passes.front().graph).batch());
+    fmt::print("\n{}", to_string(lower(graph, plan, passes).devices[*options.program]));
   }
 }
 

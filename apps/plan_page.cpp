@@ -46,8 +46,9 @@ std::string baselines_section(const PlanReport& report) {
       "device<th>speed-up over data</tr>";
   const std::vector<Contender>& rows = report.contenders;
   for (const Contender& row : rows) {
-    html += fmt::format("<tr{}><td><b>{}</b></td>{}{}{}<td>{:.2f}</td></tr>\n",
+    html += fmt::format("<tr{}><td><b>{}</b>{}</td>{}{}{}<td>{:.2f}</td></tr>\n",
                         &row == rows.data() ? " class='chosen'" : "", escape_html(row.name),
+                        row.fits ? "" : "<small>does not fit</small>",
                         bar_cell(rows, row, [](const Contender& c) { return c.timeline.seconds; }),
                         bar_cell(rows, row, [](const Contender& c) { return c.traffic.total; }),
                         bar_cell(rows, row, [](const Contender& c) { return c.peak_memory; }), report.speedup(row));
@@ -60,26 +61,28 @@ std::string cuts_section(const PlanReport& report) {
   if (cuts.empty()) return "";
   std::string html = "<h2>Bytes across each cut, the slowest link first</h2><table><tr><th>plan";
   std::vector<int64_t> all;
-  for (const Contender& row : report.contenders)
-    all.insert(all.end(), row.traffic.per_cut.begin(), row.traffic.per_cut.end());
+  // Plans on other devices have other cuts.
+  std::vector<Contender> rows = report.contenders;
+  std::erase_if(rows, [&](const Contender& row) { return row.devices_used != device_count(cuts); });
+  for (const Contender& row : rows) all.insert(all.end(), row.traffic.per_cut.begin(), row.traffic.per_cut.end());
   for (int cut = 0; cut < std::ssize(cuts); ++cut)
     html += fmt::format("<th>{} sides of {}", cuts[cut], plural(cut_stride(cuts, cut), "device"));
-  for (const Contender& row : report.contenders) {
-    html += fmt::format("</tr>\n<tr{}><td><b>{}</b></td>", &row == report.contenders.data() ? " class='chosen'" : "",
+  for (const Contender& row : rows) {
+    html += fmt::format("</tr>\n<tr{}><td><b>{}</b></td>", &row == rows.data() ? " class='chosen'" : "",
                         escape_html(row.name));
     for (const int64_t bytes : row.traffic.per_cut) html += bar_cell(all, bytes, [](int64_t value) { return value; });
   }
   return html + "</tr></table>";
 }
 
-std::string operand_cell(const Group& group, const Access* access, const Split& split, const Cuts& cuts, bool written) {
+std::string operand_cell(const Group& group, const Access* access, const Split& split, const Plan& plan, bool written) {
   if (access == nullptr || access->dims.empty()) return "<td></td>";
-  const int copies = count_copies(*access, split, cuts);
+  const int copies = count_copies(*access, split, plan.cuts);
   const auto has_halo = [&](int index) {
     const int dim = access->dim_of(index);
     return dim >= 0 && access->dims[dim].window && access->dims[dim].window->span() > access->dims[dim].window->stride;
   };
-  return fmt::format("<td>{}<small>{}{}{}</small></td>", tile_picture(group.indices, *access, split, cuts),
+  return fmt::format("<td>{}<small>{}{}{}</small></td>", tile_picture(group.indices, *access, split, plan),
                      to_string(access->shape()),
                      copies > 1 ? fmt::format(", {} {}", copies, written ? "addends" : "copies") : "",
                      std::any_of(split.begin(), split.end(), has_halo) ? ", halos" : "");
@@ -90,9 +93,9 @@ std::string layers_section(const PlanReport& report, const Graph& graph) {
   std::string html =
       "<h2>Layers</h2><p>Batch and height run down, channels and width across. A tile is striped with the devices that "
       "hold it: ";
-  for (int device = 0; device < plan.devices(); device += std::max(plan.devices() / 16, 1)) {
-    html +=
-        fmt::format("<span class='key' style='background:{}'>{}</span>", device_colour(device, plan.devices()), device);
+  for (int device = 0; device < plan.devices_used(); device += std::max(plan.devices_used() / 16, 1)) {
+    html += fmt::format("<span class='key' style='background:{}'>{}</span>", device_colour(device, plan.devices_used()),
+                        plan.seat(device));
   }
   html +=
       "</p><table class='layers'><tr><th>layer<th>input<th>weight<th>output<th>sent<th>memory<th>predicted time</tr>\n";
@@ -110,9 +113,9 @@ std::string layers_section(const PlanReport& report, const Graph& graph) {
       html += "<td colspan='3'><small>tiles stay where they are</small></td>";
     } else {
       const Split& split = plan.splits[row.group];
-      html += operand_cell(group, node.binding.inputs.data(), split, plan.cuts, false) +
-              operand_cell(group, weight, split, plan.cuts, false) +
-              operand_cell(group, node.binding.outputs.data(), split, plan.cuts, true);
+      html += operand_cell(group, node.binding.inputs.data(), split, plan, false) +
+              operand_cell(group, weight, split, plan, false) +
+              operand_cell(group, node.binding.outputs.data(), split, plan, true);
     }
     html += bar_cell(rows, row, [](const LayerReport& layer) { return layer.bytes; }) +
             bar_cell(rows, row, [](const LayerReport& layer) { return layer.memory_bytes; }) +
@@ -130,10 +133,11 @@ std::string plan_page(const PlanReport& report, const Graph& graph) {
       "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'><meta name='viewport' "
       "content='width=device-width'>\n"
       "<title>{0}</title><style>{1}</style></head>\n<body><h1>{0}</h1><p>{2} parameters, {3}. "
-      "{4}{5}</p>\n{6}\n{7}\n{8}</body></html>\n",
+      "{4}{5}</p>{9}\n{6}\n{7}\n{8}</body></html>\n",
       title, kStyle, format_count(graph.parameter_count()), batch_in_words(report.recipe), escape_html(report.machine),
       report.simulated ? "" : " At this size, times and memory are estimates.", baselines_section(report),
-      cuts_section(report), layers_section(report, graph));
+      cuts_section(report), layers_section(report, graph),
+      report.notes.empty() ? "" : "<p><b>" + escape_html(join(report.notes, " ")) + "</b></p>");
 }
 
 }  // namespace soybean

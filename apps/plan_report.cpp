@@ -5,7 +5,6 @@
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "tiling/cost/traffic.h"
-#include "tiling/plan/baselines.h"
 #include "tiling/report/explain.h"
 
 namespace soybean {
@@ -20,6 +19,18 @@ Range block_number(const std::string& name) {
       return {static_cast<int64_t>(begin), static_cast<int64_t>(end)};
   }
   return {};
+}
+
+std::string layer_in_words(const Graph& graph, const Plan& plan, int group) {
+  return split_in_words(graph, plan, group) + keeping_in_words(graph, plan, group);
+}
+
+std::optional<std::string> beside_one_device(const Plan& plan, double seconds, double alone) {
+  if (plan.devices_used() == 1 || seconds <= 1.02 * alone) return std::nullopt;
+  return fmt::format(
+      "One device should be faster: {} a step, against {} on these {}. Use fewer --devices or a larger --batch, or "
+      "give auto a --topology, so that it can choose.",
+      format_duration(alone), format_duration(seconds), plan.devices_used());
 }
 
 }  // namespace
@@ -50,38 +61,65 @@ std::string repeated_name(const std::vector<std::string>& names, const Repeat& r
 
 PlanReport::PlanReport(const Session& session)
     : recipe(session.graphs().recipe()), planned(session.planning().planned) {
-  const Workload step = session.graphs().workload();
-  const Graph& graph = *step.graph;
-  const Forecast forecast(step, session.planning().request);
-  simulated = forecast.simulates();
-  const auto add_contender = [&](const std::string& label, const Plan& plan) {
-    contenders.push_back({label, predict_traffic(step, plan), forecast.timeline(plan), forecast.footprint(plan).bytes});
-  };
+  const Planning& planning = session.planning();
+  const PlanRequest& request = planning.request;
+  const Graph& graph = *session.graphs().planned().graph;
+  const Forecast forecast(planning.step, request);
   const Plan& plan = planned.plan;
-  add_contender(session.planning().name, plan);
+  simulated = forecast.simulates();
+  std::vector<Plan> known;
+  const auto add_contender = [&](const std::string& label, const Plan& own) {
+    if (const auto same = std::ranges::find(known, own); same != known.end()) {
+      contenders.emplace_back(Contender(contenders[same - known.begin()])).name = label;
+    } else {
+      const Workload step = forecast.step_of(own);
+      Forecast::Trial trial(forecast, own);
+      const Timeline timeline = trial.timeline();
+      const Footprint footprint =
+          known.empty() && !trial.has_every_device() ? forecast.whole_footprint(own) : trial.footprint();
+      contenders.push_back({label, predict_traffic(step, own), timeline, footprint.bytes, own.stages(),
+                            step.microbatches(), own.devices_used(), fit_of(own, footprint, request, 0).fits()});
+    }
+    known.push_back(own);
+  };
+  add_contender(planning.name, plan);
   for (const Strategy baseline : kBaselines)
-    add_contender(
-        baseline.name(),
-        make_plan(graph, {.cuts = plan.cuts, .strategy = baseline, .machine = session.planning().request.machine})
-            .plan);
+    add_contender(baseline.name(), fixed_plan(planning.step, request, baseline));
+  add_contender("single", single_device_plan(planning.step, request));
+
+  if (request.input_slots > 1) {
+    const int64_t memory = request.machine.value().processor.memory;
+    const int64_t spare = std::max<int64_t>(memory - contenders.front().peak_memory, 0);
+    workspace_bytes = memory > 0 ? std::min(kMostWorkspaceBytes, spare / 2) : kMostWorkspaceBytes;
+  } else {
+    workspace_bytes = forecast.cpu_workspace(plan);
+  }
+  notes = frame_in_words(plan);
+  const auto advice = beside_one_device(plan, contenders.front().timeline.seconds, contenders.back().timeline.seconds);
+  if (advice && contenders.back().fits) notes.push_back(*advice);
 
   const std::vector<int> starts = layer_starts(graph);
   for (int group = 0; group < std::ssize(graph.groups()); ++group) {
     if (starts[group] == group) {
-      layers.push_back(
-          {group, graph.groups()[group].layer, graph.groups()[group].op, split_in_words(graph, plan, group)});
+      layers.push_back({group, graph.groups()[group].layer, graph.groups()[group].op,
+                        layer_in_words(graph, plan, group), plan.stage_of(group)});
     }
     layers.back().bytes += contenders[0].traffic.per_group[group];
     layers.back().seconds += contenders[0].timeline.per_group[group];
-    layers.back().memory_bytes += group_bytes(graph, group, plan.splits[group], plan.cuts);
+    layers.back().memory_bytes += group_bytes(graph, plan, group, plan.splits[group], plan.cuts);
   }
 }
 
 std::vector<std::string> plan_in_brief(const Session& session) {
   const Workload step = session.graphs().workload();
   const Graph& graph = *step.graph;
-  const Plan& plan = session.planning().plan();
-  if (plan.devices() == 1) return {"Plan: one device, so nothing is split."};
+  const Planning& planning = session.planning();
+  const Plan& plan = planning.plan();
+  const std::vector<std::string> notes = frame_in_words(plan);
+  if (plan.devices_used() == 1) {
+    const std::string more = join(notes, " ") + (plan.recomputed.empty() ? "" : " It recomputes to save memory.");
+    return {"Plan: one device, so nothing is split." + (notes.empty() ? more : " " + more)};
+  }
   const std::vector<int> starts = layer_starts(graph);
   std::vector<std::string> names;
   std::vector<std::string> splits;
@@ -90,7 +128,7 @@ std::vector<std::string> plan_in_brief(const Session& session) {
     const auto is_parameter = [&](int input) { return graph.tensor(input).kind == TensorKind::Parameter; };
     if (starts[group] != group || std::ranges::none_of(node.inputs, is_parameter)) continue;
     names.push_back(graph.groups()[group].layer);
-    splits.push_back(split_in_words(graph, plan, group));
+    splits.push_back(layer_in_words(graph, plan, group));
   }
   std::vector<std::pair<std::string, std::string>> rows;
   for (const Repeat& repeat : find_repeats(names, splits)) {
@@ -104,10 +142,24 @@ std::vector<std::string> plan_in_brief(const Session& session) {
   }
   std::vector<std::string> lines = split_text(table.format(), '\n');
   lines.pop_back();
-  lines.front() = fmt::format("Plan ({}): sends {} per step; data parallelism sends {}.", session.planning().name,
-                              format_bytes(predict_traffic(step, plan).total),
-                              format_bytes(predict_traffic(step, data_parallel_plan(graph, plan.cuts)).total));
+  lines.front() = fmt::format(
+      "Plan ({}): sends {} per step; data parallelism sends {}.", session.planning().name,
+      format_bytes(predict_traffic(step, plan).total),
+      format_bytes(
+          predict_traffic(planning.step, fixed_plan(planning.step, planning.request, {Strategy::Kind::Data})).total));
+  lines.insert(lines.end(), notes.begin(), notes.end());
   return lines;
+}
+
+std::optional<std::string> advice_on_devices(const Session& session) {
+  const Planning& planning = session.planning();
+  if (planning.plan().devices_used() == 1) return std::nullopt;
+  const Forecast forecast(planning.step, planning.request);
+  const Plan single = single_device_plan(planning.step, planning.request);
+  Forecast::Trial trial(forecast, single);
+  const auto advice =
+      beside_one_device(planning.plan(), forecast.timeline(planning.plan()).seconds, trial.timeline().seconds);
+  return advice && fit_of(single, trial.footprint(), planning.request, 0).fits() ? advice : std::nullopt;
 }
 
 std::string batch_in_words(const Recipe& recipe) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,10 @@ struct LayerReport {
   std::string name;
   std::string op;
   std::string split;
+  /// From 0, or -1 if it spans the stages.
+  int stage = 0;
   int64_t bytes = 0;
-  /// What the first device holds for it through a step.
+  /// What its busiest device holds for it through a step.
   int64_t memory_bytes = 0;
   double seconds = 0;
 };
@@ -28,6 +31,11 @@ struct Contender {
   Traffic traffic;
   Timeline timeline;
   int64_t peak_memory = 0;
+  int stages = 1;
+  int64_t microbatches = 1;
+  int devices_used = 1;
+  /// Whether it keeps to the memory limits.
+  bool fits = true;
 };
 
 /// A plan beside the baselines.
@@ -37,11 +45,15 @@ struct PlanReport {
   /// One sentence on the machine that the times are for.
   std::string machine;
   Planned planned;
-  /// The plan itself, then the baselines.
+  /// The plan itself, then the baselines, and last the fastest device alone.
   std::vector<Contender> contenders;
   std::vector<LayerReport> layers;
   /// Whether the times and memory are of the lowered programs, and not estimates.
   bool simulated = true;
+  /// What kernels take beside the plan's arenas. For GPUs it is the most that the libraries are offered.
+  int64_t workspace_bytes = 0;
+  /// Sentences on the plan as a whole, and on how it compares with one device.
+  std::vector<std::string> notes;
 
   explicit PlanReport(const Session& session);
 
@@ -53,6 +65,9 @@ struct PlanReport {
 
 /// A few lines: each run of layers that are split alike, and the bytes beside data parallelism's.
 std::vector<std::string> plan_in_brief(const Session& session);
+
+/// A sentence if one device should be faster than the session's plan, and has the memory.
+std::optional<std::string> advice_on_devices(const Session& session);
 
 /// "batch 64", or "batch 64 in 4 micro-batches".
 std::string batch_in_words(const Recipe& recipe);

@@ -30,8 +30,8 @@ std::string list_holders(const std::vector<int>& holders) {
 
 class Painter {
  public:
-  Painter(const IndexSpace& space, const Access& access, const Split& split, const Cuts& cuts)
-      : space_(space), access_(access), split_(split), cuts_(cuts) {}
+  Painter(const IndexSpace& space, const Access& access, const Split& split, const Plan& plan)
+      : space_(space), access_(access), split_(split), plan_(plan), cuts_(plan.cuts) {}
 
   /// `holders` has the first device of each block that holds the frame's part of the tensor.
   std::string paint(Frame frame, const std::vector<int>& holders, int cut) const {
@@ -40,15 +40,17 @@ class Painter {
     const int dim = access_.dim_of(split_[cut]);
     std::string parts;
     std::vector<int> all;
+    double before = 0;
     for (int side = 0; side < cuts_[cut]; ++side) {
+      if (is_placed(split_[cut]) && side != side_placed(split_[cut])) continue;
       std::vector<int> there = holders;
       for (int& holder : there) holder += side * cut_stride(cuts_, cut);
       all.insert(all.end(), there.begin(), there.end());
       if (dim < 0) continue;
       Frame part = frame;
       double& size = dim % 2 == 0 ? part.height : part.width;
-      size /= cuts_[cut];
-      (dim % 2 == 0 ? part.y : part.x) += side * size;
+      (dim % 2 == 0 ? part.y : part.x) += before;
+      before += size *= fraction_of(side, cuts_, plan_.shares, cut);
       parts += paint(part, there, cut + 1);
     }
     std::sort(all.begin(), all.end());
@@ -58,9 +60,11 @@ class Painter {
  private:
   std::string tile(Frame frame, const std::vector<int>& holders, int cuts_drawn) const {
     const Box box = access_.box(index_ranges(space_, split_, Cuts(cuts_.begin(), cuts_.begin() + cuts_drawn),
-                                             holders.front() / cut_stride(cuts_, cuts_drawn - 1)));
+                                             holders.front() / cut_stride(cuts_, cuts_drawn - 1), plan_.shares));
     const int block = cut_stride(cuts_, cuts_drawn - 1);
-    const std::string names = list_holders(holders);
+    std::vector<int> seats = holders;
+    for (int& seat : seats) seat = plan_.seat(seat);
+    const std::string names = list_holders(seats);
     std::string svg = fmt::format("<g{}><title>{} on {} {}</title>", box.empty() ? " opacity='.2'" : "", to_string(box),
                                   block > 1 ? fmt::format("the {} devices from", block) : "device", names);
     const double stripe = frame.width / static_cast<double>(holders.size());
@@ -81,6 +85,7 @@ class Painter {
   const IndexSpace& space_;
   const Access& access_;
   const Split& split_;
+  const Plan& plan_;
   const Cuts& cuts_;
 };
 
@@ -90,10 +95,10 @@ std::string device_colour(int device, int devices) {
   return fmt::format("hsl({},62%,78%)", (200 + 315 * device / devices) % 360);
 }
 
-std::string tile_picture(const IndexSpace& space, const Access& access, const Split& split, const Cuts& cuts) {
+std::string tile_picture(const IndexSpace& space, const Access& access, const Split& split, const Plan& plan) {
   return fmt::format("<svg viewBox='0 0 {0} {1}' width='{0}' height='{1}' role='img'>{2}</svg>", kPictureWidth,
                      kPictureHeight,
-                     Painter(space, access, split, cuts).paint({0, 0, kPictureWidth, kPictureHeight}, {0}, 0));
+                     Painter(space, access, split, plan).paint({0, 0, kPictureWidth, kPictureHeight}, {0}, 0));
 }
 
 }  // namespace soybean

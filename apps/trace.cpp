@@ -36,6 +36,8 @@ void Trace::operator()(int64_t step, const StepResult& result) {
     for (size_t i = 0; i < instructions.size(); ++i) {
       const Instruction& instruction = instructions[i];
       const Span span = result.spans[worker][i];
+      Json args = {{"step", step}, {"bytes_sent", instruction.bytes_sent()}};
+      if (result.program->first_samples.size() > 1) args["microbatch"] = instruction.pass + 1;
       add({{"ph", "X"},
            {"name", instruction.label},
            {"cat", instruction.is_transfer() ? "transfer" : "kernel"},
@@ -43,7 +45,7 @@ void Trace::operator()(int64_t step, const StepResult& result) {
            {"tid", 2 * worker + (instruction.lane == Lane::Compute ? 1 : 2)},
            {"ts", span.begin * 1e6},
            {"dur", (span.end - span.begin) * 1e6},
-           {"args", {{"step", step}, {"bytes_sent", instruction.bytes_sent()}}}});
+           {"args", args}});
     }
   }
   if (step == last_step_) write_text_file(path_, "{\"traceEvents\":[\n" + events_.substr(1) + "]}\n");

@@ -41,6 +41,7 @@ void log_start(const Options& options, const TrainingRun& run, Session& session)
     log_info(fmt::format("It assumes the topology '{}'; 'soybean profile' measures this machine's.",
                          session.planning().topology.name));
   }
+  if (const std::optional<std::string> advice = advice_on_devices(session)) log_warning(*advice);
   if (session.ranks() > 1)
     log_info("To stop with a checkpoint, send SIGUSR1: launchers allow little time after other signals.");
   if (session.steps() > 0) log_info(fmt::format("Resuming after step {}.", session.steps()));

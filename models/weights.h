@@ -34,7 +34,8 @@ class StartingWeights {
   /// The names that the file gives its classes, or else `own`, the model's; none if the head starts at random.
   std::vector<std::string> classes(const std::vector<std::string>& own) const;
 
-  /// The file's, if there is one.
+  /// The file's, if there is one. A counter that it lacks is 0.
+  int64_t count_of(const std::string& counter) const { return file_ ? file_->count_of(counter) : 0; }
   Metadata metadata() const { return file_ ? file_->first().metadata() : Metadata(); }
 
  private:

@@ -1,5 +1,6 @@
 #include "models/weights_file.h"
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -68,6 +69,14 @@ WeightsFile::WeightsFile(std::filesystem::path path) {
     }
   }
   if (!is_index) refuse_lone_shard(path);
+}
+
+int64_t WeightsFile::count_of(const std::string& name) const {
+  const auto found = entries_.find(name);
+  int64_t count = 0;
+  if (found != entries_.end() && found->second.dtype == "I64" && found->second.shape.empty())
+    std::memcpy(&count, shards_[found->second.shard].entries().at(found->second.name).data, sizeof count);
+  return count;
 }
 
 std::string WeightsFile::plain_key(const std::string& name) {

@@ -38,6 +38,7 @@ soybean_test_objects(backend-tests
   ops/op_cases.cpp
   ops/op_test.cpp
   training/general_model_test.cpp
+  training/mixed_plan_test.cpp
   training/precision_test.cpp
   training/pytorch_test.cpp
   training/recipe_test.cpp
@@ -61,6 +62,7 @@ soybean_test_objects(host-tests
   ops/fast_conv_test.cpp
   ops/gemm_test.cpp
   support/cpu_under_test.cpp
+  tiling/frame_test.cpp
   tiling/planner_test.cpp
   tiling/search_test.cpp
   tiling/simulate_test.cpp

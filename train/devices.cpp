@@ -35,9 +35,10 @@ Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool run
   job_->require_same("--no-fast-paths", given.no_fast_paths ? "given" : "not given");
   choose(text, runs);
   job_->require_same("the devices", plural(count_, "worker"));
-  std::vector<int64_t> memory(job_->size(), memory_per_worker_.value_or(0));
+  std::vector<int64_t> memory(count());
+  std::ranges::copy(memory_per_worker_, memory.begin() + int64_t{job_->rank()} * count_);
   job_->all_gather(std::as_writable_bytes(std::span(memory)), "comparing the devices");
-  if (memory_per_worker_) memory_per_worker_ = *std::min_element(memory.begin(), memory.end());
+  memory_per_worker_ = std::ranges::max(memory) > 0 ? memory : std::vector<int64_t>();
 
   const CoreShare share(*job_);
   cores_ = share.cores();
@@ -107,12 +108,8 @@ void Devices::choose_gpus(const std::string& text, bool runs) {
   }
   if (all) gpus_ = share_gpus(survey.gpus, *job_);
   for (const int gpu : gpus_) {
-    if (gpu >= std::ssize(survey.gpus)) continue;
-    // The driver, NCCL, the libraries and their workspace need the rest.
-    const int64_t bytes = survey.gpus[gpu].memory_bytes;
-    const int64_t share =
-        (bytes - std::min(bytes / 4, int64_t{4} << 30U)) / std::count(gpus_.begin(), gpus_.end(), gpu);
-    memory_per_worker_ = std::min(memory_per_worker_.value_or(share), share);
+    const int64_t bytes = gpu < std::ssize(survey.gpus) ? survey.gpus[gpu].memory_bytes : 0;
+    memory_per_worker_.push_back(usable_gpu_memory(bytes) / std::ranges::count(gpus_, gpu));
   }
 }
 

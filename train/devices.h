@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -13,6 +14,9 @@ namespace soybean {
 inline constexpr int kMaxWorkers = 256;
 
 using BackendFactory = std::function<std::unique_ptr<Backend>()>;
+
+/// What a GPU of so many bytes has for arenas. The driver, NCCL, the libraries and their workspace need the rest.
+inline int64_t usable_gpu_memory(int64_t bytes) { return bytes - std::min(bytes / 4, int64_t{4} << 30U); }
 
 /// The devices of every rank of a job.
 class Devices {
@@ -34,8 +38,9 @@ class Devices {
   Cuts cuts() const;
   /// This rank's share of its machine's cores.
   int cores() const { return cores_; }
-  /// For present GPUs, the least that a worker can have of one; nothing for other devices.
-  std::optional<int64_t> memory_per_worker() const { return memory_per_worker_; }
+  int threads() const { return threads_; }
+  /// For present GPUs, what each worker of the job can have of its own; nothing for other devices.
+  const std::vector<int64_t>& memory_per_worker() const { return memory_per_worker_; }
   Precision precision() const { return settings_.precision; }
   const char* precision_name() const {
     return precision() == Precision::Default ? "the default"
@@ -60,7 +65,7 @@ class Devices {
   int threads_;
   int cores_ = 1;
   std::vector<int> gpus_;
-  std::optional<int64_t> memory_per_worker_;
+  std::vector<int64_t> memory_per_worker_;
   CudaSettings settings_;
 };
 

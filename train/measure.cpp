@@ -29,33 +29,40 @@ class NoiseFeed final : public Feed {
   std::vector<float> noise_;
 };
 
-/// The median, over steps, of the time from a worker's first instruction to its last, for the slowest worker.
-double time_program(const Devices& devices, const Program& program) {
+/// For each worker, the median over steps of the time from its first instruction to its last.
+std::vector<double> time_program(const Devices& devices, const Program& program) {
   Executor executor(devices.make_backend(), {program}, true);
   const NoiseFeed feed;
-  std::vector<double> steps;
-  // The first step touches memory for the first time.
+  std::vector<std::vector<double>> steps(program.devices.size());
   // Only the spans, which all ranks share, decide when to stop.
-  for (double elapsed = 0; steps.size() < 4 || (elapsed < 1 && steps.size() < 200); elapsed += steps.back()) {
+  for (double elapsed = 0; steps[0].size() < 4 || (elapsed < 1 && steps[0].size() < 200);) {
     executor.start(0, {}, feed);
+    const std::vector<std::vector<Span>>& spans = executor.finish().spans;
     double slowest = 0;
-    for (const std::vector<Span>& spans : executor.finish().spans)
-      slowest = std::max(slowest, spans.back().end - spans.front().begin);
-    steps.push_back(slowest);
+    for (size_t worker = 0; worker < spans.size(); ++worker)
+      slowest = std::max(slowest, steps[worker].emplace_back(spans[worker].back().end - spans[worker].front().begin));
+    elapsed += slowest;
   }
-  std::sort(steps.begin() + 1, steps.end());
-  return steps[(steps.size() + 1) / 2];
+  std::vector<double> medians;
+  for (std::vector<double>& own : steps) {
+    // The first step touches memory for the first time.
+    std::sort(own.begin() + 1, own.end());
+    medians.push_back(own[(own.size() + 1) / 2]);
+  }
+  return medians;
 }
 
 /// The time of each of `repeats` chained ops on a tile of `rows` by `columns` per worker.
 template <typename Apply>
-double time_op(const Devices& devices, int64_t rows, int64_t columns, int repeats, Apply apply) {
+std::vector<double> time_op(const Devices& devices, int64_t rows, int64_t columns, int repeats, Apply apply) {
   Graph graph(devices.element_type());
   Tensor x = graph.input("x", {rows * devices.count(), columns});
   // Values that are kept are not fused away.
   std::set<int> keep;
   for (int i = 0; i < repeats; ++i) keep.insert((x = apply(x)).id());
-  return time_program(devices, lower(graph, data_parallel_plan(graph, devices.cuts()), keep)) / repeats;
+  std::vector<double> seconds = time_program(devices, lower(graph, data_parallel_plan(graph, devices.cuts()), keep));
+  for (double& own : seconds) own /= repeats;
+  return seconds;
 }
 
 /// The time of each of `repeats` all-gathers of `count` elements across one cut, between every set of devices that it
@@ -78,26 +85,40 @@ double time_all_gathers(const Devices& devices, const Cuts& cuts, int cut, int64
     }
     plan_memory(part);
   }
-  return time_program(devices, program) / repeats;
+  return std::ranges::max(time_program(devices, program)) / repeats;
 }
 
 }  // namespace
 
-Processor measure_processor(const Devices& devices) {
+std::vector<Processor> measure_processors(const Devices& devices) {
   const bool gpu = devices.kind() == Devices::Kind::Cuda;
-  Processor processor{gpu ? DeviceKind::Gpu : DeviceKind::Cpu};
-  processor.kernel_latency = time_op(devices, 1, 1, 100, relu);
+  const std::vector<double> tiny = time_op(devices, 1, 1, 100, relu);
 
   // Far larger than any cache, yet small enough for many workers to have one each.
   const int64_t elements =
       std::clamp((int64_t{1} << 28) / devices.count(), int64_t{1} << 20, int64_t{1} << (gpu ? 26 : 24));
-  processor.memory_bandwidth =
-      static_cast<double>(2 * elements * kElementBytes) / time_op(devices, elements / 1024, 1024, 2, relu);
+  const std::vector<double> passes = time_op(devices, elements / 1024, 1024, 2, relu);
 
   const int64_t side = gpu ? 4096 : 1024;
   const auto multiply = [&](Tensor x) { return linear(x, x.graph().input(fmt::format("w{}", x.id()), {side, side})); };
-  processor.flops = static_cast<double>(2 * side * side * side) / time_op(devices, side, side, 2, multiply);
-  return processor;
+  const std::vector<double> products = time_op(devices, side, side, 4, multiply);
+  std::vector<Processor> each;
+  for (size_t worker = 0; worker < tiny.size(); ++worker) {
+    each.push_back({gpu ? DeviceKind::Gpu : DeviceKind::Cpu,
+                    static_cast<double>(2 * side * side * side) / products[worker],
+                    static_cast<double>(2 * elements * kElementBytes) / passes[worker], tiny[worker]});
+  }
+  return each;
+}
+
+Processor slowest_of(const std::vector<Processor>& processors) {
+  Processor slowest = processors.front();
+  for (const Processor& own : processors) {
+    slowest.flops = std::min(slowest.flops, own.flops);
+    slowest.memory_bandwidth = std::min(slowest.memory_bandwidth, own.memory_bandwidth);
+    slowest.kernel_latency = std::max(slowest.kernel_latency, own.kernel_latency);
+  }
+  return slowest;
 }
 
 std::vector<Link> measure_links(const Devices& devices) {

@@ -7,7 +7,10 @@ namespace soybean {
 
 // Each times the product's own kernels and transfers, with every worker busy at once as in training.
 
-Processor measure_processor(const Devices& devices);
+std::vector<Processor> measure_processors(const Devices& devices);
+
+/// The worst of each of their figures.
+Processor slowest_of(const std::vector<Processor>& processors);
 
 /// One link for each cut.
 std::vector<Link> measure_links(const Devices& devices);

@@ -11,10 +11,34 @@ namespace {
 
 constexpr int64_t kMaxMicrobatches = 1 << 16;
 
+/// Whether each sample goes through the forward pass by itself, up to scalars that are only reported.
+bool keeps_samples_apart(const Graph& graph) {
+  const auto batches = [&](int id) { return std::ranges::count(graph.tensor(id).roles, IndexRole::Batch); };
+  std::vector<bool> is_total(graph.tensors().size());
+  for (const Node& node : graph.nodes()) {
+    if (node.backward) break;
+    if (node.parameter >= 0 || std::ranges::any_of(node.inputs, [&](int id) { return is_total[id]; })) return false;
+    if (std::ranges::none_of(node.inputs, batches)) continue;
+    const IndexSpace& indices = graph.groups()[node.group].indices;
+    for (int index = 0; index < indices.size(); ++index) {
+      if (indices[index].role == IndexRole::Batch && !indices[index].splittable()) return false;
+    }
+    for (const int output : node.outputs) {
+      is_total[output] = graph.tensor(output).shape.empty();
+      if (!is_total[output] && batches(output) != 1) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 ModelGraphs::ModelGraphs(ModelDefinition model, Recipe recipe, Mode mode, ElementType precision)
-    : model_(std::move(model)), recipe_(std::move(recipe)), mode_(mode), precision_(precision) {
+    : model_(std::move(model)),
+      recipe_(std::move(recipe)),
+      mode_(mode),
+      precision_(precision),
+      microbatches_(recipe_.microbatches) {
   if (recipe_.batch < 1) throw InputError("the batch must have at least 1 sample, not {}", recipe_.batch);
   if (recipe_.microbatches < 1 || recipe_.microbatches > std::min(recipe_.batch, kMaxMicrobatches)) {
     throw InputError("a batch of {} can run in 1 to {} micro-batches, not {}. Change train.microbatches or --batch.",
@@ -24,17 +48,46 @@ ModelGraphs::ModelGraphs(ModelDefinition model, Recipe recipe, Mode mode, Elemen
     throw InputError("clip_norm must be a number of at least 0, not {}", recipe_.clip_norm);
   if (!std::isfinite(recipe_.ema) || recipe_.ema < 0 || recipe_.ema >= 1)
     throw InputError("ema must be at least 0 and below 1, not {}", recipe_.ema);
-  planned_ = &network({mode, most_samples(), mode == Mode::Training ? recipe_.batch : most_samples()});
+  planned_ = &planned_in(microbatches_);
 }
 
-std::vector<Microbatch> ModelGraphs::passes(Mode mode, int64_t samples) const {
+ModelGraphs ModelGraphs::in_precision(ElementType precision) const {
+  ModelGraphs other(model_, recipe_, mode_, precision);
+  other.planned_ = &other.planned_in(other.microbatches_ = microbatches_);
+  return other;
+}
+
+void ModelGraphs::follow(const Plan& plan) {
+  microbatches_ = plan.microbatches > 0 ? plan.microbatches : recipe_.microbatches;
+  planned_ = &planned_in(microbatches_);
+}
+
+const Network& ModelGraphs::planned_in(int64_t microbatches) const {
+  const int64_t samples = divide_up(recipe_.batch, microbatches);
+  return network({mode_, samples, mode_ == Mode::Training ? recipe_.batch : samples});
+}
+
+StepInParts ModelGraphs::in_parts() const {
+  if (mode_ != Mode::Training || !keeps_samples_apart(*planned_->graph)) return {};
+  try {
+    // A model may be written for one size of batch, or have other ops for another.
+    const Graph& smallest = *planned_in(std::min(recipe_.batch, kMaxMicrobatches)).graph;
+    const auto is_same = [](const Group& a, const Group& b) { return a.op == b.op && a.layer == b.layer; };
+    if (!std::ranges::equal(smallest.groups(), planned_->graph->groups(), is_same)) return {};
+  } catch (const InputError&) {
+    return {};
+  }
+  return [this](int64_t microbatches) { return workload_in(recipe_.batch, std::min(microbatches, kMaxMicrobatches)); };
+}
+
+std::vector<Microbatch> ModelGraphs::passes_in(Mode mode, int64_t samples, int64_t microbatches) const {
   std::vector<Microbatch> all;
   if (mode != Mode::Training) {
-    for (int64_t left = samples; left > 0; left -= most_samples())
-      all.push_back({mode, std::min(left, most_samples())});
+    const int64_t most = divide_up(recipe_.batch, microbatches);
+    for (int64_t left = samples; left > 0; left -= most) all.push_back({mode, std::min(left, most)});
     return all;
   }
-  const int64_t parts = std::min(recipe_.microbatches, samples);
+  const int64_t parts = std::min(microbatches, samples);
   for (int64_t i = 0; i < parts; ++i)
     all.push_back({mode, Range{0, samples}.part(i, parts).size(), samples, i + 1 == parts});
   return all;
@@ -45,14 +98,14 @@ const Network& ModelGraphs::network(const Microbatch& pass) const {
   return found != networks_.end() ? found->second : networks_.emplace(pass, build(pass)).first->second;
 }
 
-Workload ModelGraphs::workload(int64_t samples) const {
+Workload ModelGraphs::workload_in(int64_t samples, int64_t microbatches) const {
   std::vector<Workload::Pass> all;
-  for (const Microbatch& pass : passes(mode_, samples)) {
+  for (const Microbatch& pass : passes_in(mode_, samples, microbatches)) {
     const Graph* graph = network(pass).graph.get();
     if (all.empty() || all.back().graph != graph) all.push_back({graph, 0});
     ++all.back().count;
   }
-  return {*planned_->graph, std::move(all)};
+  return {*planned_in(microbatches).graph, std::move(all)};
 }
 
 }  // namespace soybean

@@ -21,18 +21,21 @@ class ModelGraphs {
   ~ModelGraphs() = default;
 
   /// The same model, with its products in `precision`.
-  ModelGraphs in_precision(ElementType precision) const { return {model_, recipe_, mode_, precision}; }
+  ModelGraphs in_precision(ElementType precision) const;
 
   ElementType precision() const { return precision_; }
   const Recipe& recipe() const { return recipe_; }
   Mode planned_mode() const { return mode_; }
+  /// The recipe's, or those of the plan that it follows.
+  int64_t microbatches() const { return microbatches_; }
+  void follow(const Plan& plan);
   /// The samples of the largest micro-batch.
-  int64_t most_samples() const { return divide_up(recipe_.batch, recipe_.microbatches); }
+  int64_t most_samples() const { return divide_up(recipe_.batch, microbatches_); }
   /// That of the largest micro-batch, as the last of its step. It has every parameter.
   const Network& planned() const { return *planned_; }
 
   /// The passes of a step, in order. Outside training it may have any number of samples.
-  std::vector<Microbatch> passes(Mode mode, int64_t samples) const;
+  std::vector<Microbatch> passes(Mode mode, int64_t samples) const { return passes_in(mode, samples, microbatches_); }
   /// It lasts as long as this does.
   const Network& network(const Microbatch& pass) const;
   /// One that the caller may change.
@@ -40,13 +43,23 @@ class ModelGraphs {
 
   /// That of the step that plans are made for, or of a shorter one.
   Workload workload() const { return workload(recipe_.batch); }
-  Workload workload(int64_t samples) const;
+  Workload workload(int64_t samples) const { return workload_in(samples, microbatches_); }
+  /// That step in the recipe's own micro-batches.
+  Workload unplanned_workload() const { return workload_in(recipe_.batch, recipe_.microbatches); }
+  /// Empty if more micro-batches would change the run, because samples meet before the loss, as in a batch norm that is
+  /// training. This must outlive it, and not move.
+  StepInParts in_parts() const;
 
  private:
+  const Network& planned_in(int64_t microbatches) const;
+  std::vector<Microbatch> passes_in(Mode mode, int64_t samples, int64_t microbatches) const;
+  Workload workload_in(int64_t samples, int64_t microbatches) const;
+
   ModelDefinition model_;
   Recipe recipe_;
   Mode mode_;
   ElementType precision_;
+  int64_t microbatches_;
   mutable std::map<Microbatch, Network> networks_;
   const Network* planned_ = nullptr;
 };

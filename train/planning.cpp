@@ -62,6 +62,24 @@ Pins find_pins(const ModelGraphs& graphs, const Cuts& cuts) {
   return pins;
 }
 
+/// Each device's limit is the lesser of what its GPU and the topology say, unless the settings give one for all.
+void choose_limits(const PlanSettings& settings, const Devices& devices, PlanRequest& request) {
+  if (settings.memory_limit) {
+    request.memory_limit = parse_bytes(*settings.memory_limit);
+    if (request.memory_limit) return;
+    throw InputError("--memory-limit must be a size such as 512MiB or 16GB, not '{}'", *settings.memory_limit);
+  }
+  request.device_limits = devices.memory_per_worker();
+  for (int device = 0; device < devices.count(); ++device) {
+    const Processor& processor = request.machine.value().of(device);
+    if (processor.memory == 0) continue;
+    request.limits_cover_workspace = processor.kind == DeviceKind::Cpu;
+    const int64_t usable = request.limits_cover_workspace ? processor.memory : usable_gpu_memory(processor.memory);
+    request.device_limits.resize(devices.count());
+    request.device_limits[device] = std::min(request.limit_of(device), usable);
+  }
+}
+
 PlanRequest choose_request(const PlanSettings& settings, const Devices& devices, const Topology& topology,
                            const ModelGraphs& graphs) {
   PlanRequest request{choose_cuts(settings, devices, topology), Strategy::parse(settings.strategy),
@@ -72,12 +90,11 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
   const bool gpus = devices.kind() == Devices::Kind::Any ? topology.processor.kind == DeviceKind::Gpu
                                                          : devices.kind() == Devices::Kind::Cuda;
   request.input_slots = gpus ? 2 : 1;
-  request.memory_limit = devices.memory_per_worker();
-  if (settings.memory_limit) {
-    request.memory_limit = parse_bytes(*settings.memory_limit);
-    if (!request.memory_limit)
-      throw InputError("--memory-limit must be a size such as 512MiB or 16GB, not '{}'", *settings.memory_limit);
-  }
+  request.threads = std::max(devices.threads(), 1);
+  request.in_parts = graphs.in_parts();
+  // An assumed topology is no ground for leaving out devices that were asked for.
+  request.may_idle = settings.topology.has_value();
+  choose_limits(settings, devices, request);
   return request;
 }
 
@@ -85,21 +102,21 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
 
 Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const PlanSettings& settings)
     : topology(choose_topology(settings, devices)),
+      step(graphs.unplanned_workload()),
       request(choose_request(settings, devices, topology, graphs)),
       name(settings.plan ? "saved" : settings.strategy) {
-  const Workload step = graphs.workload();
   if (!settings.plan) {
     planned = make_plan(step, request);
     return;
   }
-  planned.plan = read_plan(*settings.plan, step);
+  planned.plan = read_plan(*settings.plan, step, request.in_parts);
   if (plan().devices() != devices.count()) {
     throw InputError("cannot use the plan {}: it was made for {}, and this run has {}. Change --devices.",
                      *settings.plan, plural(plan().devices(), "device"), devices.count());
   }
-  request.cuts = plan().cuts;
-  request.machine = topology.machine(request.cuts);
-  planned.plan.alike = request.alike();
+  if (plan().seats.empty()) request.cuts = plan().cuts;
+  const Machine& machine = request.machine.emplace(topology.machine(request.cuts));
+  planned.plan.set_machine(plan().seats.empty() ? machine : machine.among(request.cuts, plan().seats, plan().cuts));
   require_fit(step, plan(), request, name);
 }
 

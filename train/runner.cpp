@@ -35,24 +35,39 @@ void require_alike_results(const Network& a, const Network& b) {
   }
 }
 
+int64_t samples_in(const std::vector<Microbatch>& passes) {
+  int64_t samples = 0;
+  for (const Microbatch& pass : passes) samples += pass.samples;
+  return samples;
+}
+
 }  // namespace
 
 Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options)
-    : graphs_(graphs), plan_(std::move(plan)), make_backend_(std::move(make_backend)), options_(options) {}
+    : graphs_(graphs), plan_(std::move(plan)), make_backend_(std::move(make_backend)), options_(std::move(options)) {}
 
-int Runner::program_of(const Microbatch& pass) const {
-  const auto found = std::ranges::find(programs_, pass);
+std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
+  const Passes passes = graphs_.passes(kind.mode, kind.samples);
+  if (kind.mode == Mode::Training && is_pipelined(plan_, std::ssize(passes))) return {passes};
+  std::vector<Passes> programs;
+  for (const Microbatch& pass : passes) programs.push_back({pass});
+  return programs;
+}
+
+int Runner::program_of(const Passes& passes) const {
+  const auto found = std::ranges::find(programs_, passes);
   SOYBEAN_ASSERT(found != programs_.end());
   return static_cast<int>(found - programs_.begin());
 }
 
 void Runner::prepare(const std::vector<StepKind>& kinds) {
-  std::vector<Microbatch> wanted = programs_;
+  SOYBEAN_ASSERT(plan_.microbatches == 0 || plan_.microbatches == graphs_.microbatches());
+  std::vector<Passes> wanted = programs_;
   for (const StepKind kind : kinds) {
-    const std::vector<Microbatch> passes = graphs_.passes(kind.mode, kind.samples);
-    require_alike_results(graphs_.network(passes.front()), graphs_.network(passes.back()));
-    for (const Microbatch& pass : passes) {
-      if (std::ranges::find(wanted, pass) == wanted.end()) wanted.push_back(pass);
+    const std::vector<Passes> programs = programs_for(kind);
+    require_alike_results(graphs_.network(programs.front().front()), graphs_.network(programs.back().back()));
+    for (const Passes& passes : programs) {
+      if (std::ranges::find(wanted, passes) == wanted.end()) wanted.push_back(passes);
     }
   }
   if (executor_ && wanted == programs_) return;
@@ -60,13 +75,14 @@ void Runner::prepare(const std::vector<StepKind>& kinds) {
   programs_ = std::move(wanted);
 }
 
-void Runner::make_executor(const std::vector<Microbatch>& passes) {
-  const Graph& planned = *graphs_.planned().graph;
-  const ParameterLayouts parameters = parameter_layouts(planned, plan_);
+void Runner::make_executor(const std::vector<Passes>& wanted) {
   std::vector<Program> programs;
-  for (const Microbatch& pass : passes) {
-    const Graph& graph = *graphs_.network(pass).graph;
-    programs.push_back(lower(graph, carry_over(plan_, planned, graph), parameters, {}));
+  for (const Passes& passes : wanted) {
+    std::vector<PassToLower> each;
+    int64_t first = 0;
+    for (const Microbatch& pass : passes)
+      each.push_back({graphs_.network(pass).graph.get(), std::exchange(first, first + pass.samples)});
+    programs.push_back(lower(*graphs_.planned().graph, plan_, each));
   }
 
   park();
@@ -74,10 +90,10 @@ void Runner::make_executor(const std::vector<Microbatch>& passes) {
   for (int worker = 0; options_.memory_limit && worker < backend->workers(); ++worker) {
     // The plan was held to the limit for a full batch. Uneven tiles of a shorter one may need other buffers.
     const int64_t bytes = ArenaSize(programs, worker).total(backend->steps_in_flight());
-    if (bytes <= *options_.memory_limit) continue;
+    if (bytes <= options_.memory_limit(worker)) continue;
     throw InputError(
         "with its short and held-out batches this run needs {} per device, and the limit is {}. Change --batch.",
-        format_bytes(bytes), format_bytes(*options_.memory_limit));
+        format_bytes(bytes), format_bytes(options_.memory_limit(worker)));
   }
   executor_ = std::make_unique<Executor>(std::move(backend), std::move(programs), options_.timed);
   if (parked_) executor_->restore(*std::exchange(parked_, std::nullopt));
@@ -99,53 +115,59 @@ Range Runner::samples_read(StepKind kind, const std::string& input) {
   std::optional<Range> all;
   int64_t first = 0;
   const Range workers = executor().local_workers();
-  for (const Microbatch& pass : graphs_.passes(kind.mode, kind.samples)) {
+  for (const Passes& passes : programs_for(kind)) {
+    const Program& program = executor_->program(program_of(passes));
     for (int64_t worker = workers.begin; worker < workers.end; ++worker) {
-      for (const Placement& tile : executor_->program(program_of(pass)).devices[worker].inputs) {
+      for (const Placement& tile : program.devices[worker].inputs) {
         if (tile.name != input) continue;
-        const Range own = {first + tile.box[0].begin, first + tile.box[0].end};
+        const int64_t start = first + program.first_samples[tile.pass];
+        const Range own = {start + tile.box[0].begin, start + tile.box[0].end};
         all = all ? Range{std::min(all->begin, own.begin), std::max(all->end, own.end)} : own;
       }
     }
-    first += pass.samples;
+    first += samples_in(passes);
   }
   return all.value_or(Range());
 }
 
 bool Runner::can_start(StepKind kind) {
-  return under_way_.empty() ||
-         executor().unfinished() + std::ssize(graphs_.passes(kind.mode, kind.samples)) <= executor().steps_in_flight();
+  return under_way_.empty() || executor().unfinished() + std::ssize(programs_for(kind)) <= executor().steps_in_flight();
 }
 
 void Runner::start(StepKind kind, const StepState& state, const Feed& feed) {
   SOYBEAN_ASSERT(can_start(kind));
-  UnderWay& step = under_way_.emplace_back(UnderWay{state.step, kind.samples, graphs_.passes(kind.mode, kind.samples)});
-  const CountingFeed counting(feed, graphs_.network(step.passes.front()), kind.samples);
+  UnderWay& step = under_way_.emplace_back(UnderWay{state.step, kind.samples, programs_for(kind)});
+  const CountingFeed counting(feed, graphs_.network(step.programs.front().front()), kind.samples);
   step.output.counted_labels = counting.counted();
-  if (kind.mode == Mode::Training) counts = {state.step, counts.microbatches + std::ssize(step.passes)};
+  // Micro-batches that a plan adds leave no trace in what is saved.
+  if (kind.mode == Mode::Training)
+    counts = {state.step, counts.microbatches + std::min(graphs_.recipe().microbatches, kind.samples)};
   int64_t first = 0;
-  for (const Microbatch& pass : step.passes) {
-    // A step that needs more slots than there are is the only one under way, so this finishes one of its own passes.
-    if (executor().unfinished() == executor().steps_in_flight()) finish_pass([] { return false; });
-    executor().start(program_of(pass), state, counting, first);
-    first += pass.samples;
+  for (const Passes& passes : step.programs) {
+    // A step that needs more slots than there are is the only one under way, so this finishes one of its own programs.
+    if (executor().unfinished() == executor().steps_in_flight()) finish_program([] { return false; });
+    executor().start(program_of(passes), state, counting, first);
+    first += samples_in(passes);
   }
 }
 
-void Runner::finish_pass(FunctionRef<bool()> asks_to_stop) {
+void Runner::finish_program(FunctionRef<bool()> asks_to_stop) {
   UnderWay& step = under_way_.front();
-  const Microbatch& pass = step.passes[step.finished++];
-  const Network& network = graphs_.network(pass);
+  const Passes& passes = step.programs[step.finished++];
   const StepResult& result = executor_->finish(asks_to_stop);
-  if (on_pass && pass.mode == Mode::Training) on_pass(step.step, result);
+  if (on_pass && passes.front().mode == Mode::Training) on_pass(step.step, result);
 
   Finished& output = step.output;
-  const double share = static_cast<double>(pass.samples) / static_cast<double>(step.samples);
-  if (network.loss) output.loss += share * result.results[*network.loss].values[0];
-  if (network.grad_norm) output.grad_norm = result.results[*network.grad_norm].values[0];
-  for (const auto& [name, place] : network.results) {
-    gather_result(result.results[place], network.graph->tensor(network.graph->results()[place]).is_batched(), share,
-                  output.results[name]);
+  std::span<const HostTensor> results = result.results;
+  for (const Microbatch& pass : passes) {
+    const Network& network = graphs_.network(pass);
+    const Graph& graph = *network.graph;
+    const double share = static_cast<double>(pass.samples) / static_cast<double>(step.samples);
+    if (network.loss) output.loss += share * results[*network.loss].values[0];
+    if (network.grad_norm) output.grad_norm = results[*network.grad_norm].values[0];
+    for (const auto& [name, place] : network.results)
+      gather_result(results[place], graph.tensor(graph.results()[place]).is_batched(), share, output.results[name]);
+    results = results.subspan(graph.results().size());
   }
   output.bytes_sent += result.bytes_sent;
   output.feed_seconds += result.feed_seconds;
@@ -154,8 +176,8 @@ void Runner::finish_pass(FunctionRef<bool()> asks_to_stop) {
 
 Runner::Finished Runner::finish(FunctionRef<bool()> asks_to_stop) {
   UnderWay& step = under_way_.at(0);
-  while (step.finished + 1 < step.passes.size()) finish_pass([] { return false; });
-  finish_pass(asks_to_stop);
+  while (step.finished + 1 < step.programs.size()) finish_program([] { return false; });
+  finish_program(asks_to_stop);
   Finished output = std::move(step.output);
   under_way_.pop_front();
   return output;

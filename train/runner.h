@@ -18,7 +18,7 @@ struct RunnerOptions {
   /// Whether each instruction is timed.
   bool timed = false;
   /// The most that a worker's arena may take.
-  std::optional<int64_t> memory_limit = {};
+  std::function<int64_t(int worker)> memory_limit = {};
 };
 
 /// Runs whole steps, of any mode and size, as passes on an executor. All its programs are lowered from one plan. With
@@ -43,7 +43,7 @@ class Runner {
     int64_t microbatches = 0;
   };
 
-  /// `graphs` must outlive it, and `plan` is for their planned one. Nothing is allocated yet.
+  /// `graphs` must outlive it, and follow `plan` by the time of its first use. Nothing is allocated yet.
   Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options = {});
 
   /// Makes the programs of these steps, unless it has them. The arena is static, so new ones need a new executor, and
@@ -66,28 +66,32 @@ class Runner {
   Finished finish(FunctionRef<bool()> asks_to_stop = [] { return false; });
 
   Counts counts;
-  /// Gets each pass of training as it finishes, with its step.
+  /// Gets each program of training as it finishes, with its step.
   std::function<void(int64_t, const StepResult&)> on_pass;
 
  private:
+  /// Those that one program runs: one, or all of a step's in a pipeline.
+  using Passes = std::vector<Microbatch>;
+
   struct UnderWay {
     int64_t step = 0;
     int64_t samples = 0;
-    std::vector<Microbatch> passes;
+    std::vector<Passes> programs;
     size_t finished = 0;
     Finished output = {};
   };
 
-  int program_of(const Microbatch& pass) const;
-  void make_executor(const std::vector<Microbatch>& passes);
-  void finish_pass(FunctionRef<bool()> asks_to_stop);
+  std::vector<Passes> programs_for(StepKind kind) const;
+  int program_of(const Passes& passes) const;
+  void make_executor(const std::vector<Passes>& wanted);
+  void finish_program(FunctionRef<bool()> asks_to_stop);
 
   const ModelGraphs& graphs_;
   Plan plan_;
   BackendFactory make_backend_;
   RunnerOptions options_;
   /// What each of the executor's programs is for.
-  std::vector<Microbatch> programs_;
+  std::vector<Passes> programs_;
   std::unique_ptr<Executor> executor_;
   std::optional<Executor::Snapshot> parked_;
   std::deque<UnderWay> under_way_;

@@ -2,6 +2,7 @@
 
 #include "engine/core/random.h"
 #include "engine/core/text.h"
+#include "models/weights_export.h"
 #include "train/checkpoint.h"
 
 namespace soybean {
@@ -22,17 +23,14 @@ void load_weights(const StartingWeights& weights, Executor& executor) {
 
 void save_weights(const std::filesystem::path& path, const Network& network, Executor& executor, int64_t microbatches,
                   const WeightsOptions& options) {
-  SafetensorsContents contents{{}, {}, options.metadata, false, options.type};
+  SafetensorsContents contents{stored_shapes(network), {}, options.metadata, false, options.type};
   std::set<std::string> states;
   for (const int id : network.graph->tensors_of(TensorKind::State)) states.insert(network.graph->tensor(id).name);
   std::map<std::string, std::string> sources;
   for (const Parameter& parameter : network.parameters) {
-    if (parameter.is_constant) continue;
     const std::string average = parameter.name + "." + kAverageState;
-    for (const std::string& name : names_of(parameter)) {
-      contents.shapes[name] = parameter.stored_shape.empty() ? parameter.shape : parameter.stored_shape;
+    for (const std::string& name : names_of(parameter))
       sources[name] = options.averaged && states.contains(average) ? average : parameter.name;
-    }
   }
   for (const std::string& counter : network.counters) contents.counters[counter] = microbatches;
   if (!options.classes.empty()) contents.metadata["classes"] = format_names(options.classes);

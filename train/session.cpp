@@ -14,6 +14,7 @@
 #include "engine/graph/print.h"
 #include "models/settings_words.h"
 #include "tiling/report/explain.h"
+#include "tiling/report/plan_file.h"
 #include "tiling/search/forecast.h"
 #include "train/checkpoint.h"
 #include "train/host_inputs.h"
@@ -33,7 +34,9 @@ struct Session::State {
         planning(graphs, devices, settings),
         seed(first_seed),
         runner(graphs, planning.plan(), [this] { return devices.make_backend(); },
-               {timed, planning.request.memory_limit}) {}
+               {timed, [this](int worker) { return planning.request.limit_of(worker); }}) {
+    graphs.follow(planning.plan());
+  }
 
   Job& job() const { return devices.job(); }
 
@@ -43,8 +46,13 @@ struct Session::State {
     job().require_same("the recipe", fmt::format("{} and seed {}", recipe_in_words(graphs.recipe()), seed));
     job().require_same("the model", short_hash(Random::hash(to_string(*graphs.planned().graph))));
     const Plan& plan = planning.plan();
-    job().require_same("the plan", fmt::format("{} ({})", planning.name,
-                                               short_hash(Random::hash(fmt::format("{} {}", plan.cuts, plan.splits)))));
+    const Topology& topology = planning.topology;
+    // A pipeline's order of transfers goes by the machine.
+    const std::string text =
+        format_plan(graphs.workload(), plan, "") + fmt::format("{}", fmt::join(plan.alike, "")) +
+        (plan.stages() > 1 ? format_topology({"", topology.processor, topology.links, topology.overlap, topology.each})
+                           : "");
+    job().require_same("the plan", fmt::format("{} ({})", planning.name, short_hash(Random::hash(text))));
     agreed = true;
   }
 
@@ -110,7 +118,9 @@ PlanSummary Session::plan() const {
   PlanSummary summary{{}, traffic.total, Forecast(step, planning().request).timeline(chosen).seconds};
   for (int group = 0; group < std::ssize(chosen.splits); ++group) {
     const Group& info = step.graph->groups()[group];
-    summary.ops.push_back({info.layer, info.op, split_in_words(*step.graph, chosen, group), traffic.per_group[group]});
+    summary.ops.push_back({info.layer, info.op,
+                           split_in_words(*step.graph, chosen, group) + keeping_in_words(*step.graph, chosen, group),
+                           traffic.per_group[group]});
   }
   return summary;
 }

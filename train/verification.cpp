@@ -131,9 +131,10 @@ class StepUnderTest {
   /// programs, and the rest from a second step. The graphs of `reference` then adopt that step's choices.
   VerifiedStep run_tested(const Plan& plan, std::unique_ptr<Backend> backend, StepUnderTest& reference, double margin) {
     std::vector<Program> all = programs(plan, Keeps::GradientsAndChoices);
+    const auto first_plain = static_cast<int>(all.size());
     for (Program& program : programs(plan, Keeps::Nothing)) all.push_back(std::move(program));
     Executor executor(std::move(backend), std::move(all));
-    VerifiedStep outcome = run(executor, static_cast<int>(passes_.size()), [](int) {});
+    VerifiedStep outcome = run(executor, first_plain, [](int) {});
     const auto keep = [&](const std::string& name, HostTensor tensor) { outcome.keep(name, std::move(tensor)); };
     for (const Node* update : updates_of(*networks_.back().graph)) {
       const std::string& name = networks_.back().graph->tensor(update->parameter).name;
@@ -181,15 +182,20 @@ class StepUnderTest {
   enum class Keeps { Nothing, Gradients, GradientsAndChoices };
 
   std::vector<Program> programs(const Plan& plan, Keeps keeps) const {
-    std::vector<Program> all;
+    std::vector<PassToLower> each;
+    int64_t first_sample = 0;
     for (const Network& network : networks_) {
       const Graph& graph = *network.graph;
       std::set<int> keep = keeps == Keeps::GradientsAndChoices ? choices_of(graph) : std::set<int>();
       for (const Node* update : updates_of(graph)) {
         if (keeps != Keeps::Nothing) keep.insert(update->inputs[1]);
       }
-      all.push_back(lower(graph, carry_over(plan, planned_, graph), parameter_layouts(planned_, plan), keep));
+      each.push_back(
+          {&graph, std::exchange(first_sample, first_sample + passes_[each.size()].samples), std::move(keep)});
     }
+    if (is_pipelined(plan, std::ssize(each))) return {lower(planned_, plan, each)};
+    std::vector<Program> all;
+    for (const PassToLower& pass : each) all.push_back(lower(planned_, plan, {{pass.graph, 0, pass.keep}}));
     return all;
   }
 
@@ -202,7 +208,13 @@ class StepUnderTest {
     return outcome;
   }
 
-  /// Runs the programs from `first_program` on, one for each pass.
+  /// A value that a pass keeps in the executor's first programs.
+  static HostTensor read_kept(Executor& executor, int pass, int tensor) {
+    return executor.program(0).first_samples.size() > 1 ? executor.read_kept(0, tensor, pass)
+                                                        : executor.read_kept(pass, tensor);
+  }
+
+  /// Runs the programs from `first_program` on: one for each pass, or one pipeline.
   VerifiedStep run(Executor& executor, int first_program, FunctionRef<void(int)> after_pass, Nudge nudge = {}) {
     executor.poison_scratch();
     load_weights(weights_, executor);
@@ -215,14 +227,19 @@ class StepUnderTest {
     const CountingFeed feed(*(nudge.size > 0 ? &nudged : &feed_), networks_.front(), passes_.front().batch);
     VerifiedStep outcome;
     int64_t first_sample = 0;
+    std::span<const HostTensor> results;
     for (int i = 0; i < std::ssize(passes_); first_sample += passes_[i++].samples) {
-      executor.start(first_program + i, state_, feed, first_sample);
-      const StepResult& result = executor.finish();
+      if (results.empty()) {
+        executor.start(first_program + i, state_, feed, first_sample);
+        const StepResult& result = executor.finish();
+        results = result.results;
+        outcome.bytes_sent += result.bytes_sent;
+      }
       const Network& network = networks_[i];
       const double share = static_cast<double>(passes_[i].samples) / static_cast<double>(passes_[i].batch);
-      outcome.loss += share * result.results[network.loss.value()].values[0];
-      if (network.grad_norm) outcome.grad_norm = result.results[*network.grad_norm].values[0];
-      outcome.bytes_sent += result.bytes_sent;
+      outcome.loss += share * results[network.loss.value()].values[0];
+      if (network.grad_norm) outcome.grad_norm = results[*network.grad_norm].values[0];
+      results = results.subspan(network.graph->results().size());
       after_pass(i);
     }
     return outcome;
@@ -237,7 +254,7 @@ class StepUnderTest {
       if (!own.nodes()[id].op->chooses()) continue;
       std::vector<std::vector<float>> outputs;
       for (const int output : own.nodes()[id].outputs) {
-        const HostTensor whole = executor.read_kept(pass, output);
+        const HostTensor whole = read_kept(executor, pass, output);
         if (executor.job().leads()) outputs.push_back(whole.tile(Box(whole.shape, own.tensor(output).order)));
       }
       exact.choices_.push_back(std::make_shared<AdoptedChoices>(AdoptedChoices{std::move(outputs), margin}));
@@ -261,7 +278,7 @@ class StepUnderTest {
     const Graph& graph = *networks_.back().graph;
     for (const Node* update : updates_of(graph)) {
       take("gradient of " + graph.tensor(update->parameter).name,
-           executor.read_kept(static_cast<int>(passes_.size()) - 1, update->inputs[1]));
+           read_kept(executor, static_cast<int>(passes_.size()) - 1, update->inputs[1]));
     }
   }
 

@@ -1,9 +1,21 @@
 #include "engine/core/box.h"
 
+#include <numeric>
+
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 
 namespace soybean {
+
+Range Range::part_in_ratio(int64_t i, std::span<const int64_t> ratio) const {
+  const int64_t before = std::accumulate(ratio.begin(), ratio.begin() + i, int64_t{0});
+  const int64_t total = std::accumulate(ratio.begin() + i, ratio.end(), before);
+  // In two terms, so that no product overflows.
+  const auto edge = [&](int64_t sum) {
+    return begin + size() / total * sum + (size() % total * sum + total / 2) / total;
+  };
+  return {edge(before), edge(before + ratio[i])};
+}
 
 Box::Box(std::initializer_list<Range> ranges) : rank_(static_cast<int>(ranges.size())), order_(unmarked_order(rank_)) {
   SOYBEAN_ASSERT(rank_ <= kMaxDims);
@@ -78,13 +90,23 @@ bool Box::is_run(const Box& part) const {
   return span == part.volume();
 }
 
-Box Box::part(int64_t i, int64_t parts) const {
-  if (rank_ == 0) return i == 0 ? *this : none();
+int Box::parted_dim() const {
   int position = 0;
   while (position + 1 < rank_ && size(dim_at(position)) == 1) ++position;
+  return dim_at(position);
+}
+
+Box Box::part(int64_t i, int64_t parts) const {
+  if (rank_ == 0) return i == 0 ? *this : none();
   Box result = *this;
-  Range& range = result[dim_at(position)];
-  range = range.part(i, parts);
+  result[parted_dim()] = ranges_[parted_dim()].part(i, parts);
+  return result;
+}
+
+Box Box::part_in_ratio(int64_t i, std::span<const int64_t> ratio) const {
+  if (rank_ == 0) return part(i, std::ssize(ratio));
+  Box result = *this;
+  result[parted_dim()] = ranges_[parted_dim()].part_in_ratio(i, ratio);
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include <compare>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 
 #include "engine/core/shape.h"
@@ -27,6 +28,9 @@ struct Range {
     return {first, first + small + (i < extra ? 1 : 0)};
   }
 
+  /// The same for parts whose sizes are in a ratio, each edge rounded to the nearest integer.
+  Range part_in_ratio(int64_t i, std::span<const int64_t> ratio) const;
+
   auto operator<=>(const Range&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
 
@@ -48,6 +52,12 @@ class Box {
   /// The whole of a tensor.
   explicit Box(const Shape& shape);
   Box(const Shape& shape, StorageOrder order) : Box(Box(shape).in_order(order)) {}
+  /// One whose ranges are yet to be set.
+  static Box of_rank(int rank, StorageOrder order) {
+    Box box;
+    box.rank_ = rank;
+    return box.in_order(order);
+  }
 
   StorageOrder order() const { return order_; }
   /// The same elements, stored in another order. Up to rank 2 there is only row-major.
@@ -79,10 +89,14 @@ class Box {
   /// Part `i` of `parts` along the outermost dimension longer than one, so that each part is a run. The first
   /// part of a scalar is all of it.
   Box part(int64_t i, int64_t parts) const;
+  Box part_in_ratio(int64_t i, std::span<const int64_t> ratio) const;
 
   auto operator<=>(const Box&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 
  private:
+  /// The dimension that `part` divides.
+  int parted_dim() const;
+
   int rank_ = 0;
   StorageOrder order_ = StorageOrder::RowMajor;
   /// Marks an empty box of a scalar, which has no range to be empty.

@@ -130,6 +130,7 @@ void differentiate(Graph& graph, int id, const std::vector<bool>& depends, Tenso
 
 void backward(Tensor output, const Tensors& leaves, FunctionRef<void(Tensor, Tensor)> on_gradient, Tensor seed) {
   Graph& graph = output.graph();
+  graph.begin_backward();
   const std::vector<bool> depends = depends_on(graph, leaves);
   const std::vector<Tensors> finished_at = by_first_reader(graph, leaves);
   Tensors gradients(graph.tensors().size());

@@ -96,6 +96,7 @@ ElementType Graph::common_type(const Node& node) const {
 }
 
 Tensors Graph::add_node(Node node, const Tensors& inputs, IndexSpace& indices, const std::string& prefix) {
+  node.backward = in_backward_;
   std::vector<TensorType> types;
   for (const Tensor& input : inputs) {
     if (!input || &input.graph() != this) throw InputError("{}: an input is no tensor of this graph", node.op->name());

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -48,6 +49,9 @@ struct Node {
   Binding binding;
   /// The parameter to whose group it belongs, or -1.
   int parameter = -1;
+  /// Whether it comes after the forward pass, and whether it is a forward op that runs again there.
+  bool backward = false;
+  bool repeats = false;
 
   /// The combinations of indices in a tile that has `ranges[i]` of each index i of the group, and their FLOPs.
   double points(std::span<const Range> ranges) const;
@@ -111,6 +115,8 @@ class Graph {
 
   /// Names the layer that the next groups belong to.
   void begin_layer(std::string name) { layer_ = std::move(name); }
+  /// Marks the nodes from here on as backward ones.
+  void begin_backward() { in_backward_ = true; }
   /// Starts a group for an op made of several nodes; add them under a Joining.
   int add_group(std::string op);
   /// Adds a node and returns its outputs. Throws InputError, naming the op, where the inputs do not fit.
@@ -121,6 +127,10 @@ class Graph {
   void replace_op(int node, std::shared_ptr<const Op> op);
   /// Makes a value a result: the host receives it as float32 after each step, outside the count of bytes.
   void add_result(Tensor value) { results_.push_back(value.id()); }
+
+  /// A copy in which the backward pass reads no forward value of `groups`, and computes each again just before it is
+  /// first needed. Groups and tensors keep their numbers. Nodes of parameters, such as a running mean's, run once.
+  Graph recomputing(const std::set<int>& groups) const;
 
   ElementType precision() const { return precision_; }
   const TensorInfo& tensor(int id) const { return tensors_[id]; }
@@ -165,6 +175,7 @@ class Graph {
   std::vector<int> results_;
   std::string layer_;
   int joined_ = -1;
+  bool in_backward_ = false;
   int64_t elements_ = 0;
 };
 

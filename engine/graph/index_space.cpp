@@ -39,7 +39,8 @@ Shape Access::shape() const {
 }
 
 Box Access::box(std::span<const Range> ranges) const {
-  Box result(shape(), order);
+  // The planner asks for millions of boxes, and a shape would be allocated.
+  Box result = Box::of_rank(static_cast<int>(dims.size()), order);
   for (int dim = 0; dim < result.rank(); ++dim) result[dim] = dims[dim].range(ranges[dims[dim].index]);
   return result;
 }

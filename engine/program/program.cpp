@@ -67,6 +67,7 @@ std::string to_string(const DeviceProgram& program) {
       text += " -> " + to_string(compute->tile.outputs.front());
     }
     if (instruction.bytes_sent() > 0) text += ", sends " + format_bytes(instruction.bytes_sent());
+    if (instruction.pass > 0) text += fmt::format(", micro-batch {}", instruction.pass + 1);
     if (instruction.wait >= 0) text += fmt::format(", after {}", instruction.wait);
     text += '\n';
   }

@@ -104,10 +104,19 @@ struct Instruction {
   int wait = -1;
   /// Of the elements that a copy or a transfer moves.
   ElementType type = ElementType::Float32;
+  /// Which of the program's passes it belongs to.
+  int pass = 0;
 
   /// Calls `visit(address, written)` for each operand.
   template <typename Visit>
-  void for_each_operand(Visit visit) const;
+  void for_each_operand(Visit visit) const {
+    visit_operands(*this, visit);
+  }
+  /// The same for a `visit` that may change the addresses.
+  template <typename Visit>
+  void for_each_address(Visit visit) {
+    visit_operands(*this, visit);
+  }
   /// The ops that it runs; none for a copy or a transfer.
   std::span<const Compute> kernels() const {
     if (const auto* batch = std::get_if<ComputeBatch>(&action)) return batch->parts;
@@ -119,6 +128,10 @@ struct Instruction {
   }
   /// The payload that it sends.
   int64_t bytes_sent() const;
+
+ private:
+  template <typename Self, typename Visit>
+  static void visit_operands(Self& self, Visit visit);
 };
 
 /// Where a device holds its tile of a tensor that the host reads or writes.
@@ -133,6 +146,7 @@ struct Placement {
   std::optional<Range> part = {};
   /// For an input that is not fed, the value of every element.
   std::optional<float> constant = {};
+  int pass = 0;
 
   int64_t count() const { return part ? part->size() : box.volume(); }
 };
@@ -151,6 +165,8 @@ struct DeviceProgram {
   std::vector<Placement> results;
   /// Addends of values that stay readable after the step.
   std::vector<Placement> kept;
+  /// Set on a device that a forecast leaves out, because it is like another. It has no buffers or instructions.
+  bool omitted = false;
 
   int64_t region_bytes(Region region) const;
   int64_t bytes_sent() const;
@@ -165,6 +181,8 @@ struct Program {
   std::vector<DeviceProgram> devices;
   /// The same with the cuts that transfers cross in one round multiplied together.
   std::vector<int> tiers = cuts;
+  /// Where each of its passes starts among the samples that it is given. A pipeline has all of a step's passes.
+  std::vector<int64_t> first_samples = {0};
 
   int64_t bytes_per_step() const;
 };
@@ -183,28 +201,31 @@ struct ArenaSize {
 /// A device's instructions, one on a line.
 std::string to_string(const DeviceProgram& program);
 
-template <typename Visit>
-void Instruction::for_each_operand(Visit visit) const {
-  const auto each = [&](Address address, bool written) {
+template <typename Self, typename Visit>
+void Instruction::visit_operands(Self& self, Visit visit) {
+  const auto each = [&](auto& address, bool written) {
     if (address.buffer >= 0) visit(address, written);
   };
-  if (!kernels().empty()) {
-    for (const Compute& compute : kernels()) {
-      for (const Address address : compute.inputs) each(address, false);
-      for (const Address address : compute.outputs) each(address, true);
-    }
-  } else if (const auto* copy = std::get_if<LocalCopy>(&action)) {
-    for (const LocalCopy::Step& step : copy->steps) {
+  const auto of_kernel = [&](auto& compute) {
+    for (auto& address : compute.inputs) each(address, false);
+    for (auto& address : compute.outputs) each(address, true);
+  };
+  if (auto* compute = std::get_if<Compute>(&self.action)) {
+    of_kernel(*compute);
+  } else if (auto* batch = std::get_if<ComputeBatch>(&self.action)) {
+    for (auto& part : batch->parts) of_kernel(part);
+  } else if (auto* copy = std::get_if<LocalCopy>(&self.action)) {
+    for (auto& step : copy->steps) {
       each(step.first, false);
       each(step.second, false);
       each(step.target, true);
     }
-  } else if (const auto* collective = std::get_if<Collective>(&action)) {
+  } else if (auto* collective = std::get_if<Collective>(&self.action)) {
     each(collective->source, false);
     each(collective->target, true);
   } else {
-    for (const SendRecv::Message& message : std::get<SendRecv>(action).sends) each(message.data, false);
-    for (const SendRecv::Message& message : std::get<SendRecv>(action).receives) each(message.data, true);
+    for (auto& message : std::get<SendRecv>(self.action).sends) each(message.data, false);
+    for (auto& message : std::get<SendRecv>(self.action).receives) each(message.data, true);
   }
 }
 

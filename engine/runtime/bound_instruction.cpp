@@ -52,9 +52,9 @@ KernelArgs BoundInstruction::arguments(const Compute& compute, Stream& stream) c
   for (size_t i = 0; i < compute.outputs.size(); ++i) args.outputs[i] = resolve(compute.outputs[i]).as<float>();
   args.workspace = context_.workspaces[static_cast<size_t>(instruction_.lane)];
   args.state = context_.state;
-  args.first_sample = context_.first_sample;
+  args.first_sample = context_.first_sample + context_.first_samples[instruction_.pass];
   args.stream = &stream;
-  args.on_device = context_.on_device;
+  args.on_device = context_.on_device != nullptr ? context_.on_device + instruction_.pass : nullptr;
   return args;
 }
 

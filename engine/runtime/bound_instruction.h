@@ -19,7 +19,9 @@ struct StepContext {
   std::array<std::byte*, 2> workspaces{};
   StepState state;
   int64_t first_sample = 0;
-  /// On a GPU, those two in its own memory.
+  /// Those of the program that runs, which count from there.
+  std::span<const int64_t> first_samples;
+  /// On a GPU, the same for each of the program's passes, in its own memory.
   const PassState* on_device = nullptr;
   Communicator* communicator = nullptr;
 

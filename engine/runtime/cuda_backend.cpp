@@ -14,8 +14,6 @@
 namespace soybean {
 namespace {
 
-constexpr int64_t kMostWorkspaceBytes = int64_t{2} << 30U;
-
 std::string cuda_version(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
 
 std::string why_no_gpu(cudaError_t status) {

@@ -9,6 +9,9 @@
 
 namespace soybean {
 
+/// The most that a GPU's libraries are offered for one kernel. Nor do they get over half of what its arenas leave.
+inline constexpr int64_t kMostWorkspaceBytes = int64_t{2} << 30U;
+
 struct Gpu {
   std::string name;
   int64_t memory_bytes = 0;

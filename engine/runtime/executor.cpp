@@ -33,9 +33,10 @@ void require_memory(Backend& backend, const std::vector<int64_t>& bytes, const P
   try {
     backend.require_memory(bytes);
   } catch (const InputError& error) {
-    const std::vector<Buffer>& buffers = program.devices.front().buffers;
-    const Buffer& largest = *std::max_element(buffers.begin(), buffers.end(),
-                                              [](const Buffer& a, const Buffer& b) { return a.bytes() < b.bytes(); });
+    Buffer largest;
+    for (const DeviceProgram& device : program.devices) {
+      for (const Buffer& buffer : device.buffers) largest = buffer.bytes() > largest.bytes() ? buffer : largest;
+    }
     throw InputError("{}; the largest tile is {} of '{}'. Lower --batch, or use a smaller model or more memory.",
                      error.what(), format_bytes(largest.bytes()), largest.name);
   }

@@ -35,7 +35,8 @@ class Executor {
   const Program& program(int index) const { return programs_[index]; }
 
   /// Starts a step; `feed` is not used after this returns. Up to `steps_in_flight()` may be unfinished.
-  /// A micro-batch is a step of its own here, whose inputs start at `first_sample` of the feed's.
+  /// A micro-batch, unless a pipeline interleaves it with others, is a step of its own here, whose inputs start at
+  /// `first_sample` of the feed's.
   void start(int program, const StepState& state, const Feed& feed, int64_t first_sample = 0);
   /// Waits for the oldest unfinished step. The result, the same on every rank, is valid until the next call.
   /// `asks_to_stop` is called once this rank's workers are through, and its answer is in every rank's result.
@@ -65,8 +66,8 @@ class Executor {
   /// Takes over those of an executor of the same plan. Tensors that the snapshot lacks stay as they are.
   void restore(const Snapshot& snapshot);
 
-  /// A float32 value that `program` keeps, after a step of it.
-  HostTensor read_kept(int program, int tensor);
+  /// A float32 value that `program` keeps in one of its passes, after a step of it.
+  HostTensor read_kept(int program, int tensor, int pass = 0);
 
   /// Fills scratch memory with NaN before each step, so that a read of something never written shows.
   void poison_scratch() { poison_ = true; }

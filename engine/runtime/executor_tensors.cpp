@@ -30,8 +30,11 @@ bool Executor::holds(const std::string& name) const {
 }
 
 bool Executor::is_rounded(const std::string& name) const {
-  const int buffer = find_persistent(0, name).data.buffer;
-  return buffer >= 0 && programs_[fullest_].devices[0].buffers[buffer].type == ElementType::BFloat16;
+  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
+    const int buffer = find_persistent(worker, name).data.buffer;
+    if (buffer >= 0) return programs_[fullest_].devices[worker].buffers[buffer].type == ElementType::BFloat16;
+  }
+  return false;
 }
 
 Shape Executor::shape_of(const std::string& name) const { return find_persistent(0, name).shape; }
@@ -164,11 +167,11 @@ void Executor::restore(const Snapshot& snapshot) {
   for (const auto& [name, tensor] : snapshot.unrounded) write_from_leader(name, tensor);
 }
 
-HostTensor Executor::read_kept(int program, int tensor) {
+HostTensor Executor::read_kept(int program, int tensor, int pass) {
   HostTensor whole;
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {
     for (const Placement& placement : programs_[program].devices[worker].kept) {
-      if (placement.tensor != tensor) continue;
+      if (placement.tensor != tensor || placement.pass != pass) continue;
       if (whole.values.empty() && job().leads()) whole = HostTensor(placement.shape);
       collect_tile(worker, program, placement, [&](const float* tile) { whole.add_tile(placement.box, tile); });
     }

@@ -4,17 +4,24 @@
 
 namespace soybean {
 
-static_assert(sizeof(PassState) <= kAlignment);
+namespace {
 
-int64_t InputSlots::memory_bytes(const Device& device, int slots, int64_t bytes) {
-  return slots * bytes + (device.is_host() ? 0 : slots * kAlignment + round_up(bytes / kElementBytes, kAlignment));
+int64_t pass_state_bytes(const Device& device, int64_t passes) {
+  return device.is_host() ? 0 : round_up(passes * static_cast<int64_t>(sizeof(PassState)), kAlignment);
 }
 
-InputSlots::InputSlots(Device& device, int slots, int64_t bytes, std::byte* memory)
-    : device_(device), bytes_(bytes), memory_(memory), slots_(slots) {
+}  // namespace
+
+int64_t InputSlots::memory_bytes(const Device& device, int slots, int64_t bytes, int64_t passes) {
+  return slots * (bytes + pass_state_bytes(device, passes)) +
+         (device.is_host() ? 0 : round_up(bytes / kElementBytes, kAlignment));
+}
+
+InputSlots::InputSlots(Device& device, int slots, int64_t bytes, int64_t passes, std::byte* memory)
+    : device_(device), bytes_(bytes), state_bytes_(pass_state_bytes(device, passes)), memory_(memory), slots_(slots) {
   if (device.is_host()) return;
   for (Slot& slot : slots_) {
-    slot.staging = device.allocate_staging(bytes + kAlignment);
+    slot.staging = device.allocate_staging(bytes + state_bytes_);
     slot.fed = device.make_event();
   }
 }
@@ -24,18 +31,25 @@ void InputSlots::select(int slot, StepContext& context) const {
   if (!device_.is_host()) context.on_device = reinterpret_cast<const PassState*>(region(slot) + bytes_);
 }
 
-void InputSlots::load(int slot, const DeviceProgram& program, const PassState& pass, const Feed& feed) {
+void InputSlots::load(int slot, const DeviceProgram& program, const StepContext& context, const Feed& feed) {
   Slot& own = slots_[slot];
-  const std::pair wanted(&program, pass.first_sample);
+  const std::pair wanted(&program, context.first_sample);
   if (!feed.repeats() || own.holds != wanted) {
-    for (const Placement& input : program.inputs)
-      load_input(slot, input, program.buffers[input.data.buffer], pass.first_sample, feed);
+    for (const Placement& input : program.inputs) {
+      load_input(slot, input, program.buffers[input.data.buffer],
+                 context.first_sample + context.first_samples[input.pass], feed);
+    }
   }
   own.holds = feed.repeats() ? std::optional(wanted) : std::nullopt;
   if (device_.is_host()) return;
   Stream& stream = device_.stream(Lane::Input);
-  std::memcpy(own.staging.get() + bytes_, &pass, sizeof pass);
-  stream.copy(region(slot) + bytes_, own.staging.get() + bytes_, sizeof pass);
+  std::byte* states = own.staging.get() + bytes_;
+  for (size_t i = 0; i < context.first_samples.size(); ++i) {
+    const PassState pass{context.state, context.first_sample + context.first_samples[i]};
+    std::memcpy(states + i * sizeof pass, &pass, sizeof pass);
+  }
+  stream.copy(region(slot) + bytes_, states,
+              std::ssize(context.first_samples) * static_cast<int64_t>(sizeof(PassState)));
   stream.record(*own.fed);
   device_.stream(Lane::Compute).wait(*own.fed);
 }

@@ -50,6 +50,7 @@ const StepResult& StepReports::combine(Job& job, bool stop) {
     const double* next = record + Rest;
     const std::vector<Placement>& placements = result_.program->devices[worker].results;
     for (size_t i = 0; i < placements.size(); next += placements[i++].count()) {
+      if (placements[i].count() == 0) continue;
       std::copy_n(next, placements[i].count(), tile_.begin());
       result_.results[i].add_tile(placements[i].box, tile_.data());
     }

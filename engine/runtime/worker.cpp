@@ -21,6 +21,8 @@ Worker::Worker(Backend& backend, int index, std::span<const Program> programs, s
     const DeviceProgram& program = programs[i].devices[index];
     LoadedProgram& loaded = programs_[i];
     loaded.program = &program;
+    loaded.first_samples = programs[i].first_samples;
+    most_passes_ = std::max(most_passes_, std::ssize(loaded.first_samples));
     loaded.events.resize(program.instructions.size());
     for (const Instruction& instruction : program.instructions) {
       const BoundInstruction& task =
@@ -35,16 +37,18 @@ Worker::Worker(Backend& backend, int index, std::span<const Program> programs, s
   }
 }
 
+int64_t Worker::input_bytes() const {
+  return InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), size_.input, most_passes_);
+}
+
 int64_t Worker::memory_bytes() const {
-  return size_.total(0) + InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), size_.input) +
-         workspace_bytes_[0] + workspace_bytes_[1];
+  return size_.total(0) + input_bytes() + workspace_bytes_[0] + workspace_bytes_[1];
 }
 
 void Worker::allocate() {
   arena_ = device_->allocate(memory_bytes());
-  inputs_.emplace(*device_, backend_.steps_in_flight(), size_.input, arena_.get() + size_.persistent);
-  std::byte* accumulators =
-      arena_.get() + size_.persistent + InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), size_.input);
+  inputs_.emplace(*device_, backend_.steps_in_flight(), size_.input, most_passes_, arena_.get() + size_.persistent);
+  std::byte* accumulators = arena_.get() + size_.persistent + input_bytes();
   std::byte* scratch = accumulators + size_.accumulators;
   context_.regions = {arena_.get(), nullptr, scratch, accumulators};
   inputs_->select(0, context_);
@@ -63,9 +67,11 @@ void Worker::allocate() {
 void Worker::warm_up() {
   Stream& stream = device_->stream(Lane::Compute);
   for (const LoadedProgram& loaded : programs_) inputs_->warm_up(*loaded.program);
-  const PassState first;
-  stream.copy(const_cast<PassState*>(context_.on_device), &first, sizeof first);
+  const std::vector<PassState> first(most_passes_);
+  stream.copy(const_cast<PassState*>(context_.on_device), first.data(),
+              most_passes_ * static_cast<int64_t>(sizeof(PassState)));
   for (LoadedProgram& loaded : programs_) {
+    context_.first_samples = loaded.first_samples;
     for (BoundInstruction& task : loaded.tasks) {
       if (!task.instruction().is_transfer()) stream.submit(task);
     }
@@ -83,6 +89,7 @@ void Worker::connect(const Connections& connections) {
 std::string Worker::record() {
   try {
     for (LoadedProgram& loaded : programs_) {
+      context_.first_samples = loaded.first_samples;
       for (int slot = 0; slot < std::ssize(slots_); ++slot) {
         inputs_->select(slot, context_);
         communicator_->supervise([&] {
@@ -136,9 +143,10 @@ void Worker::start(int program, int slot, const StepState& state, int64_t first_
   Stream& compute = device_->stream(Lane::Compute);
   context_.state = state;
   context_.first_sample = first_sample;
+  context_.first_samples = loaded.first_samples;
   inputs_->select(slot, context_);
   const Stopwatch feeding;
-  inputs_->load(slot, *loaded.program, {state, first_sample}, feed);
+  inputs_->load(slot, *loaded.program, context_, feed);
   current.outcome.feed_seconds = feeding.seconds();
 
   communicator_->supervise([&] {
@@ -152,6 +160,7 @@ void Worker::start(int program, int slot, const StepState& state, int64_t first_
 
     std::byte* host = current.results.get();
     for (const Placement& result : loaded.program->results) {
+      if (result.box.empty()) continue;
       compute.copy(host, context_.resolve(*loaded.program, result.data).bytes, result.box.volume() * kElementBytes);
       host += result.box.volume() * kElementBytes;
     }

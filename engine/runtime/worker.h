@@ -46,6 +46,7 @@ class Worker {
  private:
   struct LoadedProgram {
     const DeviceProgram* program = nullptr;
+    std::span<const int64_t> first_samples;
     std::deque<BoundInstruction> tasks;
     /// For the instructions that the other lane waits for.
     std::vector<std::unique_ptr<Event>> events;
@@ -62,6 +63,7 @@ class Worker {
     StepOutcome outcome;
   };
 
+  int64_t input_bytes() const;
   void warm_up();
   /// Gives the lanes a program's instructions, and returns the bytes that those move.
   int64_t queue(LoadedProgram& loaded);
@@ -75,6 +77,7 @@ class Worker {
   ArenaSize size_;
   std::array<int64_t, 2> workspace_bytes_{};
   int64_t result_bytes_ = 0;
+  int64_t most_passes_ = 1;
   Memory arena_;
   std::optional<InputSlots> inputs_;
   std::vector<Slot> slots_;

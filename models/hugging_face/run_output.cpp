@@ -43,14 +43,14 @@ void write_processor(const Model& model, const std::filesystem::path& file) {
 }  // namespace
 
 void write_hugging_face_files(const Model& model, const std::vector<std::string>& classes,
-                              const std::filesystem::path& folder) {
+                              const std::filesystem::path& folder, ElementType type) {
   const Architecture::HuggingFace& source = model.architecture.value().hugging_face.value();
   ConfigJson config = ConfigJson::parse(source.config);
   config["architectures"] = {!model.is_language()             ? "ViTForImageClassification"
                              : config["model_type"] == "gpt2" ? "GPT2LMHeadModel"
                                                               : "LlamaForCausalLM"};
-  config[config.contains("torch_dtype") ? "torch_dtype" : "dtype"] = "float32";
-  if (config.contains("dtype")) config["dtype"] = "float32";
+  config[config.contains("torch_dtype") ? "torch_dtype" : "dtype"] = name_of(type);
+  if (config.contains("dtype")) config["dtype"] = name_of(type);
   if (!model.is_language()) {
     for (const char* key : {"num_labels", "id2label", "label2id"}) config.erase(key);
     const std::vector<std::string>& names = classes.empty() ? model.architecture->classes : classes;

@@ -158,6 +158,26 @@ TEST_CASE("a head that takes its words in chunks gives the losses of whole score
   check_alike(run(true), run(false));
 }
 
+TEST_CASE("a head keeps scores that are no larger than its weight, with the same results", "[ops]") {
+  for (const int64_t features : {5, 6}) {
+    NamedTensors fed = {{"labels", HostTensor({2, 3})}};
+    fed["labels"].values = {0, 10, ops::kIgnoredLabel, 4, 4, 7};
+    const auto run = [&](bool is_fused) {
+      const auto spelt = [=](Builder& builder, Tensor x) {
+        const Tensor weight = builder.parameter("weight", {11, features}, 0.5);
+        const Tensor labels = builder.input("labels", {3}, {.type = ElementType::Int32});
+        if (!is_fused) return ops::label_losses(linear(x, weight), labels);
+        const Tensor losses = ops::head_losses(x, weight, labels);
+        const Graph& graph = x.graph();
+        CHECK(graph.producer(graph.producer(losses.id()).inputs[1]).outputs.size() == (features == 6 ? 3U : 2U));
+        return losses;
+      };
+      return run_spelling({3, features}, spelt, false, fed);
+    };
+    check_alike(run(true), run(false));
+  }
+}
+
 TEST_CASE("rotary angles at position 4,095 are right under bfloat16", "[ops]") {
   const std::vector<double> frequencies = {1, 0.1, 0.01, 0.001};
   Graph graph(ElementType::BFloat16);

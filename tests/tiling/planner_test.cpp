@@ -31,7 +31,7 @@ TEST_CASE("auto is never slower than a baseline, and always gives the same plan"
       CHECK(plan == make_plan(*network.graph, request).plan);
       for (const Strategy baseline : kBaselines) {
         CHECK(forecast.timeline(plan).seconds <=
-              forecast.timeline(make_plan(*network.graph, {plan.cuts, baseline}).plan).seconds);
+              forecast.timeline(fixed_plan(*network.graph, request, baseline)).seconds);
       }
     }
   }

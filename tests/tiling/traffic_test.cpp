@@ -38,7 +38,8 @@ TEST_CASE("the formula gives the bytes of the lowered program at every tier", "[
     const Network network = build_network(define_classifier(model), model.recipe, {Mode::Training, model.recipe.batch},
                                           seed % 4 == 1 ? ElementType::BFloat16 : ElementType::Float32);
     const Cuts cuts = factor_devices(kDevices[seed % kDevices.size()]);
-    Plan plan = seed % 10 == 0 ? model_parallel_plan(*network.graph, cuts) : random_plan(*network.graph, cuts, seed);
+    Plan plan = seed % 10 == 0 ? model_parallel_plan(*network.graph, cuts)
+                               : (seed % 5 < 2 ? random_plan : random_mixed_plan)(*network.graph, cuts, seed);
     for (size_t cut = 0; cut < cuts.size(); ++cut) plan.alike.push_back(cut > 0 && Random(seed).below(cut, 2) == 0);
     const Program program = lower(*network.graph, plan);
     const Traffic traffic = predict_traffic(*network.graph, plan);
@@ -46,7 +47,7 @@ TEST_CASE("the formula gives the bytes of the lowered program at every tier", "[
     CHECK(traffic.total == program.bytes_per_step());
     std::vector<int64_t> per_tier;
     for (size_t cut = 0; cut < cuts.size(); ++cut)
-      (plan.alike[cut] ? per_tier.back() : per_tier.emplace_back()) += traffic.per_cut[cut];
+      (plan.ownership().alike[cut] ? per_tier.back() : per_tier.emplace_back()) += traffic.per_cut[cut];
     CHECK(per_tier == lowered_bytes_per_tier(program));
   }
 }

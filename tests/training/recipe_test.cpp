@@ -69,7 +69,7 @@ TEST_CASE("verify passes on random models that clip and accumulate", "[same-run]
     model.recipe.microbatches = std::min<int64_t>(model.recipe.batch, 1 + static_cast<int64_t>(seed % 4));
     const ModelGraphs graphs = graphs_of(model);
     const int workers = counts[seed % counts.size()];
-    const Plan plan = random_plan(*graphs.planned().graph, factor_devices(workers), seed);
+    const Plan plan = random_mixed_plan(*graphs.planned().graph, factor_devices(workers), seed);
     const Verification result =
         verify_model(model, plan, make_backend_under_test(workers), {graphs.planned(), seed}, seed);
     CAPTURE(seed, result.differences.front().name, result.differences.front().error);

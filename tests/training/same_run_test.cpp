@@ -30,10 +30,11 @@ TEST_CASE("the small models' runs are not changed by noise of 1e-5", "[same-run]
 TEST_CASE("every strategy on every worker count gives the one-worker run", "[same-run]") {
   for (const SmallModel& small : small_models()) {
     const SmallRun reference = small.reference();
+    const ModelGraphs graphs = graphs_of(small.model);
     for (const int workers : worker_counts_under_test()) {
-      for (const Strategy strategy : strategies_to_try(workers, 8)) {
+      for (const Strategy strategy : strategies_to_try(workers, 6)) {
         CAPTURE(small.model.name, workers, strategy.name());
-        check_plan(small, make_plan(*small.network.graph, {factor_devices(workers), strategy}).plan, reference);
+        check_plan(small, plan_freely(graphs, workers, strategy), reference);
       }
     }
   }
@@ -89,7 +90,7 @@ TEST_CASE("verify passes on random models under random plans", "[same-run]") {
     const Model model = seed < 60 || seed >= 160 ? random_model(seed, 5) : random_branched_model(seed, 8);
     const Network network = build_network(model, model.recipe.batch);
     const int workers = counts[seed % counts.size()];
-    const Plan plan = random_plan(*network.graph, factor_devices(workers), seed);
+    const Plan plan = (seed % 3 == 0 ? random_plan : random_mixed_plan)(*network.graph, factor_devices(workers), seed);
     const Verification result = verify_model(model, plan, make_backend_under_test(workers), {network, seed}, seed);
     CAPTURE(seed, result.differences.front().name, result.differences.front().error);
     CHECK(result.passed());

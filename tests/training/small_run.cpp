@@ -23,6 +23,12 @@ std::vector<Strategy> strategies_to_try(int workers, int randoms) {
   return strategies;
 }
 
+Plan plan_freely(const ModelGraphs& graphs, int workers, Strategy strategy) {
+  return make_plan(graphs.workload(),
+                   {.cuts = factor_devices(workers), .strategy = strategy, .in_parts = graphs.in_parts()})
+      .plan;
+}
+
 BackendFactory only(std::unique_ptr<Backend> backend) {
   return [held = std::make_shared<std::unique_ptr<Backend>>(std::move(backend))] {
     SOYBEAN_ASSERT(*held != nullptr);
@@ -34,7 +40,8 @@ Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<
                           StartingWeights weights, uint64_t seed, ElementType precision) {
   weights.randomise_zeros();
   const std::unique_ptr<Dataset> data = synthetic_data_for(model, seed);
-  const ModelGraphs graphs = graphs_of(model).in_precision(precision);
+  ModelGraphs graphs = graphs_of(model).in_precision(precision);
+  graphs.follow(plan);
   return verify_step(graphs, plan, std::move(backend), weights,
                      BatchFeed(Batch(*data, {}, 0), {*graphs.planned().graph, model.loss}), model.recipe.batch,
                      {seed, 1, model.lr});
@@ -42,7 +49,8 @@ Verification verify_model(const Model& model, const Plan& plan, std::unique_ptr<
 
 SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<Backend> backend, const Dataset& data,
                           const StartingWeights& weights, bool shuffle, ElementType precision) {
-  const ModelGraphs graphs = graphs_of(model).in_precision(precision);
+  ModelGraphs graphs = graphs_of(model).in_precision(precision);
+  graphs.follow(plan);
   const Network& network = graphs.planned();
   Runner runner(graphs, plan, only(std::move(backend)));
   std::vector<Runner::StepKind> kinds = steps_over(data, graphs, Mode::Training);

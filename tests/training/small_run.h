@@ -23,6 +23,9 @@ struct SmallRun {
 /// `auto` and, on more than one worker, every baseline and `randoms` random plans.
 std::vector<Strategy> strategies_to_try(int workers, int randoms);
 
+/// With any micro-batches that the strategy adds.
+Plan plan_freely(const ModelGraphs& graphs, int workers, Strategy strategy);
+
 /// For a runner that needs just one.
 BackendFactory only(std::unique_ptr<Backend> backend);
 

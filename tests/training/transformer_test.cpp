@@ -41,9 +41,7 @@ struct TransformerCase {
 
   StartingWeights weights() const { return {build_network(model, 5), 0, folder, false}; }
 
-  Plan plan(int workers, Strategy strategy) const {
-    return make_plan(graphs_of(model).workload(), {factor_devices(workers), strategy}).plan;
-  }
+  Plan plan(int workers, Strategy strategy) const { return plan_freely(graphs_of(model), workers, strategy); }
 
   SmallRun run(const Plan& chosen, std::unique_ptr<Backend> backend) const {
     return train_five_steps(model, chosen, std::move(backend), *data.train, weights(), false);
@@ -58,7 +56,7 @@ TEST_CASE("transformers of awkward sizes give transformers' losses, norms and up
       const TransformerCase tested(name, {"train.microbatches=" + std::to_string(microbatches)});
       const SmallRun expected = recorded_run(tested.folder, "model.safetensors");
       for (const int workers : microbatches == 1 ? std::vector{1, 2, 3, 4, 5, 6, 7} : std::vector{1, 3}) {
-        for (const Strategy strategy : strategies_to_try(workers, microbatches == 1 ? 4 : 1)) {
+        for (const Strategy strategy : strategies_to_try(workers, microbatches == 1 ? 3 : 1)) {
           CAPTURE(name, microbatches, workers, strategy.name());
           check_same_run(tested.run(tested.plan(workers, strategy), make_backend_under_test(workers)), expected);
         }

@@ -1,6 +1,8 @@
 #include "tiling/cost/cost.h"
 
+#include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "engine/core/error.h"
 #include "tiling/cost/footprint.h"
@@ -10,19 +12,27 @@ namespace soybean {
 
 bool PlanCost::Term::costs_as(const Term& other) const {
   return earlier() == other.earlier() && later() == other.later() && flow.kind == other.flow.kind &&
-         flow.element_bytes == other.flow.element_bytes && (flow.kind == Flow::Kind::Value || forward == other.forward);
+         flow.overlaps == other.flow.overlaps && flow.element_bytes == other.flow.element_bytes &&
+         (flow.kind == Flow::Kind::Value || forward == other.forward);
 }
 
-PlanCost::PlanCost(const Workload& step, const Cuts& cuts, std::optional<Machine> machine, Pins pins, Alike alike)
-    : graph_(*step.graph),
+PlanCost::PlanCost(const Workload& step, Plan frame, std::optional<Machine> machine, Pins pins)
+    : frame_(std::move(frame)),
+      run_graph_(*step.graph, frame_),
+      graph_(*run_graph_),
       microbatches_(step.microbatches()),
-      devices_(device_count(cuts)),
+      devices_(frame_.devices_used()),
       machine_(std::move(machine)),
       pins_(std::move(pins)),
-      alike_(std::move(alike)),
+      ownership_(frame_.ownership()),
       own_terms_(graph_.groups().size()) {
+  add_terms();
+  find_like_groups();
+}
+
+void PlanCost::add_terms() {
   std::map<std::pair<int, int>, size_t> numbers;
-  for (const Flow& flow : find_flows(graph_)) {
+  for (const Flow& flow : find_flows(graph_, {graph_, frame_})) {
     const auto [earlier, later] = std::minmax(flow.from_group, flow.to_group);
     if (earlier != later && numbers.try_emplace({earlier, later}, edges_.size()).second) {
       edges_.push_back({earlier, later});
@@ -37,26 +47,68 @@ PlanCost::PlanCost(const Workload& step, const Cuts& cuts, std::optional<Machine
       twin->flows += term.flows;
     }
   }
-  for (int edge = 0; edge < std::ssize(edges_); ++edge) {
-    int like = 0;
-    while (like < edge && (first_like_[like] != like || !links_alike(like, edge))) ++like;
-    first_like_.push_back(like);
+}
+
+void PlanCost::find_like_groups() {
+  // Only those that have the same extents can be alike, so only those are compared.
+  using Extents = std::vector<int64_t>;
+  const auto first_among = [](std::vector<int>& firsts, int number, auto alike) {
+    const auto found = std::ranges::find_if(firsts, [&](int first) { return alike(first, number); });
+    return found != firsts.end() ? *found : firsts.emplace_back(number);
+  };
+  std::vector<Extents> extents;
+  std::map<Extents, std::vector<int>> groups;
+  for (const Group& group : graph_.groups()) {
+    Extents& own = extents.emplace_back();
+    for (int index = 0; index < group.indices.size(); ++index) own.push_back(group.indices[index].extent);
+    first_like_group_.push_back(first_among(groups[own], static_cast<int>(extents.size()) - 1,
+                                            [&](int a, int b) { return groups_alike(a, b); }));
   }
+  std::map<std::pair<Extents, Extents>, std::vector<int>> links;
+  for (const Edge& edge : edges_) {
+    first_like_.push_back(first_among(links[{extents[edge.earlier], extents[edge.later]}],
+                                      static_cast<int>(first_like_.size()),
+                                      [&](int a, int b) { return links_alike(a, b); }));
+  }
+}
+
+bool PlanCost::terms_alike(const std::vector<Term>& a, const std::vector<Term>& b) {
+  return std::ranges::equal(a, b, [](const Term& x, const Term& y) { return x.costs_as(y) && x.flows == y.flows; });
+}
+
+bool PlanCost::groups_alike(int a, int b) const {
+  const auto nodes_alike = [&](int x, int y) {
+    const Node& first = graph_.nodes()[x];
+    const Node& second = graph_.nodes()[y];
+    const auto kind = [&](int id) { return graph_.tensor(id).kind; };
+    return first.op->name() == second.op->name() && first.binding.inputs == second.binding.inputs &&
+           first.binding.outputs == second.binding.outputs &&
+           std::ranges::equal(first.inputs, second.inputs, {}, kind, kind);
+  };
+  const auto parameters_alike = [&](int x, int y) {
+    return std::ranges::equal(graph_.parameter_groups().at(x).nodes, graph_.parameter_groups().at(y).nodes,
+                              nodes_alike);
+  };
+  const Group& first = graph_.groups()[a];
+  const Group& second = graph_.groups()[b];
+  return first.indices == second.indices && frame_.sharded.contains(a) == frame_.sharded.contains(b) &&
+         terms_alike(own_terms_[a], own_terms_[b]) && std::ranges::equal(first.nodes, second.nodes, nodes_alike) &&
+         std::ranges::equal(first.parameters, second.parameters, parameters_alike);
 }
 
 bool PlanCost::links_alike(int a, int b) const {
   const std::vector<Group>& groups = graph_.groups();
   return groups[edges_[a].later].indices == groups[edges_[b].later].indices &&
          groups[edges_[a].earlier].indices == groups[edges_[b].earlier].indices &&
-         std::equal(link_terms_[a].begin(), link_terms_[a].end(), link_terms_[b].begin(), link_terms_[b].end(),
-                    [](const Term& x, const Term& y) { return x.costs_as(y) && x.flows == y.flows; });
+         terms_alike(link_terms_[a], link_terms_[b]);
 }
 
 PlanCost::Views PlanCost::views(int group, const Access& access, const Split& split, const Cuts& cuts) const {
   Views result;
   for (int end = 1; end <= std::ssize(cuts); ++end) {
     if (end < std::ssize(cuts) && (!machine_ || machine_->crossings[end] == machine_->crossings[end - 1])) continue;
-    result.emplace_back(graph_.groups()[group].indices, access, split, Cuts(cuts.begin(), cuts.begin() + end));
+    result.emplace_back(graph_.groups()[group].indices, access, split, Cuts(cuts.begin(), cuts.begin() + end),
+                        frame_.shares);
   }
   return result;
 }
@@ -73,7 +125,7 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
   double cost = 0;
   int64_t moved = 0;
   for (size_t level = 0; level < a.size(); ++level) {
-    const int64_t slower = std::exchange(moved, term.flow.bytes(a[level], b[level], a.back(), b.back(), alike_));
+    const int64_t slower = std::exchange(moved, term.flow.bytes(a[level], b[level], a.back(), b.back(), ownership_));
     const auto bytes = static_cast<double>(moved - slower);
     if (!machine_ || bytes == 0) {
       cost += bytes;
@@ -82,24 +134,49 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
     // A tier takes one round to sum addends and one to spread copies. For a value that is copied as it was summed,
     // those are one all-reduce.
     const int first = level == 0 ? 0 : a[level - 1].cut_count();
-    const bool both = a[level].is_unsplit_from(first) && b[level].is_unsplit_from(first);
+    const bool both =
+        term.flow.kind != Flow::Kind::Shards && a[level].is_unsplit_from(first) && b[level].is_unsplit_from(first);
     const bool all_reduce = !is_update && level == 0 && a.back().same_elements(b.back());
     const int rounds = both && !all_reduce ? 2 : 1;
     const Crossing& crossing = machine_->crossings[first];
     cost += rounds * crossing.latency * latency_share + bytes / devices_ / crossing.bandwidth;
   }
   if (!machine_ || moved == 0) return cost;
-  if (is_update) return cost * weights_.update_exposure;
+  if (term.flow.overlaps) return cost * weights_.update_exposure;
   // An activation is also packed and unpacked, which reads and writes about a tile on each side.
   const auto held = static_cast<double>((a.back().held() + b.back().held()) * term.flow.element_bytes);
   return cost + machine_->processor.seconds({0, held / devices_});
 }
 
 double PlanCost::kernel_seconds(int group, const Split& split, const Cuts& cuts) const {
+  // The others wait for the slowest device. Among equal ones, that is the one with the largest share of every index.
+  const auto counted = static_cast<int>(cuts.size());
+  std::set<int> devices = {busiest_device(split, cuts, frame_.shares) * cut_stride(frame_.cuts, counted - 1)};
+  for (int cut = 0; cut < std::ssize(frame_.cuts) && !machine_->each.empty(); ++cut) {
+    if ((cut < counted && is_placed(split[cut])) || ratio_at(frame_.shares, cut).empty()) continue;
+    for (const int device : std::set(devices)) {
+      for (int side = 0; side < frame_.cuts[cut]; ++side)
+        devices.insert(device + (side - coordinate(frame_.cuts, device, cut)) * cut_stride(frame_.cuts, cut));
+    }
+  }
+  double slowest = 0;
+  for (const int device : devices) {
+    double seconds =
+        seconds_on(machine_->of(device), group, split, cuts, device / cut_stride(frame_.cuts, counted - 1));
+    // Cuts not yet counted will share this work out further, and stages take turns.
+    for (int cut = 0; cut < std::ssize(frame_.cuts); ++cut) {
+      if (cut >= counted || is_placed(split[cut]))
+        seconds *= fraction_of(coordinate(frame_.cuts, device, cut), frame_.cuts, frame_.shares, cut);
+    }
+    slowest = std::max(slowest, seconds);
+  }
+  return slowest;
+}
+
+double PlanCost::seconds_on(const Processor& processor, int group, const Split& split, const Cuts& cuts,
+                            int device) const {
   const Group& info = graph_.groups()[group];
-  const Processor& processor = machine_->processor;
-  // The first device has the largest share of every index, and the others wait for it.
-  const std::vector<Range> ranges = index_ranges(info.indices, split, cuts, 0);
+  const std::vector<Range> ranges = index_ranges(info.indices, split, cuts, device, frame_.shares);
   double seconds = 0;
   for (const int id : info.nodes) {
     const Node& node = graph_.nodes()[id];
@@ -117,13 +194,12 @@ double PlanCost::kernel_seconds(int group, const Split& split, const Cuts& cuts)
                  processor.seconds(node.op->work(graph_.tile(node, elements), 0, processor.kind));
     }
   }
-
-  // Cuts not yet counted will share this work out further.
-  return seconds * device_count(cuts) / devices_;
+  return seconds;
 }
 
-std::vector<double> PlanCost::own(int group, const std::vector<Split>& splits, const Cuts& cuts) const {
-  std::vector<double> costs;
+const std::vector<double>& PlanCost::own(int group, const std::vector<Split>& splits, const Cuts& cuts) const {
+  std::vector<double>& costs = owns_[{first_like_group_[group], cuts, splits}];
+  if (!costs.empty()) return costs;
   for (const Split& split : splits) {
     double cost = machine_ ? kernel_seconds(group, split, cuts) : 0;
     for (const Term& term : own_terms_[group]) {
@@ -135,7 +211,7 @@ std::vector<double> PlanCost::own(int group, const std::vector<Split>& splits, c
       cost += term.flows * flow_cost(term, written, same ? written : views(group, term.later(), split, cuts));
     }
     if (weights_.memory_price > 0)
-      cost += weights_.memory_price * static_cast<double>(group_bytes(graph_, group, split, cuts));
+      cost += weights_.memory_price * static_cast<double>(group_bytes(graph_, frame_, group, split, cuts));
     costs.push_back(cost);
   }
   return costs;

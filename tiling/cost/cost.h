@@ -34,17 +34,27 @@ struct Edge {
 class PlanCost {
  public:
   /// Costs are seconds on `machine`, or bytes sent if there is none.
-  /// Every micro-batch is taken to be as large as the largest.
-  explicit PlanCost(const Workload& step, const Cuts& cuts = {}, std::optional<Machine> machine = {}, Pins pins = {},
-                    Alike alike = {});
+  /// Every micro-batch is taken to be as large as the largest. `frame` has all of a plan but the splits to be chosen:
+  /// any that it has are there only to say where groups are placed. A placed group counts by its stage's share.
+  explicit PlanCost(const Workload& step, Plan frame = {}, std::optional<Machine> machine = {}, Pins pins = {});
+  PlanCost(const PlanCost&) = delete;
+  PlanCost& operator=(const PlanCost&) = delete;
+  ~PlanCost() = default;
 
   const Graph& graph() const { return graph_; }
+  /// Where a group is placed at a cut, or else its first index.
+  int starting_entry(int group, size_t cut) const {
+    return !frame_.splits.empty() && is_placed(frame_.splits[group][cut]) ? frame_.splits[group][cut] : 0;
+  }
   const Pins& pins() const { return pins_; }
   const std::vector<Edge>& edges() const { return edges_; }
-  void set_weights(CostWeights weights) { weights_ = weights; }
+  void set_weights(CostWeights weights) {
+    weights_ = weights;
+    owns_.clear();
+  }
 
   /// One cost per split.
-  std::vector<double> own(int group, const std::vector<Split>& splits, const Cuts& cuts) const;
+  const std::vector<double>& own(int group, const std::vector<Split>& splits, const Cuts& cuts) const;
   /// The cost of `before[i]` in the edge's earlier group with `splits[j]` in its later, at `i * splits.size() + j`.
   const std::vector<double>& link(int edge, const std::vector<Split>& before, const std::vector<Split>& splits,
                                   const Cuts& cuts) const;
@@ -70,25 +80,34 @@ class PlanCost {
   /// A layout as seen at the end of each run of cuts that cost the same to cross.
   using Views = std::vector<Tiling>;
 
+  void add_terms();
+  void find_like_groups();
+  bool groups_alike(int a, int b) const;
   bool links_alike(int a, int b) const;
+  static bool terms_alike(const std::vector<Term>& a, const std::vector<Term>& b);
   Views views(int group, const Access& access, const Split& split, const Cuts& cuts) const;
   double flow_cost(const Term& term, const Views& earlier, const Views& later) const;
   double kernel_seconds(int group, const Split& split, const Cuts& cuts) const;
+  double seconds_on(const Processor& processor, int group, const Split& split, const Cuts& cuts, int device) const;
 
+  Plan frame_;
+  RunGraph run_graph_;
   const Graph& graph_;
   int microbatches_;
   int devices_;
   std::optional<Machine> machine_;
   Pins pins_;
-  Alike alike_;
+  Ownership ownership_;
   CostWeights weights_;
   /// By group.
   std::vector<std::vector<Term>> own_terms_;
+  std::vector<int> first_like_group_;
   /// By edge.
   std::vector<Edge> edges_;
   std::vector<std::vector<Term>> link_terms_;
   std::vector<int> first_like_;
-  /// Deep models repeat their layers, searches revisit splits, and links are most of the work.
+  /// Deep models repeat their layers, and searches revisit splits.
+  mutable std::map<std::tuple<int, Cuts, std::vector<Split>>, std::vector<double>> owns_;
   mutable std::map<std::tuple<int, Cuts, std::vector<Split>, std::vector<Split>>, std::vector<double>> links_;
 };
 

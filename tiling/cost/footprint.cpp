@@ -3,8 +3,10 @@
 #include <map>
 #include <set>
 
+#include "engine/core/parallel.h"
 #include "engine/program/memory_plan.h"
 #include "tiling/lower/resharder.h"
+#include "tiling/plan/keeping.h"
 
 namespace soybean {
 
@@ -28,7 +30,10 @@ Footprint measure_footprint(std::span<const Program> programs, int input_slots) 
   Footprint footprint;
   size_t fullest = 0;
   for (int device = 0; device < std::ssize(program.devices); ++device) {
-    const int64_t bytes = ArenaSize(programs, device).total(input_slots);
+    const ArenaSize size(programs, device);
+    const int64_t bytes = size.total(input_slots);
+    footprint.per_device.push_back(bytes);
+    footprint.lasting.push_back(size.persistent + size.accumulators);
     if (bytes > footprint.bytes) fullest = device;
     footprint.bytes = std::max(footprint.bytes, bytes);
   }
@@ -43,7 +48,35 @@ Footprint measure_footprint(std::span<const Program> programs, int input_slots) 
   return footprint;
 }
 
-Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slots) {
+int64_t cpu_workspace_bytes(std::span<const Program> programs, int threads) {
+  const int before = thread_count();
+  set_thread_count(threads);
+  std::map<std::pair<std::string, std::vector<Shape>>, int64_t> known;
+  std::array<int64_t, 2> most{};
+  for (const Program& program : programs) {
+    for (const DeviceProgram& device : program.devices) {
+      for (const Instruction& instruction : device.instructions) {
+        const auto* compute = std::get_if<Compute>(&instruction.action);
+        if (compute == nullptr) continue;
+        std::vector<Shape> shapes;
+        for (const auto* boxes : {&compute->tile.inputs, &compute->tile.outputs}) {
+          for (const Box& box : *boxes) shapes.push_back(box.shape());
+        }
+        const auto [entry, is_new] = known.try_emplace({compute->op->name(), std::move(shapes)});
+        if (is_new) entry->second = round_up(compute->op->cpu_kernel(compute->tile)->workspace_bytes(), kAlignment);
+        int64_t& lane = most[static_cast<size_t>(instruction.lane)];
+        lane = std::max(lane, entry->second);
+      }
+    }
+  }
+  set_thread_count(before);
+  return most[0] + most[1];
+}
+
+Footprint estimate_footprint(const Graph& given, const Plan& plan, int input_slots) {
+  const RunGraph run_graph(given, plan);
+  const Graph& graph = *run_graph;
+  const ShardedParameters sharded(graph, plan);
   Program program{plan.cuts, std::vector<DeviceProgram>(1)};
   DeviceProgram& device = program.devices[0];
   // Each tensor's tiles, the one that was written first.
@@ -53,7 +86,8 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
       if (tile.box == box) return tile.data;
     }
     const TensorInfo& info = graph.tensor(id);
-    tiles[id].push_back(add_tile(device, info.name, region_of(info.kind), box, stored_type(graph, id)));
+    const Region region = sharded.contains(id) ? Region::Scratch : region_of(info.kind);
+    tiles[id].push_back(add_tile(device, info.name, region, box, stored_type(graph, id)));
     if (tiles[id].size() > 1) {
       device.instructions.push_back(
           {LocalCopy{{{{}, tiles[id].back().data, tiles[id].front().data, {}}}}, Lane::Compute, 0, ""});
@@ -65,6 +99,7 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
     if (node.parameter >= 0) continue;
     const std::vector<Range> ranges =
         index_ranges(graph.groups()[node.group].indices, plan.splits[node.group], plan.cuts, 0);
+    if (node.points(ranges) == 0) continue;
     Compute compute;
     for (size_t i = 0; i < node.inputs.size(); ++i)
       compute.inputs.push_back(tile_of(node.inputs[i], node.binding.inputs[i].box(ranges)));
@@ -73,6 +108,9 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
       compute.in_place.push_back(node.signature.outputs()[i].in_place);
     }
     device.instructions.push_back({std::move(compute), Lane::Compute, node.group, ""});
+    for (const int input : node.inputs) {
+      if (sharded.contains(input)) tiles[input].clear();
+    }
   }
   for (const Node& node : graph.nodes()) {
     if (node.parameter < 0) continue;
@@ -80,15 +118,18 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
     const Box tile =
         access.box(index_ranges(graph.groups()[node.group].indices, plan.splits[node.group], plan.cuts, 0));
     const int copies = count_copies(access, plan.splits[node.group], plan.cuts);
+    const Box shard = {{0, divide_up(tile.volume(), copies)}};
+    const bool is_sharded = sharded.contains(node.parameter);
     // A gradient that is being summed, or waits for a norm, holds its memory until the step ends.
     const bool waits = !node.signature.runs_on_addends() && (copies > 1 || node.outputs.front() != node.parameter);
     for (const int input : node.inputs) {
       const TensorKind kind = graph.tensor(input).kind;
-      if (kind == TensorKind::State) tile_of(input, {{0, divide_up(tile.volume(), copies)}});
+      if (kind == TensorKind::State) tile_of(input, shard);
       if (input == node.parameter && access.type != ElementType::Float32)
-        add_tile(device, "master", Region::Persistent, {{0, divide_up(tile.volume(), copies)}});
-      if (kind == TensorKind::Accumulator) tile_of(input, tile);
-      if (kind == TensorKind::Value && waits)
+        add_tile(device, "master", Region::Persistent, shard);
+      if (input == node.parameter && is_sharded) add_tile(device, "shard", Region::Persistent, shard, access.type);
+      if (kind == TensorKind::Accumulator) tile_of(input, is_sharded ? shard : tile);
+      if (kind == TensorKind::Value && waits && !is_sharded)
         device.kept.push_back(
             {input, "", {}, tile, tiles[input].empty() ? tile_of(input, tile) : tiles[input].front().data});
     }
@@ -98,20 +139,24 @@ Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slo
   return measure_footprint({&program, 1}, input_slots);
 }
 
-int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cuts& cuts) {
+int64_t group_bytes(const Graph& graph, const Plan& plan, int group, const Split& split, const Cuts& cuts) {
   const Group& info = graph.groups()[group];
-  const std::vector<Range> ranges = index_ranges(info.indices, split, cuts, 0);
+  const std::vector<Range> ranges =
+      index_ranges(info.indices, split, cuts, busiest_device(split, cuts, plan.shares), plan.shares);
   const Node& forward = graph.nodes()[info.nodes.front()];
   std::set<int> read_later;
-  for (size_t i = 1; i < info.nodes.size(); ++i) {
+  for (size_t i = 1; i < info.nodes.size() && !plan.recomputed.contains(group); ++i) {
     read_later.insert(graph.nodes()[info.nodes[i]].inputs.begin(), graph.nodes()[info.nodes[i]].inputs.end());
   }
   int64_t bytes = 0;
   const auto add = [&](int id, int64_t elements) { bytes += elements * element_bytes(stored_type(graph, id)); };
   for (size_t i = 0; i < forward.inputs.size(); ++i) {
-    const bool stays =
-        graph.tensor(forward.inputs[i]).kind != TensorKind::Value || read_later.contains(forward.inputs[i]);
-    if (stays) add(forward.inputs[i], forward.binding.inputs[i].box(ranges).volume());
+    const TensorKind kind = graph.tensor(forward.inputs[i]).kind;
+    const Access& access = forward.binding.inputs[i];
+    const int sharers =
+        kind == TensorKind::Parameter && plan.sharded.contains(group) ? count_copies(access, split, cuts) : 1;
+    if (kind != TensorKind::Value || read_later.contains(forward.inputs[i]))
+      add(forward.inputs[i], divide_up(access.box(ranges).volume(), sharers));
   }
   for (size_t i = 0; i < forward.outputs.size(); ++i) {
     if (read_later.contains(forward.outputs[i]))
@@ -121,7 +166,7 @@ int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cut
     const ParameterGroup& own = graph.parameter_groups().at(parameter);
     if (own.nodes.empty()) continue;
     const int64_t tile = own.access.box(ranges).volume();
-    add(parameter, tile);
+    add(parameter, plan.sharded.contains(group) ? divide_up(tile, count_copies(own.access, split, cuts)) : tile);
     if (own.access.type != ElementType::Float32)
       bytes += divide_up(tile, count_copies(own.access, split, cuts)) * kElementBytes;
     for (const int input : graph.nodes()[own.nodes.back()].inputs) {

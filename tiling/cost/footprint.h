@@ -9,23 +9,30 @@
 
 namespace soybean {
 
-/// The memory of a plan's fullest device.
+/// The memory of a plan's devices.
 struct Footprint {
-  /// Its arena. Kernels' workspace depends on the libraries, and comes on top.
+  /// The largest arena. Kernels' workspace depends on the libraries, and comes on top.
   int64_t bytes = 0;
-  /// Its largest buffers, the largest first.
+  /// That device's largest buffers, the largest first.
   std::vector<Buffer> largest;
+  /// For each device that the plan uses, its arena, and how much of that outlasts a pass; 0 for one that was omitted.
+  std::vector<int64_t> per_device;
+  std::vector<int64_t> lasting;
 };
 
 /// For programs that share an arena, and have their memory planned.
 Footprint measure_footprint(std::span<const Program> programs, int input_slots);
 
+/// The most workspace that the CPU kernels of any device of these programs take together, on `threads` threads.
+int64_t cpu_workspace_bytes(std::span<const Program> programs, int threads);
+
 /// For plans too large to lower quickly: plans the memory of the first device, which has the largest share of every
-/// index, with each conversion taken as one copy.
+/// index if shares are equal, with each conversion taken as one copy.
 Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slots);
 
-/// What the first device holds for a group until its gradients are done: parameters with their gradients and
-/// optimizer state, and the tiles of its forward op that those gradients read.
-int64_t group_bytes(const Graph& graph, int group, const Split& split, const Cuts& cuts);
+/// What its busiest device holds for a group until its gradients are done: parameters with their gradients and
+/// optimizer state, and the tiles of its forward op that those gradients read. Only the split and the cuts
+/// are not the plan's.
+int64_t group_bytes(const Graph& graph, const Plan& plan, int group, const Split& split, const Cuts& cuts);
 
 }  // namespace soybean

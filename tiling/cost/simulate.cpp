@@ -4,28 +4,10 @@
 #include <map>
 
 #include "engine/core/error.h"
+#include "tiling/lower/durations.h"
 
 namespace soybean {
 namespace {
-
-/// The bytes that a transfer sends to, and receives from, each peer.
-using Legs = std::map<int, std::array<double, 2>>;
-
-Legs legs_of(const Instruction& instruction, int device) {
-  Legs legs;
-  if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
-    const auto each = static_cast<double>(collective_bytes(collective->kind, 2, collective->count, instruction.type));
-    for (const int peer : collective->group) {
-      if (peer != device) legs[peer] = {each, each};
-    }
-  } else if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
-    for (const SendRecv::Message& message : exchange->sends)
-      legs[message.peer][0] = static_cast<double>(message.count * element_bytes(instruction.type));
-    for (const SendRecv::Message& message : exchange->receives)
-      legs[message.peer][1] = static_cast<double>(message.count * element_bytes(instruction.type));
-  }
-  return legs;
-}
 
 class Simulation {
  public:
@@ -79,12 +61,13 @@ class Simulation {
     const size_t lane = machine_.overlap && instruction.lane == Lane::Transfer ? 1 : 0;
     double start = std::max(state.lane_free[lane], instruction.wait >= 0 ? state.ends[instruction.wait] : 0);
 
-    const Legs legs = legs_of(instruction, device);
+    std::vector<Leg> legs = legs_of(instruction, device);
+    std::erase_if(legs, [&](const Leg& leg) { return program_.devices[leg.peer].omitted; });
     if (!legs.empty() && !std::exchange(state.announced, true)) {
       for (const auto& [peer, bytes] : legs) devices_[peer].arrivals[device].push_back(start);
       return true;
     }
-    if (std::any_of(legs.begin(), legs.end(), [&](const auto& leg) { return state.arrivals[leg.first].empty(); }))
+    if (std::any_of(legs.begin(), legs.end(), [&](const auto& leg) { return state.arrivals[leg.peer].empty(); }))
       return false;
     for (const auto& [peer, bytes] : legs) {
       start = std::max(start, state.arrivals[peer].front());
@@ -92,40 +75,12 @@ class Simulation {
     }
     state.announced = false;
 
-    const double end = start + (legs.empty() ? local_seconds(instruction) : transfer_seconds(legs, device));
+    const double end = start + seconds_of(instruction, device, program_.cuts, machine_);
     if (lane == 0 && instruction.wait >= 0) state.pass_time(start, instructions[instruction.wait].group);
     if (lane == 0) state.pass_time(end, instruction.group);
     if (lane == 1) state.last_transfer_group = instruction.group;
     state.ends.push_back(state.lane_free[lane] = end);
     return true;
-  }
-
-  double local_seconds(const Instruction& instruction) const {
-    const Processor& processor = machine_.processor;
-    // The parts of a batch, and copies of runs, share a launch.
-    double seconds = processor.kernel_latency;
-    const auto add = [&](Work work) { seconds += processor.seconds(work) - processor.kernel_latency; };
-    for (const Compute& compute : instruction.kernels())
-      add(compute.op->work(compute.tile, compute.flops, processor.kind));
-    if (!instruction.kernels().empty()) return seconds;
-    for (const LocalCopy::Step& step : std::get<LocalCopy>(instruction.action).steps) {
-      const int operands = 1 + (step.first.buffer >= 0 ? 1 : 0) + (step.second.buffer >= 0 ? 1 : 0);
-      add({0, static_cast<double>(operands * step.op.row_count() * step.op.length * element_bytes(instruction.type))});
-    }
-    const auto& copy = std::get<LocalCopy>(instruction.action);
-    return seconds +
-           (copy.only_copies_runs() ? 0 : static_cast<double>(copy.steps.size() - 1) * processor.kernel_latency);
-  }
-
-  double transfer_seconds(const Legs& legs, int device) const {
-    double latency = 0;
-    std::array<double, 2> busy{};
-    for (const auto& [peer, bytes] : legs) {
-      const Crossing& crossing = machine_.crossings[parting_cut(program_.cuts, device, peer)];
-      latency = std::max(latency, crossing.latency);
-      for (const size_t way : {0, 1}) busy[way] += bytes[way] / crossing.bandwidth;
-    }
-    return latency + std::max(busy[0], busy[1]);
   }
 
   const Program& program_;

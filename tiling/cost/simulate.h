@@ -16,7 +16,8 @@ struct Timeline {
   int64_t transfers = 0;
 };
 
-/// Plays a program's lanes, waits and meetings of peers on a machine, without running anything.
+/// Plays a program's lanes, waits and meetings of peers on a machine, without running anything. Nothing waits for
+/// a device that is omitted.
 Timeline simulate(const Program& program, const Machine& machine, int groups);
 
 }  // namespace soybean

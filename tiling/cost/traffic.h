@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tiling/plan/keeping.h"
 #include "tiling/plan/workload.h"
 
 namespace soybean {
@@ -9,7 +10,8 @@ namespace soybean {
 /// A tensor's layout under one split, kept by dimension so that two can be compared quickly.
 class Tiling {
  public:
-  Tiling(const IndexSpace& space, const Access& access, const Split& split, const Cuts& cuts);
+  Tiling(const IndexSpace& space, const Access& access, const Split& split, const Cuts& cuts,
+         const Shares& shares = {});
 
   int cut_count() const { return static_cast<int>(cuts_.size()); }
   /// Whether any cut from `first` on has copies or addends on its sides.
@@ -20,13 +22,14 @@ class Tiling {
   bool same_elements(const Tiling& other) const { return ranges_ == other.ranges_; }
 
   friend int64_t elements_moved(const Tiling& a, const Tiling& b);
-  friend int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Alike& alike);
+  friend int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Ownership& ownership);
 
  private:
   Box box(int device) const;
 
   Cuts cuts_;
-  /// The dimension that each cut splits, or -1 where the sides hold copies or addends.
+  /// The dimension that each cut splits, or -1 where the sides hold copies or addends, or the group's
+  /// entry where it is placed.
   std::vector<int> dim_at_;
   /// Each device's range, by dimension.
   std::vector<std::vector<Range>> ranges_;
@@ -41,7 +44,7 @@ int64_t elements_moved(const Tiling& a, const Tiling& b);
 
 /// The same between a tiling and the shards of a parameter. The tiling may have only the first of the parameter's cuts,
 /// and then only what crosses those counts.
-int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Alike& alike);
+int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Ownership& ownership);
 
 /// A conversion that lowering will make.
 struct Flow {
@@ -60,15 +63,19 @@ struct Flow {
   int64_t element_bytes = kElementBytes;
   /// False for one that only the last micro-batch's pass has.
   bool every_pass = true;
+  /// Whether no kernel need wait for it at once.
+  bool overlaps = false;
+  /// The parameter that it is of, or of whose gradient; or -1.
+  int parameter = -1;
 
   /// The bytes that cross the cuts of `from` and `to`, the tilings of the two sides over the first few cuts.
   /// `whole_from` and `whole_to` are those over all.
   int64_t bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to,
-                const Alike& alike) const;
+                const Ownership& ownership) const;
 };
 
 /// The graph must outlive the result.
-std::vector<Flow> find_flows(const Graph& graph);
+std::vector<Flow> find_flows(const Graph& graph, const ShardedParameters& sharded);
 
 /// The bytes that one step sends from one device to another.
 struct Traffic {

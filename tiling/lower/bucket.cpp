@@ -15,18 +15,20 @@ LocalCopy::Step copy_step(Address target, Address source, int64_t count) {
 
 }  // namespace
 
-std::vector<int> Bucket::sharing_of(const Tiles& tiles) {
+int64_t largest_tile(const Layout& tiles) { return std::ranges::max(tiles, {}, &Box::volume).volume(); }
+
+std::vector<int> Bucket::sharing_of(const Layout& tiles) {
   std::map<Box, int> firsts;
   std::vector<int> sharing;
   for (int device = 0; device < std::ssize(tiles); ++device) {
-    sharing.push_back(tiles[device].box.empty() ? -1 : firsts.try_emplace(tiles[device].box, device).first->second);
+    sharing.push_back(tiles[device].empty() ? -1 : firsts.try_emplace(tiles[device], device).first->second);
   }
   return sharing;
 }
 
 int64_t Bucket::elements() const {
   int64_t count = 0;
-  for (const Member& member : members) count += member.values[0].box.volume();
+  for (const Member& member : members) count += largest_tile(member.tiles);
   return count;
 }
 
@@ -36,15 +38,15 @@ Transfer Bucket::transfer(const char* suffix) const {
 }
 
 void Bucket::emit_copies(DeviceProgram& program, LocalCopy copies) const {
-  if (copies.steps.empty()) return;
+  if (copies.steps.empty() || program.omitted) return;
   program.instructions.push_back(
       {std::move(copies), Lane::Transfer, transfer().group, "bucket " + transfer().tensor, -1, type});
 }
 
 // Devices that share tiles have the same stretch of the flat tensor.
-void Bucket::lay_out_flat(Program& program) {
+void Bucket::lay_out_flat(Draft& program) {
   int64_t length = 0;
-  for (const int first : sharing_of(members.front().values)) {
+  for (const int first : sharing_of(members.front().tiles)) {
     const auto device = static_cast<int>(flat_.size());
     const int64_t begin = first < 0 || first == device ? length : flat_[first].box[0].begin;
     int64_t end = begin;
@@ -63,12 +65,12 @@ void Bucket::lay_out_flat(Program& program) {
   }
 }
 
-void Bucket::scatter(Program& program) {
+void Bucket::scatter(Draft& program) {
   if (members.size() == 1) {
     Member& only = members.front();
-    sum_.emplace(layout_of(only.values), program.tiers);
+    sum_.emplace(program, only.tiles);
     if (!only.gradient.empty()) only.gradient = sum_->scatter(program, transfer(" gradient"), only.gradient);
-    for (const TileAt& slice : sum_->slices_of(only.values)) {
+    for (const TileAt& slice : only.sharded ? only.values : sum_->slices_of(only.values)) {
       only.shards.push_back(
           {slice.box, {}, slice.data, only.gradient.empty() ? Address() : only.gradient[only.shards.size()].data});
     }
@@ -76,7 +78,7 @@ void Bucket::scatter(Program& program) {
   }
 
   lay_out_flat(program);
-  sum_.emplace(layout_of(flat_), program.tiers);
+  sum_.emplace(program, layout_of(flat_));
   const Tiles sums = sum_->scatter(program, transfer(" gradient"), flat_);
   for (size_t device = 0; device < flat_.size(); ++device) {
     for (size_t i = 0; i < members.size(); ++i) {
@@ -90,11 +92,12 @@ void Bucket::scatter(Program& program) {
   }
 }
 
-void Bucket::gather(Program& program) const {
+void Bucket::gather(Draft& program) const {
+  if (members.front().sharded) return;
   if (members.size() == 1) return sum_->gather(program, transfer(), members.front().values);
 
   std::vector<LocalCopy> outs(flat_.size());
-  for (size_t device = 0; device < flat_.size(); ++device) {
+  for (const int device : program.wanted) {
     LocalCopy in;
     for (size_t i = 0; i < members.size(); ++i) {
       const Shard& shard = members[i].shards[device];

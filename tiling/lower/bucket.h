@@ -12,6 +12,8 @@ namespace soybean {
 inline constexpr int64_t kSmallTileElements = int64_t{1} << 16;
 inline constexpr int64_t kBucketElements = int64_t{1} << 18;
 
+int64_t largest_tile(const Layout& tiles);
+
 /// The part of a parameter that one device owns.
 struct Shard {
   /// As a Placement has them: a box, or some of its elements.
@@ -33,32 +35,35 @@ class Bucket {
   struct Member {
     std::string name;
     int group = 0;
+    /// The tiles as they are read. A sharded parameter's values are only its slices of them, and it has a bucket alone.
+    Layout tiles;
+    bool sharded = false;
     Tiles values;
-    /// Addends that are tiled as the values are. With none, the caller gives the shards their gradients.
+    /// Addends that lie as the tiles do. With none, the caller gives the shards their gradients.
     Tiles gradient;
     /// One for each device, after `scatter`.
     std::vector<Shard> shards = {};
   };
 
   /// For each device, the first with the same tile, or -1 if it has none. Members of a bucket agree on this.
-  static std::vector<int> sharing_of(const Tiles& tiles);
+  static std::vector<int> sharing_of(const Layout& tiles);
 
   /// Of every member's values and gradient.
   ElementType type = ElementType::Float32;
   std::vector<Member> members;
 
-  /// Those of the first device, which has the most.
+  /// Those of each member's largest tile.
   int64_t elements() const;
   /// Sums the gradients into shards.
-  void scatter(Program& program);
+  void scatter(Draft& program);
   /// The lane for work on a device's shards. Between two transfers, the compute lane would stall the backward pass.
   Lane lane(int device) const { return members.size() > 1 || sum_->is_shared(device) ? Lane::Transfer : Lane::Compute; }
   /// Copies each device's shards to the others that hold them.
-  void gather(Program& program) const;
+  void gather(Draft& program) const;
 
  private:
   Transfer transfer(const char* suffix = "") const;
-  void lay_out_flat(Program& program);
+  void lay_out_flat(Draft& program);
   void emit_copies(DeviceProgram& program, LocalCopy copies) const;
 
   std::optional<ShardedSum> sum_;

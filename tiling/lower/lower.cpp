@@ -2,223 +2,53 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "engine/core/error.h"
-#include "engine/program/batch.h"
-#include "engine/program/fuse.h"
 #include "engine/program/memory_plan.h"
-#include "tiling/lower/parameters.h"
+#include "tiling/lower/draft.h"
+#include "tiling/lower/interleave.h"
+#include "tiling/lower/pass.h"
+#include "tiling/plan/keeping.h"
 
 namespace soybean {
 namespace {
 
-class Lowering {
- public:
-  Lowering(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters)
-      : graph_(graph),
-        readers_(graph.tensors().size()),
-        written_(graph.tensors().size()),
-        program_{plan.cuts, std::vector<DeviceProgram>(plan.devices()), join_alike(plan.cuts, plan.alike)},
-        parameters_(graph, program_, parameters) {
-    SOYBEAN_ASSERT(plan.splits.size() == graph.groups().size());
-    for (size_t group = 0; group < plan.splits.size(); ++group) {
-      auto& ranges = ranges_.emplace_back();
-      for (int device = 0; device < plan.devices(); ++device) {
-        ranges.push_back(index_ranges(graph.groups()[group].indices, plan.splits[group], plan.cuts, device));
+/// A parameter's tiles if the group that it follows had `split`.
+Layout boxes_of(const Graph& graph, const Plan& plan, const ParameterGroup& own, const Split& split) {
+  Layout boxes;
+  for (int device = 0; device < plan.devices_used(); ++device)
+    boxes.push_back(
+        own.access.box(index_ranges(graph.groups()[own.follows].indices, split, plan.cuts, device, plan.shares)));
+  return boxes;
+}
+
+/// Gives each device its number among all that are offered. The others hold nothing and do nothing.
+void take_seats(Program& program, const Plan& plan) {
+  if (plan.seats.empty()) return;
+  DeviceProgram idle;
+  for (const auto list : {&DeviceProgram::persistent, &DeviceProgram::results}) {
+    for (Placement& placement : idle.*list = program.devices.front().*list) {
+      placement.box = placement.box.none();
+      placement.data = {};
+      placement.part.reset();
+    }
+  }
+  std::vector<DeviceProgram> all(plan.offered, idle);
+  for (int device = 0; device < std::ssize(plan.seats); ++device) {
+    for (Instruction& instruction : program.devices[device].instructions) {
+      if (auto* collective = std::get_if<Collective>(&instruction.action)) {
+        for (int& member : collective->group) member = plan.seats[member];
+      } else if (auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
+        for (SendRecv::Message& message : exchange->sends) message.peer = plan.seats[message.peer];
+        for (SendRecv::Message& message : exchange->receives) message.peer = plan.seats[message.peer];
       }
     }
-    for (const Node& node : graph.nodes()) {
-      if (node.parameter >= 0 || node.signature.runs_on_addends()) continue;
-      for (size_t i = 0; i < node.inputs.size(); ++i) reader_of(node.inputs[i], node.group, node.binding.inputs[i]);
-    }
+    all[plan.seats[device]] = std::move(program.devices[device]);
   }
-
-  Program run(const std::set<int>& keep) && {
-    for (const TensorKind kind : {TensorKind::Input, TensorKind::Constant}) {
-      for (const int input : graph_.tensors_of(kind)) place_input(input);
-    }
-    for (const Node& node : graph_.nodes()) node.parameter < 0 ? lower_node(node) : lower_parameter_node(node);
-    parameters_.flush();
-
-    for (const int result : graph_.results()) publish(result, addends_of(result), &DeviceProgram::results);
-    for (const int value : keep) {
-      std::vector<Tiles> parts = parameters_.addends_of(value);
-      if (parts.empty()) parts.push_back(addends_of(value));
-      for (const Tiles& part : parts) publish(value, part, &DeviceProgram::kept);
-    }
-    for (DeviceProgram& device : program_.devices) {
-      fuse(device);
-      batch_small_kernels(device);
-    }
-    return std::move(program_);
-  }
-
- private:
-  /// One way that a group reads a tensor. Each gets its own conversion, as the planner counts them.
-  struct Reader {
-    int group;
-    const Access* access;
-    Tiles copies;
-  };
-
-  Reader& reader_of(int tensor, int group, const Access& access) {
-    for (Reader& reader : readers_[tensor]) {
-      if (reader.group == group && *reader.access == access) return reader;
-    }
-    return readers_[tensor].emplace_back(Reader{group, &access, {}});
-  }
-
-  Layout layout(int group, const Access& access) const {
-    Layout boxes;
-    for (const std::vector<Range>& ranges : ranges_[group]) boxes.push_back(access.box(ranges));
-    return boxes;
-  }
-
-  Tiles add_tiles_of(int tensor, Region region, const Layout& boxes) {
-    return add_tiles(program_, graph_.tensor(tensor).name, region, boxes, graph_.tensor(tensor).element);
-  }
-
-  void publish(int tensor, Tiles tiles, std::vector<Placement> DeviceProgram::*list) {
-    const TensorInfo& info = graph_.tensor(tensor);
-    if (list != &DeviceProgram::inputs) {
-      SOYBEAN_ASSERT(is_floating(info.element));
-      tiles = cast_locally(program_, {info.name, info.producer < 0 ? 0 : graph_.producer(tensor).group}, tiles);
-    }
-    const std::optional<float> constant = info.kind == TensorKind::Constant ? std::optional(info.value) : std::nullopt;
-    for (size_t device = 0; device < tiles.size(); ++device) {
-      if (list == &DeviceProgram::inputs && tiles[device].box.empty()) continue;
-      (program_.devices[device].*list)
-          .push_back({tensor, info.name, info.shape, tiles[device].box, tiles[device].data, {}, constant});
-    }
-  }
-
-  void place_input(int input) {
-    std::map<Layout, Tiles> loaded;
-    for (Reader& reader : readers_[input]) {
-      const Layout boxes = layout(reader.group, *reader.access);
-      if (!loaded.contains(boxes))
-        publish(input, loaded[boxes] = add_tiles_of(input, Region::Input, boxes), &DeviceProgram::inputs);
-      const Transfer transfer{graph_.tensor(input).name, reader.group, Reduction::Sum, reader.access->type};
-      reader.copies = cast_locally(program_, transfer, loaded[boxes]);
-    }
-  }
-
-  /// A replicated value is the first device's copy, and zeros on the others.
-  Tiles addends_of(int value) {
-    if (graph_.producer(value).parameter >= 0) {
-      parameters_.flush();
-      return parameters_.addends_of(value).at(0);
-    }
-    Tiles addends = written_[value];
-    for (size_t device = 1; device < addends.size() && graph_.is_replicated(value); ++device) {
-      DeviceProgram& program = program_.devices[device];
-      addends[device] = add_tile(program, graph_.tensor(value).name, Region::Scratch, addends[device].box,
-                                 graph_.tensor(value).element);
-      const LocalCopy zeros{{{BoxOp::run(nullptr, addends[device].box.volume()), addends[device].data, {}, {}}}};
-      program.instructions.push_back(
-          {zeros, Lane::Compute, graph_.producer(value).group, graph_.tensor(value).name + ", empty"});
-    }
-    return addends;
-  }
-
-  void lower_parameter_node(const Node& node) {
-    std::vector<Tiles> entering(node.inputs.size());
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (graph_.enters_parameter_group(node, i)) entering[i] = addends_of(node.inputs[i]);
-      if (node.signature.inputs()[i].open) continue;
-      SOYBEAN_ASSERT(graph_.is_replicated(node.inputs[i]));
-      entering[i] = written_[node.inputs[i]];
-    }
-    parameters_.add(node, std::move(entering));
-  }
-
-  Tiles operand(const Node& node, size_t i) {
-    if (node.signature.runs_on_addends()) {
-      Tiles addends = addends_of(node.inputs[i]);
-      SOYBEAN_ASSERT(layout_of(addends) == layout(node.group, node.binding.inputs[i]));
-      return addends;
-    }
-    Reader& reader = reader_of(node.inputs[i], node.group, node.binding.inputs[i]);
-    // A parameter that must be gathered is gathered late, so that it takes memory for no longer than it must.
-    if (reader.copies.empty())
-      reader.copies =
-          parameters_.read(node.inputs[i], layout(reader.group, *reader.access), reader.access->type, reader.group);
-    return reader.copies;
-  }
-
-  void lower_node(const Node& node) {
-    std::vector<Tiles> inputs;
-    inputs.reserve(node.inputs.size());
-    for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(operand(node, i));
-
-    if (const Signature::Operand& first = node.signature.outputs().front(); first.alias) {
-      Tiles& tiles = written_[node.outputs.front()] = inputs[first.in_place];
-      const Layout boxes = layout(node.group, node.binding.outputs.front());
-      for (size_t device = 0; device < tiles.size(); ++device) tiles[device].box = boxes[device];
-    } else {
-      for (size_t i = 0; i < node.outputs.size(); ++i) {
-        written_[node.outputs[i]] =
-            add_tiles_of(node.outputs[i], Region::Scratch, layout(node.group, node.binding.outputs[i]));
-      }
-      for (int device = 0; device < std::ssize(program_.devices); ++device) emit_tile(node, inputs, device);
-    }
-
-    // Converting at once lets the transfer overlap whatever is computed before the reader runs.
-    for (const int output : node.outputs) {
-      const TensorInfo& info = graph_.tensor(output);
-      for (Reader& reader : readers_[output]) {
-        const ElementType type = reader.access->type;
-        const Layout boxes = layout(reader.group, *reader.access);
-        Transfer transfer{info.name, std::max(reader.group, node.group), graph_.reduction(output), type};
-        if (graph_.is_replicated(output)) {
-          reader.copies = copy_locally(program_, transfer, written_[output], boxes);
-          continue;
-        }
-        transfer.type = narrower(info.element, type);
-        reader.copies = convert(program_, transfer, written_[output], boxes, type);
-      }
-    }
-  }
-
-  void emit_tile(const Node& node, const std::vector<Tiles>& inputs, int device) {
-    const std::vector<Range>& ranges = ranges_[node.group][device];
-    Compute compute{node.op, graph_.tile(node, ranges), {}, {}, {}, node.flops(ranges)};
-    for (const Tiles& input : inputs) compute.inputs.push_back(input[device].data);
-    LocalCopy nothing;
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const TileAt& output = written_[node.outputs[i]][device];
-      if (output.box.empty()) continue;
-      compute.outputs.push_back(output.data);
-      compute.in_place.push_back(node.signature.outputs()[i].in_place);
-      nothing.steps.push_back({BoxOp::run(nullptr, output.box.volume()), output.data, {}, {}});
-      nothing.steps.back().op.fill = identity_of(node.signature.outputs()[i].reduction);
-    }
-    if (compute.outputs.empty()) return;
-
-    const std::string label = graph_.groups()[node.group].layer + " " + node.op->name();
-    std::vector<Instruction>& instructions = program_.devices[device].instructions;
-    if (node.points(ranges) == 0) {
-      // A device with no share of the work still holds an addend of each sum that it takes part in.
-      instructions.push_back({std::move(nothing), Lane::Compute, node.group, label + ", empty"});
-    } else {
-      SOYBEAN_ASSERT(compute.outputs.size() == node.outputs.size());
-      instructions.push_back({std::move(compute), Lane::Compute, node.group, label});
-    }
-  }
-
-  const Graph& graph_;
-  /// By group, device and index.
-  std::vector<std::vector<std::vector<Range>>> ranges_;
-  /// These two are by tensor.
-  std::vector<std::vector<Reader>> readers_;
-  std::vector<Tiles> written_;
-  Program program_;
-  ParameterLowering parameters_;
-};
+  program.devices = std::move(all);
+  program.cuts = program.tiers = {plan.offered};
+}
 
 }  // namespace
 
@@ -232,33 +62,72 @@ ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan) {
           graph.tensor(input).name);
     }
   }
+  const ShardedParameters sharded(graph, plan);
+  const std::map<int, std::vector<int>> mirrored = mirrored_parameters(graph, plan);
   ParameterLayouts layouts;
   for (const auto& [id, own] : graph.parameter_groups()) {
     const TensorInfo& info = graph.tensor(id);
-    Layout boxes(plan.devices(), Box(info.shape, info.order));
-    for (int device = 0; device < plan.devices() && own.follows >= 0; ++device) {
-      boxes[device] = own.access.box(
-          index_ranges(graph.groups()[own.follows].indices, plan.splits[own.follows], plan.cuts, device));
+    Layout boxes(plan.devices_used(), Box(info.shape, info.order));
+    if (own.follows >= 0) boxes = boxes_of(graph, plan, own, plan.splits[own.follows]);
+    for (const int reader : mirrored.contains(id) ? mirrored.at(id) : std::vector<int>()) {
+      Split split = plan.splits[own.follows];
+      for (size_t cut = 0; cut < split.size(); ++cut)
+        split[cut] = is_placed(split[cut]) ? plan.splits[reader][cut] : split[cut];
+      std::ranges::transform(boxes, boxes_of(graph, plan, own, split), boxes.begin(),
+                             [](const Box& held, const Box& there) { return there.empty() ? held : there; });
     }
-    layouts.push_back({info.name, info.shape, std::move(boxes), own.access.type});
+    layouts.push_back(
+        {info.name, info.shape, std::move(boxes), own.access.type, sharded.contains(id), mirrored.contains(id)});
   }
   return layouts;
 }
 
-Program lower(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters, const std::set<int>& keep) {
-  Program program = Lowering(graph, plan, parameters).run(keep);
+std::vector<PassesToLower> programs_of(const Workload& step, const Plan& plan) {
+  std::vector<PassesToLower> programs;
+  if (!is_pipelined(plan, step.microbatches())) {
+    for (const Workload::Pass& pass : step.passes) programs.push_back({{{pass.graph}}, pass.count});
+    return programs;
+  }
+  int64_t first_sample = 0;
+  std::vector<PassToLower>& all = programs.emplace_back().passes;
+  for (const Workload::Pass& pass : step.passes) {
+    for (int i = 0; i < pass.count; ++i, first_sample += Workload(*pass.graph).batch())
+      all.push_back({pass.graph, first_sample});
+  }
+  return programs;
+}
+
+Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes,
+               const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes) {
+  const ParameterLayouts parameters = parameter_layouts(planned, plan);
+  std::map<std::pair<const Graph*, std::set<int>>, Program> distinct;
+  std::vector<const Program*> each;
+  for (const PassToLower& pass : passes) {
+    const auto [found, is_new] = distinct.try_emplace({pass.graph, pass.keep});
+    each.push_back(&found->second);
+    if (!is_new) continue;
+    const Graph& graph = *pass.graph;
+    found->second = lower_pass(graph, &graph == &planned ? plan : carry_over(plan, planned, graph), parameters,
+                               pass.keep, wanted, routes);
+    for (DeviceProgram& device : found->second.devices) order_by_buffers(device);
+  }
+  if (passes.size() == 1) return std::move(distinct.begin()->second);
+  Program program = interleave(each, plan);
+  program.first_samples.clear();
+  for (const PassToLower& pass : passes) program.first_samples.push_back(pass.first_sample);
+  for (DeviceProgram& device : program.devices) order_by_buffers(device);
+  return program;
+}
+
+Program lower(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes) {
+  Program program = sketch(planned, plan, passes, {}, std::make_shared<RouteBook>());
   for (DeviceProgram& device : program.devices) plan_memory(device);
+  take_seats(program, plan);
   return program;
 }
 
 Program lower(const Graph& graph, const Plan& plan, const std::set<int>& keep) {
-  return lower(graph, plan, parameter_layouts(graph, plan), keep);
-}
-
-Program lower_for_timing(const Graph& graph, const Plan& plan) {
-  Program program = Lowering(graph, plan, parameter_layouts(graph, plan)).run({});
-  for (DeviceProgram& device : program.devices) order_by_buffers(device);
-  return program;
+  return lower(graph, plan, std::vector<PassToLower>{{&graph, 0, keep}});
 }
 
 }  // namespace soybean

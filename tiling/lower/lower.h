@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <set>
+#include <vector>
 
 #include "engine/graph/graph.h"
 #include "engine/program/program.h"
-#include "tiling/plan/plan.h"
+#include "tiling/plan/workload.h"
 
 namespace soybean {
 
@@ -14,6 +16,10 @@ struct ParameterLayout {
   Shape shape;
   Layout boxes;
   ElementType type = ElementType::Float32;
+  /// Whether the devices keep only their shards of those boxes.
+  bool sharded = false;
+  /// Whether several stages have copies (tiling/plan/keeping.h).
+  bool mirrored = false;
 };
 using ParameterLayouts = std::vector<ParameterLayout>;
 
@@ -26,10 +32,30 @@ ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan);
 ///
 /// The values in `keep` stay readable after a step.
 Program lower(const Graph& graph, const Plan& plan, const std::set<int>& keep = {});
-/// The same for a program that shares its parameters with that of another graph, and may leave some of them unread.
-Program lower(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters, const std::set<int>& keep);
 
-/// The same instructions and waits without the memory plan, which takes longer: enough to simulate, not to run.
-Program lower_for_timing(const Graph& graph, const Plan& plan);
+/// A graph of the model that a plan was made for, such as a micro-batch's or one for evaluation.
+struct PassToLower {
+  const Graph* graph = nullptr;
+  int64_t first_sample = 0;
+  std::set<int> keep = {};
+};
+
+/// The same for passes that share their parameters with the graph `planned`, and may leave some of them unread. Several
+/// are interleaved as a pipeline.
+Program lower(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes);
+
+/// Some passes that make one program, and how many times a step runs that.
+struct PassesToLower {
+  std::vector<PassToLower> passes;
+  int count = 1;
+};
+std::vector<PassesToLower> programs_of(const Workload& step, const Plan& plan);
+
+class RouteBook;
+
+/// The same for just the devices that the plan uses, with the waits that the data needs and no memory plan. If any are
+/// `wanted`, the others are omitted.
+Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes,
+               const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes);
 
 }  // namespace soybean

@@ -1,13 +1,30 @@
 #include "tiling/lower/parameters.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "engine/core/error.h"
 
 namespace soybean {
+namespace {
 
-bool gathers_addends_locally(const Graph& graph, int parameter) {
+/// `whole` with an empty box on each device that has one in `part`; nothing if they differ elsewhere.
+std::optional<Layout> on_stage_of(Layout whole, const Layout& part) {
+  for (size_t device = 0; device < whole.size(); ++device) {
+    if (!part[device].empty() && part[device].in_order(whole[device].order()) != whole[device]) return std::nullopt;
+    if (part[device].empty()) whole[device] = whole[device].none();
+  }
+  return whole;
+}
+
+}  // namespace
+
+bool gathers_addends_locally(const Graph& graph, int parameter, bool sharded) {
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
+  const auto accumulates = [&](int id) {
+    return graph.tensor(graph.nodes()[id].outputs.front()).kind == TensorKind::Accumulator;
+  };
+  if (sharded && std::ranges::any_of(own.nodes, accumulates)) return false;
   // A statistic that moves more than once in a pass has no one sum to gather.
   if (std::ranges::count(own.nodes, parameter, [&](int id) { return graph.nodes()[id].outputs.front(); }) > 1)
     return false;
@@ -22,21 +39,22 @@ bool gathers_addends_locally(const Graph& graph, int parameter) {
   return false;
 }
 
-ParameterLowering::ParameterLowering(const Graph& graph, Program& program, const ParameterLayouts& layouts)
+ParameterLowering::ParameterLowering(const Graph& graph, Draft& program, const ParameterLayouts& layouts)
     : graph_(graph), program_(program) {
   std::map<std::string, int> unplaced;
   for (const auto& [id, group] : graph.parameter_groups()) unplaced[graph.tensor(id).name] = id;
   for (const ParameterLayout& stored : layouts) {
     const auto found = unplaced.find(stored.name);
     const int id = found != unplaced.end() && graph.tensor(found->second).shape == stored.shape ? found->second : -1;
-    const Tiles tiles = add_tiles(program, stored.name, Region::Persistent, stored.boxes, stored.type);
-    for (size_t device = 0; device < tiles.size(); ++device) {
+    const Layout held = stored.sharded ? ShardedSum(program, stored.boxes).slices() : stored.boxes;
+    const Tiles tiles = add_tiles(program, stored.name, Region::Persistent, held, stored.type);
+    for (const int device : program.wanted) {
       program.devices[device].persistent.push_back(
           {id, stored.name, stored.shape, tiles[device].box, tiles[device].data});
     }
     if (id < 0) continue;
     tiles_[id] = tiles;
-    types_[id] = stored.type;
+    layouts_[id] = &stored;
     unplaced.erase(found);
   }
   if (unplaced.empty()) return;
@@ -44,8 +62,20 @@ ParameterLowering::ParameterLowering(const Graph& graph, Program& program, const
                    unplaced.begin()->first);
 }
 
+ShardedParameters ParameterLowering::sharded_in(const Graph& graph, const ParameterLayouts& layouts) {
+  std::set<std::string> names;
+  for (const ParameterLayout& stored : layouts) {
+    if (stored.sharded) names.insert(stored.name);
+  }
+  std::set<int> ids;
+  for (const auto& [id, own] : graph.parameter_groups()) {
+    if (names.contains(graph.tensor(id).name)) ids.insert(id);
+  }
+  return {graph, std::move(ids)};
+}
+
 const ShardedSum& ParameterLowering::sharding_of(int parameter) {
-  return shardings_.try_emplace(parameter, layout_of(tiles_.at(parameter)), program_.tiers).first->second;
+  return shardings_.try_emplace(parameter, program_, layouts_.at(parameter)->boxes).first->second;
 }
 
 std::string ParameterLowering::label_of(const Node& node) const {
@@ -53,37 +83,46 @@ std::string ParameterLowering::label_of(const Node& node) const {
 }
 
 Transfer ParameterLowering::gradient_transfer(int parameter, int group) const {
-  return {graph_.tensor(parameter).name + " gradient", group, Reduction::Sum, types_.at(parameter)};
+  return {graph_.tensor(parameter).name + " gradient", group, Reduction::Sum, layouts_.at(parameter)->type};
 }
 
 Tiles ParameterLowering::read(int parameter, const Layout& layout, ElementType type, int group) {
   const Tiles& own = tiles_.at(parameter);
   Transfer transfer{graph_.tensor(parameter).name, std::max(group, graph_.parameter_groups().at(parameter).follows),
                     Reduction::Sum, type};
-  if (same_elements(layout_of(own), layout)) return copy_locally(program_, transfer, own, layout);
-  transfer.type = types_.at(parameter);
-  return convert(program_, transfer, sharding_of(parameter).slices_of(own), layout, type);
+  const bool sharded = layouts_.at(parameter)->sharded;
+  const bool has_mirror = layouts_.at(parameter)->mirrored && on_stage_of(layout_of(own), layout);
+  if (has_mirror || (!sharded && same_elements(layout_of(own), layout)))
+    return copy_locally(program_, transfer, own, layout);
+  transfer.type = layouts_.at(parameter)->type;
+  return convert(program_, transfer, sharded ? own : sharding_of(parameter).slices_of(own), layout, type);
 }
 
 ParameterLowering::Sum ParameterLowering::take(const Node& node, size_t i, const Tiles& entering) {
   if (!graph_.enters_parameter_group(node, i)) return sums_[node.inputs[i]];
   const Transfer transfer =
       gradient_transfer(node.parameter, std::max(node.group, graph_.producer(node.inputs[i]).group));
-  const Layout own = layout_of(tiles_.at(node.parameter));
-  if (same_elements(own, layout_of(entering)) && gathers_addends_locally(graph_, node.parameter))
-    return {copy_locally(program_, transfer, entering, own), {}};
+  const ParameterLayout& own = *layouts_.at(node.parameter);
+  if (own.mirrored)
+    return {copy_locally(program_, transfer, entering, on_stage_of(own.boxes, layout_of(entering)).value()), {}};
+  if (same_elements(own.boxes, layout_of(entering)) && gathers_addends_locally(graph_, node.parameter, own.sharded))
+    return {copy_locally(program_, transfer, entering, own.boxes), {}};
   return {{}, convert(program_, transfer, entering, sharding_of(node.parameter).slices(), transfer.type)};
 }
 
 Tiles ParameterLowering::combine(const Node& node, const Tiles& a, const Tiles& b, Lane lane) {
   if (a.empty() || b.empty()) return a.empty() ? b : a;
   const Signature::Operand& output = node.signature.outputs().front();
-  Tiles sum = output.overwrites ? a
-                                : add_tiles(program_, graph_.tensor(node.outputs.front()).name, Region::Scratch,
-                                            layout_of(a), node.binding.type);
-  for (size_t device = 0; device < sum.size(); ++device) {
-    const Box& box = sum[device].box;
-    if (box.empty()) continue;
+  // Of a mirrored parameter, each stage has only its own readers' terms.
+  Tiles sum = a;
+  for (size_t device = 0; device < sum.size(); ++device) sum[device] = a[device].box.empty() ? b[device] : a[device];
+  for (const int device : program_.wanted) {
+    const Box& box = a[device].box;
+    if (box.empty() || b[device].box.empty()) continue;
+    if (!output.overwrites) {
+      sum[device] = add_tile(program_.devices[device], graph_.tensor(node.outputs.front()).name, Region::Scratch, box,
+                             node.binding.type);
+    }
     Compute compute{node.op, graph_.tile(node, box),           {a[device].data, b[device].data}, {sum[device].data},
                     {},      static_cast<double>(box.volume())};
     if (!output.overwrites) compute.in_place = {output.in_place};
@@ -122,14 +161,17 @@ ParameterLowering::Queue& ParameterLowering::enqueue(const Node& node, const std
   const Sum& gradient = sums_[node.inputs[i]] = {cast_locally(program_, transfer, taken.on_tiles),
                                                  cast_locally(program_, transfer, taken.on_shards)};
   const Tiles& values = tiles_.at(node.parameter);
-  const std::pair kind(Bucket::sharing_of(values), transfer.type);
-  // The first device has the largest tile, and is shared if any is.
-  const bool alone = values[0].box.volume() > kSmallTileElements || std::ranges::count(kind.first, 0) == 1 ||
-                     !gradient.on_shards.empty();
+  const ParameterLayout& own = *layouts_.at(node.parameter);
+  const std::pair kind(Bucket::sharing_of(own.boxes), transfer.type);
+  // If any tile is shared, the largest is.
+  const auto largest = std::ranges::max_element(own.boxes, {}, &Box::volume);
+  const bool alone = largest->volume() > kSmallTileElements || std::ranges::count(own.boxes, *largest) == 1 ||
+                     own.sharded || !gradient.on_shards.empty();
   if (!alone && !open_.contains(kind)) open_[kind] = &queues_.emplace_back();
   Queue& queue = alone ? queues_.emplace_back() : *open_[kind];
   queue.bucket.type = transfer.type;
-  queue.bucket.members.push_back({graph_.tensor(node.parameter).name, node.group, values, gradient.on_tiles});
+  queue.bucket.members.push_back(
+      {graph_.tensor(node.parameter).name, node.group, own.boxes, own.sharded, values, gradient.on_tiles});
   queue.tensors.emplace_back(node.parameter, node.inputs[i]);
   queue.on_shards = gradient.on_shards;
   if (!alone && queue.bucket.elements() < kBucketElements) return queue;
@@ -156,7 +198,7 @@ void ParameterLowering::scatter(Queue& queue) {
   if (!only.gradient.empty() && !earlier.empty()) {
     sum.on_shards =
         add_tiles(program_, only.name + " gradient", Region::Scratch, layout_of(earlier), queue.bucket.type);
-    for (size_t device = 0; device < earlier.size(); ++device) {
+    for (const int device : program_.wanted) {
       if (earlier[device].box.empty()) continue;
       const LocalCopy both{{{BoxOp::run(nullptr, earlier[device].box.volume()), sum.on_shards[device].data,
                              only.gradient[device].data, earlier[device].data}}};
@@ -173,8 +215,13 @@ void ParameterLowering::run_waiting(Queue& queue) {
     const auto member =
         std::ranges::find(queue.tensors, node.parameter, &std::pair<int, int>::first) - queue.tensors.begin();
     const std::vector<Shard>& shards = queue.bucket.members[member].shards;
-    for (int device = 0; device < std::ssize(shards); ++device)
-      emit_on_shard(waiting, device, shards[device], queue.bucket.lane(device));
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      // An output that overwrites nothing is a scalar, and each shard gives an addend of it.
+      if (node.signature.outputs()[i].overwrites) continue;
+      sums_[node.outputs[i]].on_shards =
+          add_tiles(program_, graph_.tensor(node.outputs[i]).name, Region::Scratch, Layout(shards.size()));
+    }
+    for (const int device : program_.wanted) emit_on_shard(waiting, device, shards[device], queue.bucket.lane(device));
     if (node.outputs.front() == node.parameter && ++queue.updates == queue.tensors.size())
       queue.bucket.gather(program_);
   }
@@ -184,7 +231,8 @@ void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const 
   const Node& node = *waiting.node;
   DeviceProgram& program = program_.devices[device];
   const Box elements = shard.elements();
-  const bool has_master = node.outputs.front() == node.parameter && types_.at(node.parameter) != ElementType::Float32;
+  const bool has_master =
+      node.outputs.front() == node.parameter && layouts_.at(node.parameter)->type != ElementType::Float32;
   Compute compute{node.op, graph_.tile(node, elements),
                   {},      {},
                   {},      static_cast<double>(elements.volume()) * node.signature.flops_per_point()};
@@ -201,20 +249,17 @@ void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const 
     }
   }
 
-  // An output that overwrites nothing is a scalar, and each shard gives an addend of it.
   LocalCopy zeros;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (const Signature::Operand& output = node.signature.outputs()[i]; output.overwrites) {
       compute.outputs.push_back(compute.inputs[output.in_place]);
       continue;
     }
-    Tiles& addends = sums_[node.outputs[i]].on_shards;
-    addends.push_back(add_tile(program, graph_.tensor(node.outputs[i]).name, Region::Scratch, Box()));
-    compute.outputs.push_back(addends.back().data);
-    zeros.steps.push_back({BoxOp::run(nullptr, 1), addends.back().data, {}, {}});
+    compute.outputs.push_back(sums_[node.outputs[i]].on_shards[device].data);
+    zeros.steps.push_back({BoxOp::run(nullptr, 1), compute.outputs.back(), {}, {}});
   }
   if (has_master) {
-    SOYBEAN_ASSERT(compute.tile.type == types_.at(node.parameter));
+    SOYBEAN_ASSERT(compute.tile.type == layouts_.at(node.parameter)->type);
     compute.outputs.push_back(shard.values);
     compute.tile.outputs.push_back(elements);
   }

@@ -8,18 +8,23 @@
 
 #include "tiling/lower/bucket.h"
 #include "tiling/lower/lower.h"
+#include "tiling/plan/keeping.h"
 
 namespace soybean {
 
 /// Whether a value enters a parameter's group from the group that it follows, with the indices that the parameter has
 /// there. Such addends are summed on each device first, together with any others that happen to lie as they do.
-bool gathers_addends_locally(const Graph& graph, int parameter);
+/// The sum over micro-batches of a `sharded` parameter is not, since it would take a whole tile.
+bool gathers_addends_locally(const Graph& graph, int parameter, bool sharded);
 
-/// Lowers the groups of parameters (engine/graph/graph.h). The graph and the program must outlive it.
+/// Lowers the groups of parameters (engine/graph/graph.h). The graph, the program and the layouts must outlive it.
 class ParameterLowering {
  public:
   /// Gives each device its tile of every parameter. Throws InputError if the graph has one that `layouts` lacks.
-  ParameterLowering(const Graph& graph, Program& program, const ParameterLayouts& layouts);
+  ParameterLowering(const Graph& graph, Draft& program, const ParameterLayouts& layouts);
+
+  /// The graph's parameters that `layouts` keeps only as shards.
+  static ShardedParameters sharded_in(const Graph& graph, const ParameterLayouts& layouts);
 
   /// Copies of a parameter for a reader: its own tiles if those are right, and otherwise gathered from its shards.
   Tiles read(int parameter, const Layout& layout, ElementType type, int group);
@@ -69,10 +74,10 @@ class ParameterLowering {
   std::string label_of(const Node& node) const;
 
   const Graph& graph_;
-  Program& program_;
+  Draft& program_;
   // These are by tensor.
   std::map<int, Tiles> tiles_;
-  std::map<int, ElementType> types_;
+  std::map<int, const ParameterLayout*> layouts_;
   std::map<int, ShardedSum> shardings_;
   std::map<int, Sum> sums_;
   /// From a parameter's first node on shards until its update.

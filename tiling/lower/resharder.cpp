@@ -23,7 +23,7 @@ std::optional<Address> single_run(const Boxes& boxes, TileOf tile_of) {
 }  // namespace
 
 TileAt add_tile(DeviceProgram& program, const std::string& name, Region region, const Box& box, ElementType type) {
-  if (box.empty()) return {box, {}};
+  if (box.empty() || program.omitted) return {box, {}};
   program.buffers.push_back({name, region, box.volume(), type});
   return {box, {static_cast<int>(program.buffers.size()) - 1}};
 }

@@ -16,7 +16,7 @@ struct TileAt {
   Address address_of(const Box& part) const { return {data.buffer, data.element + box.offset_of(part)}; }
 };
 
-/// Adds a buffer for `box`, unless that is empty.
+/// Adds a buffer for `box`, unless that is empty or the device is omitted.
 TileAt add_tile(DeviceProgram& program, const std::string& name, Region region, const Box& box,
                 ElementType type = ElementType::Float32);
 

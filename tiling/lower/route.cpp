@@ -25,8 +25,8 @@ struct Tree {
 
 /// The cut sums each set of holders that only it parts onto one of them. A cut that parts the owners also shares
 /// the box among its sides, which makes a reduce-scatter of it.
-void grow(Tree& tree, const Cuts& cuts, const Box& box, const Devices& holders, const Devices& owners, int cut,
-          size_t round) {
+void grow(Tree& tree, const Cuts& cuts, const Shares& shares, const Box& box, const Devices& holders,
+          const Devices& owners, int cut, size_t round) {
   if (holders.size() == 1) return tree.pieces.push_back({holders.front(), box});
   std::map<int, Devices> sides;
   for (const int owner : owners) sides[coordinate(cuts, owner, cut)].push_back(owner);
@@ -36,7 +36,9 @@ void grow(Tree& tree, const Cuts& cuts, const Box& box, const Devices& holders, 
   int64_t position = 0;
   for (const auto& entry : sides) {
     const int side = entry.first;
-    const Box part = sides.size() == 1 ? box : box.part(position++, std::ssize(sides));
+    const Box part = sides.size() == 1                              ? box
+                     : ratio_at(shares, cut).size() == sides.size() ? box.part_in_ratio(side, shares[cut])
+                                                                    : box.part(position++, std::ssize(sides));
     if (part.empty()) continue;
     Devices keepers;
     for (const auto& [prefix, set] : sets) {
@@ -49,13 +51,13 @@ void grow(Tree& tree, const Cuts& cuts, const Box& box, const Devices& holders, 
         tree.rounds[round].push_back({holder, keepers.back(), part});
       }
     }
-    grow(tree, cuts, part, keepers, entry.second, cut - 1, round + (keepers.size() < holders.size() ? 1 : 0));
+    grow(tree, cuts, shares, part, keepers, entry.second, cut - 1, round + (keepers.size() < holders.size() ? 1 : 0));
   }
 }
 
-Tree make_tree(const Cuts& cuts, const Box& box, const Devices& holders, const Devices& owners) {
+Tree make_tree(const Cuts& cuts, const Shares& shares, const Box& box, const Devices& holders, const Devices& owners) {
   Tree tree;
-  grow(tree, cuts, box, holders, owners, static_cast<int>(cuts.size()) - 1, 0);
+  grow(tree, cuts, shares, box, holders, owners, static_cast<int>(cuts.size()) - 1, 0);
   return tree;
 }
 
@@ -80,19 +82,20 @@ void add_hop(std::vector<Round>& rounds, size_t round, const Hop& hop) {
 }
 
 /// Routes a cell: a box whose elements are all held by the same devices and needed by the same devices.
-void route_cell(Route& route, const Cuts& cuts, const Box& cell, const Devices& holders, const Devices& needers) {
+void route_cell(Route& route, const Cuts& cuts, const Shares& shares, const Box& cell, const Devices& holders,
+                const Devices& needers) {
   SOYBEAN_ASSERT(!holders.empty() && !needers.empty());
   Devices both;
   std::set_intersection(holders.begin(), holders.end(), needers.begin(), needers.end(), std::back_inserter(both));
   const auto [summers, spreaders] = both.empty() ? nearest(cuts, holders, needers) : std::pair(both, both);
 
-  const Tree sums = make_tree(cuts, cell, holders, summers);
+  const Tree sums = make_tree(cuts, shares, cell, holders, summers);
   for (size_t round = 0; round < sums.rounds.size(); ++round) {
     for (const Hop& hop : sums.rounds[round]) add_hop(route.reduce, round, hop);
   }
   for (const Piece& piece : sums.pieces) route.owned[piece.device].push_back(piece.box);
 
-  const Tree copies = make_tree(cuts, cell, needers, spreaders);
+  const Tree copies = make_tree(cuts, shares, cell, needers, spreaders);
   size_t round = 0;
   if (both.empty()) {
     for (const Piece& from : sums.pieces) {
@@ -109,9 +112,9 @@ void route_cell(Route& route, const Cuts& cuts, const Box& cell, const Devices& 
 }
 
 /// Cuts `cell` at every edge of the holders' and needers' boxes, one dimension after another in storage order.
-void route_cells(Route& route, const Cuts& cuts, const Layout& addends, const Layout& copies, Box cell, int position,
-                 const Devices& holders, const Devices& needers) {
-  if (position == cell.rank()) return route_cell(route, cuts, cell, holders, needers);
+void route_cells(Route& route, const Cuts& cuts, const Shares& shares, const Layout& addends, const Layout& copies,
+                 Box cell, int position, const Devices& holders, const Devices& needers) {
+  if (position == cell.rank()) return route_cell(route, cuts, shares, cell, holders, needers);
   const int dim = cell.dim_at(position);
   std::vector<int64_t> edges;
   for (const int device : holders) edges.insert(edges.end(), {addends[device][dim].begin, addends[device][dim].end});
@@ -124,7 +127,7 @@ void route_cells(Route& route, const Cuts& cuts, const Layout& addends, const La
       std::erase_if(devices, [&](int device) { return intersect(layout[device][dim], cell[dim]).empty(); });
       return devices;
     };
-    route_cells(route, cuts, addends, copies, cell, position + 1, covering(addends, holders),
+    route_cells(route, cuts, shares, addends, copies, cell, position + 1, covering(addends, holders),
                 covering(copies, needers));
   }
 }
@@ -139,11 +142,11 @@ Devices occupied(const Layout& layout) {
 
 }  // namespace
 
-Route find_route(const Layout& addends, const Layout& copies, const Cuts& cuts) {
+Route find_route(const Layout& addends, const Layout& copies, const Cuts& cuts, const Shares& shares) {
   Route route;
   route.owned.resize(addends.size());
   const Devices holders = occupied(addends);
-  route_cells(route, cuts, addends, copies, addends[holders.at(0)], 0, holders, occupied(copies));
+  route_cells(route, cuts, shares, addends, copies, addends[holders.at(0)], 0, holders, occupied(copies));
   return route;
 }
 

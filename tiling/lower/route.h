@@ -28,7 +28,7 @@ struct Route {
   std::vector<Round> spread;
 };
 
-/// Both layouts must cover the tensor.
-Route find_route(const Layout& addends, const Layout& copies, const Cuts& cuts);
+/// Both layouts must cover the tensor. Owners on all the sides of a cut divide a box by its `shares`.
+Route find_route(const Layout& addends, const Layout& copies, const Cuts& cuts, const Shares& shares = {});
 
 }  // namespace soybean

@@ -2,6 +2,8 @@
 
 #include "engine/core/error.h"
 #include "engine/core/random.h"
+#include "tiling/plan/keeping.h"
+#include "tiling/plan/stages.h"
 
 namespace soybean {
 namespace {
@@ -99,6 +101,18 @@ Plan tensor_parallel_plan(const Graph& graph, const Cuts& cuts) {
   return plan;
 }
 
+Plan fsdp_plan(const Graph& graph, const Cuts& cuts) {
+  Plan plan = data_parallel_plan(graph, cuts);
+  if (!cuts.empty()) plan.sharded = shardable_groups(graph);
+  return plan;
+}
+
+Plan pipeline_plan(const Graph& graph, const Cuts& cuts) {
+  Plan plan = data_parallel_plan(graph, cuts);
+  place_stages(graph, cuts.size(), {}, plan);
+  return plan;
+}
+
 Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
   const Random random = Random(seed).fork("plan");
   uint64_t draws = 0;
@@ -109,6 +123,35 @@ Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
       const std::vector<int> legal = legal_indices(group.indices, split, cuts);
       split.push_back(legal.front() == kReplicated ? kReplicated : legal.at(random.below(draws++, std::ssize(legal))));
     }
+  }
+  return plan;
+}
+
+Plan random_mixed_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
+  const Random random = Random(seed).fork("mixture");
+  uint64_t draws = 0;
+  const auto below = [&](int64_t bound) { return random.below(draws++, bound); };
+  // None, or else about half or three quarters of the groups.
+  const auto some_groups = [&] {
+    std::set<int> groups;
+    const int64_t quarters = below(2) == 0 ? 0 : 2 + below(2);
+    for (int group = 0; group < std::ssize(graph.groups()); ++group) {
+      if (below(4) < quarters && !graph.groups()[group].indices.is_replicated()) groups.insert(group);
+    }
+    return groups;
+  };
+  Plan plan = random_plan(graph, cuts, seed);
+  for (Shares* shares : {&plan.shares, &plan.state_shares}) {
+    for (const int sides : cuts) {
+      for (std::vector<int64_t>& ratio = shares->emplace_back(below(2) * sides); int64_t & share : ratio)
+        share = 1 + below(4);
+    }
+  }
+  plan.sharded = some_groups();
+  plan.recomputed = some_groups();
+  if (!cuts.empty() && below(2) == 0) {
+    const auto stage_cuts = static_cast<size_t>(1 + below(std::ssize(cuts)));
+    place_stages(graph, stage_cuts, some_groups(), plan);
   }
   return plan;
 }

@@ -21,7 +21,16 @@ Plan owt_plan(const Graph& graph, const Cuts& cuts);
 /// that only every second one leaves addends. What follows addends splits the sequence, and all else follows its input.
 Plan tensor_parallel_plan(const Graph& graph, const Cuts& cuts);
 
+/// Data parallelism with every weight sharded, as PyTorch's FSDP has it.
+Plan fsdp_plan(const Graph& graph, const Cuts& cuts);
+
+/// A stage on each device, with about the same FLOPs on each.
+Plan pipeline_plan(const Graph& graph, const Cuts& cuts);
+
 /// A legal split of each group, drawn from `seed`.
 Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);
+
+/// The same, and by chance also with stages, unequal shares, sharding and recomputation.
+Plan random_mixed_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);
 
 }  // namespace soybean

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <vector>
+
+#include "engine/core/box.h"
 
 namespace soybean {
 
@@ -26,5 +30,37 @@ using Alike = std::vector<bool>;
 
 /// The cuts with each run of alike ones as a single cut, a *tier*. Transfers cross a tier in one round.
 Cuts join_alike(const Cuts& cuts, const Alike& alike);
+
+/// For each cut, the ratio of its sides' parts. Where one is empty or missing, they are equal.
+using Shares = std::vector<std::vector<int64_t>>;
+
+/// The most that a number in a ratio may be.
+inline constexpr int64_t kMostShare = 1000;
+
+inline std::span<const int64_t> ratio_at(const Shares& shares, size_t cut) {
+  return cut < shares.size() ? std::span(shares[cut]) : std::span<const int64_t>();
+}
+
+/// What one side of a cut takes of `range`.
+inline Range side_of(Range range, int side, const Cuts& cuts, const Shares& shares, size_t cut) {
+  const std::span<const int64_t> ratio = ratio_at(shares, cut);
+  return ratio.empty() ? range.part(side, cuts[cut]) : range.part_in_ratio(side, ratio);
+}
+
+/// The same as a fraction.
+double fraction_of(int side, const Cuts& cuts, const Shares& shares, size_t cut);
+
+/// Shares in proportion to the devices' `amounts`, summed over each side. Sides within a tenth of each other are equal.
+Shares shares_by(const Cuts& cuts, const std::vector<double>& amounts);
+
+/// How the devices that have copies of a parameter's tile divide it into shards: tier by tier, from the fastest.
+struct Ownership {
+  /// A cut with unequal shares is a tier by itself.
+  Alike alike;
+  Shares shares;
+
+  Ownership(Alike links, Shares of_state);
+  Shares tier_shares(const Cuts& cuts) const;
+};
 
 }  // namespace soybean

@@ -16,7 +16,10 @@ struct Processor {
   double memory_bandwidth = 1;
   /// Seconds that any kernel takes.
   double kernel_latency = 0;
+  /// In bytes; 0 where it is not known.
+  int64_t memory = 0;
 
+  bool operator==(const Processor&) const = default;
   double seconds(Work work) const { return kernel_latency + work.flops / flops + work.bytes / memory_bandwidth; }
 };
 
@@ -31,11 +34,19 @@ struct Crossing {
 
 /// A topology as a plan with certain cuts sees it.
 struct Machine {
+  /// The fastest, where they differ.
   Processor processor;
   /// One per cut.
   std::vector<Crossing> crossings;
   /// Whether transfers run beside kernels without taking time from them.
   bool overlap = true;
+  /// One per device, or none if they are equal.
+  std::vector<Processor> each = {};
+
+  bool operator==(const Machine&) const = default;
+  const Processor& of(int device) const { return each.empty() ? processor : each[device]; }
+  /// What the devices `seats` of this machine, whose cuts are `offered`, are to a plan that cuts them by `cuts`.
+  Machine among(const Cuts& offered, const std::vector<int>& seats, const Cuts& cuts) const;
 
   Alike alike() const {
     Alike same(crossings.size());

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "engine/graph/graph.h"
+#include "tiling/plan/machine.h"
 #include "tiling/plan/split.h"
 
 namespace soybean {
@@ -12,15 +15,39 @@ struct Plan {
   Cuts cuts;
   /// One per group, in the graph's order. A parameter's group has the split of the group that it follows.
   std::vector<Split> splits;
-  /// It comes from the machine, and is not saved with the plan.
+  /// These two come from the topology, and are not saved with the plan. A pipeline's schedule goes by the machine.
   Alike alike = {};
+  std::optional<Machine> machine = {};
 
-  int devices() const { return device_count(cuts); }
+  /// Of the work, and of the shards of parameters and their optimizer state.
+  Shares shares = {};
+  Shares state_shares = {};
+  /// Groups whose weights are kept only as shards, and gathered each time that they are needed.
+  std::set<int> sharded = {};
+  /// Groups whose forward values are dropped, and computed again for the backward pass.
+  std::set<int> recomputed = {};
+  /// Where the plan runs a step in more micro-batches than the recipe asks for, their number; otherwise 0.
+  int64_t microbatches = 0;
+  /// Where it leaves devices idle, how many there are in all, and which ones its cuts are of, in rising order.
+  int offered = 0;
+  std::vector<int> seats = {};
+
+  int devices() const { return seats.empty() ? devices_used() : offered; }
+  int devices_used() const { return device_count(cuts); }
+  /// The number, among all, of one of the devices that it uses.
+  int seat(int device) const { return seats.empty() ? device : seats[device]; }
+  /// Whether any group is placed at `cut`. The sides of such cuts are the stages.
+  bool is_staged_at(size_t cut) const;
+  int stages() const;
+  /// From 0, or -1 for a group that spans stages.
+  int stage_of(int group) const;
+  Ownership ownership() const { return {alike, state_shares}; }
+  void set_machine(const std::optional<Machine>& given);
   bool operator==(const Plan&) const = default;
 };
 
 /// The same plan for another graph of the same model, such as one for a shorter batch or for evaluation. A group
-/// of `to` with no namesake in `from` that it can follow is split by batch.
+/// of `to` with no namesake in `from` that it can follow is split by batch, in the stage of the group before it.
 Plan carry_over(const Plan& plan, const Graph& from, const Graph& to);
 
 }  // namespace soybean

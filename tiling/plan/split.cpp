@@ -1,20 +1,35 @@
 #include "tiling/plan/split.h"
 
+#include <algorithm>
+
 namespace soybean {
 
-std::vector<Range> index_ranges(const IndexSpace& space, const Split& split, const Cuts& cuts, int device) {
+std::vector<Range> index_ranges(const IndexSpace& space, const Split& split, const Cuts& cuts, int device,
+                                const Shares& shares) {
   std::vector<Range> ranges(space.size());
   for (int index = 0; index < space.size(); ++index) ranges[index] = {0, space[index].extent};
   for (int cut = 0; cut < std::ssize(cuts); ++cut) {
-    if (split[cut] != kReplicated)
-      ranges[split[cut]] = ranges[split[cut]].part(coordinate(cuts, device, cut), cuts[cut]);
+    const int side = coordinate(cuts, device, cut);
+    if (split[cut] >= 0) ranges[split[cut]] = side_of(ranges[split[cut]], side, cuts, shares, cut);
+    if (is_placed(split[cut]) && side != side_placed(split[cut])) return std::vector<Range>(space.size());
   }
   return ranges;
 }
 
+int busiest_device(const Split& split, const Cuts& cuts, const Shares& shares) {
+  int device = 0;
+  for (size_t cut = 0; cut < cuts.size(); ++cut) {
+    const std::span<const int64_t> ratio = ratio_at(shares, cut);
+    const auto largest = static_cast<int>(std::ranges::max_element(ratio) - ratio.begin());
+    device = device * cuts[cut] + (is_placed(split[cut]) ? side_placed(split[cut]) : largest);
+  }
+  return device;
+}
+
 int count_copies(const Access& access, const Split& split, const Cuts& cuts) {
   int copies = 1;
-  for (size_t cut = 0; cut < cuts.size(); ++cut) copies *= access.dim_of(split[cut]) < 0 ? cuts[cut] : 1;
+  for (size_t cut = 0; cut < cuts.size(); ++cut)
+    copies *= access.dim_of(split[cut]) < 0 && !is_placed(split[cut]) ? cuts[cut] : 1;
   return copies;
 }
 
@@ -35,7 +50,7 @@ std::vector<Split> legal_splits(const IndexSpace& space, const Cuts& cuts, const
   for (size_t cut = 0; cut < cuts.size(); ++cut) {
     std::vector<Split> longer;
     for (const Split& split : splits) {
-      for (const int index : legal_indices(space, split, cuts)) {
+      for (const int index : is_placed(held[cut]) ? std::vector{held[cut]} : legal_indices(space, split, cuts)) {
         if (free[cut] || index == held[cut]) longer.emplace_back(split).push_back(index);
       }
     }

@@ -19,21 +19,25 @@ struct Link {
   double latency = 0;
 };
 
-/// Equal devices, joined by a tree of links.
+/// Devices, joined by a tree of links.
 struct Topology {
   std::string name;
+  /// The fastest, where they differ.
   Processor processor;
   /// The slowest first.
   std::vector<Link> links;
   bool overlap = true;
+  /// One per device, or none if they are equal.
+  std::vector<Processor> each = {};
 
   int devices() const;
   /// How any number of devices are cut here. They fill the fastest links as far as they divide evenly, and the
-  /// slowest link takes as many parts as that leaves.
+  /// slowest link takes as many parts as that leaves. A link between unequal parts is one cut, so that each can have
+  /// its own share. Throws InputError if the topology cannot have so many.
   Cuts cuts(int count) const;
   Machine machine(const Cuts& cuts) const;
-  /// `outer.parts` sets of `each` of these devices, joined by `outer`.
-  Topology behind(const Link& outer, int each) const;
+  /// `outer.parts` sets of `count` of these devices, which are equal, joined by `outer`.
+  Topology behind(const Link& outer, int count) const;
 };
 
 /// The text of each file in configs/topologies, by name.

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include "tiling/plan/plan.h"
 
 namespace soybean {
+
+/// More micro-batches than this go through a plan's stages one at a time.
+inline constexpr int64_t kMostPipelinedPasses = 256;
+
+/// Whether a step of so many passes is one program, which interleaves them.
+inline bool is_pipelined(const Plan& plan, int64_t passes) {
+  return passes > 1 && passes <= kMostPipelinedPasses && plan.stages() > 1;
+}
 
 /// The graphs that one step runs: one pass for each micro-batch. They must outlive it.
 struct Workload {
@@ -30,5 +39,8 @@ struct Workload {
     return pass.graph == graph ? plan : carry_over(plan, *graph, *pass.graph);
   }
 };
+
+/// The same step in another number of micro-batches, from 1 to its batch.
+using StepInParts = std::function<Workload(int64_t microbatches)>;
 
 }  // namespace soybean

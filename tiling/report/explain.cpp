@@ -1,7 +1,10 @@
 #include "tiling/report/explain.h"
 
+#include <fmt/ranges.h>
+
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "tiling/plan/keeping.h"
 
 namespace soybean {
 
@@ -66,12 +69,53 @@ std::string split_in_words(const Graph& graph, const Plan& plan, int group) {
   if (!split.empty() && split.front() == kReplicated) return "replicated";
   std::vector<std::string> runs;
   int parts = 1;
+  int stage = 0;
   for (size_t cut = 0; cut < split.size(); ++cut) {
     parts *= plan.cuts[cut];
-    if (cut + 1 < split.size() && split[cut + 1] == split[cut]) continue;
-    runs.push_back(fmt::format("{} {}", index_in_words(graph, group, split[cut]), std::exchange(parts, 1)));
+    const bool is_last = cut + 1 == split.size();
+    if (is_placed(split[cut])) {
+      stage = stage * plan.cuts[cut] + side_placed(split[cut]);
+      if (is_last || !is_placed(split[cut + 1]))
+        runs.push_back(fmt::format("stage {} of {}", std::exchange(stage, 0) + 1, std::exchange(parts, 1)));
+      continue;
+    }
+    const std::span<const int64_t> ratio = ratio_at(plan.shares, cut);
+    if (!is_last && split[cut + 1] == split[cut] && ratio.empty() && ratio_at(plan.shares, cut + 1).empty()) continue;
+    const std::string how = ratio.empty() ? std::to_string(parts) : fmt::format("{}", fmt::join(ratio, ":"));
+    runs.push_back(index_in_words(graph, group, split[cut]) + " " + how);
+    parts = 1;
   }
   return runs.empty() ? "whole" : join(runs, " × ");
+}
+
+std::string keeping_in_words(const Graph& graph, const Plan& plan, int group) {
+  const bool shards =
+      plan.sharded.contains(group) && std::ranges::any_of(graph.groups()[group].parameters, [&](int id) {
+        return is_shardable(graph.tensor(id)) &&
+               count_copies(graph.parameter_groups().at(id).access, plan.splits[group], plan.cuts) > 1;
+      });
+  return std::string(shards ? ", sharded" : "") + (plan.recomputed.contains(group) ? ", recomputed" : "");
+}
+
+std::vector<std::string> frame_in_words(const Plan& plan) {
+  std::vector<std::string> sentences;
+  if (!plan.seats.empty()) {
+    sentences.push_back(fmt::format(
+        "It uses {} of the {} devices ({}), since more would slow the step.", plan.devices_used(), plan.devices(),
+        plan.seats.size() > 8 ? fmt::format("{}, ..., {}", plan.seats.front(), plan.seats.back())
+                              : fmt::format("{}", fmt::join(plan.seats, ", "))));
+  }
+  if (plan.stages() > 1) sentences.push_back(fmt::format("It has {} pipeline stages.", plan.stages()));
+  if (plan.microbatches > 0)
+    sentences.push_back(fmt::format("It runs a step in {} micro-batches, with the same result.", plan.microbatches));
+  for (const auto& [what, shares] : {std::pair("work", &plan.shares), {"optimizer state", &plan.state_shares}}) {
+    for (size_t cut = 0; cut < shares->size(); ++cut) {
+      if ((*shares)[cut].empty()) continue;
+      sentences.push_back(fmt::format("It shares {} {}{}.", what, fmt::join((*shares)[cut], ":"),
+                                      plan.cuts.size() > 1 ? fmt::format(" at cut {}", cut + 1) : ""));
+    }
+  }
+  return sentences;
 }
 
 }  // namespace soybean

@@ -17,7 +17,13 @@ std::string index_in_words(const Graph& graph, int group, int index);
 /// own names. Throws InputError.
 Split split_from_words(const Graph& graph, int group, const std::vector<std::string>& words, const Cuts& cuts);
 
-/// "batch 4 × output channels 2", in the order of the cuts; "whole" on one device.
+/// "batch 4 × output channels 2", or "stage 1 of 2 × batch 3:1", in the order of the cuts; "whole" on one device.
 std::string split_in_words(const Graph& graph, const Plan& plan, int group);
+
+/// ", sharded", ", recomputed", both or neither, to follow that.
+std::string keeping_in_words(const Graph& graph, const Plan& plan, int group);
+
+/// A sentence each for idle devices, stages, added micro-batches and unequal shares, where the plan has them.
+std::vector<std::string> frame_in_words(const Plan& plan);
 
 }  // namespace soybean

@@ -1,5 +1,8 @@
 #include "tiling/report/plan_file.h"
 
+#include <algorithm>
+#include <functional>
+
 #include <nlohmann/json.hpp>
 
 #include "engine/core/error.h"
@@ -23,7 +26,7 @@ std::vector<int> split_groups(const Graph& graph) {
   return groups;
 }
 
-Split read_split(const PlanJson& entry, const Group& group, size_t cuts) {
+Split read_split(const PlanJson& entry, const Group& group, const Cuts& cuts) {
   const auto name = entry.at("name").get<std::string>();
   const auto op = entry.at("op").get<std::string>();
   if (name != group.layer || op != group.op) {
@@ -38,27 +41,61 @@ Split read_split(const PlanJson& entry, const Group& group, size_t cuts) {
   }
   Split split;
   for (const PlanJson& index : entry.at("split")) {
+    if (index.is_number_integer()) {
+      if (split.size() >= cuts.size() || index < 0 || index >= cuts[split.size()])
+        throw InputError("{} '{}' is placed on side {} of a cut that has no such side", op, name, index.dump());
+      split.push_back(placed_on(index.get<int>()));
+      continue;
+    }
     split.push_back(group.indices.find(index.get<std::string>()));
     if (split.back() < 0 || !group.indices[split.back()].splittable()) {
       throw InputError("{} '{}' cannot split index {}", op, name, index.dump());
     }
   }
-  if (split.size() != cuts) throw InputError("{} '{}' has {} splits for {} cuts", op, name, split.size(), cuts);
+  if (split.size() != cuts.size())
+    throw InputError("{} '{}' has {} splits for {} cuts", op, name, split.size(), cuts.size());
   return split;
 }
 
-Plan parse_plan(const PlanJson& file, const Workload& step) {
-  const Graph& graph = *step.graph;
+Shares read_shares(const PlanJson& file, const char* key, const Cuts& cuts) {
+  auto shares = file.value(key, Shares());
+  bool valid = shares.empty() || shares.size() == cuts.size();
+  for (size_t cut = 0; valid && cut < shares.size(); ++cut) {
+    valid = (shares[cut].empty() || std::ssize(shares[cut]) == cuts[cut]) &&
+            std::ranges::all_of(shares[cut], [](int64_t share) { return share >= 1 && share <= kMostShare; });
+  }
+  if (valid) return shares;
+  throw InputError("its {} must have a list for each cut, empty or with a number from 1 to {} for each side", key,
+                   kMostShare);
+}
+
+void read_seats(const PlanJson& file, Plan& plan) {
+  if (!file.contains("seats")) return;
+  plan.seats = file.at("seats").get<std::vector<int>>();
+  plan.offered = file.at("devices").get<int>();
+  if (std::ssize(plan.seats) != plan.devices_used() || plan.seats.front() < 0 || plan.seats.back() >= plan.offered ||
+      plan.offered > kMaxDevices || std::ranges::adjacent_find(plan.seats, std::greater_equal<>()) != plan.seats.end())
+    throw InputError("its seats must be {} of its devices, in rising order", plan.devices_used());
+}
+
+/// The number of micro-batches, if the plan has added some to the step's.
+int64_t read_added_microbatches(const PlanJson& file, const Workload& step, bool can_add) {
+  const PlanJson stored = file.value("microbatches", PlanJson(1));
+  if (stored == step.microbatches()) return 0;
+  if (!file.value("adds_microbatches", false) || stored < step.microbatches() || stored > step.batch())
+    throw InputError("it was made for train.microbatches {}, and this run has {}", stored.dump(), step.microbatches());
+  if (!can_add) throw InputError("it has {} micro-batches, which would change this model's run", stored.dump());
+  return stored.get<int64_t>();
+}
+
+Plan parse_plan(const PlanJson& file, const Workload& step, const StepInParts& in_parts) {
   if (!file.is_object() || file.value("format", "") != kPlanFormat) throw InputError("it is not a saved plan");
-  if (file.at("version") != kPlanFormatVersion) {
-    throw InputError("it has format version {}, and this release reads {}", file.at("version").dump(),
+  if (file.at("version") != 1 && file.at("version") != kPlanFormatVersion) {
+    throw InputError("it has format version {}, and this release reads 1 to {}", file.at("version").dump(),
                      kPlanFormatVersion);
   }
   if (file.at("batch") != step.batch()) {
     throw InputError("it was made for batch {}, and this run has batch {}", file.at("batch").dump(), step.batch());
-  }
-  if (const PlanJson stored = file.value("microbatches", PlanJson(1)); stored != step.microbatches()) {
-    throw InputError("it was made for train.microbatches {}, and this run has {}", stored.dump(), step.microbatches());
   }
   Plan plan{file.at("cuts").get<Cuts>(), {}};
   int64_t devices = 1;
@@ -66,11 +103,18 @@ Plan parse_plan(const PlanJson& file, const Workload& step) {
     devices *= factor;
     if (factor < 2 || devices > kMaxDevices) throw InputError("its cuts {} are not valid", file.at("cuts").dump());
   }
+  plan.microbatches = read_added_microbatches(file, step, in_parts != nullptr);
+  plan.shares = read_shares(file, "shares", plan.cuts);
+  plan.state_shares = read_shares(file, "state_shares", plan.cuts);
+  read_seats(file, plan);
+  const Graph& graph = *(plan.microbatches > 0 ? in_parts(plan.microbatches) : step).graph;
   const PlanJson& layers = file.at("layers");
   const std::vector<int> groups = split_groups(graph);
   plan.splits.assign(graph.groups().size(), Split(plan.cuts.size(), kReplicated));
   for (size_t i = 0; i < std::min(layers.size(), groups.size()); ++i) {
-    plan.splits[groups[i]] = read_split(layers.at(i), graph.groups()[groups[i]], plan.cuts.size());
+    plan.splits[groups[i]] = read_split(layers.at(i), graph.groups()[groups[i]], plan.cuts);
+    if (layers.at(i).value("sharded", false)) plan.sharded.insert(groups[i]);
+    if (layers.at(i).value("recomputed", false)) plan.recomputed.insert(groups[i]);
   }
   if (layers.size() != groups.size())
     throw InputError("it has {} ops, and this model has {}", layers.size(), groups.size());
@@ -82,14 +126,29 @@ Plan parse_plan(const PlanJson& file, const Workload& step) {
 std::string format_plan(const Workload& step, const Plan& plan, const std::string& model) {
   const Graph& graph = *step.graph;
   const Traffic traffic = predict_traffic(step, plan);
-  PlanJson file = {{"format", kPlanFormat},           {"version", kPlanFormatVersion},   {"model", model},
-                   {"batch", step.batch()},           {"devices", plan.devices()},       {"cuts", plan.cuts},
-                   {"bytes_per_step", traffic.total}, {"bytes_per_cut", traffic.per_cut}};
+  const bool only_splits = plan.stages() == 1 && plan.shares.empty() && plan.state_shares.empty() &&
+                           plan.sharded.empty() && plan.recomputed.empty() && plan.microbatches == 0 &&
+                           plan.seats.empty();
+  PlanJson file = {{"format", kPlanFormat},
+                   {"version", only_splits ? 1 : kPlanFormatVersion},
+                   {"model", model},
+                   {"batch", step.batch()},
+                   {"devices", plan.devices()},
+                   {"cuts", plan.cuts},
+                   {"bytes_per_step", traffic.total},
+                   {"bytes_per_cut", traffic.per_cut}};
   if (step.microbatches() > 1) file["microbatches"] = step.microbatches();
+  if (plan.microbatches > 0) file["adds_microbatches"] = true;
+  if (!plan.shares.empty()) file["shares"] = plan.shares;
+  if (!plan.state_shares.empty()) file["state_shares"] = plan.state_shares;
+  if (!plan.seats.empty()) file["seats"] = plan.seats;
   for (const int i : split_groups(graph)) {
     const Group& group = graph.groups()[i];
     PlanJson entry = {{"name", group.layer}, {"op", group.op}, {"split", PlanJson::array()}};
-    for (const int index : plan.splits[i]) entry["split"].push_back(group.indices[index].name);
+    for (const int index : plan.splits[i])
+      entry["split"].push_back(is_placed(index) ? PlanJson(side_placed(index)) : PlanJson(group.indices[index].name));
+    if (plan.sharded.contains(i)) entry["sharded"] = true;
+    if (plan.recomputed.contains(i)) entry["recomputed"] = true;
     for (int index = 0; index < group.indices.size(); ++index) {
       entry["extents"][group.indices[index].name] = group.indices[index].extent;
     }
@@ -100,7 +159,7 @@ std::string format_plan(const Workload& step, const Plan& plan, const std::strin
 
 void check_can_save_plan(const std::filesystem::path& path) { check_can_replace(path, kPlanFormat, "plan"); }
 
-Plan read_plan(const std::filesystem::path& path, const Workload& step) {
+Plan read_plan(const std::filesystem::path& path, const Workload& step, const StepInParts& in_parts) {
   const std::string text = read_text_file(path, kMaxPlanBytes);
   const auto refuse = [&](std::string_view why) {
     return InputError("cannot use the plan {}: {}. Make one with 'soybean plan MODEL --save FILE'.", path.string(),
@@ -111,7 +170,7 @@ Plan read_plan(const std::filesystem::path& path, const Workload& step) {
     return true;
   };
   try {
-    return parse_plan(PlanJson::parse(text, limit_depth), step);
+    return parse_plan(PlanJson::parse(text, limit_depth), step, in_parts);
   } catch (const PlanJson::exception& error) {
     throw refuse(error.what());
   } catch (const InputError& error) {

@@ -1,17 +1,21 @@
 #include "tiling/search/forecast.h"
 
-#include <numeric>
-
+#include <algorithm>
 #include <cmath>
-#include "tiling/lower/lower.h"
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "engine/core/text.h"
+#include "engine/program/memory_plan.h"
+#include "tiling/lower/draft.h"
 
 namespace soybean {
 namespace {
 
-/// In groups times pairs of devices: about a second of lowering for the worst plan.
-constexpr double kMostLoweringWork = 3e5;
-/// A limit on up to this many devices is held against the real memory plan, however long that takes.
-constexpr int kMostDevicesForExactLimit = 64;
+constexpr int kMostSimulatedDevices = 128;
+/// In groups times devices: about a tenth of a second of lowering.
+constexpr int64_t kMostWorkForEveryDevice = 3000;
 
 /// The plan's time on a machine where a round takes a second, and nothing else takes any.
 int64_t estimate_transfers(const Workload& step, const Plan& plan) {
@@ -22,40 +26,108 @@ int64_t estimate_transfers(const Workload& step, const Plan& plan) {
     if (cut >= plan.alike.size() || !plan.alike[cut]) bandwidth *= 2;
     counting.crossings.push_back({bandwidth, 1});
   }
-  return std::llround(PlanCost(step, plan.cuts, counting, {}, plan.alike).total(plan));
+  return std::llround(PlanCost(step, plan, counting).total(plan) / plan.stages());
+}
+
+/// For each device, the first that has the same stage, shares and speed. That one has the largest tiles of them.
+std::vector<int> first_alike(const Plan& plan) {
+  std::vector<int> telling;
+  for (int cut = 0; cut < std::ssize(plan.cuts); ++cut) {
+    if (plan.is_staged_at(cut) || !ratio_at(plan.shares, cut).empty() || !ratio_at(plan.state_shares, cut).empty())
+      telling.push_back(cut);
+  }
+  std::map<std::vector<double>, int> firsts;
+  std::vector<int> like;
+  for (int device = 0; device < plan.devices_used(); ++device) {
+    std::vector<double> kind = {plan.machine ? plan.machine->of(device).flops : 0};
+    for (const int cut : telling) kind.push_back(coordinate(plan.cuts, device, cut));
+    like.push_back(firsts.try_emplace(kind, device).first->second);
+  }
+  return like;
 }
 
 }  // namespace
 
-Forecast::Forecast(Workload step, const PlanRequest& request) : step_(std::move(step)), request_(request) {
-  const double devices = device_count(request.cuts);
-  simulates_ = static_cast<double>(step_.graph->groups().size()) * devices * devices <= kMostLoweringWork;
+Forecast::Forecast(Workload step, const PlanRequest& request)
+    : step_(std::move(step)),
+      request_(request),
+      simulates_(device_count(request.cuts) <= kMostSimulatedDevices),
+      routes_(std::make_shared<RouteBook>()) {}
+
+Forecast::Trial::Trial(const Forecast& forecast, Plan plan, bool every_device)
+    : forecast_(forecast), plan_(std::move(plan)), step_(forecast.step_of(plan_)), like_(plan_.devices_used()) {
+  if (plan_.devices_used() > kMostSimulatedDevices) return;
+  std::iota(like_.begin(), like_.end(), 0);
+  if (!every_device && std::ssize(plan_.splits) * plan_.devices_used() > kMostWorkForEveryDevice)
+    like_ = first_alike(plan_);
+  // Routes for every device are large, and seldom wanted twice.
+  const std::shared_ptr<RouteBook> routes = every_device ? std::make_shared<RouteBook>() : forecast.routes_;
+  for (const PassesToLower& program : programs_of(step_, plan_)) {
+    programs_.push_back(sketch(*step_.graph, plan_, program.passes, like_, routes));
+    counts_.push_back(program.count);
+  }
 }
 
-Timeline Forecast::timeline(const Plan& plan) const {
-  if (!simulates_) {
-    const std::vector<double> costs =
-        PlanCost(step_, plan.cuts, request_.machine.value(), {}, plan.alike).by_group(plan);
-    return {std::accumulate(costs.begin(), costs.end(), 0.0), costs, estimate_transfers(step_, plan)};
+Timeline Forecast::Trial::timeline() const {
+  const Machine& machine = plan_.machine ? *plan_.machine : forecast_.request_.machine.value();
+  if (programs_.empty()) {
+    std::vector<double> costs = PlanCost(step_, plan_, machine).by_group(plan_);
+    const double stretch = pipeline_stretch(plan_.stages(), step_.microbatches());
+    for (double& cost : costs) cost *= stretch;
+    return {std::accumulate(costs.begin(), costs.end(), 0.0), costs, estimate_transfers(step_, plan_)};
   }
   const auto groups = static_cast<int>(step_.graph->groups().size());
   Timeline total{0, std::vector<double>(groups)};
-  for (const Workload::Pass& pass : step_.passes) {
-    const Timeline one =
-        simulate(lower_for_timing(*pass.graph, step_.plan_of(pass, plan)), request_.machine.value(), groups);
-    total.seconds += pass.count * one.seconds;
-    total.transfers += pass.count * one.transfers;
-    for (int group = 0; group < groups; ++group) total.per_group[group] += pass.count * one.per_group[group];
+  for (size_t i = 0; i < programs_.size(); ++i) {
+    const Timeline one = simulate(programs_[i], machine, groups);
+    total.seconds += counts_[i] * one.seconds;
+    total.transfers += counts_[i] * one.transfers;
+    for (int group = 0; group < groups; ++group) total.per_group[group] += counts_[i] * one.per_group[group];
   }
   return total;
 }
 
-Footprint Forecast::footprint(const Plan& plan) const {
-  const bool exact = simulates_ || (request_.memory_limit && plan.devices() <= kMostDevicesForExactLimit);
-  if (!exact) return estimate_footprint(*step_.graph, plan, request_.input_slots);
-  std::vector<Program> programs;
-  for (const Workload::Pass& pass : step_.passes) programs.push_back(lower(*pass.graph, step_.plan_of(pass, plan)));
-  return measure_footprint(programs, request_.input_slots);
+Footprint Forecast::Trial::footprint() {
+  const int slots = forecast_.request_.input_slots;
+  for (Program& program : programs_) {
+    for (DeviceProgram& device : program.devices) plan_memory(device);
+  }
+  Footprint found =
+      programs_.empty() ? estimate_footprint(*step_.graph, plan_, slots) : measure_footprint(programs_, slots);
+  for (std::vector<int64_t>* bytes : {&found.per_device, &found.lasting}) {
+    bytes->resize(like_.size());
+    for (size_t device = 0; device < like_.size(); ++device) (*bytes)[device] = (*bytes)[like_[device]];
+  }
+  return found;
+}
+
+int64_t Forecast::cpu_workspace(const Plan& plan) const {
+  return cpu_workspace_bytes(Trial(*this, plan).programs_, request_.threads);
+}
+
+Fit fit_of(const Plan& plan, const Footprint& footprint, const PlanRequest& request, int64_t workspace) {
+  Fit worst;
+  bool state_fits = true;
+  for (int device = 0; device < plan.devices_used(); ++device) {
+    const Fit own{footprint.per_device[device] + workspace, request.limit_of(plan.seat(device))};
+    // Two loads that round alike may lie on either side of their limits.
+    if (std::pair(!own.fits(), own.load()) > std::pair(!worst.fits(), worst.load())) worst = own;
+    state_fits = state_fits && footprint.lasting[device] + workspace <= own.limit;
+  }
+  worst.state_fits = state_fits;
+  return worst;
+}
+
+std::string largest_tensors(const Footprint& footprint) {
+  std::vector<std::string> tensors;
+  for (const Buffer& buffer : footprint.largest)
+    tensors.push_back(buffer.name + " holds " + format_bytes(buffer.bytes()));
+  return join(tensors, ", ");
+}
+
+double pipeline_stretch(int stages, int64_t microbatches) {
+  if (microbatches > kMostPipelinedPasses) return stages;
+  return static_cast<double>(microbatches + stages - 1) / static_cast<double>(microbatches);
 }
 
 }  // namespace soybean

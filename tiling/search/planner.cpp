@@ -1,27 +1,27 @@
 #include "tiling/search/planner.h"
 
-#include <cmath>
+#include <algorithm>
+#include <limits>
 
 #include "engine/core/error.h"
+#include "engine/core/random.h"
 #include "engine/core/stopwatch.h"
 #include "engine/core/text.h"
 #include "tiling/plan/baselines.h"
+#include "tiling/search/auto_planner.h"
 #include "tiling/search/forecast.h"
-#include "tiling/search/search.h"
+#include "tiling/search/sites.h"
 
 namespace soybean {
 namespace {
 
-/// In pairs of tiles: about a second, and about a minute with up to a gigabyte of tables.
-constexpr double kQuickExactWork = 1e8;
-constexpr double kMostExactWork = 8e9;
-
 const std::vector<std::string>& strategy_names() {
-  static const std::vector<std::string> names = {"auto", "data", "model", "owt", "tensor", "random:SEED"};
+  static const std::vector<std::string> names = {"auto",   "data", "model",    "owt",
+                                                 "tensor", "fsdp", "pipeline", "random:SEED"};
   return names;
 }
 
-Plan fixed_plan(const Graph& graph, const Cuts& cuts, Strategy strategy) {
+Plan plan_by(const Graph& graph, const Cuts& cuts, Strategy strategy) {
   switch (strategy.kind) {
     case Strategy::Kind::Data:
       return data_parallel_plan(graph, cuts);
@@ -31,118 +31,22 @@ Plan fixed_plan(const Graph& graph, const Cuts& cuts, Strategy strategy) {
       return owt_plan(graph, cuts);
     case Strategy::Kind::Tensor:
       return tensor_parallel_plan(graph, cuts);
+    case Strategy::Kind::Fsdp:
+      return fsdp_plan(graph, cuts);
+    case Strategy::Kind::Pipeline:
+      return pipeline_plan(graph, cuts);
     default:
-      return random_plan(graph, cuts, strategy.seed);
+      return random_mixed_plan(graph, cuts, strategy.seed);
   }
 }
 
-std::string largest_tensors(const Footprint& footprint) {
-  std::vector<std::string> tensors;
-  for (const Buffer& buffer : footprint.largest)
-    tensors.push_back(buffer.name + " holds " + format_bytes(buffer.bytes()));
-  return join(tensors, ", ");
+/// How many micro-batches a strategy would like. Four for each stage leave a pipeline idle for under a fifth of a step.
+int64_t microbatches_for(const Workload& step, const Cuts& cuts, Strategy strategy) {
+  if (strategy.kind == Strategy::Kind::Random)
+    return step.microbatches() + Random(strategy.seed).fork("parts").below(0, 3);
+  if (strategy.kind != Strategy::Kind::Pipeline || step.microbatches() > 1 || cuts.empty()) return 0;
+  return std::min<int64_t>(int64_t{4} * device_count(cuts), kMostPipelinedPasses);
 }
-
-/// Searches additive estimates for a few good plans, and judges those and the baselines by the objective itself.
-class AutoPlanner {
- public:
-  AutoPlanner(const Workload& step, const PlanRequest& request)
-      : step_(step),
-        request_(request),
-        forecast_(step, request),
-        cost_(step, request.cuts, request.objective == Objective::Time ? request.machine : std::nullopt, request.pins,
-              request.alike()) {
-    const double work = exact_search_work(cost_, request.cuts);
-    if (request.search == Search::Exact && work > kMostExactWork) {
-      throw InputError("an exact search of this model on {} devices would take too long; use --search auto",
-                       device_count(request.cuts));
-    }
-    exact_ = request.cuts.size() <= 1 || request.search == Search::Exact ||
-             (request.search == Search::Auto && work <= kQuickExactWork);
-  }
-
-  Planned run() {
-    // Without a simulation to choose among guesses at the overlap, more of them would only take time.
-    const bool overlaps = request_.objective == Objective::Time && request_.machine->overlap && forecast_.simulates();
-    for (const double exposure : overlaps ? std::vector{1.0, 0.5, 0.1} : std::vector{1.0})
-      consider(search({exposure, 0}), exact_ && is_series_parallel(cost_));
-    for (const Strategy baseline : kBaselines) {
-      const Plan plan = fixed_plan(*step_.graph, request_.cuts, baseline);
-      const auto keeps = [&](const auto& pin) { return plan.splits[pin.first] == pin.second; };
-      if (std::all_of(request_.pins.begin(), request_.pins.end(), keeps)) consider(plan, false);
-    }
-    if (fits(candidates_.front())) return {candidates_.front().plan, candidates_.front().optimal};
-
-    price_memory();
-    for (Candidate& candidate : candidates_) {
-      if (fits(candidate)) return {candidate.plan};
-    }
-    const Footprint& least =
-        *std::min_element(candidates_.begin(), candidates_.end(), [](const Candidate& a, const Candidate& b) {
-           return a.footprint->bytes < b.footprint->bytes;
-         })->footprint;
-    throw InputError("no plan fits {} per device; the smallest found needs {} ({}). Add devices or lower --batch.",
-                     format_bytes(*request_.memory_limit), format_bytes(least.bytes), largest_tensors(least));
-  }
-
- private:
-  struct Candidate {
-    Plan plan;
-    double cost = 0;
-    bool optimal = false;
-    std::optional<Footprint> footprint;
-  };
-
-  Plan search(CostWeights weights) {
-    cost_.set_weights(weights);
-    if (exact_) return search_exactly(cost_, request_.cuts);
-    const Plan plan = search_recursively(cost_, request_.cuts);
-    return request_.search == Search::Auto ? improve(cost_, plan) : plan;
-  }
-
-  /// Keeps the candidates in order of cost; the earlier wins a tie.
-  Candidate& consider(Plan plan, bool optimal) {
-    plan.alike = request_.alike();
-    for (Candidate& candidate : candidates_) {
-      if (candidate.plan == plan) return candidate;
-    }
-    const double cost = request_.objective == Objective::Time ? forecast_.timeline(plan).seconds
-                                                              : static_cast<double>(predict_traffic(step_, plan).total);
-    const auto dearer =
-        std::find_if(candidates_.begin(), candidates_.end(), [&](const Candidate& other) { return other.cost > cost; });
-    return *candidates_.insert(dearer, {plan, cost, optimal, {}});
-  }
-
-  bool fits(Candidate& candidate) const {
-    if (!request_.memory_limit) return true;
-    if (!candidate.footprint) candidate.footprint = forecast_.footprint(candidate.plan);
-    return candidate.footprint->bytes <= *request_.memory_limit;
-  }
-
-  /// Charges for memory: the price rises until a plan fits, and is then bisected towards the least that does.
-  void price_memory() {
-    const double unit =
-        std::max(candidates_.front().cost, 1e-9) / static_cast<double>(candidates_.front().footprint->bytes);
-    const auto fits_at = [&](double exponent) {
-      return fits(consider(search({1, unit * std::exp2(exponent)}), false));
-    };
-    double high = -6;
-    while (!fits_at(high)) {
-      high += 2;
-      if (high > 14) return;
-    }
-    for (const double step : {1.0, 0.5, 0.25}) {
-      if (fits_at(high - step)) high -= step;
-    }
-  }
-
-  const Workload& step_;
-  const PlanRequest& request_;
-  Forecast forecast_;
-  PlanCost cost_;
-  bool exact_ = false;
-  std::vector<Candidate> candidates_;
-};
 
 }  // namespace
 
@@ -163,23 +67,44 @@ std::string Strategy::name() const {
   return kind == Kind::Random ? fmt::format("random:{}", seed) : strategy_names()[static_cast<size_t>(kind)];
 }
 
+int64_t PlanRequest::limit_of(int device) const {
+  const int64_t own = device_limits.empty() ? 0 : device_limits[device];
+  return memory_limit.value_or(own > 0 ? own : std::numeric_limits<int64_t>::max());
+}
+
+Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strategy) {
+  const int64_t parts = std::min(microbatches_for(step, request.cuts, strategy), step.batch());
+  const bool adds = request.in_parts && parts > step.microbatches();
+  Plan plan = plan_by(*(adds ? request.in_parts(parts) : step).graph, request.cuts, strategy);
+  plan.microbatches = adds ? parts : 0;
+  plan.set_machine(request.machine);
+  return plan;
+}
+
+Plan single_device_plan(const Workload& step, const PlanRequest& request) {
+  Plan plan = Sites(step, request).fastest_device();
+  plan.splits.resize(step.graph->groups().size());
+  return plan;
+}
+
 void require_fit(const Workload& step, const Plan& plan, const PlanRequest& request, std::string_view name) {
-  if (!request.memory_limit) return;
-  const Footprint footprint = Forecast(step, request).footprint(plan);
-  if (footprint.bytes <= *request.memory_limit) return;
+  if (!request.is_limited()) return;
+  const Forecast forecast(step, request);
+  const Footprint footprint = forecast.whole_footprint(plan);
+  const Fit fit = fit_of(plan, footprint, request, request.limits_cover_workspace ? forecast.cpu_workspace(plan) : 0);
+  if (fit.fits()) return;
   throw InputError(
       "the {} plan needs {} per device, and the limit is {} ({}). Use --strategy auto, add devices or lower --batch.",
-      name, format_bytes(footprint.bytes), format_bytes(*request.memory_limit), largest_tensors(footprint));
+      name, format_bytes(fit.needed), format_bytes(fit.limit), largest_tensors(footprint));
 }
 
 Planned make_plan(const Workload& step, const PlanRequest& request) {
   const Stopwatch stopwatch;
   Planned planned;
   if (request.strategy.kind == Strategy::Kind::Auto) {
-    planned = AutoPlanner(step, request).run();
+    planned = plan_automatically(step, request);
   } else {
-    planned.plan = fixed_plan(*step.graph, request.cuts, request.strategy);
-    planned.plan.alike = request.alike();
+    planned.plan = fixed_plan(step, request, request.strategy);
     require_fit(step, planned.plan, request, request.strategy.name());
   }
   planned.search_seconds = stopwatch.seconds();

@@ -10,17 +10,18 @@ namespace soybean {
 
 /// How a plan is chosen.
 struct Strategy {
-  enum class Kind { Auto, Data, Model, Owt, Tensor, Random };
+  enum class Kind { Auto, Data, Model, Owt, Tensor, Fsdp, Pipeline, Random };
   Kind kind = Kind::Auto;
   uint64_t seed = 0;
 
-  /// From "auto", "data", "model", "owt", "tensor" or "random:SEED". Throws InputError.
+  /// From "auto", "data", "model", "owt", "tensor", "fsdp", "pipeline" or "random:SEED". Throws InputError.
   static Strategy parse(std::string_view text);
   std::string name() const;
 };
 
 inline constexpr std::array kBaselines = {Strategy{Strategy::Kind::Data}, Strategy{Strategy::Kind::Model},
-                                          Strategy{Strategy::Kind::Owt}, Strategy{Strategy::Kind::Tensor}};
+                                          Strategy{Strategy::Kind::Owt},  Strategy{Strategy::Kind::Tensor},
+                                          Strategy{Strategy::Kind::Fsdp}, Strategy{Strategy::Kind::Pipeline}};
 
 enum class Search {
   Auto,  ///< Exact where that takes a second or two; otherwise recursive, then improved.
@@ -39,11 +40,21 @@ struct PlanRequest {
   std::optional<Machine> machine = {};
   /// They bind `auto` alone.
   Pins pins = {};
-  /// The most that a device's arena may take, with `input_slots` copies of the input.
+  /// The most that any device's arena may take, with `input_slots` copies of the input.
   std::optional<int64_t> memory_limit = {};
   int input_slots = 1;
+  /// In its place, a limit for each device, or 0 for one that has none.
+  std::vector<int64_t> device_limits = {};
+  /// Whether the limits must hold the kernels' workspace too, as CPU workers of `threads` threads take it.
+  bool limits_cover_workspace = false;
+  int threads = 1;
+  /// Set if a plan may run the step in more micro-batches, because that cannot change its result.
+  StepInParts in_parts = {};
+  /// Whether `auto` may leave devices idle to save time.
+  bool may_idle = false;
 
-  Alike alike() const { return machine ? machine->alike() : Alike(); }
+  bool is_limited() const { return memory_limit || !device_limits.empty(); }
+  int64_t limit_of(int device) const;
 };
 
 struct Planned {
@@ -54,8 +65,15 @@ struct Planned {
 };
 
 /// The same step and request always give the same plan. `auto` never costs more than a baseline that keeps to the
-/// pins and the limit. Throws InputError if no plan that it finds fits the limit.
+/// pins and the limit, though under the objective of bytes it takes no stages. Throws InputError if no plan that it
+/// finds fits the limit.
 Planned make_plan(const Workload& step, const PlanRequest& request);
+
+/// That of any strategy but `auto`, whether or not it fits.
+Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strategy);
+
+/// The whole step on the fastest device.
+Plan single_device_plan(const Workload& step, const PlanRequest& request);
 
 /// Throws InputError, with the largest tensors, unless `plan` fits the request's limit. `name` is the plan's.
 void require_fit(const Workload& step, const Plan& plan, const PlanRequest& request, std::string_view name);

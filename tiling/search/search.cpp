@@ -65,7 +65,8 @@ Plan search_recursively(const PlanCost& cost, const Cuts& cuts) {
   Plan plan{{}, std::vector<Split>(cost.graph().groups().size())};
   for (const int factor : cuts) {
     plan.cuts.push_back(factor);
-    for (Split& split : plan.splits) split.push_back(0);
+    for (int group = 0; group < std::ssize(plan.splits); ++group)
+      plan.splits[group].push_back(cost.starting_entry(group, plan.cuts.size() - 1));
     std::vector<bool> free(plan.cuts.size());
     free.back() = true;
     plan = solve(cost, plan, free).first;
@@ -74,7 +75,10 @@ Plan search_recursively(const PlanCost& cost, const Cuts& cuts) {
 }
 
 Plan search_exactly(const PlanCost& cost, const Cuts& cuts) {
-  const Plan any{cuts, std::vector<Split>(cost.graph().groups().size(), Split(cuts.size()))};
+  Plan any{cuts, std::vector<Split>(cost.graph().groups().size())};
+  for (int group = 0; group < std::ssize(any.splits); ++group) {
+    for (size_t cut = 0; cut < cuts.size(); ++cut) any.splits[group].push_back(cost.starting_entry(group, cut));
+  }
   return solve(cost, any, std::vector<bool>(cuts.size(), true)).first;
 }
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/program/program.h"
+#include "tiling/plan/plan.h"
+
+namespace soybean {
+
+/// The most micro-batches that a device has under way at once: one for each stage, and one more if some groups span
+/// the stages.
+int passes_in_flight(const Plan& plan);
+
+/// Makes one program of a step's passes, whose waits must be set. They share their parameters and accumulators.
+///
+/// It plays the passes on the plan's machine. Whenever a device is free it takes the oldest pass that is ready, and it
+/// starts a new one only when few enough are under way. For even stages that is the schedule 1F1B. Transfers take their
+/// places in one order on all devices, so none can wait for ever.
+Program interleave(const std::vector<const Program*>& passes, const Plan& plan);
+
+}  // namespace soybean

@@ -1,0 +1,61 @@
+// What a plan keeps in memory, and what it gathers or computes again.
+
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "tiling/plan/plan.h"
+
+namespace soybean {
+
+/// The graph that runs under a plan: the given one, which must outlive this, or a copy that recomputes.
+class RunGraph {
+ public:
+  RunGraph(const Graph& graph, const Plan& plan) : given_(graph) {
+    if (!plan.recomputed.empty()) copy_ = graph.recomputing(plan.recomputed);
+  }
+
+  const Graph& operator*() const { return copy_ ? *copy_ : given_; }
+
+ private:
+  const Graph& given_;
+  std::optional<Graph> copy_;
+};
+
+/// Vectors are too small to be worth a transfer each.
+inline bool is_shardable(const TensorInfo& parameter) { return parameter.learned && parameter.shape.size() > 1; }
+
+/// The parameters of a graph that are kept only as shards.
+class ShardedParameters {
+ public:
+  ShardedParameters(const Graph& graph, std::set<int> parameters);
+  /// The shardable ones that follow the plan's sharded groups.
+  ShardedParameters(const Graph& graph, const Plan& plan);
+
+  bool contains(int tensor) const { return parameters_.contains(tensor); }
+  /// Whether `node` needs a second gathering of `tensor`. The forward pass's last is kept for the backward's start.
+  bool is_gathered_again(const Node& node, int tensor) const {
+    return node.backward && node.group != last_reader_ && contains(tensor);
+  }
+
+ private:
+  std::set<int> parameters_;
+  int last_reader_ = -1;
+};
+
+/// The tied parameters that several stages each keep a copy of, with one of the readers in each of those stages. Their
+/// gradients are summed across the stages once a step. That needs the readers to split them alike; any other tied
+/// parameter travels in each pass.
+std::map<int, std::vector<int>> mirrored_parameters(const Graph& graph, const Plan& plan);
+
+/// Every group that has weights to shard.
+std::set<int> shardable_groups(const Graph& graph);
+
+/// The groups to recompute for the least memory. The forward pass is cut into stretches where few values are live, and
+/// wherever a value leaves its stage. Only those values are kept, and all of the last stretch.
+std::set<int> recomputable_groups(const Graph& graph, const Plan& plan);
+
+}  // namespace soybean

@@ -1,0 +1,17 @@
+#include "tiling/plan/machine.h"
+
+#include <algorithm>
+
+namespace soybean {
+
+Machine Machine::among(const Cuts& offered, const std::vector<int>& seats, const Cuts& cuts) const {
+  Machine part{processor, {}, overlap};
+  for (int cut = 0; cut < std::ssize(cuts); ++cut)
+    part.crossings.push_back(crossings[parting_cut(offered, seats[0], seats[cut_stride(cuts, cut - 1) - 1])]);
+  if (each.empty()) return part;
+  for (const int seat : seats) part.each.push_back(each[seat]);
+  part.processor = std::ranges::max(part.each, {}, &Processor::flops);
+  return part;
+}
+
+}  // namespace soybean

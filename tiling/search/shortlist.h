@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/core/error.h"
+#include "engine/core/stopwatch.h"
+#include "tiling/search/forecast.h"
+
+namespace soybean {
+
+/// The plans that a search has tried, judged by the objective itself and held to the limits. The step's graphs and
+/// the request must outlive it.
+class Shortlist {
+ public:
+  struct Verdict {
+    double cost = 0;
+    /// Missing for a plan that was too dear for its memory to matter.
+    std::optional<Fit> fit;
+
+    bool is_too_large() const { return fit && !fit->fits(); }
+  };
+
+  Shortlist(const Workload& step, const PlanRequest& request) : request_(request), forecast_(step, request) {}
+
+  const Forecast& forecast() const { return forecast_; }
+  /// Memory is judged only for a plan that costs less than `slack` times the best.
+  Verdict consider(const Plan& plan, bool optimal = false, double slack = 1);
+
+  /// The cost of the cheapest that fits; infinite if none does.
+  double best_cost() const;
+  /// The few cheapest that fit.
+  std::vector<Plan> leaders(size_t count) const;
+  /// The cheapest that fits on every device, the earliest of equals; nothing if none does.
+  std::optional<Planned> winner();
+  /// The error for when none does.
+  InputError refusal() const;
+
+ private:
+  struct Entry {
+    Plan plan;
+    Verdict verdict;
+    bool optimal = false;
+    std::string largest;
+  };
+
+  void judge_memory(Entry& entry, const Footprint& footprint);
+  void show_progress();
+
+  const PlanRequest& request_;
+  Forecast forecast_;
+  /// In order of cost.
+  std::vector<Entry> entries_;
+  /// What the limits leave for kernels: that of the first plan to be judged.
+  std::optional<int64_t> workspace_;
+  Stopwatch quiet_;
+};
+
+}  // namespace soybean

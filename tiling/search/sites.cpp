@@ -1,0 +1,134 @@
+#include "tiling/search/sites.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "tiling/plan/stages.h"
+
+namespace soybean {
+namespace {
+
+constexpr size_t kMostSites = 16;
+
+double step_seconds(const Workload& step, Processor processor) {
+  // No share of the work makes a launch shorter.
+  processor.kernel_latency = 0;
+  double seconds = 0;
+  for (int group = 0; group < std::ssize(step.graph->groups()); ++group)
+    seconds += group_seconds(*step.graph, group, processor);
+  return std::max(seconds * step.microbatches(), 1e-30);
+}
+
+}  // namespace
+
+Sites::Sites(const Workload& step, const PlanRequest& request)
+    : request_(request), speeds_(device_count(request.cuts), 1) {
+  for (int device = 0; request.machine && device < std::ssize(speeds_); ++device) {
+    const Processor& own = request.machine->of(device);
+    const bool is_known = device > 0 && own == request.machine->of(device - 1);
+    speeds_[device] = is_known ? speeds_[device - 1] : 1 / step_seconds(step, own);
+  }
+}
+
+Sites::Sides Sites::all_sides() const {
+  Sides sides;
+  for (const int count : request_.cuts) {
+    for (std::vector<int>& own = sides.emplace_back(); std::ssize(own) < count;)
+      own.push_back(static_cast<int>(own.size()));
+  }
+  return sides;
+}
+
+std::vector<int> Sites::seats_of(const Sides& sides) const {
+  std::vector<int> seats = {0};
+  for (size_t cut = 0; cut < sides.size(); ++cut) {
+    for (const int first : std::exchange(seats, {})) {
+      for (const int side : sides[cut]) seats.push_back(first * request_.cuts[cut] + side);
+    }
+  }
+  return seats;
+}
+
+Shares Sites::speeds_by_cut(const Sides& sides) const {
+  Cuts counts;
+  for (const std::vector<int>& own : sides) counts.push_back(static_cast<int>(own.size()));
+  std::vector<double> speeds;
+  for (const int seat : seats_of(sides)) speeds.push_back(speeds_[seat]);
+  return shares_by(counts, speeds);
+}
+
+Plan Sites::frame_of(const Sides& sides) const {
+  Plan frame;
+  const std::vector<int> seats = seats_of(sides);
+  if (seats.size() == speeds_.size()) {
+    frame.cuts = request_.cuts;
+    frame.set_machine(request_.machine);
+  } else {
+    const Shares unequal = speeds_by_cut(sides);
+    for (size_t cut = 0; cut < sides.size(); ++cut) {
+      const auto count = static_cast<int>(sides[cut].size());
+      for (const int factor : ratio_at(unequal, cut).empty() ? factor_devices(count) : Cuts{count})
+        frame.cuts.push_back(factor);
+    }
+    frame.offered = static_cast<int>(speeds_.size());
+    frame.seats = seats;
+    if (request_.machine) frame.set_machine(request_.machine->among(request_.cuts, seats, frame.cuts));
+  }
+  std::vector<double> speeds;
+  std::vector<double> limits;
+  for (const int seat : seats) {
+    speeds.push_back(speeds_[seat]);
+    limits.push_back(static_cast<double>(request_.limit_of(seat)));
+  }
+  if (request_.objective == Objective::Time) frame.shares = shares_by(frame.cuts, speeds);
+  frame.state_shares = shares_by(frame.cuts, limits);
+  return frame;
+}
+
+Plan Sites::all() const { return frame_of(all_sides()); }
+
+Plan Sites::fastest_device() const {
+  const auto fastest = static_cast<int>(std::ranges::max_element(speeds_) - speeds_.begin());
+  Sides sides;
+  for (int cut = 0; cut < std::ssize(request_.cuts); ++cut) sides.push_back({coordinate(request_.cuts, fastest, cut)});
+  return frame_of(sides);
+}
+
+Sites::Sides Sites::without_slowest(Sides sides, int cut) const {
+  std::vector<double> sums(request_.cuts[cut]);
+  for (const int seat : seats_of(sides)) sums[coordinate(request_.cuts, seat, cut)] += speeds_[seat];
+  std::vector<int>& own = sides[cut];
+  std::ranges::stable_sort(own, [&](int a, int b) { return sums[a] > sums[b]; });
+  own.resize(own.size() > 8 ? own.size() / 2 : own.size() - 1);
+  std::ranges::sort(own);
+  return sides;
+}
+
+std::vector<Plan> Sites::fewer() const {
+  std::vector<Sides> found = {all_sides()};
+  for (size_t i = 0; i < found.size() && found.size() <= kMostSites; ++i) {
+    const Sides sides = found[i];
+    const Shares unequal = speeds_by_cut(sides);
+    const auto slowest = std::ranges::find_if(sides, [](const auto& own) { return own.size() > 1; }) - sides.begin();
+    const auto uneven =
+        std::ranges::find_if(unequal, [](const auto& ratio) { return !ratio.empty(); }) - unequal.begin();
+    for (const int64_t cut : {slowest, unequal.empty() ? slowest : uneven}) {
+      if (cut == std::ssize(sides)) continue;
+      Sides less = without_slowest(sides, static_cast<int>(cut));
+      if (seats_of(less).size() > 1 && std::ranges::count(found, less) == 0) found.push_back(std::move(less));
+    }
+  }
+  std::vector<Plan> frames;
+  for (size_t i = 1; i < found.size(); ++i) frames.push_back(frame_of(found[i]));
+  if (speeds_.size() > 1) frames.push_back(fastest_device());
+  return frames;
+}
+
+double Sites::ideal_seconds(const Plan& frame) const {
+  double speed = 0;
+  for (int device = 0; device < frame.devices_used(); ++device) speed += speeds_[frame.seat(device)];
+  return 1 / speed;
+}
+
+}  // namespace soybean
