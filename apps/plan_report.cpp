@@ -67,20 +67,14 @@ PlanReport::PlanReport(const Session& session)
   const Forecast forecast(planning.step, request);
   const Plan& plan = planned.plan;
   simulated = forecast.simulates();
-  std::vector<Plan> known;
+  std::vector<Outlook> known = planned.outlooks;
   const auto add_contender = [&](const std::string& label, const Plan& own) {
-    if (const auto same = std::ranges::find(known, own); same != known.end()) {
-      contenders.emplace_back(Contender(contenders[same - known.begin()])).name = label;
-    } else {
-      const Workload step = forecast.step_of(own);
-      Forecast::Trial trial(forecast, own);
-      const Timeline timeline = trial.timeline();
-      const Footprint footprint =
-          known.empty() && !trial.has_every_device() ? forecast.whole_footprint(own) : trial.footprint();
-      contenders.push_back({label, predict_traffic(step, own), timeline, footprint.bytes, own.stages(),
-                            step.microbatches(), own.devices_used(), fit_of(own, footprint, request, 0).fits()});
-    }
-    known.push_back(own);
+    const Workload step = forecast.step_of(own);
+    Outlook outlook = forecast.outlook(own, known);
+    if (contenders.empty() && outlook.footprint.is_partial) outlook.footprint = forecast.whole_footprint(own);
+    contenders.push_back({label, predict_traffic(step, own), outlook.timeline, outlook.footprint.bytes, own.stages(),
+                          step.microbatches(), own.devices_used(), fit_of(own, outlook.footprint, request, 0).fits()});
+    known.insert(known.begin(), std::move(outlook));
   };
   add_contender(planning.name, plan);
   for (const Strategy baseline : kBaselines)
@@ -155,11 +149,12 @@ std::optional<std::string> advice_on_devices(const Session& session) {
   const Planning& planning = session.planning();
   if (planning.plan().devices_used() == 1) return std::nullopt;
   const Forecast forecast(planning.step, planning.request);
-  const Plan single = single_device_plan(planning.step, planning.request);
-  Forecast::Trial trial(forecast, single);
-  const auto advice =
-      beside_one_device(planning.plan(), forecast.timeline(planning.plan()).seconds, trial.timeline().seconds);
-  return advice && fit_of(single, trial.footprint(), planning.request, 0).fits() ? advice : std::nullopt;
+  const Outlook single =
+      forecast.outlook(single_device_plan(planning.step, planning.request), planning.planned.outlooks);
+  if (!fit_of(single.plan, single.footprint, planning.request, 0).fits()) return std::nullopt;
+  return beside_one_device(planning.plan(),
+                           forecast.outlook(planning.plan(), planning.planned.outlooks).timeline.seconds,
+                           single.timeline.seconds);
 }
 
 std::string batch_in_words(const Recipe& recipe) {

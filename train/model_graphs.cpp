@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "engine/core/error.h"
@@ -20,9 +21,14 @@ bool keeps_samples_apart(const Graph& graph) {
     if (node.parameter >= 0 || std::ranges::any_of(node.inputs, [&](int id) { return is_total[id]; })) return false;
     if (std::ranges::none_of(node.inputs, batches)) continue;
     const IndexSpace& indices = graph.groups()[node.group].indices;
-    for (int index = 0; index < indices.size(); ++index) {
-      if (indices[index].role == IndexRole::Batch && !indices[index].splittable()) return false;
+    std::set<int> of_samples;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const std::vector<IndexRole>& roles = graph.tensor(node.inputs[i]).roles;
+      for (size_t dim = 0; dim < roles.size(); ++dim) {
+        if (roles[dim] == IndexRole::Batch) of_samples.insert(node.binding.inputs[i].dims[dim].index);
+      }
     }
+    if (of_samples.size() > 1 || !indices[*of_samples.begin()].splittable()) return false;
     for (const int output : node.outputs) {
       is_total[output] = graph.tensor(output).shape.empty();
       if (!is_total[output] && batches(output) != 1) return false;

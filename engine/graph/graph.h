@@ -131,6 +131,9 @@ class Graph {
   /// A copy in which the backward pass reads no forward value of `groups`, and computes each again just before it is
   /// first needed. Groups and tensors keep their numbers. Nodes of parameters, such as a running mean's, run once.
   Graph recomputing(const std::set<int>& groups) const;
+  /// Moves a node that adds two values into the group that computes the first, to add their addends as they lie. A plan
+  /// must lay both out alike, and they and the sum must have one type and order.
+  void sum_where_written(int node);
 
   ElementType precision() const { return precision_; }
   const TensorInfo& tensor(int id) const { return tensors_[id]; }

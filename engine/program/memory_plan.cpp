@@ -1,7 +1,9 @@
 #include "engine/program/memory_plan.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
+#include <utility>
 
 namespace soybean {
 namespace {
@@ -114,33 +116,74 @@ std::vector<int> share_in_place(const DeviceProgram& program, std::vector<Life>&
   return owners;
 }
 
-/// The largest buffers first, each in the lowest gap among those that live at the same time.
-void place_scratch(std::vector<Buffer>& buffers, const std::vector<Life>& lives, const std::vector<int>& owners) {
-  std::vector<int> order;
-  for (int id = 0; id < std::ssize(buffers); ++id) {
-    if (buffers[id].region == Region::Scratch && owners[id] == id) order.push_back(id);
+/// The buffers that have their places, in the order of those. It is kept in pieces, so that adding one moves few
+/// others, and so that a search passes over a piece whose buffers all live at other times.
+class TakenPlaces {
+ public:
+  /// The lowest gap among those that live at the same time.
+  int64_t lowest_gap(int64_t bytes, const Life& life) const {
+    int64_t offset = 0;
+    for (const Piece& piece : pieces_) {
+      if (piece.end <= offset || piece.all.ends_before(life) || life.ends_before(piece.all)) continue;
+      for (const Taken& other : piece.taken) {
+        if (other.bytes.begin >= offset + bytes) return offset;
+        if (!other.life.ends_before(life) && !life.ends_before(other.life)) offset = std::max(offset, other.bytes.end);
+      }
+    }
+    return offset;
   }
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
-    return buffers[a].count * element_bytes(buffers[a].type) > buffers[b].count * element_bytes(buffers[b].type);
-  });
 
+  void add(Range bytes, const Life& life) {
+    constexpr int64_t kMostInPiece = 128;
+    const auto begin_of = [](const Taken& taken) { return taken.bytes.begin; };
+    auto piece = std::ranges::upper_bound(pieces_.begin() + 1, pieces_.end(), bytes.begin, {},
+                                          [&](const Piece& own) { return begin_of(own.taken.front()); }) -
+                 1;
+    piece->cover(
+        *piece->taken.insert(std::ranges::upper_bound(piece->taken, bytes.begin, {}, begin_of), {bytes, life}));
+    if (std::ssize(piece->taken) < kMostInPiece) return;
+    const std::vector<Taken> all = std::exchange(*piece, {}).taken;
+    piece = pieces_.emplace(piece);
+    for (int64_t i = 0; i < kMostInPiece; ++i) {
+      Piece& half = piece[2 * i / kMostInPiece];
+      half.cover(half.taken.emplace_back(all[i]));
+    }
+  }
+
+ private:
   struct Taken {
     Range bytes;
     Life life;
   };
-  std::vector<Taken> taken;
-  for (const int id : order) {
-    const int64_t bytes = buffers[id].bytes();
-    int64_t offset = 0;
-    for (const Taken& other : taken) {
-      if (other.bytes.begin >= offset + bytes) break;
-      if (other.life.ends_before(lives[id]) || lives[id].ends_before(other.life)) continue;
-      offset = std::max(offset, other.bytes.end);
+  struct Piece {
+    std::vector<Taken> taken;
+    /// A life that spans theirs, and the end of their bytes.
+    Life all = {std::numeric_limits<int>::max()};
+    int64_t end = 0;
+
+    void cover(const Taken& one) {
+      all = {std::min(all.first, one.life.first), false, std::max(all.last, one.life.last), kNever,
+             std::max(all.released, one.life.released)};
+      end = std::max(end, one.bytes.end);
     }
-    buffers[id].offset = offset;
-    const auto later = std::upper_bound(taken.begin(), taken.end(), offset,
-                                        [](int64_t begin, const Taken& other) { return begin < other.bytes.begin; });
-    taken.insert(later, {{offset, offset + bytes}, lives[id]});
+  };
+
+  std::vector<Piece> pieces_ = std::vector<Piece>(1);
+};
+
+/// The largest buffers first, each in the lowest gap.
+void place_scratch(std::vector<Buffer>& buffers, const std::vector<Life>& lives, const std::vector<int>& owners) {
+  std::vector<int> order;
+  for (int id = 0; id < std::ssize(buffers); ++id) {
+    if (buffers[id].region == Region::Scratch && owners[id] == id && buffers[id].count > 0) order.push_back(id);
+  }
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
+    return buffers[a].count * element_bytes(buffers[a].type) > buffers[b].count * element_bytes(buffers[b].type);
+  });
+  TakenPlaces taken;
+  for (const int id : order) {
+    buffers[id].offset = taken.lowest_gap(buffers[id].bytes(), lives[id]);
+    taken.add({buffers[id].offset, buffers[id].offset + buffers[id].bytes()}, lives[id]);
   }
   for (size_t id = 0; id < buffers.size(); ++id) buffers[id].offset = buffers[owners[id]].offset;
 }
@@ -162,13 +205,17 @@ void order_by_buffers(DeviceProgram& program) {
   order_lanes(program, places, places.size());
 }
 
-void plan_memory(DeviceProgram& program) {
-  order_by_buffers(program);
+void place_buffers(DeviceProgram& program) {
   std::vector<Life> lives = find_lives(program);
   const std::vector<int> owners = share_in_place(program, lives);
   place_scratch(program.buffers, lives, owners);
   for (const Region region : {Region::Persistent, Region::Input, Region::Accumulators})
     place_in_order(program.buffers, region);
+}
+
+void plan_memory(DeviceProgram& program) {
+  order_by_buffers(program);
+  place_buffers(program);
   order_by_addresses(program);
 }
 

@@ -13,4 +13,7 @@ void plan_memory(DeviceProgram& program);
 /// Sets only the waits, as if no two buffers shared memory: those that the data itself needs.
 void order_by_buffers(DeviceProgram& program);
 
+/// Sets only the offsets, given those waits. That is enough to know the arena's size, and not to run.
+void place_buffers(DeviceProgram& program);
+
 }  // namespace soybean

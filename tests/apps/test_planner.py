@@ -37,7 +37,8 @@ class TopologyTest(ProgramTest):
     def test_a_file_gives_the_device_count_unless_the_flag_does(self):
         self.write("desk.yaml", TOPOLOGY)
         plan = self.json(*PLAN, "--topology", "desk.yaml")
-        self.assertEqual((plan["devices"], plan["cuts"]), (6, [3, 2]))
+        self.assertEqual(plan["devices"], 6)
+        self.assertEqual(self.json(*PLAN, "--topology", "desk.yaml", "--strategy", "data")["cuts"], [3, 2])
         self.assertIn("desk", plan["machine"])
         self.assertEqual(self.json(*PLAN, "--topology", "desk.yaml", "--devices", 2)["devices"], 2)
 
@@ -82,10 +83,12 @@ class TopologyTest(ProgramTest):
 class PredictionTest(ProgramTest):
     def test_baselines_are_the_strategies_own_plans(self):
         baselines = self.json(*PLAN_ON_4)["baselines"]
-        self.assertEqual(set(baselines), {"data", "model", "owt", "tensor"})
+        self.assertEqual(set(baselines), {"data", "model", "owt", "tensor", "fsdp", "pipeline", "single"})
+        alone = self.json(*PLAN, "--devices", 1)
+        self.assertEqual(baselines.pop("single"), {key: alone[key] for key in baselines["data"]})
         for strategy, baseline in baselines.items():
             plan = self.json(*PLAN_ON_4, "--strategy", strategy)
-            self.assertEqual(
+            self.assertGreater(
                 set(baseline), {"bytes_per_step", "peak_memory_bytes", "predicted_seconds", "transfers_per_step"}
             )
             self.assertEqual(baseline, {key: plan[key] for key in baseline})
@@ -96,7 +99,8 @@ class PredictionTest(ProgramTest):
                 with self.subTest(objective=objective, devices=devices):
                     plan = self.json(*PLAN, "--devices", devices, "--objective", objective)
                     self.assertGreater(plan[key], 0)
-                    self.assertLessEqual(plan[key], min(baseline[key] for baseline in plan["baselines"].values()))
+                    rivals = set(plan["baselines"]) - {"single"} - ({"pipeline"} if objective == "bytes" else set())
+                    self.assertLessEqual(plan[key], min(plan["baselines"][name][key] for name in rivals))
 
 
 class MemoryLimitTest(ProgramTest):

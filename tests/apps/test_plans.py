@@ -19,8 +19,8 @@ class PlanTest(ProgramTest):
         self.assertEqual(names, ["conv1", "1", "2", "3", "fc1", "5", "6", "fc2", "loss"])
         self.assertGreaterEqual(plan["search_seconds"], 0)
         self.assertIsInstance(plan["optimal"], bool)
-        self.assertEqual(set(plan["baselines"]), {"data", "model", "owt", "tensor"})
-        for name, baseline in plan["baselines"].items():
+        for name in ("data", "model", "owt", "tensor", "fsdp"):
+            baseline = plan["baselines"][name]
             self.assertLessEqual(plan["bytes_per_step"], baseline["bytes_per_step"])
             alone = self.json("plan", "net.yaml", "--devices", "cpu:6", "--batch", 12, "--strategy", name, *BYTES)
             for key in ("bytes_per_step", "peak_memory_bytes"):

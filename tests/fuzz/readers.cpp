@@ -103,11 +103,12 @@ std::vector<FileReader> list_readers() {
       {"topology", [] { return files_in("configs/topologies", ".yaml"); },
        [](const fs::path& path) {
          const Topology topology = read_topology(path);
-         topology.machine(topology.cuts(12));
+         topology.machine(topology.cuts(topology.each.empty() ? 12 : topology.devices()));
        }},
       {"plan",
        [] {
-         return Contents{format_plan(planned_graph(), random_plan(planned_graph(), {3, 2}, 1), "net")};
+         return Contents{format_plan(planned_graph(), random_plan(planned_graph(), {3, 2}, 1), "net"),
+                         format_plan(planned_graph(), random_mixed_plan(planned_graph(), {3, 2}, 2), "net")};
        },
        [](const fs::path& path) { predict_traffic(planned_graph(), read_plan(path, planned_graph())); }},
       {"safetensors",

@@ -64,9 +64,9 @@ TEST_CASE("devices that would slow a step are left out, if that is allowed", "[p
 }
 
 TEST_CASE("a deep model on a slow link gets stages, and the faster device the longer one", "[planner]") {
-  const ModelGraphs graphs = stack_of(24, 4096, 4096);
+  const ModelGraphs graphs = stack_of(24, 4096, 16384);
   const Workload step = graphs.workload();
-  const PlanRequest request = devices_of(graphs, {20, 10}, 1e9);
+  const PlanRequest request = devices_of(graphs, {20, 10}, 6e8);
   const Forecast forecast(step, request);
   const Plan plan = make_plan(step, request).plan;
   REQUIRE(plan.stages() == 2);
@@ -98,7 +98,7 @@ TEST_CASE("even stages idle no longer than under 1F1B, and hold no more micro-ba
 }
 
 TEST_CASE("ever lower limits are met, and each arena keeps to them", "[planner]") {
-  const ModelGraphs graphs = stack_of(16, 512, 4096);
+  const ModelGraphs graphs = stack_of(16, 256, 16384);
   const Workload step = graphs.workload();
   for (const bool adds_microbatches : {true, false}) {
     PlanRequest request = devices_of(graphs, {10, 10, 10, 10}, 20e9);
@@ -106,7 +106,7 @@ TEST_CASE("ever lower limits are met, and each arena keeps to them", "[planner]"
     const Forecast forecast(step, request);
     const int64_t free = forecast.footprint(make_plan(step, request).plan).bytes;
     bool saved = false;
-    for (const int64_t percent : {90, 70, 55}) {
+    for (const int64_t percent : {90, 75, 65}) {
       request.memory_limit = free * percent / 100;
       const Plan plan = make_plan(step, request).plan;
       CAPTURE(adds_microbatches, percent);

@@ -34,7 +34,7 @@ std::vector<int64_t> lowered_bytes_per_tier(const Program& program) {
 TEST_CASE("the formula gives the bytes of the lowered program at every tier", "[tiling]") {
   constexpr std::array kDevices = {2, 3, 4, 5, 6, 8, 9, 12, 16};
   for (uint64_t seed = 0; seed < 360; ++seed) {
-    const Model model = random_model(seed, 4);
+    const Model model = seed % 7 < 3 ? random_branched_model(seed, 7) : random_model(seed, 4);
     const Network network = build_network(define_classifier(model), model.recipe, {Mode::Training, model.recipe.batch},
                                           seed % 4 == 1 ? ElementType::BFloat16 : ElementType::Float32);
     const Cuts cuts = factor_devices(kDevices[seed % kDevices.size()]);

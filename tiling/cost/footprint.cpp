@@ -7,6 +7,7 @@
 #include "engine/program/memory_plan.h"
 #include "tiling/lower/resharder.h"
 #include "tiling/plan/keeping.h"
+#include "tiling/plan/run_graph.h"
 
 namespace soybean {
 

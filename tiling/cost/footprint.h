@@ -18,6 +18,8 @@ struct Footprint {
   /// For each device that the plan uses, its arena, and how much of that outlasts a pass; 0 for one that was omitted.
   std::vector<int64_t> per_device;
   std::vector<int64_t> lasting;
+  /// Whether some devices were only taken to be like others.
+  bool is_partial = false;
 };
 
 /// For programs that share an arena, and have their memory planned.

@@ -52,6 +52,21 @@ void add_parameter_flows(const Graph& graph, int parameter, bool sharded, std::v
   }
 }
 
+/// A quick test for the commonest case: both sides divide the same dimensions alike, and so each device keeps its own.
+bool stays_put(const Flow& flow, const Plan& plan) {
+  for (size_t cut = 0; cut < plan.cuts.size(); ++cut) {
+    const int from = plan.splits[flow.from_group][cut];
+    const int to = plan.splits[flow.to_group][cut];
+    if (is_placed(from) && from == to && !flow.read->dims.empty()) continue;
+    const int dim = flow.written->dim_of(from);
+    if (dim < 0 || dim != flow.read->dim_of(to)) return false;
+    const DimAccess& written = flow.written->dims[dim];
+    const DimAccess& read = flow.read->dims[dim];
+    if (written.window || read.window || written.scale != read.scale) return false;
+  }
+  return true;
+}
+
 /// A mirrored parameter has one flow: the all-reduce among all its copies. `tiles` are those of one stage.
 int64_t mirrored_bytes(const Flow& update, const Tiling& tiles, const Plan& plan, const std::vector<int>& readers) {
   std::set<Split> stages;
@@ -63,9 +78,18 @@ int64_t mirrored_bytes(const Flow& update, const Tiling& tiles, const Plan& plan
 void add_traffic(const Graph& graph, const Plan& plan, int count, Traffic& traffic) {
   const Ownership ownership = plan.ownership();
   const std::map<int, std::vector<int>> mirrored = mirrored_parameters(graph, plan);
+  std::map<int, std::vector<Flow>> between_stages;
   for (const Flow& flow : find_flows(graph, {graph, plan})) {
-    const auto mirrors = mirrored.find(flow.parameter);
+    const auto mirrors = mirrored.find(flow.tensor);
     if (mirrors != mirrored.end() && flow.every_pass) continue;
+    if (flow.kind == Flow::Kind::Value && are_apart(plan, flow.from_group, flow.to_group)) {
+      const auto is_twin = [&](const Flow& other) {
+        return lie_alike(plan, other.to_group, *other.read, flow.to_group, *flow.read);
+      };
+      if (std::ranges::any_of(between_stages[flow.tensor], is_twin)) continue;
+      between_stages[flow.tensor].push_back(flow);
+    }
+    if (flow.kind == Flow::Kind::Value && stays_put(flow, plan)) continue;
     const auto tilings = [&](const Cuts& cuts) {
       return std::pair(
           Tiling(graph.groups()[flow.from_group].indices, *flow.written, plan.splits[flow.from_group], cuts,
@@ -221,7 +245,7 @@ std::vector<Flow> find_flows(const Graph& graph, const ShardedParameters& sharde
       const TensorInfo& tensor = graph.tensor(id);
       if (tensor.kind == TensorKind::Value && !graph.is_replicated(id)) {
         flows.push_back({graph.producer(id).group, node.group, &graph.written_access(id), read, Flow::Kind::Value,
-                         element_bytes(narrower(tensor.element, read->type))});
+                         element_bytes(narrower(tensor.element, read->type)), true, false, id});
       } else if (tensor.kind == TensorKind::Parameter) {
         const ParameterGroup& own = graph.parameter_groups().at(id);
         const bool is_own = node.group == own.follows && read->dims == own.access.dims;

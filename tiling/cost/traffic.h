@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tiling/plan/keeping.h"
+#include "tiling/plan/run_graph.h"
 #include "tiling/plan/workload.h"
 
 namespace soybean {
@@ -65,8 +66,8 @@ struct Flow {
   bool every_pass = true;
   /// Whether no kernel need wait for it at once.
   bool overlaps = false;
-  /// The parameter that it is of, or of whose gradient; or -1.
-  int parameter = -1;
+  /// The value that it is of; or the parameter, for that and for its gradients.
+  int tensor = -1;
 
   /// The bytes that cross the cuts of `from` and `to`, the tilings of the two sides over the first few cuts.
   /// `whole_from` and `whole_to` are those over all.

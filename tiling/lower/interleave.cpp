@@ -29,6 +29,8 @@ struct Strand {
   std::vector<double> ends;
   double latest_start = 0;
   bool queued = false;
+  /// Whether its head is a transfer that lacks only its peers.
+  bool waits_for_peers = false;
 
   bool done() const { return ends.size() == program->instructions.size(); }
   const Instruction& head() const { return program->instructions[ends.size()]; }
@@ -123,7 +125,8 @@ class Interleaving {
     DeviceState& state = devices_[device];
     while (state.oldest < std::ssize(state.strands) && state.strands[state.oldest].done()) ++state.oldest;
     for (int pass = state.oldest; pass < std::min<int64_t>(state.oldest + window_, std::ssize(state.strands)); ++pass) {
-      if (!state.strands[pass].done() && !state.strands[pass].queued) enqueue(device, pass, earliest(device, pass));
+      const Strand& own = state.strands[pass];
+      if (!own.queued && !own.waits_for_peers && !own.done()) enqueue(device, pass, earliest(device, pass));
     }
   }
 
@@ -183,6 +186,10 @@ class Interleaving {
   // peers.
   void try_head(int device, int pass, double time) {
     const std::vector<int> members = meeting_of(device, pass);
+    if (members.empty()) {
+      strand(device, pass).waits_for_peers = is_clear(device, pass);
+      return;
+    }
     double start = 0;
     for (const int member : members) start = std::max(start, earliest(member, pass));
     if (start > time) return enqueue(device, pass, start);
@@ -199,6 +206,7 @@ class Interleaving {
     const double end = running + seconds_of(instruction, device, program_.cuts, machine_);
     own.ends.push_back(devices_[device].lane_free[lane_of(instruction)] = end);
     own.latest_start = devices_[device].latest_start = given;
+    own.waits_for_peers = false;
     instruction.pass = pass;
     instruction.for_each_address(
         [&](Address& address, bool /*written*/) { address.buffer = own.buffers[address.buffer]; });
@@ -221,7 +229,7 @@ int passes_in_flight(const Plan& plan) {
   bool spans = false;
   for (int group = 0; group < std::ssize(plan.splits) && !spans; ++group)
     spans = !plan.cuts.empty() && plan.splits[group].front() != kReplicated && plan.stage_of(group) < 0;
-  return plan.stages() + (spans ? 1 : 0);
+  return std::max(plan.in_flight, plan.stages() + (spans ? 1 : 0));
 }
 
 Program interleave(const std::vector<const Program*>& passes, const Plan& plan) {

@@ -7,8 +7,8 @@
 
 namespace soybean {
 
-/// The most micro-batches that a device has under way at once: one for each stage, and one more if some groups span
-/// the stages.
+/// The most micro-batches that a device has under way at once: one for each stage, and one more if some groups span the
+/// stages, unless the plan asks for more.
 int passes_in_flight(const Plan& plan);
 
 /// Makes one program of a step's passes, whose waits must be set. They share their parameters and accumulators.

@@ -12,6 +12,7 @@
 #include "engine/program/batch.h"
 #include "engine/program/fuse.h"
 #include "tiling/lower/parameters.h"
+#include "tiling/plan/run_graph.h"
 
 namespace soybean {
 namespace {
@@ -33,6 +34,7 @@ class Lowering {
  public:
   Lowering(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters, Draft empty)
       : graph_(graph),
+        plan_(plan),
         sharded_(ParameterLowering::sharded_in(graph, parameters)),
         readers_(graph.tensors().size()),
         written_(graph.tensors().size()),
@@ -211,10 +213,23 @@ class Lowering {
           reader.copies = copy_locally(program_, transfer, written_[output], boxes);
           continue;
         }
+        if (const Reader* twin = served_twin(output, node.group, reader)) {
+          reader.copies = twin->copies;
+          continue;
+        }
         transfer.type = narrower(info.element, type);
         reader.copies = convert(program_, transfer, written_[output], boxes, type);
       }
     }
+  }
+
+  /// An earlier reader that has had the same tiles from another stage.
+  const Reader* served_twin(int value, int writer, const Reader& reader) const {
+    if (readers_[value].size() == 1 || !are_apart(plan_, writer, reader.group)) return nullptr;
+    for (const Reader* other = readers_[value].data(); other != &reader; ++other) {
+      if (lie_alike(plan_, other->group, *other->access, reader.group, *reader.access)) return other;
+    }
+    return nullptr;
   }
 
   void emit_tile(const Node& node, const std::vector<Tiles>& inputs, int device) {
@@ -245,6 +260,7 @@ class Lowering {
   }
 
   const Graph& graph_;
+  const Plan& plan_;
   ShardedParameters sharded_;
   /// The node and input that first need each gathering of a sharded weight, from the next on.
   std::deque<std::pair<const Node*, size_t>> gatherings_;

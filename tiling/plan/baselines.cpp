@@ -152,6 +152,7 @@ Plan random_mixed_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
   if (!cuts.empty() && below(2) == 0) {
     const auto stage_cuts = static_cast<size_t>(1 + below(std::ssize(cuts)));
     place_stages(graph, stage_cuts, some_groups(), plan);
+    plan.in_flight = static_cast<int>(below(2) * 5);
   }
   return plan;
 }

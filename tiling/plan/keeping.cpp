@@ -46,16 +46,6 @@ struct Sharers {
   bool alike = true;
 };
 
-/// Whether two operands have the same tiles but for the sides that they are placed on.
-bool tiled_alike(const Access& a, const Split& a_split, const Access& b, const Split& b_split) {
-  for (size_t cut = 0; cut < a_split.size(); ++cut) {
-    const int dim = a.dim_of(a_split[cut]);
-    if (is_placed(a_split[cut]) != is_placed(b_split[cut]) || dim != b.dim_of(b_split[cut])) return false;
-    if (dim >= 0 && a.dims[dim].scale != b.dims[dim].scale) return false;
-  }
-  return !a.has_window() && !b.has_window();
-}
-
 }  // namespace
 
 std::map<int, std::vector<int>> mirrored_parameters(const Graph& graph, const Plan& plan) {

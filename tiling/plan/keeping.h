@@ -3,27 +3,12 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <set>
 #include <vector>
 
 #include "tiling/plan/plan.h"
 
 namespace soybean {
-
-/// The graph that runs under a plan: the given one, which must outlive this, or a copy that recomputes.
-class RunGraph {
- public:
-  RunGraph(const Graph& graph, const Plan& plan) : given_(graph) {
-    if (!plan.recomputed.empty()) copy_ = graph.recomputing(plan.recomputed);
-  }
-
-  const Graph& operator*() const { return copy_ ? *copy_ : given_; }
-
- private:
-  const Graph& given_;
-  std::optional<Graph> copy_;
-};
 
 /// Vectors are too small to be worth a transfer each.
 inline bool is_shardable(const TensorInfo& parameter) { return parameter.learned && parameter.shape.size() > 1; }

@@ -28,6 +28,8 @@ struct Plan {
   std::set<int> recomputed = {};
   /// Where the plan runs a step in more micro-batches than the recipe asks for, their number; otherwise 0.
   int64_t microbatches = 0;
+  /// Where more micro-batches may be under way in a pipeline than 1F1B has, to hide slow transfers, their number.
+  int in_flight = 0;
   /// Where it leaves devices idle, how many there are in all, and which ones its cuts are of, in rising order.
   int offered = 0;
   std::vector<int> seats = {};

@@ -33,6 +33,15 @@ int count_copies(const Access& access, const Split& split, const Cuts& cuts) {
   return copies;
 }
 
+bool tiled_alike(const Access& a, const Split& a_split, const Access& b, const Split& b_split) {
+  for (size_t cut = 0; cut < a_split.size(); ++cut) {
+    const int dim = a.dim_of(a_split[cut]);
+    if (is_placed(a_split[cut]) != is_placed(b_split[cut]) || dim != b.dim_of(b_split[cut])) return false;
+    if (dim >= 0 && a.dims[dim].scale != b.dims[dim].scale) return false;
+  }
+  return !a.has_window() && !b.has_window();
+}
+
 std::vector<int> legal_indices(const IndexSpace& space, const Split& split, const Cuts& cuts) {
   if (space.is_replicated()) return {kReplicated};
   std::vector<int> fitting = space.splittable();
@@ -50,7 +59,8 @@ std::vector<Split> legal_splits(const IndexSpace& space, const Cuts& cuts, const
   for (size_t cut = 0; cut < cuts.size(); ++cut) {
     std::vector<Split> longer;
     for (const Split& split : splits) {
-      for (const int index : is_placed(held[cut]) ? std::vector{held[cut]} : legal_indices(space, split, cuts)) {
+      for (const int index :
+           cut < held.size() && is_placed(held[cut]) ? std::vector{held[cut]} : legal_indices(space, split, cuts)) {
         if (free[cut] || index == held[cut]) longer.emplace_back(split).push_back(index);
       }
     }

@@ -36,6 +36,9 @@ int busiest_device(const Split& split, const Cuts& cuts, const Shares& shares);
 /// How many devices hold each tile of an operand without windows.
 int count_copies(const Access& access, const Split& split, const Cuts& cuts);
 
+/// Whether two operands of one shape have the same tiles, but for the sides that they are placed on.
+bool tiled_alike(const Access& a, const Split& a_split, const Access& b, const Split& b_split);
+
 /// The indices that the cut after those of `split` may split: those that leave no tile empty, or all the splittable
 /// ones if there are none such.
 std::vector<int> legal_indices(const IndexSpace& space, const Split& split, const Cuts& cuts);

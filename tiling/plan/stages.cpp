@@ -1,7 +1,6 @@
 #include "tiling/plan/stages.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -11,31 +10,44 @@
 namespace soybean {
 namespace {
 
-/// For a plan that has no machine: kernels take as long as their FLOPs, and a byte as long as a hundred.
+/// For a plan that has no machine: kernels take as long as their FLOPs, and a byte as long as a thousand.
 constexpr Processor kPlainProcessor = {DeviceKind::Gpu, 1, 1e30};
-constexpr double kPlainBandwidth = 0.01;
+constexpr double kPlainBandwidth = 0.001;
 
-/// The end of each stage's run of groups. `work` is at speed 1, and `sends` is the time of a cut after each group.
-/// It minimises the sum of the stages' times to the eighth power, which is nearly their maximum, but has no ties.
-std::vector<int> balance(const std::vector<double>& work, const std::vector<double>& sends,
-                         const std::vector<double>& speeds) {
-  const auto groups = static_cast<int>(work.size());
+/// An amount that each group has, and each stage's capacity for it.
+struct Load {
   std::vector<double> before = {0};
-  std::partial_sum(work.begin(), work.end(), std::back_inserter(before));
-  const double even = std::max(before.back(), 1e-30) / std::accumulate(speeds.begin(), speeds.end(), 0.0);
+  std::vector<double> capacities;
+
+  void add(double amount) { before.push_back(before.back() + amount); }
+  double even() const {
+    return std::max(before.back(), 1e-30) / std::accumulate(capacities.begin(), capacities.end(), 0.0);
+  }
+  double of(int first, int end, size_t stage) const { return (before[end] - before[first]) / capacities[stage]; }
+};
+
+/// The end of each stage's run of groups. `sends` is the time of a cut after each group. It minimises the sum of the
+/// stages' loads to the eighth power, which is nearly their maximum, but has no ties.
+std::vector<int> balance(const Load& load, const std::vector<double>& sends) {
+  const auto groups = static_cast<int>(sends.size());
+  const double even = load.even();
+  const std::vector<double>& speeds = load.capacities;
   const auto send_at = [&](int end) { return end == 0 || end == groups ? 0 : sends[end - 1]; };
 
   std::vector<double> least(groups + 1, std::numeric_limits<double>::infinity());
   least[0] = 0;
   std::vector<std::vector<int>> starts;
-  for (const double speed : speeds) {
+  for (size_t stage = 0; stage < speeds.size(); ++stage) {
     std::vector<double> next = least;
     std::vector<int>& start = starts.emplace_back(groups + 1);
-    const auto cost = [&](double seconds) { return speed * std::pow(seconds / even, 8); };
+    const auto cost = [&](double seconds) {
+      const double square = seconds * seconds / (even * even);
+      return speeds[stage] * square * square * square * square;
+    };
     for (int end = 0; end <= groups; ++end) {
       start[end] = end;
       for (int first = end - 1; first >= 0; --first) {
-        const double kernels = (before[end] - before[first]) / speed;
+        const double kernels = load.of(first, end, stage);
         if (cost(kernels) >= next[end]) break;
         // Most of a transfer is hidden behind kernels of other micro-batches, so a stage is never left out for one.
         const double total = least[first] + cost(kernels + std::min(send_at(first) + send_at(end), even) / 2);
@@ -51,6 +63,12 @@ std::vector<int> balance(const std::vector<double>& work, const std::vector<doub
   return ends;
 }
 
+double parameters_of(const Graph& graph, int group) {
+  double elements = 0;
+  for (const int id : graph.groups()[group].parameters) elements += static_cast<double>(volume(graph.tensor(id).shape));
+  return elements;
+}
+
 }  // namespace
 
 double group_seconds(const Graph& graph, int group, const Processor& processor) {
@@ -63,25 +81,28 @@ double group_seconds(const Graph& graph, int group, const Processor& processor) 
   return seconds;
 }
 
-void place_stages(const Graph& graph, size_t stage_cuts, const std::set<int>& spread, Plan& plan) {
+void place_stages(const Graph& graph, size_t stage_cuts, const std::set<int>& spread, Plan& plan, Balance by) {
   if (stage_cuts == 0) return;
   const Cuts cuts(plan.cuts.begin(), plan.cuts.begin() + static_cast<int>(stage_cuts));
   const ForwardLives lives(graph);
   const auto forward = static_cast<int>(lives.crossing.size());
   const Processor& processor = plan.machine ? plan.machine->processor : kPlainProcessor;
   const double bandwidth = plan.machine ? plan.machine->crossings.front().bandwidth : kPlainBandwidth;
-  std::vector<double> work;
+  Load load{.capacities = std::vector<double>(std::min(device_count(cuts), forward), 1)};
   std::vector<double> sends;
   for (int group = 0; group < forward; ++group) {
-    work.push_back(spread.contains(group) ? 0 : group_seconds(graph, group, processor));
-    sends.push_back(2 * lives.crossing[group] / bandwidth);
+    load.add(spread.contains(group) ? 0
+             : by == Balance::Time  ? group_seconds(graph, group, processor)
+                                    : parameters_of(graph, group));
+    // Parameters are counted in elements, beside which this only breaks ties.
+    sends.push_back(by == Balance::Time ? 2 * lives.crossing[group] / bandwidth : 1e-3 * lives.crossing[group]);
   }
-  std::vector<double> speeds(std::min(device_count(cuts), forward), 1);
-  for (int stage = 0; stage < std::ssize(speeds); ++stage) {
+  const Shares& shares = by == Balance::Time ? plan.shares : plan.state_shares;
+  for (int stage = 0; stage < std::ssize(load.capacities); ++stage) {
     for (int cut = 0; cut < std::ssize(cuts); ++cut)
-      speeds[stage] *= cuts[cut] * fraction_of(coordinate(cuts, stage, cut), cuts, plan.shares, cut);
+      load.capacities[stage] *= cuts[cut] * fraction_of(coordinate(cuts, stage, cut), cuts, shares, cut);
   }
-  const std::vector<int> ends = balance(work, sends, speeds);
+  const std::vector<int> ends = balance(load, sends);
 
   std::vector<int> stages(graph.groups().size(), -1);
   for (int group = 0; group < forward; ++group)

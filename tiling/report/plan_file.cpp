@@ -106,6 +106,10 @@ Plan parse_plan(const PlanJson& file, const Workload& step, const StepInParts& i
   plan.microbatches = read_added_microbatches(file, step, in_parts != nullptr);
   plan.shares = read_shares(file, "shares", plan.cuts);
   plan.state_shares = read_shares(file, "state_shares", plan.cuts);
+  const PlanJson in_flight = file.value("in_flight", PlanJson(0));
+  if (!in_flight.is_number_integer() || in_flight < 0 || in_flight > kMostPipelinedPasses)
+    throw InputError("its in_flight must be from 0 to {}", kMostPipelinedPasses);
+  plan.in_flight = in_flight.get<int>();
   read_seats(file, plan);
   const Graph& graph = *(plan.microbatches > 0 ? in_parts(plan.microbatches) : step).graph;
   const PlanJson& layers = file.at("layers");
@@ -139,6 +143,7 @@ std::string format_plan(const Workload& step, const Plan& plan, const std::strin
                    {"bytes_per_cut", traffic.per_cut}};
   if (step.microbatches() > 1) file["microbatches"] = step.microbatches();
   if (plan.microbatches > 0) file["adds_microbatches"] = true;
+  if (plan.in_flight > 0) file["in_flight"] = plan.in_flight;
   if (!plan.shares.empty()) file["shares"] = plan.shares;
   if (!plan.state_shares.empty()) file["state_shares"] = plan.state_shares;
   if (!plan.seats.empty()) file["seats"] = plan.seats;

@@ -8,58 +8,21 @@
 #include "engine/core/error.h"
 #include "tiling/plan/keeping.h"
 #include "tiling/plan/stages.h"
-#include "tiling/search/search.h"
 #include "tiling/search/shortlist.h"
 #include "tiling/search/sites.h"
+#include "tiling/search/split_search.h"
 
 namespace soybean {
 namespace {
 
-/// In pairs of tiles: about a second, and about a minute with up to a gigabyte of tables.
-constexpr double kQuickExactWork = 1e8;
-constexpr double kMostExactWork = 8e9;
 /// In groups times devices: up to here, a dozen more searches take no time to speak of.
 constexpr int64_t kMostWorkForEveryWay = 2000;
 constexpr int kMostStages = 32;
+constexpr size_t kMostSimulatedPipelines = 3;
+/// Overlap can make a plan this many times as fast as its estimate.
+constexpr double kEstimateSlack = 1.15;
 /// The share of the parameters' transfers that is taken to be exposed, where only one guess is tried.
 constexpr double kUsualExposure = 0.5;
-/// Recomputing all that can be adds about a third to a step, and some of that may be given back.
-constexpr double kRecomputingSlack = 1.25;
-
-/// Finds the splits for one frame, by an additive estimate.
-class SplitSearch {
- public:
-  SplitSearch(const Workload& step, const PlanRequest& request, const Plan& frame, bool is_main)
-      : frame_(frame),
-        cost_(step, frame, request.objective == Objective::Time ? frame.machine : std::nullopt, request.pins) {
-    const double work = exact_search_work(cost_, frame.cuts);
-    if (request.search == Search::Exact && work > kMostExactWork) {
-      throw InputError("an exact search of this model on {} devices would take too long; use --search auto",
-                       frame.devices_used());
-    }
-    exact_ = frame.cuts.size() <= 1 || request.search == Search::Exact ||
-             (request.search == Search::Auto && work <= kQuickExactWork / (is_main ? 1 : 100));
-    improves_ = request.search == Search::Auto;
-  }
-
-  bool is_optimal() const { return exact_ && is_series_parallel(cost_); }
-  double estimate(const Plan& plan) const { return cost_.total(plan); }
-
-  Plan run(CostWeights weights) {
-    cost_.set_weights(weights);
-    Plan found = exact_ ? search_exactly(cost_, frame_.cuts) : search_recursively(cost_, frame_.cuts);
-    if (!exact_ && improves_) found = improve(cost_, std::move(found));
-    Plan plan = frame_;
-    plan.splits = std::move(found.splits);
-    return plan;
-  }
-
- private:
-  Plan frame_;
-  PlanCost cost_;
-  bool exact_ = false;
-  bool improves_ = false;
-};
 
 /// Tries frames: which devices, stages, micro-batches and what is kept. For each it searches the splits, and the
 /// shortlist judges those plans and the baselines.
@@ -76,12 +39,14 @@ class AutoPlanner {
     for (const Plan& frame :
          request_.may_idle&& wants_time() && request_.pins.empty() ? sites_.fewer() : std::vector<Plan>()) {
       // Where nothing fits, fewer devices can help only by leaving out one with little memory.
-      if (sites_.ideal_seconds(frame) >= list_.best_cost() || (nothing_fits() && all.state_shares.empty())) continue;
+      if (sites_.ideal_seconds(frame) >= list_.best_cost() || !could_hold_state(frame) ||
+          (nothing_fits() && all.state_shares.empty()))
+        continue;
       if (search_plainly(frame, false)) save_memory(frame);
       try_stages(frame);
     }
     if (nothing_fits()) try_last_resorts(all);
-    for (const Plan& leader : list_.leaders(2)) give_back(leader);
+    for (const Plan& leader : list_.leaders(!request_.is_limited() ? 0 : is_small(all) ? 2 : 1)) give_back(leader);
     return list_.winner();
   }
 
@@ -89,6 +54,28 @@ class AutoPlanner {
 
  private:
   bool wants_time() const { return request_.objective == Objective::Time; }
+  bool is_small(const Plan& frame) const {
+    return std::ssize(step_.graph->groups()) * frame.devices_used() <= kMostWorkForEveryWay;
+  }
+  /// Whether its limits together have room for one copy of the parameters and of their optimizer state.
+  bool could_hold_state(const Plan& frame) const {
+    double room = 0;
+    for (int device = 0; device < frame.devices_used(); ++device)
+      room += static_cast<double>(request_.limit_of(frame.seat(device)));
+    const Graph& graph = *step_.graph;
+    const auto take = [&](int id, int64_t bytes) {
+      room -= static_cast<double>(volume(graph.tensor(id).shape) * bytes);
+    };
+    for (const int state : graph.tensors_of(TensorKind::State)) take(state, kElementBytes);
+    for (const auto& [id, own] : graph.parameter_groups()) {
+      const bool has_master = !own.nodes.empty() && own.access.type != ElementType::Float32;
+      take(id, element_bytes(own.access.type) + (has_master ? kElementBytes : 0));
+    }
+    return room >= 0;
+  }
+  bool is_worth_shrinking(const Shortlist::Verdict& verdict) const {
+    return verdict.is_too_large() && verdict.cost < list_.best_cost();
+  }
   bool nothing_fits() const { return std::isinf(list_.best_cost()); }
   Workload step_of(const Plan& frame) const { return list_.forecast().step_of(frame); }
   bool overlaps(const Plan& frame) const {
@@ -108,19 +95,19 @@ class AutoPlanner {
     return frame;
   }
 
-  /// Returns whether the cheapest plan that it met is too large.
-  bool search_plainly(const Plan& frame, bool is_main) {
-    SplitSearch search(step_, request_, frame, is_main);
+  /// Returns whether the cheapest plan that it met should be made smaller.
+  bool search_plainly(const Plan& frame, bool thorough) {
+    SplitSearch search(step_, request_, frame, thorough);
     // Without a simulation to choose among guesses at the overlap, more of them would only take time.
-    const std::vector<double> exposures = is_main && overlaps(frame)
+    const std::vector<double> exposures = thorough && overlaps(frame) && search.is_quick()
                                               ? std::vector{1.0, kUsualExposure, 0.1}
                                               : std::vector{usual_weights(frame).update_exposure};
     std::optional<Shortlist::Verdict> cheapest;
     for (const double exposure : exposures) {
-      const Shortlist::Verdict verdict = list_.consider(search.run({exposure, 0}), is_main && search.is_optimal());
+      const Shortlist::Verdict verdict = list_.consider(search.run({exposure, 0}), thorough && search.is_optimal());
       if (!cheapest || verdict.cost < cheapest->cost) cheapest = verdict;
     }
-    return cheapest.value().is_too_large();
+    return is_worth_shrinking(cheapest.value());
   }
 
   void consider_baselines() {
@@ -135,9 +122,9 @@ class AutoPlanner {
   /// Considers a plan and, if only its passes are too large, the same with recomputation. Returns the first's verdict.
   Shortlist::Verdict consider_recomputing(Plan plan) {
     const Shortlist::Verdict verdict = list_.consider(plan);
-    if (!verdict.is_too_large() || !verdict.fit->state_fits) return verdict;
+    if (!is_worth_shrinking(verdict) || !verdict.fit.state_fits) return verdict;
     plan.recomputed = recomputable_groups(*step_of(plan).graph, plan);
-    list_.consider(plan, false, kRecomputingSlack);
+    list_.consider(plan);
     return verdict;
   }
 
@@ -147,12 +134,14 @@ class AutoPlanner {
       if (shards && frame.cuts.empty()) continue;
       for (int64_t parts = step_.microbatches();; parts = std::min(2 * parts, most_microbatches())) {
         const Plan rung = shards ? with_shards(in_parts(frame, parts)) : in_parts(frame, parts);
-        const Shortlist::Verdict verdict =
-            consider_recomputing(SplitSearch(step_of(rung), request_, rung, false).run(usual_weights(rung)));
-        if (!verdict.is_too_large() || !verdict.fit->state_fits || parts == most_microbatches()) break;
+        SplitSearch search(step_of(rung), request_, rung, false);
+        const Plan plan = search.run(usual_weights(rung));
+        if (!is_small(frame) && search.estimate(plan) >= kEstimateSlack * list_.best_cost()) break;
+        const Shortlist::Verdict verdict = consider_recomputing(plan);
+        if (!is_worth_shrinking(verdict) || !verdict.fit.state_fits || parts == most_microbatches()) break;
       }
     }
-    if (std::ssize(step_.graph->groups()) * frame.devices_used() <= kMostWorkForEveryWay) price_memory(frame);
+    if (is_small(frame)) price_memory(frame);
   }
 
   /// Charges for memory: the price rises until a plan fits, and is then bisected towards the least that does.
@@ -163,7 +152,7 @@ class AutoPlanner {
     const double unit =
         std::max(search.estimate(free), 1e-9) / static_cast<double>(list_.forecast().footprint(free).bytes);
     const auto is_enough = [&](double exponent) {
-      return !list_.consider(search.run({1, unit * std::exp2(exponent)})).is_too_large();
+      return !is_worth_shrinking(list_.consider(search.run({1, unit * std::exp2(exponent)})));
     };
     double high = -6;
     while (!is_enough(high)) {
@@ -196,42 +185,80 @@ class AutoPlanner {
     if (const std::optional<Planned> found = AutoPlanner(step_, by_bytes).run()) list_.consider(found->plan);
   }
 
-  /// Makes stages of the first cut's sides, then of the first two cuts', and so on.
+  /// A plan with stages that has not been simulated.
+  struct Pipeline {
+    double estimate = 0;
+    Plan plan;
+    size_t stage_cuts = 0;
+    std::set<int> spread;
+  };
+
+  /// Makes stages of the first cut's sides, then of the first two cuts', and so on, and simulates the likeliest.
   void try_stages(const Plan& frame) {
     if (!request_.pins.empty() || !list_.forecast().simulates()) return;
+    std::vector<Pipeline> found;
     int stages = 1;
-    for (size_t cuts = 1; cuts <= frame.cuts.size(); ++cuts) {
+    for (size_t cuts = 1; cuts <= frame.cuts.size() && stages * frame.cuts[cuts - 1] <= kMostStages; ++cuts) {
       stages *= frame.cuts[cuts - 1];
-      if (stages > kMostStages) return;
       // Four micro-batches for each stage; or up to eight, of a sample for each of a stage's devices.
       const int64_t samples_for_each = step_.batch() / (frame.devices_used() / stages);
       std::set<int64_t> choices;
       for (const int64_t parts : {int64_t{4} * stages, std::min(int64_t{8} * stages, samples_for_each)})
         choices.insert(std::clamp<int64_t>(parts, step_.microbatches(), most_microbatches()));
-      for (const int64_t parts : choices) try_pipelines(in_parts(frame, parts), cuts, stages, parts);
+      for (const int64_t parts : choices) estimate_pipelines(in_parts(frame, parts), cuts, stages, found);
+    }
+    std::ranges::stable_sort(found, {}, &Pipeline::estimate);
+    const size_t most = is_small(frame) ? found.size() : kMostSimulatedPipelines;
+    for (size_t i = 0; i < found.size() && (i < most || nothing_fits()); ++i) {
+      if (found[i].estimate < kEstimateSlack * list_.best_cost()) consider_pipeline(found[i]);
     }
   }
 
-  void try_pipelines(const Plan& frame, size_t stage_cuts, int stages, int64_t parts) {
+  void estimate_pipelines(const Plan& frame, size_t stage_cuts, int stages, std::vector<Pipeline>& found) {
+    const int64_t parts = std::max<int64_t>(frame.microbatches, step_.microbatches());
+    // With one micro-batch, stages only save memory.
+    if (parts == 1 && !nothing_fits()) return;
     const double stretch = pipeline_stretch(stages, parts);
     const double launches = static_cast<double>(parts * std::ssize(step_.graph->groups())) *
                             frame.machine->processor.kernel_latency / stages;
-    // Groups that span the stages fill some of the time that those would idle.
-    const double least_stretch = (1 + stretch) / 2;
-    if ((sites_.ideal_seconds(frame) + launches) * least_stretch >= list_.best_cost()) return;
+    if ((sites_.ideal_seconds(frame) + launches) * (1 + stretch) / 2 >= list_.best_cost()) return;
     const Workload step = step_of(frame);
     for (const std::set<int>& spread : std::set{spreadable_groups(*step.graph, stages), {}}) {
-      Plan staged = frame;
-      staged.splits.assign(step.graph->groups().size(), Split(frame.cuts.size()));
-      place_stages(*step.graph, stage_cuts, spread, staged);
-      for (const bool shards : {false, true}) {
-        SplitSearch search(step, request_, shards ? with_shards(staged) : staged, false);
-        const Plan plan = search.run(usual_weights(frame));
-        if (search.estimate(plan) * (spread.empty() ? stretch : least_stretch) >= 1.1 * list_.best_cost()) break;
-        const Shortlist::Verdict verdict = consider_recomputing(plan);
-        if (!verdict.is_too_large() || verdict.fit->state_fits || stages == frame.devices_used()) break;
-      }
+      SplitSearch search(step, request_, staged(frame, stage_cuts, spread, Balance::Time), false);
+      Plan plan = search.run(usual_weights(frame));
+      const double estimate = search.estimate(plan, stretch);
+      found.push_back({estimate, std::move(plan), stage_cuts, spread});
     }
+  }
+
+  Plan staged(Plan frame, size_t stage_cuts, const std::set<int>& spread, Balance by) const {
+    const Graph& graph = *step_of(frame).graph;
+    if (frame.splits.empty()) frame.splits.assign(graph.groups().size(), Split(frame.cuts.size()));
+    place_stages(graph, stage_cuts, spread, frame, by);
+    return frame;
+  }
+
+  /// If it fits, it tries more micro-batches in flight. If not, it tries stages of equal parameters, with any copies of
+  /// them sharded.
+  void consider_pipeline(const Pipeline& pipeline) {
+    const Shortlist::Verdict verdict = consider_recomputing(pipeline.plan);
+    const int stages = pipeline.plan.stages();
+    if (!verdict.is_too_large() && step_of(pipeline.plan).microbatches() > stages &&
+        verdict.cost < 1.3 * list_.best_cost()) {
+      Plan deeper = pipeline.plan;
+      deeper.in_flight = 2 * stages;
+      list_.consider(deeper);
+    }
+    if (!is_worth_shrinking(verdict)) return;
+    const Plan leaner = staged(pipeline.plan, pipeline.stage_cuts, pipeline.spread, Balance::Parameters);
+    if (leaner.stages() == leaner.devices_used()) {
+      consider_recomputing(leaner);
+      return;
+    }
+    SplitSearch search(step_of(leaner), request_, with_shards(leaner), false);
+    const Plan plan = search.run(usual_weights(leaner));
+    const double stretch = pipeline_stretch(plan.stages(), step_of(plan).microbatches());
+    if (search.estimate(plan, stretch) < kEstimateSlack * list_.best_cost()) consider_recomputing(plan);
   }
 
   /// Recomputes, and then shards, only the first groups of those that a plan does: about as few as will fit.
@@ -242,8 +269,7 @@ class AutoPlanner {
       for (size_t step = count / 2; step > 0 && 8 * step + 8 > groups.size(); step /= 2) {
         Plan less = plan;
         less.*saving = {groups.begin(), groups.begin() + static_cast<int64_t>(count - step)};
-        const std::optional<Fit> fit = list_.consider(less, false, kRecomputingSlack).fit;
-        if (!fit || !fit->fits()) continue;
+        if (list_.consider(less).is_too_large()) continue;
         plan = std::move(less);
         count -= step;
       }

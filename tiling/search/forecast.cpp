@@ -48,6 +48,26 @@ std::vector<int> first_alike(const Plan& plan) {
 
 }  // namespace
 
+/// A plan that has been lowered once, for all predictions.
+class Forecast::Trial {
+ public:
+  Trial(const Forecast& forecast, Plan plan, bool every_device = false);
+
+  Timeline timeline() const;
+  Footprint footprint();
+  const std::vector<Program>& programs() const { return programs_; }
+
+ private:
+  const Forecast& forecast_;
+  Plan plan_;
+  Workload step_;
+  /// For each device, the one that stands for it.
+  std::vector<int> like_;
+  /// Empty where they are estimated.
+  std::vector<Program> programs_;
+  std::vector<int> counts_;
+};
+
 Forecast::Forecast(Workload step, const PlanRequest& request)
     : step_(std::move(step)),
       request_(request),
@@ -90,7 +110,7 @@ Timeline Forecast::Trial::timeline() const {
 Footprint Forecast::Trial::footprint() {
   const int slots = forecast_.request_.input_slots;
   for (Program& program : programs_) {
-    for (DeviceProgram& device : program.devices) plan_memory(device);
+    for (DeviceProgram& device : program.devices) place_buffers(device);
   }
   Footprint found =
       programs_.empty() ? estimate_footprint(*step_.graph, plan_, slots) : measure_footprint(programs_, slots);
@@ -98,11 +118,24 @@ Footprint Forecast::Trial::footprint() {
     bytes->resize(like_.size());
     for (size_t device = 0; device < like_.size(); ++device) (*bytes)[device] = (*bytes)[like_[device]];
   }
+  found.is_partial = !programs_.empty() && std::ranges::any_of(programs_[0].devices, &DeviceProgram::omitted);
   return found;
 }
 
+Timeline Forecast::timeline(const Plan& plan) const { return Trial(*this, plan).timeline(); }
+
+Footprint Forecast::footprint(const Plan& plan) const { return Trial(*this, plan).footprint(); }
+
+Outlook Forecast::outlook(const Plan& plan, std::span<const Outlook> known) const {
+  if (const auto found = std::ranges::find(known, plan, &Outlook::plan); found != known.end()) return *found;
+  Trial trial(*this, plan);
+  return {plan, trial.timeline(), trial.footprint()};
+}
+
+Footprint Forecast::whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
+
 int64_t Forecast::cpu_workspace(const Plan& plan) const {
-  return cpu_workspace_bytes(Trial(*this, plan).programs_, request_.threads);
+  return cpu_workspace_bytes(Trial(*this, plan).programs(), request_.threads);
 }
 
 Fit fit_of(const Plan& plan, const Footprint& footprint, const PlanRequest& request, int64_t workspace) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,31 +18,6 @@ namespace soybean {
 /// have the same stage, shares and speed to be like it.
 class Forecast {
  public:
-  /// A plan that has been lowered once, for both predictions.
-  class Trial {
-   public:
-    Trial(const Forecast& forecast, Plan plan, bool every_device = false);
-
-    /// The plan or the request must have a machine. Ask for this first.
-    Timeline timeline() const;
-    Footprint footprint();
-    bool has_every_device() const {
-      return programs_.empty() || std::ranges::none_of(programs_[0].devices, &DeviceProgram::omitted);
-    }
-
-   private:
-    friend class Forecast;
-
-    const Forecast& forecast_;
-    Plan plan_;
-    Workload step_;
-    /// For each device, the one that stands for it.
-    std::vector<int> like_;
-    /// Empty where they are estimated.
-    std::vector<Program> programs_;
-    std::vector<int> counts_;
-  };
-
   Forecast(Workload step, const PlanRequest& request);
 
   /// Whether plans are lowered and simulated. Finding routes takes time quadratic in the devices, so for large machines
@@ -53,14 +28,19 @@ class Forecast {
   Workload step_of(const Plan& plan) const {
     return plan.microbatches > 0 ? request_.in_parts(plan.microbatches) : step_;
   }
-  Timeline timeline(const Plan& plan) const { return Trial(*this, plan).timeline(); }
-  Footprint footprint(const Plan& plan) const { return Trial(*this, plan).footprint(); }
+  /// For a time, the plan or the request must have a machine.
+  Timeline timeline(const Plan& plan) const;
+  Footprint footprint(const Plan& plan) const;
+  /// Both, from one lowering; or else the one among `known` that is the plan's.
+  Outlook outlook(const Plan& plan, std::span<const Outlook> known = {}) const;
   /// With no device left to another. Where plans are simulated, these are the arenas of a run.
-  Footprint whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
+  Footprint whole_footprint(const Plan& plan) const;
   /// What CPU workers' kernels take beside that; 0 where plans are not simulated.
   int64_t cpu_workspace(const Plan& plan) const;
 
  private:
+  class Trial;
+
   Workload step_;
   const PlanRequest& request_;
   bool simulates_;

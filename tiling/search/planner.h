@@ -5,6 +5,8 @@
 #include <string_view>
 
 #include "tiling/cost/cost.h"
+#include "tiling/cost/footprint.h"
+#include "tiling/cost/simulate.h"
 
 namespace soybean {
 
@@ -57,11 +59,20 @@ struct PlanRequest {
   int64_t limit_of(int device) const;
 };
 
+/// What a forecast gave for a plan.
+struct Outlook {
+  Plan plan;
+  Timeline timeline;
+  Footprint footprint;
+};
+
 struct Planned {
   Plan plan;
   /// Whether an exact search proved it best for an additive cost, with no limit in the way.
   bool optimal = false;
   double search_seconds = 0;
+  /// Of the plans that the search has simulated, so that a report need not do so again.
+  std::vector<Outlook> outlooks = {};
 };
 
 /// The same step and request always give the same plan. `auto` never costs more than a baseline that keeps to the

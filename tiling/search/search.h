@@ -17,7 +17,8 @@ bool is_series_parallel(const PlanCost& cost);
 /// About how many pairs of tiles `search_exactly` compares.
 double exact_search_work(const PlanCost& cost, const Cuts& cuts);
 
-/// Solves the cuts of `plan` again, each pair in turn, until nothing improves.
-Plan improve(const PlanCost& cost, Plan plan);
+/// Solves the cuts of `plan` again, each pair in turn, until nothing improves. Where a round of all pairs would compare
+/// more than `most_work` pairs of tiles, it tries fewer.
+Plan improve(const PlanCost& cost, Plan plan, double most_work = 1e8);
 
 }  // namespace soybean

@@ -9,19 +9,18 @@
 
 namespace soybean {
 
-Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal, double slack) {
-  if (const auto known = std::ranges::find(entries_, plan, &Entry::plan); known != entries_.end())
-    return known->verdict;
-  Entry entry{plan, {}, optimal, ""};
-  std::optional<Forecast::Trial> trial;
-  entry.verdict.cost = request_.objective == Objective::Time
-                           ? trial.emplace(forecast_, plan).timeline().seconds
-                           : static_cast<double>(predict_traffic(forecast_.step_of(plan), plan).total);
-  if (!request_.is_limited()) {
-    entry.verdict.fit.emplace();
-  } else if (entry.verdict.cost < slack * best_cost()) {
-    judge_memory(entry, (trial ? *trial : trial.emplace(forecast_, plan)).footprint());
+Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
+  const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.outlook.plan == plan; });
+  if (known != entries_.end()) return known->verdict;
+  Entry entry{{plan, {}, {}}, {}, optimal};
+  if (request_.objective == Objective::Time) {
+    entry.outlook = forecast_.outlook(plan);
+    entry.verdict.cost = entry.outlook.timeline.seconds;
+  } else {
+    if (request_.is_limited()) entry.outlook.footprint = forecast_.footprint(plan);
+    entry.verdict.cost = static_cast<double>(predict_traffic(forecast_.step_of(plan), plan).total);
   }
+  judge_memory(entry);
   const auto dearer =
       std::ranges::find_if(entries_, [&](const Entry& other) { return other.verdict.cost > entry.verdict.cost; });
   const Verdict verdict = entries_.insert(dearer, std::move(entry))->verdict;
@@ -29,10 +28,10 @@ Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal, double sl
   return verdict;
 }
 
-void Shortlist::judge_memory(Entry& entry, const Footprint& footprint) {
-  if (!workspace_) workspace_ = request_.limits_cover_workspace ? forecast_.cpu_workspace(entry.plan) : 0;
-  entry.verdict.fit = fit_of(entry.plan, footprint, request_, *workspace_);
-  entry.largest = largest_tensors(footprint);
+void Shortlist::judge_memory(Entry& entry) {
+  if (!request_.is_limited()) return;
+  if (!workspace_) workspace_ = request_.limits_cover_workspace ? forecast_.cpu_workspace(entry.outlook.plan) : 0;
+  entry.verdict.fit = fit_of(entry.outlook.plan, entry.outlook.footprint, request_, *workspace_);
 }
 
 void Shortlist::show_progress() {
@@ -46,15 +45,14 @@ void Shortlist::show_progress() {
 }
 
 double Shortlist::best_cost() const {
-  const auto best =
-      std::ranges::find_if(entries_, [](const Entry& entry) { return entry.verdict.fit && entry.verdict.fit->fits(); });
+  const auto best = std::ranges::find_if(entries_, [](const Entry& entry) { return entry.verdict.fit.fits(); });
   return best != entries_.end() ? best->verdict.cost : std::numeric_limits<double>::infinity();
 }
 
 std::vector<Plan> Shortlist::leaders(size_t count) const {
   std::vector<Plan> plans;
   for (const Entry& entry : entries_) {
-    if (plans.size() < count && entry.verdict.fit && entry.verdict.fit->fits()) plans.push_back(entry.plan);
+    if (plans.size() < count && entry.verdict.fit.fits()) plans.push_back(entry.outlook.plan);
   }
   return plans;
 }
@@ -62,18 +60,27 @@ std::vector<Plan> Shortlist::leaders(size_t count) const {
 std::optional<Planned> Shortlist::winner() {
   for (Entry& entry : entries_) {
     if (entry.verdict.is_too_large()) continue;
-    if (request_.is_limited()) judge_memory(entry, forecast_.whole_footprint(entry.plan));
-    if (!entry.verdict.is_too_large()) return Planned{entry.plan, entry.optimal && &entry == entries_.data()};
+    Outlook& outlook = entry.outlook;
+    if (request_.is_limited() && outlook.footprint.is_partial)
+      outlook.footprint = forecast_.whole_footprint(outlook.plan);
+    if (request_.limits_cover_workspace) workspace_ = forecast_.cpu_workspace(outlook.plan);
+    judge_memory(entry);
+    if (entry.verdict.is_too_large()) continue;
+    Planned planned{outlook.plan, entry.optimal && &entry == entries_.data()};
+    for (const Entry& other : entries_) {
+      if (request_.objective == Objective::Time) planned.outlooks.push_back(other.outlook);
+    }
+    return planned;
   }
   return std::nullopt;
 }
 
 InputError Shortlist::refusal() const {
   const Entry& least =
-      *std::ranges::min_element(entries_, {}, [](const Entry& entry) { return entry.verdict.fit.value().load(); });
-  const Fit& fit = least.verdict.fit.value();
+      *std::ranges::min_element(entries_, {}, [](const Entry& entry) { return entry.verdict.fit.load(); });
   return InputError("no plan fits {} per device; the smallest found needs {} ({}). Add devices or lower --batch.",
-                    format_bytes(fit.limit), format_bytes(fit.needed), least.largest);
+                    format_bytes(least.verdict.fit.limit), format_bytes(least.verdict.fit.needed),
+                    largest_tensors(least.outlook.footprint));
 }
 
 }  // namespace soybean

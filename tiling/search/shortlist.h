@@ -15,17 +15,15 @@ class Shortlist {
  public:
   struct Verdict {
     double cost = 0;
-    /// Missing for a plan that was too dear for its memory to matter.
-    std::optional<Fit> fit;
+    Fit fit;
 
-    bool is_too_large() const { return fit && !fit->fits(); }
+    bool is_too_large() const { return !fit.fits(); }
   };
 
   Shortlist(const Workload& step, const PlanRequest& request) : request_(request), forecast_(step, request) {}
 
   const Forecast& forecast() const { return forecast_; }
-  /// Memory is judged only for a plan that costs less than `slack` times the best.
-  Verdict consider(const Plan& plan, bool optimal = false, double slack = 1);
+  Verdict consider(const Plan& plan, bool optimal = false);
 
   /// The cost of the cheapest that fits; infinite if none does.
   double best_cost() const;
@@ -38,13 +36,13 @@ class Shortlist {
 
  private:
   struct Entry {
-    Plan plan;
+    /// Under the objective of bytes it has no timeline, and a footprint only if there are limits.
+    Outlook outlook;
     Verdict verdict;
     bool optimal = false;
-    std::string largest;
   };
 
-  void judge_memory(Entry& entry, const Footprint& footprint);
+  void judge_memory(Entry& entry);
   void show_progress();
 
   const PlanRequest& request_;

@@ -1,4 +1,4 @@
-// Graph::recomputing, which rewrites a training graph to compute some forward values twice.
+// The changes to a training graph that a plan may ask for. None changes what it computes.
 
 #include <algorithm>
 #include <map>
@@ -64,6 +64,17 @@ Graph Graph::recomputing(const std::set<int>& groups) const {
     }
   }
   return result;
+}
+
+void Graph::sum_where_written(int node) {
+  Node& sum = nodes_[node];
+  const Access access = written_access(sum.inputs.front());
+  std::erase(groups_[sum.group].nodes, node);
+  sum.group = producer(sum.inputs.front()).group;
+  groups_[sum.group].nodes.push_back(node);
+  sum.signature.on_addends();
+  sum.binding = {{access, access}, {access}, {}, access.type};
+  for (const DimAccess& dim : access.dims) sum.binding.indices.push_back(dim.index);
 }
 
 }  // namespace soybean

@@ -1,0 +1,45 @@
+#include "tiling/plan/run_graph.h"
+
+#include "engine/graph/chain.h"
+
+namespace soybean {
+namespace {
+
+bool is_gradient_sum(const Node& node) {
+  const auto* op = dynamic_cast<const StepOp*>(node.op.get());
+  const std::optional<Step> step = op != nullptr ? op->step(0) : std::nullopt;
+  return node.backward && !node.repeats && node.parameter < 0 && node.inputs.size() == 2 && step &&
+         step->kind == Step::Kind::Add;
+}
+
+bool should_sum_early(const Graph& graph, const Plan& plan, const Node& node) {
+  if (!is_gradient_sum(node)) return false;
+  for (const int input : node.inputs) {
+    if (graph.tensor(input).kind != TensorKind::Value || graph.is_replicated(input) ||
+        graph.reduction(input) != Reduction::Sum)
+      return false;
+  }
+  const int group = graph.producer(node.inputs[0]).group;
+  const Access& first = graph.written_access(node.inputs[0]);
+  const Access& sum = node.binding.outputs[0];
+  return are_apart(plan, group, node.group) && first.type == sum.type && first.order == sum.order &&
+         lie_alike(plan, group, first, graph.producer(node.inputs[1]).group, graph.written_access(node.inputs[1]));
+}
+
+}  // namespace
+
+RunGraph::RunGraph(const Graph& graph, const Plan& plan) : given_(graph) {
+  if (!plan.recomputed.empty()) copy_ = graph.recomputing(plan.recomputed);
+  if (plan.stages() == 1) return;
+  for (int node = 0; node < std::ssize((**this).nodes()); ++node) {
+    if (should_sum_early(**this, plan, (**this).nodes()[node]))
+      (copy_ ? *copy_ : copy_.emplace(graph)).sum_where_written(node);
+  }
+}
+
+bool lie_alike(const Plan& plan, int a, const Access& of_a, int b, const Access& of_b) {
+  return !are_apart(plan, a, b) && of_a.type == of_b.type && of_a.order == of_b.order &&
+         tiled_alike(of_a, plan.splits[a], of_b, plan.splits[b]);
+}
+
+}  // namespace soybean

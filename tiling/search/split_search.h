@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tiling/search/planner.h"
+
+namespace soybean {
+
+/// Finds the splits for one frame, by an additive estimate and in the way that a request asks for. The step's graphs
+/// must outlive it.
+class SplitSearch {
+ public:
+  /// One that is not `thorough` gets a thirtieth of the time. Throws InputError if an exact one would take too long.
+  SplitSearch(const Workload& step, const PlanRequest& request, const Plan& frame, bool thorough);
+
+  Plan run(CostWeights weights);
+  /// Under the latest weights. Groups that span the stages do not wait for those to fill, so only the others take
+  /// `stretch` times as long.
+  double estimate(const Plan& plan, double stretch = 1) const;
+
+  bool is_optimal() const;
+  /// Whether it is worth running several times.
+  bool is_quick() const;
+
+ private:
+  Plan frame_;
+  PlanCost cost_;
+  double most_work_;
+  bool exact_ = false;
+  bool improves_;
+};
+
+}  // namespace soybean
