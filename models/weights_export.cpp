@@ -21,9 +21,10 @@ std::map<std::string, Shape> stored_shapes(const Network& network) {
 
 int64_t export_weights(const std::filesystem::path& folder, const Network& network, const StartingWeights& weights,
                        ElementType type, int64_t shard_bytes) {
+  // A checkpoint has more, which is of its run and not of its weights.
   Metadata metadata = weights.metadata();
-  // A checkpoint's would make it seem to be one.
-  for (const char* key : {"checksum", "format_version"}) metadata.erase(key);
+  std::erase_if(metadata,
+                [](const auto& entry) { return entry.first != "classes" && !entry.first.starts_with("soybean."); });
   std::vector<SafetensorsContents> shards = {{{}, {}, metadata, false, type}};
   for (const std::string& counter : network.counters) shards.front().counters[counter] = weights.count_of(counter);
   int64_t in_shard = 0;

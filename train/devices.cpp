@@ -43,6 +43,9 @@ Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool run
   const CoreShare share(*job_);
   cores_ = share.cores();
   if (threads_ == 0) threads_ = static_cast<int>(divide_up(cores_, count_));
+  std::vector<int> threads(job_->size(), threads_);
+  job_->all_gather(std::as_writable_bytes(std::span(threads)), "comparing the devices");
+  most_threads_ = std::ranges::max(threads);
   // A GPU needs a thread for its worker and one for NCCL.
   if (runs)
     share.warn_if_starved(int64_t{count_} * (kind_ == Kind::Cpu ? threads_ : 2),

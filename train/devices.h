@@ -38,7 +38,8 @@ class Devices {
   Cuts cuts() const;
   /// This rank's share of its machine's cores.
   int cores() const { return cores_; }
-  int threads() const { return threads_; }
+  /// Of any rank's CPU workers.
+  int most_threads() const { return most_threads_; }
   /// For present GPUs, what each worker of the job can have of its own; nothing for other devices.
   const std::vector<int64_t>& memory_per_worker() const { return memory_per_worker_; }
   Precision precision() const { return settings_.precision; }
@@ -63,6 +64,7 @@ class Devices {
   Kind kind_ = Kind::Cpu;
   int count_ = 1;
   int threads_;
+  int most_threads_ = threads_;
   int cores_ = 1;
   std::vector<int> gpus_;
   std::vector<int64_t> memory_per_worker_;

@@ -6,14 +6,17 @@
 #include <utility>
 
 #include "engine/core/error.h"
+#include "ops/kernels/reduction.h"
 
 namespace soybean {
 namespace {
 
 constexpr int64_t kMaxMicrobatches = 1 << 16;
 
-/// Whether each sample goes through the forward pass by itself, up to scalars that are only reported.
-bool keeps_samples_apart(const Graph& graph) {
+/// Whether each sample goes through the forward pass by itself, along the first dimension of every value, up to the
+/// loss and any means that are only reported.
+bool keeps_samples_apart(const Network& network, int64_t samples) {
+  const Graph& graph = *network.graph;
   const auto batches = [&](int id) { return std::ranges::count(graph.tensor(id).roles, IndexRole::Batch); };
   std::vector<bool> is_total(graph.tensors().size());
   for (const Node& node : graph.nodes()) {
@@ -30,8 +33,12 @@ bool keeps_samples_apart(const Graph& graph) {
     }
     if (of_samples.size() > 1 || !indices[*of_samples.begin()].splittable()) return false;
     for (const int output : node.outputs) {
-      is_total[output] = graph.tensor(output).shape.empty();
-      if (!is_total[output] && batches(output) != 1) return false;
+      const TensorInfo& info = graph.tensor(output);
+      const bool is_mean =
+          output == graph.results()[network.loss.value()] || dynamic_cast<const TotalOp*>(node.op.get()) != nullptr;
+      is_total[output] = info.shape.empty();
+      if (is_total[output] ? !is_mean : batches(output) != 1 || !info.is_batched() || info.shape[0] != samples)
+        return false;
     }
   }
   return true;
@@ -59,6 +66,7 @@ ModelGraphs::ModelGraphs(ModelDefinition model, Recipe recipe, Mode mode, Elemen
 
 ModelGraphs ModelGraphs::in_precision(ElementType precision) const {
   ModelGraphs other(model_, recipe_, mode_, precision);
+  other.last_batch_ = last_batch_;
   other.planned_ = &other.planned_in(other.microbatches_ = microbatches_);
   return other;
 }
@@ -74,7 +82,7 @@ const Network& ModelGraphs::planned_in(int64_t microbatches) const {
 }
 
 StepInParts ModelGraphs::in_parts() const {
-  if (mode_ != Mode::Training || !keeps_samples_apart(*planned_->graph)) return {};
+  if (mode_ != Mode::Training || !keeps_samples_apart(*planned_, most_samples())) return {};
   try {
     // A model may be written for one size of batch, or have other ops for another.
     const Graph& smallest = *planned_in(std::min(recipe_.batch, kMaxMicrobatches)).graph;
@@ -84,6 +92,11 @@ StepInParts ModelGraphs::in_parts() const {
     return {};
   }
   return [this](int64_t microbatches) { return workload_in(recipe_.batch, std::min(microbatches, kMaxMicrobatches)); };
+}
+
+StepInParts ModelGraphs::last_step() const {
+  if (last_batch_ == 0) return {};
+  return [this](int64_t microbatches) { return workload_in(last_batch_, microbatches); };
 }
 
 std::vector<Microbatch> ModelGraphs::passes_in(Mode mode, int64_t samples, int64_t microbatches) const {

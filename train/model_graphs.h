@@ -49,6 +49,10 @@ class ModelGraphs {
   /// Empty if more micro-batches would change the run, because samples meet before the loss, as in a batch norm that is
   /// training. This must outlive it, and not move.
   StepInParts in_parts() const;
+  /// Says that epochs have so many samples, so that a plan leaves room for their last step, which `last_step` then
+  /// gives.
+  void expect_epochs_of(int64_t samples) { last_batch_ = samples % recipe_.batch; }
+  StepInParts last_step() const;
 
  private:
   const Network& planned_in(int64_t microbatches) const;
@@ -60,6 +64,7 @@ class ModelGraphs {
   Mode mode_;
   ElementType precision_;
   int64_t microbatches_;
+  int64_t last_batch_ = 0;
   mutable std::map<Microbatch, Network> networks_;
   const Network* planned_ = nullptr;
 };

@@ -90,8 +90,9 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
   const bool gpus = devices.kind() == Devices::Kind::Any ? topology.processor.kind == DeviceKind::Gpu
                                                          : devices.kind() == Devices::Kind::Cuda;
   request.input_slots = gpus ? 2 : 1;
-  request.threads = std::max(devices.threads(), 1);
+  request.threads = std::max(devices.most_threads(), 1);
   request.in_parts = graphs.in_parts();
+  request.last_step = graphs.last_step();
   // An assumed topology is no ground for leaving out devices that were asked for.
   request.may_idle = settings.topology.has_value();
   choose_limits(settings, devices, request);

@@ -46,12 +46,9 @@ struct Session::State {
     job().require_same("the recipe", fmt::format("{} and seed {}", recipe_in_words(graphs.recipe()), seed));
     job().require_same("the model", short_hash(Random::hash(to_string(*graphs.planned().graph))));
     const Plan& plan = planning.plan();
-    const Topology& topology = planning.topology;
+    std::string text = fmt::format("{}{}", format_plan(graphs.workload(), plan, ""), fmt::join(plan.alike, ""));
     // A pipeline's order of transfers goes by the machine.
-    const std::string text =
-        format_plan(graphs.workload(), plan, "") + fmt::format("{}", fmt::join(plan.alike, "")) +
-        (plan.stages() > 1 ? format_topology({"", topology.processor, topology.links, topology.overlap, topology.each})
-                           : "");
+    if (plan.stages() > 1) text += to_string(plan.machine.value());
     job().require_same("the plan", fmt::format("{} ({})", planning.name, short_hash(Random::hash(text))));
     agreed = true;
   }

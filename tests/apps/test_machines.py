@@ -66,6 +66,23 @@ class TopologyTest(ProgramTest):
         self.assertLessEqual(held["peak_memory_bytes"] + held["workspace_bytes"], memory)
         self.assertEqual(self.json(*flags, "--memory-limit", "1GiB")["peak_memory_bytes"], free["peak_memory_bytes"])
 
+    def test_memory_that_a_baseline_and_its_workspace_fit_is_enough(self):
+        flags = ("plan", "net.yaml", "--batch", 2048, "--topology", "t.yaml")
+        self.write("t.yaml", UNEQUAL)
+        staged = self.json(*flags, "--strategy", "pipeline")
+        memory = staged["peak_memory_bytes"] + staged["workspace_bytes"]
+        self.write("t.yaml", UNEQUAL.replace("cpu,", f"cpu, memory: {memory},"))
+        held = self.json(*flags)
+        self.assertLessEqual(held["peak_memory_bytes"] + held["workspace_bytes"], memory)
+
+    def test_a_plan_under_a_limit_has_room_for_a_short_last_batch(self):
+        self.write_quadrants("data", 65)
+        free = self.json("plan", "net.yaml", "--batch", 64, "--devices", "cpu:2")["peak_memory_bytes"]
+        for percent in (100, 80, 60, 45):
+            with self.subTest(percent):
+                run = self.train("--batch", 64, "--memory-limit", free * percent // 100, data="data")
+                self.assertEqual(column(run, "step"), [1, 2])
+
     def test_bad_topologies_are_refused(self):
         for old, new, cause in (
             ("parts: 2", "parts: 3", "a list of 3"),

@@ -21,8 +21,10 @@ set_source_files_properties(standin_launch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLU
 
 soybean_test_program(standin-tests LINK standin standin-only-tests backend-tests soybean-apps TAGS same-run bf16 ops pytorch transformers cuda standin)
 set_target_properties(standin-tests PROPERTIES ENABLE_EXPORTS ON)
-add_test(NAME standin-tests:shared-gpus COMMAND standin-tests "[same-run]" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(standin-tests:shared-gpus PROPERTIES ENVIRONMENT SOYBEAN_TEST_SHARED_GPUS=1)
+add_test(NAME standin-tests:shared-gpus COMMAND standin-tests "every strategy on*,random plans that mix*,devices that a plan*,large tied*"
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(standin-tests:shared-gpus PROPERTIES ENVIRONMENT SOYBEAN_TEST_SHARED_GPUS=1
+  FAIL_REGULAR_EXPRESSION "No test cases matched")
 
 # Its other tags need a GPU; scripts/gpu-check runs those.
 soybean_test_program(gpu-tests LINK real-library-tests backend-tests soybean-apps TAGS cudnn)

@@ -136,6 +136,13 @@ TEST_CASE("a limit that a baseline or the objective of bytes meets is not refuse
   }
 }
 
+TEST_CASE("the estimate for a large machine's pipeline is that of its fullest stage", "[planner]") {
+  const ModelGraphs graphs = stack_of(2, 512, 1);
+  const PlanRequest request{{131}};
+  const Plan plan = fixed_plan(graphs.workload(), request, {Strategy::Kind::Pipeline});
+  CHECK(Forecast(graphs.workload(), request).footprint(plan).bytes >= int64_t{3} * 512 * 512 * 4);
+}
+
 TEST_CASE("the device with more memory keeps more of the state, whichever is faster", "[planner]") {
   const ModelGraphs graphs = stack_of(8, 2048, 16384);
   const Workload step = graphs.workload();
@@ -146,6 +153,8 @@ TEST_CASE("the device with more memory keeps more of the state, whichever is fas
   CHECK(plan.state_shares == Shares{{1, 3}});
   const Footprint footprint = Forecast(step, request).footprint(plan);
   CHECK(footprint.lasting[0] < footprint.lasting[1]);
+  request.device_limits[1] = 0;
+  CHECK(make_plan(step, request).plan.state_shares.empty());
 }
 
 }  // namespace

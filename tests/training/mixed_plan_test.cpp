@@ -92,6 +92,8 @@ TEST_CASE("micro-batches are added only where samples stay apart", "[same-run]")
     return ModelGraphs(model, {.batch = 4}).in_parts() != nullptr;
   };
   CHECK(loss_of([](Tensor y) { return mean(tanh(y)); }));
+  CHECK_FALSE(loss_of([](Tensor y) { return ops::reshape(ops::sum(y, {0, 1}), {}); }));
+  CHECK_FALSE(loss_of([](Tensor y) { return mean(ops::permute(y, {1, 0})); }));
   CHECK_FALSE(loss_of([](Tensor y) { return tanh(mean(y)); }));
   CHECK_FALSE(loss_of([](Tensor y) { return mean(ops::minus(y, ops::mean(y, {0}))); }));
   CHECK_FALSE(loss_of([](Tensor y) { return mean(linear(y, y)); }));

@@ -28,9 +28,9 @@ Footprint measure_footprint(std::span<const Program> programs, int input_slots);
 /// The most workspace that the CPU kernels of any device of these programs take together, on `threads` threads.
 int64_t cpu_workspace_bytes(std::span<const Program> programs, int threads);
 
-/// For plans too large to lower quickly: plans the memory of the first device, which has the largest share of every
-/// index if shares are equal, with each conversion taken as one copy.
-Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slots);
+/// For plans too large to lower quickly. It plans the memory of each device that has the most of some group, with each
+/// conversion taken as one copy and with `in_flight` passes under way, and gives every device the largest.
+Footprint estimate_footprint(const Graph& graph, const Plan& plan, int input_slots, int in_flight = 1);
 
 /// What its busiest device holds for a group until its gradients are done: parameters with their gradients and
 /// optimizer state, and the tiles of its forward op that those gradients read. Only the split and the cuts

@@ -15,8 +15,6 @@ LocalCopy::Step copy_step(Address target, Address source, int64_t count) {
 
 }  // namespace
 
-int64_t largest_tile(const Layout& tiles) { return std::ranges::max(tiles, {}, &Box::volume).volume(); }
-
 std::vector<int> Bucket::sharing_of(const Layout& tiles) {
   std::map<Box, int> firsts;
   std::vector<int> sharing;
@@ -28,7 +26,7 @@ std::vector<int> Bucket::sharing_of(const Layout& tiles) {
 
 int64_t Bucket::elements() const {
   int64_t count = 0;
-  for (const Member& member : members) count += largest_tile(member.tiles);
+  for (const Member& member : members) count += std::ranges::max(member.tiles, {}, &Box::volume).volume();
   return count;
 }
 

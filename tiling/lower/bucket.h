@@ -12,8 +12,6 @@ namespace soybean {
 inline constexpr int64_t kSmallTileElements = int64_t{1} << 16;
 inline constexpr int64_t kBucketElements = int64_t{1} << 18;
 
-int64_t largest_tile(const Layout& tiles);
-
 /// The part of a parameter that one device owns.
 struct Shard {
   /// As a Placement has them: a box, or some of its elements.

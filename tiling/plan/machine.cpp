@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 namespace soybean {
 
 Machine Machine::among(const Cuts& offered, const std::vector<int>& seats, const Cuts& cuts) const {
@@ -12,6 +14,16 @@ Machine Machine::among(const Cuts& offered, const std::vector<int>& seats, const
   for (const int seat : seats) part.each.push_back(each[seat]);
   part.processor = std::ranges::max(part.each, {}, &Processor::flops);
   return part;
+}
+
+std::string to_string(const Machine& machine) {
+  std::string text = machine.overlap ? "overlap" : "no overlap";
+  for (const Processor& own : machine.each.empty() ? std::vector{machine.processor} : machine.each)
+    text +=
+        fmt::format("; {} {} {} {}", static_cast<int>(own.kind), own.flops, own.memory_bandwidth, own.kernel_latency);
+  for (const Crossing& crossing : machine.crossings)
+    text += fmt::format("; {} {}", crossing.bandwidth, crossing.latency);
+  return text;
 }
 
 }  // namespace soybean

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "engine/graph/op.h"
@@ -54,5 +55,8 @@ struct Machine {
     return same;
   }
 };
+
+/// Every figure that a time depends on, in full.
+std::string to_string(const Machine& machine);
 
 }  // namespace soybean

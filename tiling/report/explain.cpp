@@ -100,10 +100,10 @@ std::string keeping_in_words(const Graph& graph, const Plan& plan, int group) {
 std::vector<std::string> frame_in_words(const Plan& plan) {
   std::vector<std::string> sentences;
   if (!plan.seats.empty()) {
-    sentences.push_back(fmt::format(
-        "It uses {} of the {} devices ({}), since more would slow the step.", plan.devices_used(), plan.devices(),
-        plan.seats.size() > 8 ? fmt::format("{}, ..., {}", plan.seats.front(), plan.seats.back())
-                              : fmt::format("{}", fmt::join(plan.seats, ", "))));
+    sentences.push_back(
+        fmt::format("It uses {} of the {} devices ({}), and leaves the rest idle.", plan.devices_used(), plan.devices(),
+                    plan.seats.size() > 8 ? fmt::format("{}, ..., {}", plan.seats.front(), plan.seats.back())
+                                          : fmt::format("{}", fmt::join(plan.seats, ", "))));
   }
   if (plan.stages() > 1) sentences.push_back(fmt::format("It has {} pipeline stages.", plan.stages()));
   if (plan.microbatches > 0)

@@ -82,7 +82,8 @@ void read_seats(const PlanJson& file, Plan& plan) {
 int64_t read_added_microbatches(const PlanJson& file, const Workload& step, bool can_add) {
   const PlanJson stored = file.value("microbatches", PlanJson(1));
   if (stored == step.microbatches()) return 0;
-  if (!file.value("adds_microbatches", false) || stored < step.microbatches() || stored > step.batch())
+  if (!file.value("adds_microbatches", false) || !stored.is_number_integer() || stored < step.microbatches() ||
+      stored > step.batch())
     throw InputError("it was made for train.microbatches {}, and this run has {}", stored.dump(), step.microbatches());
   if (!can_add) throw InputError("it has {} micro-batches, which would change this model's run", stored.dump());
   return stored.get<int64_t>();

@@ -40,7 +40,7 @@ class AutoPlanner {
          request_.may_idle&& wants_time() && request_.pins.empty() ? sites_.fewer() : std::vector<Plan>()) {
       // Where nothing fits, fewer devices can help only by leaving out one with little memory.
       if (sites_.ideal_seconds(frame) >= list_.best_cost() || !could_hold_state(frame) ||
-          (nothing_fits() && all.state_shares.empty()))
+          (nothing_fits() && request_.device_limits.empty()))
         continue;
       if (search_plainly(frame, false)) save_memory(frame);
       try_stages(frame);

@@ -9,6 +9,7 @@
 #include "engine/core/text.h"
 #include "engine/program/memory_plan.h"
 #include "tiling/lower/draft.h"
+#include "tiling/lower/interleave.h"
 
 namespace soybean {
 namespace {
@@ -51,6 +52,7 @@ std::vector<int> first_alike(const Plan& plan) {
 /// A plan that has been lowered once, for all predictions.
 class Forecast::Trial {
  public:
+  /// One for `every_device` has the request's last step too, and so gives no time.
   Trial(const Forecast& forecast, Plan plan, bool every_device = false);
 
   Timeline timeline() const;
@@ -86,6 +88,9 @@ Forecast::Trial::Trial(const Forecast& forecast, Plan plan, bool every_device)
     programs_.push_back(sketch(*step_.graph, plan_, program.passes, like_, routes));
     counts_.push_back(program.count);
   }
+  if (!every_device || !forecast.request_.last_step) return;
+  for (const PassesToLower& program : programs_of(forecast.request_.last_step(step_.microbatches()), plan_))
+    programs_.insert(programs_.begin(), sketch(*step_.graph, plan_, program.passes, like_, routes));
 }
 
 Timeline Forecast::Trial::timeline() const {
@@ -112,13 +117,13 @@ Footprint Forecast::Trial::footprint() {
   for (Program& program : programs_) {
     for (DeviceProgram& device : program.devices) place_buffers(device);
   }
-  Footprint found =
-      programs_.empty() ? estimate_footprint(*step_.graph, plan_, slots) : measure_footprint(programs_, slots);
+  if (programs_.empty())
+    return estimate_footprint(*step_.graph, plan_, slots, std::min(passes_in_flight(plan_), step_.microbatches()));
+  Footprint found = measure_footprint(programs_, slots);
   for (std::vector<int64_t>* bytes : {&found.per_device, &found.lasting}) {
-    bytes->resize(like_.size());
     for (size_t device = 0; device < like_.size(); ++device) (*bytes)[device] = (*bytes)[like_[device]];
   }
-  found.is_partial = !programs_.empty() && std::ranges::any_of(programs_[0].devices, &DeviceProgram::omitted);
+  found.is_partial = std::ranges::any_of(programs_[0].devices, &DeviceProgram::omitted);
   return found;
 }
 
@@ -148,7 +153,12 @@ Fit fit_of(const Plan& plan, const Footprint& footprint, const PlanRequest& requ
     state_fits = state_fits && footprint.lasting[device] + workspace <= own.limit;
   }
   worst.state_fits = state_fits;
+  worst.workspace = workspace;
   return worst;
+}
+
+std::string Fit::need_in_words() const {
+  return format_bytes(needed) + (workspace > 0 ? fmt::format(" with {} of workspace", format_bytes(workspace)) : "");
 }
 
 std::string largest_tensors(const Footprint& footprint) {

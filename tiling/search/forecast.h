@@ -33,7 +33,8 @@ class Forecast {
   Footprint footprint(const Plan& plan) const;
   /// Both, from one lowering; or else the one among `known` that is the plan's.
   Outlook outlook(const Plan& plan, std::span<const Outlook> known = {}) const;
-  /// With no device left to another. Where plans are simulated, these are the arenas of a run.
+  /// With no device left to another, and with the request's last step. Where plans are simulated, these are the arenas
+  /// of a run.
   Footprint whole_footprint(const Plan& plan) const;
   /// What CPU workers' kernels take beside that; 0 where plans are not simulated.
   int64_t cpu_workspace(const Plan& plan) const;
@@ -53,8 +54,11 @@ struct Fit {
   int64_t limit = 1;
   /// Whether all would fit if their passes took no memory at all.
   bool state_fits = true;
+  /// The part of what is needed that is outside the arena.
+  int64_t workspace = 0;
 
   bool fits() const { return needed <= limit; }
+  std::string need_in_words() const;
   double load() const { return static_cast<double>(needed) / static_cast<double>(limit); }
 };
 

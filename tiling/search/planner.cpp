@@ -95,7 +95,7 @@ void require_fit(const Workload& step, const Plan& plan, const PlanRequest& requ
   if (fit.fits()) return;
   throw InputError(
       "the {} plan needs {} per device, and the limit is {} ({}). Use --strategy auto, add devices or lower --batch.",
-      name, format_bytes(fit.needed), format_bytes(fit.limit), largest_tensors(footprint));
+      name, fit.need_in_words(), format_bytes(fit.limit), largest_tensors(footprint));
 }
 
 Planned make_plan(const Workload& step, const PlanRequest& request) {

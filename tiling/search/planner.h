@@ -52,6 +52,8 @@ struct PlanRequest {
   int threads = 1;
   /// Set if a plan may run the step in more micro-batches, because that cannot change its result.
   StepInParts in_parts = {};
+  /// Any shorter step that must fit too, as an epoch's last must. Its uneven tiles may need other buffers.
+  StepInParts last_step = {};
   /// Whether `auto` may leave devices idle to save time.
   bool may_idle = false;
 

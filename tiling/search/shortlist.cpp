@@ -30,8 +30,10 @@ Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
 
 void Shortlist::judge_memory(Entry& entry) {
   if (!request_.is_limited()) return;
-  if (!workspace_) workspace_ = request_.limits_cover_workspace ? forecast_.cpu_workspace(entry.outlook.plan) : 0;
-  entry.verdict.fit = fit_of(entry.outlook.plan, entry.outlook.footprint, request_, *workspace_);
+  const Outlook& outlook = entry.outlook;
+  Fit& fit = entry.verdict.fit = fit_of(outlook.plan, outlook.footprint, request_, 0);
+  if (request_.limits_cover_workspace && fit.fits())
+    fit = fit_of(outlook.plan, outlook.footprint, request_, forecast_.cpu_workspace(outlook.plan));
 }
 
 void Shortlist::show_progress() {
@@ -61,9 +63,8 @@ std::optional<Planned> Shortlist::winner() {
   for (Entry& entry : entries_) {
     if (entry.verdict.is_too_large()) continue;
     Outlook& outlook = entry.outlook;
-    if (request_.is_limited() && outlook.footprint.is_partial)
+    if (request_.is_limited() && (outlook.footprint.is_partial || request_.last_step))
       outlook.footprint = forecast_.whole_footprint(outlook.plan);
-    if (request_.limits_cover_workspace) workspace_ = forecast_.cpu_workspace(outlook.plan);
     judge_memory(entry);
     if (entry.verdict.is_too_large()) continue;
     Planned planned{outlook.plan, entry.optimal && &entry == entries_.data()};
@@ -79,7 +80,7 @@ InputError Shortlist::refusal() const {
   const Entry& least =
       *std::ranges::min_element(entries_, {}, [](const Entry& entry) { return entry.verdict.fit.load(); });
   return InputError("no plan fits {} per device; the smallest found needs {} ({}). Add devices or lower --batch.",
-                    format_bytes(least.verdict.fit.limit), format_bytes(least.verdict.fit.needed),
+                    format_bytes(least.verdict.fit.limit), least.verdict.fit.need_in_words(),
                     largest_tensors(least.outlook.footprint));
 }
 

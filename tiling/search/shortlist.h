@@ -49,8 +49,6 @@ class Shortlist {
   Forecast forecast_;
   /// In order of cost.
   std::vector<Entry> entries_;
-  /// What the limits leave for kernels: that of the first plan to be judged.
-  std::optional<int64_t> workspace_;
   Stopwatch quiet_;
 };
 

@@ -82,7 +82,9 @@ Plan Sites::frame_of(const Sides& sides) const {
     limits.push_back(static_cast<double>(request_.limit_of(seat)));
   }
   if (request_.objective == Objective::Time) frame.shares = shares_by(frame.cuts, speeds);
-  frame.state_shares = shares_by(frame.cuts, limits);
+  const auto is_stated = [&](int seat) { return request_.device_limits[seat] > 0; };
+  if (!request_.device_limits.empty() && std::ranges::all_of(seats, is_stated))
+    frame.state_shares = shares_by(frame.cuts, limits);
   return frame;
 }
 

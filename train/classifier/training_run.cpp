@@ -147,6 +147,7 @@ std::vector<std::string> TrainingRun::find_warnings() const {
 }
 
 Session& TrainingRun::plan(const PlanSettings& settings, bool timed) {
+  graphs_.expect_epochs_of(data_.train->size());
   return session_.emplace(std::move(graphs_), devices_, settings, point_.seed, timed);
 }
 
