@@ -33,6 +33,13 @@ class AutoPlanner {
 
   std::optional<Planned> run() {
     const Plan all = sites_.all();
+    if (!could_hold_state(all)) {
+      // Only so that the error can say what is needed.
+      const Plan frame = with_shards(all);
+      consider_baselines();
+      list_.consider(SplitSearch(step_, request_, frame, false).run({}));
+      return list_.winner();
+    }
     if (search_plainly(all, true)) save_memory(all);
     consider_baselines();
     if (wants_time()) try_stages(all);
