@@ -20,10 +20,11 @@ class TopologyTest(ProgramTest):
     def assert_trains_as_one_worker(self, *flags):
         run = self.train("--steps", 3, *flags)
         self.assert_close(column(run, "loss"), column(self.train("--steps", 3, devices=1), "loss"))
-        self.assertEqual(set(column(run, "bytes_sent")), {json.loads((run / "plan.json").read_text())["bytes_per_step"]})
+        plan = json.loads((run / "plan.json").read_text())
+        self.assertEqual(set(column(run, "bytes_sent")), {plan["bytes_per_step"]})
         again = self.train("--steps", 3, "--plan", run / "plan.json")
         self.assertEqual(weights(again), weights(run))
-        return json.loads((run / "plan.json").read_text())
+        return plan
 
     def test_unequal_devices_get_unequal_shares(self):
         self.write("t.yaml", UNEQUAL)
@@ -50,6 +51,8 @@ class TopologyTest(ProgramTest):
         plan = self.json("plan", "net.yaml", "--devices", 2, "--strategy", "pipeline")
         self.assertEqual((plan["stages"], plan["microbatches"]), (2, 8))
         self.assertEqual(sorted({layer["stage"] for layer in plan["layers"]}), [1, 2])
+        seconds = {layer["name"]: layer["predicted_seconds"] for layer in plan["layers"]}
+        self.assertGreater(min(seconds["conv1"], seconds["fc2"]), 8 * 5e-6)
         self.assertTrue(self.assert_trains_as_one_worker("--strategy", "pipeline")["adds_microbatches"])
         self.train("--steps", 1, "--strategy", "pipeline", "--trace", "trace.json")
         events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]

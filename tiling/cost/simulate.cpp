@@ -1,5 +1,6 @@
 #include "tiling/cost/simulate.h"
 
+#include <algorithm>
 #include <deque>
 #include <map>
 
@@ -13,7 +14,8 @@ class Simulation {
  public:
   Simulation(const Program& program, const Machine& machine, int groups)
       : program_(program), machine_(machine), devices_(program.devices.size()) {
-    for (DeviceState& device : devices_) device.timeline.per_group.resize(groups);
+    for (DeviceState& device : devices_)
+      device.timeline.kernels = device.timeline.per_group = std::vector<double>(groups);
   }
 
   Timeline run() {
@@ -32,6 +34,10 @@ class Simulation {
     }
     for (const DeviceProgram& device : program_.devices)
       slowest.transfers = std::max(slowest.transfers, device.transfers());
+    for (const DeviceState& device : devices_) {
+      std::ranges::transform(slowest.kernels, device.timeline.kernels, slowest.kernels.begin(),
+                             [](double a, double b) { return std::max(a, b); });
+    }
     return slowest;
   }
 
@@ -78,6 +84,7 @@ class Simulation {
     const double end = start + seconds_of(instruction, device, program_.cuts, machine_);
     if (lane == 0 && instruction.wait >= 0) state.pass_time(start, instructions[instruction.wait].group);
     if (lane == 0) state.pass_time(end, instruction.group);
+    if (!instruction.is_transfer()) state.timeline.kernels[instruction.group] += end - start;
     if (lane == 1) state.last_transfer_group = instruction.group;
     state.ends.push_back(state.lane_free[lane] = end);
     return true;

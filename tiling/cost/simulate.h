@@ -14,6 +14,8 @@ struct Timeline {
   std::vector<double> per_group;
   /// The most collectives, and rounds of sends and receives, that any device makes.
   int64_t transfers = 0;
+  /// The longest that any device spends in each group's kernels.
+  std::vector<double> kernels = {};
 };
 
 /// Plays a program's lanes, waits and meetings of peers on a machine, without running anything. Nothing waits for

@@ -107,7 +107,9 @@ Timeline Forecast::Trial::timeline() const {
     const Timeline one = simulate(programs_[i], machine, groups);
     total.seconds += counts_[i] * one.seconds;
     total.transfers += counts_[i] * one.transfers;
-    for (int group = 0; group < groups; ++group) total.per_group[group] += counts_[i] * one.per_group[group];
+    // One stage's waits say nothing of the layers in the others.
+    const std::vector<double>& parts = plan_.stages() > 1 ? one.kernels : one.per_group;
+    for (int group = 0; group < groups; ++group) total.per_group[group] += counts_[i] * parts[group];
   }
   return total;
 }
