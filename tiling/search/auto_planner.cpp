@@ -35,16 +35,15 @@ class AutoPlanner {
     const Plan all = sites_.all();
     if (!could_hold_state(all)) {
       // Only so that the error can say what is needed.
-      const Plan frame = with_shards(all);
       consider_baselines();
-      list_.consider(SplitSearch(step_, request_, frame, false).run({}));
+      list_.consider(SplitSearch(step_, request_, with_shards(all), false).run({}));
       return list_.winner();
     }
     if (search_plainly(all, true)) save_memory(all);
     consider_baselines();
     if (wants_time()) try_stages(all);
-    for (const Plan& frame :
-         request_.may_idle&& wants_time() && request_.pins.empty() ? sites_.fewer() : std::vector<Plan>()) {
+    const bool tries_fewer = request_.may_idle && wants_time() && request_.pins.empty();
+    for (const Plan& frame : tries_fewer ? sites_.fewer() : std::vector<Plan>()) {
       // Where nothing fits, fewer devices can help only by leaving out one with little memory.
       if (sites_.ideal_seconds(frame) >= list_.best_cost() || !could_hold_state(frame) ||
           (nothing_fits() && request_.device_limits.empty()))
