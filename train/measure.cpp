@@ -101,7 +101,7 @@ std::vector<Processor> measure_processors(const Devices& devices) {
 
   const int64_t side = gpu ? 4096 : 1024;
   const auto multiply = [&](Tensor x) { return linear(x, x.graph().input(fmt::format("w{}", x.id()), {side, side})); };
-  const std::vector<double> products = time_op(devices, side, side, 4, multiply);
+  const std::vector<double> products = time_op(devices, side, side, 2, multiply);
   std::vector<Processor> each;
   for (size_t worker = 0; worker < tiny.size(); ++worker) {
     each.push_back({gpu ? DeviceKind::Gpu : DeviceKind::Cpu,

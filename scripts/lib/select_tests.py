@@ -19,7 +19,7 @@ ROWS = [
         "cpu-tests:(ops|transformers)|standin-tests:ops",
     ),
     (r"ops/|tests/ops/", "cpu-tests:(ops|fast-conv|pytorch|same-run|bf16)|standin-tests:ops|new-op-tests:readers"),
-    (r"tiling/|configs/topologies/|tests/tiling/", "cpu-tests:(tiling|search|planner|pytorch)|test_plan"),
+    (r"tiling/|configs/topologies/|tests/tiling/", "cpu-tests:(tiling|search|planner|pytorch)|test_(plan|machines)"),
     (r"data/formats/token", "cpu-tests:readers|test_token_data"),
     (r"data/", "cpu-tests:(data|readers)|test_(data|cifar|image|bad_|damage|val_fraction|layouts|label_|arrays)"),
     (r"models/hugging_face/", "cpu-tests:(readers|transformers)|test_hugging_face"),
