@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "engine/core/text.h"
 #include "engine/program/memory_plan.h"
 #include "tiling/lower/draft.h"
