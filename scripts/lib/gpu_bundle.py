@@ -6,12 +6,14 @@ import subprocess
 from pathlib import Path
 
 from gpu_libraries import MARKER, PROGRAMS, SPARES, is_bundle, ldd, missing_libraries, opened_libraries
-from gpu_runner import ROOT, SetupError
+from gpu_runner import ROOT, SetupError, say
+from gpu_wheel import STABLE_MINOR, WHEELS, newest_wheel
 
 SOURCES = (
     "LICENSE",
     "benchmarks",
     "configs",
+    "examples/pytorch",
     "scripts/gpu-check",
     "scripts/lib",
     "tests/fixtures/pytorch",
@@ -40,7 +42,7 @@ def may_become_bundle(folder: Path) -> bool:
 
 
 def gather(build: Path, folder: Path) -> int:
-    """Makes `folder` a bundle of the programs in `build`, and returns its size in bytes."""
+    """Makes `folder` a bundle of the programs and the wheel in `build`, and returns its size in bytes."""
     assert may_become_bundle(folder)
     if is_bundle(folder):
         shutil.rmtree(folder)
@@ -59,6 +61,12 @@ def gather(build: Path, folder: Path) -> int:
             raise SetupError(f"cannot strip {build / program}; build it again")
         for name, path in libraries_to_carry(build / program).items():
             shutil.copyfile(path, folder / (SPARES if COMPILER.match(name) else "lib") / name)
+
+    if wheel := newest_wheel(build, STABLE_MINOR):
+        (folder / WHEELS).mkdir()
+        shutil.copy(wheel, folder / WHEELS)
+    else:
+        say(f"{build / WHEELS} has no wheel for Python 3.12, so the bundle will skip its python rows")
 
     sizes = {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
     size = sum(sizes.values())

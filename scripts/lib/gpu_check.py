@@ -10,6 +10,7 @@ from typing import Any
 
 import gpu_bundle
 import gpu_rows
+import gpu_wheel
 from gpu_libraries import PROGRAMS, is_bundle
 from gpu_measure import ALL_GPUS, FAILED, MISSED, NOT_RUN, PASSED, SKIPPED, Checks, Outcome
 from gpu_rows import Row
@@ -103,7 +104,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--timeout", type=seconds)
     parser.add_argument("--build", type=folder, default=ROOT if is_bundle(ROOT) else None)
     parser.add_argument("--bundle", type=folder)
-    parser.add_argument("--print-preset", action="store_true", help="only say what to build first, if anything")
+    parser.add_argument("--print-needs", action="store_true", help="only say the preset and the wheel's Python")
     args = parser.parse_args()
     try:
         args.rows = gpu_rows.choose(gpu_rows.all_rows(args.precision), args.only)
@@ -120,17 +121,18 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
-    if args.print_preset:
-        print("" if args.list else args.preset)
-        return 0
     if args.list:
-        print(*(row.name for row in args.rows), sep="\n")
+        if not args.print_needs:
+            print(*(row.name for row in args.rows), sep="\n")
         return 0
     # Leaving by an exception lets the runner end the command that is under way.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
+        if args.print_needs:
+            print(args.preset, gpu_wheel.stable_interpreter(args.python) if args.preset == "bundle" else "")
+            return 0
         for program in PROGRAMS:
             if not (args.build / program).is_file():
                 raise SetupError(f"there is no {args.build / program}; build with CUDA and Catch2, or see --build")

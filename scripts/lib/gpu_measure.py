@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import gpu_libraries
+import gpu_wheel
 from gpu_libraries import GPU_TESTS, SOYBEAN
-from gpu_runner import CheckError, OutOfTimeError, Runner, show_failure
+from gpu_runner import ROOT, CheckError, OutOfTimeError, Runner, show_failure
 
 ONE_GPU, FOUR_WORKERS, ALL_GPUS = "cuda:0", "cuda:0,0,0,0", "cuda"
 DEFAULT_PRECISION = "default"  # float32, with TF32 in convolutions
@@ -173,14 +174,49 @@ class Checks:
             raise seconds
         return seconds
 
-    @cached_property
-    def why_no_pytorch(self) -> str:
-        probe = "import sys, torch, yaml; torch.cuda.is_available() or sys.exit('its PyTorch finds no GPU')"
+    def probe_pytorch(self, also: str) -> str:
+        """What keeps --python from using PyTorch on a GPU and importing `also`, if anything."""
+        probe = f"import sys, torch, {also}; torch.cuda.is_available() or sys.exit('its PyTorch finds no GPU')"
         try:
             self.runner.run([self.python, "-c", probe], {}, TIMEOUT)
         except CheckError as error:
             return str(error)
         return ""
+
+    @cached_property
+    def why_no_pytorch(self) -> str:
+        return self.probe_pytorch("yaml")
+
+    @cached_property
+    def wheel(self) -> Path | None:
+        minor = gpu_wheel.minor_version(self.python)
+        return gpu_wheel.newest_wheel(self.build, minor) or gpu_wheel.newest_wheel(ROOT, minor)
+
+    @cached_property
+    def why_no_example(self) -> str:
+        if self.wheel:
+            problem = self.probe_pytorch("numpy")
+            return problem and f"no PyTorch to run it with, see --python: {problem}"
+        if not gpu_libraries.is_bundle(ROOT):
+            return f"no wheel in dist/ suits {self.python}; run scripts/build-wheel with the same --python"
+        if gpu_wheel.newest_wheel(ROOT, gpu_wheel.STABLE_MINOR):
+            return f"the bundle's wheel needs Python 3.12 or later, and does not suit {self.python}; see --python"
+        return "the bundle was made without a wheel"
+
+    @cached_property
+    def wheel_environment(self) -> dict[str, str]:
+        """It lacks the programs' library path. The wheel shares a process with PyTorch, and so NVIDIA's libraries."""
+        assert self.wheel
+        return {"PYTHONPATH": os.pathsep.join(filter(None, [gpu_wheel.unpack(self.wheel), os.getenv("PYTHONPATH")]))}
+
+    def python_example(self, precision: str, devices: str) -> Outcome:
+        if self.why_no_example:
+            return SKIPPED, self.why_no_example
+        command = [self.python, "examples/pytorch/transformer.py", "--devices", devices, "--precision", precision]
+        output = self.runner.run(command, self.wheel_environment, TIMEOUT).strip()
+        if not output:
+            raise CheckError("it printed no summary")
+        return PASSED, output.splitlines()[-1]
 
     def time_pytorch(self, step: Step, compiled: bool) -> Any:
         command = [self.python, "benchmarks/pytorch_step.py", f"configs/models/{step.model}.yaml", *step.options()]

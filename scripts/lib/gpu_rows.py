@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpu_measure import ALL_GPUS, DEFAULT_PRECISION, FOUR_WORKERS, ONE_GPU, Checks, Outcome, Step
 
-DEFAULT_PARTS = ("verify", "bench", "tests")
+DEFAULT_PARTS = ("verify", "bench", "python", "tests")
 MODELS = ("resnet50", "alexnet", "vgg16")
 STRATEGIES = ("auto", "data", "model", "owt", "random:1")
 SUFFIXES = {ONE_GPU: "", FOUR_WORKERS: "-4-workers", ALL_GPUS: "-nccl"}
@@ -29,6 +29,11 @@ def tests(tag: str) -> Row:
 def verify(model: str, precision: str, devices: str = ONE_GPU, strategy: str = "auto", name: str = "") -> Row:
     name = (name or f"verify/{model}/{precision}") + SUFFIXES[devices]
     return Row(name, lambda checks: checks.verify(model, precision, devices, strategy), precision, devices)
+
+
+def python(precision: str, devices: str = ONE_GPU) -> Row:
+    name = f"python/{precision}{SUFFIXES[devices]}"
+    return Row(name, lambda checks: checks.python_example(precision, devices), precision, devices)
 
 
 def versus(model: str, precision: str, rival: str) -> Row:
@@ -58,9 +63,12 @@ def all_rows(only_precision: str | None) -> list[Row]:
         versus("resnet50", first, "eager"),
         verify("gpt2", "bf16"),
         verify("resnet50", "fp32"),
+        python("fp32"),
+        python("bf16"),
         verify("resnet50", "bf16", ALL_GPUS, "data"),
         verify("alexnet", "fp32", ALL_GPUS),
         verify("alexnet", "fp32", FOUR_WORKERS),
+        python("fp32", FOUR_WORKERS),
         *(row for model in MODELS[1:] for row in (verify(model, "bf16"), versus(model, first, "eager"))),
         verify("resnet50", "tf32"),
         *(versus(model, precision, "eager") for precision in others for model in MODELS),

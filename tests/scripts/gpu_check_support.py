@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,6 +38,9 @@ SANITIZER = '"${@: -2}"; echo "========= ERROR SUMMARY: ${MOCK_ERRORS:-0} errors
 PYTHON = """
 case $call in
   *"import nvidia"*) echo "$MOCK_HOME/site/nvidia" ;;
+  *cache_tag*) echo "cpython-${MOCK_VERSION:-312}" ;;
+  *transformer.py*) echo "PYTHONPATH=$PYTHONPATH" >>"$MOCK_HOME/log"
+    [[ -f $1 ]] && echo "step 1" && "${PYTHONPATH%%:*}/soybean/bin/soybean" ;;
   *channels_last*) echo '{"seconds_per_step": '"${MOCK_PYTORCH:-0.02}"', "version": "2.0"}' ;;
   *contiguous*) echo '{"seconds_per_step": 0.015, "version": "2.0"}' ;;
 esac
@@ -52,6 +56,7 @@ for name in $MOCK_MISSING; do
 done
 """
 LDCONFIG = """for name in $MOCK_CACHED; do printf '\\t%s (libc6,x86-64) => /usr/lib/%s\\n' "$name" "$name"; done"""
+BUILD_WHEEL = 'mkdir -p "${@: -1}" && cp "$MOCK_HOME"/wheels/* "${@: -1}"'
 CUDNN_FRONTEND = 'provide_cudnn_frontend() { echo provide_cudnn_frontend >>"$MOCK_HOME/log"; }'
 
 
@@ -59,6 +64,15 @@ def write(path: Path, text: str = "") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     path.chmod(0o755)
+
+
+def write_wheel(folder: Path, tags: str = "cp312-abi3") -> Path:
+    """The mock of the example runs its program, which says which wheel it is from."""
+    wheel = folder / f"soybean_train-0.1.0-{tags}-manylinux_2_36_x86_64.whl"
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("soybean/bin/soybean", f"#!/bin/bash\necho trained with {tags}")
+    return wheel
 
 
 class MockMachineTest(unittest.TestCase):
@@ -73,6 +87,9 @@ class MockMachineTest(unittest.TestCase):
             shutil.copytree(ROOT / folder, self.checkout / folder)
         write(self.checkout / "LICENSE")
         write(self.checkout / "scripts/lib/cudnn_frontend.sh", CUDNN_FRONTEND)
+        write(self.checkout / "scripts/build-wheel", PROLOGUE + BUILD_WHEEL)
+        write(self.checkout / "examples/pytorch/transformer.py")
+        write_wheel(self.home / "wheels")
 
         for name in ("libc.so.6", "libfmt.so.9", "libstdc++.so.6"):
             write(self.home / "system" / name)

@@ -1,11 +1,13 @@
 """Tests how scripts/gpu-check makes a bundle, and how it finds the programs' libraries."""
 
 import os
+import shlex
 import shutil
+import sys
 import unittest
 from pathlib import Path
 
-from gpu_check_support import MockMachineTest, write
+from gpu_check_support import MockMachineTest, write, write_wheel
 
 
 class GpuBundleTest(MockMachineTest):
@@ -49,6 +51,46 @@ class GpuBundleTest(MockMachineTest):
         self.assertEqual(self.library_path(), ["moved/lib", *wheels, "moved/lib/spare"])
         self.assertIn("channels_last | \n", self.log)
         self.check("--bundle", moved, root=moved, status=2)
+
+    def test_a_bundle_runs_the_example_with_its_own_wheel(self) -> None:
+        bundle = self.home / "bundle"
+        self.assertIn("cannot build the wheel", self.check("--bundle", bundle, status=1, fail="build-wheel"))
+        self.check("--bundle", bundle)
+        out = self.checkout / "build/bundle-build/dist"
+        self.assertIn(f"build-wheel --preset bundle --python {self.home}/bin/torch --out {out} |", self.log)
+        shutil.rmtree(self.checkout)
+        self.check("--only", "python", root=bundle)
+        self.assertIn("3 passed", self.table)
+        self.check("--only", "python", root=bundle, version="311")
+        self.assertIn("skipped: the bundle's wheel needs Python 3.12", self.rows["python/fp32"])
+
+    def test_the_wheel_is_built_by_the_first_working_python_that_is_new_enough(self) -> None:
+        python3 = self.home / "bin/python3"
+        python3.unlink()
+        real = shlex.quote(sys.executable)
+        write(python3, f'#!/bin/bash\n[[ $* == *cache_tag* ]] && echo cpython-311 || exec {real} "$@"')
+        for minor in (12, 13, 14):
+            write(self.home / f"bin/python3.{minor}", "#!/bin/bash\nexit 127")
+        write(self.home / "bin/pyenv", '#!/bin/bash\necho "$MOCK_HOME/pyenv"')
+        self.assertIn("needs Python 3.12 or later", self.check("--bundle", "bundle", status=1, version="311"))
+        self.assertNotIn("cmake", self.log)
+
+        in_pyenv = self.home / "pyenv/versions/3.13.0/bin/python3"
+        for file, name in ((in_pyenv, in_pyenv), (self.home / "bin/python3.13", "python3.13")):
+            write(file, "#!/bin/bash\necho cpython-313")
+            self.check("--bundle", "bundle", version="311")
+            self.assertIn(f"--python {name} --out", self.log)
+
+    def test_a_bundle_of_a_given_build_takes_its_wheel_if_it_has_one(self) -> None:
+        bundle, build = self.home / "bundle", self.checkout / "build"
+        write_wheel(build / "dist", "cp311-cp311")
+        self.assertIn("has no wheel for Python 3.12", self.check("--bundle", bundle, "--build", build))
+        self.check("--only", "python/fp32", root=bundle)
+        self.assertEqual(self.rows, {"python/fp32": "skipped: the bundle was made without a wheel"})
+        wheel = write_wheel(build / "dist")
+        self.check("--bundle", bundle, "--build", build, version="311")
+        self.assertNotRegex(self.log, "cmake|build-wheel")
+        self.assertEqual([path.name for path in (bundle / "dist").iterdir()], [wheel.name])
 
     def test_a_bundle_of_60_mib_fails(self) -> None:
         os.truncate(self.home / "system/libfmt.so.9", 60 << 20)

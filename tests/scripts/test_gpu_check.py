@@ -6,16 +6,17 @@ import time
 import unittest
 from pathlib import Path
 
-from gpu_check_support import MockMachineTest
+from gpu_check_support import MockMachineTest, write_wheel
 
 BATCHES = {"alexnet": 256, "vgg16": 64, "resnet50": 128}
 
 
 class GpuCheckTest(MockMachineTest):
     def test_a_default_run_on_one_gpu(self) -> None:
+        write_wheel(self.checkout / "dist")
         self.check()
         self.assertIn("1 x Mock H1 (80 GiB, capability 9.0)", self.table)
-        self.assertIn("29 passed, 1 skipped", self.table)
+        self.assertIn("32 passed, 1 skipped", self.table)
         self.assertEqual(self.results("skipped"), ["over NCCL"])
         self.assertIn("bench/resnet50/bf16/eager", list(self.rows)[:3])
         self.assertRegex(self.log, r"provide_cudnn_frontend\n.*\ncmake --build --preset release .* soybean gpu-tests")
@@ -36,6 +37,7 @@ class GpuCheckTest(MockMachineTest):
             self.assertEqual(self.rows[row], f"passed: {expected}; 0 dropped")
         self.assertNotIn("--devices cuda ", self.log)
         self.assertNotIn("compute-sanitizer", self.log)
+        self.assertNotIn("build-wheel", self.log)
 
     def test_several_gpus_add_nccl_and_ddp_at_the_same_batch_and_precision(self) -> None:
         self.check("--only", "verify/resnet50,bench/vgg16", "--precision", "fp32", gpus=16)
@@ -48,6 +50,39 @@ class GpuCheckTest(MockMachineTest):
         self.assertIn(f"soybean bench vgg16 {options}", self.log)
         self.assertIn(f"pytorch_step.py configs/models/vgg16.yaml {options}", self.log)
 
+    def test_the_example_gets_the_wheel_unpacked_once_and_none_of_the_programs_libraries(self) -> None:
+        write_wheel(self.checkout / "dist")
+        self.environment["PYTHONPATH"] = "mine"
+        self.check("--only", "python", fail="yaml")
+        names = ["python/fp32", "python/bf16", "python/fp32-4-workers"]
+        self.assertEqual(self.rows, dict.fromkeys(names, "passed: trained with cp312-abi3; 0 dropped"))
+        calls = re.findall(r"transformer.py --devices (\S+) --precision (\S+) \| \n", self.log)
+        self.assertEqual(calls, [("cuda:0", "fp32"), ("cuda:0", "bf16"), ("cuda:0,0,0,0", "fp32")])
+        (unpacked,) = set(re.findall(r"PYTHONPATH=(.*):mine\n", self.log))
+        self.assertFalse(Path(unpacked).exists())
+
+    def test_the_example_needs_pytorch_and_a_wheel_that_suits_the_interpreter(self) -> None:
+        def row(**machine: str) -> str:
+            self.check("--only", "python/fp32", **machine)
+            return self.rows["python/fp32"]
+
+        write_wheel(self.checkout / "dist", "cp311-cp311")
+        self.assertRegex(row(), "skipped: no wheel in dist/ suits .*; run scripts/build-wheel")
+        write_wheel(self.checkout / "dist")
+        self.assertIn("passed: trained with cp311-cp311", row(version="311"))
+        self.assertIn("passed: trained with cp312-abi3", row(version="314"))
+        self.assertIn("skipped: no wheel", row(version="310"))
+        self.assertIn("skipped: no wheel", row(version="314t"))
+        self.assertIn("skipped: no PyTorch", row(fail="import sys, torch"))
+
+    def test_an_example_that_breaks_or_is_silent_fails_and_so_does_a_damaged_wheel(self) -> None:
+        wheel = write_wheel(self.checkout / "dist")
+        self.check("--only", "python", status=1, fail="bf16", silent="cuda:0,0")
+        self.assertEqual(self.results("FAILED"), ["python/bf16", "python/fp32-4-workers"])
+        wheel.write_bytes(wheel.read_bytes()[:50])
+        self.check("--only", "python", status=1)
+        self.assertEqual(self.results("FAILED: cannot unpack"), list(self.rows))
+
     def test_the_longer_parts(self) -> None:
         self.check("--only", "sanitizer,plans/vgg16,input")
         self.assertEqual(self.rows["sanitizer"], "passed: 0 errors; 0 dropped")
@@ -57,7 +92,7 @@ class GpuCheckTest(MockMachineTest):
         self.assertNotIn("--resident", self.log)
 
     def test_the_list_needs_no_build_and_each_name_picks_one_row(self) -> None:
-        self.check("--list", "--only", "verify,bench,tests,sanitizer,plans,input")
+        self.check("--list", "--only", "verify,bench,python,tests,sanitizer,plans,input")
         self.assertEqual(self.log, "")
         names = self.table.split()
         self.assertIn("bench/resnet50/bf16/compiled", names)
