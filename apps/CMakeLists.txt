@@ -8,8 +8,8 @@ set_target_properties(soybean-apps PROPERTIES UNITY_BUILD_MODE GROUP)
 get_target_property(sources soybean-apps SOURCES)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP commands)
 set_source_files_properties(command_line.cpp flags.cpp  log_sink.cpp PROPERTIES UNITY_GROUP front)
-set_source_files_properties(bench_command.cpp layer_profile.cpp  plan_command.cpp plan_page.cpp plan_report.cpp
-  profile_command.cpp table.cpp tile_picture.cpp  verify_command.cpp PROPERTIES UNITY_GROUP plans)
+set_source_files_properties(bench_command.cpp layer_profile.cpp plan_command.cpp profile_command.cpp verify_command.cpp
+  PROPERTIES UNITY_GROUP plans)
 
 add_custom_target(soybean-programs)
 foreach(program soybean train_alexnet train_vgg)

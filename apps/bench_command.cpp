@@ -2,13 +2,13 @@
 #include "apps/json_output.h"
 #include "apps/layer_profile.h"
 #include "apps/progress.h"
-#include "apps/table.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "tiling/search/planner.h"
 #include "train/classifier/agreement.h"
 #include "train/classifier/choose_model.h"
 #include "train/measure.h"
+#include "train/report/table.h"
 
 namespace soybean {
 namespace {

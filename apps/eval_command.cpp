@@ -2,7 +2,6 @@
 
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/table.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "train/classifier/choose_classes.h"
@@ -10,6 +9,7 @@
 #include "train/classifier/description.h"
 #include "train/classifier/evaluation.h"
 #include "train/classifier/trained_model.h"
+#include "train/report/table.h"
 
 namespace soybean {
 

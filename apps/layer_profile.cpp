@@ -1,8 +1,8 @@
 #include "apps/layer_profile.h"
 
-#include "apps/table.h"
 #include "engine/core/text.h"
 #include "tiling/report/explain.h"
+#include "train/report/table.h"
 
 namespace soybean {
 namespace {

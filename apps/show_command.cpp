@@ -1,9 +1,9 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/table.h"
 #include "engine/core/text.h"
 #include "engine/graph/print.h"
 #include "train/classifier/choose_model.h"
+#include "train/report/table.h"
 
 namespace soybean {
 

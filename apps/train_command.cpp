@@ -2,7 +2,6 @@
 
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/plan_report.h"
 #include "apps/progress.h"
 #include "apps/stop_signals.h"
 #include "apps/trace.h"
@@ -11,6 +10,7 @@
 #include "train/classifier/run_files.h"
 #include "train/classifier/training_run.h"
 #include "train/planning.h"
+#include "train/report/plan_report.h"
 
 namespace soybean {
 namespace {

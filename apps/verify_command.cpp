@@ -1,6 +1,5 @@
 #include "apps/commands.h"
 #include "apps/json_output.h"
-#include "apps/plan_report.h"
 #include "engine/core/error.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
@@ -9,6 +8,7 @@
 #include "train/classifier/batch_feed.h"
 #include "train/classifier/choose_model.h"
 #include "train/planning.h"
+#include "train/report/plan_report.h"
 
 namespace soybean {
 

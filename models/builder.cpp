@@ -67,6 +67,20 @@ Tensor Builder::input(const std::string& name, const Shape& sample, const InputO
   return tensor;
 }
 
+int Builder::variant() const { return state_.pass.variant; }
+
+int64_t Builder::samples() const { return state_.pass.samples; }
+
+Tensor Builder::whole_input(const std::string& name, const Shape& shape, ElementType type,
+                            std::shared_ptr<const HostTensor> value) {
+  const Tensor tensor = state_.network.graph->input(name, TensorType{shape, type, StorageOrder::RowMajor});
+  claim_name(state_, name, tensor);
+  if (value) state_.fixed_inputs[name] = std::move(value);
+  return tensor;
+}
+
+void Builder::keep_batch_whole() { state_.network.needs_whole_batch = true; }
+
 void Builder::layer(const std::string& name) { state_.network.graph->begin_layer(state_.layer = name); }
 
 void Builder::pin(const std::vector<std::string>& words, const std::string& origin) {

@@ -47,6 +47,10 @@ class Builder {
     bool may_be_missing = false;
     /// In place of `value`: its elements, where they are already held and a copy would be wasted.
     std::shared_ptr<const std::vector<float>> elements = {};
+    /// For SoyBean's own fronts: its place among each step's UpdateSettings, and whether a pattern may give its
+    /// elements another shape.
+    int settings = -1;
+    bool may_reshape = false;
   };
 
   struct State;
@@ -98,6 +102,19 @@ class Builder {
   /// Gives a value to the host after each step, as float32. Micro-batches are joined where its first dimension is the
   /// batch, and otherwise averaged, each counting by its samples.
   void result(const std::string& name, Tensor value);
+
+  // The rest is for SoyBean's own fronts. It is not public, and may change.
+
+  /// Which form of the model is wanted, where it has several, as for several lengths of sequence. They share their
+  /// parameters and their plan, which is made for form 0.
+  int variant() const;
+  /// Those of this graph's inputs.
+  int64_t samples() const;
+  /// An input without samples, which every micro-batch reads whole. With a `value`, it is always fed that.
+  Tensor whole_input(const std::string& name, const Shape& shape, ElementType type,
+                     std::shared_ptr<const HostTensor> value = {});
+  /// Says that the function is right only for a step in one piece.
+  void keep_batch_whole();
 
  private:
   State& state_;

@@ -40,12 +40,15 @@ void add_training(Builder::State& state, const Recipe& recipe) {
   Graph& graph = *network.graph;
   const Microbatch& pass = state.pass;
   if (!network.loss) throw InputError("the model has no loss; give one to the builder's loss()");
+  std::map<int, int> settings;
+  for (const Parameter& parameter : network.parameters)
+    settings[state.named.at(parameter.name).id()] = parameter.settings;
   const auto apply_update = [&](Tensor parameter, Tensor gradient, Tensor factor) {
     const auto found = state.group_of.find(parameter.id());
     const OptimizerGroup group = found != state.group_of.end() ? recipe.groups[found->second] : OptimizerGroup();
     const auto add = [&](auto optimizer) {
       optimizer.weight_decay = group.weight_decay.value_or(optimizer.weight_decay);
-      update(optimizer, parameter, gradient, {factor, group.lr_scale, recipe.ema});
+      update(optimizer, parameter, gradient, {factor, group.lr_scale, recipe.ema, settings.at(parameter.id())});
     };
     std::visit(add, recipe.optimizer);
   };

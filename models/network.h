@@ -32,6 +32,8 @@ struct Microbatch {
   int64_t batch = samples;
   /// Only a step's last updates the parameters.
   bool is_last = true;
+  /// As Builder::variant has it.
+  int variant = 0;
 
   auto operator<=>(const Microbatch&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
@@ -62,6 +64,7 @@ struct Network {
   std::optional<Labels> counted_labels = {};
   /// Patterns of what a file of weights may have beside the parameters.
   std::vector<std::string> unread_weights = {};
+  bool needs_whole_batch = false;
 
   /// By any of its names. Throws InputError, with the nearest name, if there is none.
   const Parameter& parameter(const std::string& name) const;
@@ -84,6 +87,7 @@ struct Builder::State {
   std::vector<OptimizerGroup> groups = {};
   std::map<int, size_t> group_of = {};
   bool finds_patterns = false;
+  std::map<std::string, std::shared_ptr<const HostTensor>> fixed_inputs = {};
 };
 
 /// Calls the model's function and, for training, adds the backward pass and what the recipe does with its gradients.

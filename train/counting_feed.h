@@ -17,6 +17,8 @@ class CountingFeed final : public Feed {
 
   void fill(const std::string& name, const Box& box, ElementPointer tile) const override;
   const PixelScale* pixel_scale(const std::string& name) const override { return feed_.pixel_scale(name); }
+  const void* on_device(const std::string& name, const Box& box) const override { return feed_.on_device(name, box); }
+  std::span<const UpdateSettings> updates() const override { return feed_.updates(); }
   bool repeats() const override { return feed_.repeats(); }
 
  private:

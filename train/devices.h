@@ -36,6 +36,8 @@ class Devices {
   const std::shared_ptr<Job>& shared_job() const { return job_; }
   /// How the devices are cut where no topology says: between machines, then ranks, then a rank's workers.
   Cuts cuts() const;
+  /// Those of this rank's workers, by number.
+  const std::vector<int>& gpus() const { return gpus_; }
   /// This rank's share of its machine's cores.
   int cores() const { return cores_; }
   /// Of any rank's CPU workers.

@@ -16,6 +16,7 @@ constexpr int64_t kMaxMicrobatches = 1 << 16;
 /// Whether each sample goes through the forward pass by itself, along the first dimension of every value, up to the
 /// loss and any means that are only reported.
 bool keeps_samples_apart(const Network& network, int64_t samples) {
+  if (network.needs_whole_batch) return false;
   const Graph& graph = *network.graph;
   const auto batches = [&](int id) { return std::ranges::count(graph.tensor(id).roles, IndexRole::Batch); };
   std::vector<bool> is_total(graph.tensors().size());
@@ -110,6 +111,22 @@ std::vector<Microbatch> ModelGraphs::passes_in(Mode mode, int64_t samples, int64
   for (int64_t i = 0; i < parts; ++i)
     all.push_back({mode, Range{0, samples}.part(i, parts).size(), samples, i + 1 == parts});
   return all;
+}
+
+std::vector<Microbatch> ModelGraphs::passes(Mode mode, int64_t samples, int variant) const {
+  std::vector<Microbatch> all = passes_in(mode, samples, microbatches_);
+  for (Microbatch& pass : all) pass.variant = variant;
+  const bool is_as_asked = mode == Mode::Training && microbatches_ == recipe_.microbatches;
+  if (variant == 0 || all.size() == 1 || is_as_asked) return all;
+  const Microbatch whole{mode, samples, samples, true, variant};
+  if (keeps_samples_apart(network(whole), samples)) return all;
+  if (mode == Mode::Training)
+    throw InputError("the samples of this step meet, so it cannot have the plan's micro-batches");
+  return {whole};
+}
+
+void ModelGraphs::forget(int variant) {
+  std::erase_if(networks_, [&](const auto& entry) { return entry.first.variant == variant; });
 }
 
 const Network& ModelGraphs::network(const Microbatch& pass) const {

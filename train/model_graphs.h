@@ -34,10 +34,12 @@ class ModelGraphs {
   /// That of the largest micro-batch, as the last of its step. It has every parameter.
   const Network& planned() const { return *planned_; }
 
-  /// The passes of a step, in order. Outside training it may have any number of samples.
-  std::vector<Microbatch> passes(Mode mode, int64_t samples) const { return passes_in(mode, samples, microbatches_); }
-  /// It lasts as long as this does.
+  /// The passes of a step, in order. Outside training it may have any number of samples. Throws InputError for a
+  /// variant whose result the plan's micro-batches would change.
+  std::vector<Microbatch> passes(Mode mode, int64_t samples, int variant = 0) const;
+  /// It lasts as long as this does, or until its variant is forgotten.
   const Network& network(const Microbatch& pass) const;
+  void forget(int variant);
   /// One that the caller may change.
   Network build(const Microbatch& pass) const { return build_network(model_, recipe_, pass, precision_); }
 

@@ -47,7 +47,7 @@ Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend
     : graphs_(graphs), plan_(std::move(plan)), make_backend_(std::move(make_backend)), options_(std::move(options)) {}
 
 std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
-  const Passes passes = graphs_.passes(kind.mode, kind.samples);
+  const Passes passes = graphs_.passes(kind.mode, kind.samples, kind.variant);
   if (kind.mode == Mode::Training && is_pipelined(plan_, std::ssize(passes))) return {passes};
   std::vector<Passes> programs;
   for (const Microbatch& pass : passes) programs.push_back({pass});
@@ -97,6 +97,11 @@ void Runner::make_executor(const std::vector<Passes>& wanted) {
   }
   executor_ = std::make_unique<Executor>(std::move(backend), std::move(programs), options_.timed);
   if (parked_) executor_->restore(*std::exchange(parked_, std::nullopt));
+}
+
+void Runner::forget(int variant) {
+  SOYBEAN_ASSERT(variant != 0);
+  if (std::erase_if(programs_, [&](const Passes& passes) { return passes.front().variant == variant; }) > 0) park();
 }
 
 void Runner::park() {

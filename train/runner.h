@@ -28,6 +28,7 @@ class Runner {
   struct StepKind {
     Mode mode = Mode::Training;
     int64_t samples = 1;
+    int variant = 0;
   };
   struct Finished : StepOutput {
     /// Whether any rank asked to stop.
@@ -50,6 +51,8 @@ class Runner {
   /// the parameters and state move to that by way of the host. Ask for all at once where they are known. No step may be
   /// unfinished. After an InputError, nothing is lost.
   void prepare(const std::vector<StepKind>& kinds);
+  /// Drops the programs of a variant, other than 0, when the executor is next made.
+  void forget(int variant);
   /// Frees the devices until they are next needed, and keeps their parameters and state on the host.
   void park();
   /// With no programs yet, it prepares the planned step.

@@ -108,6 +108,11 @@ Runner& Session::runner() {
   return state_->runner;
 }
 
+void Session::forget(int variant) {
+  state_->runner.forget(variant);
+  state_->graphs.forget(variant);
+}
+
 PlanSummary Session::plan() const {
   const Workload step = graphs().workload();
   const Plan& chosen = planning().plan();

@@ -82,6 +82,8 @@ class Session {
   const Planning& planning() const;
   /// The first call checks that all ranks have the same model and plan. The parameters are zero until they are loaded.
   Runner& runner();
+  /// Frees the graphs and programs of one of the model's variants, other than 0.
+  void forget(int variant);
 
   void load(const StartingWeights& weights);
   void save(const std::filesystem::path& path, const WeightsOptions& options);

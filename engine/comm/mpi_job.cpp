@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <algorithm>
@@ -12,8 +13,28 @@
 #include "engine/comm/watchdog.h"
 #include "engine/core/log.h"
 
+// MPI is opened when it is first needed, so that a process without a launcher runs where none is installed.
+#define SOYBEAN_MPI(function)                                                                 \
+  [] {                                                                                        \
+    static const auto found = reinterpret_cast<decltype(&(function))>(mpi_symbol(#function)); \
+    return found;                                                                             \
+  }()
+// Open MPI's handles are the addresses of its variables.
+#undef OMPI_PREDEFINED_GLOBAL
+#define OMPI_PREDEFINED_GLOBAL(type, global) reinterpret_cast<type>(SOYBEAN_MPI(global))
+
 namespace soybean {
 namespace {
+
+void* mpi_symbol(const char* name) {
+  // Its plug-ins look for its symbols among the process's own.
+  void* library = dlopen(SOYBEAN_MPI_FILE, RTLD_LAZY | RTLD_GLOBAL);
+  // A program that links MPI has its own copies of those variables, and the library uses them.
+  void* symbol = library != nullptr ? dlsym(RTLD_DEFAULT, name) : nullptr;
+  if (symbol != nullptr) return symbol;
+  throw InputError("MPI cannot be opened: {}. Install it, and add the folder of {} to LD_LIBRARY_PATH.", dlerror(),
+                   SOYBEAN_MPI_FILE);
+}
 
 /// Messages travel in chunks: MPI's counts are ints, and a receiver can add up one chunk while the next arrives.
 constexpr int64_t kChunkBytes = int64_t{2} << 20U;
@@ -26,7 +47,7 @@ void check_mpi(int code, const char* call) {
   if (code == MPI_SUCCESS) return;
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
-  MPI_Error_string(code, text.data(), &length);
+  SOYBEAN_MPI(MPI_Error_string)(code, text.data(), &length);
   throw RunError("{} failed: {}", call, text.data());
 }
 
@@ -35,10 +56,11 @@ std::vector<Job::Member> find_members(int size) {
   using Host = std::array<char, MPI_MAX_PROCESSOR_NAME + 1>;
   Host own{};
   int length = 0;
-  check_mpi(MPI_Get_processor_name(own.data(), &length), "MPI_Get_processor_name");
+  check_mpi(SOYBEAN_MPI(MPI_Get_processor_name)(own.data(), &length), "MPI_Get_processor_name");
   std::vector<Host> hosts(size);
-  check_mpi(MPI_Allgather(own.data(), sizeof own, MPI_CHAR, hosts.data(), sizeof own, MPI_CHAR, MPI_COMM_WORLD),
-            "MPI_Allgather");
+  check_mpi(
+      SOYBEAN_MPI(MPI_Allgather)(own.data(), sizeof own, MPI_CHAR, hosts.data(), sizeof own, MPI_CHAR, MPI_COMM_WORLD),
+      "MPI_Allgather");
   std::vector<Job::Member> members;
   std::map<std::string, int> first_on;
   for (int number = 0; number < size; ++number) {
@@ -73,12 +95,12 @@ class MpiJob final : public Job {
   void leave() override {
     if (!owns_) return;
     const auto deadline = leads() ? set_deadline(timeout_seconds(), "end") : nullptr;
-    MPI_Finalize();
+    SOYBEAN_MPI(MPI_Finalize)();
   }
 
   void kill(int status) override {
     abandon();
-    MPI_Abort(MPI_COMM_WORLD, status);
+    SOYBEAN_MPI(MPI_Abort)(MPI_COMM_WORLD, status);
   }
 
  private:
@@ -100,11 +122,13 @@ class MpiJob final : public Job {
       const auto count = static_cast<int>(std::min(kChunkBytes, request.bytes - flight.started));
       MPI_Request* chunk = flight.chunk_at(flight.started);
       if (request.way == MessageRequest::Way::Out) {
-        check_mpi(MPI_Isend(data, count, MPI_BYTE, numbers_[request.rank], request.tag, MPI_COMM_WORLD, chunk),
-                  "MPI_Isend");
+        check_mpi(
+            SOYBEAN_MPI(MPI_Isend)(data, count, MPI_BYTE, numbers_[request.rank], request.tag, MPI_COMM_WORLD, chunk),
+            "MPI_Isend");
       } else {
-        check_mpi(MPI_Irecv(data, count, MPI_BYTE, numbers_[request.rank], request.tag, MPI_COMM_WORLD, chunk),
-                  "MPI_Irecv");
+        check_mpi(
+            SOYBEAN_MPI(MPI_Irecv)(data, count, MPI_BYTE, numbers_[request.rank], request.tag, MPI_COMM_WORLD, chunk),
+            "MPI_Irecv");
       }
       flight.started += count;
     }
@@ -115,7 +139,7 @@ class MpiJob final : public Job {
       MessageRequest& request = *flight.request;
       while (request.done < flight.started) {
         int finished = 0;
-        const int code = MPI_Test(flight.chunk_at(request.done), &finished, MPI_STATUS_IGNORE);
+        const int code = SOYBEAN_MPI(MPI_Test)(flight.chunk_at(request.done), &finished, MPI_STATUS_IGNORE);
         if (code != MPI_SUCCESS) check_mpi(code, ("a transfer with " + name(request.rank)).c_str());
         if (finished == 0) break;
         request.done = std::min(request.done + kChunkBytes, request.bytes);
@@ -138,19 +162,19 @@ std::shared_ptr<Job> join_job(double timeout_seconds) {
   const auto deadline = set_deadline(std::max(timeout_seconds, kLeastStartSeconds), "start");
   int provided = 0;
   int started = 0;
-  MPI_Initialized(&started);
-  check_mpi(
-      started != 0 ? MPI_Query_thread(&provided) : MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided),
-      "MPI_Init_thread");
+  SOYBEAN_MPI(MPI_Initialized)(&started);
+  check_mpi(started != 0 ? SOYBEAN_MPI(MPI_Query_thread)(&provided)
+                         : SOYBEAN_MPI(MPI_Init_thread)(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided),
+            "MPI_Init_thread");
   if (provided < MPI_THREAD_SERIALIZED && started != 0)
     throw InputError("this program must start MPI with MPI_THREAD_SERIALIZED or more, or leave that to SoyBean");
   if (provided < MPI_THREAD_SERIALIZED)
     throw InputError("{} was built without MPI_THREAD_SERIALIZED; use another MPI", mpi_library());
-  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  SOYBEAN_MPI(MPI_Comm_set_errhandler)(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int number = 0;
   int size = 0;
-  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &number), "MPI_Comm_rank");
-  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
+  check_mpi(SOYBEAN_MPI(MPI_Comm_rank)(MPI_COMM_WORLD, &number), "MPI_Comm_rank");
+  check_mpi(SOYBEAN_MPI(MPI_Comm_size)(MPI_COMM_WORLD, &size), "MPI_Comm_size");
   if (size == 1 && launched > 1) {
     throw InputError(
         "the launcher started {} ranks, but {} sees one. Use that library's own mpirun, or srun --mpi=pmix.", *launched,
@@ -165,7 +189,11 @@ std::shared_ptr<Job> join_job(double timeout_seconds) {
 std::string mpi_library() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
-  MPI_Get_library_version(text.data(), &length);
+  try {
+    SOYBEAN_MPI(MPI_Get_library_version)(text.data(), &length);
+  } catch (const InputError&) {
+    return fmt::format("missing ({})", SOYBEAN_MPI_FILE);
+  }
   std::string line = text.data();
   line.resize(std::min(line.size(), line.find_first_of(",\n")));
   std::replace(line.begin(), line.end(), '\t', ' ');

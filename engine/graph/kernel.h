@@ -49,10 +49,32 @@ struct StepState {
   double lr = 0;
 };
 
+/// An optimizer's numbers for one parameter at one step, for a front whose user may change any of them between steps.
+struct UpdateSettings {
+  float lr = 0;
+  /// How often the parameter will have been updated.
+  float step = 1;
+  /// The decay that is added to the gradient, and AdamW's, which is not.
+  float l2 = 0;
+  float weight_decay = 0;
+  /// What the first and the second moment take in: 1 - dampening or 1 - beta1, and 1 - beta2.
+  float intake = 1;
+  float square_intake = 1;
+  float eps = 0;
+  float momentum = 0;
+  /// 1 or 0.
+  float nesterov = 0;
+};
+
+/// Of one step.
+inline constexpr int kMostUpdateSettings = 4096;
+
 /// All that a GPU's kernels need to know of a pass. They read it from the GPU's memory, so that a step can be replayed.
 struct PassState {
   StepState step;
   int64_t first_sample = 0;
+  /// Null unless the step's feed has any.
+  const UpdateSettings* updates = nullptr;
 };
 
 /// Dense tiles in the device's memory.
@@ -82,6 +104,8 @@ struct KernelArgs : Operands {
   int64_t first_sample = 0;
   /// On a GPU, `state` and `first_sample` in its own memory. Those above may be of the step that was recorded.
   const PassState* on_device = nullptr;
+  /// On a CPU, as a PassState has them.
+  const UpdateSettings* updates = nullptr;
 };
 
 /// An op prepared for one tile on one device. It is made on the worker's thread before the first step. `run` writes

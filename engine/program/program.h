@@ -147,6 +147,8 @@ struct Placement {
   /// For an input that is not fed, the value of every element.
   std::optional<float> constant = {};
   int pass = 0;
+  /// False for an input that every micro-batch reads whole.
+  bool is_batched = true;
 
   int64_t count() const { return part ? part->size() : box.volume(); }
 };

@@ -54,6 +54,7 @@ KernelArgs BoundInstruction::arguments(const Compute& compute, Stream& stream) c
   args.state = context_.state;
   args.first_sample = context_.first_sample + context_.first_samples[instruction_.pass];
   args.stream = &stream;
+  args.updates = context_.updates;
   args.on_device = context_.on_device != nullptr ? context_.on_device + instruction_.pass : nullptr;
   return args;
 }

@@ -23,6 +23,8 @@ struct StepContext {
   std::span<const int64_t> first_samples;
   /// On a GPU, the same for each of the program's passes, in its own memory.
   const PassState* on_device = nullptr;
+  /// In the device's memory.
+  const UpdateSettings* updates = nullptr;
   Communicator* communicator = nullptr;
 
   ElementPointer resolve(const DeviceProgram& program, Address address) const;

@@ -64,7 +64,8 @@ Executor::Executor(std::unique_ptr<Backend> backend, std::vector<Program> progra
   for (const Program& program : programs_) {
     SOYBEAN_ASSERT(program.devices.size() == workers_.size());
     for (size_t worker = 0; worker < workers_.size(); ++worker) {
-      SOYBEAN_ASSERT(shares_parameters(programs_[fullest_].devices[worker], program.devices[worker]));
+      if (!shares_parameters(programs_[fullest_].devices[worker], program.devices[worker]))
+        throw InputError("the model trains other parameters, or in another order, from one kind of step to the next");
     }
     reports_.emplace_back(program, timed);
   }

@@ -53,6 +53,15 @@ class Executor {
   /// As `write`, where only the leading rank has the tensor.
   void write_from_leader(const std::string& name, const HostTensor& tensor);
 
+  /// What one of this rank's workers has of a parameter or state, in its device's memory. It may be read and written
+  /// between steps, for as long as the executor lasts. What is written to a master must go to its parameter too.
+  struct HeldTile {
+    int worker = 0;
+    Placement placement;
+    ElementPointer data;
+  };
+  std::vector<HeldTile> held_tiles() const;
+
   /// Whether every copy of each element of a parameter has the same bits.
   bool copies_agree(const std::string& name);
   /// This rank's part of all parameters and optimizer state.

@@ -121,6 +121,17 @@ HostTensor Executor::read(const std::string& name) {
   return whole;
 }
 
+std::vector<Executor::HeldTile> Executor::held_tiles() const {
+  std::vector<HeldTile> tiles;
+  for (int worker = 0; worker < std::ssize(workers_); ++worker) {
+    for (const Placement& placement : programs_[fullest_].devices[worker].persistent) {
+      if (workers_[worker] && placement.count() > 0)
+        tiles.push_back({worker, placement, workers_[worker]->address_of(fullest_, placement)});
+    }
+  }
+  return tiles;
+}
+
 bool Executor::copies_agree(const std::string& name) {
   std::vector<uint64_t> hashes(workers_.size());
   for (int worker = 0; worker < std::ssize(workers_); ++worker) {

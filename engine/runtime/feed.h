@@ -1,10 +1,12 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "engine/core/box.h"
 #include "engine/core/element_type.h"
 #include "engine/core/pixel_scale.h"
+#include "engine/graph/kernel.h"
 
 namespace soybean {
 
@@ -18,6 +20,10 @@ class Feed {
 
   /// Set for an input of images that is given to a GPU as 8-bit levels, which it turns into values itself.
   virtual const PixelScale* pixel_scale(const std::string& /*name*/) const { return nullptr; }
+  /// In place of `fill`: that tile, ready in the memory of a device like the worker's until the step is finished.
+  virtual const void* on_device(const std::string& /*name*/, const Box& /*box*/) const { return nullptr; }
+  /// For the updates that have a place among them.
+  virtual std::span<const UpdateSettings> updates() const { return {}; }
   /// Whether a device may use the inputs that it has from an earlier step, in place of these. For benchmarks.
   virtual bool repeats() const { return false; }
 };

@@ -1,13 +1,18 @@
 #include "engine/runtime/input_slots.h"
 
+#include <algorithm>
 #include <cstring>
+
+#include "engine/core/error.h"
 
 namespace soybean {
 
 namespace {
 
+constexpr int64_t kUpdateBytes = kMostUpdateSettings * sizeof(UpdateSettings);
+
 int64_t pass_state_bytes(const Device& device, int64_t passes) {
-  return device.is_host() ? 0 : round_up(passes * static_cast<int64_t>(sizeof(PassState)), kAlignment);
+  return device.is_host() ? 0 : round_up(kUpdateBytes + passes * static_cast<int64_t>(sizeof(PassState)), kAlignment);
 }
 
 }  // namespace
@@ -28,10 +33,10 @@ InputSlots::InputSlots(Device& device, int slots, int64_t bytes, int64_t passes,
 
 void InputSlots::select(int slot, StepContext& context) const {
   context.regions[static_cast<size_t>(Region::Input)] = region(slot);
-  if (!device_.is_host()) context.on_device = reinterpret_cast<const PassState*>(region(slot) + bytes_);
+  if (!device_.is_host()) context.on_device = reinterpret_cast<const PassState*>(region(slot) + bytes_ + kUpdateBytes);
 }
 
-void InputSlots::load(int slot, const DeviceProgram& program, const StepContext& context, const Feed& feed) {
+void InputSlots::load(int slot, const DeviceProgram& program, StepContext& context, const Feed& feed) {
   Slot& own = slots_[slot];
   const std::pair wanted(&program, context.first_sample);
   if (!feed.repeats() || own.holds != wanted) {
@@ -41,14 +46,23 @@ void InputSlots::load(int slot, const DeviceProgram& program, const StepContext&
     }
   }
   own.holds = feed.repeats() ? std::optional(wanted) : std::nullopt;
-  if (device_.is_host()) return;
+  const std::span<const UpdateSettings> updates = feed.updates();
+  SOYBEAN_ASSERT(updates.size() <= kMostUpdateSettings);
+  if (device_.is_host()) {
+    own.updates.assign(updates.begin(), updates.end());
+    context.updates = updates.empty() ? nullptr : own.updates.data();
+    return;
+  }
   Stream& stream = device_.stream(Lane::Input);
-  std::byte* states = own.staging.get() + bytes_;
+  std::ranges::copy(std::as_bytes(updates), own.staging.get() + bytes_);
+  stream.copy(region(slot) + bytes_, own.staging.get() + bytes_, static_cast<int64_t>(updates.size_bytes()));
+  context.updates = updates.empty() ? nullptr : reinterpret_cast<const UpdateSettings*>(region(slot) + bytes_);
+  std::byte* states = own.staging.get() + bytes_ + kUpdateBytes;
   for (size_t i = 0; i < context.first_samples.size(); ++i) {
-    const PassState pass{context.state, context.first_sample + context.first_samples[i]};
+    const PassState pass{context.state, context.first_sample + context.first_samples[i], context.updates};
     std::memcpy(states + i * sizeof pass, &pass, sizeof pass);
   }
-  stream.copy(region(slot) + bytes_, states,
+  stream.copy(region(slot) + bytes_ + kUpdateBytes, states,
               std::ssize(context.first_samples) * static_cast<int64_t>(sizeof(PassState)));
   stream.record(*own.fed);
   device_.stream(Lane::Compute).wait(*own.fed);
@@ -64,7 +78,9 @@ void InputSlots::load_input(int slot, const Placement& input, const Buffer& buff
     std::fill_n(tile.as<float>(), buffer.count, *input.constant);
   } else {
     Box box = input.box;
-    box[0] = {box[0].begin + first_sample, box[0].end + first_sample};
+    if (input.is_batched) box[0] = {box[0].begin + first_sample, box[0].end + first_sample};
+    if (const void* ready = feed.on_device(input.name, box))
+      return device_.stream(Lane::Input).copy(target, ready, buffer.count * element_bytes(buffer.type));
     feed.fill(input.name, box, tile);
   }
   if (device_.is_host()) return;

@@ -20,14 +20,16 @@ class InputSlots {
   /// Points `context` at a slot.
   void select(int slot, StepContext& context) const;
   /// Fills a slot that no step is using, and makes the compute lane wait for that.
-  void load(int slot, const DeviceProgram& program, const StepContext& context, const Feed& feed);
+  void load(int slot, const DeviceProgram& program, StepContext& context, const Feed& feed);
   /// Starts each of its own kernels once.
   void warm_up(const DeviceProgram& program);
 
  private:
   struct Slot {
-    /// The inputs, then each pass's PassState.
+    /// The inputs, the updates' settings, then each pass's PassState.
     Memory staging;
+    /// A CPU's.
+    std::vector<UpdateSettings> updates;
     std::unique_ptr<Event> fed;
     /// What it was last filled for, by a feed that repeats.
     std::optional<std::pair<const DeviceProgram*, int64_t>> holds;

@@ -180,7 +180,7 @@ void Worker::finish(int program, int slot) {
 }
 
 void Worker::access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access) {
-  const ElementPointer tile = context_.resolve(*programs_[program].program, placement.data);
+  const ElementPointer tile = address_of(program, placement);
   if (device_->is_host() && tile.type == ElementType::Float32) return access(tile.as<float>());
   with_floating_type(tile.type, [&]<typename T>(T) {
     const auto move = [&](void* target, const void* source) {

@@ -37,6 +37,9 @@ class Worker {
   void finish(int program, int slot);
   const StepOutcome& outcome(int slot) const { return slots_[slot].outcome; }
 
+  ElementPointer address_of(int program, const Placement& placement) const {
+    return context_.resolve(*programs_[program].program, placement.data);
+  }
   /// Lets `access` read or write a tile as float32 in host memory. No step may be under way.
   void access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access);
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 
+#include "engine/core/function_ref.h"
 #include "engine/core/host_tensor.h"
 #include "engine/graph/tensor.h"
 
@@ -13,10 +15,15 @@ struct Match {
   Tensors leaves;
   /// Takes the leaves as they are in the new graph.
   std::function<Tensor(const Tensors&)> build;
+  /// New shapes for leaves that are parameters with no other reader, by their places.
+  std::map<size_t, Shape> reshaped = {};
 };
 
-/// The value of a parameter that is a fixed part of the model, or null.
+/// The value of a parameter or an input that is a fixed part of the model, or null.
 using FixedValues = std::function<const HostTensor*(Tensor)>;
+
+/// For each tensor, the outputs that come first of the nodes that read it. A result is read by a default tensor.
+using TensorReaders = std::vector<Tensors>;
 
 // Each gives what it finds that ends in `root`.
 
@@ -28,5 +35,15 @@ std::optional<Match> match_norm(Tensor root);
 
 /// Attention with any scales, with dropout, and with a mask that is causal or hides nothing.
 std::optional<Match> match_attention(Tensor root, const FixedValues& fixed);
+
+/// Rotary positions, from tables of the cosines and sines of each place's multiples of some frequencies.
+std::optional<Match> match_rotary(Tensor root, const FixedValues& fixed);
+
+/// The cross-entropy of each token against the scores of a linear head, which then need not be held.
+std::optional<Match> match_head(Tensor root, const TensorReaders& readers);
+
+/// A linear layer whose outputs are cut into equal parts, such as queries, keys and values. With its weight in those
+/// parts, each can be split alike.
+std::optional<Match> match_parts(Tensor root, const TensorReaders& readers, FunctionRef<bool(Tensor)> may_reshape);
 
 }  // namespace soybean

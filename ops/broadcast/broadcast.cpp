@@ -59,6 +59,14 @@ bool are_like_values(Tensor a, Tensor b) {
          a.graph().tensor(a.id()).is_batched() == b.graph().tensor(b.id()).is_batched();
 }
 
+/// Whether `gate` has a value for each channel of each of the images.
+bool gates_images(Tensor images, Tensor gate) {
+  const TensorInfo& x = images.graph().tensor(images.id());
+  const TensorInfo& g = gate.graph().tensor(gate.id());
+  return x.shape.size() == 4 && x.order == StorageOrder::ChannelsLast && x.is_batched() && g.is_batched() &&
+         x.shape != g.shape && g.shape == Shape{x.shape[0], x.shape[1], 1, 1};
+}
+
 bool is_last_bias(Tensor x, Tensor b) {
   return b.shape().size() == 1 && x.shape().size() > 1 && b.shape()[0] > 1 && b.shape()[0] == x.shape().back() &&
          indexed("x", x).order == StorageOrder::RowMajor;
@@ -85,7 +93,7 @@ Tensor plus(Tensor a, Tensor b) {
 }
 
 Tensor times(Tensor a, Tensor b) {
-  return are_like_values(a, b) && a.shape().size() > 1
+  return (are_like_values(a, b) && a.shape().size() > 1) || gates_images(a, b) || gates_images(b, a)
              ? multiply(a, b)
              : broadcast("multiply", Formula::Kind::Multiply, {a, b}, Form::Kind::Multiply);
 }

@@ -4,6 +4,7 @@
 #include "engine/core/stream.h"
 #include "engine/core/text.h"
 #include "engine/graph/graph.h"
+#include "ops/kernels/form.h"
 
 namespace soybean {
 namespace {
@@ -80,10 +81,15 @@ class ConcatGradient final : public CopyingOp {
   std::string indices_;
 };
 
-class Concat final : public CopyingOp {
+class Concat final : public CopyingOp, public FormedOp {
  public:
   Concat(std::string name, std::vector<Inset> insets, Shape whole, float fill = 0)
       : name_(std::move(name)), insets_(std::move(insets)), whole_(std::move(whole)), fill_(fill) {}
+
+  Form form() const override {
+    const auto dim = std::ranges::mismatch(insets_.front().extents, whole_).in2 - whole_.begin();
+    return {.kind = insets_.size() > 1 ? Form::Kind::Concat : Form::Kind::Other, .dims = {static_cast<int>(dim)}};
+  }
 
   std::string name() const override { return name_; }
 

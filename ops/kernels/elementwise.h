@@ -12,7 +12,7 @@ namespace soybean {
 /// Runs an element-wise body (engine/device/body.h) on the CPU. The chain follows on each block while that is cached.
 template <typename Body>
 void run_elementwise_on_cpu(Body prepared, Grid grid, ElementType type, const Chain& chain, const KernelArgs& args) {
-  const PassState pass{args.state, args.first_sample};
+  const PassState pass{args.state, args.first_sample, args.updates};
   prepare_body(prepared, &pass);
   auto* table = reinterpret_cast<float*>(args.workspace);
   with_type_for<Body>(type, [&]<typename T>(T) {

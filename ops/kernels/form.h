@@ -10,14 +10,33 @@ namespace soybean {
 
 /// What a general op computes, in the terms that the rewrites (models/rewrite) find patterns by.
 struct Form {
-  enum class Kind { Other, Add, Multiply, Where, Sum, Permute, Reshape, MatMul, Softmax, Dropout };
+  enum class Kind {
+    Other,
+    Add,
+    Multiply,
+    Where,
+    Sum,
+    Permute,
+    Reshape,
+    MatMul,
+    Softmax,
+    Dropout,
+    Linear,
+    /// Of consecutive places.
+    Slice,
+    Unbind,
+    Concat,
+    /// The first of the two ops of `label_losses`.
+    LabelScores
+  };
 
   Kind kind = Kind::Other;
   /// For an element-wise op of one or two inputs.
   std::function<double(double, double)> value = {};
-  /// Those that are summed or that a softmax is over, or a permutation's order.
+  /// Those that are summed or that a softmax is over, or a permutation's order. For the others: the dimension of a
+  /// linear op's weight that is summed over, and the one that is cut or joined.
   std::vector<int> dims = {};
-  /// A sum's weight, or a dropout's probability.
+  /// A sum's weight, a dropout's probability, or the first place of a slice.
   double number = 0;
   std::string key = {};
 };

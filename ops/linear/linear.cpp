@@ -3,6 +3,7 @@
 #include "engine/device/grids.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/chain.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/indexed.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
@@ -71,9 +72,11 @@ class WeightGradient final : public Contraction {
 };
 
 // The output lacks c, so splitting c leaves partial sums.
-class Linear final : public Contraction {
+class Linear final : public Contraction, public FormedOp {
  public:
   Linear(const Indexed& x, const Indexed& w, const Indexed& y) : Contraction("linear", x, w, y), x_(x), w_(w), y_(y) {}
+
+  Form form() const override { return {.kind = Form::Kind::Linear, .dims = {w_.find("c")}}; }
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [x, w] = args.inputs<2>();

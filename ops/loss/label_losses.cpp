@@ -73,7 +73,8 @@ Tensor label_losses(Tensor x, Tensor labels, int dim) {
             {}};
   };
   return each.losses(labels,
-                     apply_loops("cross-entropy", each.forward({all}).flops(10), {scores, labels}, kernel, gradient),
+                     apply_loops("cross-entropy", each.forward({all}).flops(10), {scores, labels}, kernel, gradient,
+                                 {Form::Kind::LabelScores}),
                      scores.shape().back());
 }
 

@@ -43,9 +43,11 @@ void add_update(const char* name, Rule rule, double flops, Tensor parameter, Ten
     signature.type("factor", ElementType::Float32);
   }
   if (options.ema == 0)
-    return add_node(name, signature, UpdateBody<Rule, false>{rule, options.lr_scale, scaled}, inputs);
-  add_node(name, signature, UpdateBody<Rule, true>{rule, options.lr_scale, scaled, static_cast<float>(1 - options.ema)},
-           inputs);
+    return add_node(name, signature, UpdateBody<Rule, false>{rule, options.lr_scale, scaled, options.settings}, inputs);
+  add_node(
+      name, signature,
+      UpdateBody<Rule, true>{rule, options.lr_scale, scaled, options.settings, static_cast<float>(1 - options.ema)},
+      inputs);
 }
 
 }  // namespace

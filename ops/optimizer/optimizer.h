@@ -43,6 +43,8 @@ struct UpdateOptions {
   double lr_scale = 1;
   /// Above 0, the state kAverageState is the new w at step 1, and ema * itself + (1 - ema) * w after.
   double ema = 0;
+  /// From 0, the place among each step's UpdateSettings of those that take the place of the optimizer's numbers.
+  int settings = -1;
 };
 
 inline constexpr const char* kAverageState = "ema";

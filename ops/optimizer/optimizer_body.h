@@ -17,6 +17,7 @@ class PlainSgdRule {
 
   explicit PlainSgdRule(const Sgd& sgd) : decay_(static_cast<float>(sgd.weight_decay)) {}
 
+  SOYBEAN_PORTABLE void adopt(const UpdateSettings& settings) { decay_ = settings.l2; }
   SOYBEAN_PORTABLE void prepare(const StepState& state) { lr_ = static_cast<float>(state.lr); }
   SOYBEAN_PORTABLE void apply(float gradient, float& w) const { w -= lr_ * (gradient + decay_ * w); }
 
@@ -35,6 +36,14 @@ class MomentumRule {
         intake_(static_cast<float>(1 - sgd.dampening)),
         of_gradient_(sgd.nesterov ? 1 : 0),
         of_momentum_(sgd.nesterov ? momentum_ : 1) {}
+
+  SOYBEAN_PORTABLE void adopt(const UpdateSettings& settings) {
+    decay_ = settings.l2;
+    momentum_ = settings.momentum;
+    intake_ = settings.intake;
+    of_gradient_ = settings.nesterov;
+    of_momentum_ = settings.nesterov != 0 ? momentum_ : 1;
+  }
 
   SOYBEAN_PORTABLE void prepare(const StepState& state) {
     lr_ = static_cast<float>(state.lr);
@@ -69,6 +78,16 @@ class AdamWRule {
         intake1_(static_cast<float>(1 - adamw.beta1)),
         intake2_(static_cast<float>(1 - adamw.beta2)),
         eps_(static_cast<float>(adamw.eps)) {}
+
+  SOYBEAN_PORTABLE void adopt(const UpdateSettings& settings) {
+    l2_ = settings.l2;
+    decay_ = settings.weight_decay;
+    intake1_ = settings.intake;
+    intake2_ = settings.square_intake;
+    log_beta1_ = log1pf(-intake1_);
+    log_beta2_ = log1pf(-intake2_);
+    eps_ = settings.eps;
+  }
 
   // Each of a GPU's threads does this, so it is in float32. There, 1 - beta^step is accurate only by expm1.
   SOYBEAN_PORTABLE void prepare(const StepState& state) {
@@ -108,10 +127,17 @@ struct UpdateBody {
   Rule rule;
   double lr_scale = 1;
   bool scaled = false;
+  int settings = -1;
   float average_intake = 0;
 
   SOYBEAN_PORTABLE void prepare(const PassState& pass) {
-    rule.prepare({pass.step.seed, pass.step.step, pass.step.lr * lr_scale});
+    StepState state{pass.step.seed, pass.step.step, pass.step.lr * lr_scale};
+    if (settings >= 0 && pass.updates != nullptr) {
+      const UpdateSettings& own = pass.updates[settings];
+      rule.adopt(own);
+      state = {state.seed, static_cast<int64_t>(own.step), own.lr};
+    }
+    rule.prepare(state);
     if (pass.step.step == 1) average_intake = 1;
   }
 

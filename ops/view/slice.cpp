@@ -109,7 +109,13 @@ Tensors cut_up(const std::string& name, Tensor x, const Cutting& cutting, const 
     while (dys.size() < parts.size()) dys.push_back(args.dy(dys.size()));
     return apply_loops(name + " dx", signature_of(parts, {whole.named("dx")}).flops(0), dys, cutting.kernel(false));
   };
-  return apply_loops(name, signature, {x}, cutting.kernel(true), gradient);
+  const bool is_run = sizes.size() == 1 && cutting.picks.front().step == 1;
+  const Form form{.kind = cutting.drops_dim ? Form::Kind::Unbind
+                          : is_run          ? Form::Kind::Slice
+                                            : Form::Kind::Other,
+                  .dims = {cutting.dim},
+                  .number = static_cast<double>(cutting.picks.front().first)};
+  return apply_loops(name, signature, {x}, cutting.kernel(true), gradient, form);
 }
 
 Cutting consecutive(int dim, const Shape& sizes, bool drops_dim) {

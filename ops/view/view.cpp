@@ -141,4 +141,9 @@ Tensor move_dim(Tensor x, int from, int to) {
 
 Tensor own_copy(Tensor x) { return apply_alias({"pass", indexed("x", x), indexed("y", x)}, x); }
 
+Tensor detach(Tensor x) {
+  const Signature signature = signature_of({indexed("x", x)}, {indexed("y", x)}).alias("y", "x");
+  return apply_loops("detach", signature, {x}, {}, [](const GradientArgs& /*args*/) { return Tensors(1); }).front();
+}
+
 }  // namespace soybean::ops

@@ -20,6 +20,9 @@ Tensor move_dim(Tensor x, int from, int to);
 /// x itself, from a group of its own.
 Tensor own_copy(Tensor x);
 
+/// x itself, through which no gradient passes.
+Tensor detach(Tensor x);
+
 /// The places first, first + step and so on along `dim`, `count` in all. The step may be negative.
 Tensor slice(Tensor x, int dim, int64_t first, int64_t count, int64_t step = 1);
 

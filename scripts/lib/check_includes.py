@@ -6,7 +6,7 @@ from pathlib import Path
 
 # A folder may include itself and the rows above its own. The folders of one row know nothing of each other.
 ORDERS = [
-    [["engine"], ["ops", "tiling", "data"], ["models"], ["train"], ["soybean", "apps"]],
+    [["engine"], ["ops", "tiling", "data"], ["models"], ["train"], ["soybean", "apps", "python"]],
     [[f"engine/{name}"] for name in ("core", "graph", "program", "device", "comm", "runtime")],
     [[f"tiling/{name}"] for name in ("plan", "lower", "cost", "search", "report")],
 ]

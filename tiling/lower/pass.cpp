@@ -118,7 +118,15 @@ class Lowering {
     for (const int device : program_.wanted) {
       if (list == &DeviceProgram::inputs && tiles[device].box.empty()) continue;
       (program_.devices[device].*list)
-          .push_back({tensor, info.name, info.shape, tiles[device].box, tiles[device].data, {}, constant});
+          .push_back({tensor,
+                      info.name,
+                      info.shape,
+                      tiles[device].box,
+                      tiles[device].data,
+                      {},
+                      constant,
+                      0,
+                      info.is_batched()});
     }
   }
 

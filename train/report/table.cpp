@@ -1,4 +1,4 @@
-#include "apps/table.h"
+#include "train/report/table.h"
 
 #include <algorithm>
 

@@ -1,11 +1,11 @@
-#include "apps/plan_report.h"
+#include "train/report/plan_report.h"
 
 #include <cctype>
-#include "apps/table.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/report/explain.h"
+#include "train/report/table.h"
 
 namespace soybean {
 
@@ -31,6 +31,13 @@ std::optional<std::string> beside_one_device(const Plan& plan, double seconds, d
       "One device should be faster: {} a step, against {} on these {}. Use fewer --devices or a larger --batch, or "
       "give auto a --topology, so that it can choose.",
       format_duration(alone), format_duration(seconds), plan.devices_used());
+}
+
+std::string describe_machine(const Topology& topology, bool was_given, int devices) {
+  const std::string stretched = devices > topology.devices() ? fmt::format(", stretched to {} devices", devices) : "";
+  return was_given
+             ? fmt::format("Times are predicted for the topology '{}'{}.", topology.name, stretched)
+             : fmt::format("Times assume the topology '{}'{}; pass --topology for another.", topology.name, stretched);
 }
 
 }  // namespace
@@ -59,8 +66,11 @@ std::string repeated_name(const std::vector<std::string>& names, const Repeat& r
   return name.insert(block_number(name).end, "-" + last.substr(block_number(last).begin, block_number(last).size()));
 }
 
-PlanReport::PlanReport(const Session& session)
-    : recipe(session.graphs().recipe()), planned(session.planning().planned) {
+PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
+    : model(std::move(name)),
+      recipe(session.graphs().recipe()),
+      machine(describe_machine(session.planning().topology, was_given, session.devices().count())),
+      planned(session.planning().planned) {
   const Planning& planning = session.planning();
   const PlanRequest& request = planning.request;
   const Graph& graph = *session.graphs().planned().graph;

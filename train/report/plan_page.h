@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "apps/plan_report.h"
+#include "train/report/plan_report.h"
 
 namespace soybean {
 

@@ -1,8 +1,8 @@
-#include "apps/plan_page.h"
+#include "train/report/plan_page.h"
 
-#include "apps/tile_picture.h"
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "train/report/tile_picture.h"
 
 namespace soybean {
 namespace {

@@ -55,7 +55,8 @@ struct PlanReport {
   /// Sentences on the plan as a whole, and on how it compares with one device.
   std::vector<std::string> notes;
 
-  explicit PlanReport(const Session& session);
+  /// Unless it `was_given`, the session's topology is an assumed one.
+  PlanReport(const Session& session, std::string name, bool was_given);
 
   /// How many times as fast as data parallelism it should be.
   double speedup(const Contender& contender) const {

@@ -1,4 +1,4 @@
-#include "apps/tile_picture.h"
+#include "train/report/tile_picture.h"
 
 #include <fmt/format.h>
 

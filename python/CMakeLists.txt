@@ -1,0 +1,20 @@
+# Only a wheel's build comes here.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS native/graph_calls.cpp native/module.cpp native/trainer.cpp)
+soybean_settings(_native)
+target_link_libraries(_native PRIVATE soybean-train)
+target_compile_definitions(_native PRIVATE SOYBEAN_VERSION="${PROJECT_VERSION}")
+if(SOYBEAN_WERROR)
+  target_compile_options(_native PRIVATE -Werror)
+endif()
+# PyTorch has its own copies of some of our libraries, and must never be given ours.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+
+add_custom_target(soybean-python)
+add_dependencies(soybean-python _native soybean)
+install(TARGETS _native DESTINATION soybean COMPONENT python)
+install(FILES soybean_command.py DESTINATION . COMPONENT python)
+install(PROGRAMS $<TARGET_FILE:soybean> DESTINATION soybean/bin COMPONENT python)
+install(CODE "execute_process(COMMAND ${CMAKE_STRIP} \${CMAKE_INSTALL_PREFIX}/soybean/bin/soybean)" COMPONENT python)

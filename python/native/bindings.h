@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "models/builder.h"
+
+namespace soybean::python {
+
+namespace nb = nanobind;
+
+// python/soybean/_native.pyi describes what these add to the module.
+
+void bind_graph_calls(nb::module_& module);
+void bind_trainer(nb::module_& module);
+
+/// A Python function of a Builder. It may be called, copied and destroyed without the GIL.
+ModelDefinition definition_of(nb::callable function);
+
+}  // namespace soybean::python

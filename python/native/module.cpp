@@ -1,0 +1,69 @@
+#include "engine/core/error.h"
+#include "python/native/bindings.h"
+#include "train/ranks.h"
+#include "train/settings.h"
+
+namespace soybean::python {
+namespace {
+
+Job& own_job() { return *process_job(static_cast<double>(DeviceSettings().timeout)); }
+
+void bind_ranks(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  module.def(
+      "rank", [] { return own_job().rank(); }, without_gil);
+  module.def(
+      "ranks", [] { return own_job().size(); }, without_gil);
+  module.def(
+      "require_same", [](const std::string& what, const std::string& value) { own_job().require_same(what, value); },
+      without_gil);
+  module.def(
+      "all_gather", [](const std::string& own, const std::string& what) { return own_job().all_gather(own, what); },
+      without_gil);
+  using Bytes = nb::ndarray<uint8_t, nb::c_contig, nb::device::cpu>;
+  const auto span_of = [](const Bytes& bytes) { return std::span(bytes.data(), bytes.size()); };
+  module.def(
+      "all_gather_bytes",
+      [=](const Bytes& all, const std::string& what) {
+        own_job().all_gather(std::as_writable_bytes(span_of(all)), what);
+      },
+      without_gil);
+  module.def(
+      "broadcast", [=](const Bytes& bytes, const std::string& what) { broadcast(own_job(), span_of(bytes), what); },
+      without_gil);
+}
+
+}  // namespace
+
+ModelDefinition definition_of(nb::callable function) {
+  const std::shared_ptr<nb::callable> shared(new nb::callable(std::move(function)), [](nb::callable* last) {
+    const nb::gil_scoped_acquire gil;
+    delete last;
+  });
+  return [shared](Builder& builder) {
+    const nb::gil_scoped_acquire gil;
+    try {
+      (*shared)(nb::cast(&builder, nb::rv_policy::reference));
+    } catch (const nb::python_error& error) {
+      // The planner tries sizes of micro-batch that a model may refuse.
+      if (!error.matches(nb::module_::import_("soybean._native").attr("InputError"))) throw;
+      throw InputError("{}", nb::str(error.value()).c_str());
+    }
+  };
+}
+
+}  // namespace soybean::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro
+NB_MODULE(_native, module) {
+  using namespace soybean;
+  namespace nb = nanobind;
+  // A step that a script's globals hold outlives the interpreter's last collection.
+  nb::set_leak_warnings(false);
+  module.attr("version") = SOYBEAN_VERSION;
+  nb::exception<InputError>(module, "InputError", PyExc_ValueError).attr("__module__") = "soybean";
+  nb::exception<RunError>(module, "RunError", PyExc_RuntimeError).attr("__module__") = "soybean";
+  python::bind_ranks(module);
+  python::bind_graph_calls(module);
+  python::bind_trainer(module);
+}

@@ -1,0 +1,224 @@
+"""Ops of one element of each operand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from soybean._native import InputError, Tensor, ops
+from soybean._rules.arithmetic import Operand, clip, combine, divide, minus, plus, reduce, softplus, times, where
+from soybean._rules.table import rule
+from soybean._trace.value import Value
+
+if TYPE_CHECKING:
+    from soybean._trace.reading import Reading
+
+
+def _add_unary(name: str, function: Callable[[Value], Value]) -> None:
+    rule(name)(lambda r, x: function(x))
+
+
+def _add_binary(names: str, op: Callable[[Tensor, Tensor], Tensor]) -> None:
+    rule(*names.split())(lambda r, x, other: combine(op, x, other))
+
+
+def _mapping(op: Callable[[Tensor], Tensor]) -> Callable[[Value], Value]:
+    return lambda x: x.map(op)
+
+
+def _is_zero(x: Tensor) -> Tensor:
+    return ops.equal(x, ops.number_like(x, 0))
+
+
+def _is_true(x: Tensor) -> Tensor:
+    return _is_zero(_is_zero(x))
+
+
+for _name in ("relu", "sigmoid", "tanh", "silu", "exp", "log", "sqrt", "erf", "abs", "detach"):
+    _add_unary(_name, _mapping(getattr(ops, _name)))
+_add_unary("hardswish", _mapping(ops.hard_swish))
+_add_unary("logical_not", _mapping(_is_zero))
+_add_unary("neg", lambda x: times(x, -1))
+_add_unary("square", lambda x: times(x, x))
+_add_unary("reciprocal", lambda x: divide(1, x))
+_add_unary("rsqrt", lambda x: divide(1, x.map(ops.sqrt)))
+_add_unary("log1p", lambda x: plus(x, 1).map(ops.log))
+_add_unary("relu6", lambda x: clip(x, 0, 6))
+_add_unary("hardsigmoid", lambda x: clip(plus(times(x, 1 / 6), 0.5), 0, 1))
+_add_unary("mish", lambda x: times(x, softplus(x).map(ops.tanh)))
+_add_unary("log_sigmoid", lambda x: times(softplus(times(x, -1)), -1))
+_add_unary("selu", lambda x: times(x.map(lambda t: ops.elu(t, 1.6732632423543772)), 1.0507009873554805))
+_add_binary("maximum", ops.maximum)
+_add_binary("minimum", ops.minimum)
+_add_binary("eq", ops.equal)
+_add_binary("ne", lambda a, b: _is_zero(ops.equal(a, b)))
+_add_binary("lt", ops.less)
+_add_binary("le", ops.less_equal)
+_add_binary("gt", lambda a, b: ops.less(b, a))
+_add_binary("ge", lambda a, b: ops.less_equal(b, a))
+_add_binary("logical_and", lambda a, b: ops.minimum(_is_true(a), _is_true(b)))
+_add_binary("logical_or", lambda a, b: ops.maximum(_is_true(a), _is_true(b)))
+
+
+@rule("bitwise_not", "bitwise_and", "bitwise_or", "__and__", "__or__")
+def _logic(r: Reading, x: Value, other: Operand = 0) -> Value:
+    if r.call.meta.dtype != torch.bool:
+        raise InputError("whole numbers")
+    return x.map(_is_zero) if "not" in r.call.name else combine(ops.minimum if "and" in r.call.name else ops.maximum, x, other)
+
+
+def _scaled(x: Operand, alpha: float) -> Operand:
+    return times(x, alpha) if isinstance(x, Value) else x * alpha
+
+
+@rule("add")
+def _add(r: Reading, x: Value, other: Operand, alpha: float = 1) -> Value:
+    if r.call.meta.dtype == torch.bool:
+        return combine(ops.maximum, x, other)
+    return plus(x, _scaled(other, alpha))
+
+
+@rule("sub")
+def _sub(r: Reading, x: Value, other: Operand, alpha: float = 1) -> Value:
+    return minus(x, _scaled(other, alpha))
+
+
+@rule("rsub")
+def _rsub(r: Reading, x: Value, other: Operand, alpha: float = 1) -> Value:
+    return minus(other, times(x, alpha))
+
+
+@rule("mul", "multiply")
+def _mul(r: Reading, x: Value, other: Operand) -> Value:
+    return times(x, other)
+
+
+@rule("div", "true_divide", "divide")
+def _div(r: Reading, x: Value, other: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is not None:
+        raise InputError(f"rounding_mode={rounding_mode!r}")
+    return divide(x, other)
+
+
+@rule("pow")
+def _pow(r: Reading, x: Operand, exponent: Operand) -> Value:
+    return times(x, x) if isinstance(x, Value) and exponent == 2 else combine(ops.power, x, exponent)
+
+
+@rule("addcmul")
+def _addcmul(r: Reading, x: Value, tensor1: Value, tensor2: Value, value: float = 1) -> Value:
+    return plus(x, times(times(tensor1, tensor2), value))
+
+
+@rule("lerp")
+def _lerp(r: Reading, x: Value, end: Value, weight: Operand) -> Value:
+    return plus(x, times(minus(end, x), weight))
+
+
+@rule("clamp", "clip", "clamp_min", "clamp_max")
+def _clamp(r: Reading, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    # Unlike hardtanh's, its gradient passes at the bounds.
+    if min is not None:
+        x = where(combine(ops.less, x, min), min, x)
+    return x if max is None else where(combine(ops.less, max, x), max, x)
+
+
+@rule("hardtanh")
+def _hardtanh(r: Reading, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
+    return clip(x, min_val, max_val)
+
+
+@rule("leaky_relu")
+def _leaky_relu(r: Reading, x: Value, negative_slope: float = 0.01) -> Value:
+    return x.map(lambda tensor: ops.leaky_relu(tensor, negative_slope))
+
+
+@rule("prelu")
+def _prelu(r: Reading, x: Value, weight: Value) -> Value:
+    return combine(ops.prelu, x, weight.reshape(math.prod(weight.shape), *[1] * (x.rank - 2)))
+
+
+@rule("gelu")
+def _gelu(r: Reading, x: Value, approximate: str = "none") -> Value:
+    return x.map(ops.gelu_tanh if approximate == "tanh" else ops.gelu)
+
+
+@rule("elu")
+def _elu(r: Reading, x: Value, alpha: float = 1) -> Value:
+    return x.map(lambda tensor: ops.elu(tensor, alpha))
+
+
+@rule("softplus")
+def _softplus(r: Reading, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    scaled = times(x, beta)
+    return where(combine(ops.less, threshold, scaled), x, divide(softplus(scaled), beta))
+
+
+@rule("where")
+def _where(r: Reading, condition: Value, self: Operand, other: Operand) -> Value:
+    return where(condition, self, other)
+
+
+@rule("masked_fill")
+def _masked_fill(r: Reading, x: Value, mask: Value, value: Operand) -> Value:
+    return where(mask, value, x)
+
+
+@rule("copy", "fill")
+def _copy(r: Reading, _: Any, src: Value | None = None, value: Value | None = None, non_blocking: bool = False) -> Value:
+    given = src or value
+    assert given is not None
+    return _cast(r, given, r.call.args[1].meta.dtype).expand(*r.shape)
+
+
+def _cast(r: Reading, x: Value, source: torch.dtype) -> Value:
+    """Every Value is float32, with 1 for true."""
+    target = r.call.meta.dtype
+    if target in (source, torch.float32, torch.float64) or source == torch.bool or r.capture.only_plans:
+        return x
+    if target == torch.bool:
+        return x.map(_is_true)
+    advice = "; pass precision='bf16' in its place" if target.is_floating_point else ""
+    raise InputError(f"dtype={target}{advice}")
+
+
+@rule("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "lift_fresh_copy", "positive")
+def _to(
+    r: Reading,
+    x: Value,
+    *,
+    other: Any = None,
+    dtype: Any = None,
+    layout: Any = None,
+    device: Any = None,
+    pin_memory: Any = None,
+    non_blocking: Any = None,
+    copy: Any = None,
+    memory_format: Any = None,
+) -> Value:
+    return _cast(r, x, r.call.args[0].meta.dtype)
+
+
+def dropped(r: Reading, x: Value, p: float) -> Value:
+    if p == 0:
+        return x
+    # Each repetition has a fate of its own.
+    full = x if all(factor.stride for factor in x.factors) else x.in_order()
+    return full.map(lambda tensor: ops.dropout(tensor, p, r.random_key()))
+
+
+@rule("dropout")
+def _dropout(r: Reading, x: Value, p: float, train: bool) -> Value:
+    return dropped(r, x, p if train else 0)
+
+
+@rule("feature_dropout")
+def _feature_dropout(r: Reading, x: Value, p: float, train: bool) -> Value:
+    if not train or p == 0:
+        return x
+    # Ones, laid out by sample as x is.
+    ones = reduce(ops.sum, x, range(2, x.rank)).map(lambda total: ops.less_equal(ops.number_like(total, 0), ops.abs(total)))
+    return times(x, dropped(r, ones, p))

@@ -1,0 +1,152 @@
+"""Reductions, softmax and norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from soybean._native import InputError, Tensor, ops
+from soybean._rules.arithmetic import clip, combine, divide, minus, plus, reduce, times
+from soybean._rules.table import rule
+from soybean._trace.frame import Frame
+from soybean._trace.value import Value
+
+if TYPE_CHECKING:
+    from soybean._trace.reading import Reading
+
+Dims = int | Sequence[int] | None
+
+
+def _listed(x: Value, dim: Dims) -> list[int]:
+    return [dim] if isinstance(dim, int) else list(dim or range(x.rank))
+
+
+def _extreme(x: Value, dims: Sequence[int], sign: int) -> Value:
+    return times(reduce(ops.largest, times(x, sign), dims), sign)
+
+
+@rule("sum", "mean")
+def _sum(r: Reading, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
+    return reduce(ops.sum if r.call.name == "sum" else ops.mean, x, _listed(x, dim)).reshape(*r.shape)
+
+
+@rule("amax", "amin", "max", "min")
+def _max(r: Reading, x: Value, dim: Dims = None, keepdim: bool = False, other: Value | None = None) -> Any:
+    is_max = r.call.name.endswith("max")
+    if other is not None:
+        return combine(ops.maximum if is_max else ops.minimum, x, other)
+    y = _extreme(x, _listed(x, dim), 1 if is_max else -1)
+    return y.reshape(*r.shape) if isinstance(r.call.meta, torch.Tensor) else [y.reshape(*r.call.meta[0].shape), None]
+
+
+@rule("logsumexp")
+def _logsumexp(r: Reading, x: Value, dim: Dims, keepdim: bool = False) -> Value:
+    dims = _listed(x, dim)
+    top = clip(_extreme(x, dims, 1), -3e38, 3e38).map(ops.detach)
+    return plus(reduce(ops.sum, minus(x, top).map(ops.exp), dims).map(ops.log), top).reshape(*r.shape)
+
+
+@rule("var", "std", "var_mean", "std_mean")
+def _var(
+    r: Reading, x: Value, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None
+) -> Any:
+    dims = _listed(x, dim)
+    count = math.prod(x.shape[dim] for dim in dims)
+    mean = reduce(ops.mean, x, dims)
+    centred = minus(x, mean)
+    y = divide(reduce(ops.mean, times(centred, centred), dims), 1 - (unbiased if correction is None else correction) / count)
+    y = _root(y) if r.call.name.startswith("std") else y
+    if r.call.name.endswith("mean"):
+        return [part.reshape(*r.call.meta[0].shape) for part in (y, mean)]
+    return y.reshape(*r.shape)
+
+
+def _root(x: Value) -> Value:
+    """The floor gives zeros a gradient of 0, as PyTorch's norms do."""
+    return clip(x, 1e-37).map(ops.sqrt)
+
+
+def length(x: Value, dims: Sequence[int], order: float = 2) -> Value:
+    if order == 2:
+        return _root(reduce(ops.sum, times(x, x), dims))
+    if order == 1:
+        return reduce(ops.sum, x.map(ops.abs), dims)
+    if order == math.inf:
+        return _extreme(x.map(ops.abs), dims, 1)
+    raise InputError(f"the order {order}")
+
+
+@rule("linalg_vector_norm", "linalg_norm", "norm")
+def _norm(
+    r: Reading,
+    x: Value,
+    ord: float | None = None,
+    p: float | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+) -> Value:
+    order = next((given for given in (ord, p) if given is not None), 2)
+    if r.call.name == "linalg_norm" and ord is not None and len(_listed(x, dim)) > 1:
+        raise InputError("an order for matrices")
+    return length(x, _listed(x, dim), order).reshape(*r.shape)
+
+
+@rule("cosine_similarity")
+def _cosine_similarity(r: Reading, x1: Value, x2: Value, dim: int = 1, eps: float = 1e-8) -> Value:
+    shape = torch.broadcast_shapes(x1.shape, x2.shape)
+    a, b = (divide(x, clip(length(x, [dim]), eps)) for x in (x1.expand(*shape), x2.expand(*shape)))
+    return reduce(ops.sum, times(a, b), [dim]).reshape(*r.shape)
+
+
+@rule("pairwise_distance")
+def _pairwise_distance(r: Reading, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Value:
+    return length(plus(minus(x1, x2), eps), [-1], p).reshape(*r.shape)
+
+
+def along(op: Callable[[Tensor, int], Tensor], x: Value, dim: int) -> Value:
+    frame = Frame([x], [dim])
+    return frame.leave(op(frame.enter(), frame.place(dim)))
+
+
+@rule("softmax", "log_softmax")
+def _softmax(r: Reading, x: Value, dim: int, dtype: Any = None) -> Value:
+    return along(ops.softmax if r.call.name == "softmax" else ops.log_softmax, x, dim)
+
+
+def vector(x: Value | None) -> Tensor | None:
+    return None if x is None else x.reshape(math.prod(x.shape)).whole()
+
+
+def _on_last(x: Value, shape: Sequence[int], op: Callable[[Tensor], Tensor]) -> Value:
+    frame = Frame([x.reshape(*x.shape[: -len(shape)], math.prod(shape))], [-1], last=True)
+    return frame.leave(op(frame.enter())).reshape(*x.shape)
+
+
+@rule("layer_norm")
+def _layer_norm(
+    r: Reading,
+    x: Value,
+    normalized_shape: list[int],
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Value:
+    return _on_last(x, normalized_shape, lambda rows: ops.layer_norm(rows, vector(weight), vector(bias), eps))
+
+
+@rule("rms_norm")
+def _rms_norm(
+    r: Reading, x: Value, normalized_shape: list[int], weight: Value | None = None, eps: float | None = None
+) -> Value:
+    least = torch.finfo(torch.float32).eps if eps is None else eps
+    return _on_last(x, normalized_shape, lambda rows: ops.rms_norm(rows, vector(weight), least))
+
+
+@rule("_weight_norm")
+def _weight_norm(r: Reading, v: Value, g: Value, dim: int = 0) -> Value:
+    return times(v, divide(g, length(v, [other for other in range(v.rank) if other != dim])))

@@ -1,0 +1,1 @@
+"""From a PyTorch function to the calls of the engine's builder."""

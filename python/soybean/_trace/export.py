@@ -1,0 +1,137 @@
+"""Runs torch.export on a loss function, and notices what its graph leaves out."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from soybean._batch import Batch
+from soybean._trace.calls import users_line
+from soybean._trace.problems import Problems, defined_at
+from soybean._watch import Watch
+
+Loss = Callable[..., torch.Tensor]
+
+# Their hooks set a weight or a flag, which the trace sees.
+TRACED_PACKAGES = {"torch", "transformers", "peft"}
+
+
+def _present_line() -> str:
+    return users_line([(frame.filename, frame.lineno, frame.line) for frame in traceback.extract_stack()])
+
+
+class _GradientHooks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, problems: Problems) -> None:
+        super().__init__()
+        self.problems = problems
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.register_hook:
+            self.problems.add("a hook on a tensor's gradient", _present_line())
+        return function(*args, **(kwargs or {}))
+
+
+def _check_backward(loss: torch.Tensor, problems: Problems) -> None:
+    """An export keeps only the forward pass of an autograd.Function."""
+    pending, seen = [loss.grad_fn], set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if function := getattr(node, "_forward_cls", None):
+            problems.add(f"{function.__name__}, which has a backward of its own", defined_at(function))
+        pending.extend(earlier for earlier, _ in node.next_functions)
+
+
+class _Traced(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: torch.nn.Module, run: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.model = model
+        self.run = run
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        return self.run(*tensors)
+
+
+@contextlib.contextmanager
+def _watching_hooks(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
+    """A forward hook's result is traced. One that gives none is there for an effect, which no step would have."""
+
+    def watched(hook: Callable[..., Any], name: str) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = hook(*args, **kwargs)
+            if result is None:
+                problems.add(f"a forward hook on {name or 'the model'} that returns nothing", defined_at(hook))
+            return result
+
+        return call
+
+    originals = [
+        (hooks, key, hook, name)
+        for name, module in model.named_modules()
+        for hooks in (module._forward_hooks, module._forward_pre_hooks)
+        for key, hook in hooks.items()
+        if getattr(inspect.getmodule(hook), "__name__", "").split(".")[0] not in TRACED_PACKAGES
+    ]
+    try:
+        for hooks, key, hook, name in originals:
+            hooks[key] = watched(hook, name)
+        yield
+    finally:
+        for hooks, key, hook, _ in originals:
+            hooks[key] = hook
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """A failed export logs pages of its own workings."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with contextlib.redirect_stderr(None):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def export(
+    model: torch.nn.Module, loss: Loss, batch: Batch, device: torch.device, problems: Problems, watch: Watch
+) -> torch.export.ExportedProgram:
+    """Raises InputError, with all the problems so far, if there is no graph."""
+
+    def run(*tensors: torch.Tensor) -> torch.Tensor:
+        numbers = watch.numbers()
+        with _GradientHooks(problems):
+            value = loss(model, *batch.arguments(tensors))
+        for name in watch.changed_since(numbers):
+            problems.add(f"a forward pass that changes {name}, which it would do only once")
+        if not isinstance(value, torch.Tensor) or value.numel() != 1:
+            found = f"shape {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
+            problems.add(f"a loss function that returns {found}, and not a tensor of one number", defined_at(loss))
+            raise problems.error()
+        _check_backward(value, problems)
+        return value
+
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), _watching_hooks(model, problems), _quiet():
+            # One tensor that is given twice would be one input.
+            tensors = tuple(torch.empty(x.shape, dtype=x.dtype, device=device) for x in batch.tensors)
+            return torch.export.export(_Traced(model, run), tensors, strict=False)
+    except Exception as error:
+        if problems.has_raised:
+            raise
+        frames = [(frame.filename, frame.lineno, frame.line) for frame in traceback.extract_tb(error.__traceback__)]
+        reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
+        is_branch = "DataDependent" in type(error).__name__
+        problems.add(
+            "a branch or a size that depends on a tensor's values" if is_branch else f"code that fails ({reason})",
+            users_line(frames),
+        )
+        raise problems.error() from error

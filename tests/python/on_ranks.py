@@ -1,0 +1,41 @@
+"""What test_ranks.py has each of two ranks do."""
+
+import pytest
+import torch
+from families import FAMILIES
+from support import Twins, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
+
+import soybean
+
+rank = soybean.rank()
+assert soybean.ranks() == 2
+for number, family in enumerate(FAMILIES):
+    torch.manual_seed(0)
+    model, loss, batch = family()
+    check_training(model, loss, [batch()], devices="cpu", strategy=f"random:{number}" if number % 2 else "auto")
+
+twins = Twins(mlp(), classify, vectors(), lambda model: torch.optim.Adam(model.parameters(), 0.01), strategy="fsdp")
+x, y = vectors()
+twins.train((x, y))
+assert twins.step.verify(x, y)
+assert twins.step.evaluate(x, y) == pytest.approx(classify(twins.twin, x, y).item(), rel=1e-5)
+with pytest.raises(soybean.InputError, match="local_batch=True"):
+    twins.step(x + rank, y)
+twins.optimizer.param_groups[0]["lr"] = 0.01 + rank
+with pytest.raises(soybean.InputError, match="rates"):
+    twins.step(x, y)
+twins.optimizer.param_groups[0]["lr"] = 0.01
+twins.train(vectors(3))
+twins.check()
+
+# As under DDP: each has weights and a part of the batch of its own, here of unequal sizes.
+torch.manual_seed(0)
+leaders = mlp()
+torch.manual_seed(rank)
+model = mlp()
+own = slice(0, 3) if rank == 0 else slice(3, 8)
+step = soybean.parallelize(model, sgd(model), classify, (x[own], y[own]), local_batch=True)
+assert step(x[own], y[own]) == pytest.approx(pytorch_step(leaders, sgd(leaders), classify, (x, y)), rel=1e-5)
+step.sync()
+torch.testing.assert_close(values_of(model), values_of(leaders))
+print(f"rank {rank} is through")

@@ -1,0 +1,67 @@
+"""The scripts in examples/pytorch."""
+
+import difflib
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import tokenizers
+import torch
+import torchvision
+import transformers
+from launch import run_python
+from support import assert_same_changes
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def in_this_process(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name))
+        return capsys.readouterr().out
+
+    return in_this_process
+
+
+def test_the_transformer_learns_to_count(run):
+    with pytest.raises(SystemExit) as ended:
+        run("transformer.py")
+    assert ended.value.code is None
+
+
+def test_the_photo_loop_is_a_short_diff_with_the_same_result(run, tmp_path):
+    texts = [(EXAMPLES / name).read_text().splitlines() for name in ("photos_serial.py", "photos.py")]
+    assert sum(line.startswith("+ ") and line != "+ " for line in difflib.ndiff(*texts)) <= 7
+    for i in range(10):
+        (folder := tmp_path / "photos" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        torchvision.utils.save_image(torch.rand(3, 50, 50), folder / f"{i}.png")
+    arguments = [tmp_path / "photos", "--size", 40, "--batch", 10, "--epochs", 1, "--out"]
+    run("photos_serial.py", *arguments, tmp_path / "serial.pt")
+    run("photos.py", *arguments, tmp_path / "ours.pt")
+    run_python(EXAMPLES / "photos.py", *arguments, tmp_path / "ranks.pt", ranks=2)
+    torch.manual_seed(0)
+    start = torchvision.models.resnet18(num_classes=2).state_dict()
+    for name in ("ours.pt", "ranks.pt"):
+        assert_same_changes(start, torch.load(tmp_path / name), torch.load(tmp_path / "serial.pt"))
+
+
+def test_a_language_model_is_tuned_on_text(run, tmp_path):
+    text = "the quick brown fox jumps over a lazy dog . " * 26
+    (tmp_path / "book.txt").write_text(text)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(sorted({*text.split()}))}, "."))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "base")
+    config = transformers.LlamaConfig(vocab_size=10, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path / "base")
+
+    flags = ["--context", 8, "--batch", 6, "--epochs", 3, "--lr", 0.01, "--devices", "cpu:2"]
+    output = run("fine_tune_text.py", tmp_path / "book.txt", "--model", tmp_path / "base", "--out", tmp_path / "tuned", *flags)
+    first, *_, last = map(float, re.findall(r"held-out loss.*: (.*)", output))
+    assert last < first / 2
+    ids = torch.tensor(transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")(text)["input_ids"][:48]).view(6, 8)
+    tuned = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")
+    assert tuned(ids, labels=ids).loss.item() == pytest.approx(last, abs=1e-3)

@@ -1,0 +1,321 @@
+"""What a training loop really does."""
+
+import copy
+import gc
+import io
+import os
+import signal
+import threading
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from families import gpt2, llama, resnet18, text, towers
+from support import Twins, assert_same_changes, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
+from torch import nn, optim
+
+import soybean
+from soybean import _engine, _tracer
+
+
+def grouped(kind, first, second):
+    return lambda model: kind([{"params": model[0].parameters(), **first}, {"params": model[2].parameters(), **second}])
+
+
+OPTIMIZERS = {
+    "plain": lambda model: optim.SGD(model.parameters(), 0.1, weight_decay=0.1),
+    "sgd": grouped(optim.SGD, {"lr": 0.1, "momentum": 0.8, "dampening": 0.3}, {"lr": 0.05, "momentum": 0.9, "nesterov": True}),
+    "partly plain": grouped(optim.SGD, {"lr": 0.1, "dampening": 0.3, "weight_decay": 0.2}, {"lr": 0.05, "momentum": 0.9}),
+    "adam": grouped(optim.Adam, {"lr": 0.02, "weight_decay": 0.3, "eps": 0.01}, {"lr": 0.01, "betas": (0.0, 0.9)}),
+    "adamw": grouped(optim.AdamW, {"lr": torch.tensor(0.02), "weight_decay": 0.5}, {"weight_decay": 0, "fused": True}),
+}
+
+
+def with_norm():
+    return nn.Sequential(nn.Linear(6, 9), nn.BatchNorm1d(9), nn.Linear(9, 4))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_pytorch_and_soybean_take_turns(name):
+    twins = Twins(mlp(), classify, vectors(), OPTIMIZERS[name], strategy="random:3", devices="cpu:3")
+    for _ in range(2):
+        twins.train(vectors(), vectors())
+        twins.check()
+        ours, theirs = (optimizer.state_dict()["state"] for _, optimizer in twins.pairs())
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
+        batch = vectors()
+        for model, optimizer in twins.pairs():
+            pytorch_step(model, optimizer, classify, batch)
+    twins.check()
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam"])
+def test_a_scheduler_may_change_any_number_of_any_group(name):
+    twins = Twins(mlp(), classify, vectors(), OPTIMIZERS[name], clip_norm=0.3)
+    schedulers = [optim.lr_scheduler.OneCycleLR(each, [0.1, 0.03], 8, final_div_factor=2) for _, each in twins.pairs()]
+    for i in range(6):
+        twins.train(vectors())
+        for scheduler in schedulers:
+            with warnings.catch_warnings(action="error"):
+                scheduler.step()
+            scheduler.optimizer.param_groups[1]["weight_decay"] = 0.1 * i
+    assert twins.step.grad_norm > 0.3
+    twins.check()
+
+
+def test_a_checkpoint_resumes_on_other_devices():
+    twins = Twins(with_norm(), classify, vectors(), lambda model: optim.AdamW(model.parameters(), eps=1e-3))
+    twins.train(vectors(), vectors())
+    twins.step.sync()
+    torch.save([twins.model.state_dict(), twins.optimizer.state_dict()], file := io.BytesIO())
+    twins.model = with_norm()
+    optimizer = optim.AdamW(twins.model.parameters())
+    twins.step = soybean.parallelize(twins.model, optimizer, classify, vectors(), devices="cpu:3", strategy="fsdp")
+    for owner, saved in zip((twins.model, optimizer), torch.load(io.BytesIO(file.getvalue())), strict=True):
+        owner.load_state_dict(saved)
+    twins.train(vectors(), vectors())
+    twins.check()
+    assert twins.model[1].num_batches_tracked == 4
+
+
+def test_parameters_may_thaw_and_join_the_optimizer_without_a_sync():
+    model = mlp()
+    model[0].weight.requires_grad_(False)
+    twins = Twins(model, classify, vectors(), lambda model: optim.Adam(model[0].parameters(), 0.05))
+    twins.train(vectors(), vectors())
+    for each, optimizer in twins.pairs():
+        each[0].weight.requires_grad_(True)
+        each[0].bias.requires_grad_(False)
+        optimizer.add_param_group({"params": each[2].parameters(), "lr": 0.02})
+        each.zero_grad()
+    twins.train(vectors(), vectors())
+    assert torch.equal(model[0].bias, twins.start["0.bias"])
+    twins.check()
+    assert [int(twins.optimizer.state[p]["step"]) for p in model.parameters()] == [2, 2, 2, 2]
+
+
+def test_a_parameter_that_the_loss_never_reads_is_left_alone():
+    model = mlp()
+    model.spare = nn.Parameter(torch.ones(3))
+    twins = check_training(model, classify, [vectors()], lambda model: optim.AdamW(model.parameters()))
+    assert model.spare not in twins.optimizer.state
+
+
+def test_a_loss_may_have_parameters_of_its_own():
+    model, scale = mlp(), nn.Parameter(torch.tensor(0.5))
+    weights = [model[0].weight]
+
+    def loss(model, x, y):
+        return F.cross_entropy(model(x) * scale, y) + 0.1 * weights[0].square().sum()
+
+    step = soybean.parallelize(model, optim.SGD([*model.parameters(), scale], 0.1), loss, batch := vectors())
+    expected = [p.detach() - 0.1 * torch.autograd.grad(loss(model, *batch), p)[0] for p in (scale, *weights)]
+    step(*batch)
+    step.sync()
+    torch.testing.assert_close([scale.data, weights[0].data], expected)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    calls = []
+    export = _tracer.export
+    monkeypatch.setattr(_tracer, "export", lambda *given: calls.append(given) or export(*given))
+    return calls
+
+
+@pytest.mark.parametrize(("family", "strategy"), [(gpt2, "tensor"), (llama, "pipeline")])
+def test_each_other_shape_is_traced_once(family, strategy, traces):
+    model, loss, _ = family()
+    shapes = [(6, 9), (1, 9), (6, 5), (7, 20)]
+    check_training(model, loss, [text(*shape) for shape in shapes * 2], strategy=strategy)
+    assert len(traces) == len(shapes)
+
+
+def test_lengths_that_keep_changing_are_advised_on_and_forgotten():
+    twins = Twins(with_norm(), classify, vectors(12))
+    with pytest.warns(RuntimeWarning, match="pad_to_multiple_of") as caught:
+        twins.train(*(vectors(samples) for samples in [*range(3, 13), 3, 12]))
+    assert [warning.filename for warning in caught] == [Twins.train.__code__.co_filename]
+    twins.check()
+    gc.collect()
+    assert len(twins.step._engine._captures) <= _tracer.MOST_CAPTURES + 1
+
+
+@pytest.mark.parametrize(("family", "strategy"), [(resnet18, "model"), (gpt2, "pipeline"), (towers, "auto")])
+def test_evaluation_needs_no_sync_and_changes_nothing(family, strategy):
+    model, loss, batch = family()
+    twins = Twins(model, loss, batch(), strategy=strategy)
+    twins.train(batch())
+    held_out = batch(9)
+    with torch.inference_mode():
+        assert twins.step.evaluate(*held_out) == pytest.approx(loss(twins.twin.eval(), *held_out).item(), rel=1e-4)
+    assert model.training
+    torch.testing.assert_close(values_of(model), twins.start)
+    twins.check()
+
+
+def test_a_script_may_change_modes_numbers_and_buffers_between_steps():
+    class Scaled(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x) * self.factor * self.heat.exp()
+
+    model = Scaled(*with_norm())
+    model.factor = 1.0
+    model.register_buffer("heat", torch.zeros(4))
+    twins = Twins(model, classify, vectors())
+    for change in (
+        lambda model: model[1].eval(),
+        lambda model: setattr(model, "factor", 0.5),
+        lambda model: model.heat[1:].add_(0.3),
+        lambda model: model.heat[2:].add_(0.3),
+        lambda model: setattr(model, "heat", torch.ones(4)),
+        lambda model: model.train(),
+    ):
+        for each, _ in twins.pairs():
+            change(each)
+        twins.train(vectors())
+    twins.check()
+
+
+def test_weights_may_be_changed_only_after_a_sync():
+    twins = Twins(mlp(), classify, vectors())
+    twins.train(vectors())
+    twins.step.sync()
+    for model, _ in twins.pairs():
+        model[0].weight.data.mul_(0.5)
+    twins.train(vectors())
+    twins.check()
+
+    twins.step(*vectors())
+    twins.model.load_state_dict(twins.twin.state_dict())
+    with pytest.raises(soybean.InputError, match=r"0\.weight was changed .* step\.sync\(\)"):
+        twins.step(*vectors())
+    twins.step.discard()
+    twins.train(vectors())
+    twins.check()
+
+
+def test_noise_is_the_same_under_any_plan_and_new_at_each_step():
+    class Noisy(nn.Sequential):
+        def forward(self, x):
+            h = F.dropout1d(F.dropout(self[0](F.dropout(x, 0.2)), 0.3).view(-1, 3, 3), 0.3).flatten(1)
+            return self[2](h * h.new_empty(len(h), 1).bernoulli_(0.7) + torch.randn_like(h))
+
+    model, batch = Noisy(*mlp()), vectors()
+
+    def losses(**options):
+        step = soybean.parallelize(model, optim.SGD(model.parameters(), 0), classify, batch, **options)
+        assert step.verify(*batch)
+        return [step(*batch) for _ in range(3)]
+
+    state = torch.get_rng_state()
+    first = losses(devices="cpu:1", seed=1)
+    assert len(set(first)) == 3
+    assert losses(devices="cpu:3", strategy="random:2", microbatches=3, seed=1) == pytest.approx(first, rel=1e-5)
+    assert losses(devices="cpu:1", seed=2) != pytest.approx(first, rel=1e-3)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("precision", [None, "bf16"])
+def test_verify_allows_for_dropout_and_changes_nothing(precision):
+    model, loss, batch = gpt2(resid_pdrop=0.2, attn_pdrop=0.2)
+    batches = [batch(), batch()]
+
+    def train(verifies):
+        own = copy.deepcopy(model)
+        step = soybean.parallelize(own, optim.AdamW(own.parameters()), loss, batches[0], devices="cpu:2", precision=precision)
+        for each in batches:
+            assert not verifies or step.verify(*each).passed
+            step(*each)
+        step.sync()
+        return values_of(own)
+
+    torch.testing.assert_close(train(True), train(False), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["plain", "adamw"])
+def test_verify_finds_a_step_that_differs(name):
+    factors = [1.0]
+
+    def loss(model, x, y):
+        # Its value is the same for any factor, and its gradient is not.
+        scores = model(x)
+        return F.cross_entropy(scores * factors[0] + scores.detach() * (1 - factors[0]), y)
+
+    model = mlp()
+    step = soybean.parallelize(model, OPTIMIZERS[name](model), loss, vectors())
+    assert step.verify(*vectors()).error < 1e-4
+    factors[0] = 1.01
+    with pytest.raises(soybean.RunError, match="differs from PyTorch's"):
+        step.verify(*vectors())
+
+
+def test_a_failed_step_leaves_the_model_as_at_the_last_sync(monkeypatch):
+    twins = Twins(mlp(), classify, vectors())
+    twins.train(vectors())
+    twins.check()
+    twins.step(*vectors())
+    with monkeypatch.context() as patch:
+        # A worker then fails to load its input.
+        run = _engine.Engine.run
+        patch.setattr(_engine.Engine, "run", lambda self, capture, inputs, *rest: run(self, capture, {}, *rest))
+        with pytest.raises(soybean.RunError, match="as at the last sync"):
+            twins.step(*vectors())
+    twins.check()
+    twins.train(vectors())
+    twins.check()
+
+
+def test_a_refused_batch_loses_nothing():
+    twins = Twins(mlp(), classify, vectors())
+    twins.train(vectors())
+    x, y = vectors()
+    for batch, cause in [((x, y + 4), "labels must be from 0 to 3"), ((x[:, :5], y), "support.py"), ((x.numpy(), y), "ndarray")]:
+        with pytest.raises(soybean.InputError, match=cause):
+            twins.step(*batch)
+    twins.train(vectors())
+    twins.check()
+
+
+def test_ctrl_c_comes_once_the_step_is_through(monkeypatch):
+    twins = Twins(mlp(), classify, batch := vectors(), OPTIMIZERS["adam"])
+    with monkeypatch.context() as patch:
+        run = _engine.Engine.run
+        patch.setattr(_engine.Engine, "run", lambda *given: (os.kill(os.getpid(), signal.SIGINT), run(*given))[1])
+        with pytest.raises(KeyboardInterrupt):
+            twins.step(*batch)
+    pytorch_step(twins.twin, twins.twins_optimizer, classify, batch)
+    twins.train(vectors())
+    twins.check()
+
+
+def test_a_step_releases_the_gil(monkeypatch):
+    """The workers, which are other threads, call Python for each tile of a tensor that lies on their device."""
+    twins = Twins(mlp(), classify, vectors(), strategy="data")
+    threads = set()
+    cut = _engine._in_memory_order
+    monkeypatch.setattr(_engine, "_lies_on_workers", lambda *_: True)
+    monkeypatch.setattr(_engine, "_in_memory_order", lambda *given: threads.add(threading.get_ident()) or cut(*given))
+    twins.train(vectors(), vectors())
+    assert threads - {threading.get_ident()}
+    twins.check()
+
+
+def test_micro_batches_accumulate_as_pytorch_would():
+    model, (x, y) = with_norm(), vectors(9)
+    start, twin = values_of(model), copy.deepcopy(model)
+    step = soybean.parallelize(model, sgd(model), classify, (x, y), microbatches=2)
+    assert step.verify(x, y)
+    step(x, y)
+    step.sync()
+    (classify(twin, x[:5], y[:5]) * 5 / 9 + classify(twin, x[5:], y[5:]) * 4 / 9).backward()
+    sgd(twin).step()
+    assert_same_changes(start, values_of(model), values_of(twin))
+
+
+def test_a_model_in_channels_last_with_a_hook_that_returns():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(36, 4)).to(memory_format=torch.channels_last)
+    model[0].register_forward_hook(lambda module, given, result: result.tanh())
+    batches = [(torch.randn(4, 3, 5, 5).to(memory_format=torch.channels_last), torch.arange(4)) for _ in range(2)]
+    check_training(model, classify, batches, strategy="fsdp", devices="cpu:3")
