@@ -110,7 +110,7 @@ class Tracer:
             known = self._captures.popitem(last=False)[1]
             if not self._has_warned:
                 self._has_warned = True
-                warnings.warn(TOO_MANY_FORMS, RuntimeWarning, stacklevel=5)
+                warnings.warn(TOO_MANY_FORMS, RuntimeWarning, stacklevel=4)
         if known and forget:
             forget(known)
         self._captures[key] = capture

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from families import FAMILIES
-from support import Twins, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
+from families import FAMILIES, check_family
+from twins import Twins, classify, mlp, pytorch_step, sgd, values_of, vectors
 
 import soybean
 
@@ -11,8 +11,7 @@ rank = soybean.rank()
 assert soybean.ranks() == 2
 for number, family in enumerate(FAMILIES):
     torch.manual_seed(0)
-    model, loss, batch = family()
-    check_training(model, loss, [batch()], devices="cpu", strategy=f"random:{number}" if number % 2 else "auto")
+    check_family(family, devices="cpu", strategy=f"random:{number}" if number % 2 else "auto")
 
 twins = Twins(mlp(), classify, vectors(), lambda model: torch.optim.Adam(model.parameters(), 0.01), strategy="fsdp")
 x, y = vectors()

@@ -1,8 +1,10 @@
 """Each family gives PyTorch's updates, whatever the plan."""
 
+import re
+
 import pytest
-from families import FAMILIES, bert, gpt2, llama, vit
-from support import Twins, check_training
+from families import FAMILIES, bert, check_family, gpt2, llama, vit
+from twins import Twins
 
 PLANS = [("cpu:1", "auto"), ("cpu:2", "random:{}"), ("cpu:3", "auto"), ("cpu:4", "random:{}")]
 
@@ -10,9 +12,8 @@ PLANS = [("cpu:1", "auto"), ("cpu:2", "random:{}"), ("cpu:3", "auto"), ("cpu:4",
 @pytest.mark.parametrize("plan", range(len(PLANS)))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_updates_are_pytorchs(family, plan):
-    model, loss, batch = family()
     devices, strategy = PLANS[plan]
-    check_training(model, loss, [batch()], devices=devices, strategy=strategy.format(FAMILIES.index(family) + plan))
+    check_family(family, devices=devices, strategy=strategy.format(FAMILIES.index(family) + plan))
 
 
 @pytest.mark.parametrize(
@@ -27,5 +28,6 @@ def test_updates_are_pytorchs(family, plan):
 def test_transformers_get_the_fused_ops(family, ops):
     model, loss, batch = family()
     graph = Twins(model, loss, batch(), devices="cpu:1").step.plan.graph
-    assert not [op for op in ops if f":{op}." not in graph]
-    assert not [op for op in ("softmax", "matmul", "power") if f":{op}." in graph]
+    found = set(re.findall(r"= (\w+)\(", graph))
+    assert ops <= found
+    assert not found & {"softmax", "matmul", "power", "split", "concat"} - ({"concat"} if family is vit else set())

@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from families import gpt2, llama, resnet18, text, towers
-from support import Twins, assert_same_changes, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
+from twins import Twins, assert_same_changes, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
 from torch import nn, optim
 
 import soybean
@@ -271,7 +271,7 @@ def test_a_refused_batch_loses_nothing():
     twins = Twins(mlp(), classify, vectors())
     twins.train(vectors())
     x, y = vectors()
-    for batch, cause in [((x, y + 4), "labels must be from 0 to 3"), ((x[:, :5], y), "support.py"), ((x.numpy(), y), "ndarray")]:
+    for batch, cause in [((x, y + 4), "labels must be from 0 to 3"), ((x[:, :5], y), "twins.py"), ((x.numpy(), y), "ndarray")]:
         with pytest.raises(soybean.InputError, match=cause):
             twins.step(*batch)
     twins.train(vectors())
@@ -280,6 +280,8 @@ def test_a_refused_batch_loses_nothing():
 
 def test_ctrl_c_comes_once_the_step_is_through(monkeypatch):
     twins = Twins(mlp(), classify, batch := vectors(), OPTIMIZERS["adam"])
+    # A shell's background job starts with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
         run = _engine.Engine.run
         patch.setattr(_engine.Engine, "run", lambda *given: (os.kill(os.getpid(), signal.SIGINT), run(*given))[1])

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import check_training, disturbed
+from twins import check_training, disturbed
 from torch import nn
 
 import soybean
@@ -109,6 +109,7 @@ APART = {
         h.movedim(0, -1).flatten(1).relu(),
         h.repeat(1, 2, 3),
         h.repeat_interleave(2, 1).reshape(N, 6, 8),
+        h.repeat(1, 4, 2).tanh().view(N, 2, 2, 2, 2, 2, 2, 3).permute(6, 4, 0, 2, 7, 1, 5, 3).flatten(3).softmax(-1),
         F.pixel_shuffle(h.view(N, 4, 2, 3), 2),
     ],
     "parts": lambda h, m, i: [
@@ -180,6 +181,8 @@ APART = {
         F.adaptive_max_pool2d(image(h), (3, 2)),
         F.interpolate(image(h), scale_factor=1.7),
         F.interpolate(image(h), (5, 3), mode="bilinear"),
+        F.interpolate(image(h), (2, 7), mode="bicubic", antialias=True),
+        F.interpolate(image(h), scale_factor=(1.5, 0.8), mode="bicubic"),
         F.interpolate(h, 9, mode="linear", align_corners=True),
     ],
     "labels": lambda h, m, i: [

@@ -6,7 +6,7 @@ import resource
 import pytest
 import torch
 import transformers
-from support import classify, mlp, own_loss, sgd, vectors
+from twins import classify, mlp, own_loss, sgd, vectors
 from torch import nn
 
 import soybean

@@ -5,7 +5,7 @@ import inspect
 import pytest
 import torch
 import torch.nn.functional as F
-from support import classify, mlp, sgd, vectors
+from twins import classify, mlp, sgd, vectors
 from torch import nn, optim
 
 import soybean
@@ -139,7 +139,7 @@ def test_a_loss_that_cannot_be_honoured(loss, cause):
         ({"precision": "fp16"}, "fp32, tf32, bf16"),
         ({"microbatches": 9}, "8 samples"),
         ({"clip_norm": float("nan")}, "clip_norm must be"),
-        ({"memory_limit": "100B"}, "limit"),
+        ({"memory_limit": "100B"}, "no plan fits 100 B"),
         ({"topology": "missing.yaml"}, "missing.yaml"),
     ],
 )

@@ -21,6 +21,8 @@ from soybean._trace.value import Value
 if TYPE_CHECKING:
     from soybean._trace.reading import Reading
 
+CONJUNCTIONS = ("__and__", "bitwise_and", "logical_and")
+
 
 class Sight(NamedTuple):
     """A mask that the engine's op can stand for."""
@@ -33,10 +35,9 @@ class Sight(NamedTuple):
 def _conditions(mask: Host) -> list[Host]:
     """Masks that give this one together."""
     call = mask.call
-    is_joined = call is not None and call.name in {"expand", "to", "contiguous", "__and__", "bitwise_and", "logical_and"}
-    if mask.is_constant or call is None or not is_joined:
+    if mask.is_constant or call is None or call.name not in {"expand", "to", "contiguous", *CONJUNCTIONS}:
         return [mask]
-    is_pair = "and" in call.name
+    is_pair = call.name in CONJUNCTIONS
     if len(mask.inputs) != 1 + is_pair or any(x.value.dtype != torch.bool for x in (mask, *mask.inputs)):
         return [mask]
     return [condition for earlier in mask.inputs for condition in _conditions(earlier)]

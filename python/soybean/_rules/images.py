@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from soybean._native import InputError, Tensor, ops
 from soybean._rules.arithmetic import reduce
+from soybean._rules.products import product
 from soybean._rules.rows import along, vector
 from soybean._rules.table import rule
 from soybean._trace.frame import Frame, as_computed
@@ -153,6 +157,28 @@ def _upsample(
         settings = (new, step, step / 2 - 0.5 if is_linear and not align_corners else 0, is_linear)
         if old != new:
             x = along(lambda y, place, given=settings: ops.resample(y, place, *given), x, dim)  # type: ignore[misc]
+    return x
+
+
+@rule("upsample_bicubic2d", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "_upsample_nearest_exact2d")
+def _resize(
+    r: Reading,
+    x: Value,
+    output_size: Sizes | None,
+    align_corners: bool | None = None,
+    scale_factors: Sequence[float] | None = None,
+) -> Value:
+    """Along each dimension it is a matrix, which PyTorch gives by resizing the identity."""
+
+    def matrix(dim: int, old: int) -> torch.Tensor:
+        sizes = None if scale_factors else [r.shape[dim] if other == dim else old for other in (2, 3)]
+        scales = [scale_factors[dim - 2] if other == dim else 1.0 for other in (2, 3)] if scale_factors else None
+        resized = r.call.op(torch.eye(old)[None, None], sizes, *([] if align_corners is None else [align_corners]), scales)
+        return resized[0, 0].movedim(dim - 2, 1)
+
+    for dim in (2, 3):
+        weights = r.derive(r.key(f"along {dim}"), functools.partial(matrix, dim, x.shape[dim]))
+        x = product(x.move(dim, -1), r.value(weights)).move(-1, dim)
     return x
 
 

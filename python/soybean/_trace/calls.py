@@ -6,7 +6,6 @@ import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +18,8 @@ LIKE_FIRST = re.compile(r"new_\w+|\w+_like|bernoulli_|normal_|uniform_|random_|f
 LIKE_OTHER = {"type_as", "view_as", "reshape_as", "expand_as"}
 RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as"}
 IDENTITIES = {"alias", "contiguous", "to", "type_as", "dropout", "feature_dropout"}
-LIBRARY_FOLDERS = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parents[1]) + "/")
+# Of the annotation in which each node has its source line.
+LINE_KEY = "soybean_line"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Call:
     module: str = ""
     line: str = ""
     has_gradient: bool = True
+    # Whether it changes, under no_grad, a tensor from outside that.
+    is_unseen_write: bool = False
     # Why it cannot be honoured, should the loss need it.
     problem: str = ""
 
@@ -70,14 +72,6 @@ def name_of(op: Any) -> str:
 def writes_first(op: Any) -> bool:
     alias = op._schema.arguments[0].alias_info if isinstance(op, torch._ops.OpOverload) and op._schema.arguments else None
     return alias is not None and bool(alias.is_write)
-
-
-def users_line(frames: list[tuple[str, int | str | None, str | None]]) -> str:
-    """The innermost frame that is neither PyTorch's nor ours."""
-    for file, number, text in reversed(frames):
-        if not file.startswith(LIBRARY_FOLDERS) and not file.startswith("<eval_with_key>"):
-            return f"{file}:{number}" + (f": {text.strip()}" if text else "")
-    return ""
 
 
 def _shares_memory(a: Any, b: Any) -> bool:
@@ -113,6 +107,9 @@ class Flattener:
 
     def _join(self, node: torch.fx.Node, same: torch.fx.Node) -> None:
         self._views[node] = (same, None)
+
+    def _root(self, node: torch.fx.Node) -> torch.fx.Node:
+        return self._root(self._views[node][0]) if node in self._views else node
 
     def _read(self, node: torch.fx.Node) -> Any:
         if node in self._views:
@@ -176,8 +173,7 @@ class Flattener:
         call = self._call(node, name, has_gradient)
         first = node.args[0] if node.args and isinstance(node.args[0], torch.fx.Node) else None
         if first is not None and writes_first(node.target) and torch.Tag.inplace_view not in node.target.tags:
-            if not has_gradient and getattr(first.meta.get("val"), "requires_grad", False):
-                call.problem = "a write under no_grad to a tensor that has a gradient"
+            call.is_unseen_write = not has_gradient and self._present[self._root(first)].has_gradient
             self._write(first, call)
             return self._join(node, first)
         self._present[node] = call
@@ -195,8 +191,8 @@ class Flattener:
             place = 1 if name in LIKE_OTHER else 0
             args[place] = Like(tuple(args[place].meta.shape), args[place].meta.dtype)
         modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        frames = re.findall(r'File "(.+?)", line (\d+), in .*(?:\n +(?!File ")(.*))?', node.meta.get("stack_trace") or "")
+        line = node.meta.get("custom", {}).get(LINE_KEY, "")
         call = Call(node.name, node.target, tuple(args), dict(kwargs), node.meta.get("val"))
         return self._add(
-            call, module=modules[-1] if modules else "", line=users_line(frames), has_gradient=has_gradient
+            call, module=modules[-1] if modules else "", line=line, has_gradient=has_gradient
         )

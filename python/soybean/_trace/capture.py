@@ -151,6 +151,8 @@ class Capture:
             problems.add(call.problem, call.line)
         elif len(hosts) == len(inputs) and not is_region:
             self.given[call] = self.host.add_call(call, hosts)
+        elif call.is_unseen_write:
+            problems.add("a write under no_grad to a tensor that has a gradient", call.line)
 
     def changed_constants(self) -> list[int]:
         """The ids, as `changing` has them, of those that have been given other values since the trace."""

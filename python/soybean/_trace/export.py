@@ -4,37 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import linecache
 import logging
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
 
 from soybean._batch import Batch
-from soybean._trace.calls import users_line
+from soybean._trace.calls import LINE_KEY
 from soybean._trace.problems import Problems, defined_at
 from soybean._watch import Watch
 
 Loss = Callable[..., torch.Tensor]
 
+LIBRARY_FOLDERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<eval_with_key>")
 # Their hooks set a weight or a flag, which the trace sees.
 TRACED_PACKAGES = {"torch", "transformers", "peft"}
 
 
-def _present_line() -> str:
-    return users_line([(frame.filename, frame.lineno, frame.line) for frame in traceback.extract_stack()])
+def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first of them, from the innermost, that is neither PyTorch's nor ours."""
+    for frame, number in frames:
+        file = frame.f_code.co_filename
+        if not file.startswith(LIBRARY_FOLDERS):
+            text = linecache.getline(file, number).strip()
+            return f"{file}:{number}" + (f": {text}" if text else "")
+    return ""
 
 
-class _GradientHooks(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class _Observer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Notes the line of each call. An export's own notes leave out functions that are not called forward."""
+
     def __init__(self, problems: Problems) -> None:
         super().__init__()
         self.problems = problems
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        line = _users_line(traceback.walk_stack(inspect.currentframe()))
         if function is torch.Tensor.register_hook:
-            self.problems.add("a hook on a tensor's gradient", _present_line())
-        return function(*args, **(kwargs or {}))
+            self.problems.add("a hook on a tensor's gradient", line)
+        with torch.fx.traceback.annotate({LINE_KEY: line}):
+            return function(*args, **(kwargs or {}))
 
 
 def _check_backward(loss: torch.Tensor, problems: Problems) -> None:
@@ -108,7 +122,7 @@ def export(
 
     def run(*tensors: torch.Tensor) -> torch.Tensor:
         numbers = watch.numbers()
-        with _GradientHooks(problems):
+        with _Observer(problems):
             value = loss(model, *batch.arguments(tensors))
         for name in watch.changed_since(numbers):
             problems.add(f"a forward pass that changes {name}, which it would do only once")
@@ -127,11 +141,10 @@ def export(
     except Exception as error:
         if problems.has_raised:
             raise
-        frames = [(frame.filename, frame.lineno, frame.line) for frame in traceback.extract_tb(error.__traceback__)]
         reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
         is_branch = "DataDependent" in type(error).__name__
         problems.add(
             "a branch or a size that depends on a tensor's values" if is_branch else f"code that fails ({reason})",
-            users_line(frames),
+            _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))),
         )
         raise problems.error() from error

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from soybean._native import Tensor, ops
-from soybean._trace.value import Factor, Value
+from soybean._trace.value import MOST_DIMS, Factor, Value
 
 
 class Axis(NamedTuple):
@@ -51,8 +51,15 @@ class Frame:
         self.is_batched = any(x.is_batched for x in self._operands)
 
         lead = max(self._operands, key=self._size_held)
+        whole = self._operands
+        self._follow(lead, whole)
+        if len(self._groups) > MOST_DIMS:
+            ordered = lead.in_order()
+            self._follow(ordered, [ordered if x is lead else x for x in whole])
+
+    def _follow(self, lead: Value, operands: list[Value]) -> None:
         self._axes = [axis for dim in range(self._rank) for axis in self._axes_of(lead, dim)]
-        self._operands = [x.reshape(*self._refined(x.shape)) for x in self._operands]
+        self._operands: list[Value] = [x.reshape(*self._refined(x.shape)) for x in operands]
         self._groups = self._group(lead)
 
     def _shape_with(self, own: Sequence[int]) -> list[int]:

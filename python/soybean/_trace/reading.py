@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import operator
 from collections import Counter
@@ -55,12 +56,15 @@ class Reading:
         self._problems = problems
         self._settings: Mapping[str, int] = {}
         self._terms: dict[Call, Any] = {}
-        self._visits: Counter[str] = Counter()
+        # Those that have ops.
+        self._layers: set[str] = set()
+        self._draws: Counter[str] = Counter()
 
     def build(self, builder: Builder, settings: Mapping[str, int]) -> None:
         self.graph = Graph(builder, self.capture.samples, builder.samples())
         self._settings = settings
         module = None
+        newest = -1
         for call in self.capture.calls:
             if call in self.capture.given:
                 continue
@@ -73,6 +77,9 @@ class Reading:
             except InputError as error:
                 self._problems.add(str(error), call.line)
                 self._terms[call] = self._stand_in(call.key, call.meta)
+            if isinstance(term := self._terms[call], Value) and term.tensor.id > newest:
+                newest = term.tensor.id
+                self._layers.add(self.layer)
         loss = self._term(self.capture.result)
         if isinstance(loss, Host):
             self._problems.add("a loss that depends on none of the model's parameters")
@@ -84,8 +91,8 @@ class Reading:
     def _begin_layer(self) -> None:
         """A plan passes from one graph to another by its layers' names, so no name comes twice."""
         name = self.call.module.removeprefix("model").removeprefix(".") or ("model" if self.call.module else "loss")
-        self._visits[name] += 1
-        self.layer = name if self._visits[name] == 1 else f"{name} ({self._visits[name]})"
+        names = itertools.chain([name], (f"{name} ({visit})" for visit in itertools.count(2)))
+        self.layer = next(name for name in names if name not in self._layers)
         self.graph.builder.layer(self.layer)
 
     def _stand_in(self, key: str, meta: Any) -> Any:
@@ -150,8 +157,8 @@ class Reading:
         return f"{self.call.key} {purpose}"
 
     def random_key(self) -> str:
-        self._visits[self.layer + " draws"] += 1
-        return f"{self.layer} {self._visits[self.layer + ' draws']}"
+        self._draws[self.layer] += 1
+        return f"{self.layer} {self._draws[self.layer]}"
 
     def parameter(self, name: str, shape: Sequence[int]) -> Value:
         self.parameters[name] = tuple(shape)

@@ -7,6 +7,7 @@ of any size, and batch and sequence stay apart for the planner.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +19,8 @@ import torch
 from soybean._native import Builder, InputError, Tensor, ops
 
 Shape = tuple[int, ...]
+# Of one of the engine's tensors.
+MOST_DIMS = 6
 
 
 class Factor(NamedTuple):
@@ -30,7 +33,8 @@ class Factor(NamedTuple):
         return not self.is_batch and not inner.is_batch and self.stride == inner.stride * inner.size
 
 
-Dims = tuple[tuple[Factor, ...], ...]
+Run = tuple[Factor, ...]
+Dims = tuple[Run, ...]
 
 
 class Graph:
@@ -69,6 +73,25 @@ class Graph:
 
     def permute(self, x: Tensor, order: Sequence[int]) -> Tensor:
         return self.once(("permute", x.id, *order), lambda: [ops.permute(x, order)])[0]
+
+    def reorder(self, x: Tensor, stored: list[Run], wanted: list[Run]) -> Tensor:
+        """Permutes x, whose elements are in the order `stored`. The result may have any shape."""
+
+        def permuted(blocks: list[Run], order: list[int]) -> Tensor:
+            return self.permute(self.reshape(x, [math.prod(self.counts(block)) for block in blocks]), order)
+
+        if len(stored) <= MOST_DIMS:
+            return permuted(stored, [stored.index(run) for run in wanted])
+        # A pass of its own puts one run behind the one that it is to follow, and so leaves one fewer.
+        i = next(i for i in range(len(wanted) - 1) if not (wanted[i][0].is_batch or wanted[i + 1][0].is_batch))
+        first, second = wanted[i : i + 2]
+        place, source = stored.index(first), stored.index(second)
+        edges = sorted({0, 1, place + 1, source, source + 1, len(stored)})
+        blocks = [sum(stored[start:end], ()) for start, end in itertools.pairwise(edges)]
+        order = list(range(len(blocks)))
+        order.insert(edges.index(place + 1) - (source < place), order.pop(edges.index(source)))
+        joined = [[first + second if run == first else run for run in runs if run != second] for runs in (stored, wanted)]
+        return self.reorder(permuted(blocks, order), *joined)
 
     def counts(self, factors: Iterable[Factor]) -> list[int]:
         return [self.samples if factor.is_batch else factor.size for factor in factors]
@@ -224,7 +247,7 @@ class Value:
                 places = {dim: deque(i for i, other in enumerate(own) if other == dim) for dim in own}
                 x = graph.permute(x, [places[dim].popleft() for dim in dims])
             else:
-                x = graph.permute(graph.reshape(x, graph.counts(stored)), [stored.index(run) for run in held])
+                x = graph.reorder(x, [(run,) for run in stored], [(run,) for run in held])
         shape = [math.prod(graph.counts(dim)) for dim in dims]
         if held != runs:
             is_plain = all(len({factor.stride > 0 for factor in dim}) < 2 for dim in dims)
