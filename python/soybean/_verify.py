@@ -21,8 +21,9 @@ from soybean._tracer import Tracer
 TOLERANCE = 1e-3
 # A gradient that is only rounding, as that of a bias before a batch norm is, counts against all of its kind together.
 FLOOR = 1e-3
-# A deep network magnifies rounding. To see by how much, PyTorch's step is run again from slightly other weights.
-DISTURBED_RUNS = 2
+# A deep network magnifies rounding, and a ReLU whose input is zero but for rounding may go either way. To see how much
+# that counts, PyTorch's step is run twice more, from weights that are moved one way and the other by at least this share.
+LEAST_DISTURBANCE = 2**-17
 MARGIN = 4
 # However much that is, a missing or a doubled gradient never passes.
 MOST_TOLERANCE = 0.5
@@ -91,7 +92,7 @@ class Reference:
         self._batch = batch
         self._options = options
         self._seed = seed
-        self._rounding = 2**-8 if options.precision == "bf16" else 2**-11 if in_tf32 else 2**-23
+        self._rounding = 2**-8 if options.precision == "bf16" else 2**-11 if in_tf32 else LEAST_DISTURBANCE
 
     def _before(self, key: str) -> torch.Tensor:
         known = self._state.latest(key)
@@ -122,14 +123,14 @@ class Reference:
             losses = [self._tracer.loss(model, *batch.arguments(part)) for part in zip(*parts, strict=True)]
         return sum(share * loss.sum() for share, loss in zip(shares, losses, strict=True))
 
-    def _step(self, disturbance: int) -> tuple[float, Tensors]:
+    def _step(self, disturbance: float) -> tuple[float, Tensors]:
         """The loss, and by how much each tensor changes."""
         state, updates = self._state, self._state.updates
         values = {name: self._before(name).to(x.device, copy=True) for name, x in state.tensors.items()}
         if disturbance:
-            with seeded(self._tracer.device, disturbance):
+            with seeded(self._tracer.device, 0):
                 for name in updates.places:
-                    values[name] += values[name] * torch.randn_like(values[name]) * self._rounding
+                    values[name] += values[name] * torch.randn_like(values[name]) * disturbance
         starts = {name: x.clone() for name, x in values.items()}
         with self._with_values(values), torch.enable_grad():
             loss = self._loss()
@@ -181,7 +182,7 @@ class Reference:
             reference = self._step(0)
             errors = self._errors((loss, {key: x - self._before(key) for key, x in after.items()}), reference)
             tolerance = TOLERANCE
-            for run in range(DISTURBED_RUNS):
+            for disturbance in (self._rounding, -self._rounding):
                 if tolerance < max(errors.values()) < math.inf:
-                    tolerance = max(tolerance, MARGIN * max(self._errors(self._step(1 + run), reference).values()))
+                    tolerance = max(tolerance, MARGIN * max(self._errors(self._step(disturbance), reference).values()))
         return Verification(loss, reference[0], errors, min(tolerance, MOST_TOLERANCE))

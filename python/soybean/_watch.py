@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -124,11 +125,17 @@ class Watch:
     def numbers(self) -> tuple[Any, ...]:
         held = (cell.cell_contents for cell in self._cells)
         values = (*self._numbers.read(), *(x for x in held if isinstance(x, PLAIN_TYPES)))
-        return tuple(x if isinstance(x, PLAIN_TYPES) else id(x) for x in values)
+        return tuple(x if isinstance(x, PLAIN_TYPES) else (id(x),) for x in values)
 
-    def changed_since(self, numbers: tuple[Any, ...]) -> list[str]:
-        changed = [i for i, (old, new) in enumerate(zip(numbers, self.numbers(), strict=False)) if old != new]
-        return [self._numbers.keys[i] if i < len(self._numbers.keys) else "a variable" for i in changed]
+    def differences(self, before: tuple[Any, ...], after: tuple[Any, ...]) -> list[str]:
+        """The names of the `numbers` that differ."""
+        names = itertools.chain(self._numbers.keys, itertools.repeat("a variable"))
+        return sorted({name for name, old, new in zip(names, before, after, strict=False) if old != new})
+
+    def assign(self, numbers: tuple[Any, ...]) -> None:
+        for home, key, value in zip(self._numbers.homes, self._numbers.keys, numbers, strict=False):
+            if isinstance(value, PLAIN_TYPES):
+                home[key] = value
 
     def modes(self) -> Hashable:
         return self._modes.read()

@@ -126,6 +126,7 @@ APART = {
     "joins": lambda h, m, i: [
         torch.cat([m.v.expand(N, 1, 6), h, torch.ones(N, 2, 6), i[:, :1, None].expand(N, 1, 6)], 1),
         torch.stack([h, h * 2], 0),
+        torch.cat([h, h[..., 6:]], -1),
         h * torch.cat([m.v[:2], m.v[2:]]),
         F.pad(h, (1, -2, 0, 3), value=0.5),
         *(F.pad(h, (2, 1), mode) for mode in ("reflect", "replicate", "circular")),

@@ -149,6 +149,9 @@ class Capture:
         is_region = isinstance(call.op, torch._ops.HigherOrderOperator)
         if call.problem:
             problems.add(call.problem, call.line)
+        elif isinstance(call.meta, torch.Tensor) and not _has_free_size(call.meta) and call.meta.numel() == 0:
+            shape, dtype, device = call.meta.shape, call.meta.dtype, self.host.device
+            self.given[call] = self.host.derive(call.key, lambda: torch.empty(shape, dtype=dtype, device=device))
         elif len(hosts) == len(inputs) and not is_region:
             self.given[call] = self.host.add_call(call, hosts)
         elif call.is_unseen_write:

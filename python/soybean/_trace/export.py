@@ -47,7 +47,7 @@ class _Observer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         line = _users_line(traceback.walk_stack(inspect.currentframe()))
         if function is torch.Tensor.register_hook:
             self.problems.add("a hook on a tensor's gradient", line)
-        with torch.fx.traceback.annotate({LINE_KEY: line}):
+        with torch.fx.traceback.preserve_node_meta(), torch.fx.traceback.annotate({LINE_KEY: line}):
             return function(*args, **(kwargs or {}))
 
 
@@ -59,7 +59,9 @@ def _check_backward(loss: torch.Tensor, problems: Problems) -> None:
         if node is None or node in seen:
             continue
         seen.add(node)
-        if function := getattr(node, "_forward_cls", None):
+        function = getattr(node, "_forward_cls", None)
+        # A module's backward hook has been named already.
+        if function is not None and function.__name__ != "BackwardHookFunction":
             problems.add(f"{function.__name__}, which has a backward of its own", defined_at(function))
         pending.extend(earlier for earlier, _ in node.next_functions)
 
@@ -120,12 +122,12 @@ def export(
 ) -> torch.export.ExportedProgram:
     """Raises InputError, with all the problems so far, if there is no graph."""
 
+    numbers = [watch.numbers()]
+
     def run(*tensors: torch.Tensor) -> torch.Tensor:
-        numbers = watch.numbers()
         with _Observer(problems):
             value = loss(model, *batch.arguments(tensors))
-        for name in watch.changed_since(numbers):
-            problems.add(f"a forward pass that changes {name}, which it would do only once")
+        numbers.append(watch.numbers())
         if not isinstance(value, torch.Tensor) or value.numel() != 1:
             found = f"shape {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
             problems.add(f"a loss function that returns {found}, and not a tensor of one number", defined_at(loss))
@@ -137,7 +139,15 @@ def export(
         with torch.inference_mode(False), torch.enable_grad(), _watching_hooks(model, problems), _quiet():
             # One tensor that is given twice would be one input.
             tensors = tuple(torch.empty(x.shape, dtype=x.dtype, device=device) for x in batch.tensors)
-            return torch.export.export(_Traced(model, run), tensors, strict=False)
+            program = torch.export.export(_Traced(model, run), tensors, strict=False)
+            if changed := watch.differences(*numbers):
+                # Setting an attribute is harmless if a second pass changes nothing more, and computes the same.
+                watch.assign(numbers[1])
+                again = torch.export.export(_Traced(model, run), tensors, strict=False)
+                if numbers[2] != numbers[1] or again.graph_module.code != program.graph_module.code:
+                    watch.assign(numbers[0])
+                    problems.add(f"a forward pass that changes {' and '.join(changed)}, which it would do only once")
+            return program
     except Exception as error:
         if problems.has_raised:
             raise
