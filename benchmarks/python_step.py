@@ -47,7 +47,11 @@ def main() -> None:
     args = parser.parse_args()
     with torch.device("meta" if args.plan_for else "cpu"):
         is_language = args.model.is_dir()
-        given = language_model(args.model, args.batch, args.context) if is_language else classifier(args.model.name, args.batch)
+        given = (
+            language_model(args.model, args.batch, args.context)
+            if is_language
+            else classifier(args.model.name, args.batch)
+        )
 
     start = time.perf_counter()
     if args.plan_for:

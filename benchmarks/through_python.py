@@ -20,7 +20,14 @@ import harness
 from harness import ROOT, duration, mebibytes, say
 from versus_pytorch import SUITE, Case, Contest
 
-LLAMA = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "vocab_size")
+LLAMA = (
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+)
 CONFIGS = {
     "gpt2": {"model_type": "gpt2"},
     "smollm2-135m": {"model_type": "llama", "tie_word_embeddings": True}
@@ -54,7 +61,13 @@ def compare(args: argparse.Namespace, name: str, scratch: Path) -> list[str]:
         say(f"{name}: round {number}/{args.rounds}: {side}: {duration(seconds[side][-1])}")
     ratio = harness.median_ratio(seconds["package"], seconds["program"])
     medians = [duration(statistics.median(each)) for each in (seconds["program"], seconds["package"], ready)]
-    return [f"{name}, batch {case.batch}", *medians[:2], f"{ratio:.2f}", f"{harness.spread(seconds['program']):.0%}", medians[2]]
+    return [
+        f"{name}, batch {case.batch}",
+        *medians[:2],
+        f"{ratio:.2f}",
+        f"{harness.spread(seconds['program']):.0%}",
+        medians[2],
+    ]
 
 
 def main() -> None:
@@ -75,7 +88,9 @@ def main() -> None:
         header = ["model", "program", "package", "ratio", "spread", "parallelize"]
         print(f"{harness.describe_machine()}\n\n{harness.table(header, rows)}\n")
         if "steps" in args.only:
-            run = through_package(args, scratch / "steps", "--batch", 4, "--context", 32, "--steps", 1000, "--devices", "cpu:2")
+            run = through_package(
+                args, scratch / "steps", "--batch", 4, "--context", 32, "--steps", 1000, "--devices", "cpu:2"
+            )
             print(f"From step 100 to step 1,000, resident memory grew by {run.report['growth_bytes']:,} bytes.")
         if "plan" in args.only:
             run = through_package(args, scratch / "plan", "--batch", 8, "--context", 2048, "--plan-for", "nvlink-8")

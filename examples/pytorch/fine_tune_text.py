@@ -44,7 +44,9 @@ def say(message: object) -> None:
         print(message)
 
 
-step = soybean.parallelize(model, optimizer, loss, held_out, devices=args.devices, precision=args.precision, clip_norm=1.0)
+step = soybean.parallelize(
+    model, optimizer, loss, held_out, devices=args.devices, precision=args.precision, clip_norm=1.0
+)
 say(step.plan)
 say(f"held-out loss at the start: {step.evaluate(held_out):.4f}")
 for epoch in range(1, args.epochs + 1):

@@ -30,7 +30,9 @@ def _example_of(model: Any, optimizer: Any, loss: Any, example: Any) -> Batch:
     if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
         raise InputError(f"pass the model itself, without {type(model).__name__}: SoyBean splits it")
     if not callable(loss) or isinstance(loss, torch.nn.modules.loss._Loss):
-        raise InputError("loss must be a function of the model and a batch, as in lambda model, x, y: criterion(model(x), y)")
+        raise InputError(
+            "loss must be a function of the model and a batch, as in lambda model, x, y: criterion(model(x), y)"
+        )
     return Batch.of(example if type(example) in (tuple, list) else [example])
 
 

@@ -36,7 +36,7 @@ def _filled(outline: Any, tensors: Iterator[torch.Tensor]) -> Any:
     if kind is torch.Tensor:
         return next(tensors)
     if issubclass(kind, Mapping):
-        return kind({key: _filled(item, tensors) for key, item in contents})  # type: ignore[call-arg]
+        return kind({key: _filled(item, tensors) for key, item in contents})
     if issubclass(kind, (tuple, list)):
         return getattr(kind, "_make", kind)(_filled(item, tensors) for item in contents)
     return contents

@@ -36,11 +36,18 @@ def whole_batch(own: Batch, is_local: bool) -> Batch:
         try:
             require_same("the batch", f"{own.in_words()} with checksums {' '.join(map(_digest, own.tensors))}")
         except _native.InputError as error:
-            raise _native.InputError(f"{error} If each has its own part, as under DDP, pass local_batch=True.") from None
+            raise _native.InputError(
+                f"{error} If each has its own part, as under DDP, pass local_batch=True."
+            ) from None
         return own
     require_same("the shapes of a sample", [(x.dtype, list(x.shape[1:]) if x.ndim else x.item()) for x in own.tensors])
-    counts = [json.loads(text) for text in _native.all_gather(str([len(x) if x.ndim else 0 for x in own.tensors]), "joining a batch")]
-    return Batch(own.outline, [_joined(x, [each[i] for each in counts]) if x.ndim else x for i, x in enumerate(own.tensors)])
+    counts = [
+        json.loads(text)
+        for text in _native.all_gather(str([len(x) if x.ndim else 0 for x in own.tensors]), "joining a batch")
+    ]
+    return Batch(
+        own.outline, [_joined(x, [each[i] for each in counts]) if x.ndim else x for i, x in enumerate(own.tensors)]
+    )
 
 
 def _joined(own: torch.Tensor, rows: list[int]) -> torch.Tensor:

@@ -84,7 +84,6 @@ class State:
             )
         return changed
 
-
     def latest(self, key: str) -> torch.Tensor | None:
         """With no engine loaded. None for an optimizer's state that does not exist yet."""
         if key in self._parked:

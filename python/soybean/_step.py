@@ -119,7 +119,7 @@ class Step:
             self._state.sync(self._engine)
 
     def discard(self) -> None:
-        """Forgets the steps since the last sync, so that the next starts from the model and the optimizer as they are."""
+        """Forgets the steps since the last sync, so the next starts from the model and the optimizer as they are."""
         with self._lock:
             self._state.discard(self._engine)
 
@@ -141,7 +141,9 @@ class Step:
                     engine.download(ours)
                 finally:
                     state.return_to(parked, engine)
-            reference = Reference(self._tracer, state, whole, self._options, self._seed(), engine.trainer.multiplies_in_tf32)
+            reference = Reference(
+                self._tracer, state, whole, self._options, self._seed(), engine.trainer.multiplies_in_tf32
+            )
             verification = reference.compare(loss, ours)
         if not verification.passed:
             raise RunError(str(verification))
@@ -180,10 +182,15 @@ class Step:
     def _prepare(self, batch: Batch, *, trains: bool, with_dropout: bool = True) -> tuple[Engine, Capture, Variant]:
         self._follow_script()
         engine = self._engine
-        capture = self._tracer.capture(batch, trains=trains, with_dropout=with_dropout, forget=engine and engine.forget)
+        forget = engine.forget if engine else None
+        capture = self._tracer.capture(batch, trains=trains, with_dropout=with_dropout, forget=forget)
         if engine is not None and capture.parameters.keys() <= engine.parameters.keys():
             try:
-                if not trains or engine.is_ready_for(capture) or capture.elements <= MOST_GROWTH * engine.planned.elements:
+                if (
+                    not trains
+                    or engine.is_ready_for(capture)
+                    or capture.elements <= MOST_GROWTH * engine.planned.elements
+                ):
                     return engine, capture, engine.prepare(capture)
             except InputError:
                 if not trains:

@@ -18,8 +18,8 @@ from soybean._watch import Watch, check_hooks, evaluating
 
 MOST_CAPTURES = 8
 TOO_MANY_FORMS = (
-    f"SoyBean has met over {MOST_CAPTURES} forms of step, and each new one is traced and prepared again, which is slow. "
-    "Pad sequences to a few lengths, as with tokenizer(..., padding='max_length', max_length=512) or "
+    f"SoyBean has met over {MOST_CAPTURES} forms of step, and each new one is traced and prepared again, which is "
+    "slow. Pad sequences to a few lengths, as with tokenizer(..., padding='max_length', max_length=512) or "
     "pad_to_multiple_of=128, and give the padding the label -100. Pass a number that changes from step to step as a "
     "tensor among the step's arguments."
 )
@@ -61,7 +61,9 @@ class Tracer:
                 problems.add("lazy parameters; run the model once first")
                 raise problems.error()
             if x.dtype != torch.float32 and (self._runs or not x.is_floating_point()):
-                problems.add(f"weights of type {x.dtype}; call model.float(), and pass precision='bf16' to train in that")
+                problems.add(
+                    f"weights of type {x.dtype}; call model.float(), and pass precision='bf16' to train in that"
+                )
             if x.is_meta and self._runs:
                 problems.add("weights on the meta device, which only soybean.plan takes")
             if x.device != self.device:

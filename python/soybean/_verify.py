@@ -22,7 +22,8 @@ TOLERANCE = 1e-3
 # A gradient that is only rounding, as that of a bias before a batch norm is, counts against all of its kind together.
 FLOOR = 1e-3
 # A deep network magnifies rounding, and a ReLU whose input is zero but for rounding may go either way. To see how much
-# that counts, PyTorch's step is run twice more, from weights that are moved one way and the other by at least this share.
+# that counts, PyTorch's step is run twice more, from weights that are moved one way and the other by at least this
+# share.
 LEAST_DISTURBANCE = 2**-17
 MARGIN = 4
 # However much that is, a missing or a doubled gradient never passes.
@@ -61,7 +62,8 @@ class Verification:
 
     def __str__(self) -> str:
         return (
-            f"The step {'agrees with' if self.passed else 'differs from'} PyTorch's: the loss is {self.loss:.6g} against "
+            f"The step {'agrees with' if self.passed else 'differs from'} PyTorch's: "
+            f"the loss is {self.loss:.6g} against "
             f"{self.reference_loss:.6g}, and the worst error is {self.error:.2g}, in {next(iter(self.errors))}, where "
             f"{self.tolerance:.2g} is allowed."
         )
@@ -142,7 +144,10 @@ class Reference:
 
         twins = {id(x): values[name] for name, x in state.tensors.items()}
         plain = {"foreach": False, "fused": None, "capturable": False}
-        groups = [group | plain | {"params": [twins[id(p)] for p in group["params"]]} for group in updates.optimizer.param_groups]
+        groups = [
+            group | plain | {"params": [twins[id(p)] for p in group["params"]]}
+            for group in updates.optimizer.param_groups
+        ]
         twin = kind_of(updates.optimizer)(groups)
         for name, place in updates.places.items():
             for key in updates.states if updates.counts[place] else ():
@@ -163,7 +168,9 @@ class Reference:
             return "weights" if key in updates.places else "" if key in self._state.tensors else key.rpartition(".")[2]
 
         sizes = {key: _norm(x) for key, x in theirs.items()}
-        totals = {each: math.hypot(*(sizes[key] for key in sizes if kind(key) == each)) for each in set(map(kind, sizes))}
+        totals = {
+            each: math.hypot(*(sizes[key] for key in sizes if kind(key) == each)) for each in set(map(kind, sizes))
+        }
         errors = {"the loss": abs(loss - reference_loss) / max(abs(reference_loss), FLOOR)}
         for key, expected in theirs.items():
             difference = ours[key] - expected if key in ours else expected

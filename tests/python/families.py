@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from twins import Twins, classify, disturbed, own_loss
 from torch import nn
+from twins import Twins, classify, disturbed, own_loss
 
 SAMPLES = 6
 WORDS = 53
@@ -47,7 +47,9 @@ def vit():
 
 
 def swin():
-    return images(torchvision.models.SwinTransformer([4, 4], 8, [2, 1], [2, 2], [3, 3], stochastic_depth_prob=0, num_classes=5))
+    return images(
+        torchvision.models.SwinTransformer([4, 4], 8, [2, 1], [2, 2], [3, 3], stochastic_depth_prob=0, num_classes=5)
+    )
 
 
 def timm_vit():

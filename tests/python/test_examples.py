@@ -55,16 +55,24 @@ def test_the_photo_loop_is_a_short_diff_with_the_same_result(run, tmp_path):
 def test_a_language_model_is_tuned_on_text(run, tmp_path):
     text = "the quick brown fox jumps over a lazy dog . " * 26
     (tmp_path / "book.txt").write_text(text)
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(sorted({*text.split()}))}, "."))
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({w: i for i, w in enumerate(sorted({*text.split()}))}, ".")
+    )
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "base")
-    config = transformers.LlamaConfig(vocab_size=10, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+    config = transformers.LlamaConfig(
+        vocab_size=10, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
+    )
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path / "base")
 
     flags = ["--context", 8, "--batch", 6, "--epochs", 3, "--lr", 0.01, "--devices", "cpu:2"]
-    output = run("fine_tune_text.py", tmp_path / "book.txt", "--model", tmp_path / "base", "--out", tmp_path / "tuned", *flags)
+    output = run(
+        "fine_tune_text.py", tmp_path / "book.txt", "--model", tmp_path / "base", "--out", tmp_path / "tuned", *flags
+    )
     first, *_, last = map(float, re.findall(r"held-out loss.*: (.*)", output))
     assert last < first / 2
-    ids = torch.tensor(transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")(text)["input_ids"][:48]).view(6, 8)
+    ids = torch.tensor(transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")(text)["input_ids"][:48]).view(
+        6, 8
+    )
     tuned = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")
     assert tuned(ids, labels=ids).loss.item() == pytest.approx(last, abs=1e-3)

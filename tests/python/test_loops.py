@@ -12,8 +12,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from families import gpt2, llama, resnet18, text, towers
-from twins import Twins, assert_same_changes, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
 from torch import nn, optim
+from twins import Twins, assert_same_changes, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
 
 import soybean
 from soybean import _engine, _tracer
@@ -25,8 +25,12 @@ def grouped(kind, first, second):
 
 OPTIMIZERS = {
     "plain": lambda model: optim.SGD(model.parameters(), 0.1, weight_decay=0.1),
-    "sgd": grouped(optim.SGD, {"lr": 0.1, "momentum": 0.8, "dampening": 0.3}, {"lr": 0.05, "momentum": 0.9, "nesterov": True}),
-    "partly plain": grouped(optim.SGD, {"lr": 0.1, "dampening": 0.3, "weight_decay": 0.2}, {"lr": 0.05, "momentum": 0.9}),
+    "sgd": grouped(
+        optim.SGD, {"lr": 0.1, "momentum": 0.8, "dampening": 0.3}, {"lr": 0.05, "momentum": 0.9, "nesterov": True}
+    ),
+    "partly plain": grouped(
+        optim.SGD, {"lr": 0.1, "dampening": 0.3, "weight_decay": 0.2}, {"lr": 0.05, "momentum": 0.9}
+    ),
     "adam": grouped(optim.Adam, {"lr": 0.02, "weight_decay": 0.3, "eps": 0.01}, {"lr": 0.01, "betas": (0.0, 0.9)}),
     "adamw": grouped(optim.AdamW, {"lr": torch.tensor(0.02), "weight_decay": 0.5}, {"weight_decay": 0, "fused": True}),
 }
@@ -224,7 +228,9 @@ def test_verify_allows_for_dropout_and_changes_nothing(precision):
 
     def train(verifies):
         own = copy.deepcopy(model)
-        step = soybean.parallelize(own, optim.AdamW(own.parameters()), loss, batches[0], devices="cpu:2", precision=precision)
+        step = soybean.parallelize(
+            own, optim.AdamW(own.parameters()), loss, batches[0], devices="cpu:2", precision=precision
+        )
         for each in batches:
             assert not verifies or step.verify(*each).passed
             step(*each)
@@ -271,7 +277,11 @@ def test_a_refused_batch_loses_nothing():
     twins = Twins(mlp(), classify, vectors())
     twins.train(vectors())
     x, y = vectors()
-    for batch, cause in [((x, y + 4), "labels must be from 0 to 3"), ((x[:, :5], y), "twins.py"), ((x.numpy(), y), "ndarray")]:
+    for batch, cause in [
+        ((x, y + 4), "labels must be from 0 to 3"),
+        ((x[:, :5], y), "twins.py"),
+        ((x.numpy(), y), "ndarray"),
+    ]:
         with pytest.raises(soybean.InputError, match=cause):
             twins.step(*batch)
     twins.train(vectors())

@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from twins import check_training, disturbed
 from torch import nn
+from twins import check_training, disturbed
 
 import soybean
 
@@ -49,7 +49,8 @@ def image(h):
 # Each takes h[5, 4, 6], the model for its weights w[6, 6] and v[6], and whole numbers i[5, 4] below 4.
 APART = {
     "activations": lambda h, m, i: [
-        f(h * 3) for f in (F.relu, F.relu6, F.silu, F.gelu, F.mish, F.selu, F.elu, F.hardswish, F.hardsigmoid, F.hardtanh)
+        f(h * 3)
+        for f in (F.relu, F.relu6, F.silu, F.gelu, F.mish, F.selu, F.elu, F.hardswish, F.hardsigmoid, F.hardtanh)
     ],
     "more activations": lambda h, m, i: [
         *(f(h * 3) for f in (F.softplus, F.logsigmoid, F.leaky_relu, F.glu, torch.erf, torch.sigmoid, torch.exp)),
@@ -57,7 +58,9 @@ APART = {
         F.prelu(h, m.v[:4]),
         F.softplus(h, 2, 1),
     ],
-    "roots": lambda h, m, i: [f(h.abs() + 1) for f in (torch.sqrt, torch.rsqrt, torch.log, torch.log1p, torch.reciprocal)],
+    "roots": lambda h, m, i: [
+        f(h.abs() + 1) for f in (torch.sqrt, torch.rsqrt, torch.log, torch.log1p, torch.reciprocal)
+    ],
     "arithmetic": lambda h, m, i: [
         torch.add(h, m.v, alpha=2),
         1 - h,
@@ -209,7 +212,14 @@ APART = {
     "without gradient": lambda h, m, i: [partly_without_gradient(h)],
 }
 TOGETHER = {
-    "across the batch": lambda h, m, i: [h - h.mean(0), h[1:] * h[:-1], h[0], torch.cat([h, h * 2]), h.max(), h.roll(1, 0)],
+    "across the batch": lambda h, m, i: [
+        h - h.mean(0),
+        h[1:] * h[:-1],
+        h[0],
+        torch.cat([h, h * 2]),
+        h.max(),
+        h.roll(1, 0),
+    ],
     "pairs": lambda h, m, i: [h[:, 0] @ h[:, 1].T, h[:, None] - h[None], h.reshape(8, 15).softmax(1), h[i[:, 0]]],
     "by position": lambda h, m, i: [h * torch.arange(N)[:, None, None], h * m.v[:N, None, None], filled(h)],
 }
@@ -260,7 +270,9 @@ def test_any_chain_of_views(seed):
             sizes = [1] * draw.randint(1, 4)
             for factor in (2, 2, 2, 3, N):
                 sizes[draw.randrange(len(sizes))] *= factor
-            h = draw.choice([torch.tanh, lambda x: x.softmax(-1), lambda x: x * x.flip(0), torch.clone])(h.reshape(sizes))
+            h = draw.choice([torch.tanh, lambda x: x.softmax(-1), lambda x: x * x.flip(0), torch.clone])(
+                h.reshape(sizes)
+            )
         return h * torch.arange(h.numel()).view(h.shape).cos()
 
     check(lambda h, m, i: [chain(h, random.Random(4 * seed + k)) for k in range(4)], strategy=f"random:{seed}")

@@ -6,8 +6,8 @@ import resource
 import pytest
 import torch
 import transformers
-from twins import classify, mlp, own_loss, sgd, vectors
 from torch import nn
+from twins import classify, mlp, own_loss, sgd, vectors
 
 import soybean
 
@@ -15,10 +15,14 @@ import soybean
 def test_a_model_on_the_meta_device_is_planned_without_its_weights():
     sizes = {"hidden_size": 8192, "intermediate_size": 28672, "vocab_size": 128256, "num_key_value_heads": 8}
     with torch.device("meta"):
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=2, num_attention_heads=64, **sizes))
+        model = transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(num_hidden_layers=2, num_attention_heads=64, **sizes)
+        )
     ids = torch.zeros(8, 256, dtype=torch.long)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    plan = soybean.plan(model, torch.optim.AdamW(model.parameters()), own_loss, {"input_ids": ids, "labels": ids}, topology="nvlink-8")
+    plan = soybean.plan(
+        model, torch.optim.AdamW(model.parameters()), own_loss, {"input_ids": ids, "labels": ids}, topology="nvlink-8"
+    )
     # In KiB. The smallest of its large matrices has 256 MiB.
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200 * 1024
     assert plan.parameters == sum(p.numel() for p in model.parameters())

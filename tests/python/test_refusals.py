@@ -5,8 +5,8 @@ import inspect
 import pytest
 import torch
 import torch.nn.functional as F
-from twins import classify, mlp, sgd, vectors
 from torch import nn, optim
+from twins import classify, mlp, sgd, vectors
 
 import soybean
 

@@ -29,7 +29,18 @@ def test_mpi_is_not_opened_without_a_launcher():
 
 def test_it_brings_the_command_and_its_types(tmp_path):
     command = Path(sys.executable).with_name("soybean")
-    arguments = ["train", "alexnet-small", "--data", "synthetic", "--batch", "4", "--steps", "1", "--out", tmp_path / "run"]
+    arguments = [
+        "train",
+        "alexnet-small",
+        "--data",
+        "synthetic",
+        "--batch",
+        "4",
+        "--steps",
+        "1",
+        "--out",
+        tmp_path / "run",
+    ]
     subprocess.run([command, *arguments], check=True, capture_output=True)
     assert (tmp_path / "run" / "model.safetensors").is_file()
     assert soybean.__version__ == importlib.metadata.version("soybean-train")

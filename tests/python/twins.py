@@ -56,7 +56,9 @@ def values_of(model):
 def assert_same_changes(start, ours, theirs, tolerance=TOLERANCE):
     """Tensor by tensor. The floor is for a gradient that is only rounding, and for the last bit of a weight."""
     changes = {name: theirs[name].double() - x.double() for name, x in start.items()}
-    total = torch.stack([change.norm() for name, change in changes.items() if "running" not in name and start[name].is_floating_point()]).norm()
+    total = torch.stack(
+        [change.norm() for name, change in changes.items() if "running" not in name and start[name].is_floating_point()]
+    ).norm()
     assert total > 0
     for name, change in changes.items():
         distance = (ours[name].double() - theirs[name].double()).norm()

@@ -18,15 +18,21 @@ import transformers
 
 import soybean
 
-TORCHVISION = """alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3 maxvit_t mnasnet0_5
-mobilenet_v2 mobilenet_v3_large regnet_y_400mf resnet50 resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t
-vgg11_bn vit_b_32""".split()
-TIMM = """beit_base_patch16_224 cait_xxs24_224 convmixer_768_32 convnextv2_atto deit_tiny_distilled_patch16_224 dm_nfnet_f0
-ecaresnet26t edgenext_xx_small efficientformer_l1 eva02_tiny_patch14_224 ghostnet_050 gmlp_ti16_224 lcnet_035 levit_128s
-mixer_s32_224 mobilenetv4_conv_small mobilevit_xxs pit_ti_224 poolformer_s12 pvt_v2_b0 repvgg_a0 resnest14d resnetv2_50x1_bit
-swin_tiny_patch4_window7_224 tf_efficientnet_b0 vit_small_patch14_dinov2 vit_tiny_patch16_224 xcit_nano_12_p16_224""".split()
+TORCHVISION = """
+    alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3 maxvit_t mnasnet0_5
+    mobilenet_v2 mobilenet_v3_large regnet_y_400mf resnet50 resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 swin_t
+    swin_v2_t vgg11_bn vit_b_32
+""".split()  # noqa: SIM905
+TIMM = """
+    beit_base_patch16_224 cait_xxs24_224 convmixer_768_32 convnextv2_atto deit_tiny_distilled_patch16_224 dm_nfnet_f0
+    ecaresnet26t edgenext_xx_small efficientformer_l1 eva02_tiny_patch14_224 ghostnet_050 gmlp_ti16_224 lcnet_035
+    levit_128s mixer_s32_224 mobilenetv4_conv_small mobilevit_xxs pit_ti_224 poolformer_s12 pvt_v2_b0 repvgg_a0
+    resnest14d resnetv2_50x1_bit swin_tiny_patch4_window7_224 tf_efficientnet_b0 vit_small_patch14_dinov2
+    vit_tiny_patch16_224 xcit_nano_12_p16_224
+""".split()  # noqa: SIM905
 TRANSFORMERS = {
-    "CausalLM": "falcon gemma gemma2 gemma3_text gpt2 gpt_neo gpt_neox gptj llama mistral olmo2 opt phi phi3 qwen2 qwen3",
+    "CausalLM": "falcon gemma gemma2 gemma3_text gpt2 gpt_neo gpt_neox gptj llama mistral olmo2 opt "
+    "phi phi3 qwen2 qwen3",
     "MaskedLM": "albert bert deberta-v2 distilbert electra modernbert mpnet roberta",
     "SequenceClassification": "bert gpt2 llama roberta",
     "TokenClassification": "bert",
@@ -35,10 +41,14 @@ TRANSFORMERS = {
     "ImageClassification": "beit convnext dinov2 mobilenet_v2 resnet swin vit",
 }
 SMALL = {
-    **dict.fromkeys(["hidden_size", "d_model", "n_embd", "dim", "embedding_size", "word_embed_proj_dim", "pooler_hidden_size"], 32),
+    **dict.fromkeys(
+        ["hidden_size", "d_model", "n_embd", "dim", "embedding_size", "word_embed_proj_dim", "pooler_hidden_size"], 32
+    ),
     **dict.fromkeys(["intermediate_size", "ffn_dim", "d_ff", "hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"], 48),
     **dict.fromkeys(["num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"], 4),
-    **dict.fromkeys(["num_hidden_layers", "encoder_layers", "decoder_layers", "num_decoder_layers", "num_key_value_heads"], 2),
+    **dict.fromkeys(
+        ["num_hidden_layers", "encoder_layers", "decoder_layers", "num_decoder_layers", "num_key_value_heads"], 2
+    ),
     **{"head_dim": 8, "d_kv": 8, "rotary_dim": 4, "sliding_window": 5, "vocab_size": 99, "pad_token_id": 1},
     **{"bos_token_id": 0, "eos_token_id": 2, "attention_types": [[["global", "local"], 1]]},
 }
@@ -87,7 +97,10 @@ def of_transformers(name):
 SOURCES = {
     "torchvision": (of_torchvision, TORCHVISION),
     "timm": (of_timm, TIMM),
-    "transformers": (of_transformers, [f"{kind}:{task}" for task, kinds in TRANSFORMERS.items() for kind in kinds.split()]),
+    "transformers": (
+        of_transformers,
+        [f"{kind}:{task}" for task, kinds in TRANSFORMERS.items() for kind in kinds.split()],
+    ),
 }
 
 

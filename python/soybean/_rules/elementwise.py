@@ -67,7 +67,11 @@ _add_binary("logical_or", lambda a, b: ops.maximum(_is_true(a), _is_true(b)))
 def _logic(r: Reading, x: Value, other: Operand = 0) -> Value:
     if r.call.meta.dtype != torch.bool:
         raise InputError("whole numbers")
-    return x.map(_is_zero) if "not" in r.call.name else combine(ops.minimum if "and" in r.call.name else ops.maximum, x, other)
+    return (
+        x.map(_is_zero)
+        if "not" in r.call.name
+        else combine(ops.minimum if "and" in r.call.name else ops.maximum, x, other)
+    )
 
 
 def _scaled(x: Operand, alpha: float) -> Operand:
@@ -168,7 +172,9 @@ def _masked_fill(r: Reading, x: Value, mask: Value, value: Operand) -> Value:
 
 
 @rule("copy", "fill")
-def _copy(r: Reading, _: Any, src: Value | None = None, value: Value | None = None, non_blocking: bool = False) -> Value:
+def _copy(
+    r: Reading, _: Any, src: Value | None = None, value: Value | None = None, non_blocking: bool = False
+) -> Value:
     given = src or value
     assert given is not None
     return _cast(r, given, r.call.args[1].meta.dtype).expand(*r.shape)
@@ -220,5 +226,7 @@ def _feature_dropout(r: Reading, x: Value, p: float, train: bool) -> Value:
     if not train or p == 0:
         return x
     # Ones, laid out by sample as x is.
-    ones = reduce(ops.sum, x, range(2, x.rank)).map(lambda total: ops.less_equal(ops.number_like(total, 0), ops.abs(total)))
+    ones = reduce(ops.sum, x, range(2, x.rank)).map(
+        lambda total: ops.less_equal(ops.number_like(total, 0), ops.abs(total))
+    )
     return times(x, dropped(r, ones, p))

@@ -173,7 +173,9 @@ def _resize(
     def matrix(dim: int, old: int) -> torch.Tensor:
         sizes = None if scale_factors else [r.shape[dim] if other == dim else old for other in (2, 3)]
         scales = [scale_factors[dim - 2] if other == dim else 1.0 for other in (2, 3)] if scale_factors else None
-        resized = r.call.op(torch.eye(old)[None, None], sizes, *([] if align_corners is None else [align_corners]), scales)
+        resized = r.call.op(
+            torch.eye(old)[None, None], sizes, *([] if align_corners is None else [align_corners]), scales
+        )
         return resized[0, 0].movedim(dim - 2, 1)
 
     for dim in (2, 3):
@@ -195,7 +197,9 @@ def _batch_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Value:
-    tensors = [vector(given) or r.graph.builder.constant([x.shape[1]], fill) for given, fill in ((weight, 1), (bias, 0))]
+    tensors = [
+        vector(given) or r.graph.builder.constant([x.shape[1]], fill) for given, fill in ((weight, 1), (bias, 0))
+    ]
     tensors += [given.whole() for given in (running_mean, running_var) if given is not None]
     if training:
         return _on_channels(x, lambda y: ops.batch_norm(y, tensors, eps, momentum))

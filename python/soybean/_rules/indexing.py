@@ -110,7 +110,9 @@ def _index(r: Reading, x: Value, indices: list[Host | Value | None]) -> Value:
 
 
 @rule("index_put", hosts=("indices",))
-def _index_put(r: Reading, x: Value, indices: list[Host | Value | None], values: Value, accumulate: bool = False) -> Value:
+def _index_put(
+    r: Reading, x: Value, indices: list[Host | Value | None], values: Value, accumulate: bool = False
+) -> Value:
     mask = indices[0]
     is_masked = len(indices) == 1 and mask is not None and r.call.args[1][0].meta.dtype == torch.bool
     if mask is None or not is_masked or accumulate or values.rank > x.rank - len(mask.shape):

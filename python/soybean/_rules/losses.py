@@ -78,7 +78,11 @@ class _Labels:
 def _label_losses(r: Reading, x: Value, labels: _Labels) -> Value:
     frame = Frame([x], [labels.dim], last=True, full=True)
     fed = [
-        r.feed(r.derive(f"{host.key} for {frame.outer_shape()}", lambda y: frame.arrange(y).squeeze(-1), host), frame.is_batched, dtype)
+        r.feed(
+            r.derive(f"{host.key} for {frame.outer_shape()}", lambda y: frame.arrange(y).squeeze(-1), host),
+            frame.is_batched,
+            dtype,
+        )
         for host, dtype in ((labels.labels, torch.int32), (labels.shares, torch.float32))
     ]
     losses = ops.times(ops.label_losses(frame.enter(), fed[0], -1), fed[1])

@@ -131,7 +131,9 @@ def joined(parts: Sequence[Value], dim: int) -> Value:
 
 
 @rule("slice")
-def _slice(r: Reading, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Value:
+def _slice(
+    r: Reading, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
     return sliced(x, dim, range(x.shape[dim])[start:end:step])
 
 

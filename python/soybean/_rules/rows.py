@@ -51,13 +51,20 @@ def _logsumexp(r: Reading, x: Value, dim: Dims, keepdim: bool = False) -> Value:
 
 @rule("var", "std", "var_mean", "std_mean")
 def _var(
-    r: Reading, x: Value, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None
+    r: Reading,
+    x: Value,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
 ) -> Any:
     dims = _listed(x, dim)
     count = math.prod(x.shape[dim] for dim in dims)
     mean = reduce(ops.mean, x, dims)
     centred = minus(x, mean)
-    y = divide(reduce(ops.mean, times(centred, centred), dims), 1 - (unbiased if correction is None else correction) / count)
+    y = divide(
+        reduce(ops.mean, times(centred, centred), dims), 1 - (unbiased if correction is None else correction) / count
+    )
     y = _root(y) if r.call.name.startswith("std") else y
     if r.call.name.endswith("mean"):
         return [part.reshape(*r.call.meta[0].shape) for part in (y, mean)]
@@ -103,7 +110,9 @@ def _cosine_similarity(r: Reading, x1: Value, x2: Value, dim: int = 1, eps: floa
 
 
 @rule("pairwise_distance")
-def _pairwise_distance(r: Reading, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Value:
+def _pairwise_distance(
+    r: Reading, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Value:
     return length(plus(minus(x1, x2), eps), [-1], p).reshape(*r.shape)
 
 

@@ -59,7 +59,9 @@ class Call:
 
     def arguments(self) -> dict[str, Any]:
         """Those that were given, by their names in the op's schema."""
-        return dict(zip((argument.name for argument in self.op._schema.arguments), self.args, strict=False)) | self.kwargs
+        return (
+            dict(zip((argument.name for argument in self.op._schema.arguments), self.args, strict=False)) | self.kwargs
+        )
 
 
 def name_of(op: Any) -> str:
@@ -70,7 +72,9 @@ def name_of(op: Any) -> str:
 
 
 def writes_first(op: Any) -> bool:
-    alias = op._schema.arguments[0].alias_info if isinstance(op, torch._ops.OpOverload) and op._schema.arguments else None
+    alias = (
+        op._schema.arguments[0].alias_info if isinstance(op, torch._ops.OpOverload) and op._schema.arguments else None
+    )
     return alias is not None and bool(alias.is_write)
 
 
@@ -193,6 +197,4 @@ class Flattener:
         modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
         line = node.meta.get("custom", {}).get(LINE_KEY, "")
         call = Call(node.name, node.target, tuple(args), dict(kwargs), node.meta.get("val"))
-        return self._add(
-            call, module=modules[-1] if modules else "", line=line, has_gradient=has_gradient
-        )
+        return self._add(call, module=modules[-1] if modules else "", line=line, has_gradient=has_gradient)

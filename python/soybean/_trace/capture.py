@@ -113,10 +113,14 @@ class Capture:
             if spec.kind == InputKind.USER_INPUT:
                 self.given[call] = self.host.add_input(call)
                 continue
-            tensor = program.constants[spec.target] if spec.target in program.constants else program.state_dict[spec.target]
+            tensor = (
+                program.constants[spec.target] if spec.target in program.constants else program.state_dict[spec.target]
+            )
             name = names.get(identity(tensor))
             if call in written and (call in read or not self._counts(name, call, written[call])):
-                problems.add(f"a change to {name or 'a tensor outside the model'} in the forward pass", written[call].line)
+                problems.add(
+                    f"a change to {name or 'a tensor outside the model'} in the forward pass", written[call].line
+                )
             if call not in read:
                 continue
             if name is not None and (name in held or call in statistics):
@@ -169,10 +173,8 @@ class Capture:
                 changed.append(id(tensor.untyped_storage()))
         return changed
 
-    def build(
-        self, builder: _native.Builder, settings: Mapping[str, int], also: Mapping[str, Sequence[int]]
-    ) -> None:
-        """`settings` has a place for each parameter that trains. The engine is `also` to hold some that it does not read."""
+    def build(self, builder: _native.Builder, settings: Mapping[str, int], also: Mapping[str, Sequence[int]]) -> None:
+        """`settings` has a place for each parameter that trains. The engine `also` holds some that it does not read."""
         problems = Problems()
         reading = Reading(self, problems)
         reading.build(builder, settings)

@@ -133,7 +133,9 @@ class Frame:
         x = self._operands[i]
         dims = [tuple(factor for number in group for factor in x.dims[number]) for group in self._groups]
         if not self._full:
-            is_idle = [self._is_outer(g) and not any(f.stride for f in d) for g, d in zip(self._groups, dims, strict=True)]
+            is_idle = [
+                self._is_outer(g) and not any(f.stride for f in d) for g, d in zip(self._groups, dims, strict=True)
+            ]
             dims = [() if idle else dim for idle, dim in zip(is_idle, dims, strict=True)]
             while not x.is_batched and not self._along and dims and not dims[0]:
                 dims.pop(0)

@@ -28,7 +28,8 @@ class Problems:
     def error(self) -> InputError:
         self.has_raised = True
         text = "".join(
-            f"\n- {cause}" + "".join(f"\n    at {line}" for line in lines if line) for cause, lines in self._lines.items()
+            f"\n- {cause}" + "".join(f"\n    at {line}" for line in lines if line)
+            for cause, lines in self._lines.items()
         )
         return InputError(f"SoyBean cannot train as PyTorch would, because of:{text}")
 

@@ -223,7 +223,9 @@ class Reading:
         real = self.derive(laid.key + " real", lambda x: x.float().contiguous(), laid)
         return back(Value.of(self.graph, self.graph.constant(term.key, real.value), False))
 
-    def places(self, term: Host | Value, count: int, what: str, *, wraps: bool = False, ignored: int | None = None) -> Host:
+    def places(
+        self, term: Host | Value, count: int, what: str, *, wraps: bool = False, ignored: int | None = None
+    ) -> Host:
         """Indices, which each step checks to be below `count`. If it `wraps`, they may count from the end."""
         if not isinstance(term, Host) or term.value.dtype == torch.bool:
             raise InputError("indices that depend on a parameter")

@@ -1,8 +1,8 @@
 """PyTorch's tensors as views of the engine's.
 
 A reshape, a transpose or an expansion adds no op: it only changes which factors each dimension is made of. The
-engine's tensor keeps the samples as its first dimension wherever PyTorch has put them, so one trace serves micro-batches
-of any size, and batch and sequence stay apart for the planner.
+engine's tensor keeps the samples as its first dimension wherever PyTorch has put them, so one trace serves
+micro-batches of any size, and batch and sequence stay apart for the planner.
 """
 
 from __future__ import annotations
@@ -90,7 +90,9 @@ class Graph:
         blocks = [sum(stored[start:end], ()) for start, end in itertools.pairwise(edges)]
         order = list(range(len(blocks)))
         order.insert(edges.index(place + 1) - (source < place), order.pop(edges.index(source)))
-        joined = [[first + second if run == first else run for run in runs if run != second] for runs in (stored, wanted)]
+        joined = [
+            [first + second if run == first else run for run in runs if run != second] for runs in (stored, wanted)
+        ]
         return self.reorder(permuted(blocks, order), *joined)
 
     def counts(self, factors: Iterable[Factor]) -> list[int]:
