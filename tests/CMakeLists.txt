@@ -37,6 +37,7 @@ soybean_test_objects(backend-tests
   ops/general_op_test.cpp
   ops/op_cases.cpp
   ops/op_test.cpp
+  training/fed_update_test.cpp
   training/general_model_test.cpp
   training/mixed_plan_test.cpp
   training/precision_test.cpp
@@ -90,6 +91,12 @@ set_target_properties(two_losses PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CUR
 
 if(SOYBEAN_WITH_CUDA)
   add_subdirectory(cuda)
+endif()
+
+if(SOYBEAN_PYTHON_TESTS AND NOT SOYBEAN_SANITIZE)
+  add_test(NAME python-package COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --build ${PROJECT_BINARY_DIR})
+  # It is the longest, so it starts first.
+  set_tests_properties(python-package PROPERTIES COST 1000)
 endif()
 
 find_package(Python3 COMPONENTS Interpreter)

@@ -13,7 +13,7 @@ from soybean._native import InputError
 PLAIN_TYPES = (type(None), bool, int, float, str)
 
 
-def _outline(value: Any, tensors: list[torch.Tensor]) -> Hashable:
+def _outline(value: Any, tensors: list[torch.Tensor]) -> tuple[Any, Any]:
     if isinstance(value, torch.Tensor):
         if value.layout != torch.strided or value.is_nested or value.numel() == 0:
             raise InputError("a step cannot take a sparse, nested or empty tensor")

@@ -74,17 +74,8 @@ def _row_of(group: Mapping[str, Any]) -> list[float]:
         return [lr, 0, *decays, 1 - first, 1 - second, group["eps"], 0, 0]
     # With no momentum, Nesterov's update is the plain one.
     momentum = float(group["momentum"])
-    return [
-        lr,
-        0,
-        decay,
-        0,
-        1 - group["dampening"] if momentum else 0,
-        0,
-        0,
-        momentum,
-        group["nesterov"] or not momentum,
-    ]
+    intake = 1 - group["dampening"] if momentum else 0
+    return [lr, 0, decay, 0, intake, 0, 0, momentum, group["nesterov"] or not momentum]
 
 
 class Updates:

@@ -63,9 +63,8 @@ class Verification:
     def __str__(self) -> str:
         return (
             f"The step {'agrees with' if self.passed else 'differs from'} PyTorch's: "
-            f"the loss is {self.loss:.6g} against "
-            f"{self.reference_loss:.6g}, and the worst error is {self.error:.2g}, in {next(iter(self.errors))}, where "
-            f"{self.tolerance:.2g} is allowed."
+            f"the loss is {self.loss:.6g} against {self.reference_loss:.6g}, and the worst error is {self.error:.2g}, "
+            f"in {next(iter(self.errors))}, where {self.tolerance:.2g} is allowed."
         )
 
 

@@ -4,11 +4,12 @@ import re
 import sys
 
 # The first row that matches a path counts. A row has the tests of that code and of its nearest users, not of all that
-# stands on it, which for the engine would be everything. Each takes well under three minutes on two cores.
+# stands on it, which for the engine would be everything. Each takes at most a few minutes on two cores.
 ROWS = [
     (r"tests/(apps|scripts)/test_.*", r"\g<0>"),
     (r"docs/adding-an-op.md|tests/docs/", "new-op"),
     (r"(docs|benchmarks|tests/pytorch|\.ci)/|.*\.md$", "test_includes"),
+    (r"python/|tests/python/|examples/pytorch/|pyproject|scripts/(build-wheel|test-python)", "python-package"),
     (r"scripts/", "^scripts/"),
     (r"engine/device/cuda/|engine/.*(nccl|cuda|gpus)|ops/.*_cu(dnn|blas)|tests/(cuda|standin)/", "standin|gpu-tests"),
     (r"engine/comm/|train/ranks", "cpu-tests:engine|test_mpi|test_session"),

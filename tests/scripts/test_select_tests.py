@@ -14,11 +14,13 @@ from select_tests import ROWS, select  # noqa: E402
 class SelectionTest(unittest.TestCase):
     def test_a_change_selects_its_own_tests_and_not_all(self):
         names = ["apps/test_onnx.py", "apps/test_mpi.py", "apps/test_data.py", "cpu-tests:ops", "standin-tests:cuda"]
+        names.append("python-package")
         for paths, expected in (
             (["models/onnx/fold.cpp"], ["apps/test_onnx.py"]),
             (["ops/relu/relu.cpp", "tests/apps/test_data.py"], ["apps/test_data.py", "cpu-tests:ops"]),
             (["engine/comm/nccl_network.cpp"], ["standin-tests:cuda"]),
             (["CMakeLists.txt"], ["cpu-tests:ops"]),
+            (["python/soybean/_step.py"], ["python-package"]),
             ([], []),
         ):
             self.assertEqual([name for name in names if re.search(select(paths), name)], expected, paths)

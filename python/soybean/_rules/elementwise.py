@@ -30,7 +30,8 @@ def _mapping(op: Callable[[Tensor], Tensor]) -> Callable[[Value], Value]:
 
 
 def _is_zero(x: Tensor) -> Tensor:
-    return ops.equal(x, ops.number_like(x, 0))
+    is_zero: Tensor = ops.equal(x, ops.number_like(x, 0))
+    return is_zero
 
 
 def _is_true(x: Tensor) -> Tensor:

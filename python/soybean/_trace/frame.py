@@ -45,7 +45,7 @@ class Frame:
         self._full = full or rows
         padded = [x.with_rank(self._rank) for x in operands]
         self._shape = [max(sizes) for sizes in zip(*(x.shape for x in padded), strict=True)]
-        self._operands = [x.expand(*self._shape_with(x.shape)) for x in padded]
+        self._operands: list[Value] = [x.expand(*self._shape_with(x.shape)) for x in padded]
         if not self._keeps_samples_apart():
             self._operands = [x.unbatched() for x in self._operands]
         self.is_batched = any(x.is_batched for x in self._operands)
@@ -59,7 +59,7 @@ class Frame:
 
     def _follow(self, lead: Value, operands: list[Value]) -> None:
         self._axes = [axis for dim in range(self._rank) for axis in self._axes_of(lead, dim)]
-        self._operands: list[Value] = [x.reshape(*self._refined(x.shape)) for x in operands]
+        self._operands = [x.reshape(*self._refined(x.shape)) for x in operands]
         self._groups = self._group(lead)
 
     def _shape_with(self, own: Sequence[int]) -> list[int]:
