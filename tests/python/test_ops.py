@@ -79,6 +79,7 @@ APART = {
         h.masked_fill((i == 1)[..., None], 3),
         h.clamp(-0.5, 0.2),
         (h - h.detach()).clamp(min=0),
+        (h - h.detach()).clamp(max=torch.zeros(())),
         torch.maximum(h, m.v),
         torch.min(h, -h),
         h * (h < 0).float(),

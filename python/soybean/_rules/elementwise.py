@@ -123,12 +123,24 @@ def _lerp(r: Reading, x: Value, end: Value, weight: Operand) -> Value:
     return plus(x, times(minus(end, x), weight))
 
 
+def _slope_at(bound: Operand) -> float:
+    """Of a clamp. It has changed between PyTorch's versions, so the one that is running is asked."""
+    x = torch.zeros((), device="cpu", requires_grad=True)
+    with torch.enable_grad():
+        return float(torch.autograd.grad(x.clamp(min=x.detach() if isinstance(bound, Value) else 0), x)[0])
+
+
 @rule("clamp", "clip", "clamp_min", "clamp_max")
 def _clamp(r: Reading, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
-    # Unlike hardtanh's, its gradient passes at the bounds.
-    if min is not None:
-        x = where(combine(ops.less, x, min), min, x)
-    return x if max is None else where(combine(ops.less, max, x), max, x)
+    for bound, is_least in ((min, True), (max, False)):
+        if bound is None:
+            continue
+        if (slope := _slope_at(bound)) == 0.5:
+            x = combine(ops.maximum if is_least else ops.minimum, x, bound)
+        else:
+            is_past = ops.less if slope else ops.less_equal
+            x = where(combine(is_past, x, bound) if is_least else combine(is_past, bound, x), bound, x)
+    return x
 
 
 @rule("hardtanh")
