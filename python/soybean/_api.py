@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
@@ -29,6 +30,8 @@ def _example_of(model: Any, optimizer: Any, loss: Any, example: Any) -> Batch:
     _require("optimizer", optimizer, torch.optim.Optimizer, "a torch.optim.Optimizer")
     if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
         raise InputError(f"pass the model itself, without {type(model).__name__}: SoyBean splits it")
+    if any(type(module).__module__.startswith("torch.jit") for module in model.modules()):
+        raise InputError("pass the model as it was before torch.jit compiled it")
     if not callable(loss) or isinstance(loss, torch.nn.modules.loss._Loss):
         raise InputError(
             "loss must be a function of the model and a batch, as in lambda model, x, y: criterion(model(x), y)"
@@ -54,12 +57,13 @@ def _options_of(
     _require("memory_limit", memory_limit, str | int | None, "a size such as '16GiB', or a number of bytes")
     _require("precision", precision, str | None, "'fp32', 'tf32' or 'bf16'")
     _require("microbatches", microbatches, int, "a whole number of at least 1", 1)
-    _require("clip_norm", clip_norm or 0, int | float, "a number of at least 0", 0)
+    # An infinite limit is a way to be told the norm.
+    is_unlimited = clip_norm == math.inf
+    _require("clip_norm", 0 if is_unlimited else clip_norm or 0, int | float, "a number of at least 0", 0)
     _require("seed", seed, int, "a whole number")
     devices, topology, memory_limit = (None if x is None else str(x) for x in (devices, topology, memory_limit))
-    return Options(
-        devices, threads, strategy, topology, memory_limit, precision, microbatches, float(clip_norm or 0), seed % 2**64
-    )
+    clip_norm = torch.finfo(torch.float32).max if is_unlimited else float(clip_norm or 0)
+    return Options(devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, seed % 2**64)
 
 
 def parallelize(

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy
 import torch
 
 from soybean._native import InputError
@@ -20,10 +21,15 @@ def _outline(value: Any, tensors: list[torch.Tensor]) -> tuple[Any, Any]:
         tensors.append(value)
         return torch.Tensor, None
     if isinstance(value, Mapping):
-        kind = dict if isinstance(value, dict) else type(value)
+        # Of the kinds of dict, only those whose entries are attributes too differ to a reader.
+        is_dict = isinstance(value, dict) and not any(
+            isinstance(key, str) and getattr(value, key, ...) is item for key, item in value.items()
+        )
+        kind = dict if is_dict else type(value)
         return kind, tuple((key, _outline(item, tensors)) for key, item in value.items())
     if isinstance(value, (tuple, list)):
         return type(value), tuple(_outline(item, tensors) for item in value)
+    value = value.item() if isinstance(value, numpy.generic) else value
     if isinstance(value, PLAIN_TYPES):
         return type(value), value
     raise InputError(

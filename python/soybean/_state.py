@@ -11,6 +11,7 @@ from soybean import _ranks
 from soybean._engine import Engine
 from soybean._native import InputError
 from soybean._optimizer import STATES, Updates, give_state, parameters_of
+from soybean._trace.capture import stamp_of
 
 
 def tensors_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
@@ -32,6 +33,8 @@ class State:
         self._parked: dict[str, torch.Tensor] = {}
         self.counted: Counter[str] = Counter()
         self._stamp = self._present_stamp()
+        # That of the last conflict which the script was told of.
+        self._reported: list[Any] = []
 
     def take_over(self, earlier: State) -> None:
         """Keeps what that has parked, of the tensors that are still the model's."""
@@ -62,8 +65,9 @@ class State:
         }
 
     def _present_stamp(self) -> list[Any]:
-        optimizer = self.updates.optimizer
-        return [*(x._version for x in self.tensors.values()), id(optimizer.state), len(optimizer.state)]
+        states = self.updates.optimizer.state
+        stamps = (None if torch.nn.parameter.is_lazy(x) else stamp_of(x) for x in self.tensors.values())
+        return [*stamps, id(states), sum(map(bool, states.values()))]
 
     def restamp(self) -> None:
         """After a change of our own to PyTorch's tensors."""
@@ -78,6 +82,7 @@ class State:
         changed = [name for name, old, new in zip(names, self._stamp, stamp, strict=True) if old != new]
         outdated = [name for name in changed if name in self.stale or name not in self.tensors]
         if outdated:
+            self._reported = stamp
             raise InputError(
                 f"{outdated[0]} was changed while SoyBean had newer values. Call step.sync() before such a change. "
                 "Now, step.sync() gives the trained values back, and step.discard() keeps PyTorch's."
@@ -128,6 +133,9 @@ class State:
         engine.is_loaded = False
 
     def sync(self, engine: Engine | None) -> None:
+        """Raises InputError, the first time, if it would overwrite a change of the script's."""
+        if self._present_stamp() != self._reported:
+            self.changes()
         counts = dict(zip(map(id, self.updates.parameters), self.updates.counts.tolist(), strict=True))
         targets = {}
         for key in self.stale:

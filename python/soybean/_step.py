@@ -67,7 +67,7 @@ class Step:
         self._engine: Engine | None = None
         self._plan: Plan | None = None
         # It keys the random numbers, so a run that resumes Adam's state draws new ones.
-        self._steps = int(self._state.updates.counts.max())
+        self._steps = int(self._state.updates.counts.max(initial=0))
         whole = _ranks.whole_batch(example, is_local)
         if options.microbatches > whole.samples:
             raise InputError(f"microbatches is {options.microbatches}, and the example has {whole.samples} samples")
@@ -168,6 +168,8 @@ class Step:
     def _follow_script(self) -> None:
         """Takes in whatever has changed in the model and the optimizer."""
         changed = self._state.changes()
+        for capture in () if self._state.stale else self._tracer.captures():
+            capture.distrust_constants()
         if self._tracer.is_outdated():
             model, optimizer = self._tracer.model, self._state.updates.optimizer
             state = State(model, optimizer)

@@ -68,9 +68,19 @@ class Verification:
         )
 
 
-class _WithoutDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class _AsTheEngine(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Turns dropout off, and gives a batch norm one micro-batch at a time."""
+
+    def __init__(self, samples: int, microbatches: int) -> None:
+        super().__init__()
+        self._samples = samples
+        self._parts = min(microbatches, samples)
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if function is functional.batch_norm and self._parts > 1 and len(args[0]) % self._samples == 0:
+            parts = args[0].unflatten(0, (self._samples, -1)).tensor_split(self._parts)
+            return torch.cat([function(part.flatten(0, 1), *args[1:], **kwargs) for part in parts])
         if function in DROPOUTS:
             place, name = DROPOUTS[function]
             if place < len(args):
@@ -115,14 +125,8 @@ class Reference:
     def _loss(self) -> torch.Tensor:
         model, batch = self._tracer.model, self._batch
         tensors = [x.detach().to(self._tracer.device, copy=True) for x in batch.tensors]
-        # Only a batch norm, or a loss that is no mean, can tell micro-batches from the whole.
-        has_norms = any(isinstance(m, torch.nn.modules.batchnorm._BatchNorm) and m.training for m in model.modules())
-        count = min(self._options.microbatches, batch.samples) if has_norms else 1
-        parts = [x.tensor_split(count) if x.shape[:1] == (batch.samples,) else [x] * count for x in tensors]
-        shares = [len(part) / batch.samples for part in torch.arange(batch.samples).tensor_split(count)]
-        with seeded(self._tracer.device, self._seed), _WithoutDropout():
-            losses = [self._tracer.loss(model, *batch.arguments(part)) for part in zip(*parts, strict=True)]
-        return sum(share * loss.sum() for share, loss in zip(shares, losses, strict=True))
+        with seeded(self._tracer.device, self._seed), _AsTheEngine(batch.samples, self._options.microbatches):
+            return self._tracer.loss(model, *batch.arguments(tensors)).sum()
 
     def _step(self, disturbance: float) -> tuple[float, Tensors]:
         """The loss, and by how much each tensor changes."""

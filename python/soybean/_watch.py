@@ -2,140 +2,200 @@
 
 from __future__ import annotations
 
-import contextlib
+import dis
 import functools
 import inspect
-import itertools
-from collections.abc import Hashable, Iterator
-from typing import Any
+import operator
+import sysconfig
+import types
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from typing import Any, NamedTuple
 
+import numpy
 import torch
-from torch.nn.modules import module as modules
 
 from soybean._batch import PLAIN_TYPES
-from soybean._trace.problems import Problems, defined_at
+from soybean._hooks import GLOBAL_HOOKS
 
-GLOBAL_HOOKS = (
-    modules._global_forward_hooks,
-    modules._global_forward_pre_hooks,
-    modules._global_backward_hooks,
-    modules._global_backward_pre_hooks,
-)
+INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
+EVERY_MODULES = frozenset(vars(torch.nn.Module()))
 
 
-def _gradient_hooks(parameter: torch.Tensor) -> list[Any]:
-    kinds = (parameter._backward_hooks, parameter._post_accumulate_grad_hooks)
-    return [hook for hooks in kinds if hooks for hook in hooks.values()]
+def is_plain(value: Any) -> bool:
+    return all(map(is_plain, value)) if isinstance(value, tuple) else isinstance(value, (*PLAIN_TYPES, numpy.generic))
 
 
-def check_hooks(model: torch.nn.Module, problems: Problems) -> None:
-    """Those that no trace of the forward pass can see."""
-    for hook in (hook for hooks in GLOBAL_HOOKS for hook in hooks.values()):
-        problems.add("a hook on all modules", defined_at(hook))
-    for name, module in model.named_modules():
-        for hook in (*module._backward_hooks.values(), *module._backward_pre_hooks.values()):
-            problems.add(f"a backward hook on {name or 'the model'}", defined_at(hook))
-    for name, parameter in model.named_parameters():
-        for hook in _gradient_hooks(parameter):
-            problems.add(f"a hook on the gradient of {name}", defined_at(hook))
+class _Itself:
+    """Compares any object by its identity, which it keeps from being reused."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
-@contextlib.contextmanager
-def evaluating(model: torch.nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
+class Place(NamedTuple):
+    name: str
+    read: Callable[[], Any]
+    write: Callable[[Any], None]
 
 
-class _Places:
-    """Entries of dictionaries, which can be read again quickly."""
+def entry(home: MutableMapping[str, Any], key: str) -> Place:
+    return Place(key, functools.partial(home.get, key), functools.partial(home.__setitem__, key))
 
-    def __init__(self) -> None:
-        self.homes: list[dict[str, Any]] = []
-        self.keys: list[str] = []
 
-    def add(self, home: dict[str, Any], key: str) -> None:
-        self.homes.append(home)
-        self.keys.append(key)
+def _attribute(owner: Any, key: str, name: str) -> Place:
+    return Place(name, functools.partial(getattr, owner, key, None), functools.partial(setattr, owner, key))
 
-    def read(self) -> tuple[Any, ...]:
-        return tuple(map(dict.get, self.homes, self.keys))
+
+def _read(places: list[Place]) -> tuple[Any, ...]:
+    return tuple([place.read() for place in places])
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _codes(inner)
+
+
+def _is_installed(value: Any) -> bool:
+    file = value.__code__.co_filename if inspect.isfunction(value) else getattr(value, "__file__", None)
+    return file is None or str(file).startswith(INSTALLED)
 
 
 class Watch:
-    """Covers the attributes of the model's modules, and the variables that the loss function itself names."""
+    """Covers the attributes of modules, and the variables and attributes that the script's own functions name."""
 
     def __init__(self, model: torch.nn.Module, loss: Any) -> None:
-        self._modes, self._numbers, self._objects = _Places(), _Places(), _Places()
+        self.modules: list[torch.nn.Module] = []
+        self._modes: list[Place] = []
+        # A change among the first asks for another trace, and one among the second outdates them all.
+        self._values: list[Place] = []
+        self._objects: list[Place] = []
         self._sized: list[Any] = list(GLOBAL_HOOKS)
         self._parameters = list(model.parameters())
-        function = inspect.unwrap(loss.func if isinstance(loss, functools.partial) else loss)
-        self._cells = [cell for cell in getattr(function, "__closure__", None) or () if cell != type(cell)()]
-        named = [cell.cell_contents for cell in self._cells]
-        scope = getattr(function, "__globals__", {})
-        for key in getattr(getattr(function, "__code__", None), "co_names", ()):
-            named.append(scope.get(key))
-            self._add(scope, key)
-        owner = getattr(function, "__self__", function)
-        roots = [model, *(x for x in (owner, *named) if isinstance(x, torch.nn.Module) and x is not model)]
-        for root in roots:
-            for module in root.modules():
-                self._add_module(module, root is model)
-        for key in getattr(owner, "__dict__", ()) if not isinstance(owner, torch.nn.Module) else ():
-            self._add(vars(owner), key)
+        self._seen: set[Hashable] = set()
+        self._add_modules(model, self._modes)
+        self._follow(loss, frozenset(), is_loss=True)
         # Their ids are theirs only while they live.
-        self._alive = self._watched_objects()
+        self._alive = _read(self._objects)
+        self.tensors = [x for x in self._alive if isinstance(x, torch.Tensor) and not torch.nn.parameter.is_lazy(x)]
         self._outline = self._present_outline()
+        self._last_read: tuple[Any, ...] = ()
+        self._last_values: tuple[Hashable, ...] = ()
 
-    def _add(self, home: dict[str, Any], key: str) -> None:
-        if isinstance(home.get(key), (bool, int, float, str)):
-            self._numbers.add(home, key)
-        elif isinstance(home.get(key), (torch.Tensor, torch.nn.Module)):
-            self._objects.add(home, key)
+    def _is_new(self, *key: Hashable) -> bool:
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
 
-    def _add_module(self, module: torch.nn.Module, is_models: bool) -> None:
-        own = vars(module)
-        # A hook, as weight_norm's and prune's are, makes its module's plain tensors afresh at each call.
-        for key in own.keys() - {"training"}:
-            if not (module._forward_pre_hooks and isinstance(own[key], torch.Tensor)):
-                self._add(own, key)
-        (self._modes if is_models else self._numbers).add(own, "training")
-        for home in (module._parameters, module._buffers, module._modules):
-            self._sized.append(home)
-            for key in home:
-                self._objects.add(home, key)
-        self._sized += [own[f"_{kind}_hooks"] for kind in ("forward", "forward_pre", "backward", "backward_pre")]
+    def _add(self, owner: Any, place: Place, names: frozenset[str]) -> None:
+        value = place.read()
+        if self._is_new(id(owner), place.name):
+            (self._objects if isinstance(value, (torch.Tensor, torch.nn.Module)) else self._values).append(place)
+        self._follow(value, names)
 
-    def _watched_objects(self) -> list[Any]:
-        held = (cell.cell_contents for cell in self._cells)
-        return [*self._objects.read(), *(x for x in held if isinstance(x, (torch.Tensor, torch.nn.Module)))]
+    def _follow(self, value: Any, names: frozenset[str], is_loss: bool = False) -> None:
+        """Adds what code can reach through a value, if it uses only these names of attributes."""
+        if isinstance(value, torch.nn.Module):
+            self._add_modules(value, self._values)
+        elif isinstance(value, functools.partial):
+            self._follow(value.func, names, is_loss)
+            names |= self._names_in(value.func)
+            for given in (*value.args, *value.keywords.values()):
+                self._follow(given, names)
+        elif inspect.ismethod(value):
+            self._follow(value.__func__, names, is_loss)
+            self._follow(value.__self__, self._names_in(value.__func__))
+        elif inspect.isfunction(value):
+            function = inspect.unwrap(value)
+            if inspect.isfunction(function) and (is_loss or not _is_installed(function)) and self._is_new(function):
+                self._add_function(function)
+        elif is_loss:
+            self._follow(value.__call__, names, inspect.ismethod(value.__call__))
+        elif not (isinstance(value, torch.Tensor) or (inspect.ismodule(value) and _is_installed(value))):
+            self._add_attributes(value, names)
+
+    @staticmethod
+    def _names_in(function: Any) -> frozenset[str]:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        return frozenset(name for each in _codes(code) for name in each.co_names) if code else frozenset()
+
+    def _add_function(self, function: types.FunctionType) -> None:
+        names, scope = self._names_in(function), function.__globals__
+        for code in _codes(function.__code__):
+            for instruction in dis.get_instructions(code):
+                if instruction.opname == "LOAD_GLOBAL" and instruction.argval in scope:
+                    self._add(scope, entry(scope, instruction.argval), names)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if cell != types.CellType():
+                self._add(cell, _attribute(cell, "cell_contents", name), names)
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self._follow(default, names)
+
+    def _add_attributes(self, owner: Any, names: frozenset[str]) -> None:
+        if not hasattr(owner, "__dict__") or not self._is_new(id(owner), names):
+            return
+        for name in sorted(name for name in names if not name.startswith("__")):
+            found = inspect.getattr_static(owner, name, property())
+            if inspect.isfunction(found) and name not in vars(owner):
+                if not _is_installed(found):
+                    self._follow(types.MethodType(found, owner), names)
+            elif not inspect.isroutine(found) and not inspect.isdatadescriptor(found):
+                self._add(owner, _attribute(owner, name, name), names)
+
+    def _add_modules(self, root: torch.nn.Module, modes: list[Place]) -> None:
+        added = [module for module in root.modules() if self._is_new(id(module))]
+        self.modules += added
+        for module in added:
+            own = vars(module)
+            modes.append(entry(own, "training"))
+            for home in (module._parameters, module._buffers, module._modules):
+                self._sized.append(home)
+                self._objects += [entry(home, key) for key in home]
+            self._sized += [own[f"_{kind}_hooks"] for kind in ("forward", "forward_pre", "backward", "backward_pre")]
+            forward = type(module).forward
+            self._follow(forward, frozenset())
+            names = frozenset() if _is_installed(inspect.unwrap(forward)) else self._names_in(forward)
+            for key in sorted(own.keys() - EVERY_MODULES):
+                # A hook, as weight_norm's and prune's are, makes its module's plain tensors afresh at each call.
+                if not (module._forward_pre_hooks and isinstance(own[key], torch.Tensor)):
+                    self._add(module, entry(own, key), names)
 
     def _present_outline(self) -> tuple[Any, ...]:
         hooked = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in self._parameters)
-        return list(map(id, self._watched_objects())), sum(map(len, self._sized)), hooked
+        kinds = [(x.shape, x.dtype, x.device) for x in self.tensors]
+        return list(map(id, _read(self._objects))), kinds, sum(map(len, self._sized)), hooked
 
     def has_changed(self) -> bool:
         """Whether modules, tensors or hooks have come or gone, which outdates every trace."""
         return self._present_outline() != self._outline
 
-    def numbers(self) -> tuple[Any, ...]:
-        held = (cell.cell_contents for cell in self._cells)
-        values = (*self._numbers.read(), *(x for x in held if isinstance(x, PLAIN_TYPES)))
-        return tuple(x if isinstance(x, PLAIN_TYPES) else (id(x),) for x in values)
+    def places(self) -> list[Place]:
+        return self._values + self._objects
 
-    def differences(self, before: tuple[Any, ...], after: tuple[Any, ...]) -> list[str]:
-        """The names of the `numbers` that differ."""
-        names = itertools.chain(self._numbers.keys, itertools.repeat("a variable"))
-        return sorted({name for name, old, new in zip(names, before, after, strict=False) if old != new})
+    def values(self) -> tuple[Hashable, ...]:
+        read = _read(self._values)
+        if not self._last_read or not all(map(operator.is_, read, self._last_read)):
+            self._last_read = read
+            self._last_values = tuple(x if is_plain(x) else _Itself(x) for x in read)
+        return self._last_values
 
-    def assign(self, numbers: tuple[Any, ...]) -> None:
-        for home, key, value in zip(self._numbers.homes, self._numbers.keys, numbers, strict=False):
-            if isinstance(value, PLAIN_TYPES):
-                home[key] = value
+    def differences(self, before: tuple[Hashable, ...], after: tuple[Hashable, ...]) -> list[str]:
+        """The names of the `values` that differ."""
+        return sorted(
+            {place.name for place, *both in zip(self._values, before, after, strict=True) if both[:1] != both[1:]}
+        )
+
+    def assign(self, values: tuple[Hashable, ...]) -> None:
+        for place, old, new in zip(self._values, self.values(), values, strict=True):
+            if old != new:
+                place.write(new.value if isinstance(new, _Itself) else new)
 
     def modes(self) -> Hashable:
-        return self._modes.read()
+        return _read(self._modes)

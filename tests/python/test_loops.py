@@ -3,17 +3,30 @@
 import copy
 import gc
 import io
+import math
 import os
 import signal
 import threading
 import warnings
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
 from families import gpt2, llama, resnet18, text, towers
 from torch import nn, optim
-from twins import Twins, assert_same_changes, check_training, classify, mlp, pytorch_step, sgd, values_of, vectors
+from twins import (
+    Twins,
+    assert_same_changes,
+    check_training,
+    classify,
+    mlp,
+    pytorch_step,
+    sgd,
+    values_of,
+    vectors,
+    with_norm,
+)
 
 import soybean
 from soybean import _engine, _tracer
@@ -34,10 +47,6 @@ OPTIMIZERS = {
     "adam": grouped(optim.Adam, {"lr": 0.02, "weight_decay": 0.3, "eps": 0.01}, {"lr": 0.01, "betas": (0.0, 0.9)}),
     "adamw": grouped(optim.AdamW, {"lr": torch.tensor(0.02), "weight_decay": 0.5}, {"weight_decay": 0, "fused": True}),
 }
-
-
-def with_norm():
-    return nn.Sequential(nn.Linear(6, 9), nn.BatchNorm1d(9), nn.Linear(9, 4))
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -120,14 +129,6 @@ def test_a_loss_may_have_parameters_of_its_own():
     torch.testing.assert_close([scale.data, weights[0].data], expected)
 
 
-@pytest.fixture
-def traces(monkeypatch):
-    calls = []
-    export = _tracer.export
-    monkeypatch.setattr(_tracer, "export", lambda *given: calls.append(given) or export(*given))
-    return calls
-
-
 @pytest.mark.parametrize(("family", "strategy"), [(gpt2, "tensor"), (llama, "pipeline")])
 def test_each_other_shape_is_traced_once(family, strategy, traces):
     model, loss, _ = family()
@@ -156,47 +157,6 @@ def test_evaluation_needs_no_sync_and_changes_nothing(family, strategy):
         assert twins.step.evaluate(*held_out) == pytest.approx(loss(twins.twin.eval(), *held_out).item(), rel=1e-4)
     assert model.training
     torch.testing.assert_close(values_of(model), twins.start)
-    twins.check()
-
-
-def test_a_script_may_change_modes_numbers_and_buffers_between_steps():
-    class Scaled(nn.Sequential):
-        def forward(self, x):
-            return super().forward(x) * self.factor * self.heat.exp()
-
-    model = Scaled(*with_norm())
-    model.factor = 1.0
-    model.register_buffer("heat", torch.zeros(4))
-    twins = Twins(model, classify, vectors())
-    for change in (
-        lambda model: model[1].eval(),
-        lambda model: setattr(model, "factor", 0.5),
-        lambda model: model.heat[1:].add_(0.3),
-        lambda model: model.heat[2:].add_(0.3),
-        lambda model: setattr(model, "heat", torch.ones(4)),
-        lambda model: model.train(),
-    ):
-        for each, _ in twins.pairs():
-            change(each)
-        twins.train(vectors())
-    twins.check()
-
-
-def test_weights_may_be_changed_only_after_a_sync():
-    twins = Twins(mlp(), classify, vectors())
-    twins.train(vectors())
-    twins.step.sync()
-    for model, _ in twins.pairs():
-        model[0].weight.data.mul_(0.5)
-    twins.train(vectors())
-    twins.check()
-
-    twins.step(*vectors())
-    twins.model.load_state_dict(twins.twin.state_dict())
-    with pytest.raises(soybean.InputError, match=r"0\.weight was changed .* step\.sync\(\)"):
-        twins.step(*vectors())
-    twins.step.discard()
-    twins.train(vectors())
     twins.check()
 
 
@@ -324,6 +284,31 @@ def test_micro_batches_accumulate_as_pytorch_would():
     (classify(twin, x[:5], y[:5]) * 5 / 9 + classify(twin, x[5:], y[5:]) * 4 / 9).backward()
     sgd(twin).step()
     assert_same_changes(start, values_of(model), values_of(twin))
+
+
+def test_verify_takes_a_mean_over_the_whole_batch_beside_a_batch_norm():
+    model, (x, y) = with_norm(), vectors()
+    y[:3] = -100
+    assert soybean.parallelize(model, sgd(model), classify, (x, y), microbatches=2).verify(x, y)
+
+
+def test_a_batch_whose_labels_are_all_ignored_has_no_gradient():
+    model, (x, y) = mlp(), vectors()
+    start = values_of(model)
+    step = soybean.parallelize(model, sgd(model), lambda m, x, y: F.cross_entropy(m(x), y, label_smoothing=0.1), (x, y))
+    assert math.isnan(step(x, torch.full_like(y, -100)))
+    step.sync()
+    torch.testing.assert_close(values_of(model), start)
+
+
+def test_a_batch_may_have_attributes_and_numpy_numbers():
+    class Record(dict):
+        def __getattr__(self, key):
+            return self[key] if key in self else object.__getattribute__(self, key)
+
+    batch = (Record(zip("xy", vectors(), strict=True), share=numpy.float32(0.5)),)
+    twins = check_training(mlp(), lambda m, b: classify(m, b.x, b.y) * b.share, [batch], clip_norm=math.inf)
+    assert twins.step.grad_norm > 0
 
 
 def test_a_model_in_channels_last_with_a_hook_that_returns():

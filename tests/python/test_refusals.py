@@ -1,7 +1,9 @@
 """Nothing is silently different from PyTorch."""
 
 import inspect
+import random
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
@@ -92,6 +94,17 @@ def averaging(model, x, y):
     return classify(model, x, y)
 
 
+def replacing(model, x, y):
+    model.average = 0.9 * model.average + 0.1 * model(x).mean(0).detach()
+    return F.cross_entropy(model(x) - model.average, y)
+
+
+def remembering(model, x, y):
+    scores = model(x) + getattr(model, "last", 0)
+    model.last = scores.detach()
+    return F.cross_entropy(scores, y)
+
+
 def in_half_precision(model, x, y):
     with torch.autocast("cpu"):
         return classify(model, x, y)
@@ -109,6 +122,12 @@ def rounding_unseen(model, x, y):
     [
         (counting, "changes calls"),
         (averaging, "a change to average"),
+        (replacing, "a change to average"),
+        (remembering, "a change to last"),
+        (lambda model, x, y: classify(model, x * random.random(), y), "drawn only once"),
+        (lambda model, x, y: classify(model, x * numpy.random.beta(1, 1), y), "drawn only once"),
+        (lambda model, x, y: classify(model, x + torch.rand(6, generator=torch.Generator()), y), "torch.Generator"),
+        (lambda model, x, y: model[2](model[0](x).data).sum(), "use .detach()"),
         (in_half_precision, "precision='bf16'"),
         (rounding_unseen, "a write under no_grad"),
         (lambda model, x, y: model(x)[y > 0].sum(), "its size depends on a tensor's values"),
@@ -128,6 +147,7 @@ def test_a_loss_that_cannot_be_honoured(loss, cause):
     model.calls = 0
     model.register_buffer("average", torch.zeros(4))
     assert cause in refusal(model, loss)
+    assert not hasattr(model, "last") and not model.average.any()
 
 
 @pytest.mark.parametrize(
@@ -149,6 +169,8 @@ def test_a_bad_keyword(options, cause):
 
 def test_weights_that_cannot_train():
     assert "model.float()" in refusal(mlp().bfloat16())
+    assert "none of the parameters" in refusal(mlp(), optimizer=sgd(mlp()))
+    assert "all frozen" in refusal(nn.Identity(), optimizer=optim.SGD([{"params": []}]))
     assert "soybean.plan" in refusal(mlp().to("meta"))
     model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6))
     model[1].weight.data = model[0].weight.data
@@ -166,3 +188,10 @@ def test_a_hook_that_comes_later_is_refused_too():
     step(*vectors())
     step.sync()
     assert len(step._state.updates.optimizer.state) == 4
+
+
+def test_a_batch_norm_needs_two_values_in_each_micro_batch():
+    model = nn.Sequential(mlp(), nn.BatchNorm1d(4))
+    step = soybean.parallelize(model, sgd(model), classify, vectors(), microbatches=4)
+    with pytest.raises(soybean.InputError, match="only one value for each channel"):
+        step(*vectors(7))

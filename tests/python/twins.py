@@ -35,6 +35,10 @@ def mlp():
     return torch.nn.Sequential(torch.nn.Linear(6, 9), torch.nn.Tanh(), torch.nn.Linear(9, 4))
 
 
+def with_norm():
+    return torch.nn.Sequential(torch.nn.Linear(6, 9), torch.nn.BatchNorm1d(9), torch.nn.Linear(9, 4))
+
+
 def vectors(samples=8):
     return torch.randn(samples, 6), torch.randint(4, (samples,))
 

@@ -59,7 +59,8 @@ def softplus(x: Value) -> Value:
 
 
 def mean_of_all(x: Value) -> Value:
-    """Over a micro-batch it stands for the whole batch's, so sums and means of losses need no more than this."""
+    """Over a micro-batch it stands for the whole batch's, as long as all that follows is linear."""
+    x.graph.totals += x.is_batched
     return Value.of(x.graph, ops.mean_of_all(x.tensor) if x.tensor.shape else x.tensor, False)
 
 
@@ -72,6 +73,7 @@ def reduce(op: Callable[[Tensor, list[int]], Tensor], x: Value, dims: Sequence[i
     if x.rank == 0:
         return x
     if len(dims) == x.rank and op in (ops.sum, ops.mean):
+        x = x.unbatched()
         return (sum_of_all(x) if op is ops.sum else mean_of_all(x)).with_rank(x.rank)
     frame = Frame([x], dims)
     return frame.leave(op(frame.enter(), [frame.place(dim) for dim in dims]))

@@ -125,13 +125,13 @@ def _lerp(r: Reading, x: Value, end: Value, weight: Operand) -> Value:
 
 def _slope_at(bound: Operand) -> float:
     """Of a clamp. It has changed between PyTorch's versions, so the one that is running is asked."""
-    x = torch.zeros((), device="cpu", requires_grad=True)
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
         return float(torch.autograd.grad(x.clamp(min=x.detach() if isinstance(bound, Value) else 0), x)[0])
 
 
 @rule("clamp", "clip", "clamp_min", "clamp_max")
-def _clamp(r: Reading, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+def clamp(r: Reading, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     for bound, is_least in ((min, True), (max, False)):
         if bound is None:
             continue

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from soybean._native import InputError, Tensor, ops
-from soybean._rules.arithmetic import reduce
 from soybean._rules.products import product
-from soybean._rules.rows import along, vector
+from soybean._rules.rows import along, first_largest, vector
 from soybean._rules.table import rule
 from soybean._trace.frame import Frame, as_computed
 from soybean._trace.value import Value
@@ -136,7 +136,7 @@ def _adaptive_max_pool(r: Reading, x: Value, output_size: Sizes) -> list[Value |
     if any(size % bins for size, bins in zip(sizes, output_size, strict=True)):
         raise InputError("bins of unequal sizes")
     if max(output_size) == 1:
-        return [reduce(ops.largest, x, range(-len(sizes), 0)), None]
+        return [first_largest(r, x, range(-len(sizes), 0)), None]
     return [_max_pool(r, x, [size // bins for size, bins in zip(sizes, output_size, strict=True)]), None]
 
 
@@ -202,6 +202,8 @@ def _batch_norm(
     ]
     tensors += [given.whole() for given in (running_mean, running_var) if given is not None]
     if training:
+        if x.is_batched and math.prod(x.shape) * r.graph.samples == x.shape[1] * r.graph.batch:
+            raise InputError("a micro-batch that has only one value for each channel")
         return _on_channels(x, lambda y: ops.batch_norm(y, tensors, eps, momentum))
     return _on_channels(x, lambda y: ops.frozen_batch_norm(y, tensors, eps))
 

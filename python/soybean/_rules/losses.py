@@ -20,6 +20,7 @@ from soybean._rules.arithmetic import (
     times,
     where,
 )
+from soybean._rules.elementwise import clamp
 from soybean._rules.indexing import picked
 from soybean._rules.rows import along, length
 from soybean._rules.table import rule
@@ -72,7 +73,10 @@ class _Labels:
 
         weights = r.derive(r.key("weights"), own_weights, self.labels, *([weight] if weight else []))
         self.shares = r.derive(r.key("shares"), shares, weights, weights)
-        self.plain_shares = r.derive(r.key("plain shares"), lambda y, w: shares(y >= 0, w), self.labels, weights)
+        # If all are ignored, the mean is NaN but has no gradient.
+        self.plain_shares = r.derive(
+            r.key("plain shares"), lambda y, w: shares(y >= 0, w).masked_fill(y < 0, 0), self.labels, weights
+        )
 
 
 def _label_losses(r: Reading, x: Value, labels: _Labels) -> Value:
@@ -178,7 +182,11 @@ def _bce(r: Reading, x: Value, target: Value, weight: Value | None = None, reduc
         # PyTorch's floor.
         return where(p, clip(p, 1e-37).map(ops.log), -100)
 
-    losses = times(plus(times(logarithm(x), target), times(logarithm(minus(1, x)), minus(1, target))), -1)
+    p = x.map(ops.detach)
+    losses = times(plus(times(logarithm(p), target), times(logarithm(minus(1, p)), minus(1, target))), -1)
+    # Its slope has a floor of its own.
+    slope = divide(minus(p, target.map(ops.detach)), clip(times(p, minus(1, p)), 1e-12))
+    losses = plus(losses, times(minus(x, p), slope))
     return _reduced(losses if weight is None else times(losses, weight), reduction)
 
 
@@ -207,3 +215,23 @@ def _triplet_margin_loss(
     far = distance(anchor, negative)
     far = combine(ops.minimum, far, distance(positive, negative)) if swap else far
     return _reduced(plus(minus(distance(anchor, positive), far), margin).map(ops.relu), reduction)
+
+
+@rule("margin_ranking_loss")
+def _margin_ranking_loss(
+    r: Reading, input1: Value, input2: Value, target: Value, margin: float = 0, reduction: int = MEAN
+) -> Value:
+    return _reduced(clamp(r, plus(times(minus(input2, input1), target), margin), 0), reduction)
+
+
+@rule("cosine_embedding_loss")
+def _cosine_embedding_loss(
+    r: Reading, input1: Value, input2: Value, target: Value, margin: float = 0, reduction: int = MEAN
+) -> Value:
+    def dot(a: Value, b: Value) -> Value:
+        return reduce(ops.sum, times(a, b), [-1]).squeeze(-1)
+
+    lengths = times(plus(dot(input1, input1), 1e-12), plus(dot(input2, input2), 1e-12)).map(ops.sqrt)
+    cosine = divide(dot(input1, input2), lengths)
+    apart = where(combine(ops.equal, target, -1), clamp(r, minus(cosine, margin), 0), 0)
+    return _reduced(where(combine(ops.equal, target, 1), minus(1, cosine), apart), reduction)

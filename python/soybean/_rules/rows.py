@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from soybean._native import InputError, Tensor, ops
-from soybean._rules.arithmetic import clip, combine, divide, minus, plus, reduce, times
+from soybean._rules.arithmetic import clip, combine, divide, mean_of_all, minus, plus, reduce, sum_of_all, times, where
 from soybean._rules.table import rule
 from soybean._trace.frame import Frame
 from soybean._trace.value import Value
@@ -28,8 +28,19 @@ def _extreme(x: Value, dims: Sequence[int], sign: int) -> Value:
     return times(reduce(ops.largest, times(x, sign), dims), sign)
 
 
+def first_largest(r: Reading, x: Value, dims: Sequence[int]) -> Value:
+    """As an op that also gives an index, it passes its gradient to only the first of equals."""
+    shape = [size if any(dim % x.rank == i for dim in dims) else 1 for i, size in enumerate(x.shape)]
+    earliness = r.derive(r.key("earliness"), lambda: torch.arange(math.prod(shape), 0, -1.0, device="cpu").view(shape))
+    values = x.map(ops.detach)
+    ranks = times(combine(ops.equal, values, reduce(ops.largest, values, dims)), r.value(earliness))
+    return reduce(ops.largest, where(combine(ops.equal, ranks, reduce(ops.largest, ranks, dims)), x, -math.inf), dims)
+
+
 @rule("sum", "mean")
 def _sum(r: Reading, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
+    if len(_listed(x, dim)) >= x.rank:
+        return (sum_of_all if r.call.name == "sum" else mean_of_all)(x).reshape(*r.shape)
     return reduce(ops.sum if r.call.name == "sum" else ops.mean, x, _listed(x, dim)).reshape(*r.shape)
 
 
@@ -38,8 +49,10 @@ def _max(r: Reading, x: Value, dim: Dims = None, keepdim: bool = False, other: V
     is_max = r.call.name.endswith("max")
     if other is not None:
         return combine(ops.maximum if is_max else ops.minimum, x, other)
-    y = _extreme(x, _listed(x, dim), 1 if is_max else -1)
-    return y.reshape(*r.shape) if isinstance(r.call.meta, torch.Tensor) else [y.reshape(*r.call.meta[0].shape), None]
+    sign = 1 if is_max else -1
+    if isinstance(r.call.meta, torch.Tensor):
+        return _extreme(x, _listed(x, dim), sign).reshape(*r.shape)
+    return [times(first_largest(r, times(x, sign), _listed(x, dim)), sign).reshape(*r.call.meta[0].shape), None]
 
 
 @rule("logsumexp")

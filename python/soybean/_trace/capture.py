@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -33,6 +34,19 @@ def _dropout_of(call: Call) -> float:
     return float(call.arguments().get(name, 0)) if name and call.arguments().get("train", True) else 0
 
 
+@dataclass
+class _Constant:
+    key: int
+    tensor: torch.Tensor
+    values: torch.Tensor
+    # None once it may have been written through `.data`, which leaves no mark.
+    stamp: tuple[int, int] | None
+
+
+def stamp_of(x: torch.Tensor) -> tuple[int, int]:
+    return x._version, x.data_ptr()
+
+
 class Capture:
     def __init__(
         self,
@@ -41,6 +55,7 @@ class Capture:
         tensors: Mapping[str, torch.Tensor],
         *,
         held: Collection[str],
+        others: Sequence[torch.Tensor],
         changing: Collection[int],
         device: torch.device,
         trains: bool,
@@ -49,7 +64,7 @@ class Capture:
     ) -> None:
         """`tensors` are the model's, of which the engine has those that are `held`.
 
-        Other tensors are constants, but for those whose ids are `changing`. Raises InputError.
+        The rest, and any `others` that the script has, are constants unless they are `changing`. Raises InputError.
         """
         self.samples = batch.samples
         self.elements = sum(x.numel() for x in batch.tensors)
@@ -60,7 +75,7 @@ class Capture:
         self.given: dict[Call, str | Host] = {}
         # What a step adds to each buffer that only counts.
         self.counters: dict[str, int] = {}
-        self._constants: list[tuple[torch.Tensor, int, torch.Tensor]] = []
+        self._constants: list[_Constant] = []
 
         flat = Flattener(program.graph_module)
         self.result = flat.result
@@ -70,7 +85,7 @@ class Capture:
             if not with_dropout and _dropout_of(call):
                 first, *rest = (call.arguments() | {DROPOUTS[call.name.removesuffix("_")]: 0.0}).items()
                 call.args, call.kwargs = (first[1],), dict(rest)
-        self._add_placeholders(program, flat, tensors, held, changing, problems)
+        self._add_placeholders(program, flat, tensors, held, others, changing, problems)
         for call in self.calls:
             self._place(call, problems)
 
@@ -97,6 +112,7 @@ class Capture:
         flat: Flattener,
         tensors: Mapping[str, torch.Tensor],
         held: Collection[str],
+        others: Sequence[torch.Tensor],
         changing: Collection[int],
         problems: Problems,
     ) -> None:
@@ -105,6 +121,8 @@ class Capture:
 
         # A tied weight appears under one of its names, and one that a closure holds under none.
         names = {identity(x): name for name, x in tensors.items()}
+        # An export may hold only an alias, which would not see the script's tensor get other memory.
+        originals = {identity(x): x for x in (*others, *tensors.values()) if x.layout == torch.strided}
         read = {earlier for call in self.calls for earlier in call.inputs()} | {flat.result}
         statistics = {x for call in self.calls if call.name == "batch_norm" and call.args[5] for x in call.args[3:5]}
         written = dict(flat.changed_placeholders())
@@ -128,11 +146,11 @@ class Capture:
                 continue
             if call in statistics:
                 problems.add("a batch norm in training mode that is not part of the model")
-            source = tensors[name] if name is not None else tensor
-            is_constant = id(source.untyped_storage()) not in changing
-            self.given[call] = self.host.add_tensor(call.key, source, is_constant)
-            if is_constant and not source.is_meta:
-                self._constants.append((source, source._version, source.detach().clone()))
+            source = originals.get(identity(tensor), tensor)
+            key = id(source if identity(tensor) in originals else source.untyped_storage())
+            self.given[call] = self.host.add_tensor(call.key, source, key not in changing)
+            if key not in changing and not source.is_meta:
+                self._constants.append(_Constant(key, source, source.detach().clone(), stamp_of(source)))
 
     def _counts(self, name: str | None, first: Call, last: Call) -> bool:
         """Notes a buffer to which the function only adds whole numbers, as a batch norm counts its batches."""
@@ -161,17 +179,16 @@ class Capture:
         elif call.is_unseen_write:
             problems.add("a write under no_grad to a tensor that has a gradient", call.line)
 
+    def distrust_constants(self) -> None:
+        for constant in self._constants:
+            constant.stamp = None
+
     def changed_constants(self) -> list[int]:
-        """The ids, as `changing` has them, of those that have been given other values since the trace."""
-        changed = []
-        for i, (tensor, version, copied) in enumerate(self._constants):
-            if tensor._version == version:
-                continue
-            if torch.equal(tensor, copied):
-                self._constants[i] = (tensor, tensor._version, copied)
-            else:
-                changed.append(id(tensor.untyped_storage()))
-        return changed
+        """Those that have been given other values since the trace, as `changing` has them."""
+        for constant in self._constants:
+            if constant.stamp != stamp_of(constant.tensor) and torch.equal(constant.tensor, constant.values):
+                constant.stamp = stamp_of(constant.tensor)
+        return [constant.key for constant in self._constants if constant.stamp != stamp_of(constant.tensor)]
 
     def build(self, builder: _native.Builder, settings: Mapping[str, int], also: Mapping[str, Sequence[int]]) -> None:
         """`settings` has a place for each parameter that trains. The engine `also` holds some that it does not read."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import linecache
 import logging
@@ -16,6 +17,7 @@ import torch
 
 from soybean._batch import Batch
 from soybean._trace.calls import LINE_KEY
+from soybean._trace.effects import Assignments, refusing_draws, tensors_in
 from soybean._trace.problems import Problems, defined_at
 from soybean._watch import Watch
 
@@ -42,13 +44,21 @@ class _Observer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, problems: Problems) -> None:
         super().__init__()
         self.problems = problems
+        # By their ids, the tensors that went into others.
+        self.read: dict[int, torch.Tensor] = {}
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         line = _users_line(traceback.walk_stack(inspect.currentframe()))
         if function is torch.Tensor.register_hook:
             self.problems.add("a hook on a tensor's gradient", line)
         with torch.fx.traceback.preserve_node_meta(), torch.fx.traceback.annotate({LINE_KEY: line}):
-            return function(*args, **(kwargs or {}))
+            result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.read.update((id(x), x) for x in tensors_in((args, kwargs)))
+        if isinstance((kwargs or {}).get("generator"), torch.Generator):
+            self.problems.add("a torch.Generator; leave it out, and give parallelize a seed", line)
+            raise self.problems.error()
+        return result
 
 
 def _check_backward(loss: torch.Tensor, problems: Problems) -> None:
@@ -117,17 +127,40 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
+def _cause_of(error: Exception) -> str:
+    kind, text = type(error).__name__, str(error).strip().partition("\n")[0]
+    if "DataDependent" in kind:
+        return "a branch or a size that depends on a tensor's values"
+    if "fake tensor" in text:
+        return "a tensor that autograd does not follow, as from .data or torch.autograd.grad; use .detach() for .data"
+    return f"code that fails ({kind}: {text})"
+
+
 def export(
     model: torch.nn.Module, loss: Loss, batch: Batch, device: torch.device, problems: Problems, watch: Watch
 ) -> torch.export.ExportedProgram:
     """Raises InputError, with all the problems so far, if there is no graph."""
 
-    numbers = [watch.numbers()]
+    numbers = [watch.values()]
+    stores_tensors = False
 
-    def run(*tensors: torch.Tensor) -> torch.Tensor:
-        with _Observer(problems):
+    def compute(tensors: Iterable[torch.Tensor]) -> Any:
+        nonlocal stores_tensors
+        assignments = Assignments(watch)
+        with _Observer(problems) as observer, refusing_draws(loss, problems):
             value = loss(model, *batch.arguments(tensors))
-        numbers.append(watch.numbers())
+        stores_tensors |= assignments.store_tensors()
+        for name in sorted(assignments.carried(observer.read)):
+            problems.add(f"a change to {name} in the forward pass", defined_at(loss))
+        return value
+
+    def run(*tensors: torch.Tensor, passes: int = 1) -> torch.Tensor:
+        assignments = Assignments(watch)
+        try:
+            *_, value = (compute(tensors) for _ in range(passes))
+        finally:
+            assignments.undo()
+        numbers.append(watch.values())
         if not isinstance(value, torch.Tensor) or value.numel() != 1:
             found = f"shape {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
             problems.add(f"a loss function that returns {found}, and not a tensor of one number", defined_at(loss))
@@ -135,6 +168,8 @@ def export(
         _check_backward(value, problems)
         return value
 
+    # An export replaces the modules' lists and dicts with copies.
+    exports_own = Assignments(watch)
     try:
         with torch.inference_mode(False), torch.enable_grad(), _watching_hooks(model, problems), _quiet():
             # One tensor that is given twice would be one input.
@@ -147,14 +182,14 @@ def export(
                 if numbers[2] != numbers[1] or again.graph_module.code != program.graph_module.code:
                     watch.assign(numbers[0])
                     problems.add(f"a forward pass that changes {' and '.join(changed)}, which it would do only once")
+            if stores_tensors:
+                # That is harmless too, unless the next pass reads them and stores others.
+                torch.export.export(_Traced(model, functools.partial(run, passes=2)), tensors, strict=False)
             return program
     except Exception as error:
         if problems.has_raised:
             raise
-        reason = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
-        is_branch = "DataDependent" in type(error).__name__
-        problems.add(
-            "a branch or a size that depends on a tensor's values" if is_branch else f"code that fails ({reason})",
-            _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))),
-        )
+        problems.add(_cause_of(error), _users_line(reversed(list(traceback.walk_tb(error.__traceback__)))))
         raise problems.error() from error
+    finally:
+        exports_own.undo()

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
 
 from soybean._native import Builder, InputError, Tensor, ops
 from soybean._rules import RULES
-from soybean._trace.calls import Call, name_of
+from soybean._trace.calls import RESHAPES, Call, name_of
 from soybean._trace.host import Host
 from soybean._trace.problems import Problems
 from soybean._trace.value import Graph, Shape, Value
@@ -26,6 +27,23 @@ if TYPE_CHECKING:
 REFUSALS = {
     "wrap_with_autocast": "autocast; pass precision='bf16' in its place",
     "cond": "torch.cond, a branch that depends on a tensor's values",
+}
+# In all their operands together.
+LINEAR = RESHAPES | {
+    "add",
+    "sub",
+    "rsub",
+    "neg",
+    "sum",
+    "mean",
+    "stack",
+    "cat",
+    "select",
+    "expand",
+    "detach",
+    "clone",
+    "to",
+    "alias",
 }
 
 
@@ -58,6 +76,8 @@ class Reading:
         self._terms: dict[Call, Any] = {}
         # Those that have ops.
         self._layers: set[str] = set()
+        # Those whose mean over the micro-batches is the whole batch's value.
+        self._totals: set[Call] = set()
         self._draws: Counter[str] = Counter()
 
     def build(self, builder: Builder, settings: Mapping[str, int]) -> None:
@@ -132,7 +152,10 @@ class Reading:
         try:
             if unknown := arguments.keys() - inspect.signature(rule.read).parameters.keys():
                 raise InputError(" and ".join(sorted(unknown)))
+            totals = self.graph.totals
             result = rule.read(self, first, **arguments)
+            if self._reads_totals(call, [first, *arguments.values()]) or self.graph.totals > totals:
+                self._totals.add(call)
         except InputError as error:
             raise InputError(f"{name} with {error}") from None
         if isinstance(result, Value):
@@ -140,6 +163,15 @@ class Reading:
         if call.has_gradient:
             return result
         return map_aggregate(result, lambda x: x.map(ops.detach) if isinstance(x, Value) else x)
+
+    def _reads_totals(self, call: Call, arguments: list[Any]) -> bool:
+        """A step runs in one piece unless it is linear in them."""
+        places = [i for i, earlier in enumerate(call.inputs()) if earlier in self._totals]
+        name = call.name.removesuffix("_")
+        is_linear = name in LINEAR or (name == "mul" and len(places) == 1) or (name == "div" and places == [0])
+        if places and (not is_linear or any(isinstance(x, Value) and x.is_batched for x in tree_leaves(arguments))):
+            self.graph.keep_batch_whole("a sum or a mean that mixes the samples of a batch")
+        return bool(places)
 
     def _argument(self, argument: Any, keeps_hosts: bool) -> Any:
         def convert(arg: Any) -> Any:

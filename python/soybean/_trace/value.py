@@ -44,6 +44,8 @@ class Graph:
         self.builder = builder
         self.batch = batch
         self.samples = samples
+        # How many means over a micro-batch have been taken for the whole batch's.
+        self.totals = 0
         # The constants that are fed, by their names.
         self.fixed: dict[str, torch.Tensor] = {}
         self._constants: dict[int, tuple[str, torch.Tensor]] = {}
@@ -98,9 +100,9 @@ class Graph:
     def counts(self, factors: Iterable[Factor]) -> list[int]:
         return [self.samples if factor.is_batch else factor.size for factor in factors]
 
-    def keep_batch_whole(self) -> None:
+    def keep_batch_whole(self, cause: str = "an op that mixes the samples of a batch") -> None:
         if self.samples != self.batch:
-            raise InputError("an op that mixes the samples of a batch, which micro-batches would keep apart")
+            raise InputError(f"{cause}, which micro-batches would keep apart")
         self.builder.keep_batch_whole()
 
 
