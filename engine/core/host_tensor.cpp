@@ -6,26 +6,43 @@
 
 #include "engine/core/box_op.h"
 #include "engine/core/error.h"
+#include "engine/core/parallel.h"
 
 namespace soybean {
 namespace {
 
-/// Calls `visit(offset in the row-major whole, offset in the tile)` for each element of `box`.
+/// Calls `visit(offset in the row-major whole, offset in the tile)` for each element of `box`, on the calling thread's
+/// threads if `shares`.
 template <typename Visit>
-void for_each_element(const Shape& shape, const Box& box, Visit visit) {
+void for_each_element(const Shape& shape, const Box& box, Visit visit, bool shares = false) {
   SOYBEAN_ASSERT(static_cast<int>(shape.size()) == box.rank());
   if (box.empty()) return;
   const Box whole(shape, StorageOrder::RowMajor);
-  // Where the orders differ, rows are single elements, so the innermost level is walked here.
+  // Where the orders differ, rows are single elements and a pixel has few, so two levels are walked here.
   const BoxOp walk = BoxOp::strided(box, box, whole, whole);
   const int64_t first = whole.offset_of(box);
-  int64_t at = 0;
-  for (int64_t row = 0, rows = walk.row_count(); row < rows; row += walk.rows[0]) {
-    const int64_t start = first + walk.row_start(row, walk.first_steps);
-    for (int64_t i = 0; i < walk.rows[0]; ++i) {
-      for (int64_t j = 0; j < walk.length; ++j) visit(start + i * walk.first_steps[0] + j, at++);
+  const int64_t outer = walk.depth > 1 ? walk.rows[1] : 1;
+  const int64_t rows = outer * walk.rows[0];
+  const auto run = [&](Range planes) {
+    // A write of bytes might change anything that is not the loop's own.
+    const Visit own = visit;
+    const BoxOp steps = walk;
+    int64_t at = planes.begin * rows * steps.length;
+    for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+      int64_t start = first + steps.row_start(plane * rows, steps.first_steps);
+      for (int64_t k = 0; k < outer; ++k, start += steps.first_steps[1]) {
+        if (steps.length == 1) {
+          for (int64_t i = 0; i < steps.rows[0]; ++i) own(start + i * steps.first_steps[0], at++);
+          continue;
+        }
+        for (int64_t i = 0; i < steps.rows[0]; ++i) {
+          for (int64_t j = 0; j < steps.length; ++j) own(start + i * steps.first_steps[0] + j, at++);
+        }
+      }
     }
-  }
+  };
+  const int64_t planes = walk.row_count() / rows;
+  shares ? parallel_for(planes, rows * walk.length, run) : run({0, planes});
 }
 
 }  // namespace
@@ -64,9 +81,10 @@ std::span<const std::byte> TensorView::bytes() const {
 void TensorView::read_tile(const Box& box, ElementPointer tile) const {
   SOYBEAN_ASSERT(tile.type == type());
   with_element_type(type(), [&]<typename T>(T) {
-    for_each_element(shape_, box, [&](int64_t whole, int64_t at) {
-      std::memcpy(tile.bytes + at * sizeof(T), data_.bytes + whole * sizeof(T), sizeof(T));
-    });
+    const auto copy = [to = tile.bytes, from = data_.bytes](int64_t whole, int64_t at) {
+      std::memcpy(to + at * sizeof(T), from + whole * sizeof(T), sizeof(T));
+    };
+    for_each_element(shape_, box, copy, true);
   });
 }
 
