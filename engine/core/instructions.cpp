@@ -36,6 +36,14 @@ InstructionSet instruction_set() {
   return best <= HWY_AVX3 ? InstructionSet::Avx512 : best == HWY_AVX2 ? InstructionSet::Avx2 : InstructionSet::Basic;
 }
 
+bool multiplies_bfloat16_pairs() {
+#if HWY_ARCH_X86
+  return instruction_set() == InstructionSet::Avx512 && static_cast<bool>(__builtin_cpu_supports("avx512bf16"));
+#else
+  return false;
+#endif
+}
+
 std::string_view instruction_set_name() {
   constexpr std::array kNames = {"scalar", HWY_ARCH_X86 ? "SSE4" : "128-bit", "AVX2", "AVX-512"};
   return kNames[static_cast<size_t>(instruction_set())];

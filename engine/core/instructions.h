@@ -11,6 +11,9 @@ enum class InstructionSet { Scalar, Basic, Avx2, Avx512 };
 /// dispatches to the same. That call throws InputError for an unknown name.
 InstructionSet instruction_set();
 
+/// Whether that set is AVX-512 with the instruction that sums products of pairs of bfloat16s.
+bool multiplies_bfloat16_pairs();
+
 /// As in "AVX-512".
 std::string_view instruction_set_name();
 

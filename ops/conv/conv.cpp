@@ -7,6 +7,7 @@
 #include "ops/conv/winograd_plan.h"
 #include "ops/kernels/chain.h"
 #include "ops/kernels/cpu_loops.h"
+#include "ops/kernels/gemm.h"
 #include "ops/view/view.h"
 
 namespace soybean {
@@ -64,6 +65,7 @@ class Conv final : public ChainHost {
     if (sees_only_padding(tile)) return then_on_cpu(zeros(tile), tile, chain);
     ConvTile conv = shape(tile);
 #ifdef SOYBEAN_WITH_ONEDNN
+    // Only matrix units beat Winograd's algorithm in float32.
     if (tile.type == ElementType::BFloat16 && suits_onednn(conv) &&
         (has_bfloat16_matrix_units() || !choose_winograd(conv))) {
       if (std::unique_ptr<Kernel> native = onednn_conv(conv)) return then_on_cpu(std::move(native), tile, chain);

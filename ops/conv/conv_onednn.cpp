@@ -121,9 +121,4 @@ std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile) {
   return nullptr;
 }
 
-bool has_bfloat16_matrix_units() {
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
-}
-
 }  // namespace soybean

@@ -95,7 +95,5 @@ std::unique_ptr<Kernel> direct_conv(const ConvTile& tile, const Chain& chain = {
 
 /// For bfloat16. Null if the processor or the library has no fast way with it.
 std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile);
-/// Whether the processor has matrix units for bfloat16. Only those beat Winograd's algorithm in float32.
-bool has_bfloat16_matrix_units();
 
 }  // namespace soybean

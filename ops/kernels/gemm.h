@@ -76,8 +76,12 @@ std::string cpu_library();
 
 /// Only in a build with oneDNN.
 std::string onednn_version();
+bool has_bfloat16_matrix_units();
 
-/// With the processor's own bfloat16 instructions, or null if it has none. Only in a build with oneDNN.
+/// As `cpu_gemm_kernel` for bfloat16, or null unless `multiplies_bfloat16_pairs`.
+std::unique_ptr<Kernel> paired_bfloat16_gemm(const Gemm& gemm, const Chain& chain);
+
+/// With the processor's matrix units, or null if it has none. Only in a build with oneDNN.
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);
 
 /// A, B -> C and then `chain`, on a GPU; only in a build with CUDA. `context` must outlive the kernel.

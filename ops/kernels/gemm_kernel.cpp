@@ -51,6 +51,7 @@ std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain) {
 #ifdef SOYBEAN_WITH_ONEDNN
   if (std::unique_ptr<Kernel> native = onednn_bfloat16_gemm(gemm)) return then_on_cpu(std::move(native), tile, chain);
 #endif
+  if (std::unique_ptr<Kernel> paired = paired_bfloat16_gemm(gemm, chain)) return paired;
   return then_on_cpu(widening_gemm(gemm), tile, chain);
 }
 

@@ -7,7 +7,7 @@
 namespace soybean {
 
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm) {
-  if (!multiplies_bfloat16()) return nullptr;
+  if (!has_bfloat16_matrix_units()) return nullptr;
   const auto matrix = [](int64_t rows, int64_t columns, int64_t stride, bool transposed) {
     return dnnl::memory::desc({rows, columns}, dnnl::memory::data_type::bf16,
                               transposed ? dnnl::memory::dims{1, stride} : dnnl::memory::dims{stride, 1});
@@ -35,6 +35,11 @@ std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm) {
     stream.wait();
   };
   return make_kernel(body, static_cast<int64_t>(product.scratchpad_desc().get_size()));
+}
+
+bool has_bfloat16_matrix_units() {
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
 }
 
 std::string onednn_version() {

@@ -1,6 +1,7 @@
 // The CPU's matrix product, after Goto and van de Geijn (2008). A block of B is packed to stay in the second cache, and
 // a few rows of A in the first. What will be packed next is fetched between the multiplications.
 
+#include "ops/kernels/chain.h"
 #include "ops/kernels/gemm_part.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,22 +15,24 @@ HWY_BEFORE_NAMESPACE();
 namespace soybean::HWY_NAMESPACE {
 namespace {
 
+template <typename T>
 class BlockedProduct {
  public:
   explicit BlockedProduct(const GemmPart& part)
       : part_(part),
-        a_{part.a, part.gemm.a_stride, !part.gemm.a_transposed},
-        b_{part.b, part.gemm.b_stride, part.gemm.b_transposed},
+        a_{reinterpret_cast<const T*>(part.a), part.gemm.a_stride, !part.gemm.a_transposed},
+        b_{reinterpret_cast<const T*>(part.b), part.gemm.b_stride, part.gemm.b_transposed},
         height_(a_.depth_is_inner ? kRows : kTransposedRows),
         streams_(is_thin(part.gemm)),
-        depth_(even_share(part.depth.size(), most_depth(), kLine)),
+        depth_(even_share(part.depth.size(), steps_in_block(part.gemm) * kEach, kLine * kEach)),
         width_(even_share(part.columns.size(),
-                          packed_b_size() / (streams_ ? 2 : 1) / depth_ / kGemmColumns * kGemmColumns, kGemmColumns)) {}
+                          packed_b_size() / (streams_ ? 2 : 1) / (depth_ / kEach) / kGemmColumns * kGemmColumns,
+                          kGemmColumns)) {}
 
   void run() {
     const int64_t deep = divide_up(part_.depth.size(), depth_);
     const int64_t blocks = divide_up(part_.columns.size(), width_) * deep;
-    const int64_t unit = round_up(divide_up(kTurnMultiplications, depth_ * width_), height_);
+    const int64_t unit = round_up(divide_up(kTurnMultiplications, depth_ / kEach * width_), height_);
     const int64_t units = divide_up(part_.rows.size(), unit);
     const auto run = [&](int64_t block, Range rows, bool is_new_block) HWY_ATTR {
       if (is_new_block)
@@ -48,18 +51,11 @@ class BlockedProduct {
   }
 
  private:
-  /// A B that is used only a few times is taken in long runs of a few rows, which memory gives faster.
-  static constexpr int64_t kStreamedDepth = 48;
+  static constexpr int64_t kEach = Steps<T>::kElements;
   /// Enough to hide the cost of taking a turn.
   static constexpr int64_t kTurnMultiplications = 1 << 21;
   /// A helper packs B again, which fewer rows would not repay.
   static constexpr int64_t kSharedRows = 96;
-
-  int64_t most_depth() const {
-    if (streams_) return kStreamedDepth;
-    // A transposed A's many rows, and the next ones on their way, share the second cache with B.
-    return a_.depth_is_inner ? kDepth : std::min(kDepth, packed_b_size() / 256);
-  }
 
   Range rows_from(int64_t row) const { return {row, std::min(row + height_, part_.rows.end)}; }
   Range columns_from(int64_t column) const { return {column, std::min(column + width_, part_.columns.end)}; }
@@ -99,36 +95,46 @@ class BlockedProduct {
 
   void run_rows(Range rows, Range columns, Range depth, Operand a, Prefetcher& sooner, Prefetcher& later) const {
     const int64_t stride = part_.gemm.c_stride;
-    Panels panels{a,
-                  space_.b,
-                  depth.size(),
-                  part_.c + rows.begin * stride + columns.begin,
-                  stride,
-                  rows.size(),
-                  0,
-                  part_.gemm.accumulate || depth.begin > part_.depth.begin};
-    const bool finishes = depth.end == part_.depth.end && !part_.chain.empty();
+    const int64_t steps = steps_in<T>(depth.size());
+    Panels panels{a,      space_.b,    steps, nullptr,
+                  stride, rows.size(), 0,     part_.gemm.accumulate || depth.begin > part_.depth.begin};
+    const bool is_last = depth.end == part_.depth.end;
+    const bool rounds = is_last && part_.rounded != nullptr;
+    const bool finishes = is_last && !part_.chain.empty();
     for (int64_t column = columns.begin; column < columns.end; column += kColumns) {
+      const int64_t at = rows.begin * stride + column;
       panels.columns = std::min(kColumns, columns.end - column);
       if (finishes)
-        prefetch_operands({part_.c, rows.begin * stride + column, rows.size(), stride, column, panels.columns},
-                          part_.chain, part_.operands);
-      panels.wanted = panels.c + (depth.size() < 128 && rows.end < part_.rows.end ? kRows * stride : 0);
-      const PanelKernel kernel = a_.depth_is_inner ? kernel_for<false>(panels.rows, panels.columns)
-                                                   : kernel_for<true>(panels.rows, panels.columns);
+        prefetch_operands<T>({part_.c, at, rows.size(), stride, column, panels.columns}, part_.chain, part_.operands);
+      if (rounds) panels.rounded = part_.rounded + at;
+      if (!rounds || panels.adds) {
+        panels.c = part_.c + at;
+        panels.wanted = panels.c + (steps < 128 && rows.end < part_.rows.end ? kRows * stride : 0);
+      }
+      const PanelKernel kernel = a_.depth_is_inner ? kernel_for<false, T>(panels.rows, panels.columns)
+                                                   : kernel_for<true, T>(panels.rows, panels.columns);
       kernel(panels, sooner.is_done() ? later : sooner);
-      panels.b += padded_depth(depth.size()) * kColumns;
-      panels.c += kColumns;
+      panels.b += padded_steps(steps) * kColumns;
     }
-    if (finishes) {
+    if (finishes) finish(rows, columns);
+  }
+
+  void finish(Range rows, Range columns) const {
+    const int64_t stride = part_.gemm.c_stride;
+    if constexpr (std::is_same_v<T, float>) {
       apply_chain_to({part_.c, rows.begin * stride + columns.begin, rows.size(), stride, columns.begin, columns.size()},
                      part_.chain, part_.operands);
+    } else {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        apply_chain_on_cpu(part_.chain, part_.operands, part_.rounded, part_.gemm.type, {part_.gemm.m, stride},
+                           {row, row + 1}, columns);
+      }
     }
   }
 
   const GemmPart& part_;
-  Operand a_;
-  Operand b_;
+  Stored<T> a_;
+  Stored<T> b_;
   /// Of the blocks that are packed.
   int64_t height_;
   bool streams_;
@@ -144,7 +150,10 @@ class BlockedProduct {
 }  // namespace
 
 void multiply_in_blocks(const GemmPart& part) {
-  if (!is_thin(part.gemm) || !part.gemm.b_transposed) return BlockedProduct(part).run();
+#if HWY_TARGET <= HWY_AVX3
+  if (part.gemm.type == ElementType::BFloat16) return BlockedProduct<BFloat16>(part).run();
+#endif
+  if (!is_thin(part.gemm) || !part.gemm.b_transposed) return BlockedProduct<float>(part).run();
   if (!part.helps) multiply_swapped(part);
 }
 

@@ -25,7 +25,7 @@ inline void multiply_swapped(const GemmPart& part) {
   for (int64_t start = part.depth.begin; start < part.depth.end; start += most) {
     const Range depth = {start, std::min(start + most, part.depth.end)};
     pack_b({part.a, part.gemm.a_stride, true}, part.rows, depth, space.b);
-    const int64_t step = even_share(depth.size(), kDepth, kLine);
+    const int64_t step = even_share(depth.size(), kGemmSteps, kLine);
     const auto columns_from = [&](int64_t first) { return Range{first, std::min(first + kRows, part.columns.end)}; };
     for (int64_t first = part.columns.begin; first < part.columns.end; first += kRows) {
       const Range columns = columns_from(first);
@@ -34,7 +34,7 @@ inline void multiply_swapped(const GemmPart& part) {
         const Range some = {k, std::min(k + step, depth.end)};
         const Operand a = panels_of_a(weights, columns, some, space.a);
         for (int64_t row = 0; row < part.rows.size(); row += kColumns) {
-          const float* b = space.b + row * padded_depth(depth.size()) + (k - start) * kColumns;
+          const float* b = space.b + row * padded_steps(depth.size()) + (k - start) * kColumns;
           const int64_t count = std::min(kColumns, part.rows.size() - row);
           kernel_for<false>(columns.size(), count)(
               {a, b, some.size(), sums + row, width, columns.size(), count, k > start, sums}, next);
@@ -71,7 +71,7 @@ inline void multiply_in_strips(const GemmPart& part, const StripReader& reader) 
         if (ahead.is_done() && fetched < reader.also_reads.size())
           ahead = Operand{reader.also_reads[fetched++], gemm.c_stride, true}.lines(rows, columns).doubled();
         const int64_t count = std::min(kColumns, columns.size() - column);
-        kernel_for<true>(rows.size(), count)({a, space.b + column * padded_depth(gemm.k), gemm.k, strip + column, kStep,
+        kernel_for<true>(rows.size(), count)({a, space.b + column * padded_steps(gemm.k), gemm.k, strip + column, kStep,
                                               rows.size(), count, false, strip + column},
                                              ahead);
       }

@@ -2,6 +2,7 @@
 #include <deque>
 #include <vector>
 
+#include "engine/core/instructions.h"
 #include "engine/core/parallel.h"
 #include "ops/kernels/gemm_part.h"
 
@@ -71,22 +72,17 @@ void share_depth(const GemmPart& whole, int threads) {
       float* c = whole.c + row * whole.gemm.c_stride;
       for (int other = 0; other + 1 < threads; ++other)
         std::transform(c, c + dense.n, sums + other * size + row * dense.n, c, std::plus<>());
+      if (whole.rounded != nullptr)
+        std::transform(c, c + dense.n, whole.rounded + row * dense.n, [](float sum) { return BFloat16(sum); });
     }
   });
 }
 
-}  // namespace
-
-void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain,
-              const Operands& operands) {
-  if (gemm.m == 0 || gemm.n == 0) return;
-  for (int64_t row = 0; row < gemm.m && gemm.k == 0 && !gemm.accumulate; ++row)
-    std::fill_n(c + row * gemm.c_stride, gemm.n, 0.0F);
-  if (gemm.k == 0) return;
-  const GemmPart whole{gemm, a, b, c, chain, operands, {0, gemm.m}, {0, gemm.n}, {0, gemm.k}};
+void share(const GemmPart& whole) {
+  const Gemm& gemm = whole.gemm;
   const int64_t work = round_up(gemm.m, kGemmRows) * round_up(gemm.n, kGemmColumns) * gemm.k;
   const auto threads = static_cast<int>(std::clamp<int64_t>(work / kMultiplicationsPerThread, 1, thread_count()));
-  if (threads > 1 && chain.empty() && gemm.m * gemm.n <= kMostSharedSums &&
+  if (threads > 1 && whole.chain.empty() && gemm.m * gemm.n <= kMostSharedSums &&
       gemm.k >= 2 * threads * std::max(gemm.m, gemm.n))
     return share_depth(whole, threads);
   const int down = is_thin(gemm) ? 1 : threads_down(gemm, threads);
@@ -97,6 +93,34 @@ void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const 
     part.columns = part_in_multiples(gemm.n, kGemmColumns, thread % across, across);
     return part;
   });
+}
+
+}  // namespace
+
+void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain,
+              const Operands& operands) {
+  if (gemm.m == 0 || gemm.n == 0) return;
+  for (int64_t row = 0; row < gemm.m && gemm.k == 0 && !gemm.accumulate; ++row)
+    std::fill_n(c + row * gemm.c_stride, gemm.n, 0.0F);
+  if (gemm.k > 0) share({gemm, a, b, c, chain, operands, {0, gemm.m}, {0, gemm.n}, {0, gemm.k}});
+}
+
+std::unique_ptr<Kernel> paired_bfloat16_gemm(const Gemm& gemm, const Chain& chain) {
+  if (!multiplies_bfloat16_pairs() || gemm.m * gemm.n * gemm.k == 0) return nullptr;
+  const bool keeps_sums = gemm.k > 2 * steps_in_block(gemm) || gemm.m * gemm.n <= kMostSharedSums;
+  const auto body = [=](const KernelArgs& args) {
+    share({gemm,
+           args.inputs[0],
+           args.inputs[1],
+           reinterpret_cast<float*>(args.workspace),
+           chain,
+           args,
+           {0, gemm.m},
+           {0, gemm.n},
+           {0, gemm.k},
+           args.output<BFloat16>(0)});
+  };
+  return make_kernel(body, keeps_sums ? gemm.m * gemm.n * kElementBytes : 0);
 }
 
 void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const StripReader& reader) {

@@ -71,19 +71,21 @@ inline constexpr int64_t kLine = 16;
 class Prefetcher {
  public:
   Prefetcher() = default;
-  Prefetcher(const float* first, int64_t rows, int64_t length, int64_t stride)
-      : at_(first),
-        end_(first + (length == stride ? rows * length : length + kLine - 1)),
+  template <typename T>
+  Prefetcher(const T* first, int64_t rows, int64_t length, int64_t stride)
+      : at_(reinterpret_cast<const char*>(first)),
+        end_(reinterpret_cast<const char*>(first + (length == stride ? rows * length : length - 1)) +
+             (length == stride ? 0 : kLineBytes)),
         rows_(length == stride ? std::min<int64_t>(rows, 1) : rows),
         length_(end_ - at_),
-        stride_(stride) {}
+        stride_(stride * int64_t{sizeof(T)}) {}
 
   bool is_done() const { return rows_ <= 0; }
 
   /// One that asks for two at a time.
   Prefetcher doubled() const {
     Prefetcher faster = *this;
-    faster.second_ = kLine;
+    faster.second_ = kLineBytes;
     return faster;
   }
 
@@ -91,7 +93,7 @@ class Prefetcher {
     if (rows_ <= 0) return;
     __builtin_prefetch(at_, 0, 2);
     __builtin_prefetch(at_ + second_, 0, 2);
-    at_ += kLine + second_;
+    at_ += kLineBytes + second_;
     if (at_ < end_) return;
     end_ += stride_;
     at_ = end_ - length_;
@@ -99,8 +101,10 @@ class Prefetcher {
   }
 
  private:
-  const float* at_ = nullptr;
-  const float* end_ = nullptr;
+  static constexpr int64_t kLineBytes = kLine * sizeof(float);
+
+  const char* at_ = nullptr;
+  const char* end_ = nullptr;
   int64_t rows_ = 0;
   int64_t length_ = 0;
   int64_t stride_ = 0;
@@ -142,11 +146,12 @@ HWY_INLINE void apply_step_to(const Patch& patch, Step step, const float* operan
   }
 }
 
-/// Asks for what `apply_chain_to` will read of the chain's operands.
+/// Asks for what a chain will read of its operands, whose elements are of type T.
+template <typename T = float>
 HWY_INLINE void prefetch_operands(const Patch patch, const Chain& chain, const Operands& operands) {
   for (int i = 0, input = chain.first_operand; i < chain.length; ++i) {
     if (!chain.steps[i].has_operand()) continue;
-    const float* operand = operands.inputs[input++];
+    const T* operand = operands.input<T>(input++);
     for (int64_t row = 0; row < patch.rows && chain.steps[i].kind != Step::Kind::Bias; ++row) {
       for (int64_t at = 0; at < patch.columns; at += kLine)
         __builtin_prefetch(operand + patch.first + row * patch.row_step + at, 0, 2);

@@ -5,6 +5,7 @@
 
 #include "engine/core/instructions.h"
 #include "engine/core/parallel.h"
+#include "engine/device/cpu/cpu_stream.h"
 #include "ops/kernels/gemm_part.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
@@ -40,6 +41,50 @@ void check_product(const Shape& sizes, bool a_transposed, bool b_transposed, boo
   CHECK(relative_error(c, expected) < 1e-6);
 }
 
+/// Small whole numbers make every sum exact, in whatever order it is taken.
+void check_bfloat16_product(const Shape& sizes, bool a_transposed, bool b_transposed, bool has_chain) {
+  Gemm gemm = Gemm::dense(sizes[0], sizes[1], sizes[2], a_transposed, b_transposed);
+  const auto whole_numbers = [](int64_t rows, int64_t stride, uint64_t seed, bool has_gaps) {
+    std::vector<float> values = gaussian({rows, stride}, seed).values;
+    for (float& value : values) value = std::round(4 * value);
+    for (int64_t row = 1; row <= rows && has_gaps; ++row) values[row * stride - 1] = NAN;
+    return values;
+  };
+  const auto narrow = [](const std::vector<float>& values) {
+    return std::vector<BFloat16>(values.begin(), values.end());
+  };
+  const std::vector<float> a = whole_numbers(a_transposed ? gemm.k : gemm.m, ++gemm.a_stride, 1, true);
+  const std::vector<float> b = whole_numbers(b_transposed ? gemm.n : gemm.k, ++gemm.b_stride, 2, true);
+  const std::vector<float> added = whole_numbers(gemm.m, gemm.n, 3, false);
+  std::vector<float> expected(added.size());
+  cpu_gemm(gemm, a.data(), b.data(), expected.data());
+  for (size_t i = 0; i < expected.size(); ++i)
+    expected[i] = static_cast<float>(BFloat16(static_cast<float>(BFloat16(expected[i])) + (has_chain ? added[i] : 0)));
+
+  gemm.type = ElementType::BFloat16;
+  const Chain chain = has_chain ? Chain{{}, 0, 2}.then({Step::Kind::Add}) : Chain();
+  const std::array inputs = {narrow(a), narrow(b), narrow(added)};
+  // Where matrix units take the first, the second still has to be right for a build without oneDNN.
+  for (const std::unique_ptr<Kernel>& kernel : {cpu_gemm_kernel(gemm, chain), paired_bfloat16_gemm(gemm, chain)}) {
+    if (kernel == nullptr) continue;
+    std::vector<BFloat16> c(expected.size(), BFloat16(NAN));
+    std::vector<std::byte> workspace(kernel->workspace_bytes(), std::byte{0xFF});
+    InlineStream stream;
+    KernelArgs args;
+    for (size_t i = 0; i < inputs.size(); ++i) args.inputs[i] = reinterpret_cast<const float*>(inputs[i].data());
+    args.outputs[0] = reinterpret_cast<float*>(c.data());
+    args.workspace = workspace.data();
+    args.stream = &stream;
+    kernel->run(args);
+    CHECK(std::ranges::equal(c, expected, {}, [](BFloat16 value) { return static_cast<float>(value); }));
+  }
+}
+
+std::vector<Shape> edge_sizes() {
+  return {{1, 1, 1},      {3, 17, 2},    {13, 33, 15},   {8, 64, 16},     {109, 5, 385}, {25, 1100, 371},
+          {19, 21, 3001}, {205, 70, 61}, {5, 515, 1031}, {35, 523, 3301}, {365, 371, 3}};
+}
+
 TEST_CASE("kernels run in the instruction set that is reported, whatever limits it", "[fast-conv]") {
   const std::map<std::string_view, std::string_view> names = {{"AVX3", "AVX-512"},  {"AVX2", "AVX2"},
                                                               {"SSE4", "SSE4"},     {"NEON", "128-bit"},
@@ -49,20 +94,23 @@ TEST_CASE("kernels run in the instruction set that is reported, whatever limits 
 
 TEST_CASE("a product is right at the edges of its vectors, panels, blocks and threads", "[fast-conv]") {
   const int before = thread_count();
-  for (const Shape& sizes : std::vector<Shape>{{1, 1, 1},
-                                               {3, 17, 2},
-                                               {13, 33, 15},
-                                               {8, 64, 16},
-                                               {109, 5, 385},
-                                               {25, 1100, 371},
-                                               {19, 21, 3001},
-                                               {205, 70, 61},
-                                               {5, 515, 1031},
-                                               {35, 523, 3301}}) {
+  for (const Shape& sizes : edge_sizes()) {
     for (unsigned kind = 0; kind < 8; ++kind) {
       CAPTURE(sizes, kind);
       set_thread_count(kind % 3 == 0 ? 1 : 2 + static_cast<int>(kind % 3));
       check_product(sizes, (kind & 1U) != 0, (kind & 2U) != 0, (kind & 4U) != 0);
+    }
+  }
+  set_thread_count(before);
+}
+
+TEST_CASE("a product of bfloat16s is summed in float32 and rounded once", "[fast-conv]") {
+  const int before = thread_count();
+  for (const Shape& sizes : edge_sizes()) {
+    for (unsigned kind = 0; kind < 8; ++kind) {
+      CAPTURE(sizes, kind);
+      set_thread_count(kind % 3 == 0 ? 1 : 2 + static_cast<int>(kind % 3));
+      check_bfloat16_product(sizes, (kind & 1U) != 0, (kind & 2U) != 0, (kind & 4U) != 0);
     }
   }
   set_thread_count(before);
