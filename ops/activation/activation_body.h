@@ -24,7 +24,10 @@ struct Sigmoid {
 };
 
 struct Tanh {
-  SOYBEAN_PORTABLE float value(float x) const { return tanhf(x); }
+  SOYBEAN_PORTABLE float value(float x) const {
+    const float fall = exponential_less_one(-2 * fabsf(x));
+    return copysignf(fall / (fall + 2), x);
+  }
   SOYBEAN_PORTABLE float slope(float y) const { return 1 - y * y; }
 };
 
@@ -60,7 +63,7 @@ struct SelfGate {
 
 struct Elu {
   float alpha = 1;
-  SOYBEAN_PORTABLE float value(float x) const { return x > 0 ? x : alpha * expm1f(x); }
+  SOYBEAN_PORTABLE float value(float x) const { return x > 0 ? x : alpha * exponential_less_one(x); }
   SOYBEAN_PORTABLE float slope(float y) const { return y > 0 ? 1 : y + alpha; }
   static float to_corner(float x) { return fabsf(x); }
 };

@@ -8,6 +8,12 @@
 
 namespace soybean {
 
+/// exp(r) - 1, for r within 0.35 of zero.
+SOYBEAN_PORTABLE inline float exponential_series(float r) {
+  return r *
+         (1 + r * (1.F / 2 + r * (1.F / 6 + r * (1.F / 24 + r * (1.F / 120 + r * (1.F / 720 + r * (1.F / 5040)))))));
+}
+
 /// exp(x) within two roundings, and 0 below -86. Unlike a call of the C library's, it lets a CPU's loop be vectorised.
 SOYBEAN_PORTABLE inline float exponential(float x) {
 #ifdef __CUDA_ARCH__
@@ -19,15 +25,22 @@ SOYBEAN_PORTABLE inline float exponential(float x) {
   const float shifted = held * 1.44269504F + kShifter;
   const float n = shifted - kShifter;
   const float r = held - n * 0.693359375F + n * 2.12194440e-4F;
-  const float series =
-      1 +
-      r * (1 + r * (1.F / 2 + r * (1.F / 6 + r * (1.F / 24 + r * (1.F / 120 + r * (1.F / 720 + r * (1.F / 5040)))))));
+  const float series = 1 + exponential_series(r);
   uint32_t bits = 0;
   memcpy(&bits, &shifted, sizeof bits);
   bits = (bits + 126U) << 23U;
   float half_power = 0;
   memcpy(&half_power, &bits, sizeof bits);
   return x < -86 ? 0 : 2 * series * half_power;
+#endif
+}
+
+/// The same for exp(x) - 1, which keeps its digits near zero.
+SOYBEAN_PORTABLE inline float exponential_less_one(float x) {
+#ifdef __CUDA_ARCH__
+  return expm1f(x);
+#else
+  return fabsf(x) < 0.35F ? exponential_series(x) : exponential(x) - 1;
 #endif
 }
 

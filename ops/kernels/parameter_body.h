@@ -25,6 +25,7 @@ struct BatchBody {
     if (at.column >= part.elements) return;
     Body body = part.body;
     prepare_body(body, pass);
+    begin_row(body, 0, part.operands);
     body(At{part.operands, 0, at.column, at.column});
   }
 };

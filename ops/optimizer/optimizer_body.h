@@ -129,6 +129,7 @@ struct UpdateBody {
   bool scaled = false;
   int settings = -1;
   float average_intake = 0;
+  float factor = 1;
 
   SOYBEAN_PORTABLE void prepare(const PassState& pass) {
     StepState state{pass.step.seed, pass.step.step, pass.step.lr * lr_scale};
@@ -141,6 +142,10 @@ struct UpdateBody {
     if (pass.step.step == 1) average_intake = 1;
   }
 
+  SOYBEAN_PORTABLE void begin_row(uint32_t /*row*/, const Operands& operands) {
+    if (scaled) factor = operands.inputs[kAllStates + 2][0];
+  }
+
   template <typename At>
   SOYBEAN_PORTABLE void operator()(const At& at) const {
     update(at, std::make_integer_sequence<int, kStates>());
@@ -151,7 +156,6 @@ struct UpdateBody {
     typename At::Values w = at.load_float(0);
     const typename At::Values g = at.load(1);
     [[maybe_unused]] std::array<typename At::Values, kStates> states = {at.load_float(2 + State)...};
-    const float factor = scaled ? at.operands.inputs[kAllStates + 2][0] : 1;
     SOYBEAN_UNROLL
     for (int lane = 0; lane < At::kWidth; ++lane) rule.apply(factor * g[lane], w[lane], states[State][lane]...);
     at.store_float(0, w);

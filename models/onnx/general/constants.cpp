@@ -20,10 +20,10 @@ OnnxConstant marks_like(const OnnxTensor& tensor, int64_t mark) {
 
 /// Zeros and ones, or zeros and one number that is low enough to hide a score.
 bool is_mask(const OnnxTensor& tensor) {
-  const auto [least, most] = std::ranges::minmax(tensor.reals);
-  const float other = least <= -100 ? least : 1;
-  return (least <= -100 || least != most) &&
-         std::ranges::all_of(tensor.reals, [=](float value) { return value == 0 || value == other; });
+  const auto first = std::ranges::find_if(tensor.reals, [](float value) { return value != 0; });
+  return first != tensor.reals.end() &&
+         std::ranges::all_of(tensor.reals, [=](float value) { return value == 0 || value == *first; }) &&
+         (*first <= -100 || (*first == 1 && std::ranges::count(tensor.reals, 0.0F) > 0));
 }
 
 bool is_transpose(const OnnxTensor& a, const OnnxTensor& b) {
