@@ -103,8 +103,11 @@ ParameterLowering::Sum ParameterLowering::take(const Node& node, size_t i, const
   const Transfer transfer =
       gradient_transfer(node.parameter, std::max(node.group, graph_.producer(node.inputs[i]).group));
   const ParameterLayout& own = *layouts_.at(node.parameter);
-  if (own.mirrored)
-    return {copy_locally(program_, transfer, entering, on_stage_of(own.boxes, layout_of(entering)).value()), {}};
+  if (own.mirrored) {
+    const std::optional<Layout> mirror = on_stage_of(own.boxes, layout_of(entering));
+    if (!mirror) throw InputError("this graph reads parameter '{}' in other tiles than the planned one", own.name);
+    return {copy_locally(program_, transfer, entering, *mirror), {}};
+  }
   if (same_elements(own.boxes, layout_of(entering)) && gathers_addends_locally(graph_, node.parameter, own.sharded))
     return {copy_locally(program_, transfer, entering, own.boxes), {}};
   return {{}, convert(program_, transfer, entering, sharding_of(node.parameter).slices(), transfer.type)};
