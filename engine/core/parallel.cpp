@@ -10,6 +10,8 @@ namespace soybean {
 namespace {
 
 thread_local bool is_in_loop = false;
+/// Whether the calling thread's last loop went from its end to its start.
+thread_local bool went_back = false;
 
 int threads_for(int64_t count, int64_t work) {
   constexpr int64_t kWorkPerThread = 1 << 14;
@@ -35,6 +37,7 @@ void parallel_run(int threads, FunctionRef<void(int)> body) {
     return;
   }
   thread_local Team team;
+  went_back = false;
   team.run(size, [&](int member) {
     is_in_loop = true;
     for (int i = member; i < threads; i += size) body(i);
@@ -69,16 +72,19 @@ void parallel_run_balanced(int threads, int64_t count, int64_t work, FunctionRef
   std::deque<Taken>& taken = kept;
   taken.resize(std::max<size_t>(taken.size(), threads));
   for (Taken& own : taken) own.chunks.store(0, std::memory_order_relaxed);
+  // What the loop before has touched last is still cached, so a long one starts there.
+  const bool goes_back = chunks == kMostChunks && !went_back;
   parallel_run(threads, [&](int thread) {
     constexpr int kMostHelped = 3;
     for (int turn = 0; turn < std::min(threads, kMostHelped + 1); ++turn) {
       const int owner = (thread + turn) % threads;
       for (int64_t chunk = taken[owner].chunks++; chunk < chunks; chunk = taken[owner].chunks++) {
-        const Range part = Range{0, count}.part(owner, threads).part(chunk, chunks);
+        const Range part = Range{0, count}.part(owner, threads).part(goes_back ? chunks - 1 - chunk : chunk, chunks);
         if (!part.empty()) body(thread, part);
       }
     }
   });
+  went_back = goes_back;
 }
 
 void parallel_for_balanced(int64_t count, int64_t work, FunctionRef<void(Range)> body) {

@@ -34,7 +34,9 @@ TEST_CASE("a loop gives each item to one thread, and a loop inside it stays ther
       };
       parallel_for(count, 1 << 20, visit);
       parallel_for_balanced(count, 1 << 20, visit);
-      CHECK(visits == std::vector<int>(count, 2));
+      // The second of two long ones goes the other way.
+      parallel_for_balanced(count, 1 << 20, visit);
+      CHECK(visits == std::vector<int>(count, 3));
     }
   }
 }
