@@ -25,6 +25,7 @@ void run_profile(const Options& options) {
   const auto as_json = [](const Processor& device) {
     return Json{{"flops", device.flops},
                 {"memory_bandwidth", device.memory_bandwidth},
+                {"cache_bandwidth", device.cache_bandwidth},
                 {"kernel_latency", device.kernel_latency}};
   };
   Json result = {{"name", name}, {"device", as_json(topology.processor)}, {"links", Json::array()}};

@@ -99,6 +99,9 @@ std::vector<Processor> measure_processors(const Devices& devices) {
       std::clamp((int64_t{1} << 28) / devices.count(), int64_t{1} << 20, int64_t{1} << (gpu ? 26 : 24));
   const std::vector<double> passes = time_op(devices, elements / 1024, 1024, 2, relu);
 
+  const auto cached_rows = static_cast<int64_t>(Processor::kCachedBytes) / (2 * 1024 * kElementBytes);
+  const std::vector<double> cached = gpu ? std::vector<double>() : time_op(devices, cached_rows, 1024, 2, relu);
+
   const int64_t side = gpu ? 4096 : 1024;
   const auto multiply = [&](Tensor x) { return linear(x, x.graph().input(fmt::format("w{}", x.id()), {side, side})); };
   const std::vector<double> products = time_op(devices, side, side, 2, multiply);
@@ -107,6 +110,8 @@ std::vector<Processor> measure_processors(const Devices& devices) {
     each.push_back({gpu ? DeviceKind::Gpu : DeviceKind::Cpu,
                     static_cast<double>(2 * side * side * side) / products[worker],
                     static_cast<double>(2 * elements * kElementBytes) / passes[worker], tiny[worker]});
+    if (!gpu)
+      each.back().cache_bandwidth = std::max(Processor::kCachedBytes / cached[worker], each.back().memory_bandwidth);
   }
   return each;
 }
@@ -116,6 +121,7 @@ Processor slowest_of(const std::vector<Processor>& processors) {
   for (const Processor& own : processors) {
     slowest.flops = std::min(slowest.flops, own.flops);
     slowest.memory_bandwidth = std::min(slowest.memory_bandwidth, own.memory_bandwidth);
+    slowest.cache_bandwidth = std::min(slowest.cache_bandwidth, own.cache_bandwidth);
     slowest.kernel_latency = std::max(slowest.kernel_latency, own.kernel_latency);
   }
   return slowest;

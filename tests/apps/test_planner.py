@@ -42,6 +42,15 @@ class TopologyTest(ProgramTest):
         self.assertIn("desk", plan["machine"])
         self.assertEqual(self.json(*PLAN, "--topology", "desk.yaml", "--devices", 2)["devices"], 2)
 
+    def test_small_kernels_run_at_the_speed_of_the_cache(self):
+        def predicted(bandwidths):
+            self.write("desk.yaml", TOPOLOGY.replace("memory_bandwidth: 1e10", bandwidths))
+            return self.json(*PLAN, "--topology", "desk.yaml", "--devices", 1)["predicted_seconds"]
+
+        cached = predicted("memory_bandwidth: 1e8, cache_bandwidth: 1e10")
+        self.assertAlmostEqual(cached / predicted("memory_bandwidth: 1e10"), 1)
+        self.assertLess(cached, predicted("memory_bandwidth: 1e8"))
+
     def test_a_slower_link_costs_time_and_not_bytes(self):
         self.write("fast.yaml", TOPOLOGY)
         self.write("slow.yaml", TOPOLOGY.replace("bandwidth: 1e8", "bandwidth: 1e6"))

@@ -19,8 +19,8 @@ Machine Machine::among(const Cuts& offered, const std::vector<int>& seats, const
 std::string to_string(const Machine& machine) {
   std::string text = machine.overlap ? "overlap" : "no overlap";
   for (const Processor& own : machine.each.empty() ? std::vector{machine.processor} : machine.each)
-    text +=
-        fmt::format("; {} {} {} {}", static_cast<int>(own.kind), own.flops, own.memory_bandwidth, own.kernel_latency);
+    text += fmt::format("; {} {} {} {} {}", static_cast<int>(own.kind), own.flops, own.memory_bandwidth,
+                        own.cache_bandwidth, own.kernel_latency);
   for (const Crossing& crossing : machine.crossings)
     text += fmt::format("; {} {}", crossing.bandwidth, crossing.latency);
   return text;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -19,9 +20,18 @@ struct Processor {
   double kernel_latency = 0;
   /// In bytes; 0 where it is not known.
   int64_t memory = 0;
+  /// The same as `memory_bandwidth` for a kernel's first kCachedBytes, which the last one has mostly left in the cache;
+  /// 0 where it is not known.
+  double cache_bandwidth = 0;
+
+  static constexpr double kCachedBytes = 8 << 20;
 
   bool operator==(const Processor&) const = default;
-  double seconds(Work work) const { return kernel_latency + work.flops / flops + work.bytes / memory_bandwidth; }
+  double seconds(Work work) const {
+    const double cached = cache_bandwidth > 0 ? std::min(work.bytes, kCachedBytes) : 0;
+    return kernel_latency + work.flops / flops + (work.bytes - cached) / memory_bandwidth +
+           (cached > 0 ? cached / cache_bandwidth : 0);
+  }
 };
 
 /// What crossing one cut costs.

@@ -25,13 +25,16 @@ constexpr Bounds kRate = {1, 1e30};
 constexpr Bounds kDelay = {0, 1e3};
 
 Processor parse_processor(const Fields& device) {
-  device.allow({"kind", "flops", "memory_bandwidth", "kernel_latency", "memory"});
+  device.allow({"kind", "flops", "memory_bandwidth", "cache_bandwidth", "kernel_latency", "memory"});
   const int64_t memory = device.find("memory") == nullptr ? 0 : parse_bytes(device.text("memory")).value_or(-1);
   if (memory < 0 || (memory == 0 && device.find("memory") != nullptr))
     throw device.refuse("memory", "a size such as 24GiB");
   return {device.choice("kind", {"cpu", "gpu"}, "gpu") == "cpu" ? DeviceKind::Cpu : DeviceKind::Gpu,
-          device.real("flops", kRate), device.real("memory_bandwidth", kRate), device.real("kernel_latency", kDelay, 0),
-          memory};
+          device.real("flops", kRate),
+          device.real("memory_bandwidth", kRate),
+          device.real("kernel_latency", kDelay, 0),
+          memory,
+          device.find("cache_bandwidth") == nullptr ? 0 : device.real("cache_bandwidth", kRate)};
 }
 
 void parse_devices(const Fields& top, Topology& topology) {
@@ -52,8 +55,9 @@ void parse_devices(const Fields& top, Topology& topology) {
 }
 
 std::string format_processor(const Processor& device) {
-  return fmt::format("{{kind: {}, flops: {:.3g}, memory_bandwidth: {:.3g}, kernel_latency: {:.3g}{}}}",
+  return fmt::format("{{kind: {}, flops: {:.3g}, memory_bandwidth: {:.3g}{}, kernel_latency: {:.3g}{}}}",
                      device.kind == DeviceKind::Cpu ? "cpu" : "gpu", device.flops, device.memory_bandwidth,
+                     device.cache_bandwidth > 0 ? fmt::format(", cache_bandwidth: {:.3g}", device.cache_bandwidth) : "",
                      device.kernel_latency,
                      device.memory > 0 ? fmt::format(", memory: {}MiB", device.memory >> 20U) : "");
 }
