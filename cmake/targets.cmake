@@ -2,6 +2,10 @@ if(SOYBEAN_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SOYBEAN_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${SOYBEAN_SANITIZE})
+  if(SOYBEAN_SANITIZE MATCHES undefined)
+    # Its tables hold so many addresses that relocating them takes most of a short run.
+    add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-no-pie>)
+  endif()
 endif()
 
 # The warnings and code generation of every target of ours.
@@ -30,6 +34,10 @@ function(soybean_library target)
   add_library(${target} STATIC ${sources})
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   soybean_settings(${target})
+  if(SOYBEAN_SANITIZE AND NOT target MATCHES "engine|ops|tiling")
+    # The tests spend less time in these than optimising their instrumented code would take.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+  endif()
   if(SOYBEAN_WERROR)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Werror>
                                              $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)

@@ -11,6 +11,12 @@ target_compile_options(soybean-ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contra
 # Highway reads each of these once for every instruction set.
 file(GLOB simd CONFIGURE_DEPENDS */*_simd.cpp)
 set_source_files_properties(${simd} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS "${SOYBEAN_HIGHWAY_SETS}")
+if(SOYBEAN_SANITIZE MATCHES address)
+  # Each vector is a local whose address is taken, and checking all of those takes minutes to compile. Every access to
+  # a tensor is still checked against its bounds.
+  set_source_files_properties(${simd} PROPERTIES
+    COMPILE_OPTIONS "-fno-sanitize=null,alignment,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
+endif()
 
 if(SOYBEAN_WITH_ONEDNN)
   target_compile_definitions(soybean-ops PUBLIC SOYBEAN_WITH_ONEDNN)

@@ -10,7 +10,7 @@ function(soybean_test_objects target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json)
   # Optimising Catch2's macros takes longer than it saves.
-  target_compile_options(${target} PRIVATE -O1)
+  target_compile_options(${target} PRIVATE $<IF:$<BOOL:${SOYBEAN_SANITIZE}>,-Og,-O1>)
 endfunction()
 
 # A program of test objects, with one CTest test for each of its tags.
@@ -27,7 +27,7 @@ function(soybean_test_program target)
 endfunction()
 
 soybean_test_objects(test-main support/main.cpp)
-target_compile_options(test-main PRIVATE -O0)
+target_compile_options(test-main PRIVATE -O0 -fno-sanitize=all)
 soybean_test_objects(test-support support/samples.cpp ops/conv_check.cpp ops/reference.cpp)
 
 # These run on each back end.

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdlib>
 #include <map>
+#include <optional>
+#include <string>
 
 #include <hwy/targets.h>
 
@@ -11,21 +13,29 @@
 namespace soybean {
 namespace {
 
-/// Highway's, where a lower bit is a better set.
+/// Highway's, where a lower bit is a better set. There is none where SOYBEAN_ISA names no set.
+std::optional<int64_t> choose_target(std::string_view name) {
+  const std::map<std::string_view, int64_t> limits = {
+      {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"scalar", HWY_EMU128}};
+  if (!name.empty()) {
+    if (!limits.contains(name)) return std::nullopt;
+    hwy::DisableTargets(limits.at(name) - 1);
+  }
+  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  // Asking has made Highway 1.0 choose the processor's best, disabled or not.
+  hwy::GetChosenTarget().Update(usable);
+  return usable & -usable;
+}
+
 int64_t best_target() {
-  static const int64_t best = [] {
-    const std::map<std::string_view, int64_t> limits = {
-        {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"scalar", HWY_EMU128}};
-    if (const char* name = std::getenv("SOYBEAN_ISA"); name != nullptr && *name != '\0') {
-      if (!limits.contains(name)) throw InputError("SOYBEAN_ISA must be avx512, avx2, sse4 or scalar, not '{}'", name);
-      hwy::DisableTargets(limits.at(name) - 1);
-    }
-    const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
-    // Asking has made Highway 1.0 choose the processor's best, disabled or not.
-    hwy::GetChosenTarget().Update(usable);
-    return usable & -usable;
+  // No initialiser throws: under ThreadSanitizer, the threads that wait for one that does are never woken.
+  static const std::string name = [] {
+    const char* text = std::getenv("SOYBEAN_ISA");
+    return text == nullptr ? "" : text;
   }();
-  return best;
+  static const std::optional<int64_t> best = choose_target(name);
+  if (!best) throw InputError("SOYBEAN_ISA must be avx512, avx2, sse4 or scalar, not '{}'", name);
+  return *best;
 }
 
 }  // namespace

@@ -45,8 +45,9 @@ void require_memory(Backend& backend, const std::vector<int64_t>& bytes, const P
 /// Programs share parameters by address, so each must put them where the fullest does.
 bool shares_parameters(const DeviceProgram& first, const DeviceProgram& other) {
   if (other.persistent.size() > first.persistent.size()) return false;
-  return std::equal(other.persistent.begin(), other.persistent.end(), first.persistent.begin(),
-                    [](const Placement& a, const Placement& b) { return a.name == b.name && a.box == b.box && a.part == b.part; });
+  return std::equal(
+      other.persistent.begin(), other.persistent.end(), first.persistent.begin(),
+      [](const Placement& a, const Placement& b) { return a.name == b.name && a.box == b.box && a.part == b.part; });
 }
 
 }  // namespace
