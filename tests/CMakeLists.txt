@@ -10,7 +10,11 @@ function(soybean_test_objects target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json)
   # Optimising Catch2's macros takes longer than it saves.
-  target_compile_options(${target} PRIVATE $<IF:$<BOOL:${SOYBEAN_SANITIZE}>,-Og,-O1>)
+  if(SOYBEAN_SANITIZE)
+    target_compile_options(${target} PRIVATE -Og)
+  else()
+    target_compile_options(${target} PRIVATE -O1)
+  endif()
 endfunction()
 
 # A program of test objects, with one CTest test for each of its tags.
