@@ -19,7 +19,8 @@ CLI::Option* add_count(CLI::App& app, const std::string& flag, Target& target, c
           "{} must be a whole number {}, not '{}'", flag,
           most == kMostCount ? fmt::format("of at least {}", least) : fmt::format("from {} to {}", least, most), text);
     }
-    target = *value;
+    const int64_t count = *value;
+    target = count;
   };
   return app.add_option_function<std::string>(flag, read, help)->type_name("N");
 }

@@ -51,7 +51,8 @@ void set_windows(LayerOp& op, const Windows& windows) {
 /// A layer of one input and no parameters.
 template <typename Function>
 LayerOp simple(const std::string& type, Function function) {
-  return {type, [function](const Tensors& in, LayerContext& /*context*/) { return function(in[0]); }};
+  return {type,
+          [function = std::move(function)](const Tensors& in, LayerContext& /*context*/) { return function(in[0]); }};
 }
 
 /// The same for one that takes images.

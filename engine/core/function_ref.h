@@ -14,7 +14,8 @@ class FunctionRef<Result(Args...)> {
  public:
   template <typename Callable, typename = std::enable_if_t<std::is_invocable_r_v<Result, const Callable&, Args...>>>
   FunctionRef(const Callable& callable)  // NOLINT(google-explicit-constructor): stands in for a lambda
-      : callable_(&callable), call_([](const void* erased, Args... args) -> Result {
+      : callable_(&callable),
+        call_([](const void* erased, Args... args) -> Result {  // NOLINT(performance-unnecessary-value-param)
           return (*static_cast<const Callable*>(erased))(std::forward<Args>(args)...);
         }) {}
 

@@ -7,8 +7,8 @@
 #include <soybean/session.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <random>
+#include <string>
 
 using namespace soybean;
 
@@ -92,7 +92,7 @@ void train(const char* devices, int64_t steps, const std::filesystem::path& chec
 
 int main(int argc, char** argv) try {
   if (argc != 4) throw InputError("usage: two_losses DEVICES STEPS CHECKPOINT");
-  train(argv[1], std::atoll(argv[2]), argv[3]);
+  train(argv[1], std::stoll(argv[2]), argv[3]);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

@@ -93,7 +93,7 @@ class Conv final : public ChainHost {
   template <typename T>
   T by_pass(T forward, T input_gradient, T filter_gradient) const {
     if (pass_ == ConvPass::Forward) return forward;
-    return pass_ == ConvPass::InputGradient ? input_gradient : filter_gradient;
+    return std::move(pass_ == ConvPass::InputGradient ? input_gradient : filter_gradient);
   }
 
   bool is_transposed() const { return image_[0] > 0; }

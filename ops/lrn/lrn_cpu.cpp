@@ -42,7 +42,7 @@ std::unique_ptr<Kernel> for_each_pixel(const LrnTile& tile, Body body) {
 }  // namespace
 
 std::unique_ptr<Kernel> cpu_lrn(const LrnTile& tile) {
-  return for_each_pixel(tile, [tile](const KernelArgs& args, int64_t pixel, auto base, auto power) {
+  return for_each_pixel(tile, [tile](const KernelArgs& args, int64_t pixel, const auto& base, auto power) {
     power = (-tile.beta * base.log()).exp();
     array(args.outputs[0] + pixel * tile.outputs, tile.outputs) =
         power * array(args.inputs[0] + pixel * tile.inputs + tile.offset, tile.outputs);

@@ -27,7 +27,10 @@ inline Array tabulate(const Shape& shape, const std::function<double(Shape)>& va
   Shape place(shape.size());
   for (double& element : array.values) {
     element = value(place);
-    for (size_t dim = shape.size(); dim-- > 0 && ++place[dim] == shape[dim];) place[dim] = 0;
+    for (size_t dim = shape.size(); dim-- > 0;) {
+      if (++place[dim] < shape[dim]) break;
+      place[dim] = 0;
+    }
   }
   return array;
 }

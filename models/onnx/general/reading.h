@@ -144,7 +144,7 @@ using GeneralRules = std::map<std::string, GeneralRule>;
 /// For an operator with one output.
 template <typename Read>
 GeneralRule rule_of(const char* attributes, Read read) {
-  return {attributes, [read](Reading& reading) { return std::vector<Term>{read(reading)}; }};
+  return {attributes, [read = std::move(read)](Reading& reading) { return std::vector<Term>{read(reading)}; }};
 }
 
 GeneralRules elementwise_rules();
