@@ -65,6 +65,11 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION) # before CMake 3.25.2
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+# The kernels would otherwise be two thirds of each program.
+string(APPEND CMAKE_CUDA_FLAGS " -Xfatbin=-compress-all")
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  string(APPEND CMAKE_CUDA_FLAGS " --compress-mode=size")
+endif()
 
 # Only CUDA's static runtime is linked. The driver and the libraries are opened when a GPU is asked for, and the run path
 # has the folders where they were found here.
