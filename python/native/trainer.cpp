@@ -117,8 +117,12 @@ class PythonTrainer {
     return {output.loss, output.grad_norm};
   }
 
+  /// Holds the GIL, which making an array needs, but not while the executor is made.
   std::vector<ExposedTile> tiles() {
-    const Executor& executor = session_.runner().executor();
+    const Executor& executor = *[this] {
+      const nb::gil_scoped_release without_gil;
+      return &session_.runner().executor();
+    }();
     std::vector<ExposedTile> all;
     for (const auto& [worker, placement, data] : executor.held_tiles()) {
       const bool is_master = placement.name.ends_with(master_of(""));
@@ -223,7 +227,7 @@ void bind_trainer(nb::module_& module) {
       .def("prepare", &PythonTrainer::prepare, without_gil)
       .def("forget", &PythonTrainer::forget, without_gil)
       .def("run", &PythonTrainer::run)
-      .def("tiles", &PythonTrainer::tiles, without_gil)
+      .def("tiles", &PythonTrainer::tiles)
       .def("collect", &PythonTrainer::collect, without_gil);
 }
 
