@@ -33,6 +33,12 @@ def test_the_transformer_learns_to_count(run):
     assert ended.value.code is None
 
 
+def test_the_engine_makes_no_python_object_without_the_gil(monkeypatch):
+    # This allocator aborts on what crashes Python 3.12, and is only a race in 3.11.
+    monkeypatch.setenv("PYTHONMALLOC", "debug")
+    assert "the loss went" in run_python(EXAMPLES / "transformer.py", ranks=2)
+
+
 def test_the_photo_loop_is_a_short_diff_with_the_same_result(run, tmp_path):
     texts = [(EXAMPLES / name).read_text().splitlines() for name in ("photos_serial.py", "photos.py")]
     assert sum(line.startswith("+ ") and line != "+ " for line in difflib.ndiff(*texts)) <= 7
