@@ -64,6 +64,7 @@ soybean_test_objects(host-tests
   engine/verify_test.cpp
   fuzz/readers.cpp
   fuzz/readers_test.cpp
+  ops/activation_test.cpp
   ops/fast_conv_test.cpp
   ops/gemm_test.cpp
   support/cpu_under_test.cpp
