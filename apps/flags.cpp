@@ -64,7 +64,8 @@ void add_device_flags(CLI::App& app, Options& options) {
   add_text(app, "--devices", options.devices, "D",
            "cpu:N workers, cuda for all GPUs, or cuda:0,1,2 (default: all GPUs, else the CPU)")
       ->group(group);
-  add_count(app, "--threads", options.threads, "Threads per CPU worker (default: an equal share of the cores)", 1, 1024)
+  add_count(app, "--threads", options.threads, "Threads per CPU worker (default: an equal share of the cores)", 1,
+            kMaxThreads)
       ->group(group);
   add_count(app, "--timeout", options.timeout, "Seconds that a GPU or a rank may wait for its peers (default: 300)", 1)
       ->group(group);

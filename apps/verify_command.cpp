@@ -35,6 +35,7 @@ void run_verify(const Options& options) {
   const int64_t planned = predict_traffic(session.graphs().workload(), session.planning().plan()).total;
   if (options.json) {
     print_json({{"passed", result.passed() && result.bytes_sent == planned},
+                {"verdict", result.verdict()},
                 {"worst_tensor", worst.name},
                 {"worst_error", worst.error},
                 {"tolerance", result.tolerance},
@@ -50,9 +51,16 @@ void run_verify(const Options& options) {
   if (result.bytes_sent != planned)
     throw RunError("the step sent {} bytes, and the plan says {}", result.bytes_sent, planned);
   if (options.json) return;
-  fmt::print("Passed: the loss and {} tensors agree within {}; {}.\n", result.differences.size() - 1, limit,
-             worst.error > 0 ? fmt::format("the worst is {}, at {:.1e}", printable(worst.name), worst.error)
-                             : "none differs by more than rounding");
+  if (const Difference& least_sure = result.least_sure(); least_sure.unseen > kMostUnseen) {
+    fmt::print(
+        "Inconclusive: no tensor differs by more than rounding, but that could hide an error of {:.0f}% in {}. {}\n",
+        100 * least_sure.unseen, printable(least_sure.name),
+        options.precision.value_or("fp32") == "fp32" ? "Try a larger --batch." : "Check the plan in fp32 too.");
+  } else {
+    fmt::print("Passed: the loss and {} tensors agree within {}; {}.\n", result.differences.size() - 1, limit,
+               worst.error > 0 ? fmt::format("the worst is {}, at {:.1e}", printable(worst.name), worst.error)
+                               : "none differs by more than rounding");
+  }
   fmt::print("The step sent {} bytes, as planned.\n", format_count(planned));
 }
 

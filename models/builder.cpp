@@ -51,7 +51,7 @@ int add_result(Graph& graph, const std::string& what, Tensor value) {
 
 }  // namespace
 
-bool Builder::training() const { return state_.pass.mode == Mode::Training; }
+bool Builder::training() const { return state_.pass.mode == Mode::Training || state_.pass.mode == Mode::Preview; }
 bool Builder::predicting() const { return state_.pass.mode == Mode::Prediction; }
 
 Tensor Builder::input(const std::string& name, const Shape& sample, const InputOptions& options) {
@@ -77,6 +77,16 @@ Tensor Builder::whole_input(const std::string& name, const Shape& shape, Element
   claim_name(state_, name, tensor);
   if (value) state_.fixed_inputs[name] = std::move(value);
   return tensor;
+}
+
+bool Builder::adopt(State& draft) {
+  if (!draft.network.graph || draft.pass.samples != samples() ||
+      draft.network.graph->precision() != state_.network.graph->precision())
+    return false;
+  SOYBEAN_ASSERT(state_.named.empty() && state_.frozen.empty() && state_.groups.empty());
+  draft.pass = state_.pass;
+  state_ = std::move(draft);
+  return true;
 }
 
 void Builder::keep_batch_whole() { state_.network.needs_whole_batch = true; }
@@ -163,8 +173,12 @@ void Builder::leave_unread(const std::vector<std::string>& patterns) {
 }
 
 void Builder::result(const std::string& name, Tensor value) {
+  result(name, value, value && value.graph().tensor(value.id()).is_batched());
+}
+
+void Builder::result(const std::string& name, Tensor value, bool has_samples) {
   if (state_.network.results.contains(name)) throw InputError("the model has a result '{}' already", name);
-  state_.network.results[name] = add_result(*state_.network.graph, "its result '" + name + "'", value);
+  state_.network.results[name] = {add_result(*state_.network.graph, "its result '" + name + "'", value), has_samples};
 }
 
 }  // namespace soybean

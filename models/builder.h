@@ -51,6 +51,8 @@ class Builder {
     /// elements another shape.
     int settings = -1;
     bool may_reshape = false;
+    /// Whether it is updated, by a gradient of zero, even if no gradient reaches it.
+    bool always_updated = false;
   };
 
   struct State;
@@ -113,6 +115,11 @@ class Builder {
   /// An input without samples, which every micro-batch reads whole. With a `value`, it is always fed that.
   Tensor whole_input(const std::string& name, const Shape& shape, ElementType type,
                      std::shared_ptr<const HostTensor> value = {});
+  /// As `result`, where the caller knows better than the roles whether the first dimension is the batch.
+  void result(const std::string& name, Tensor value, bool has_samples);
+  /// In place of the function's calls, takes over those that it made for another builder, and leaves that one empty.
+  /// Returns false, and does nothing, unless that has the same samples and precision.
+  bool adopt(State& draft);
   /// Says that the function is right only for a step in one piece.
   void keep_batch_whole();
 

@@ -7,6 +7,7 @@
 #include "engine/core/random.h"
 #include "engine/graph/autograd.h"
 #include "models/rewrite/rewrite.h"
+#include "ops/broadcast/broadcast.h"
 #include "ops/optimizer/gradients.h"
 
 namespace soybean {
@@ -53,11 +54,11 @@ void add_training(Builder::State& state, const Recipe& recipe) {
     std::visit(add, recipe.optimizer);
   };
 
-  bool has_gradient = false;
+  std::set<int> reached;
   std::vector<std::pair<Tensor, Tensor>> waiting;
   Tensors squares;
   const auto on_gradient = [&](Tensor parameter, Tensor gradient) {
-    has_gradient = true;
+    reached.insert(parameter.id());
     if (pass.samples < pass.batch) gradient = accumulate(parameter, gradient);
     if (!pass.is_last) return;
     // With no norm to wait for, the update comes at once, and may be fused with the op that makes the gradient.
@@ -68,7 +69,14 @@ void add_training(Builder::State& state, const Recipe& recipe) {
   // The step's loss is the mean over all its samples, so each micro-batch's own counts by its share of them.
   const auto share = static_cast<float>(static_cast<double>(pass.samples) / static_cast<double>(pass.batch));
   backward({graph, graph.results()[*network.loss]}, trained_parameters(state), on_gradient, graph.constant({}, share));
-  if (!has_gradient) throw InputError("the model has nothing to train: its loss depends on no trained parameter");
+  for (const Parameter& parameter : network.parameters) {
+    const Tensor tensor = state.named.at(parameter.name);
+    if (!parameter.always_updated || reached.contains(tensor.id())) continue;
+    graph.begin_layer(parameter.layer);
+    // Nothing is less than itself, not even a NaN.
+    on_gradient(tensor, ops::less(tensor, tensor));
+  }
+  if (reached.empty()) throw InputError("the model has nothing to train: its loss depends on no trained parameter");
   if (squares.empty()) return;
 
   graph.begin_layer("gradients");

@@ -22,6 +22,7 @@ enum class Mode {
   Training,    ///< Forward, backward and updates.
   Evaluation,  ///< Forward, with the loss.
   Prediction,  ///< Forward alone.
+  Preview,     ///< Training's forward pass alone, in the same micro-batches.
 };
 
 /// Which of a model's graphs is meant.
@@ -46,12 +47,19 @@ struct Network {
     std::string origin;
   };
 
+  struct Result {
+    /// Among the graph's results.
+    int place = 0;
+    /// Whether micro-batches are joined along its first dimension, and not averaged.
+    bool has_samples = false;
+  };
+
   std::unique_ptr<Graph> graph = std::make_unique<Graph>();
   std::vector<Parameter> parameters = {};
   std::vector<std::string> counters = {};
   std::vector<Pin> pins = {};
-  /// Places among the graph's results.
-  std::map<std::string, int> results = {};
+  std::map<std::string, Result> results = {};
+  /// These two are places among the graph's results.
   std::optional<int> loss = {};
   /// Before clipping; only where there is a limit.
   std::optional<int> grad_norm = {};

@@ -2,7 +2,7 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS native/graph_calls.cpp native/module.cpp native/trainer.cpp)
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS native/graph_calls.cpp native/module.cpp native/session.cpp)
 soybean_settings(_native)
 target_link_libraries(_native PRIVATE soybean-train)
 target_compile_definitions(_native PRIVATE SOYBEAN_VERSION="${PROJECT_VERSION}")

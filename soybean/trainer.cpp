@@ -57,7 +57,7 @@ struct Trainer::State {
 
   int64_t classes() const {
     const Network& network = session.graphs().network({Mode::Prediction, settings.batch});
-    return network.graph->tensor(network.graph->results()[network.results.at(kScoresResult)]).shape[1];
+    return network.graph->tensor(network.graph->results()[network.results.at(kScoresResult).place]).shape[1];
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/core/host_tensor.h"
+#include "train/judging.h"
 
 namespace soybean {
 namespace {

@@ -27,7 +27,4 @@ struct AdoptedChoices {
 /// `op` for one CPU worker in float32, making the tested run's choices wherever its own were close.
 std::shared_ptr<const Op> adopting(std::shared_ptr<const Op> op, std::shared_ptr<AdoptedChoices> choices);
 
-/// How many times the difference between two right runs is allowed for a third.
-inline constexpr double kRoundingAllowance = 4;
-
 }  // namespace soybean

@@ -36,7 +36,7 @@ void save_tensors(const std::filesystem::path& path, const SafetensorsContents& 
   const auto read_next = [&] {
     const std::string& name = (unread++)->first;
     reading = true;
-    HostTensor value = executor.read(sources.contains(name) ? sources.at(name) : name);
+    HostTensor value = executor.state().read(sources.contains(name) ? sources.at(name) : name);
     reading = false;
     return value;
   };

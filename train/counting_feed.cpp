@@ -5,7 +5,7 @@
 
 namespace soybean {
 
-CountingFeed::CountingFeed(const Feed& feed, const Network& network, int64_t samples) : feed_(feed) {
+CountingFeed::CountingFeed(const Feed& feed, const Network& network, int64_t samples) : ForwardingFeed(feed) {
   if (!network.counted_labels) return;
   Shape shape = network.counted_labels->shape;
   shape[0] = samples;
@@ -16,7 +16,7 @@ CountingFeed::CountingFeed(const Feed& feed, const Network& network, int64_t sam
 }
 
 void CountingFeed::fill(const std::string& name, const Box& box, ElementPointer tile) const {
-  if (name != kLabelWeightsInput) return feed_.fill(name, box, tile);
+  if (name != kLabelWeightsInput) return ForwardingFeed::fill(name, box, tile);
   std::fill_n(tile.as<float>(), box.volume(), weight_);
 }
 

@@ -25,8 +25,9 @@ CudaSettings cuda_settings(const DeviceSettings& given) {
 
 Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool runs)
     : job_(std::move(job)), threads_(given.threads), settings_(cuda_settings(given)) {
-  if (given.threads < 0 || given.timeout < 1)
-    throw InputError("--threads cannot be negative, and --timeout must be at least 1");
+  if (given.threads < 0 || given.threads > kMaxThreads)
+    throw InputError("--threads must be from 0 to {}, not {}", kMaxThreads, given.threads);
+  if (given.timeout < 1) throw InputError("--timeout must be at least 1");
   job_->set_timeout(static_cast<double>(given.timeout));
   const std::string text = given.devices ? *given.devices : survey_gpus().gpus.empty() ? "cpu" : "cuda";
   // Ranks that chose differently would make different calls to each other from here on.
@@ -34,6 +35,7 @@ Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool run
   job_->require_same("--precision", given.precision.value_or("the default"));
   job_->require_same("--no-fast-paths", given.no_fast_paths ? "given" : "not given");
   choose(text, runs);
+  if (runs || text == "cuda") share_memory(given.reserved_bytes);
   job_->require_same("the devices", plural(count_, "worker"));
   std::vector<int64_t> memory(count());
   std::ranges::copy(memory_per_worker_, memory.begin() + int64_t{job_->rank()} * count_);
@@ -110,9 +112,15 @@ void Devices::choose_gpus(const std::string& text, bool runs) {
                      runs ? "Use --devices cpu:N." : "To plan for GPUs elsewhere, give their count or list them.");
   }
   if (all) gpus_ = share_gpus(survey.gpus, *job_);
+}
+
+void Devices::share_memory(const std::map<int, int64_t>& reserved) {
+  const int64_t present = gpus_.empty() ? 0 : std::ssize(survey_gpus().gpus);
   for (const int gpu : gpus_) {
-    const int64_t bytes = gpu < std::ssize(survey.gpus) ? survey.gpus[gpu].memory_bytes : 0;
-    memory_per_worker_.push_back(usable_gpu_memory(bytes) / std::ranges::count(gpus_, gpu));
+    const int64_t free = gpu < present ? free_gpu_memory(gpu) - (reserved.contains(gpu) ? reserved.at(gpu) : 0) : 0;
+    // A limit of 0 would be none.
+    const int64_t usable = usable_gpu_memory(std::max<int64_t>(free, 0)) / std::ranges::count(gpus_, gpu);
+    memory_per_worker_.push_back(gpu < present ? std::max<int64_t>(usable, 1) : 0);
   }
 }
 

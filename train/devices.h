@@ -12,6 +12,8 @@
 namespace soybean {
 
 inline constexpr int kMaxWorkers = 256;
+/// Of one CPU worker.
+inline constexpr int kMaxThreads = 1024;
 
 using BackendFactory = std::function<std::unique_ptr<Backend>()>;
 
@@ -42,7 +44,7 @@ class Devices {
   int cores() const { return cores_; }
   /// Of any rank's CPU workers.
   int most_threads() const { return most_threads_; }
-  /// For present GPUs, what each worker of the job can have of its own; nothing for other devices.
+  /// For present GPUs, what each worker of the job can have of what is free on its own; nothing for other devices.
   const std::vector<int64_t>& memory_per_worker() const { return memory_per_worker_; }
   Precision precision() const { return settings_.precision; }
   const char* precision_name() const {
@@ -61,6 +63,7 @@ class Devices {
  private:
   void choose(const std::string& text, bool runs);
   void choose_gpus(const std::string& text, bool runs);
+  void share_memory(const std::map<int, int64_t>& reserved);
 
   std::shared_ptr<Job> job_;
   Kind kind_ = Kind::Cpu;

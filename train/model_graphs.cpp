@@ -13,6 +13,8 @@ namespace {
 
 constexpr int64_t kMaxMicrobatches = 1 << 16;
 
+bool is_as_training(Mode mode) { return mode == Mode::Training || mode == Mode::Preview; }
+
 /// Whether each sample goes through the forward pass by itself, along the first dimension of every value, up to the
 /// loss and any means that are only reported.
 bool keeps_samples_apart(const Network& network, int64_t samples) {
@@ -35,8 +37,8 @@ bool keeps_samples_apart(const Network& network, int64_t samples) {
     if (of_samples.size() > 1 || !indices[*of_samples.begin()].splittable()) return false;
     for (const int output : node.outputs) {
       const TensorInfo& info = graph.tensor(output);
-      const bool is_mean =
-          output == graph.results()[network.loss.value()] || dynamic_cast<const TotalOp*>(node.op.get()) != nullptr;
+      const bool is_mean = (network.loss && output == graph.results()[*network.loss]) ||
+                           dynamic_cast<const TotalOp*>(node.op.get()) != nullptr;
       is_total[output] = info.shape.empty();
       if (is_total[output] ? !is_mean : batches(output) != 1 || !info.is_batched() || info.shape[0] != samples)
         return false;
@@ -102,7 +104,7 @@ StepInParts ModelGraphs::last_step() const {
 
 std::vector<Microbatch> ModelGraphs::passes_in(Mode mode, int64_t samples, int64_t microbatches) const {
   std::vector<Microbatch> all;
-  if (mode != Mode::Training) {
+  if (!is_as_training(mode)) {
     const int64_t most = divide_up(recipe_.batch, microbatches);
     for (int64_t left = samples; left > 0; left -= most) all.push_back({mode, std::min(left, most)});
     return all;
@@ -116,7 +118,7 @@ std::vector<Microbatch> ModelGraphs::passes_in(Mode mode, int64_t samples, int64
 std::vector<Microbatch> ModelGraphs::passes(Mode mode, int64_t samples, int variant) const {
   std::vector<Microbatch> all = passes_in(mode, samples, microbatches_);
   for (Microbatch& pass : all) pass.variant = variant;
-  const bool is_as_asked = mode == Mode::Training && microbatches_ == recipe_.microbatches;
+  const bool is_as_asked = is_as_training(mode) && microbatches_ == recipe_.microbatches;
   if (variant == 0 || all.size() == 1 || is_as_asked) return all;
   const Microbatch whole{mode, samples, samples, true, variant};
   if (keeps_samples_apart(network(whole), samples)) return all;

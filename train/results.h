@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct StepOutput {
 /// In float32.
 inline constexpr double kVerifyTolerance = 2e-4;
 
+inline constexpr double kMostUnseen = 0.05;
+
 struct Verification {
   double loss = 0;
   double reference_loss = 0;
@@ -31,7 +34,14 @@ struct Verification {
   /// The largest error that passes. Under TF32 and BF16 it depends on the depth of the model.
   double tolerance = kVerifyTolerance;
 
+  /// Whether no difference was found.
   bool passed() const { return differences.front().error <= tolerance; }
+  /// The tensor in which rounding could hide the most.
+  const Difference& least_sure() const { return *std::ranges::max_element(differences, {}, &Difference::unseen); }
+  /// "agrees", "differs", or "inconclusive" where none was found but rounding could hide one of over `kMostUnseen`.
+  const char* verdict() const {
+    return !passed() ? "differs" : least_sure().unseen > kMostUnseen ? "inconclusive" : "agrees";
+  }
 };
 
 }  // namespace soybean

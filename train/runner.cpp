@@ -1,6 +1,7 @@
 #include "train/runner.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "engine/core/error.h"
@@ -23,15 +24,28 @@ void gather_result(const HostTensor& part, bool is_batched, double share, HostTe
   for (size_t i = 0; i < whole.values.size(); ++i) whole.values[i] += static_cast<float>(share * part.values.at(i));
 }
 
-/// Throws InputError unless the results of two micro-batches can be joined or averaged.
-void require_alike_results(const Network& a, const Network& b) {
-  for (const auto& [name, place] : a.results) {
-    const TensorInfo& first = a.graph->tensor(a.graph->results()[place]);
-    Shape other = b.graph->tensor(b.graph->results()[b.results.at(name)]).shape;
-    if (first.is_batched() && !other.empty()) other[0] = first.shape[0];
-    if (other == first.shape) continue;
+/// Throws InputError unless the results of two micro-batches can be joined or averaged, and their gradients added.
+void require_alike(const Network& a, const Network& b) {
+  for (const auto& [name, result] : a.results) {
+    const Shape& first = a.graph->tensor(a.graph->results()[result.place]).shape;
+    Shape other = b.graph->tensor(b.graph->results()[b.results.at(name).place]).shape;
+    if (result.has_samples && !other.empty()) other[0] = first[0];
+    if (other == first) continue;
     throw InputError(
         "the result '{}' cannot be put together from micro-batches: only its first dimension may be the batch", name);
+  }
+  const auto is_same = [](const Parameter& x, const Parameter& y) { return x.name == y.name && x.shape == y.shape; };
+  if (!std::ranges::equal(a.parameters, b.parameters, is_same))
+    throw InputError("the model has other parameters, or has them in another order, from one micro-batch to the next");
+}
+
+/// Only a variant may have parameters of its own, since its front gives them their values.
+void require_planned_parameters(const Network& network, const Network& planned) {
+  std::map<std::string, Shape> shapes;
+  for (const Parameter& parameter : planned.parameters) shapes[parameter.name] = parameter.shape;
+  for (const Parameter& parameter : network.parameters) {
+    if (const auto found = shapes.find(parameter.name); found == shapes.end() || found->second != parameter.shape)
+      throw InputError("parameter '{}' is not in the graph that trains, or has another shape there", parameter.name);
   }
 }
 
@@ -44,94 +58,125 @@ int64_t samples_in(const std::vector<Microbatch>& passes) {
 }  // namespace
 
 Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options)
-    : graphs_(graphs), plan_(std::move(plan)), make_backend_(std::move(make_backend)), options_(std::move(options)) {}
+    : graphs_(&graphs), plan_(std::move(plan)), make_backend_(std::move(make_backend)), options_(std::move(options)) {}
 
 std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
-  const Passes passes = graphs_.passes(kind.mode, kind.samples, kind.variant);
+  const Passes passes = graphs_->passes(kind.mode, kind.samples, kind.variant);
   if (kind.mode == Mode::Training && is_pipelined(plan_, std::ssize(passes))) return {passes};
   std::vector<Passes> programs;
   for (const Microbatch& pass : passes) programs.push_back({pass});
   return programs;
 }
 
-int Runner::program_of(const Passes& passes) const {
-  const auto found = std::ranges::find(programs_, passes);
-  SOYBEAN_ASSERT(found != programs_.end());
-  return static_cast<int>(found - programs_.begin());
-}
+const Network& Runner::network_of(StepKind kind) const { return graphs_->network(programs_for(kind).back().back()); }
 
 void Runner::prepare(const std::vector<StepKind>& kinds) {
-  SOYBEAN_ASSERT(plan_.microbatches == 0 || plan_.microbatches == graphs_.microbatches());
-  std::vector<Passes> wanted = programs_;
+  SOYBEAN_ASSERT(plan_.microbatches == 0 || plan_.microbatches == graphs_->microbatches());
+  std::vector<Passes> wanted;
   for (const StepKind kind : kinds) {
     const std::vector<Passes> programs = programs_for(kind);
-    require_alike_results(graphs_.network(programs.front().front()), graphs_.network(programs.back().back()));
+    const size_t known = wanted.size();
     for (const Passes& passes : programs) {
-      if (std::ranges::find(wanted, passes) == wanted.end()) wanted.push_back(passes);
+      if (!programs_.contains(passes) && std::ranges::count(wanted, passes) == 0) wanted.push_back(passes);
     }
+    if (wanted.size() == known) continue;
+    require_alike(graphs_->network(programs.front().front()), network_of(kind));
+    if (kind.variant == 0) require_planned_parameters(network_of(kind), graphs_->planned());
   }
-  if (executor_ && wanted == programs_) return;
-  make_executor(wanted);
-  programs_ = std::move(wanted);
-}
+  if (wanted.empty()) return;
 
-void Runner::make_executor(const std::vector<Passes>& wanted) {
   std::vector<Program> programs;
   for (const Passes& passes : wanted) {
     std::vector<PassToLower> each;
     int64_t first = 0;
     for (const Microbatch& pass : passes)
-      each.push_back({graphs_.network(pass).graph.get(), std::exchange(first, first + pass.samples)});
-    programs.push_back(lower(*graphs_.planned().graph, plan_, each));
+      each.push_back({graphs_->network(pass).graph.get(), std::exchange(first, first + pass.samples)});
+    programs.push_back(lower(*graphs_->planned().graph, plan_, each));
   }
+  if (!executor_) executor_ = std::make_unique<Executor>(make_backend_(), std::vector<Program>(), options_.timed);
+  require_room(programs);
+  int number = executor_->load(std::move(programs));
+  for (const Passes& passes : wanted) programs_[passes] = number++;
+}
 
-  park();
-  std::unique_ptr<Backend> backend = make_backend_();
-  for (int worker = 0; options_.memory_limit && worker < backend->workers(); ++worker) {
-    // The plan was held to the limit for a full batch. Uneven tiles of a shorter one may need other buffers.
-    const int64_t bytes = ArenaSize(programs, worker).total(backend->steps_in_flight());
+// The plan was held to the limit for a full batch. Uneven tiles of a shorter one may need other buffers.
+void Runner::require_room(const std::vector<Program>& more) const {
+  for (int worker = 0; options_.memory_limit && worker < executor_->backend().workers(); ++worker) {
+    ArenaSize size(more, worker);
+    for (const auto& [passes, number] : programs_) size.cover(executor_->program(number).devices[worker]);
+    const int64_t bytes = size.total(executor_->backend().steps_in_flight());
     if (bytes <= options_.memory_limit(worker)) continue;
     throw InputError(
         "with its short and held-out batches this run needs {} per device, and the limit is {}. Change --batch.",
         format_bytes(bytes), format_bytes(options_.memory_limit(worker)));
   }
-  executor_ = std::make_unique<Executor>(std::move(backend), std::move(programs), options_.timed);
-  if (parked_) executor_->restore(*std::exchange(parked_, std::nullopt));
+}
+
+void Runner::drop_programs(FunctionRef<bool(const Passes&)> is_dropped) {
+  for (auto next = programs_.begin(); next != programs_.end();) {
+    const auto program = next++;
+    if (!is_dropped(program->first)) continue;
+    executor_->unload(program->second);
+    programs_.erase(program);
+  }
 }
 
 void Runner::forget(int variant) {
-  SOYBEAN_ASSERT(variant != 0);
-  if (std::erase_if(programs_, [&](const Passes& passes) { return passes.front().variant == variant; }) > 0) park();
+  drop_programs([&](const Passes& passes) { return passes.front().variant == variant; });
 }
 
-void Runner::park() {
-  if (!executor_) return;
-  parked_ = executor_->snapshot();
-  executor_.reset();
+void Runner::vacate() {
+  drop_programs([](const Passes& /*passes*/) { return true; });
+  if (executor_) executor_->vacate();
+}
+
+void Runner::follow(const ModelGraphs& graphs, Plan plan) {
+  std::map<std::string, ParameterLayout> before;
+  for (ParameterLayout& layout : parameter_layouts(*graphs_->planned().graph, plan_)) before[layout.name] = layout;
+  const auto moves = [&](const ParameterLayout& layout) {
+    return before.contains(layout.name) && before.at(layout.name) != layout;
+  };
+  // A device may have no room for both tilings at once.
+  if (plan.seats != plan_.seats || std::ranges::any_of(parameter_layouts(*graphs.planned().graph, plan), moves))
+    vacate();
+  drop_programs([](const Passes& /*passes*/) { return true; });
+  graphs_ = &graphs;
+  plan_ = std::move(plan);
 }
 
 Executor& Runner::executor() {
-  if (programs_.empty()) prepare({{graphs_.planned_mode(), graphs_.recipe().batch}});
-  if (!executor_) prepare({});
+  if (programs_.empty()) prepare({{graphs_->planned_mode(), graphs_->recipe().batch}});
   return *executor_;
 }
 
-Range Runner::samples_read(StepKind kind, const std::string& input) {
-  std::optional<Range> all;
+StateStore& Runner::state() const {
+  SOYBEAN_ASSERT(executor_ != nullptr);
+  return executor_->state();
+}
+
+std::vector<std::string> Runner::lacking(StepKind kind) const {
+  return state().lacking(executor_->lease(programs_.at(programs_for(kind).back())));
+}
+
+void Runner::for_each_input(StepKind kind, FunctionRef<void(int, const std::string&, const Box&)> visit) const {
   int64_t first = 0;
-  const Range workers = executor().local_workers();
+  const Range workers = executor_->local_workers();
   for (const Passes& passes : programs_for(kind)) {
-    const Program& program = executor_->program(program_of(passes));
-    for (int64_t worker = workers.begin; worker < workers.end; ++worker) {
+    const Program& program = executor_->program(programs_.at(passes));
+    for (auto worker = static_cast<int>(workers.begin); worker < workers.end; ++worker) {
       for (const Placement& tile : program.devices[worker].inputs) {
-        if (tile.name != input) continue;
-        const int64_t start = first + program.first_samples[tile.pass];
-        const Range own = {start + tile.box[0].begin, start + tile.box[0].end};
-        all = all ? Range{std::min(all->begin, own.begin), std::max(all->end, own.end)} : own;
+        if (!tile.constant) visit(worker, tile.name, tile.box_from(first + program.first_samples[tile.pass]));
       }
     }
     first += samples_in(passes);
   }
+}
+
+Range Runner::samples_read(StepKind kind, const std::string& input) const {
+  std::optional<Range> all;
+  for_each_input(kind, [&](int /*worker*/, const std::string& name, const Box& box) {
+    if (name == input) all = all ? Range{std::min(all->begin, box[0].begin), std::max(all->end, box[0].end)} : box[0];
+  });
   return all.value_or(Range());
 }
 
@@ -142,16 +187,16 @@ bool Runner::can_start(StepKind kind) {
 void Runner::start(StepKind kind, const StepState& state, const Feed& feed) {
   SOYBEAN_ASSERT(can_start(kind));
   UnderWay& step = under_way_.emplace_back(UnderWay{state.step, kind.samples, programs_for(kind)});
-  const CountingFeed counting(feed, graphs_.network(step.programs.front().front()), kind.samples);
+  const CountingFeed counting(feed, graphs_->network(step.programs.front().front()), kind.samples);
   step.output.counted_labels = counting.counted();
   // Micro-batches that a plan adds leave no trace in what is saved.
   if (kind.mode == Mode::Training)
-    counts = {state.step, counts.microbatches + std::min(graphs_.recipe().microbatches, kind.samples)};
+    counts = {state.step, counts.microbatches + std::min(graphs_->recipe().microbatches, kind.samples)};
   int64_t first = 0;
   for (const Passes& passes : step.programs) {
     // A step that needs more slots than there are is the only one under way, so this finishes one of its own programs.
     if (executor().unfinished() == executor().steps_in_flight()) finish_program([] { return false; });
-    executor().start(program_of(passes), state, counting, first);
+    executor().start(programs_.at(passes), state, counting, first);
     first += samples_in(passes);
   }
 }
@@ -165,14 +210,13 @@ void Runner::finish_program(FunctionRef<bool()> asks_to_stop) {
   Finished& output = step.output;
   std::span<const HostTensor> results = result.results;
   for (const Microbatch& pass : passes) {
-    const Network& network = graphs_.network(pass);
-    const Graph& graph = *network.graph;
+    const Network& network = graphs_->network(pass);
     const double share = static_cast<double>(pass.samples) / static_cast<double>(step.samples);
     if (network.loss) output.loss += share * results[*network.loss].values[0];
     if (network.grad_norm) output.grad_norm = results[*network.grad_norm].values[0];
-    for (const auto& [name, place] : network.results)
-      gather_result(results[place], graph.tensor(graph.results()[place]).is_batched(), share, output.results[name]);
-    results = results.subspan(graph.results().size());
+    for (const auto& [name, given] : network.results)
+      gather_result(results[given.place], given.has_samples, share, output.results[name]);
+    results = results.subspan(network.graph->results().size());
   }
   output.bytes_sent += result.bytes_sent;
   output.feed_seconds += result.feed_seconds;

@@ -2,8 +2,8 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +14,12 @@
 
 namespace soybean {
 
+struct StepKind {
+  Mode mode = Mode::Training;
+  int64_t samples = 1;
+  int variant = 0;
+};
+
 struct RunnerOptions {
   /// Whether each instruction is timed.
   bool timed = false;
@@ -21,15 +27,10 @@ struct RunnerOptions {
   std::function<int64_t(int worker)> memory_limit = {};
 };
 
-/// Runs whole steps, of any mode and size, as passes on an executor. All its programs are lowered from one plan. With
+/// Runs whole steps, of any mode and size, as passes on one executor. All its programs are lowered from one plan. With
 /// several ranks, each makes the same calls.
 class Runner {
  public:
-  struct StepKind {
-    Mode mode = Mode::Training;
-    int64_t samples = 1;
-    int variant = 0;
-  };
   struct Finished : StepOutput {
     /// Whether any rank asked to stop.
     bool stop = false;
@@ -47,20 +48,29 @@ class Runner {
   /// `graphs` must outlive it, and follow `plan` by the time of its first use. Nothing is allocated yet.
   Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options = {});
 
-  /// Makes the programs of these steps, unless it has them. The arena is static, so new ones need a new executor, and
-  /// the parameters and state move to that by way of the host. Ask for all at once where they are known. No step may be
-  /// unfinished. After an InputError, nothing is lost.
+  /// Makes the programs of these steps, unless it has them. No step may be unfinished, here and in the next three.
+  /// After an InputError, nothing is lost.
   void prepare(const std::vector<StepKind>& kinds);
-  /// Drops the programs of a variant, other than 0, when the executor is next made.
+  /// Drops the programs of a variant.
   void forget(int variant);
-  /// Frees the devices until they are next needed, and keeps their parameters and state on the host.
-  void park();
+  /// Drops all programs and frees the devices' memory. The state waits on the host until a program needs it.
+  void vacate();
+  /// Goes on with other graphs and their plan. The state stays where it is, unless the plan tiles it otherwise.
+  void follow(const ModelGraphs& graphs, Plan plan);
   /// With no programs yet, it prepares the planned step.
   Executor& executor();
-  const ModelGraphs& graphs() const { return graphs_; }
+  /// That of the executor, once there is one. It prepares nothing.
+  StateStore& state() const;
+  const ModelGraphs& graphs() const { return *graphs_; }
+  /// That of a step's last pass, which has any updates.
+  const Network& network_of(StepKind kind) const;
 
+  /// The tensors of a prepared step that the state store lacks.
+  std::vector<std::string> lacking(StepKind kind) const;
+  /// Calls `visit(worker, input, box)` for each tile that this rank's workers are fed in a prepared step.
+  void for_each_input(StepKind kind, FunctionRef<void(int, const std::string&, const Box&)> visit) const;
   /// The samples of a prepared step whose `input` this rank's workers read any part of, and all between those.
-  Range samples_read(StepKind kind, const std::string& input);
+  Range samples_read(StepKind kind, const std::string& input) const;
   /// Whether a prepared step can start beside those that are unfinished.
   bool can_start(StepKind kind);
   /// `feed` is not used after this returns.
@@ -85,18 +95,17 @@ class Runner {
   };
 
   std::vector<Passes> programs_for(StepKind kind) const;
-  int program_of(const Passes& passes) const;
-  void make_executor(const std::vector<Passes>& wanted);
+  void require_room(const std::vector<Program>& more) const;
+  void drop_programs(FunctionRef<bool(const Passes&)> is_dropped);
   void finish_program(FunctionRef<bool()> asks_to_stop);
 
-  const ModelGraphs& graphs_;
+  const ModelGraphs* graphs_;
   Plan plan_;
   BackendFactory make_backend_;
   RunnerOptions options_;
-  /// What each of the executor's programs is for.
-  std::vector<Passes> programs_;
+  /// The executor's number for each.
+  std::map<Passes, int> programs_;
   std::unique_ptr<Executor> executor_;
-  std::optional<Executor::Snapshot> parked_;
   std::deque<UnderWay> under_way_;
 };
 

@@ -13,7 +13,7 @@ void load_weights(const StartingWeights& weights, Executor& executor) {
   Random hash(0);
   for (const Parameter& parameter : weights.parameters()) {
     const HostTensor value = weights.value_of(parameter);
-    executor.write(parameter.name, value);
+    executor.state().write(parameter.name, value);
     if (!compares || !weights.is_stored(parameter)) continue;
     hash = hash.fork(std::hash<std::string_view>()(
         {reinterpret_cast<const char*>(value.values.data()), value.values.size() * sizeof(float)}));

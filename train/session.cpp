@@ -20,29 +20,41 @@
 #include "train/host_inputs.h"
 #include "train/planning.h"
 #include "train/ranks.h"
+#include "train/rehearsal.h"
 #include "train/runner.h"
 #include "train/save_weights.h"
 #include "train/verification.h"
 
 namespace soybean {
 
-struct Session::State {
-  State(ModelGraphs model, Devices chosen, const PlanSettings& settings, uint64_t first_seed, bool timed)
-      : graphs(model.precision() == chosen.element_type() ? std::move(model)
-                                                          : model.in_precision(chosen.element_type())),
-        devices(std::move(chosen)),
-        planning(graphs, devices, settings),
-        seed(first_seed),
-        runner(graphs, planning.plan(), [this] { return devices.make_backend(); },
-               {timed, [this](int worker) { return planning.request.limit_of(worker); }}) {
+/// A model's graphs with their plan, which points into them.
+struct PlannedModel {
+  ModelGraphs graphs;
+  Planning planning;
+
+  PlannedModel(ModelGraphs model, const Devices& devices, const PlanSettings& settings)
+      : graphs(model.precision() == devices.element_type() ? std::move(model)
+                                                           : model.in_precision(devices.element_type())),
+        planning(graphs, devices, settings) {
     graphs.follow(planning.plan());
   }
+};
+
+struct Session::State {
+  State(ModelGraphs graphs, Devices chosen, PlanSettings given, uint64_t first_seed, bool timed)
+      : devices(std::move(chosen)),
+        settings(std::move(given)),
+        model(std::make_unique<PlannedModel>(std::move(graphs), devices, settings)),
+        seed(first_seed),
+        runner(model->graphs, model->planning.plan(), [this] { return devices.make_backend(); },
+               {timed, [this](int worker) { return model->planning.request.limit_of(worker); }}) {}
 
   Job& job() const { return devices.job(); }
 
   /// Ranks that differ would hang, or train nonsense without a sign.
   void agree() {
     if (agreed || job().size() == 1) return;
+    const auto& [graphs, planning] = *model;
     job().require_same("the recipe", fmt::format("{} and seed {}", recipe_in_words(graphs.recipe()), seed));
     job().require_same("the model", short_hash(Random::hash(to_string(*graphs.planned().graph))));
     const Plan& plan = planning.plan();
@@ -61,22 +73,28 @@ struct Session::State {
 
   /// With the initial weights, if no others have been given.
   Executor& ready() {
-    if (!has_weights) load({graphs.planned(), seed});
+    if (!has_weights) load({model->graphs.planned(), seed});
     return runner.executor();
   }
 
   StepOutput run(Mode mode, const Inputs& inputs, const StepState& state) {
     agree();
-    const HostInputs feed(inputs, graphs, mode, job());
+    const HostInputs feed(inputs, model->graphs, mode, job());
     runner.prepare({{mode, feed.samples()}});
     ready();
-    runner.start({mode, feed.samples()}, state, feed);
+    return run({mode, feed.samples()}, feed, state);
+  }
+
+  StepOutput run(StepKind kind, const Feed& feed, const StepState& state) {
+    runner.start(kind, state, feed);
     return runner.finish();
   }
 
-  ModelGraphs graphs;
+  StepState next_step(double lr = 0) const { return {seed, runner.counts.steps + 1, lr}; }
+
   Devices devices;
-  Planning planning;
+  PlanSettings settings;
+  std::unique_ptr<PlannedModel> model;
   uint64_t seed;
   Runner runner;
   bool agreed = false;
@@ -100,8 +118,8 @@ int Session::ranks() const { return state_->job().size(); }
 std::string Session::graph() const { return to_string(*graphs().planned().graph); }
 int64_t Session::steps() const { return state_->runner.counts.steps; }
 const Devices& Session::devices() const { return state_->devices; }
-const ModelGraphs& Session::graphs() const { return state_->graphs; }
-const Planning& Session::planning() const { return state_->planning; }
+const ModelGraphs& Session::graphs() const { return state_->model->graphs; }
+const Planning& Session::planning() const { return state_->model->planning; }
 
 Runner& Session::runner() {
   state_->agree();
@@ -110,7 +128,27 @@ Runner& Session::runner() {
 
 void Session::forget(int variant) {
   state_->runner.forget(variant);
-  state_->graphs.forget(variant);
+  state_->model->graphs.forget(variant);
+}
+
+void Session::replan(ModelGraphs graphs) {
+  auto planned = std::make_unique<PlannedModel>(std::move(graphs), devices(), state_->settings);
+  state_->runner.follow(planned->graphs, planned->planning.plan());
+  state_->model = std::move(planned);
+  state_->agreed = false;
+}
+
+StateStore& Session::state() {
+  state_->has_weights = true;
+  return state_->runner.state();
+}
+
+void Session::set_steps(int64_t steps) { state_->runner.counts.steps = steps; }
+
+StepOutput Session::run(const StepKind& kind, const Feed& feed) { return state_->run(kind, feed, state_->next_step()); }
+
+Rehearsal Session::rehearse(const StepKind& kind, const Feed& feed) {
+  return soybean::rehearse(state_->runner, kind, state_->next_step(), feed);
 }
 
 PlanSummary Session::plan() const {
@@ -131,7 +169,7 @@ StepOutput Session::step(const Inputs& inputs, double lr) {
   state_->agree();
   state_->job().require_same("the learning rate", fmt::format("{}", lr));
   if (!std::isfinite(lr)) throw InputError("the learning rate must be a finite number, not {}", lr);
-  return state_->run(Mode::Training, inputs, {state_->seed, steps() + 1, lr});
+  return state_->run(Mode::Training, inputs, state_->next_step(lr));
 }
 
 StepOutput Session::evaluate(const Inputs& inputs) { return state_->run(Mode::Evaluation, inputs, {}); }
@@ -139,7 +177,7 @@ StepOutput Session::evaluate(const Inputs& inputs) { return state_->run(Mode::Ev
 NamedTensors Session::predict(const Inputs& inputs) { return state_->run(Mode::Prediction, inputs, {}).results; }
 
 Verification Session::verify(const StartingWeights& weights, const Feed& feed, int64_t samples, double lr) {
-  runner().park();
+  runner().vacate();
   Devices tested = devices();
   // Unless less is asked for, the step is held to float32's close bound.
   if (tested.precision() == Precision::Default) tested.set_precision(Precision::Fp32);
@@ -160,19 +198,20 @@ Verification Session::verify(const Inputs& inputs, double lr) {
   const size_t first_error = numbers.size();
   for (const Difference& difference : own.differences) {
     names.push_back(difference.name);
-    numbers.push_back(difference.error);
+    numbers.insert(numbers.end(), {difference.error, difference.unseen});
   }
   names = parse_names(job.all_gather(format_names(names), "verifying").front()).value();
-  numbers.resize(first_error + names.size());
+  numbers.resize(first_error + 2 * names.size());
   broadcast(job, std::span(numbers), "verifying");
   Verification shared{numbers[0], numbers[1], {}, static_cast<int64_t>(numbers[2]), numbers[3]};
-  for (size_t i = 0; i < names.size(); ++i) shared.differences.push_back({names[i], numbers[first_error + i]});
+  for (size_t i = 0; i < names.size(); ++i)
+    shared.differences.push_back({names[i], numbers[first_error + 2 * i], numbers[first_error + 2 * i + 1]});
   return shared;
 }
 
 HostTensor Session::get(const std::string& name) {
   const Parameter& parameter = graphs().planned().parameter(name);
-  HostTensor value = state_->ready().read(parameter.name);
+  HostTensor value = state_->ready().state().read(parameter.name);
   if (!state_->job().leads()) value = HostTensor(parameter.shape);
   broadcast(state_->job(), std::span(value.values), "sharing a parameter");
   return value;
@@ -184,7 +223,7 @@ void Session::set(const std::string& name, const HostTensor& value) {
     throw InputError("'{}' must have shape {}, but has shape {} and {} values", name, to_string(parameter.shape),
                      to_string(value.shape), value.values.size());
   }
-  state_->ready().write_from_leader(parameter.name, value);
+  state_->ready().state().write_from_leader(parameter.name, value);
 }
 
 void Session::save(const std::filesystem::path& path, ElementType type, const std::vector<std::string>& classes) {
@@ -230,7 +269,7 @@ void Session::save_checkpoint(const std::filesystem::path& path) {
 void Session::restore(const Checkpoint* checkpoint) {
   Executor& executor = runner().executor();
   for (const auto& [name, shape] : persistent_shapes(*graphs().planned().graph)) {
-    executor.write_from_leader(name, checkpoint != nullptr ? checkpoint->read(name) : HostTensor());
+    executor.state().write_from_leader(name, checkpoint != nullptr ? checkpoint->read(name) : HostTensor());
   }
   std::array<uint64_t, 3> numbers{};
   if (checkpoint != nullptr)

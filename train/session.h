@@ -19,8 +19,11 @@ class Feed;
 class ModelGraphs;
 class Runner;
 class StartingWeights;
+class StateStore;
 struct Planning;
+struct Rehearsal;
 struct RunIdentity;
+struct StepKind;
 struct WeightsOptions;
 
 /// A step's inputs by name, each with its samples as its first dimension.
@@ -49,7 +52,8 @@ class Session {
   /// How many steps have been trained, counting those of a checkpoint.
   int64_t steps() const;
 
-  /// Trains on up to one batch. The first step of each size, here and below, prepares programs for it.
+  /// Trains on up to one batch. The first step of each size, here and below, prepares programs for it, and moves no
+  /// state.
   StepOutput step(const Inputs& inputs, double lr);
   /// The loss and the results for any number of samples, with no update.
   StepOutput evaluate(const Inputs& inputs);
@@ -84,6 +88,16 @@ class Session {
   Runner& runner();
   /// Frees the graphs and programs of one of the model's variants, other than 0.
   void forget(int variant);
+  /// Plans again, for graphs that share their parameters with the present ones by name. The state, the devices and
+  /// their connections stay. After an InputError, nothing has changed.
+  void replan(ModelGraphs graphs);
+  /// The parameters and optimizer state. It keeps what it is given, and initial weights never replace that.
+  StateStore& state();
+  void set_steps(int64_t steps);
+  /// Runs a step that the runner has prepared. One that trains is counted, and a preview has the masks of the next.
+  StepOutput run(const StepKind& kind, const Feed& feed);
+  /// What the next step would do if it were this one. It changes nothing.
+  Rehearsal rehearse(const StepKind& kind, const Feed& feed);
 
   void load(const StartingWeights& weights);
   void save(const std::filesystem::path& path, const WeightsOptions& options);

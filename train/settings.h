@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -20,6 +22,8 @@ struct DeviceSettings {
   /// Seconds that a GPU or a rank may wait for its peers.
   int64_t timeout = 300;
   bool no_fast_paths = false;
+  /// By GPU, the bytes that the process will yet want there for other work, as PyTorch does. It has no flag.
+  std::map<int, int64_t> reserved_bytes = {};
 };
 
 struct PlanSettings {

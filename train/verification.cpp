@@ -12,6 +12,7 @@
 #include "tiling/plan/baselines.h"
 #include "train/adopting.h"
 #include "train/counting_feed.h"
+#include "train/judging.h"
 #include "train/save_weights.h"
 
 namespace soybean {
@@ -22,7 +23,7 @@ struct VerifyBounds {
   double tolerance = kVerifyTolerance;
   /// Within which a choice is adopted, over its input's RMS.
   double margin = 1e-4;
-  /// For a gradient that is only rounding, over the norm of all.
+  /// What the rounding of its terms may leave of a gradient that cancels, over the norm of all.
   double floor = 1e-7;
   /// The size of one rounding, over the value's.
   double nudge = 0x1p-23;
@@ -74,7 +75,8 @@ class NudgedFeed final : public Feed {
 
 /// Gets each tensor that the runs are compared by, under its name in reports.
 using TensorSink = FunctionRef<void(const std::string&, HostTensor)>;
-using Allowances = std::map<std::string, double>;
+/// How far rounding alone moved each of those.
+using Moves = std::map<std::string, double>;
 
 struct VerifiedStep {
   double loss = 0;
@@ -138,7 +140,7 @@ class StepUnderTest {
     const auto keep = [&](const std::string& name, HostTensor tensor) { outcome.keep(name, std::move(tensor)); };
     for (const Node* update : updates_of(*networks_.back().graph)) {
       const std::string& name = networks_.back().graph->tensor(update->parameter).name;
-      if (!executor.copies_agree(name)) outcome.disagreeing.push_back(name);
+      if (!executor.state().copies_agree(name)) outcome.disagreeing.push_back(name);
     }
     read_weights(executor, keep);
     run(executor, 0, [&](int pass) { adopt_choices(executor, pass, reference, margin); });
@@ -156,7 +158,7 @@ class StepUnderTest {
 
   /// Finds how far rounding alone moves one device's choices and tensors, by running it from values that are nudged.
   /// It replaces `reference` with a run that adopts all the choices that rounding could have flipped.
-  Allowances measure_rounding(double nudge, VerifiedStep& reference) {
+  Moves measure_rounding(double nudge, VerifiedStep& reference) {
     const auto set_task = [&](AdoptedChoices::Task task) {
       for (const std::shared_ptr<AdoptedChoices>& choices : choices_) choices->task = task;
     };
@@ -167,15 +169,19 @@ class StepUnderTest {
     reference = run_reference();
     set_task(AdoptedChoices::Task::Adopt);
 
-    Allowances allowances;
+    return moves_from(reference, nudge);
+  }
+
+  Moves moves_from(const VerifiedStep& reference, double nudge) {
+    Moves moves;
     // In a tensor of a few elements, one run may come close by chance.
     for (const uint64_t seed : {1, 2}) {
       run_alone({nudge, Random(seed)}, [&](const std::string& name, const HostTensor& tensor) {
         const double moved = distance_between(tensor, reference.kinds.at(VerifiedStep::kind_of(name)).at(name));
-        allowances[name] = std::max(allowances[name], kRoundingAllowance * moved);
+        moves[name] = std::max(moves[name], moved);
       });
     }
-    return allowances;
+    return moves;
   }
 
  private:
@@ -219,9 +225,9 @@ class StepUnderTest {
     executor.poison_scratch();
     load_weights(weights_, executor);
     for (const Parameter& parameter : nudge.size > 0 ? weights_.parameters() : std::vector<Parameter>()) {
-      HostTensor value = executor.read(parameter.name);
+      HostTensor value = executor.state().read(parameter.name);
       nudge.apply(value.values, parameter.name);
-      executor.write(parameter.name, value);
+      executor.state().write(parameter.name, value);
     }
     const NudgedFeed nudged(feed_, nudge);
     const CountingFeed feed(*(nudge.size > 0 ? &nudged : &feed_), networks_.front(), passes_.front().batch);
@@ -266,11 +272,11 @@ class StepUnderTest {
     const Graph& graph = *networks_.back().graph;
     for (const Node* update : updates_of(graph)) {
       const std::string& name = graph.tensor(update->parameter).name;
-      take("new " + name, executor.read(name));
+      take("new " + name, executor.state().read(name));
       // A step barely changes the weights, but the first state is nearly the gradient itself.
       if (update->outputs.size() == 1) continue;
       const std::string& state = graph.tensor(update->outputs[1]).name;
-      take("state " + state, executor.read(state));
+      take("state " + state, executor.state().read(state));
     }
   }
 
@@ -306,17 +312,54 @@ void adopt_directions(const VerifiedStep& tested, VerifiedStep& reference) {
   }
 }
 
-Verification judge(const VerifiedStep& tested, VerifiedStep& reference, const VerifyBounds& bounds,
-                   const Allowances& allowances) {
+double norm_of_all(const NamedTensors& tensors) {
+  double all = 0;
+  for (const auto& [name, tensor] : tensors) all = std::hypot(all, norm(tensor.values));
+  return all;
+}
+
+/// The parameters whose true gradient is zero, by what float32's rounding does to it.
+std::set<std::string> without_gradient(const VerifiedStep& reference, const Moves& moves) {
+  const NamedTensors& gradients = reference.kinds.at("gradient");
+  const double all = norm_of_all(gradients);
+  std::set<std::string> names;
+  for (const auto& [name, gradient] : gradients) {
+    if (is_only_rounding(norm(gradient.values), moves.at(name), all))
+      names.insert(name.substr(std::string_view("gradient of ").size()));
+  }
+  return names;
+}
+
+/// The parameter that a compared tensor belongs to.
+std::string parameter_behind(const std::string& kind, const std::string& name) {
+  const std::string own = name.substr(kind == "gradient" ? std::string_view("gradient of ").size() : kind.size() + 1);
+  return kind == "state" ? own.substr(0, own.rfind('.')) : own;
+}
+
+Verification judge_step(const VerifiedStep& tested, VerifiedStep& reference, const VerifyBounds& bounds,
+                        const Moves& moves = {}, const std::set<std::string>& zeros = {}) {
   adopt_directions(tested, reference);
+  std::vector<Comparison> comparisons;
+  for (const auto& [kind, tensors] : reference.kinds) {
+    const double floor = bounds.floor * norm_of_all(tensors);
+    for (const auto& [name, expected] : tensors) {
+      Comparison& compared = comparisons.emplace_back(name, distance_between(tested.kinds.at(kind).at(name), expected),
+                                                      norm(expected.values));
+      if (!moves.contains(name)) continue;
+      compared.moved = moves.at(name);
+      if (zeros.contains(parameter_behind(kind, name))) {
+        compared.floor = floor;
+      } else if (kind != "new") {
+        compared.doubt = floor;
+      }
+    }
+  }
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Verification verification{tested.loss, reference.loss, {}, tested.bytes_sent, bounds.tolerance};
+  Verification verification{tested.loss, reference.loss, judge(comparisons, bounds.tolerance), tested.bytes_sent,
+                            bounds.tolerance};
   std::vector<Difference>& differences = verification.differences;
   for (const std::string& name : tested.disagreeing)
     differences.push_back({"the workers' copies of " + name, kInfinity});
-  for (const auto& [kind, tensors] : reference.kinds)
-    std::ranges::copy(compare(tested.kinds.at(kind), tensors, bounds.floor, allowances),
-                      std::back_inserter(differences));
   const double loss_error = std::abs(tested.loss - reference.loss) / std::max(1.0, std::abs(reference.loss));
   differences.push_back({"the loss", std::isnan(loss_error) ? kInfinity : loss_error});
   if (tested.grad_norm && reference.grad_norm && *tested.grad_norm != *reference.grad_norm) {
@@ -345,11 +388,13 @@ Verification verify_step(const ModelGraphs& graphs, const Plan& plan, std::uniqu
   if (!leads) return {};
   VerifiedStep reference = exact.run_reference();
 
-  Verification verification = judge(tested, reference, bounds, {});
+  Verification verification = judge_step(tested, reference, bounds);
   if (verification.passed()) return verification;
-  // That takes four more steps, which most models do not need.
-  const Allowances allowances = exact.measure_rounding(bounds.nudge, reference);
-  return judge(tested, reference, bounds, allowances);
+  // That takes four more steps or six, which most models do not need.
+  const Moves moves = exact.measure_rounding(bounds.nudge, reference);
+  const double least_nudge = VerifyBounds().nudge;
+  const Moves least = bounds.nudge == least_nudge ? moves : exact.moves_from(reference, least_nudge);
+  return judge_step(tested, reference, bounds, moves, without_gradient(reference, least));
 }
 
 }  // namespace soybean

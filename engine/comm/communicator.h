@@ -42,6 +42,9 @@ class Communicator {
   /// Sends and receives at once, at most one non-empty message to and from each peer.
   virtual void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) = 0;
 
+  /// Adds connections for more programs. Every worker calls it at once with the same ones, and with no step under way.
+  virtual void extend(const Connections& /*connections*/) {}
+
   /// Calls `queue`, which gives the device a step. Any call in it may block once a transfer has stalled the device.
   virtual void supervise(FunctionRef<void()> queue) { queue(); }
   /// Blocks the worker's thread until `event`, which may lie behind transfers, is reached.

@@ -32,4 +32,19 @@ inline std::optional<int64_t> launched_ranks() {
   return std::getenv("PMIX_RANK") != nullptr ? std::optional<int64_t>(0) : std::nullopt;
 }
 
+/// Throws InputError under a launcher that gives its processes a WORLD_SIZE above 1 but no MPI job of that size, as
+/// torchrun does. Each would train alone, and take itself for rank 0.
+inline void require_joinable_launcher() {
+  const char* given = std::getenv("WORLD_SIZE");
+  const int64_t processes = given != nullptr ? parse_integer(given).value_or(1) : 1;
+  if (processes <= 1 || std::getenv("SOYBEAN_ALONE") != nullptr) return;
+  const std::optional<int64_t> ranks = launched_ranks();
+  if (std::getenv("TORCHELASTIC_RUN_ID") == nullptr && (ranks == processes || ranks == 0)) return;
+  throw InputError(
+      "WORLD_SIZE is {}, as under torchrun or accelerate launch, and SoyBean cannot join their processes. Start one "
+      "process, which uses all of a machine's GPUs, or launch with mpirun. If each is to train alone, set "
+      "SOYBEAN_ALONE=1.",
+      processes);
+}
+
 }  // namespace soybean

@@ -157,6 +157,7 @@ class MpiJob final : public Job {
 }  // namespace
 
 std::shared_ptr<Job> join_job(double timeout_seconds) {
+  require_joinable_launcher();
   const std::optional<int64_t> launched = launched_ranks();
   if (launched.value_or(1) == 1) return std::make_shared<Job>();
   const auto deadline = set_deadline(std::max(timeout_seconds, kLeastStartSeconds), "start");

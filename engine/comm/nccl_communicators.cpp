@@ -35,8 +35,7 @@ std::vector<std::vector<Members>> disjoint_sets(std::vector<Members> groups) {
   return sets;
 }
 
-std::string partners_of(int worker, const Connections& connections) {
-  std::set<int> partners;
+void add_partners(int worker, const Connections& connections, std::set<int>& partners) {
   for (const Members& group : connections.groups) {
     if (std::ranges::count(group, worker) > 0) partners.insert(group.begin(), group.end());
   }
@@ -44,7 +43,14 @@ std::string partners_of(int worker, const Connections& connections) {
     if (from == worker || to == worker) partners.insert({from, to});
   }
   partners.erase(worker);
-  return fmt::format("worker{} {}", partners.size() == 1 ? "" : "s", fmt::join(partners, ", "));
+}
+
+ncclConfig_t blocking_config() {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 1;
+  // Its parts then share its buffers, at the price of taking turns, which they do anyway.
+  config.splitShare = 1;
+  return config;
 }
 
 }  // namespace
@@ -59,13 +65,14 @@ NcclCommunicators::NcclCommunicators(std::shared_ptr<NcclNetwork::Shared> shared
                                      const Connections& connections)
     : shared_(std::move(shared)),
       worker_(worker),
-      partners_(partners_of(worker, connections)),
       watchdog_(
           [this](double seconds) { return seconds > (shared_->aborted ? kGraceSeconds : shared_->timeout_seconds); },
           [this] { rescue(); }) {
   SOYBEAN_CUDA(cudaGetDevice, &gpu_);
+  add_partners(worker, connections, partners_);
   try {
-    guard([&] { use([&] { open(connections); }); });
+    guard([&] { use([&] { open(); }); });
+    guard([&] { use([&] { split(connections); }); });
   } catch (...) {
     live_ = true;
     abort();
@@ -83,16 +90,30 @@ NcclCommunicators::~NcclCommunicators() {
   });
 }
 
-void NcclCommunicators::open(const Connections& connections) {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 1;
-  // Its parts then share its buffers, at the price of taking turns, which they do anyway.
-  config.splitShare = 1;
+std::string NcclCommunicators::partners() const {
+  return fmt::format("worker{} {}", partners_.size() == 1 ? "" : "s", fmt::join(partners_, ", "));
+}
+
+void NcclCommunicators::open() {
+  ncclConfig_t config = blocking_config();
   ncclComm_t made = nullptr;
   SOYBEAN_NCCL(ncclCommInitRankConfig, &made, shared_->workers, shared_->id, worker_, &config);
   all_.push_back(made);
+}
 
-  for (const std::vector<Members>& set : disjoint_sets({connections.groups.begin(), connections.groups.end()})) {
+void NcclCommunicators::extend(const Connections& connections) {
+  add_partners(worker_, connections, partners_);
+  guard([&] { use([&] { split(connections); }); });
+}
+
+void NcclCommunicators::split(const Connections& connections) {
+  std::vector<Members> groups;
+  for (const Members& group : connections.groups) {
+    if (groups_.insert(group).second) groups.push_back(group);
+  }
+  ncclConfig_t config = blocking_config();
+  ncclComm_t made = nullptr;
+  for (const std::vector<Members>& set : disjoint_sets(std::move(groups))) {
     if (std::ssize(set.front()) == shared_->workers) {
       by_group_[set.front()] = world();
       continue;
@@ -150,7 +171,7 @@ void NcclCommunicators::rescue() {
   const auto report = [&] {
     // Another worker's failure is the cause, and is reported as that.
     if (!shared_->aborted)
-      report_hang(fmt::format("worker {}: {}", worker_, gave_up_on("NCCL's work with " + partners_)));
+      report_hang(fmt::format("worker {}: {}", worker_, gave_up_on("NCCL's work with " + partners())));
   };
   std::unique_lock lock(in_use_, std::defer_lock);
   const Stopwatch waited;
@@ -167,7 +188,7 @@ void NcclCommunicators::rescue() {
 void NcclCommunicators::require_not_overdue() const {
   if (!overdue_) return;
   if (shared_->aborted) throw Aborted();
-  give_up_on("a transfer with " + partners_);
+  give_up_on("a transfer with " + partners());
 }
 
 std::string NcclCommunicators::gave_up_on(const std::string& what) const {

@@ -35,10 +35,13 @@ class NcclCommunicators {
   NcclCommunicators& operator=(const NcclCommunicators&) = delete;
   ~NcclCommunicators();
 
+  /// Makes those of any groups that are new. All workers call it at once.
+  void extend(const Connections& connections);
+
   ncclComm_t world() const { return all_.front(); }
   ncclComm_t of(const std::vector<int>& group) const { return by_group_.at(group); }
   /// As in "workers 1, 2": all that this one ever talks to.
-  const std::string& partners() const { return partners_; }
+  std::string partners() const;
 
   /// Calls `work` under the watchdog's deadline.
   void guard(FunctionRef<void()> work);
@@ -52,7 +55,8 @@ class NcclCommunicators {
   [[noreturn]] void give_up_on(const std::string& what) const;
 
  private:
-  void open(const Connections& connections);
+  void open();
+  void split(const Connections& connections);
   void rescue();
   void require_not_overdue() const;
   std::string gave_up_on(const std::string& what) const;
@@ -60,7 +64,9 @@ class NcclCommunicators {
   std::shared_ptr<NcclNetwork::Shared> shared_;
   int worker_;
   int gpu_ = 0;
-  std::string partners_;
+  std::set<int> partners_;
+  /// Those of all workers that have communicators.
+  std::set<std::vector<int>> groups_;
   /// That of all workers, then those of this one's groups.
   std::vector<ncclComm_t> all_;
   std::map<std::vector<int>, ncclComm_t> by_group_;

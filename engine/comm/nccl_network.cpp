@@ -36,13 +36,14 @@ class NcclCommunicator final : public Communicator {
                    const Connections& connections)
       : shared_(shared),
         worker_(worker),
+        stream_(stream),
         issued_(kRemembered),
         greetings_(allocate_on_gpu(2 * shared->workers * kAlignment)),
         all_to_all_(reinterpret_cast<AllToAll*>(find_library_function("ncclAlltoAll"))),
         communicators_(shared, worker, connections) {
     for (Issued& issued : issued_) issued.peers.reserve(shared->workers);
     try {
-      greet_peers(connections, stream);
+      greet_peers(connections);
     } catch (...) {
       communicators_.abort();
       throw;
@@ -98,6 +99,11 @@ class NcclCommunicator final : public Communicator {
     mark_end(issued, stream);
   }
 
+  void extend(const Connections& connections) override {
+    communicators_.extend(connections);
+    greet_peers(connections);
+  }
+
   void supervise(FunctionRef<void()> queue) override { communicators_.guard(queue); }
 
   void await(Event& event) override {
@@ -130,7 +136,8 @@ class NcclCommunicator final : public Communicator {
 
   // NCCL connects a sender to a receiver, and allocates for them, on their first message. That must not happen in a
   // step, when other GPUs' kernels may already be waiting for this one.
-  void greet_peers(const Connections& connections, Stream& stream) {
+  void greet_peers(const Connections& connections) {
+    const int64_t bytes_before = bytes_;
     const auto place = [&](int64_t index) { return reinterpret_cast<float*>(greetings_.get() + index * kAlignment); };
     const auto greet = [&](FunctionRef<void()> transfer) {
       communicators_.guard(transfer);
@@ -139,16 +146,17 @@ class NcclCommunicator final : public Communicator {
     std::vector<Message> sends;
     std::vector<Message> receives;
     for (const auto& [from, to] : connections.messages) {
+      if (!greeted_.messages.emplace(from, to).second) continue;
       if (from == worker_) sends.push_back({to, place(to), 1});
       if (to == worker_) receives.push_back({from, place(shared_->workers + from), 1});
     }
-    greet([&] { exchange(sends, receives, stream); });
+    greet([&] { exchange(sends, receives, stream_); });
     // An all-to-all is messages too, over its own communicator's connections.
     for (const std::vector<int>& group : connections.all_to_alls) {
-      if (std::ranges::count(group, worker_) > 0)
-        greet([&] { collective(CollectiveKind::AllToAll, group, place(0), place(shared_->workers), 1, stream); });
+      if (greeted_.all_to_alls.insert(group).second && std::ranges::count(group, worker_) > 0)
+        greet([&] { collective(CollectiveKind::AllToAll, group, place(0), place(shared_->workers), 1, stream_); });
     }
-    bytes_ = 0;
+    bytes_ = bytes_before;
   }
 
   Issued& next_issued(const char* what) {
@@ -183,6 +191,9 @@ class NcclCommunicator final : public Communicator {
 
   std::shared_ptr<NcclNetwork::Shared> shared_;
   int worker_;
+  Stream& stream_;
+  /// Those that have carried a message.
+  Connections greeted_;
   std::vector<Issued> issued_;
   Memory greetings_;
   AllToAll* all_to_all_;

@@ -16,8 +16,8 @@ class NcclNetwork {
   NcclNetwork(int workers, double timeout_seconds, Job& job);
 
   /// Every worker's thread must call it at once, with its GPU current and the same `connections`. When it returns, NCCL
-  /// has all the memory that it will take. Nothing may allocate GPU memory once steps have begun, since that can wait
-  /// for a peer that waits for us.
+  /// has all the memory that it will take. Nothing may allocate GPU memory while a step is under way, since that can
+  /// wait for a peer that waits for us.
   std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections);
   /// Makes every present and future wait throw Aborted. Any thread may call it.
   void abort();

@@ -18,15 +18,18 @@ struct BFloat16 {
   uint16_t bits = 0;
 
   BFloat16() = default;
-  /// Rounds to the nearest, and a tie to the even one.
+  /// Rounds to the nearest, and a tie to the even one. A finite value stays finite: masks are made of float32's least,
+  /// and a row of infinities has no softmax.
   SOYBEAN_PORTABLE explicit BFloat16(float value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-#else
     uint32_t wide = 0;
     memcpy(&wide, &value, sizeof wide);
-    const bool is_nan = (wide & 0x7fffffffU) > 0x7f800000U;
-    bits = static_cast<uint16_t>(is_nan ? 0x7fc0U : (wide + 0x7fffU + (wide >> 16U & 1U)) >> 16U);
+    const uint32_t size = wide & 0x7fffffffU;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    if (size - 0x7f7f8000U < 0x8000U) value = __uint_as_float(wide & 0xffff0000U);
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const uint32_t rounded = size >= 0x7f7f8000U ? wide : wide + 0x7fffU + (wide >> 16U & 1U);
+    bits = static_cast<uint16_t>(size > 0x7f800000U ? 0x7fc0U : rounded >> 16U);
 #endif
   }
   SOYBEAN_PORTABLE explicit operator float() const {

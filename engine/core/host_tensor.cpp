@@ -47,9 +47,15 @@ void for_each_element(const Shape& shape, const Box& box, Visit visit, bool shar
 
 }  // namespace
 
-void HostTensor::read_tile(const Box& box, float* tile) const {
-  for_each_element(shape, box, [&](int64_t whole, int64_t at) { tile[at] = values[whole]; });
+void copy_to_tile(const Shape& shape, const float* whole, const Box& box, float* tile) {
+  for_each_element(shape, box, [=](int64_t place, int64_t at) { tile[at] = whole[place]; });
 }
+
+void copy_from_tile(const Shape& shape, float* whole, const Box& box, const float* tile) {
+  for_each_element(shape, box, [=](int64_t place, int64_t at) { whole[place] = tile[at]; });
+}
+
+void HostTensor::read_tile(const Box& box, float* tile) const { copy_to_tile(shape, values.data(), box, tile); }
 
 std::vector<float> HostTensor::tile(const Box& box) const {
   std::vector<float> elements(box.volume());
@@ -57,9 +63,7 @@ std::vector<float> HostTensor::tile(const Box& box) const {
   return elements;
 }
 
-void HostTensor::write_tile(const Box& box, const float* tile) {
-  for_each_element(shape, box, [&](int64_t whole, int64_t at) { values[whole] = tile[at]; });
-}
+void HostTensor::write_tile(const Box& box, const float* tile) { copy_from_tile(shape, values.data(), box, tile); }
 
 void HostTensor::add_tile(const Box& box, const float* tile) {
   for_each_element(shape, box, [&](int64_t whole, int64_t at) { values[whole] += tile[at]; });
@@ -104,15 +108,13 @@ double distance_between(const HostTensor& a, const HostTensor& b) {
   return std::sqrt(squares);
 }
 
-std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor,
-                                const std::map<std::string, double>& allowances) {
+std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor) {
   double all = 0;
   for (const auto& [name, tensor] : reference) all = std::hypot(all, norm(tensor.values));
 
   std::vector<Difference> differences;
   for (const auto& [name, expected] : reference) {
-    const double excess = distance_between(tested.at(name), expected) - floor * all -
-                          (allowances.contains(name) ? allowances.at(name) : 0);
+    const double excess = distance_between(tested.at(name), expected) - floor * all;
     const double error = excess <= 0 ? 0 : excess / norm(expected.values);
     differences.push_back({name, std::isnan(error) ? std::numeric_limits<double>::infinity() : error});
   }

@@ -10,6 +10,10 @@
 
 namespace soybean {
 
+/// These copy the elements in `box` of a row-major tensor to a tile, and back, on the calling thread alone.
+void copy_to_tile(const Shape& shape, const float* whole, const Box& box, float* tile);
+void copy_from_tile(const Shape& shape, float* whole, const Box& box, const float* tile);
+
 /// A whole tensor in host memory, row-major in its logical shape, as PyTorch and our files hold it.
 struct HostTensor {
   Shape shape;
@@ -62,14 +66,15 @@ using NamedTensors = std::map<std::string, HostTensor>;
 /// How far a tested tensor is from its reference.
 struct Difference {
   std::string name;
-  /// The least t with ‖a − b‖ ≤ t‖b‖ + floor‖all reference tensors‖ + its own allowance; infinite where a value is not
-  /// finite.
+  /// Their distance, less what rounding explains, over the reference's norm; infinite where a value is not finite.
   double error = 0;
+  /// For a verification: how large an error, in the same measure, could have gone unseen.
+  double unseen = 0;
 };
 
-/// One entry per tensor of `reference`, the worst first. `tested` must hold the same names and shapes.
-std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor = 1e-7,
-                                const std::map<std::string, double>& allowances = {});
+/// One entry per tensor of `reference`, the worst first. `tested` must hold the same names and shapes. Rounding is
+/// taken to explain `floor` times the norm of all reference tensors.
+std::vector<Difference> compare(const NamedTensors& tested, const NamedTensors& reference, double floor = 1e-7);
 
 void sort_worst_first(std::vector<Difference>& differences);
 

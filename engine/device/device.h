@@ -61,8 +61,12 @@ class Device {
 /// What a GPU can do besides. Every Device that is not the host is one.
 class Accelerator : public Device {
  public:
+  enum class Way { In, Out };
+
   bool is_host() const final { return false; }
 
+  /// Copies bytes in from, or out to, memory that another library has on any GPU, and waits for that.
+  virtual void copy_with_gpu(int gpu, void* foreign, void* own, int64_t bytes, Way way) = 0;
   /// Notes down, and does not run, the work that `queue` gives the compute lane and any lane that branches from it and
   /// joins it again. Throws RunError if that work cannot be replayed.
   virtual std::unique_ptr<Recording> record(FunctionRef<void()> queue) = 0;

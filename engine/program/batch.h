@@ -13,8 +13,10 @@ class Device;
 class BatchKernel {
  public:
   virtual ~BatchKernel() = default;
-  /// Each part's operands must be the same in every call. The first call may block, so it must come before any step.
-  virtual void run(std::span<const KernelArgs> parts) = 0;
+  /// Says where each part's operands are. It may block, so no step may be under way.
+  virtual void locate(std::span<const KernelArgs> parts) = 0;
+  /// `pass` is in the GPU's memory.
+  virtual void run(const PassState* pass, Stream& stream) = 0;
 };
 
 /// A second base class for an element-wise op on parameters, which needs no workspace.

@@ -49,12 +49,21 @@ int64_t Program::bytes_per_step() const {
 }
 
 ArenaSize::ArenaSize(std::span<const Program> programs, int device) {
-  for (const Program& program : programs) {
-    persistent = std::max(persistent, program.devices[device].region_bytes(Region::Persistent));
-    input = std::max(input, program.devices[device].region_bytes(Region::Input));
-    scratch = std::max(scratch, program.devices[device].region_bytes(Region::Scratch));
-    accumulators = std::max(accumulators, program.devices[device].region_bytes(Region::Accumulators));
-  }
+  for (const Program& program : programs) cover(program.devices[device]);
+}
+
+void ArenaSize::cover(const DeviceProgram& program) {
+  persistent = std::max(persistent, program.region_bytes(Region::Persistent));
+  input = std::max(input, program.region_bytes(Region::Input));
+  scratch = std::max(scratch, program.region_bytes(Region::Scratch));
+  accumulators = std::max(accumulators, program.region_bytes(Region::Accumulators));
+}
+
+void ArenaSize::cover(const ArenaSize& other) {
+  persistent = std::max(persistent, other.persistent);
+  input = std::max(input, other.input);
+  scratch = std::max(scratch, other.scratch);
+  accumulators = std::max(accumulators, other.accumulators);
 }
 
 std::string to_string(const DeviceProgram& program) {

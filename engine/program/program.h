@@ -14,9 +14,9 @@
 
 namespace soybean {
 
-/// The parts of a worker's arena.
+/// The parts of a worker's memory. The state store has the first, and the arena the others.
 enum class Region {
-  Persistent,    ///< Parameters, then optimizer state; laid out alike in every program of a plan.
+  Persistent,    ///< Parameters and optimizer state.
   Input,         ///< What is fed; a GPU holds two, so that one step's arrives during the step before.
   Scratch,       ///< Reused by liveness within a pass.
   Accumulators,  ///< Sums of gradients, kept from one micro-batch's pass to the next; laid out alike in each.
@@ -151,6 +151,12 @@ struct Placement {
   bool is_batched = true;
 
   int64_t count() const { return part ? part->size() : box.volume(); }
+  /// An input's box in the whole batch, for a pass that starts at `first_sample`.
+  Box box_from(int64_t first_sample) const {
+    Box moved = box;
+    if (is_batched) moved[0] = {box[0].begin + first_sample, box[0].end + first_sample};
+    return moved;
+  }
 };
 
 /// The name of the float32 shards of a parameter whose tiles are bfloat16.
@@ -189,15 +195,21 @@ struct Program {
   int64_t bytes_per_step() const;
 };
 
-/// The sizes of the regions of an arena that serves one device in all of `programs`.
+/// The sizes of the regions that serve one device in several programs.
 struct ArenaSize {
   int64_t persistent = 0;
   int64_t input = 0;
   int64_t scratch = 0;
   int64_t accumulators = 0;
 
+  ArenaSize() = default;
   ArenaSize(std::span<const Program> programs, int device);
-  int64_t total(int input_slots) const { return persistent + input_slots * input + scratch + accumulators; }
+  /// Grows to serve that too.
+  void cover(const DeviceProgram& program);
+  void cover(const ArenaSize& other);
+  int64_t transient(int input_slots) const { return input_slots * input + scratch + accumulators; }
+  int64_t total(int input_slots) const { return persistent + transient(input_slots); }
+  bool operator==(const ArenaSize&) const = default;
 };
 
 /// A device's instructions, one on a line.

@@ -27,7 +27,7 @@ class Backend {
   virtual bool replays() const { return false; }
   /// Whether images should be fed as 8-bit levels. That rounds a resized image, and sends a quarter of the bytes.
   virtual bool wants_levels() const { return false; }
-  /// Throws InputError, with the need and what is free, unless each worker can have `bytes[worker]`.
+  /// Throws InputError, with the need and what is free, unless each worker can have `bytes[worker]` more.
   virtual void require_memory(const std::vector<int64_t>& bytes) = 0;
 
   /// Each worker's thread calls these: `open`, then `connect` once every worker has opened, with the same

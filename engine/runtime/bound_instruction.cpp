@@ -8,7 +8,9 @@ namespace soybean {
 ElementPointer StepContext::resolve(const DeviceProgram& program, Address address) const {
   if (address.buffer < 0) return nullptr;
   const Buffer& buffer = program.buffers[address.buffer];
-  return ElementPointer(regions[static_cast<size_t>(buffer.region)] + buffer.offset, buffer.type) + address.element;
+  std::byte* first = buffer.region == Region::Persistent ? stored[address.buffer]
+                                                         : regions[static_cast<size_t>(buffer.region)] + buffer.offset;
+  return ElementPointer(first, buffer.type) + address.element;
 }
 
 BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instruction& instruction, Device& device,
@@ -20,7 +22,6 @@ BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instructi
   }
   if (const auto* batch = std::get_if<ComputeBatch>(&instruction.action); batch != nullptr && !device.is_host()) {
     batch_kernel_ = dynamic_cast<const BatchOp&>(*batch->parts.front().op).cuda_batch_kernel(batch->parts, device);
-    batch_arguments_.resize(batch->parts.size());
   } else if (!instruction.kernels().empty()) {
     try {
       for (const Compute& compute : instruction.kernels())
@@ -34,6 +35,13 @@ BoundInstruction::BoundInstruction(const DeviceProgram& program, const Instructi
     sends_.resize(exchange->sends.size());
     receives_.resize(exchange->receives.size());
   }
+}
+
+void BoundInstruction::locate(Stream& stream) {
+  if (!batch_kernel_) return;
+  std::vector<KernelArgs> parts;
+  for (const Compute& part : instruction_.kernels()) parts.push_back(arguments(part, stream));
+  batch_kernel_->locate(parts);
 }
 
 void BoundInstruction::run(Stream& stream) {
@@ -65,9 +73,7 @@ void BoundInstruction::perform(const Compute& compute, Stream& stream) {
 
 void BoundInstruction::perform(const ComputeBatch& batch, Stream& stream) {
   for (size_t i = 0; i < kernels_.size(); ++i) kernels_[i]->run(arguments(batch.parts[i], stream));
-  if (!batch_kernel_) return;
-  for (size_t i = 0; i < batch.parts.size(); ++i) batch_arguments_[i] = arguments(batch.parts[i], stream);
-  batch_kernel_->run(batch_arguments_);
+  if (batch_kernel_) batch_kernel_->run(context_.on_device + instruction_.pass, stream);
 }
 
 void BoundInstruction::perform(const LocalCopy& copy, Stream& stream) {

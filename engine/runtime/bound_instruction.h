@@ -13,8 +13,9 @@ namespace soybean {
 
 /// What a worker's instructions run against. It changes only between steps.
 struct StepContext {
-  /// The start of each Region.
+  /// The start of each Region but the persistent one, whose buffers each have their address in `stored`.
   std::array<std::byte*, 4> regions{};
+  std::span<std::byte* const> stored;
   /// The kernels' workspace in each lane.
   std::array<std::byte*, 2> workspaces{};
   StepState state;
@@ -42,6 +43,8 @@ class BoundInstruction final : public Task {
   BoundInstruction(const DeviceProgram& program, const Instruction& instruction, Device& device,
                    const StepContext& context, bool timed);
 
+  /// Comes before any run, and again whenever the arena or a persistent buffer has moved. It may block.
+  void locate(Stream& stream);
   void run(Stream& stream) override;
   const std::string& label() const override { return instruction_.label; }
 
@@ -67,7 +70,6 @@ class BoundInstruction final : public Task {
   /// One for each op, unless a GPU runs them all as one batch.
   std::vector<std::unique_ptr<Kernel>> kernels_;
   std::unique_ptr<BatchKernel> batch_kernel_;
-  std::vector<KernelArgs> batch_arguments_;
   /// Empty unless a copy's steps can all run at once.
   std::vector<BoxOp> runs_;
   std::unique_ptr<Timestamp> begin_;

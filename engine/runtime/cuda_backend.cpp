@@ -27,6 +27,22 @@ std::string why_no_gpu(cudaError_t status) {
                      cuda_version(driver), cuda_version(CUDART_VERSION));
 }
 
+/// Makes a GPU the calling thread's current one for a while. The thread may be PyTorch's too, whose new tensors go to
+/// the current GPU.
+class VisitedGpu {
+ public:
+  explicit VisitedGpu(int gpu) {
+    SOYBEAN_CUDA(cudaGetDevice, &before_);
+    SOYBEAN_CUDA(cudaSetDevice, gpu);
+  }
+  VisitedGpu(const VisitedGpu&) = delete;
+  VisitedGpu& operator=(const VisitedGpu&) = delete;
+  ~VisitedGpu() { cudaSetDevice(before_); }
+
+ private:
+  int before_ = 0;
+};
+
 /// Only NCCL reaches other ranks, and it refuses two workers on one GPU.
 void require_own_gpus(const std::vector<int>& gpus, const GpuSurvey& survey, Job& job) {
   for (const int gpu : gpus) {
@@ -78,7 +94,7 @@ class CudaBackend final : public Backend {
       for (size_t i = 0; i < gpus_.size(); ++i) needed += gpus_[i] == gpu ? bytes[job_->rank() * gpus_.size() + i] : 0;
       size_t free = 0;
       size_t total = 0;
-      SOYBEAN_CUDA(cudaSetDevice, gpu);
+      const VisitedGpu visit(gpu);
       SOYBEAN_CUDA(cudaMemGetInfo, &free, &total);
       const int64_t spare = static_cast<int64_t>(free) - needed;
       if (spare < 0) {
@@ -116,7 +132,7 @@ class CudaBackend final : public Backend {
               "or only one of them.",
               gpu, peer);
         }
-        SOYBEAN_CUDA(cudaSetDevice, gpu);
+        const VisitedGpu visit(gpu);
         const cudaError_t status = cudaDeviceEnablePeerAccess(peer, 0);
         cudaGetLastError();
         if (status != cudaErrorPeerAccessAlreadyEnabled) check_status(status, "cudaDeviceEnablePeerAccess");
@@ -157,6 +173,14 @@ GpuSurvey survey_gpus(bool opens_libraries) {
   }
   if (opens_libraries) survey.libraries = describe_cuda_libraries(true);
   return survey;
+}
+
+int64_t free_gpu_memory(int gpu) {
+  size_t free = 0;
+  size_t total = 0;
+  const VisitedGpu visit(gpu);
+  SOYBEAN_CUDA(cudaMemGetInfo, &free, &total);
+  return static_cast<int64_t>(free);
 }
 
 std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const CudaSettings& settings,

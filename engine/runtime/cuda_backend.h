@@ -32,6 +32,9 @@ struct GpuSurvey {
 /// Works without a driver. The versions are those of the build, unless there is a GPU and it `opens_libraries`.
 GpuSurvey survey_gpus(bool opens_libraries = false);
 
+/// The bytes of a present GPU that no one has taken, in this process or another.
+int64_t free_gpu_memory(int gpu);
+
 /// This rank's share of the GPUs that it sees: ranks of a machine that see the same ones divide them equally. All
 /// ranks call it at once. Throws InputError if there are fewer GPUs than such ranks.
 std::vector<int> share_gpus(const std::vector<Gpu>& gpus, Job& job);

@@ -1,77 +1,38 @@
 #include "engine/runtime/executor.h"
 
-#include <cstring>
-#include <map>
-#include <set>
+#include <algorithm>
 
 #include "engine/core/error.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
-#include "engine/runtime/worker.h"
 
 namespace soybean {
 namespace {
 
-Connections connections_of(const std::vector<Program>& programs) {
-  Connections connections;
-  for (const Program& program : programs) {
-    for (int device = 0; device < std::ssize(program.devices); ++device) {
-      for (const Instruction& instruction : program.devices[device].instructions) {
-        if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
-          connections.groups.insert(collective->group);
-          if (collective->kind == CollectiveKind::AllToAll) connections.all_to_alls.insert(collective->group);
-        } else if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
-          for (const SendRecv::Message& message : exchange->sends) connections.messages.emplace(device, message.peer);
-        }
+void add_connections(const Program& program, Connections& connections) {
+  for (int device = 0; device < std::ssize(program.devices); ++device) {
+    for (const Instruction& instruction : program.devices[device].instructions) {
+      if (const auto* collective = std::get_if<Collective>(&instruction.action)) {
+        connections.groups.insert(collective->group);
+        if (collective->kind == CollectiveKind::AllToAll) connections.all_to_alls.insert(collective->group);
+      } else if (const auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
+        for (const SendRecv::Message& message : exchange->sends) connections.messages.emplace(device, message.peer);
       }
     }
   }
-  return connections;
-}
-
-void require_memory(Backend& backend, const std::vector<int64_t>& bytes, const Program& program) {
-  try {
-    backend.require_memory(bytes);
-  } catch (const InputError& error) {
-    Buffer largest;
-    for (const DeviceProgram& device : program.devices) {
-      for (const Buffer& buffer : device.buffers) largest = buffer.bytes() > largest.bytes() ? buffer : largest;
-    }
-    throw InputError("{}; the largest tile is {} of '{}'. Lower --batch, or use a smaller model or more memory.",
-                     error.what(), format_bytes(largest.bytes()), largest.name);
-  }
-}
-
-/// Programs share parameters by address, so each must put them where the fullest does.
-bool shares_parameters(const DeviceProgram& first, const DeviceProgram& other) {
-  if (other.persistent.size() > first.persistent.size()) return false;
-  return std::equal(
-      other.persistent.begin(), other.persistent.end(), first.persistent.begin(),
-      [](const Placement& a, const Placement& b) { return a.name == b.name && a.box == b.box && a.part == b.part; });
 }
 
 }  // namespace
 
 Executor::Executor(std::unique_ptr<Backend> backend, std::vector<Program> programs, bool timed)
     : backend_(std::move(backend)),
-      programs_(std::move(programs)),
-      workers_(backend_->workers()),
-
+      crew_(*backend_),
+      state_(crew_),
       slot_programs_(backend_->steps_in_flight()),
       timed_(timed),
-      threads_(local_workers(), [this] { backend_->abort(); }) {
-  const auto held = [](const Program& program) { return program.devices[0].persistent.size(); };
-  fullest_ = static_cast<int>(std::ranges::max_element(programs_, {}, held) - programs_.begin());
-  for (const Program& program : programs_) {
-    SOYBEAN_ASSERT(program.devices.size() == workers_.size());
-    for (size_t worker = 0; worker < workers_.size(); ++worker) {
-      if (!shares_parameters(programs_[fullest_].devices[worker], program.devices[worker]))
-        throw InputError("the model trains other parameters, or in another order, from one kind of step to the next");
-    }
-    reports_.emplace_back(program, timed);
-  }
+      replays_(backend_->replays() && !timed) {
   try {
-    prepare();
+    load(std::move(programs));
   } catch (...) {
     close();
     throw;
@@ -80,63 +41,160 @@ Executor::Executor(std::unique_ptr<Backend> backend, std::vector<Program> progra
 
 Executor::~Executor() { close(); }
 
-void Executor::prepare() {
-  // Checked twice: a library may choke on a hopeless tile, and only later are the kernels' workspace and
-  // the transport's buffers known.
-  std::vector<int64_t> bytes(workers_.size());
-  for (int worker = 0; worker < std::ssize(bytes); ++worker) {
-    bytes[worker] = ArenaSize(programs_, worker).total(backend_->steps_in_flight());
-  }
-  require_memory(*backend_, bytes, programs_.front());
-  // Meeting here starts the ranks' clocks together.
-  if (timed_) job().all_gather("", "preparing a run");
-  const std::optional<Stopwatch> clock = timed_ ? std::optional(Stopwatch()) : std::nullopt;
-  threads_.run([&](int worker) {
-    workers_[worker] = std::make_unique<Worker>(*backend_, worker, programs_, clock);
-    bytes[worker] = workers_[worker]->memory_bytes();
-  });
-  const Connections connections = connections_of(programs_);
-  threads_.run([&](int worker) { workers_[worker]->connect(connections); });
-  require_memory(*backend_, bytes, programs_.front());
-  threads_.run([&](int worker) { workers_[worker]->allocate(); });
-  if (backend_->replays() && !timed_) record();
+void Executor::close() {
+  crew_.close([&](Worker& worker) { state_.release(worker.index()); });
 }
 
-// NCCL needs every rank to replay, or none.
+int Executor::load(std::vector<Program> programs) {
+  SOYBEAN_ASSERT(unfinished() == 0);
+  const int first = next_number_;
+  if (programs.empty()) return first;
+  for (Program& program : programs) {
+    SOYBEAN_ASSERT(std::ssize(program.devices) == crew_.size());
+    loaded_.try_emplace(next_number_++, std::move(program), state_, timed_);
+  }
+  try {
+    prepare(first);
+  } catch (const InputError&) {
+    for (int number = first; number < next_number_; ++number) unload(number);
+    // The arena may have been given up for a larger one.
+    if (loaded_.empty()) throw;
+    crew_.run([](Worker& worker) {
+      worker.fit_arena();
+      worker.locate();
+    });
+    record();
+    throw;
+  }
+  state_.tidy();
+  return first;
+}
+
+void Executor::require_memory(const std::vector<int64_t>& bytes, const Program& program) {
+  std::string problem;
+  try {
+    backend_->require_memory(bytes);
+  } catch (const InputError& error) {
+    Buffer largest;
+    for (const DeviceProgram& device : program.devices) {
+      for (const Buffer& buffer : device.buffers) largest = buffer.bytes() > largest.bytes() ? buffer : largest;
+    }
+    problem = fmt::format("{}; the largest tile is {} of '{}'. Lower --batch, or use a smaller model or more memory.",
+                          error.what(), format_bytes(largest.bytes()), largest.name);
+  }
+  // Meeting here also starts the ranks' clocks together.
+  problem = std::ranges::max(job().all_gather(problem, "preparing a run"));
+  if (!problem.empty()) throw InputError("{}", problem);
+}
+
+void Executor::prepare(int first) {
+  // Memory is checked twice: a library may choke on a hopeless tile, and only later are the kernels' workspace and the
+  // transport's buffers known.
+  std::vector<int64_t> bytes(crew_.size());
+  for (int worker = 0; worker < crew_.size(); ++worker) {
+    ArenaSize before;
+    ArenaSize after;
+    for (const auto& [number, loaded] : loaded_) {
+      after.cover(loaded.program.devices[worker]);
+      if (number < first) before = after;
+    }
+    const int slots = backend_->steps_in_flight();
+    bytes[worker] = state_.wanted_bytes(worker) + after.transient(slots) - before.transient(slots);
+  }
+  require_memory(bytes, program(first));
+  if (!crew_.is_open()) crew_.open(timed_ ? std::optional(Stopwatch()) : std::nullopt);
+  Connections connections;
+  for (int number = first; number < next_number_; ++number) add_connections(program(number), connections);
+  crew_.run([&](Worker& worker) { worker.connect(connections); });
+  crew_.attempt([&](Worker& worker) {
+    for (int number = first; number < next_number_; ++number) worker.bind(number, program(number));
+    bytes[worker.index()] = state_.wanted_bytes(worker.index()) + worker.wanted_bytes();
+  });
+  require_memory(bytes, program(first));
+  crew_.attempt([&](Worker& worker) {
+    worker.fit_arena();
+    for (int number = first; number < next_number_; ++number) worker.warm_up(number);
+  });
+  state_.allocate();
+  crew_.run([&](Worker& worker) {
+    for (int number = first; number < next_number_; ++number) {
+      const size_t buffers = program(number).devices[worker.index()].buffers.size();
+      worker.place(number, lease(number).addresses(worker.index(), buffers));
+    }
+    worker.locate();
+  });
+  record();
+}
+
+// NCCL needs every rank to record and to replay the same programs. A worker whose arena has moved has lost its
+// recordings.
 void Executor::record() {
-  std::vector<std::string> problems(workers_.size());
-  job().all_gather("", "preparing a run");
-  threads_.run([&](int worker) { problems[worker] = workers_[worker]->record(); });
-  const std::string problem = std::ranges::max(job().all_gather(std::ranges::max(problems), "preparing a run"));
+  if (!replays_) return;
+  std::vector<std::string> problems(crew_.size());
+  const auto worst = [&] { return std::ranges::max(job().all_gather(std::ranges::max(problems), "preparing a run")); };
+  crew_.run([&](Worker& worker) { problems[worker.index()] = worker.has_recordings() ? "" : "none"; });
+  const bool starts_anew = !worst().empty();
+  crew_.run([&](Worker& worker) {
+    if (starts_anew) worker.discard_recordings();
+    problems[worker.index()] = worker.record();
+  });
+  const std::string problem = worst();
   if (problem.empty()) return;
   log_warning(fmt::format("Dropped the fast path 'replay of a CUDA graph': {}", problem));
-  threads_.run([&](int worker) { workers_[worker]->discard_recordings(); });
+  crew_.run([](Worker& worker) { worker.discard_recordings(); });
+  replays_ = false;
 }
 
-void Executor::close() {
-  // No worker frees its memory until none can still be reading it.
-  threads_.run([&](int worker) {
-    if (workers_[worker]) workers_[worker]->halt();
-  });
-  threads_.run([&](int worker) { workers_[worker].reset(); });
+void Executor::unload(int program) {
+  SOYBEAN_ASSERT(unfinished() == 0);
+  if (crew_.is_open()) crew_.run([&](Worker& worker) { worker.drop(program); });
+  state_.give_back(lease(program));
+  loaded_.erase(program);
+  state_.tidy();
+}
+
+void Executor::vacate() {
+  SOYBEAN_ASSERT(loaded_.empty());
+  if (!crew_.is_open()) return;
+  crew_.run([](Worker& worker) { worker.free_arena(); });
+  state_.vacate();
 }
 
 void Executor::start(int program, const StepState& state, const Feed& feed, int64_t first_sample) {
   SOYBEAN_ASSERT(unfinished() < steps_in_flight());
+  state_.refresh(lease(program));
+  state_.note_run(lease(program));
   const auto slot = static_cast<int>(started_++ % std::ssize(slot_programs_));
   slot_programs_[slot] = program;
-  threads_.run([&](int worker) { workers_[worker]->start(program, slot, state, first_sample, feed, poison_); });
+  crew_.run([&](Worker& worker) { worker.start(program, slot, state, first_sample, feed, poison_); });
 }
 
 const StepResult& Executor::finish(FunctionRef<bool()> asks_to_stop) {
   SOYBEAN_ASSERT(unfinished() > 0);
   const auto slot = static_cast<int>(finished_++ % std::ssize(slot_programs_));
   const int program = slot_programs_[slot];
-  threads_.run([&](int worker) {
-    workers_[worker]->finish(program, slot);
-    reports_[program].add(worker, workers_[worker]->outcome(slot));
+  StepReports& reports = loaded_.at(program).reports;
+  crew_.run([&](Worker& worker) {
+    worker.finish(program, slot);
+    reports.add(worker.index(), worker.outcome(slot));
   });
-  return reports_[program].combine(job(), asks_to_stop());
+  return reports.combine(job(), asks_to_stop());
+}
+
+HostTensor Executor::read_kept(int program, int tensor, int pass) {
+  SOYBEAN_ASSERT(unfinished() == 0);
+  HostTensor whole;
+  for (int worker = 0; worker < crew_.size(); ++worker) {
+    for (const Placement& placement : this->program(program).devices[worker].kept) {
+      if (placement.tensor != tensor || placement.pass != pass) continue;
+      if (whole.values.empty() && job().leads()) whole = HostTensor(placement.shape);
+      const bool is_own = crew_.rank_of(worker) == job().rank();
+      crew_.collect(worker, is_own ? crew_[worker].address_of(program, placement) : nullptr, placement.count(),
+                    placement.name, [&](const float* tile) { whole.add_tile(placement.box, tile); });
+    }
+  }
+  SOYBEAN_ASSERT(!whole.values.empty() || !job().leads());
+  return whole;
 }
 
 }  // namespace soybean

@@ -20,12 +20,33 @@ class Feed {
 
   /// Set for an input of images that is given to a GPU as 8-bit levels, which it turns into values itself.
   virtual const PixelScale* pixel_scale(const std::string& /*name*/) const { return nullptr; }
-  /// In place of `fill`: that tile, ready in the memory of a device like the worker's until the step is finished.
-  virtual const void* on_device(const std::string& /*name*/, const Box& /*box*/) const { return nullptr; }
+  /// In place of `fill`: that tile, ready in the memory of the worker's own device until the step is finished.
+  virtual const void* on_device(int /*worker*/, const std::string& /*name*/, const Box& /*box*/) const {
+    return nullptr;
+  }
   /// For the updates that have a place among them.
   virtual std::span<const UpdateSettings> updates() const { return {}; }
   /// Whether a device may use the inputs that it has from an earlier step, in place of these. For benchmarks.
   virtual bool repeats() const { return false; }
+};
+
+/// Passes every call on to another feed, which must outlive it, so that a subclass can answer some itself.
+class ForwardingFeed : public Feed {
+ public:
+  explicit ForwardingFeed(const Feed& feed) : feed_(feed) {}
+
+  void fill(const std::string& name, const Box& box, ElementPointer tile) const override {
+    feed_.fill(name, box, tile);
+  }
+  const PixelScale* pixel_scale(const std::string& name) const override { return feed_.pixel_scale(name); }
+  const void* on_device(int worker, const std::string& name, const Box& box) const override {
+    return feed_.on_device(worker, name, box);
+  }
+  std::span<const UpdateSettings> updates() const override { return feed_.updates(); }
+  bool repeats() const override { return feed_.repeats(); }
+
+ private:
+  const Feed& feed_;
 };
 
 }  // namespace soybean

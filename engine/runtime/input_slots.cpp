@@ -22,8 +22,13 @@ int64_t InputSlots::memory_bytes(const Device& device, int slots, int64_t bytes,
          (device.is_host() ? 0 : round_up(bytes / kElementBytes, kAlignment));
 }
 
-InputSlots::InputSlots(Device& device, int slots, int64_t bytes, int64_t passes, std::byte* memory)
-    : device_(device), bytes_(bytes), state_bytes_(pass_state_bytes(device, passes)), memory_(memory), slots_(slots) {
+InputSlots::InputSlots(Device& device, int worker, int slots, int64_t bytes, int64_t passes, std::byte* memory)
+    : device_(device),
+      worker_(worker),
+      bytes_(bytes),
+      state_bytes_(pass_state_bytes(device, passes)),
+      memory_(memory),
+      slots_(slots) {
   if (device.is_host()) return;
   for (Slot& slot : slots_) {
     slot.staging = device.allocate_staging(bytes + state_bytes_);
@@ -77,9 +82,8 @@ void InputSlots::load_input(int slot, const Placement& input, const Buffer& buff
   if (input.constant) {
     std::fill_n(tile.as<float>(), buffer.count, *input.constant);
   } else {
-    Box box = input.box;
-    if (input.is_batched) box[0] = {box[0].begin + first_sample, box[0].end + first_sample};
-    if (const void* ready = feed.on_device(input.name, box))
+    const Box box = input.box_from(first_sample);
+    if (const void* ready = feed.on_device(worker_, input.name, box))
       return device_.stream(Lane::Input).copy(target, ready, buffer.count * element_bytes(buffer.type));
     feed.fill(input.name, box, tile);
   }

@@ -15,7 +15,7 @@ class InputSlots {
   /// What it takes of a device's memory for `slots` steps whose inputs have `bytes` each, in up to `passes` passes.
   static int64_t memory_bytes(const Device& device, int slots, int64_t bytes, int64_t passes);
   /// `memory` is the start of those.
-  InputSlots(Device& device, int slots, int64_t bytes, int64_t passes, std::byte* memory);
+  InputSlots(Device& device, int worker, int slots, int64_t bytes, int64_t passes, std::byte* memory);
 
   /// Points `context` at a slot.
   void select(int slot, StepContext& context) const;
@@ -41,6 +41,7 @@ class InputSlots {
   void load_input(int slot, const Placement& input, const Buffer& buffer, int64_t first_sample, const Feed& feed);
 
   Device& device_;
+  int worker_;
   int64_t bytes_;
   int64_t state_bytes_;
   std::byte* memory_;

@@ -7,6 +7,8 @@ GpuSurvey survey_gpus(bool /*opens_libraries*/) {
   return {"", {}, "this build has no CUDA back end; install the CUDA toolkit, cuDNN and NCCL, and build again"};
 }
 
+int64_t free_gpu_memory(int /*gpu*/) { return 0; }
+
 std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& /*gpus*/, const CudaSettings& /*settings*/,
                                            const std::shared_ptr<Job>& /*job*/) {
   throw InputError("there is no GPU: {}", survey_gpus().problem);

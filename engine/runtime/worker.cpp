@@ -1,97 +1,156 @@
 #include "engine/runtime/worker.h"
 
 #include <bit>
-#include <limits>
+#include <cstring>
 
 #include "engine/core/error.h"
 
 namespace soybean {
+namespace {
 
-Worker::Worker(Backend& backend, int index, std::span<const Program> programs, std::optional<Stopwatch> clock)
+int64_t largest_stored(const DeviceProgram& program) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.region == Region::Persistent) bytes = std::max(bytes, buffer.bytes());
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void Worker::Needs::cover(const Needs& other) {
+  regions.cover(other.regions);
+  workspaces = {std::max(workspaces[0], other.workspaces[0]), std::max(workspaces[1], other.workspaces[1])};
+  results = std::max(results, other.results);
+  passes = std::max(passes, other.passes);
+}
+
+Worker::Worker(Backend& backend, int index, std::optional<Stopwatch> clock)
     : backend_(backend),
       index_(index),
       device_(backend.open(index)),
-      size_(programs, index),
       slots_(backend.steps_in_flight()),
       boundary_(device_->make_event()),
       clock_(clock),
-      origin_(clock ? device_->make_timestamp() : nullptr),
-      programs_(programs.size()) {
-  for (size_t i = 0; i < programs.size(); ++i) {
-    const DeviceProgram& program = programs[i].devices[index];
-    LoadedProgram& loaded = programs_[i];
-    loaded.program = &program;
-    loaded.first_samples = programs[i].first_samples;
-    most_passes_ = std::max(most_passes_, std::ssize(loaded.first_samples));
-    loaded.events.resize(program.instructions.size());
-    for (const Instruction& instruction : program.instructions) {
-      const BoundInstruction& task =
-          loaded.tasks.emplace_back(program, instruction, *device_, context_, clock.has_value());
-      int64_t& workspace = workspace_bytes_[static_cast<size_t>(instruction.lane)];
-      workspace = std::max(workspace, round_up(task.workspace_bytes(), kAlignment));
-      if (instruction.wait >= 0) loaded.events[instruction.wait] = device_->make_event();
-    }
-    int64_t results = 0;
-    for (const Placement& result : program.results) results += result.box.volume();
-    result_bytes_ = std::max(result_bytes_, results * kElementBytes);
+      origin_(clock ? device_->make_timestamp() : nullptr) {}
+
+void Worker::bind(int number, const Program& program) {
+  const DeviceProgram& own = program.devices[index_];
+  LoadedProgram& loaded = programs_[number];
+  loaded.program = &own;
+  loaded.first_samples = program.first_samples;
+  loaded.needs.regions.cover(own);
+  // The state store has that.
+  loaded.needs.regions.persistent = 0;
+  loaded.needs.passes = std::ssize(loaded.first_samples);
+  loaded.events.resize(own.instructions.size());
+  for (const Instruction& instruction : own.instructions) {
+    const BoundInstruction& task = loaded.tasks.emplace_back(own, instruction, *device_, context_, clock_.has_value());
+    int64_t& workspace = loaded.needs.workspaces[static_cast<size_t>(instruction.lane)];
+    workspace = std::max(workspace, round_up(task.workspace_bytes(), kAlignment));
+    if (instruction.wait >= 0) loaded.events[instruction.wait] = device_->make_event();
   }
-}
-
-int64_t Worker::input_bytes() const {
-  return InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), size_.input, most_passes_);
-}
-
-int64_t Worker::memory_bytes() const {
-  return size_.total(0) + input_bytes() + workspace_bytes_[0] + workspace_bytes_[1];
-}
-
-void Worker::allocate() {
-  arena_ = device_->allocate(memory_bytes());
-  inputs_.emplace(*device_, backend_.steps_in_flight(), size_.input, most_passes_, arena_.get() + size_.persistent);
-  std::byte* accumulators = arena_.get() + size_.persistent + input_bytes();
-  std::byte* scratch = accumulators + size_.accumulators;
-  context_.regions = {arena_.get(), nullptr, scratch, accumulators};
-  inputs_->select(0, context_);
-  context_.workspaces = {scratch + size_.scratch, scratch + size_.scratch + workspace_bytes_[0]};
-  for (Slot& slot : slots_) {
-    slot.results = device_->allocate_staging(result_bytes_);
-    slot.outcome.results = reinterpret_cast<const float*>(slot.results.get());
-
-    slot.done = device_->make_event();
-  }
-  if (!device_->is_host()) warm_up();
-}
-
-// A GPU loads each kernel on first use, which can wait for the whole device. Once transfers are under way, that
-// could mean waiting for a peer that is waiting for us.
-void Worker::warm_up() {
-  Stream& stream = device_->stream(Lane::Compute);
-  for (const LoadedProgram& loaded : programs_) inputs_->warm_up(*loaded.program);
-  const std::vector<PassState> first(most_passes_);
-  stream.copy(const_cast<PassState*>(context_.on_device), first.data(),
-              most_passes_ * static_cast<int64_t>(sizeof(PassState)));
-  for (LoadedProgram& loaded : programs_) {
-    context_.first_samples = loaded.first_samples;
-    for (BoundInstruction& task : loaded.tasks) {
-      if (!task.instruction().is_transfer()) stream.submit(task);
-    }
-  }
-  poison_scratch();
-  stream.apply(BoxOp::run(reinterpret_cast<float*>(arena_.get()), memory_bytes() / kElementBytes));
-  device_->synchronize();
+  for (const Placement& result : own.results) loaded.needs.results += result.box.volume() * kElementBytes;
 }
 
 void Worker::connect(const Connections& connections) {
+  if (communicator_) return communicator_->extend(connections);
   communicator_ = backend_.connect(index_, *device_, connections);
   context_.communicator = communicator_.get();
 }
 
+Worker::Needs Worker::all_needs() const {
+  Needs all = size_;
+  for (const auto& numbered : programs_) all.cover(numbered.second.needs);
+  return all;
+}
+
+int64_t Worker::input_bytes(const Needs& needs) const {
+  return InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), needs.regions.input, needs.passes);
+}
+
+int64_t Worker::arena_bytes(const Needs& needs) const {
+  return needs.regions.transient(0) + input_bytes(needs) + needs.workspaces[0] + needs.workspaces[1];
+}
+
+int64_t Worker::wanted_bytes() const { return arena_bytes(all_needs()) - (arena_ ? arena_bytes(size_) : 0); }
+
+void Worker::free_arena() {
+  discard_recordings();
+  for (auto& numbered : programs_) numbered.second.is_located = false;
+  inputs_.reset();
+  arena_.reset();
+  size_ = {};
+}
+
+void Worker::fit_arena() {
+  const Needs needs = all_needs();
+  if (arena_ && needs == size_) return;
+  free_arena();
+  Memory arena = device_->allocate(arena_bytes(needs));
+  inputs_.emplace(*device_, index_, backend_.steps_in_flight(), needs.regions.input, needs.passes, arena.get());
+  for (Slot& slot : slots_) {
+    slot.results = device_->allocate_staging(needs.results);
+    slot.outcome.results = reinterpret_cast<const float*>(slot.results.get());
+    slot.done = device_->make_event();
+  }
+  arena_ = std::move(arena);
+  size_ = needs;
+  std::byte* accumulators = arena_.get() + input_bytes(size_);
+  std::byte* scratch = accumulators + size_.regions.accumulators;
+  context_.regions = {nullptr, nullptr, scratch, accumulators};
+  context_.workspaces = {scratch + size_.regions.scratch, scratch + size_.regions.scratch + size_.workspaces[0]};
+}
+
+void Worker::select(const LoadedProgram& loaded, int slot) {
+  context_.first_samples = loaded.first_samples;
+  context_.stored = loaded.stored;
+  inputs_->select(slot, context_);
+}
+
+// A GPU loads each kernel on first use, which can wait for the whole device. Once transfers are under way, that
+// could mean waiting for a peer that is waiting for us. One spare buffer stands in for all parameters and state.
+void Worker::warm_up(int number) {
+  if (device_->is_host()) return;
+  LoadedProgram& loaded = programs_.at(number);
+  const Memory spare = device_->allocate(std::max(largest_stored(*loaded.program), kAlignment));
+  loaded.stored.assign(loaded.program->buffers.size(), spare.get());
+  select(loaded, 0);
+  Stream& stream = device_->stream(Lane::Compute);
+  // Another program's inputs would be read as indices.
+  const BoxOp clear = BoxOp::run(reinterpret_cast<float*>(arena_.get()), arena_bytes(size_) / kElementBytes);
+  stream.apply(clear);
+  device_->synchronize();
+  inputs_->warm_up(*loaded.program);
+  const std::vector<PassState> first(size_.passes);
+  stream.copy(const_cast<PassState*>(context_.on_device), first.data(),
+              size_.passes * static_cast<int64_t>(sizeof(PassState)));
+  for (BoundInstruction& task : loaded.tasks) {
+    task.locate(stream);
+    if (!task.instruction().is_transfer()) stream.submit(task);
+  }
+  poison_scratch();
+  stream.apply(clear);
+  device_->synchronize();
+}
+
+void Worker::locate() {
+  if (device_->is_host()) return;
+  for (auto& numbered : programs_) {
+    LoadedProgram& loaded = numbered.second;
+    if (std::exchange(loaded.is_located, true)) continue;
+    select(loaded, 0);
+    for (BoundInstruction& task : loaded.tasks) task.locate(device_->stream(Lane::Compute));
+  }
+  device_->synchronize();
+}
+
 std::string Worker::record() {
   try {
-    for (LoadedProgram& loaded : programs_) {
-      context_.first_samples = loaded.first_samples;
-      for (int slot = 0; slot < std::ssize(slots_); ++slot) {
-        inputs_->select(slot, context_);
+    for (auto& numbered : programs_) {
+      LoadedProgram& loaded = numbered.second;
+      for (auto slot = static_cast<int>(loaded.recordings.size()); slot < std::ssize(slots_); ++slot) {
+        select(loaded, slot);
         communicator_->supervise([&] {
           loaded.recordings.push_back(
               static_cast<Accelerator&>(*device_).record([&] { loaded.recorded_bytes = queue(loaded); }));
@@ -105,8 +164,12 @@ std::string Worker::record() {
   return "";
 }
 
+bool Worker::has_recordings() const {
+  return std::ranges::any_of(programs_, [](const auto& numbered) { return !numbered.second.recordings.empty(); });
+}
+
 void Worker::discard_recordings() {
-  for (LoadedProgram& loaded : programs_) loaded.recordings.clear();
+  for (auto& numbered : programs_) numbered.second.recordings.clear();
 }
 
 void Worker::order(Lane earlier, Lane later) {
@@ -116,7 +179,7 @@ void Worker::order(Lane earlier, Lane later) {
 
 void Worker::poison_scratch() {
   BoxOp fill = BoxOp::run(reinterpret_cast<float*>(context_.regions[static_cast<size_t>(Region::Scratch)]),
-                          (size_.scratch + workspace_bytes_[0] + workspace_bytes_[1]) / kElementBytes);
+                          (size_.regions.scratch + size_.workspaces[0] + size_.workspaces[1]) / kElementBytes);
   // Either half of it is a NaN in bfloat16 too.
   fill.fill = std::bit_cast<float>(0x7fff7fffU);
   device_->stream(Lane::Compute).apply(fill);
@@ -138,13 +201,12 @@ int64_t Worker::queue(LoadedProgram& loaded) {
 }
 
 void Worker::start(int program, int slot, const StepState& state, int64_t first_sample, const Feed& feed, bool poison) {
-  LoadedProgram& loaded = programs_[program];
+  LoadedProgram& loaded = programs_.at(program);
   Slot& current = slots_[slot];
   Stream& compute = device_->stream(Lane::Compute);
   context_.state = state;
   context_.first_sample = first_sample;
-  context_.first_samples = loaded.first_samples;
-  inputs_->select(slot, context_);
+  select(loaded, slot);
   const Stopwatch feeding;
   inputs_->load(slot, *loaded.program, context_, feed);
   current.outcome.feed_seconds = feeding.seconds();
@@ -173,29 +235,35 @@ void Worker::finish(int program, int slot) {
   if (!clock_) return;
   std::vector<Span>& spans = slots_[slot].outcome.spans;
   spans.clear();
-  for (const BoundInstruction& task : programs_[program].tasks) {
+  for (const BoundInstruction& task : programs_.at(program).tasks) {
     const Span span = task.span_since(*origin_);
     spans.push_back({origin_seconds_ + span.begin, origin_seconds_ + span.end});
   }
 }
 
-void Worker::access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access) {
-  const ElementPointer tile = address_of(program, placement);
+ElementPointer Worker::address_of(int program, const Placement& placement) const {
+  StepContext context = context_;
+  context.stored = programs_.at(program).stored;
+  return context.resolve(*programs_.at(program).program, placement.data);
+}
+
+void Worker::access_tile(ElementPointer tile, int64_t count, bool writes, FunctionRef<void(float*)> access) {
   if (device_->is_host() && tile.type == ElementType::Float32) return access(tile.as<float>());
   with_floating_type(tile.type, [&]<typename T>(T) {
     const auto move = [&](void* target, const void* source) {
-      device_->stream(Lane::Compute).copy(target, source, placement.count() * element_bytes(tile.type));
+      if (device_->is_host()) return void(std::memcpy(target, source, count * sizeof(T)));
+      device_->stream(Lane::Compute).copy(target, source, count * element_bytes(tile.type));
       device_->synchronize();
     };
-    std::vector<float> values(placement.count());
+    std::vector<float> values(count);
     std::vector<T> converted(std::is_same_v<T, float> ? 0 : values.size());
     void* stored = converted.empty() ? static_cast<void*>(values.data()) : converted.data();
-    if (!write) {
+    if (!writes) {
       move(stored, tile.bytes);
       std::ranges::transform(converted, values.begin(), [](T value) { return static_cast<float>(value); });
     }
     access(values.data());
-    if (!write) return;
+    if (!writes) return;
     for (size_t i = 0; i < converted.size(); ++i) converted[i] = T(values[i]);
     move(tile.bytes, stored);
   });

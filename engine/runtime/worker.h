@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,17 +20,33 @@ namespace soybean {
 /// One device's part of an Executor. Only its own thread calls it.
 class Worker {
  public:
-  /// Opens the device and prepares every kernel. `backend` and `programs` must outlive the worker. With a
-  /// `clock`, each instruction is timed by it, and only one step may be under way.
-  Worker(Backend& backend, int index, std::span<const Program> programs, std::optional<Stopwatch> clock);
+  /// Opens the device. `backend` must outlive the worker. With a `clock`, each instruction is timed by it, and only one
+  /// step may be under way.
+  Worker(Backend& backend, int index, std::optional<Stopwatch> clock);
 
-  /// The arena and the kernels' workspace.
-  int64_t memory_bytes() const;
-  // These come in this order, each once all workers are through the one before.
+  int index() const { return index_; }
+  Device& device() const { return *device_; }
+
+  // A new program is taken through these in this order, each once all workers are through the one before.
+
   void connect(const Connections& connections);
-  void allocate();
-  /// Records every program for replay. Returns why it could not, or nothing.
+  /// Prepares its kernels. It must last until it is dropped.
+  void bind(int number, const Program& program);
+  /// How much more memory the next two take, with the kernels' workspace.
+  int64_t wanted_bytes() const;
+  /// Takes a larger arena if any program needs one. That discards all recordings.
+  void fit_arena();
+  void warm_up(int number);
+  /// Says where the state store has each of its persistent buffers.
+  void place(int number, std::vector<std::byte*> stored) { programs_.at(number).stored = std::move(stored); }
+  /// Tells the kernels of every program that is new, or whose arena has moved, where their operands are.
+  void locate();
+  /// Records for replay every program that is not yet recorded. Returns why it could not, or nothing.
   std::string record();
+
+  void drop(int number) { programs_.erase(number); }
+  void free_arena();
+  bool has_recordings() const;
   void discard_recordings();
 
   /// Feeds and starts a step. A `slot` is free again once `finish` has been called for it.
@@ -37,19 +54,34 @@ class Worker {
   void finish(int program, int slot);
   const StepOutcome& outcome(int slot) const { return slots_[slot].outcome; }
 
-  ElementPointer address_of(int program, const Placement& placement) const {
-    return context_.resolve(*programs_[program].program, placement.data);
-  }
-  /// Lets `access` read or write a tile as float32 in host memory. No step may be under way.
-  void access_tile(int program, const Placement& placement, bool write, FunctionRef<void(float*)> access);
+  ElementPointer address_of(int program, const Placement& placement) const;
+  /// Lets `access` read or write a tile as float32 in host memory. No step may be under way. For a CPU worker, any
+  /// thread may call it.
+  void access_tile(ElementPointer tile, int64_t count, bool writes, FunctionRef<void(float*)> access);
 
   /// Waits until the device has stopped, whether or not its work failed.
   void halt() noexcept;
 
  private:
+  /// What programs need of the arena and of host memory.
+  struct Needs {
+    ArenaSize regions;
+    /// By lane.
+    std::array<int64_t, 2> workspaces{};
+    int64_t results = 0;
+    int64_t passes = 1;
+
+    void cover(const Needs& other);
+    bool operator==(const Needs&) const = default;
+  };
+
   struct LoadedProgram {
     const DeviceProgram* program = nullptr;
     std::span<const int64_t> first_samples;
+    Needs needs;
+    /// As a StepContext has them.
+    std::vector<std::byte*> stored;
+    bool is_located = false;
     std::deque<BoundInstruction> tasks;
     /// For the instructions that the other lane waits for.
     std::vector<std::unique_ptr<Event>> events;
@@ -61,13 +93,15 @@ class Worker {
 
   struct Slot {
     Memory results;
-
     std::unique_ptr<Event> done;
     StepOutcome outcome;
   };
 
-  int64_t input_bytes() const;
-  void warm_up();
+  /// Those of the present arena, and of every program.
+  Needs all_needs() const;
+  int64_t input_bytes(const Needs& needs) const;
+  int64_t arena_bytes(const Needs& needs) const;
+  void select(const LoadedProgram& loaded, int slot);
   /// Gives the lanes a program's instructions, and returns the bytes that those move.
   int64_t queue(LoadedProgram& loaded);
   void poison_scratch();
@@ -77,10 +111,8 @@ class Worker {
   Backend& backend_;
   int index_;
   std::unique_ptr<Device> device_;
-  ArenaSize size_;
-  std::array<int64_t, 2> workspace_bytes_{};
-  int64_t result_bytes_ = 0;
-  int64_t most_passes_ = 1;
+  /// What the arena provides.
+  Needs size_;
   Memory arena_;
   std::optional<InputSlots> inputs_;
   std::vector<Slot> slots_;
@@ -90,7 +122,7 @@ class Worker {
   std::unique_ptr<Timestamp> origin_;
   double origin_seconds_ = 0;
   StepContext context_;
-  std::vector<LoadedProgram> programs_;
+  std::map<int, LoadedProgram> programs_;
   std::unique_ptr<Communicator> communicator_;
 };
 

@@ -85,7 +85,9 @@ std::optional<Match> match_attention(Tensor root, const FixedValues& fixed) {
   }
   if (form_of(weights).kind != Form::Kind::Softmax) return std::nullopt;
   double scale = 1;
-  const Tensor scores = unscaled(unmasked(input_of(weights), fixed, settings.causal), scale);
+  // The op keeps its scores in float32, so it stands for any cast to that too.
+  const Tensor masked = before_casts(input_of(weights));
+  const Tensor scores = before_casts(unscaled(before_casts(unmasked(masked, fixed, settings.causal)), scale));
   if (form_of(scores).kind != Form::Kind::MatMul || scores.shape() != weights.shape() ||
       input_of(scores).shape() != shape)
     return std::nullopt;

@@ -16,6 +16,18 @@ std::optional<Match> match_head(Tensor root, const TensorReaders& readers) {
                [](const Tensors& in) { return ops::head_losses(in[0], in[1], in[2]); }};
 }
 
+std::optional<Match> match_scaled_linear(Tensor root, const TensorReaders& readers) {
+  const Form scaling = form_of(root);
+  if (scaling.kind != Form::Kind::Scale) return std::nullopt;
+  const Tensor product = input_of(root);
+  const Form form = form_of(product);
+  if (form.kind != Form::Kind::Linear || form.dims[0] != 1 || input_of(product, 1).shape().size() != 2 ||
+      readers[product.id()].size() > 1 || input_of(product).shape().back() >= product.shape().back())
+    return std::nullopt;
+  return Match{{input_of(product), input_of(product, 1)},
+               [factor = scaling.value(1, 0)](const Tensors& in) { return linear(scale(in[0], factor), in[1]); }};
+}
+
 std::optional<Match> match_parts(Tensor root, const TensorReaders& readers, FunctionRef<bool(Tensor)> may_reshape) {
   const Shape shape = root.shape();
   const auto is_read_once = [&](Tensor x) { return readers[x.id()].size() == 1; };

@@ -42,6 +42,9 @@ std::optional<Match> match_rotary(Tensor root, const FixedValues& fixed);
 /// The cross-entropy of each token against the scores of a linear head, which then need not be held.
 std::optional<Match> match_head(Tensor root, const TensorReaders& readers);
 
+/// A multiple of a linear layer that widens, as LoRA has. The few inputs are multiplied in place of the many outputs.
+std::optional<Match> match_scaled_linear(Tensor root, const TensorReaders& readers);
+
 /// A linear layer whose outputs are cut into equal parts, such as queries, keys and values. With its weight in those
 /// parts, each can be split alike.
 std::optional<Match> match_parts(Tensor root, const TensorReaders& readers, FunctionRef<bool(Tensor)> may_reshape);

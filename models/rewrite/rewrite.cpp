@@ -36,6 +36,7 @@ class PatternFinder {
     if (std::optional<Match> activation = match_activation(root)) return activation;
     if (std::optional<Match> rotary = match_rotary(root, fixed)) return rotary;
     if (std::optional<Match> head = match_head(root, readers_)) return head;
+    if (std::optional<Match> scaled = match_scaled_linear(root, readers_)) return scaled;
     return match_attention(root, fixed);
   }
 

@@ -64,6 +64,9 @@ Tensor elu(Tensor x, double alpha) {
 
 Tensor exp(Tensor x) { return apply_unary(x, "exp", Elementary{Elementary::Kind::Exp}); }
 Tensor log(Tensor x) { return apply_unary(x, "log", Elementary{Elementary::Kind::Log}); }
+Tensor expm1(Tensor x) { return apply_unary(x, "expm1", Elementary{Elementary::Kind::Expm1}); }
+Tensor log1p(Tensor x) { return apply_unary(x, "log1p", Elementary{Elementary::Kind::Log1p}); }
+Tensor softplus(Tensor x) { return apply_unary(x, "softplus", Elementary{Elementary::Kind::Softplus}); }
 Tensor sqrt(Tensor x) { return apply_unary(x, "sqrt", Elementary{Elementary::Kind::Sqrt}); }
 Tensor erf(Tensor x) { return apply_unary(x, "erf", Elementary{Elementary::Kind::Erf}); }
 Tensor abs(Tensor x) { return apply_unary(x, "abs", Elementary{Elementary::Kind::Abs}); }

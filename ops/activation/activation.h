@@ -38,6 +38,10 @@ Tensor prelu(Tensor x, Tensor slope);
 
 Tensor exp(Tensor x);
 Tensor log(Tensor x);
+/// exp(x) - 1, log(1 + x) and log(1 + exp(x)), each of which keeps the digits of a small result.
+Tensor expm1(Tensor x);
+Tensor log1p(Tensor x);
+Tensor softplus(Tensor x);
 Tensor sqrt(Tensor x);
 Tensor erf(Tensor x);
 Tensor abs(Tensor x);

@@ -70,19 +70,24 @@ struct Elu {
 
 /// The functions that are mostly found inside a pattern, and so share one kernel.
 struct Elementary {
-  enum class Kind : uint8_t { Exp, Log, Sqrt, Erf, Abs };
+  enum class Kind : uint8_t { Exp, Log, Expm1, Log1p, Softplus, Sqrt, Erf, Abs };
   static constexpr bool kSlopeOfInput = true;
   Kind kind = Kind::Exp;
 
   SOYBEAN_PORTABLE float value(float x) const {
     if (kind == Kind::Exp) return expf(x);
     if (kind == Kind::Log) return logf(x);
+    if (kind == Kind::Expm1) return expm1f(x);
+    if (kind == Kind::Log1p) return log1pf(x);
+    if (kind == Kind::Softplus) return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
     if (kind == Kind::Sqrt) return sqrtf(x);
     return kind == Kind::Erf ? erff(x) : fabsf(x);
   }
   SOYBEAN_PORTABLE float slope(float x) const {
-    if (kind == Kind::Exp) return expf(x);
+    if (kind == Kind::Exp || kind == Kind::Expm1) return expf(x);
     if (kind == Kind::Log) return 1 / x;
+    if (kind == Kind::Log1p) return 1 / (1 + x);
+    if (kind == Kind::Softplus) return 1 / (1 + expf(-x));
     if (kind == Kind::Sqrt) return 0.5F / sqrtf(x);
     if (kind == Kind::Erf) return 1.1283791671F * expf(-x * x);
     return x == 0 ? 0 : copysignf(1, x);

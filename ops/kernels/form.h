@@ -14,6 +14,8 @@ struct Form {
     Other,
     Add,
     Multiply,
+    /// By a number.
+    Scale,
     Where,
     Sum,
     Permute,

@@ -32,14 +32,14 @@ class ParameterOp final : public StoringOp<Body, Base>, public BatchOp {
       table_ = device.allocate(bytes());
     }
 
-    void run(std::span<const KernelArgs> args) override {
-      const KernelArgs& first = args.front();
-      if (!std::exchange(uploaded_, true)) {
-        for (size_t i = 0; i < args.size(); ++i) parts_[i].operands = args[i];
-        first.stream->copy(table_.get(), parts_.data(), bytes());
-      }
-      launch_elementwise(BatchBody<Body>{reinterpret_cast<const Part*>(table_.get()), first.on_device},
-                         Launch{grid_, type_, {}, first.stream});
+    void locate(std::span<const KernelArgs> args) override {
+      for (size_t i = 0; i < args.size(); ++i) parts_[i].operands = args[i];
+      args.front().stream->copy(table_.get(), parts_.data(), bytes());
+    }
+
+    void run(const PassState* pass, Stream& stream) override {
+      launch_elementwise(BatchBody<Body>{reinterpret_cast<const Part*>(table_.get()), pass},
+                         Launch{grid_, type_, {}, &stream});
     }
 
    private:
@@ -51,7 +51,6 @@ class ParameterOp final : public StoringOp<Body, Base>, public BatchOp {
     Grid grid_;
     std::vector<Part> parts_;
     Memory table_;
-    bool uploaded_ = false;
   };
 };
 

@@ -25,14 +25,19 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
   UnaryBody<Function> body(const Tile& /*tile*/) const { return {function_}; }
 
   Form form() const override {
-    return {.value = [function = function_](double x, double) { return function.value(static_cast<float>(x)); }};
+    return {.kind = kIsLinear ? Form::Kind::Scale : Form::Kind::Other,
+            .value = [function = function_](double x, double) { return function.value(static_cast<float>(x)); }};
   }
 
   Tensors gradient(const GradientArgs& args) const override {
-    return {apply_op<BodyOp<UnaryGradientBody<Function>>>(
-        {args.dy(), (requires { Function::kSlopeOfInput; }) ? input_again(args.inputs<1>()[0]) : args.output()},
-        name_ + " dx", Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
-        UnaryGradientBody<Function>{function_})};
+    if constexpr (kIsLinear) {
+      return {apply_op<UnaryOp>({args.dy()}, name_ + " dx", function_)};
+    } else {
+      return {apply_op<BodyOp<UnaryGradientBody<Function>>>(
+          {args.dy(), (requires { Function::kSlopeOfInput; }) ? input_again(args.inputs<1>()[0]) : args.output()},
+          name_ + " dx", Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
+          UnaryGradientBody<Function>{function_})};
+    }
   }
 
   bool chooses() const override { return kHasCorners; }
@@ -48,6 +53,7 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
   }
 
  private:
+  static constexpr bool kIsLinear = requires { Function::kIsLinear; };
   static constexpr bool kHasCorners = requires(Function function) { function.to_corner(0.0F); };
 
   /// If the op that computes x can do this one in the same pass, x is never stored: the gradient computes it again.

@@ -12,6 +12,7 @@ namespace soybean {
 //     float to_corner(float x) const;    // optional
 //
 // Where the value does not tell the slope, it has `static constexpr bool kSlopeOfInput = true`, and `slope` takes x.
+// One with `kIsLinear` is its own gradient, and has no `slope`.
 
 /// x -> y
 template <typename Function>

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "engine/core/text.h"
+#include "ops/activation/activation.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/loops.h"
 #include "ops/kernels/mapping.h"
 #include "ops/kernels/reduction.h"
 #include "ops/reduce/reduce_body.h"
@@ -56,6 +58,25 @@ Tensor mean(Tensor x, const std::vector<int>& dims) { return reduce_dims("mean",
 // The host sums the addends of a result, so these are combined first.
 Tensor largest(Tensor x, const std::vector<int>& dims) {
   return own_copy(reduce_dims("largest", x, dims, Reduction::Max));
+}
+
+// Each step's addends combine by their largest, so a row may be split.
+Tensor argmax(Tensor x) {
+  const Indexed all{"x", ending_in("classes", x)};
+  if (x.shape().back() > 1 << 24) throw InputError("argmax: a row has {} elements, over 2^24", x.shape().back());
+  Indexed one = all.named("y").typed(ElementType::Float32);
+  one.dims.back() = kUnitIndex;
+  const auto step = [&](const char* name, const std::vector<Indexed>& operands, const Tensors& inputs) {
+    const auto kernel = [finds_index = inputs.size() > 1](const Tile& tile, Loops loops) {
+      const Box& box = tile.inputs[0];
+      return loops.row_reduction(LargestOrItsIndex{finds_index, box[box.rank() - 1].begin}, grid_of(box), tile.type);
+    };
+    const auto none = [count = inputs.size()](const GradientArgs& /*args*/) { return Tensors(count); };
+    return apply_loops(name, signature_of(operands, {one}).reduction("y", Reduction::Max), inputs, kernel, none)
+        .front();
+  };
+  const Tensor most = step("row largest", {all}, {x});
+  return abs(step("argmax", {all, one.named("most")}, {x, most}));
 }
 
 }  // namespace ops

@@ -18,5 +18,9 @@ Tensor mean(Tensor x, const std::vector<int>& dims);
 /// Equal largest elements share the gradient.
 Tensor largest(Tensor x, const std::vector<int>& dims);
 
+/// The index of the first of the largest elements along the last dimension, or of the first NaN. It is float32, so that
+/// dimension may have up to 2^24 elements. No gradient passes.
+Tensor argmax(Tensor x);
+
 }  // namespace ops
 }  // namespace soybean

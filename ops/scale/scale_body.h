@@ -5,12 +5,13 @@
 namespace soybean {
 
 struct Scaling {
+  static constexpr bool kIsLinear = true;
+
   float factor = 1;
 
   SOYBEAN_PORTABLE float value(float x) const { return factor * x; }
-  SOYBEAN_PORTABLE float slope(float /*y*/) const { return factor; }
 };
 
-SOYBEAN_UNARY(Scaling);
+SOYBEAN_ELEMENTWISE(UnaryBody<Scaling>);
 
 }  // namespace soybean

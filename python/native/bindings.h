@@ -9,6 +9,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "models/builder.h"
@@ -20,7 +21,7 @@ namespace nb = nanobind;
 // python/soybean/_native.pyi describes what these add to the module.
 
 void bind_graph_calls(nb::module_& module);
-void bind_trainer(nb::module_& module);
+void bind_session(nb::module_& module);
 
 /// A Python function of a Builder. It may be called, copied and destroyed without the GIL.
 ModelDefinition definition_of(nb::callable function);

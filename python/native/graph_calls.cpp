@@ -11,7 +11,10 @@ namespace {
 ElementType element_type(bool is_integer) { return is_integer ? ElementType::Int32 : ElementType::Float32; }
 
 void bind_builder(nb::module_& module) {
-  nb::class_<Tensor>(module, "Tensor").def_prop_ro("shape", &Tensor::shape).def_prop_ro("id", &Tensor::id);
+  nb::class_<Tensor>(module, "Tensor")
+      .def_prop_ro("shape", &Tensor::shape)
+      .def_prop_ro("id", &Tensor::id)
+      .def_prop_ro("is_computed", [](Tensor x) { return x.graph().tensor(x.id()).kind == TensorKind::Value; });
 
   using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
   nb::class_<Builder>(module, "Builder")
@@ -22,6 +25,8 @@ void bind_builder(nb::module_& module) {
       .def("keep_batch_whole", &Builder::keep_batch_whole)
       .def("find_patterns", &Builder::find_patterns)
       .def("loss", nb::overload_cast<Tensor>(&Builder::loss))
+      .def("result", nb::overload_cast<const std::string&, Tensor, bool>(&Builder::result))
+      .def("adopt", &Builder::adopt)
       .def("input",
            [](Builder& builder, const std::string& name, const Shape& sample, bool is_integer) {
              const bool is_image = sample.size() == 3 && !is_integer;
@@ -38,15 +43,22 @@ void bind_builder(nb::module_& module) {
              return builder.whole_input(name, value->shape, ElementType::Float32, value);
            })
       .def("parameter", [](Builder& builder, const std::string& name, const Shape& shape, int settings) {
-        return builder.declare(
-            {.name = name, .shape = shape, .learned = settings >= 0, .settings = settings, .may_reshape = true});
+        return builder.declare({.name = name,
+                                .shape = shape,
+                                .learned = settings >= 0,
+                                .settings = settings,
+                                .may_reshape = true,
+                                .always_updated = settings >= 0});
       });
 
-  module.def("try_model", [](nb::callable function, int64_t samples) {
-    Builder::State state{{Mode::Evaluation, samples}};
-    Builder builder(state);
-    definition_of(std::move(function))(builder);
-  });
+  nb::class_<Builder::State>(module, "Draft")
+      .def("__init__", [](Builder::State* self, const nb::callable& function, int64_t samples, bool in_bf16) {
+        const ElementType precision = in_bf16 ? ElementType::BFloat16 : ElementType::Float32;
+        Builder::State state{{Mode::Evaluation, samples}, {}, {std::make_unique<Graph>(precision)}};
+        Builder builder(state);
+        function(nb::cast(&builder, nb::rv_policy::reference));
+        new (self) Builder::State(std::move(state));
+      });
 }
 
 void bind_element_ops(nb::module_& calls) {
@@ -55,6 +67,8 @@ void bind_element_ops(nb::module_& calls) {
   calls.def("gelu", ops::gelu).def("gelu_tanh", ops::gelu_tanh).def("silu", ops::silu).def("elu", ops::elu);
   calls.def("hard_swish", ops::hard_swish).def("prelu", ops::prelu).def("abs", ops::abs);
   calls.def("exp", ops::exp).def("log", ops::log).def("sqrt", ops::sqrt).def("erf", ops::erf);
+  calls.def("expm1", ops::expm1).def("log1p", ops::log1p).def("softplus", ops::softplus);
+  calls.def("widened", [](Tensor x) { return cast(x, ElementType::Float32); }).def("before_casts", before_casts);
   calls.def("plus", ops::plus).def("minus", ops::minus).def("times", ops::times).def("divide", ops::divide);
   calls.def("power", ops::power).def("minimum", ops::minimum).def("maximum", ops::maximum).def("where", ops::where);
   calls.def("equal", ops::equal).def("less", ops::less).def("less_equal", ops::less_equal);
@@ -73,7 +87,7 @@ void bind_row_ops(nb::module_& calls) {
   const auto maybe = nb::arg().none();
   calls.def("linear", linear).def("project", ops::project).def("matmul", ops::matmul);
   calls.def("softmax", ops::softmax).def("log_softmax", ops::log_softmax).def("label_losses", ops::label_losses);
-  calls.def("sum", ops::sum).def("largest", ops::largest);
+  calls.def("sum", ops::sum).def("largest", ops::largest).def("argmax", ops::argmax);
   calls.def("mean", static_cast<Tensor (*)(Tensor, const std::vector<int>&)>(ops::mean));
   calls.def("mean_of_all", static_cast<Tensor (*)(Tensor)>(mean));
   calls.def(

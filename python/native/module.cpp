@@ -10,6 +10,9 @@ Job& own_job() { return *process_job(static_cast<double>(DeviceSettings().timeou
 
 void bind_ranks(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
+  // A session sets it too, but ranks meet before they have one.
+  module.def(
+      "set_timeout", [](double seconds) { process_job(seconds)->set_timeout(seconds); }, without_gil);
   module.def(
       "rank", [] { return own_job().rank(); }, without_gil);
   module.def(
@@ -65,5 +68,5 @@ NB_MODULE(_native, module) {
   nb::exception<RunError>(module, "RunError", PyExc_RuntimeError).attr("__module__") = "soybean";
   python::bind_ranks(module);
   python::bind_graph_calls(module);
-  python::bind_trainer(module);
+  python::bind_session(module);
 }

@@ -3,7 +3,6 @@
 step = soybean.parallelize(model, optimizer, loss, example=(x, y))
 for x, y in loader:
     step(x, y)
-step.sync()
 """
 
 # PyTorch comes first, so that the engine shares the libraries that it opens, such as NVIDIA's.

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from soybean import _ranks
+from soybean import _native, _optimizer, _ranks
 from soybean._batch import Batch
-from soybean._engine import Engine, Options
+from soybean._engine import Options
 from soybean._native import InputError
 from soybean._plan import Plan
-from soybean._state import State
-from soybean._step import Step
-from soybean._trace.export import Loss
-from soybean._tracer import Tracer
+from soybean._run import Loss
+from soybean._step import Step, run_example
+from soybean._trainer import Trainer
 
 
-def _require(name: str, value: Any, kinds: Any, words: str, least: float | None = None) -> None:
+def _require(
+    name: str, value: Any, kinds: Any, words: str, least: float | None = None, most: float = 2**31 - 1
+) -> None:
     is_right = isinstance(value, kinds) and not isinstance(value, bool)
-    if not is_right or (least is not None and not least <= value < 2**31):
+    if not is_right or (least is not None and not least <= value <= most):
         raise InputError(f"{name} must be {words}, not {value!r:.80}")
 
 
@@ -48,10 +50,12 @@ def _options_of(
     precision: Any,
     microbatches: Any,
     clip_norm: Any,
+    timeout: Any,
     seed: Any,
 ) -> Options:
     _require("devices", devices, str | int | torch.device | None, "a string such as 'cpu:4', 'cuda' or 'cuda:0,1'")
-    _require("threads", threads, int, "a whole number of at least 0", 0)
+    _require("threads", threads, int, f"a whole number from 0 to {_native.most_threads}", 0, _native.most_threads)
+    _require("timeout", timeout, int | float, "a number of seconds, of at least 1", 1)
     _require("strategy", strategy, str, "a string such as 'auto' or 'data'")
     _require("topology", topology, str | os.PathLike | None, "a name or a path")
     _require("memory_limit", memory_limit, str | int | None, "a size such as '16GiB', or a number of bytes")
@@ -60,10 +64,31 @@ def _options_of(
     # An infinite limit is a way to be told the norm.
     is_unlimited = clip_norm == math.inf
     _require("clip_norm", 0 if is_unlimited else clip_norm or 0, int | float, "a number of at least 0", 0)
-    _require("seed", seed, int, "a whole number")
+    _require("seed", seed, int | None, "a whole number")
     devices, topology, memory_limit = (None if x is None else str(x) for x in (devices, topology, memory_limit))
     clip_norm = torch.finfo(torch.float32).max if is_unlimited else float(clip_norm or 0)
-    return Options(devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, seed % 2**64)
+    limits = (memory_limit, precision or _precision_of_pytorch(), microbatches, clip_norm, math.ceil(timeout))
+    return Options(devices, threads, strategy, topology, *limits, (seed or 0) % 2**64, seed is not None)
+
+
+def _precision_of_pytorch() -> str | None:
+    """None is its default, which has TF32 in a GPU's convolutions alone."""
+    if torch.backends.cudnn.conv.fp32_precision != "tf32":
+        return "fp32"
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else None
+
+
+def _beside_pytorch(options: Options, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Options:
+    """A model on a GPU trains on GPUs or not at all, and leaves PyTorch room there for the optimizer's state."""
+    parameters = _optimizer.parameters_of(optimizer)
+    device = next((x.device for x in (*model.parameters(), *parameters)), torch.device("cpu"))
+    if device.type != "cuda":
+        return options
+    torch.cuda.empty_cache()
+    new = sum(x.nbytes for x in parameters if x.requires_grad and not optimizer.state.get(x))
+    return replace(
+        options, devices=options.devices or "cuda", reserved={device.index: _optimizer.moments_of(optimizer) * new}
+    )
 
 
 def parallelize(
@@ -82,18 +107,21 @@ def parallelize(
     clip_norm: float | None = None,
     seed: int | None = None,
     local_batch: bool = False,
+    timeout: float = 300,
 ) -> Step:
     """Plans how to split a model over devices, and returns what trains it there.
 
     A call of the result stands for `zero_grad`, the loss, `backward`, any clipping and `optimizer.step`. The model and
-    the optimizer keep their old values until `sync`. Dropout draws other masks than PyTorch's.
+    the optimizer stay in use as they are, and always show the latest values. Dropout draws other masks than PyTorch's.
+    The loss is run once here, on the example.
 
     Args:
         model: With float32 weights, on the CPU or one GPU.
         optimizer: SGD, Adam or AdamW. Its rates and other numbers are read at each step.
-        loss: Called as `loss(model, *batch)`, it returns a tensor of one number.
+        loss: Called as `loss(model, *batch)`, it returns a tensor of one number, and if it likes a dict of results.
         example: A batch: a tuple of those arguments, or the only one.
-        devices: Those of each rank, as in "cpu:4", "cuda" or "cuda:0,1". By default all GPUs, or else the CPU.
+        devices: Those of each rank, as in "cpu:4", "cuda" or "cuda:0,1". By default all GPUs, or else the CPU, but
+            never that for a model on a GPU.
         threads: Of each CPU worker; 0 shares the cores equally.
         strategy: "auto", or a baseline such as "data", "fsdp", "tensor" or "pipeline".
         topology: The name or the file of one, such as `soybean profile` writes.
@@ -101,16 +129,22 @@ def parallelize(
         precision: "fp32", "tf32" or "bf16".
         microbatches: The parts of a batch whose gradients are accumulated.
         clip_norm: As `clip_grad_norm_` on the optimizer's parameters.
-        seed: For dropout and other noise. By default it is `torch.initial_seed()`.
+        seed: For dropout, and for what the loss draws from PyTorch's generator. By default dropout goes by
+            `torch.initial_seed()`, and the loss draws as it would in PyTorch.
         local_batch: Under a launcher, whether each rank passes its own part of a batch, and not the whole.
+        timeout: The seconds that a GPU or a rank may wait for the others.
 
     Raises:
-        InputError: With every op, option, hook or branch that cannot be honoured, and its line.
+        InputError: With every op, option or hook that cannot be honoured, and its line.
     """
     batch = _example_of(model, optimizer, loss, example)
-    seed = _ranks.leaders(torch.initial_seed()) if seed is None else seed
-    options = _options_of(devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, seed)
-    return Step(model, optimizer, loss, batch, options, local_batch)
+    options = _options_of(
+        devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, timeout, seed
+    )
+    _native.set_timeout(options.timeout)
+    seed = options.seed if options.seeds_noise else _ranks.leaders(torch.initial_seed())
+    options = _beside_pytorch(replace(options, seed=seed, is_local=local_batch), model, optimizer)
+    return Step(Trainer(model, optimizer, options, runs=True), loss, batch)
 
 
 def plan(
@@ -129,15 +163,17 @@ def plan(
     clip_norm: float | None = None,
     seed: int | None = None,
     local_batch: bool = False,
+    timeout: float = 300,
 ) -> Plan:
-    """The plan that `parallelize` would make for a whole batch. It runs nothing, and asks no other rank.
+    """The plan that `parallelize` would make for a whole batch. It trains nothing, and asks no other rank.
 
     The model may be on the meta device. The devices need not be present: give their number, or only a topology.
     """
     batch = _example_of(model, optimizer, loss, example)
     options = _options_of(
-        devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, seed or 0
+        devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, timeout, seed
     )
-    state = State(model, optimizer)
-    capture = Tracer(model, optimizer, loss, state.tensors, runs=False).capture(batch, trains=True)
-    return Plan(Engine(capture, state.updates, {}, options, runs=False).trainer, type(model).__name__)
+    trainer = Trainer(model, optimizer, options, runs=False)
+    run_example(trainer, loss, batch)
+    assert trainer.state.session is not None
+    return Plan(trainer.state.session, type(model).__name__)

@@ -1,19 +1,21 @@
-"""A plan, and the devices that run captures by it."""
+"""A session of the engine's, and the captures that it has programs for."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy
 import torch
 
 from soybean import _native
-from soybean._optimizer import Updates
+from soybean._native import InputError, Mode
+from soybean._state import State, wait_for
 from soybean._trace.capture import Capture
-from soybean._trace.value import Shape
+
+# A step of up to so many times the planned one's activations, or trained weights, keeps its plan.
+MOST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -26,148 +28,141 @@ class Options:
     precision: str | None
     microbatches: int
     clip_norm: float
+    timeout: int
     seed: int
+    # Whether the script gave the seed, which is then for the loss's own noise too.
+    seeds_noise: bool = False
+    is_local: bool = False
+    # By GPU, what PyTorch will yet take there.
+    reserved: Mapping[int, int] = field(default_factory=dict)
+
+    def settings(self, runs: bool) -> _native.Settings:
+        names = (
+            "seed",
+            "devices",
+            "threads",
+            "precision",
+            "timeout",
+            "reserved",
+            "strategy",
+            "topology",
+            "memory_limit",
+        )
+        return _native.Settings(runs=runs, **{name: getattr(self, name) for name in names})
 
 
 @dataclass(frozen=True)
 class Variant:
     """A capture whose programs are ready."""
 
-    number: int
-    # The parameters, statistics and optimizer's states that a step of it changes.
-    changes: frozenset[str]
-    # For each of the optimizer's places, whether it is among those.
-    updated: Any
+    kind: _native.StepKind
+    # The parameters and statistics that a step of it changes.
+    changes: list[str]
 
 
-def _in_memory_order(x: torch.Tensor, box: _native.Box) -> torch.Tensor:
-    return x[tuple(itertools.starmap(slice, box.ranges))].permute(box.order)
-
-
-def _elements(tile: _native.Tile) -> torch.Tensor:
-    return tile.memory.view(torch.bfloat16 if tile.is_rounded else torch.float32)
-
-
-def _lies_on_workers(x: torch.Tensor, trainer: _native.Trainer) -> bool:
-    return bool(x.is_cuda) and trainer.on_gpus
-
-
-def _wait_for(tensors: Iterable[torch.Tensor]) -> None:
-    """The engine's streams know nothing of PyTorch's."""
-    for device in {x.device for x in tensors if x.is_cuda}:
-        torch.cuda.synchronize(device)
+def _lies_on_workers(x: torch.Tensor, session: _native.Session) -> bool:
+    return bool(x.is_cuda) and session.on_gpus
 
 
 class Engine:
-    def __init__(
-        self, planned: Capture, updates: Updates, also: Mapping[str, Shape], options: Options, *, runs: bool = True
-    ) -> None:
-        """Plans for one capture, and for holding the parameters that others `also` read. It takes no memory yet."""
-        self.planned = planned
-        self.parameters = {**planned.parameters, **also}
-        # Whether it has the latest values of all that it holds.
-        self.is_loaded = False
-        self._places = places = updates.places
-        self._states = updates.states
-        self._slots = len(updates.parameters)
+    def __init__(self, options: Options, state: State, runs: bool) -> None:
+        self.options = options
+        #: The capture that the plan was made for, and what is counted up whenever there is another plan.
+        self.planned: Capture | None = None
+        self.plans = 0
+        self._state = state
+        self._runs = runs
+        self._moments = 0
         self._variants: dict[Capture, Variant] = {}
+        # By variant number, for the engine to build graphs from.
+        self._captures: dict[int, Capture] = {}
         self._numbers = itertools.count(1)
-        self._captures = captures = {0: planned}
+
+    def plan(self, capture: Capture, moments: int) -> _native.Session:
+        """Raises InputError, and loses nothing, if no plan suits it. It takes no memory yet."""
+        captures = {0: capture}
 
         def define(builder: _native.Builder) -> None:
-            captures[builder.variant()].build(builder, places, also if builder.variant() == 0 else {})
+            captures[builder.variant()].build(builder)
 
-        settings = vars(options) | {"microbatches": min(options.microbatches, planned.samples)}
-        self.trainer = _native.Trainer(
-            define, _native.Settings(runs=runs, batch=planned.samples, moments=updates.moments, **settings)
-        )
+        options, state = self.options, self._state
+        recipe = _native.Recipe(capture.samples, min(options.microbatches, capture.samples), options.clip_norm, moments)
+        if state.session is None:
+            state.session = _native.Session(define, recipe, capture.mode, options.settings(self._runs))
+        else:
+            state.session.replan(define, recipe)
+        self.planned, self._moments, self._captures = capture, moments, captures
+        self._variants.clear()
+        self.plans += 1
+        return state.session
 
-    def is_ready_for(self, capture: Capture) -> bool:
-        return capture in self._variants
+    def close(self, keeps_plan: bool) -> None:
+        """Drops the session, which has nothing that PyTorch lacks."""
+        self._state.session = None
+        self._variants.clear()
+        self._captures = {}
+        self.planned = self.planned if keeps_plan else None
 
-    def prepare(self, capture: Capture) -> Variant:
-        """Raises InputError, and loses nothing, if the plan does not suit the capture."""
-        if capture in self._variants:
-            return self._variants[capture]
+    def session(self) -> _native.Session | None:
+        if self._state.session is None and self.planned is not None:
+            self.plan(self.planned, self._moments)
+        return self._state.session
+
+    def _outgrows_plan(self, capture: Capture, moments: int, session: _native.Session) -> bool:
+        planned = self.planned
+        assert planned is not None
+        if planned.mode != Mode.TRAINING or moments != self._moments:
+            return True
+        if planned.samples < min(self.options.microbatches, capture.samples):
+            return True
+        sizes = ((capture.work, planned.work), (capture.trained, planned.trained))
+        return session.devices > 1 and any(new > MOST_GROWTH * old for new, old in sizes)
+
+    def prepare(self, capture: Capture, moments: int) -> Variant:
+        """Raises InputError, and loses nothing, if it does not fit."""
+        if (variant := self._variants.get(capture)) is not None:
+            return variant
+        session = self.session()
+        if session is not None and not (
+            capture.mode == Mode.TRAINING and self._outgrows_plan(capture, moments, session)
+        ):
+            try:
+                return self._add(capture, session)
+            except InputError:
+                if capture.mode != Mode.TRAINING or capture is self.planned:
+                    raise
+        return self._add(capture, self.plan(capture, moments))
+
+    def _add(self, capture: Capture, session: _native.Session) -> Variant:
         number = 0 if capture is self.planned else next(self._numbers)
         self._captures[number] = capture
+        kind = _native.StepKind(capture.mode, capture.samples, number)
         try:
-            changed = self.trainer.prepare(number, capture.trains, capture.samples)
-            trained = [name for name in changed if name in self._places]
-            updated = numpy.zeros(self._slots, bool)
-            updated[[self._places[name] for name in trained]] = True
-            if number and (updated & ~self.prepare(self.planned).updated).any():
-                raise _native.InputError("this step trains parameters that the planned one does not")
-        except _native.InputError:
+            changes = session.prepare(kind)
+        except InputError:
             self._drop(number)
             raise
-        states = (f"{name}.{state}" for name in trained for state in self._states)
-        return self._variants.setdefault(capture, Variant(number, frozenset([*changed, *states]), updated))
+        return self._variants.setdefault(capture, Variant(kind, changes))
 
     def _drop(self, number: int) -> None:
-        if number:
-            self.trainer.forget(number)
+        if number and self._state.session is not None:
+            self._state.session.forget(number)
             del self._captures[number]
 
     def forget(self, capture: Capture) -> None:
-        if capture in self._variants and capture is not self.planned:
-            self._drop(self._variants.pop(capture).number)
+        if capture in self._variants:
+            with self._state.lock:
+                self._drop(self._variants.pop(capture).kind.variant)
 
-    def held(self) -> set[str]:
-        return self.parameters.keys() | self.prepare(self.planned).changes
-
-    def upload(self, source: Callable[[str], torch.Tensor | None], names: set[str]) -> None:
-        """A tensor that the source lacks is zero. Each tile goes straight from its device to the worker's."""
-        written = []
-        for tile in self.trainer.tiles():
-            if tile.name not in names:
-                continue
-            whole = source(tile.name)
-            written.append(target := _elements(tile))
-            if whole is None:
-                target.zero_()
-                continue
-            part = _in_memory_order(whole.detach().view(tile.shape), tile.box)
-            if tile.part is None:
-                target.view(part.shape).copy_(part)
-            else:
-                target.copy_(part.reshape(-1)[slice(*tile.part)])
-        _wait_for(written)
-
-    def download(self, targets: Mapping[str, torch.Tensor]) -> None:
-        """Every rank gets all of each."""
-        if _native.ranks() > 1:
-            for name, target in sorted(targets.items()):
-                whole = torch.empty(target.shape, dtype=torch.float32, device="cpu")
-                self.trainer.collect(name, whole)
-                target.detach().copy_(whole)
-            return
-        tiles = [tile for tile in self.trainer.tiles() if tile.name in targets]
-        with_masters = {tile.name for tile in tiles if tile.is_master}
-        distinct = {(t.name, *t.box.ranges, t.part): t for t in tiles if t.is_master or t.name not in with_masters}
-        for tile in distinct.values():
-            target = _in_memory_order(targets[tile.name].detach().view(tile.shape), tile.box)
-            if tile.part is None:
-                target.copy_(_elements(tile).view(target.shape))
-            else:
-                flat = target.reshape(-1)
-                flat[slice(*tile.part)].copy_(_elements(tile))
-                if flat.data_ptr() != target.data_ptr() or not target.is_contiguous():
-                    target.copy_(flat.view(target.shape))
-        _wait_for(targets.values())
-
-    def run(
-        self, capture: Capture, inputs: Mapping[str, torch.Tensor], settings: Any, step: int
-    ) -> tuple[float, float | None]:
-        """The loss, and the gradients' norm if they are clipped. After an error, the engine is of no more use."""
+    def feed(self, variant: Variant, inputs: Mapping[str, torch.Tensor], settings: Any) -> _native.Feed:
+        """Every tile of an input that is on a GPU is cut, and moved to its worker's, before any worker starts."""
+        session = self._state.session
+        assert session is not None
+        on_host = {name: x.cpu() for name, x in inputs.items() if not _lies_on_workers(x, session)}
         tiles = []
-
-        def cut_tile(name: str, box: _native.Box) -> torch.Tensor:
-            tiles.append(tile := _in_memory_order(inputs[name], box).contiguous())
-            _wait_for([tile])
-            return tile
-
-        on_host = {name: x.cpu() for name, x in inputs.items() if not _lies_on_workers(x, self.trainer)}
-        _wait_for(inputs.values())
-        number = self._variants[capture].number
-        return self.trainer.run(number, capture.trains, capture.samples, step, on_host, settings, cut_tile)
+        for tile in session.input_tiles(variant.kind) if len(on_host) < len(inputs) else ():
+            if tile.name not in on_host:
+                part = inputs[tile.name][tuple(itertools.starmap(slice, tile.ranges))].permute(tile.order)
+                tiles.append((tile, part.to("cpu" if tile.gpu < 0 else f"cuda:{tile.gpu}").contiguous()))
+        wait_for(part for _, part in tiles)
+        return _native.Feed(on_host, tiles, settings)

@@ -1,18 +1,27 @@
-"""Reads PyTorch's optimizer at each step, and writes its state back."""
+"""Reads PyTorch's optimizer at each step, and keeps its state as PyTorch would have it."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy
 import torch
 from torch.optim import optimizer as optimizers
 
-from soybean import _native
+from soybean import _native, _ranks
+from soybean._trace.division import ancestors, is_held
 from soybean._trace.problems import Problems, defined_at
 
+if TYPE_CHECKING:
+    from soybean._catalogue import Catalogue
+    from soybean._state import State
+    from soybean._trace.capture import Query
+
+# The count of steps keys the masks of dropout. As an entry of the first group, it travels in the `state_dict`.
+STEPS_KEY = "soybean_steps"
 STATES = ((), ("momentum_buffer",), ("exp_avg", "exp_avg_sq"))
 # The columns of a step's settings, as the engine's UpdateSettings has them.
 LR, STEP, L2, WEIGHT_DECAY, INTAKE, SQUARE_INTAKE, EPS, MOMENTUM, NESTEROV = range(9)
@@ -49,17 +58,6 @@ def check(optimizer: torch.optim.Optimizer, problems: Problems) -> None:
         problems.add(f"an optimizer of {len(parameters)} tensors; the limit is {_native.most_trained}")
 
 
-def outline(optimizer: torch.optim.Optimizer) -> tuple[Any, ...]:
-    """All that a graph, or `check`, depends on. Numbers such as rates are no part of it."""
-    groups = optimizer.param_groups
-    return (
-        [[id(p) if p.requires_grad else -id(p) for p in group["params"]] for group in groups],
-        any(group.get("amsgrad") or group.get("maximize") for group in groups),
-        moments_of(optimizer),
-        len(hooks_of(optimizer)),
-    )
-
-
 def moments_of(optimizer: torch.optim.Optimizer) -> int:
     if isinstance(optimizer, torch.optim.Adam):
         return 2
@@ -78,53 +76,152 @@ def _row_of(group: Mapping[str, Any]) -> list[float]:
     return [lr, 0, decay, 0, intake, 0, 0, momentum, group["nesterov"] or not momentum]
 
 
-class Updates:
-    """An optimizer of one outline. Each of its parameters has a place in a step's settings."""
+@dataclass(frozen=True)
+class Turn:
+    """The optimizer's part in one step."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, names: Mapping[int, str]) -> None:
+    places: Mapping[str, int]
+    # A row for each of its parameters.
+    settings: Any
+    # The names of the states that the step moves: those that PyTorch has, and with their places those that start at
+    # zero.
+    states: list[str]
+    new_states: dict[str, int]
+    # Adam's counts of updates, by place, where it has them.
+    counts: dict[int, float]
+
+
+class Updates:
+    """An optimizer with certain parameters, each of which has a place in a step's settings."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, catalogue: Catalogue, earlier: Updates | None = None) -> None:
         self.optimizer = optimizer
         self.moments = moments_of(optimizer)
-        self.states: tuple[str, ...] = STATES[self.moments]
         self.parameters = parameters_of(optimizer)
-        self.places = {names[id(p)]: place for place, p in enumerate(self.parameters) if p.requires_grad}
+        entries = catalogue.entries
+        self.places = {entries[id(p)].name: place for place, p in enumerate(self.parameters) if id(p) in entries}
+        self._outline = self._present_outline()
         groups = optimizer.param_groups
         self._groups = numpy.repeat(range(len(groups)), [len(group["params"]) for group in groups])
-        # How many updates each has had; for SGD, those with momentum.
-        self.counts = numpy.zeros(len(self.parameters), numpy.int64)
-        self.read_counts()
+        # As at the last sync: the count of steps, and by id each parameter that has trained since, with its state's
+        # keys and Adam's count.
+        self._steps_before: int | None = earlier._steps_before if earlier else None
+        self._before: dict[int, tuple[torch.Tensor, set[str], float | None]] = earlier._before if earlier else {}
 
-    def read_counts(self) -> None:
-        for place, parameter in enumerate(self.parameters):
-            state = self.optimizer.state.get(parameter, {})
-            self.counts[place] = int(state.get("step", state.get("momentum_buffer") is not None))
+    def _present_outline(self) -> tuple[Any, ...]:
+        return [list(map(id, group["params"])) for group in self.optimizer.param_groups], moments_of(self.optimizer)
 
-    def settings(self) -> Any:
-        table = numpy.array([_row_of(group) for group in self.optimizer.param_groups], numpy.float32)
+    def is_current(self) -> bool:
+        """Whether the optimizer has the same parameters and kind of state. Rates and other numbers may change
+        freely."""
+        return self._present_outline() == self._outline
+
+    def group_of(self, place: int) -> dict[str, Any]:
+        return self.optimizer.param_groups[self._groups[place]]  # type: ignore[no-any-return]
+
+    def states_at(self, place: int) -> tuple[str, ...]:
+        return () if self.moments == 1 and not self.group_of(place)["momentum"] else STATES[self.moments]
+
+    @property
+    def steps(self) -> int:
+        """A checkpoint of plain PyTorch's has only Adam's counts."""
+        steps = self.optimizer.param_groups[0].get(STEPS_KEY)
+        return int(
+            max((state.get("step", 0) for state in self.optimizer.state.values()), default=0)
+            if steps is None
+            else steps
+        )
+
+    def why_nothing_trains(self, query: Query) -> str:
+        assert query.loss is not None
+        read = {call.key for call in ancestors([query.loss]) if is_held(call)}
+        if not any(p.requires_grad for p in self.parameters):
+            return "an optimizer whose parameters are all frozen"
+        if not read:
+            return "a loss that depends on none of the model's parameters"
+        if read.isdisjoint(self.places):
+            return "an optimizer that has none of the parameters that the loss reads"
+        return "a loss whose gradient reaches no trained parameter"
+
+    def turn(self, places: Mapping[str, int], state: State) -> Turn:
+        """For a step that trains the parameters at `places`. It gives `state` the names of their states."""
+        table = numpy.array([_row_of(group) for group in self.optimizer.param_groups] if places else [], numpy.float32)
+        table = table[self._groups] if places else table.reshape(0, NESTEROV + 1)
+        states, new_states, counters = [], {}, {}
+        for name, place in places.items() if self.moments else ():
+            parameter = self.parameters[place]
+            own, keys = self.optimizer.state.get(parameter, {}), self.states_at(place)
+            for key in STATES[self.moments]:
+                full, x = f"{name}.{key}", own.get(key) if keys else None
+                state.name(full, x)
+                if x is None:
+                    new_states.update({full: place} if keys else {})
+                    continue
+                states.append(full)
+                if state not in state.held[full].current and x.shape != parameter.shape:
+                    raise _native.InputError(
+                        f"the optimizer's {full} has shape {list(x.shape)}, and not its parameter's"
+                    )
+            if "step" in own and self.moments == 2:
+                counters[place] = own["step"]
+        counts = dict(zip(counters, torch.stack([*counters.values()]).tolist() if counters else (), strict=True))
+        table[:, STEP] = 1 if self.moments == 2 else 2
+        table[list(counts), STEP] += list(counts.values())
+        # A first buffer is the gradient itself. The engine would take any step 1 for that.
+        table[list(new_states.values()) if self.moments == 1 else [], INTAKE] = 1
+        if _ranks.are_several():
+            _ranks.require_same(
+                "the optimizer's rates and settings", f"{_ranks.digest(table.tobytes())} at step {self.steps}"
+            )
         if not numpy.isfinite(table).all():
             raise _native.InputError("the optimizer's rates and other numbers must be finite")
-        table = table[self._groups]
-        table[:, STEP] = self.counts + 1
-        if self.moments == 1:
-            # A first buffer is the gradient itself. The engine would take any step 1 for that.
-            table[(self.counts == 0) & (table[:, MOMENTUM] != 0), INTAKE] = 1
-            table[:, STEP] = 2
-        return table
+        return Turn(places, table, states, new_states, counts)
 
-    def count(self, settings: Any, updated: Any) -> None:
-        """After a step with these settings, which changed the parameters that are `updated`."""
-        self.counts += updated if self.moments == 2 else updated & (settings[:, MOMENTUM] != 0)
+    def count(self, turn: Turn, state: State, steps: int) -> None:
+        """After a step. States that are new get tensors, whose values are yet to be fetched."""
+        optimizer, counters = self.optimizer, []
+        if self._steps_before is None:
+            self._steps_before = steps - 1
+        for place in turn.places.values() if self.moments else ():
+            parameter = self.parameters[place]
+            if id(parameter) not in self._before:
+                self._before[id(parameter)] = (
+                    parameter,
+                    set(optimizer.state.get(parameter, ())),
+                    turn.counts.get(place),
+                )
+            if self.moments == 2:
+                own = optimizer.state[parameter]
+                if "step" not in own:
+                    group = self.group_of(place)
+                    device = parameter.device if group.get("fused") or group.get("capturable") else "cpu"
+                    own["step"] = torch.zeros((), dtype=torch.float32, device=device)
+                counters.append(own["step"])
+        if counters:
+            torch._foreach_add_(counters, 1)
+        for full, place in turn.new_states.items():
+            x = self.parameters[place]
+            fresh = optimizer.state[x][full.rpartition(".")[2]] = torch.empty_strided(
+                x.shape, x.stride(), dtype=x.dtype, device=x.device
+            )
+            state.name(full, fresh)
+        optimizer.param_groups[0][STEPS_KEY] = steps
         # Schedulers warn if they are stepped before their optimizer.
-        self.optimizer._opt_called = True
+        optimizer._opt_called = True
 
+    def begin_anew(self) -> None:
+        self._steps_before = None
+        self._before.clear()
 
-def give_state(optimizer: torch.optim.Optimizer, parameter: torch.Tensor, names: tuple[str, ...], count: int) -> Any:
-    """Makes the state that PyTorch would have after `count` updates, but for the values of `names`, and returns it."""
-    state = optimizer.state[parameter]
-    if isinstance(optimizer, torch.optim.Adam):
-        group = next(group for group in optimizer.param_groups if any(p is parameter for p in group["params"]))
-        device = parameter.device if group.get("fused") or group.get("capturable") else "cpu"
-        state["step"] = torch.tensor(float(count), dtype=torch.float32, device=device)
-    for name in names:
-        if state.get(name) is None:
-            state[name] = torch.zeros_like(parameter)
-    return state
+    def go_back(self) -> None:
+        """To the counts of the last sync, and without the states that have been made since."""
+        for parameter, keys, count in self._before.values():
+            own = self.optimizer.state.get(parameter, {})
+            for key in own.keys() & {"step", *STATES[1], *STATES[2]} - keys:
+                del own[key]
+            if count is not None and "step" in own:
+                own["step"].fill_(count)
+            if not own:
+                self.optimizer.state.pop(parameter, None)
+        if self._steps_before is not None:
+            self.optimizer.param_groups[0][STEPS_KEY] = self._steps_before

@@ -14,10 +14,10 @@ class Plan:
     The keys of `soybean plan --json`, such as `bytes_per_step` and `predicted_seconds`, are its attributes.
     """
 
-    def __init__(self, trainer: _native.Trainer, model: str) -> None:
-        self._text, self._json, self._page = trainer.report(model)
+    def __init__(self, session: _native.Session, model: str) -> None:
+        self._text, self._json, self._page = session.report(model)
         #: The training graph, with a line for each of the engine's ops.
-        self.graph = trainer.graph()
+        self.graph = session.graph()
 
     def as_dict(self) -> dict[str, Any]:
         return dict(json.loads(self._json))

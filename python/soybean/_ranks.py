@@ -1,52 +1,131 @@
 """Keeps the ranks of a job in agreement. In a job of one, each call returns at once."""
 
 import json
+import math
+import pickle
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 
 from soybean import _native
 from soybean._batch import Batch
 
+Shared = TypeVar("Shared")
+
+
+def are_several() -> bool:
+    return _native.ranks() > 1
+
 
 def _bytes_of(x: torch.Tensor) -> torch.Tensor:
     return x.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
 
 
-def _digest(x: torch.Tensor) -> str:
-    return f"{zlib.crc32(_bytes_of(x).numpy()):08x}"
+def digest(value: Any) -> str:
+    """Of text, of bytes, or of a tensor's or an array's elements."""
+    data = (
+        _bytes_of(value).numpy()
+        if isinstance(value, torch.Tensor)
+        else value.encode()
+        if isinstance(value, str)
+        else value
+    )
+    return f"{zlib.crc32(data):08x}"
+
+
+def _gathered(own: Any, activity: str) -> list[Any]:
+    return [json.loads(text) for text in _native.all_gather(json.dumps(own), activity)]
 
 
 def require_same(what: str, value: object) -> None:
-    if _native.ranks() > 1:
-        _native.require_same(what, _digest(value) if isinstance(value, torch.Tensor) else str(value))
+    if are_several():
+        _native.require_same(what, str(value))
+
+
+def have_same(value: bytes) -> bool:
+    return len(set(_native.all_gather(digest(value), "comparing the generators"))) == 1
 
 
 def leaders(number: int) -> int:
-    return int(_native.all_gather(str(number), "agreeing on a seed")[0])
+    return int(_native.all_gather(str(number), "agreeing on a number")[0])
+
+
+def leaders_object(own: Shared) -> Shared:
+    return (
+        pickle.loads(bytes.fromhex(_native.all_gather(pickle.dumps(own).hex(), "sharing a result")[0]))
+        if are_several()
+        else own
+    )
+
+
+def union(names: set[str]) -> set[str]:
+    return (
+        {name for each in _gathered(sorted(names), "comparing the weights") for name in each}
+        if are_several()
+        else names
+    )
+
+
+def _fingerprint(value: Any) -> list[float]:
+    """Two processors may round one formula differently, so it is sums, which can be compared loosely."""
+    if not isinstance(value, torch.Tensor):
+        return [value, abs(value)]
+    flat = value.flatten().float().nan_to_num(0, 0, 0).clamp(-1e6, 1e6)
+    weights = torch.arange(len(flat), device=flat.device) % 7 - 3.5
+    return [float(flat @ weights), float(flat.norm())]
+
+
+def meet(recording: str, given: Sequence[Any], line: Callable[[], Any] | None) -> None:
+    """Before the engine runs a recording, or for a read at a `line` a part of one. Raises InputError on every rank,
+    unless all have recorded the same calls on the same values."""
+    if not are_several():
+        return
+    place = f"reads a value at {line()}" if line else "is at the end of its loss"
+    others = _gathered(
+        {"place": place, "calls": recording, "values": list(map(_fingerprint, given))}, "comparing the steps"
+    )
+    for rank, other in enumerate(others):
+        if "error" in other:
+            raise _native.InputError(f"the loss failed on rank {rank}: {other['error']}")
+    first = others[0]
+    for rank, other in enumerate(others):
+        if other["calls"] != first["calls"]:
+            raise _native.InputError(
+                f"the ranks' losses differ: rank 0 {first['place']}, and rank {rank} {other['place']}. Every rank "
+                "must make the same calls, and read and keep the same tensors; choose by rank only what is printed."
+            )
+        for (a, size), (b, _) in zip(first["values"], other["values"], strict=True):
+            if not math.isclose(a, b, abs_tol=1e-3 * size) and not (math.isnan(a) and math.isnan(b)):
+                raise _native.InputError(
+                    f"the loss has other numbers on rank {rank} than on rank 0. Give any generator of your own the "
+                    "same seed on every rank, and pass what differs between them in the batch."
+                )
+
+
+def report_failure(error: BaseException) -> None:
+    """In place of `meet`, so that no other rank waits for this one."""
+    if are_several():
+        _gathered({"error": f"{type(error).__name__}: {error}"}, "comparing the steps")
 
 
 def whole_batch(own: Batch, is_local: bool) -> Batch:
     """Raises InputError on every rank unless all have the same, or parts of one that can be joined."""
-    if _native.ranks() == 1:
+    if not are_several():
         return own
-    require_same("the arguments of a step, but for their tensors", own.outline)
     if not is_local:
         try:
-            require_same("the batch", f"{own.in_words()} with checksums {' '.join(map(_digest, own.tensors))}")
+            require_same("the batch", f"{own.in_words()} with checksums {' '.join(map(digest, own.tensors))}")
         except _native.InputError as error:
             raise _native.InputError(
                 f"{error} If each has its own part, as under DDP, pass local_batch=True."
             ) from None
         return own
     require_same("the shapes of a sample", [(x.dtype, list(x.shape[1:]) if x.ndim else x.item()) for x in own.tensors])
-    counts = [
-        json.loads(text)
-        for text in _native.all_gather(str([len(x) if x.ndim else 0 for x in own.tensors]), "joining a batch")
-    ]
-    return Batch(
-        own.outline, [_joined(x, [each[i] for each in counts]) if x.ndim else x for i, x in enumerate(own.tensors)]
+    counts = _gathered([len(x) if x.ndim else 0 for x in own.tensors], "joining a batch")
+    return own.with_tensors(
+        [_joined(x, [each[i] for each in counts]) if x.ndim else x for i, x in enumerate(own.tensors)]
     )
 
 
@@ -59,11 +138,11 @@ def _joined(own: torch.Tensor, rows: list[int]) -> torch.Tensor:
 
 def adopt_leaders(tensors: Mapping[str, torch.Tensor]) -> None:
     """Gives every rank the values that rank 0 has, as DDP does at its start. Only those that differ travel."""
-    if _native.ranks() == 1:
+    if not are_several():
         return
     shapes = json.dumps([(name, list(x.shape), str(x.dtype)) for name, x in tensors.items()])
-    require_same("the tensors of the model and the optimizer", f"{len(tensors)} ({zlib.crc32(shapes.encode()):08x})")
-    digests = _native.all_gather(" ".join(map(_digest, tensors.values())), "comparing the weights")
+    require_same("the tensors of the model and the optimizer", f"{len(tensors)} ({digest(shapes)})")
+    digests = _native.all_gather(" ".join(map(digest, tensors.values())), "comparing the weights")
     for x, *each in zip(tensors.values(), *map(str.split, digests), strict=True):
         if len(set(each)) > 1:
             raw = _bytes_of(x).clone()

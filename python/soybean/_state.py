@@ -1,163 +1,243 @@
-"""Where the latest value of each parameter, buffer and optimizer state is: in PyTorch, in the engine, or between."""
+"""Which of a model's tensors an engine has, under which names, and which side has their latest values."""
 
 from __future__ import annotations
 
-from collections import Counter
+import contextlib
+import os
+import threading
+import types
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from soybean import _ranks
-from soybean._engine import Engine
+from soybean import _native, _ranks
+from soybean._live import Held, plainly
 from soybean._native import InputError
-from soybean._optimizer import STATES, Updates, give_state, parameters_of
-from soybean._trace.capture import stamp_of
 
 
-def tensors_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
-    """The model's parameters and buffers, and any other that the optimizer has, each under one name."""
-    tensors = dict(model.named_parameters()) | dict(model.named_buffers())
-    known = set(map(id, tensors.values()))
-    others = [parameter for parameter in parameters_of(optimizer) if id(parameter) not in known]
-    return tensors | {f"optimizer's parameter {i}": parameter for i, parameter in enumerate(others)}
+def wait_for(tensors: Iterable[torch.Tensor]) -> None:
+    """The engine's streams know nothing of PyTorch's. No step may be under way."""
+    for device in {x.device for x in tensors if x.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
+
+
+def _is_dense(x: torch.Tensor) -> bool:
+    return bool(x.is_contiguous() and x.dtype == torch.float32)
 
 
 class State:
-    """From a sync until the next step, PyTorch's tensors are the latest, and a script may do with them as it likes."""
+    """The script's side of a session's state store. All but `fetch` and `note_use` are called `plainly`, with the lock.
 
-    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        self.tensors = tensors_of(model, optimizer)
-        self.updates = Updates(optimizer, {id(x): name for name, x in self.tensors.items()})
-        # Those that steps have changed since the last sync, and the ones among them that no engine holds.
-        self.stale: set[str] = set()
-        self._parked: dict[str, torch.Tensor] = {}
-        self.counted: Counter[str] = Counter()
-        self._stamp = self._present_stamp()
-        # That of the last conflict which the script was told of.
-        self._reported: list[Any] = []
+    PyTorch's memory has each tensor as at the last sync, which `discard` goes back to. Where a tensor must be fetched
+    without a sync, a copy of its old values is put aside.
+    """
 
-    def take_over(self, earlier: State) -> None:
-        """Keeps what that has parked, of the tensors that are still the model's."""
-        names = {id(x): name for name, x in self.tensors.items()}
-        renamed = {old: names[id(x)] for old, x in earlier.tensors.items() if id(x) in names}
-        for key in earlier.stale:
-            old, state = earlier._split(key)
-            if old in renamed:
-                self._parked[renamed[old] + (f".{state}" if state else "")] = earlier._parked[key]
-        self.stale = set(self._parked)
-        self.counted.update({renamed[old]: count for old, count in earlier.counted.items() if old in renamed})
-        counts = dict(zip(map(id, earlier.updates.parameters), earlier.updates.counts, strict=True))
-        for place, parameter in enumerate(self.updates.parameters if self.stale else ()):
-            self.updates.counts[place] = counts.get(id(parameter), self.updates.counts[place])
+    def __init__(self, is_alone: bool) -> None:
+        #: Held while the engine or our account of it is at work, and never while the script's code runs.
+        self.lock = threading.RLock()
+        self.session: _native.Session | None = None
+        self.held: dict[str, Held] = {}
+        self.names: dict[Held, str] = {}
+        #: Whether the script has used the model since the last step. In one process that counts as a sync.
+        self.is_used = False
+        #: Whether any step has changed a tensor since the last sync.
+        self.has_changes = False
+        self._aside: dict[Held, torch.Tensor] = {}
+        # Those whose memory the script can reach unseen, so that they go both ways at every step.
+        self._exposed: set[str] = set()
+        self._is_alone = is_alone
+        # Whether another state has any of the same tensors.
+        self._shares = False
+        self._process = os.getpid()
+        _states.add(self)
 
-    def _split(self, key: str) -> tuple[str, str]:
-        """Into the name of a tensor and that of its optimizer's state, if it is one."""
-        name, _, state = key.rpartition(".")
-        return (key, "") if key in self.tensors else (name, state)
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Takes the lock. States that share tensors take each other's too, so they go one at a time."""
+        with _sharing.lock if self._shares else contextlib.nullcontext(), self.lock:
+            yield
 
-    def _optimizers_tensors(self) -> dict[str, torch.Tensor]:
-        states = self.updates.optimizer.state
-        return {
-            f"{name}.{key}": value
-            for name, x in self.tensors.items()
-            for key, value in states.get(x, {}).items()
-            if isinstance(value, torch.Tensor)
-        }
-
-    def _present_stamp(self) -> list[Any]:
-        states = self.updates.optimizer.state
-        stamps = (None if torch.nn.parameter.is_lazy(x) else stamp_of(x) for x in self.tensors.values())
-        return [*stamps, id(states), sum(map(bool, states.values()))]
-
-    def restamp(self) -> None:
-        """After a change of our own to PyTorch's tensors."""
-        self._stamp = self._present_stamp()
-
-    def changes(self) -> list[str]:
-        """The tensors that a script has changed since they were loaded. Raises InputError for any that were stale."""
-        stamp = self._present_stamp()
-        if not self.stale or stamp == self._stamp:
-            return []
-        names = [*self.tensors, *["the optimizer's state"] * 2]
-        changed = [name for name, old, new in zip(names, self._stamp, stamp, strict=True) if old != new]
-        outdated = [name for name in changed if name in self.stale or name not in self.tensors]
-        if outdated:
-            self._reported = stamp
-            raise InputError(
-                f"{outdated[0]} was changed while SoyBean had newer values. Call step.sync() before such a change. "
-                "Now, step.sync() gives the trained values back, and step.discard() keeps PyTorch's."
-            )
-        return changed
-
-    def latest(self, key: str) -> torch.Tensor | None:
-        """With no engine loaded. None for an optimizer's state that does not exist yet."""
-        if key in self._parked:
-            return self._parked[key]
-        name, state = self._split(key)
-        return self.updates.optimizer.state.get(self.tensors[name], {}).get(state) if state else self.tensors[name]
-
-    def blank(self, key: str) -> torch.Tensor:
-        with torch.inference_mode(False):
-            return torch.empty(self.tensors[self._split(key)[0]].shape, dtype=torch.float32, device="cpu")
-
-    def agree(self) -> None:
-        _ranks.adopt_leaders(self.tensors | self._optimizers_tensors())
-        self.restamp()
-
-    def load(self, engine: Engine, to_train: bool) -> None:
-        """Writes through `.data` cannot be seen, so nothing that was loaded before a sync is trusted after it."""
-        if engine.is_loaded:
+    def name(self, name: str, tensor: torch.Tensor | None) -> None:
+        """Gives a name to a tensor. One that had the name keeps the values that it has now."""
+        old = self.held.get(name)
+        if old is not None and tensor is not None and old.reference() is tensor:
             return
-        if not self.stale:
-            self.agree()
-            self.updates.read_counts()
-        is_whole = to_train or bool(self.stale)
-        names = engine.held() if is_whole else set(engine.parameters)
-        engine.upload(self.latest, names)
-        self.restamp()
-        engine.is_loaded = is_whole
-        self._parked = {key: value for key, value in self._parked.items() if key not in names}
+        if old is not None:
+            self._let_go(old)
+            del self.held[name], self.names[old]
+        if tensor is not None:
+            held = Held.of(tensor)
+            for other in [other for other in _states if other is not self and held in other.names]:
+                self._shares = other._shares = True
+            if held in self.names:
+                self.name(self.names[held], None)
+            self.held[name], self.names[held] = held, name
 
-    def park(self, engine: Engine) -> dict[str, torch.Tensor]:
-        """Takes what is stale from the engine and returns it. PyTorch's tensors stay as they are."""
-        if engine.is_loaded:
-            targets = {key: self.blank(key) for key in self.stale - self._parked.keys()}
-            engine.download(targets)
-            self._parked |= targets
-        engine.is_loaded = False
-        return self._parked
+    def _let_go(self, held: Held) -> None:
+        if held.owner is self:
+            if held.is_stale:
+                self._read(held)
+            held.owner = None
+        held.current.discard(self)
+        if not held.current and not held.is_stale:
+            held.unguard()
 
-    def return_to(self, parked: dict[str, torch.Tensor], engine: Engine) -> None:
-        """Undoes what the engine has done since `park`."""
-        self._parked = {key: parked[key] for key in self.stale}
-        engine.is_loaded = False
+    def _read(self, held: Held, together: bool = False) -> bool:
+        """Returns whether this rank's workers had all of it, as they do `together` with the others'."""
+        name, session, target = self.names[held], self.session, held.values()
+        assert session is not None
+        if self._process != os.getpid() and session.on_gpus:
+            raise InputError(f"a forked process cannot fetch {name} from a GPU; call step.sync() before the fork")
+        if held.is_stale and not (self._is_alone and self.is_used) and held not in self._aside:
+            self._aside[held] = target.clone()
+        takes_it = held.is_stale and _is_dense(target)
+        if not (takes_it and (target.is_cpu or (not together and session.is_direct(name)))):
+            buffer = torch.empty(target.shape, dtype=torch.float32, device="cpu")
+        else:
+            wait_for([buffer := target.detach()])
+        if together:
+            session.share(name, buffer)
+        elif not session.read_own(name, buffer):
+            return False
+        if held.is_stale and buffer.data_ptr() != target.data_ptr():
+            target.detach().copy_(buffer)
+        # As an optimizer's own update would.
+        torch.autograd.graph.increment_version(target)
+        held.is_stale = False
+        return True
 
-    def sync(self, engine: Engine | None) -> None:
-        """Raises InputError, the first time, if it would overwrite a change of the script's."""
-        if self._present_stamp() != self._reported:
-            self.changes()
-        counts = dict(zip(map(id, self.updates.parameters), self.updates.counts.tolist(), strict=True))
-        targets = {}
-        for key in self.stale:
-            name, state = self._split(key)
-            tensor = self.tensors[name]
-            if not state:
-                targets[key] = tensor
-            elif counts.get(id(tensor)):
-                names = next(names for names in STATES if state in names)
-                targets[key] = give_state(self.updates.optimizer, tensor, names, counts[id(tensor)])[state]
-        for key in targets.keys() & self._parked.keys():
-            targets.pop(key).detach().copy_(self._parked[key])
-        if engine is not None:
-            engine.download(targets)
-        for name, count in self.counted.items():
-            self.tensors[name].add_(count)
-        self.discard(engine)
+    def fetch(self, held: Held) -> None:
+        """For a use by the script. Raises InputError, and asks no other rank."""
+        with self.lock:
+            self.is_used = True
+            if held.is_stale and not self._read(held):
+                raise InputError(
+                    f"this rank has only a part of the latest {self.names[held]}. Call step.sync() on every rank first."
+                )
 
-    def discard(self, engine: Engine | None) -> None:
-        """Makes PyTorch's tensors the latest."""
-        self.stale.clear()
-        self._parked.clear()
-        self.counted.clear()
-        if engine is not None:
-            engine.is_loaded = False
+    def note_use(self, held: Held) -> None:
+        self.is_used = True
+        held.current.discard(self)
+
+    def refresh(self, names: Collection[str]) -> None:
+        """Gives PyTorch's memory the latest values, from whichever engine has them. All ranks call it at once."""
+        stale = {name for name in names if name in self.held and self.held[name].is_stale}
+        for name in sorted(stale if self._is_alone else _ranks.union(stale)):
+            held = self.held[name]
+            owner = held.owner
+            if owner is None:
+                held.fetch()
+                continue
+            with owner.lock:
+                # For its own steps, ours is one more use.
+                owner.is_used = owner.is_used or owner is not self
+                assert owner.session is not None
+                if not self._is_alone and not owner.session.is_whole_on_every_rank(owner.names[held]):
+                    owner._read(held, together=True)
+                elif held.is_stale:
+                    owner._read(held)
+
+    def settle(self) -> bool:
+        """Before a step: makes a sync of any use since the last one, and returns whether there was one."""
+        is_sync = self._is_alone and self.is_used
+        if is_sync and self.has_changes:
+            self.refresh([name for name, held in self.held.items() if held.owner is self])
+            self._aside.clear()
+            self.has_changes = False
+        self.is_used = False
+        return is_sync
+
+    def load(self, needed: Iterable[str], lacking: Collection[str], zeros: Collection[str]) -> None:
+        """Gives the engine the tensors of a step that it does not have as they are, and `zeros` for states that are
+        new."""
+        session, held = self.session, self.held
+        assert session is not None
+        wanted = {name for name in needed if self not in held[name].current}
+        wanted = _ranks.union(wanted | {name for name in lacking if name in held and held[name].values() is not None})
+        wanted -= {*zeros}
+        self.refresh(wanted)
+        _ranks.adopt_leaders({name: held[name].values() for name in sorted(wanted)})
+        sources = {name: held[name].values().detach() for name in wanted}
+        direct = {name: x for name, x in sources.items() if _is_dense(x) and (x.is_cpu or session.is_direct(name))}
+        wait_for(direct.values())
+        if direct or zeros:
+            session.write(direct, list(zeros))
+        for name in sources.keys() - direct.keys():
+            session.write({name: sources[name].to("cpu", torch.float32).contiguous()}, [])
+        del sources, direct
+        for name in wanted:
+            held[name].note_storage()
+        for name in wanted:
+            if held[name].guard():
+                held[name].current.add(self)
+                self._exposed.discard(name)
+            else:
+                self._exposed.add(name)
+
+    def note_changed(self, names: Iterable[str]) -> None:
+        """After a step that has changed these."""
+        exposed = set()
+        for name in names:
+            held = self.held[name]
+            held.owner, held.is_stale = self, True
+            if name in self._exposed or not held.guard():
+                exposed.add(name)
+            elif len(held.current) != 1 or self not in held.current:
+                held.current = {self}
+        self.has_changes = True
+        exposed = _ranks.union(exposed)
+        self.refresh(exposed)
+        for name in exposed:
+            self.held[name].current = set()
+
+    def sync(self) -> None:
+        """Makes every tensor PyTorch's own again. All ranks call it at once."""
+        self.is_used = True
+        self.refresh([name for name, held in self.held.items() if held.owner is self])
+        self.release()
+
+    def release(self) -> None:
+        """The same for this rank alone. A tensor of which it has only a part stays with the engine."""
+        self.is_used = True
+        for held in list(self.held.values()):
+            if held.owner is not self or not held.is_stale or self._read(held):
+                self._let_go(held)
+        self._aside.clear()
+        self.has_changes = self.is_used = False
+
+    def discard(self) -> None:
+        for held in self.held.values():
+            if held.owner is self and (held.is_stale or held in self._aside):
+                if held in self._aside and held.values() is not None:
+                    held.values().detach().copy_(self._aside[held])
+                held.is_stale = False
+                held.current.clear()
+        self.release()
+
+    def tensors(self, names: Iterable[str]) -> Mapping[str, Any]:
+        """Their latest values, to be read only. All ranks call it at once."""
+        names = list(names)
+        self.refresh(names)
+        return {name: self.held[name].values().detach() for name in names}
+
+    def drop(self) -> None:
+        """When its step has been dropped, which may be anywhere."""
+        if self._process == os.getpid():
+            with self.lock, plainly():
+                self.release()
+
+
+_states: weakref.WeakSet[State] = weakref.WeakSet()
+_sharing = types.SimpleNamespace(lock=threading.RLock())
+
+
+def _renew_locks() -> None:
+    """The thread that held one is not in a forked process."""
+    _sharing.lock = threading.RLock()
+    for state in _states:
+        state.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)

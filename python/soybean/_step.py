@@ -3,43 +3,92 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from soybean import _ranks
+from soybean import _native, _ranks
 from soybean._batch import Batch
-from soybean._engine import Engine, Options, Variant
-from soybean._native import InputError, RunError
+from soybean._live import plainly, this_thread
+from soybean._native import InputError, Mode, RunError
 from soybean._plan import Plan
-from soybean._state import State
-from soybean._trace.capture import Capture
-from soybean._trace.export import Loss
-from soybean._tracer import Tracer
-from soybean._verify import Reference, Verification
+from soybean._record.effects import generators_kept, random_state
+from soybean._run import Loss, Run
+from soybean._trainer import Trainer
+from soybean._verify import Verification, verify
 
-# A batch of up to so many times the elements of the planned one keeps its plan.
-MOST_GROWTH = 1.5
+# A script may save its model in a handler for any of these.
+HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @contextlib.contextmanager
 def _in_one_piece() -> Iterator[None]:
-    """Holds Ctrl-C back, so that the engine and our account of it never disagree."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    caught: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *given: caught.append(given))
+    """Holds signals back, so that a handler meets the model between two steps. A second Ctrl-C stops a loss that
+    hangs."""
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: handler for number in HELD_SIGNALS if is_main and callable(handler := signal.getsignal(number))}
+    caught: dict[int, Any] = {}
+
+    def hold(number: int, frame: Any) -> None:
+        is_in_loss = this_thread.recorder is not None and torch._C._is_torch_function_mode_enabled()
+        if number == signal.SIGINT and number in caught and is_in_loss:
+            del caught[number]
+            raise KeyboardInterrupt
+        caught[number] = frame
+
+    for number in handlers:
+        signal.signal(number, hold)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if caught:
-            handler(*caught[0])
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for each, frame in caught.items():
+            handlers[signal.Signals(each)](each, frame)
+
+
+@contextlib.contextmanager
+def _evaluating(model: torch.nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        # A module's own `train` may do more than set its mode.
+        model.train(modes[0][1])
+        for module, mode in modes:
+            if module.training != mode:
+                module.training = mode
+
+
+def run_example(trainer: Trainer, loss: Loss, example: Batch) -> None:
+    """Plans for it. The model's tensors and the global generators are then as they were."""
+    runs = trainer.catalogue.runs
+    with (
+        generators_kept(trainer.device),
+        _noise(trainer) if runs else contextlib.nullcontext(),
+        Run(trainer, example.on(trainer.device), Mode.TRAINING, counts=False, has_engine=False) as run,
+    ):
+        trainer.follow_optimizer(run.problems)
+        run.train(run.variable_of(run.record(loss)), lambda capture, _: trainer.prepare(capture))
+
+
+def _noise(trainer: Trainer) -> Any:
+    """A loss draws from the global generators, unless the script gave a seed, or the ranks' generators differ."""
+    device, options = trainer.device, trainer.options
+    differ = _ranks.are_several() and not _ranks.have_same(random_state(device))
+    if not differ and not options.seeds_noise:
+        return contextlib.nullcontext()
+    return generators_kept(device, hash((options.seed, trainer.updates.steps)) % 2**63, seeds_all=differ)
+
+
+class _Tie:
+    """Its end is that of the step that has it."""
 
 
 class Step:
@@ -48,173 +97,105 @@ class Step:
     Under a launcher, every rank makes the same calls to it. Calls from several threads take turns.
     """
 
-    def __init__(
-        self,
-        model: torch.nn.Module,
-        optimizer: torch.optim.Optimizer,
-        loss: Loss,
-        example: Batch,
-        options: Options,
-        is_local: bool,
-    ) -> None:
+    def __init__(self, trainer: Trainer, loss: Loss, example: Batch) -> None:
         #: The norm of the last step's gradients before clipping; None without a `clip_norm`.
         self.grad_norm: float | None = None
-        self._options = options
-        self._is_local = is_local
+        #: The dict that the loss returned beside its value in the last step or evaluation, with real tensors.
+        self.results: dict[str, Any] = {}
+        self._trainer = trainer
+        self._loss = loss
         self._lock = threading.RLock()
-        self._state = State(model, optimizer)
-        self._tracer = Tracer(model, optimizer, loss, self._state.tensors)
-        self._engine: Engine | None = None
-        self._plan: Plan | None = None
-        # It keys the random numbers, so a run that resumes Adam's state draws new ones.
-        self._steps = int(self._state.updates.counts.max(initial=0))
-        whole = _ranks.whole_batch(example, is_local)
-        if options.microbatches > whole.samples:
-            raise InputError(f"microbatches is {options.microbatches}, and the example has {whole.samples} samples")
-        # Only its shapes are kept.
-        self._example = Batch(whole.outline, [torch.empty_like(x, device="meta") for x in whole.tensors])
-        if self._tracer.device.type != "meta":
-            self._state.agree()
-        self._prepare(self._example, trains=True)
+        self._process = os.getpid()
+        self._plan: tuple[int, Plan] | None = None
+        self._is_synced = False
+        whole = _ranks.whole_batch(example.on(trainer.device), trainer.options.is_local)
+        if trainer.options.microbatches > whole.samples:
+            raise InputError(
+                f"microbatches is {trainer.options.microbatches}, and the example has {whole.samples} samples"
+            )
+        trainer.agree_on_start()
+        run_example(trainer, loss, whole)
+        # It goes last, so nothing is fetched for a model that is dropped together with its step.
+        self._tie = _Tie()
+        weakref.finalize(self._tie, trainer.state.drop).atexit = False
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[Trainer]:
+        if self._process != os.getpid():
+            raise InputError("a step cannot be used in a forked process; call parallelize there")
+        if this_thread.recorder is not None:
+            raise InputError("a loss function cannot use a step; use the model itself")
+        with _in_one_piece(), self._lock:
+            yield self._trainer
 
     @property
     def plan(self) -> Plan:
-        """The one in use. It is made again for a batch that is much larger, or when other parameters train."""
-        with self._lock:
-            if self._engine is None:
-                self._prepare(self._example, trains=True)
-            assert self._engine is not None
-            self._plan = self._plan or Plan(self._engine.trainer, type(self._tracer.model).__name__)
-            return self._plan
+        """The one in use. It is made again for a step that is much larger, or that it does not suit."""
+        with self._turn() as trainer, trainer.state.turn(), plainly():
+            if (session := trainer.engine.session()) is None:
+                raise InputError("the model has changed since it was planned, and the next step plans again")
+            if self._plan is None or self._plan[0] != trainer.engine.plans:
+                self._plan = trainer.engine.plans, Plan(session, type(trainer.model).__name__)
+            return self._plan[1]
+
+    @property
+    def steps(self) -> int:
+        """The updates so far, counting those of a checkpoint."""
+        return self._trainer.updates.steps
 
     def __call__(self, *batch: Any) -> float:
         """Trains on a batch, and returns its loss before the update."""
-        with self._lock:
+        with self._turn() as trainer:
             whole = self._whole(batch)
-            engine, capture, variant = self._prepare(whole, trains=True)
-            state = self._state
-            with _in_one_piece():
-                loss, self.grad_norm, settings = self._run(engine, capture, whole)
-                state.updates.count(settings, variant.updated)
-                state.stale |= variant.changes
-                parts = min(self._options.microbatches, whole.samples)
-                state.counted.update({name: count * parts for name, count in capture.counters.items()})
-                self._steps += 1
-            return loss
+            with _noise(trainer), Run(trainer, whole, Mode.TRAINING, counts=True) as run:
+                trainer.follow_optimizer(run.problems)
+                outcome = run.train(run.variable_of(run.record(self._loss)), trainer.run)
+            assert outcome is not None
+            self.grad_norm, self.results = outcome.grad_norm, run.results
+            return outcome.loss
 
     def evaluate(self, *batch: Any) -> float:
-        """The loss in evaluation mode, from the latest weights. It needs no sync."""
-        with self._lock:
+        """The loss in evaluation mode, without gradients."""
+        with self._turn() as trainer:
             whole = self._whole(batch)
-            engine, capture, _ = self._prepare(whole, trains=False)
-            with _in_one_piece():
-                return self._run(engine, capture, whole)[0]
+            with _evaluating(trainer.model), _noise(trainer), Run(trainer, whole, Mode.EVALUATION, counts=True) as run:
+                value = run.evaluate(run.variable_of(run.record(self._loss)))
+            self.results = run.results
+            return value
 
     def sync(self) -> None:
-        """Gives the model and the optimizer the latest weights, buffers and state.
-
-        Until the next step they are the script's to read, save or change, and that step starts from them.
-        """
-        with self._lock, _in_one_piece(), torch.inference_mode(False):
-            self._state.sync(self._engine)
+        """Gives every rank's model and optimizer all of the latest values. In one process, nothing needs that."""
+        with self._turn() as trainer:
+            trainer.sync()
+            self._is_synced = True
 
     def discard(self) -> None:
-        """Forgets the steps since the last sync, so the next starts from the model and the optimizer as they are."""
-        with self._lock:
-            self._state.discard(self._engine)
+        """Forgets the steps since the last sync. In one process, any use of the model counts as a sync."""
+        with self._turn() as trainer:
+            trainer.discard()
+            self._is_synced = True
 
     def verify(self, *batch: Any) -> Verification:
         """Holds a step from the latest weights against PyTorch's own, and changes nothing.
 
         Dropout is off in both, since SoyBean draws other masks. Raises RunError if they differ by more than rounding.
         """
-        with self._lock:
-            whole = self._whole(batch)
-            has_dropout = self._prepare(whole, trains=True)[1].has_dropout
-            engine, capture, variant = self._prepare(whole, trains=True, with_dropout=not has_dropout)
-            state = self._state
-            with _in_one_piece(), torch.inference_mode(False):
-                parked = state.park(engine)
-                try:
-                    loss = self._run(engine, capture, whole)[0]
-                    ours = {key: state.blank(key) for key in variant.changes}
-                    engine.download(ours)
-                finally:
-                    state.return_to(parked, engine)
-            reference = Reference(
-                self._tracer, state, whole, self._options, self._seed(), engine.trainer.multiplies_in_tf32
-            )
-            verification = reference.compare(loss, ours)
-        if not verification.passed:
+        with self._turn() as trainer:
+            verification = verify(trainer, self._loss, self._whole(batch), lambda: _noise(trainer))
+        if verification.verdict == "differs":
             raise RunError(str(verification))
         return verification
 
-    def _seed(self) -> int:
-        return hash((self._options.seed, self._steps)) % 2**63
-
     def _whole(self, arguments: tuple[Any, ...]) -> Batch:
-        if torch.is_autocast_enabled(self._tracer.device.type):
+        trainer = self._trainer
+        if torch.is_autocast_enabled(trainer.device.type):
             raise InputError("a step cannot run under autocast; pass precision='bf16' to parallelize in its place")
         batch = Batch.of(arguments)
         if any(x.is_meta for x in batch.tensors):
             raise InputError("a step cannot take a tensor on the meta device")
-        return _ranks.whole_batch(batch, self._is_local)
-
-    def _release_engine(self) -> None:
-        if self._engine is not None:
-            self._state.park(self._engine)
-        self._engine = self._plan = None
-
-    def _follow_script(self) -> None:
-        """Takes in whatever has changed in the model and the optimizer."""
-        changed = self._state.changes()
-        for capture in () if self._state.stale else self._tracer.captures():
-            capture.distrust_constants()
-        if self._tracer.is_outdated():
-            model, optimizer = self._tracer.model, self._state.updates.optimizer
-            state = State(model, optimizer)
-            tracer = Tracer(model, optimizer, self._tracer.loss, state.tensors)
-            with _in_one_piece():
-                self._release_engine()
-                state.take_over(self._state)
-                self._state, self._tracer = state, tracer
-        elif self._engine is not None and any(name in self._engine.parameters for name in changed):
-            self._state.park(self._engine)
-
-    def _prepare(self, batch: Batch, *, trains: bool, with_dropout: bool = True) -> tuple[Engine, Capture, Variant]:
-        self._follow_script()
-        engine = self._engine
-        forget = engine.forget if engine else None
-        capture = self._tracer.capture(batch, trains=trains, with_dropout=with_dropout, forget=forget)
-        if engine is not None and capture.parameters.keys() <= engine.parameters.keys():
-            try:
-                if (
-                    not trains
-                    or engine.is_ready_for(capture)
-                    or capture.elements <= MOST_GROWTH * engine.planned.elements
-                ):
-                    return engine, capture, engine.prepare(capture)
-            except InputError:
-                if not trains:
-                    raise
-        planned = capture if trains else engine.planned if engine else self._tracer.capture(self._example, trains=True)
-        others = {name: shape for each in self._tracer.captures() for name, shape in each.parameters.items()}
-        engine = Engine(planned, self._state.updates, others, self._options)
-        with _in_one_piece():
-            self._release_engine()
-            engine.prepare(planned)
-            self._engine = engine
-        return engine, capture, engine.prepare(capture)
-
-    def _run(self, engine: Engine, capture: Capture, batch: Batch) -> tuple[float, float | None, Any]:
-        with torch.no_grad():
-            inputs = capture.inputs(batch, self._seed())
-        self._state.load(engine, capture.trains)
-        settings = self._state.updates.settings()
-        _ranks.require_same("the optimizer's rates and settings", torch.from_numpy(settings))
-        try:
-            return *engine.run(capture, inputs, settings, self._steps + 1), settings
-        except Exception as error:
-            self._state.discard(engine)
-            self._engine = self._plan = None
-            raise RunError(f"a step failed, and the model is as at the last sync: {error}") from error
+        if _native.ranks() > 1:
+            batch = _ranks.whole_batch(batch, trainer.options.is_local)
+            if self._is_synced:
+                trainer.agree_on_buffers()
+                self._is_synced = False
+        return batch.on(trainer.device)

@@ -2,197 +2,154 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn import functional
 
+from soybean import _native, _ranks
 from soybean._batch import Batch
-from soybean._engine import Options
-from soybean._optimizer import give_state, kind_of
-from soybean._state import State
-from soybean._trace.host import seeded
-from soybean._tracer import Tracer
+from soybean._live import plainly
+from soybean._native import Comparison, Mode
+from soybean._record.effects import generators_kept
+from soybean._reference import Reference, ReferenceStep, without_dropout
+from soybean._run import Loss, Run
+from soybean._trainer import Outcome, Trainer
 
 TOLERANCE = 1e-3
-# A gradient that is only rounding, as that of a bias before a batch norm is, counts against all of its kind together.
-FLOOR = 1e-3
-# A deep network magnifies rounding, and a ReLU whose input is zero but for rounding may go either way. To see how much
-# that counts, PyTorch's step is run twice more, from weights that are moved one way and the other by at least this
-# share.
-LEAST_DISTURBANCE = 2**-17
-MARGIN = 4
-# However much that is, a missing or a doubled gradient never passes.
-MOST_TOLERANCE = 0.5
-
-# Where each takes its probability.
-DROPOUTS = {
-    **dict.fromkeys((functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d), (1, "p")),
-    **dict.fromkeys((functional.alpha_dropout, functional.feature_alpha_dropout, torch.dropout), (1, "p")),
-    functional.scaled_dot_product_attention: (4, "dropout_p"),
-    functional.multi_head_attention_forward: (10, "dropout_p"),
-}
-
-Tensors = Mapping[str, torch.Tensor]
+# The significant bits of the runs by which rounding is measured. Fast convolutions keep fewer than float32 has.
+BITS = {"fp32": 17, "tf32": 10, "bf16": 8}
 
 
 @dataclass(frozen=True)
 class Verification:
     loss: float
     reference_loss: float
-    #: For the loss, and for the change to each weight, statistic and optimizer state: its distance from PyTorch's,
-    #: as a share of that one's size. The worst comes first.
+    #: "agrees", or "inconclusive" where rounding could hide an error of over 5% in a gradient.
+    verdict: str
+    #: For the loss, each gradient, and the change to each weight, statistic and optimizer state: its distance from
+    #: PyTorch's, less what rounding explains, as a share of that one's size. The worst comes first.
     errors: dict[str, float]
-    tolerance: float
+    #: For each of those, how large an error could have gone unseen.
+    allowances: dict[str, float]
+    tolerance: float = TOLERANCE
 
     @property
     def error(self) -> float:
         return next(iter(self.errors.values()))
 
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.tolerance
-
     def __bool__(self) -> bool:
-        return self.passed
+        return self.verdict == "agrees"
 
     def __str__(self) -> str:
+        losses = f"the loss is {self.loss:.6g} against {self.reference_loss:.6g}"
+        if self.verdict == "inconclusive":
+            name, allowance = max(self.allowances.items(), key=lambda item: item[1])
+            share = f"an error of {allowance:.0%}" if allowance < 10 else "any error"
+            return (
+                f"The check is inconclusive: {losses}, and nothing is further from PyTorch's than rounding moves it, "
+                f"but that could hide {share} in {name}. Rounding counts for less in float32, and with a larger batch."
+            )
         return (
-            f"The step {'agrees with' if self.passed else 'differs from'} PyTorch's: "
-            f"the loss is {self.loss:.6g} against {self.reference_loss:.6g}, and the worst error is {self.error:.2g}, "
-            f"in {next(iter(self.errors))}, where {self.tolerance:.2g} is allowed."
+            f"The step {'agrees with' if self else 'differs from'} PyTorch's: {losses}, and the worst error is "
+            f"{self.error:.2g}, in {next(iter(self.errors))}, where {self.tolerance:.2g} is allowed."
         )
 
 
-class _AsTheEngine(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Turns dropout off, and gives a batch norm one micro-batch at a time."""
-
-    def __init__(self, samples: int, microbatches: int) -> None:
-        super().__init__()
-        self._samples = samples
-        self._parts = min(microbatches, samples)
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if function is functional.batch_norm and self._parts > 1 and len(args[0]) % self._samples == 0:
-            parts = args[0].unflatten(0, (self._samples, -1)).tensor_split(self._parts)
-            return torch.cat([function(part.flatten(0, 1), *args[1:], **kwargs) for part in parts])
-        if function in DROPOUTS:
-            place, name = DROPOUTS[function]
-            if place < len(args):
-                args = (*args[:place], 0.0, *args[place + 1 :])
-            else:
-                kwargs = kwargs | {name: 0.0}
-        return function(*args, **kwargs)
+def _norm(x: Any) -> float:
+    return float(torch.linalg.vector_norm(torch.as_tensor(x), dtype=torch.float64))
 
 
-def _norm(x: torch.Tensor) -> float:
-    return float(torch.linalg.vector_norm(x, dtype=torch.float64))
+def _distance(a: Any, b: Any) -> float:
+    if a is None or b is None:
+        return math.inf
+    return _norm(torch.as_tensor(a).flatten() - torch.as_tensor(b).flatten())
 
 
-class Reference:
-    """PyTorch's eager step from the latest values, of which no engine may have newer ones."""
+def _most(distances: Sequence[float]) -> float:
+    return math.nan if any(map(math.isnan, distances)) else max(distances, default=0)
 
-    def __init__(self, tracer: Tracer, state: State, batch: Batch, options: Options, seed: int, in_tf32: bool) -> None:
-        self._tracer = tracer
-        self._state = state
-        self._batch = batch
-        self._options = options
-        self._seed = seed
-        self._rounding = 2**-8 if options.precision == "bf16" else 2**-11 if in_tf32 else LEAST_DISTURBANCE
 
-    def _before(self, key: str) -> torch.Tensor:
-        known = self._state.latest(key)
-        return self._state.blank(key).zero_() if known is None else known.detach().cpu()
+def _comparisons(
+    ours: Outcome,
+    reference: Reference,
+    exact: ReferenceStep,
+    rounded: Sequence[ReferenceStep],
+    finest: Sequence[ReferenceStep],
+    bits: int,
+) -> list[Comparison]:
+    """`rounded` are PyTorch's steps in the engine's precision, and `finest` in nearly float32's."""
+    assert ours.gradients is not None and ours.changed is not None
 
-    @contextlib.contextmanager
-    def _with_values(self, values: Tensors) -> Iterator[None]:
-        """The loss function may reach the model's tensors by any way, so they themselves get the values for a while."""
-        own = {name: x.data for name, x in self._state.tensors.items()}
-        try:
-            for name, x in self._state.tensors.items():
-                x.data = values[name]
-            yield
-        finally:
-            for name, x in self._state.tensors.items():
-                x.data = own[name]
-            self._state.restamp()
+    def compared(
+        name: str, tested: Any, of: Callable[[ReferenceStep], Any], size: float, floor: float | None
+    ) -> Comparison:
+        moved = _most([_distance(of(other), of(exact)) for other in rounded if of(exact) is not None])
+        return Comparison(name, _distance(tested, of(exact)), size, moved, floor)
 
-    def _loss(self) -> torch.Tensor:
-        model, batch = self._tracer.model, self._batch
-        tensors = [x.detach().to(self._tracer.device, copy=True) for x in batch.tensors]
-        with seeded(self._tracer.device, self._seed), _AsTheEngine(batch.samples, self._options.microbatches):
-            return self._tracer.loss(model, *batch.arguments(tensors)).sum()
+    found = [compared("the loss", ours.loss, lambda step: step.loss, abs(exact.loss), 1e-6)]
+    total = math.hypot(*map(_norm, exact.gradients.values()))
+    if ours.grad_norm is not None:
+        norm_of = lambda step: math.hypot(*map(_norm, step.gradients.values()))  # noqa: E731
+        found.append(compared("the gradients' norm", ours.grad_norm, norm_of, total, 0))
+    zeros = set()
+    for name in {**exact.gradients, **ours.gradients}:
+        size = _norm(exact.gradients.get(name, 0.0))
+        moves = [_distance(step.gradients.get(name), exact.gradients.get(name)) for step in finest]
+        if moves and name in exact.gradients and _native.is_only_rounding(size, _most(moves), total):
+            zeros.add(name)
+        of = lambda step, name=name: step.gradients.get(name)  # noqa: E731
+        floor = total * 2.0 ** -(23 if bits == BITS["fp32"] else bits) if name in zeros else None
+        found.append(compared(f"the gradient of {name}", ours.gradients.get(name), of, size, floor))
+    # A change is known only to the last bit of what it is added to.
+    for name, values in exact.statistics.items():
+        before = reference.before[name]
+        of = lambda step, name=name: step.statistics.get(name)  # noqa: E731
+        found.append(
+            compared(name, ours.changed.get(name, before), of, _distance(values, before), 2**-22 * _norm(before))
+        )
+    # The updates are held against those that PyTorch makes of our gradients, since Adam magnifies their rounding.
+    for parameter, name, before, after in reference.updates(ours.gradients, exact.weights):
+        if parameter not in zeros:
+            found.append(
+                Comparison(
+                    name, _distance(ours.changed.get(name), after), _distance(after, before), 0, 2**-22 * _norm(after)
+                )
+            )
+    return found
 
-    def _step(self, disturbance: float) -> tuple[float, Tensors]:
-        """The loss, and by how much each tensor changes."""
-        state, updates = self._state, self._state.updates
-        values = {name: self._before(name).to(x.device, copy=True) for name, x in state.tensors.items()}
-        if disturbance:
-            with seeded(self._tracer.device, 0):
-                for name in updates.places:
-                    values[name] += values[name] * torch.randn_like(values[name]) * disturbance
-        starts = {name: x.clone() for name, x in values.items()}
-        with self._with_values(values), torch.enable_grad():
-            loss = self._loss()
-            gradients = torch.autograd.grad(loss, [state.tensors[name] for name in updates.places], allow_unused=True)
-        for name, gradient in zip(updates.places, gradients, strict=True):
-            values[name].grad = gradient
-        if self._options.clip_norm:
-            torch.nn.utils.clip_grad_norm_([values[name] for name in updates.places], self._options.clip_norm)
 
-        twins = {id(x): values[name] for name, x in state.tensors.items()}
-        plain = {"foreach": False, "fused": None, "capturable": False}
-        groups = [
-            group | plain | {"params": [twins[id(p)] for p in group["params"]]}
-            for group in updates.optimizer.param_groups
-        ]
-        twin = kind_of(updates.optimizer)(groups)
-        for name, place in updates.places.items():
-            for key in updates.states if updates.counts[place] else ():
-                give_state(twin, values[name], (key,), updates.counts[place])[key].copy_(self._before(f"{name}.{key}"))
-        twin.step()
-        changes = {name: (x - starts[name]).cpu() for name, x in values.items() if x.is_floating_point()}
-        for name in updates.places:
-            for key, x in twin.state.get(values[name], {}).items():
-                if key in updates.states and x is not None:
-                    changes[f"{name}.{key}"] = x.cpu() - self._before(f"{name}.{key}")
-        return float(loss.detach()), changes
+def verify(trainer: Trainer, loss: Loss, batch: Batch, noise: Callable[[], Any]) -> Verification:
+    """`noise` gives the context in which a step's loss runs."""
 
-    def _errors(self, tested: tuple[float, Tensors], reference: tuple[float, Tensors]) -> dict[str, float]:
-        (loss, ours), (reference_loss, theirs) = tested, reference
-        updates = self._state.updates
+    def draws() -> Any:
+        return generators_kept(trainer.device)
 
-        def kind(key: str) -> str:
-            return "weights" if key in updates.places else "" if key in self._state.tensors else key.rpartition(".")[2]
+    with draws(), noise(), Run(trainer, batch, Mode.TRAINING, counts=False) as run:
+        trainer.follow_optimizer(run.problems)
+        value = run.variable_of(run.record(without_dropout(loss)))
+        ours = run.train(value, lambda capture, inputs: trainer.run(capture, inputs, rehearses=True))
+    assert ours is not None and trainer.state.session is not None
+    in_tf32 = trainer.state.session.multiplies_in_tf32
+    bits = BITS["bf16" if trainer.options.precision == "bf16" else "tf32" if in_tf32 else "fp32"]
+    reference = Reference(trainer, loss, batch)
 
-        sizes = {key: _norm(x) for key, x in theirs.items()}
-        totals = {
-            each: math.hypot(*(sizes[key] for key in sizes if kind(key) == each)) for each in set(map(kind, sizes))
-        }
-        errors = {"the loss": abs(loss - reference_loss) / max(abs(reference_loss), FLOOR)}
-        for key, expected in theirs.items():
-            difference = ours[key] - expected if key in ours else expected
-            if (first := f"{key}.exp_avg") in ours and first in theirs:
-                # Adam blows a gradient that is only rounding up to a whole step. The moments are checked by themselves.
-                moment = theirs[first] + self._before(first)
-                difference = difference * ((ours[first] - theirs[first]).abs() <= TOLERANCE / 4 * moment.abs())
-            # A change is known only to the last bit of what it is added to.
-            distance = _norm(difference) - 2**-23 * _norm(self._before(key))
-            errors[key] = 0 if distance <= 0 else distance / (sizes[key] + FLOOR * totals[kind(key)] or 1e-30)
-        errors = {key: math.inf if math.isnan(error) else error for key, error in errors.items()}
-        return dict(sorted(errors.items(), key=lambda item: -item[1]))
+    def step(precision: int | None = None, seed: int = 0) -> ReferenceStep:
+        with draws(), noise():
+            return reference.step(precision, seed)
 
-    def compare(self, loss: float, after: Tensors) -> Verification:
-        with torch.inference_mode(False), torch.no_grad():
-            reference = self._step(0)
-            errors = self._errors((loss, {key: x - self._before(key) for key, x in after.items()}), reference)
-            tolerance = TOLERANCE
-            for disturbance in (self._rounding, -self._rounding):
-                if tolerance < max(errors.values()) < math.inf:
-                    tolerance = max(tolerance, MARGIN * max(self._errors(self._step(disturbance), reference).values()))
-        return Verification(loss, reference[0], errors, min(tolerance, MOST_TOLERANCE))
+    def judged(rounded: Sequence[ReferenceStep], finest: Sequence[ReferenceStep]) -> Verification:
+        with plainly():
+            verdict, found = _native.judge(_comparisons(ours, reference, exact, rounded, finest, bits), TOLERANCE)
+        errors: Mapping[str, float] = {name: error for name, error, _ in found}
+        return Verification(ours.loss, exact.loss, verdict, dict(errors), {name: unseen for name, _, unseen in found})
+
+    exact = step()
+    verification = judged([], [])
+    # Ranks on other processors may round otherwise, and must all make the same calls.
+    if not _ranks.leaders(int(bool(verification))):
+        rounded = [step(bits, seed) for seed in range(3)]
+        verification = judged(rounded, rounded if bits == BITS["fp32"] else [step(BITS["fp32"])])
+    return _ranks.leaders_object(verification)

@@ -107,6 +107,12 @@ class MistakeTest(ProgramTest):
         with mock.patch.dict(os.environ, SOYBEAN_ISA="avx"):
             self.assert_train_refused([], "SOYBEAN_ISA", "'avx'")
 
+    def test_a_launcher_that_cannot_be_joined(self):
+        with mock.patch.dict(os.environ, WORLD_SIZE="2", RANK="1"):
+            self.assert_train_refused([], "WORLD_SIZE is 2", "mpirun")
+            with mock.patch.dict(os.environ, SOYBEAN_ALONE="1"):
+                self.soybean("train", "net.yaml", "--data", "synthetic", "--steps", 1)
+
 
 if __name__ == "__main__":
     unittest.main()

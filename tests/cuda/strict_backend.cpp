@@ -22,6 +22,11 @@ class BanningCommunicator final : public Communicator {
   void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream& stream) override {
     inner_->exchange(sends, receives, stream);
   }
+  // New programs may allocate, since no step is under way.
+  void extend(const Connections& connections) override {
+    ban_.reset();
+    inner_->extend(connections);
+  }
   void supervise(FunctionRef<void()> queue) override { inner_->supervise(queue); }
 
   // The end of the first step is the first point that is sure to come after all preparation.
@@ -31,7 +36,10 @@ class BanningCommunicator final : public Communicator {
   }
 
   int64_t bytes_moved() const override { return inner_->bytes_moved(); }
-  void halt() noexcept override { inner_->halt(); }
+  void halt() noexcept override {
+    ban_.reset();
+    inner_->halt();
+  }
 
  private:
   std::unique_ptr<Communicator> inner_;

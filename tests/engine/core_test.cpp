@@ -69,6 +69,14 @@ TEST_CASE("a comparison names the worst tensor, and NaN is worst of all", "[engi
   CHECK(compare(tested, reference).front().name == "a");
 }
 
+TEST_CASE("in bfloat16 a finite value stays finite", "[engine]") {
+  const auto rounded = [](float value) { return static_cast<float>(BFloat16(value)); };
+  CHECK(rounded(std::numeric_limits<float>::lowest()) == -0x1.fep127F);
+  CHECK(rounded(0x1.ffp126F) == 0x1p127F);
+  CHECK(rounded(-INFINITY) == -INFINITY);
+  CHECK(std::isnan(rounded(NAN)));
+}
+
 TEST_CASE("text for people", "[engine]") {
   CHECK(format_count(61'100'840) == "61,100,840");
   CHECK(format_bytes(3 << 19) == "1.5 MiB");

@@ -140,6 +140,26 @@ TEST_CASE("verify in BF16 finds a gradient that is wrong by an eighth", "[engine
   CHECK_FALSE(verify(1.125F).passed());
 }
 
+TEST_CASE("verify never agrees with a fault in a gradient that is a sliver of all", "[engine]") {
+  const SmallModel small(R"(
+input: [4]
+layers: [{type: affine, scale: [300]}, {type: linear, out: 6}, {type: affine, scale: [0.003]}, {type: tanh},
+  {type: linear, out: 3, bias: false}]
+train: {batch: 8}
+)",
+                         8);
+  for (const ElementType precision : {ElementType::Float32, ElementType::BFloat16}) {
+    for (const float factor : {0.0F, 0.5F, 2.0F, -1.0F}) {
+      const Verification result =
+          verify_model(small.model, data_parallel_plan(*small.network.graph, {2}),
+                       std::make_unique<SkewedBackend>("bias db", factor), small.weights, 0, precision);
+      CAPTURE(factor, result.differences.front().name);
+      const bool is_in_doubt = result.least_sure().unseen > 0.4 && result.least_sure().name.ends_with("bias");
+      CHECK((!result.passed() || (precision == ElementType::BFloat16 && is_in_doubt)));
+    }
+  }
+}
+
 TEST_CASE("verify also runs the fused kernels that only training's own program has", "[engine]") {
   const std::vector<SmallModel> models = small_models();
   const SmallModel& small = models.front();

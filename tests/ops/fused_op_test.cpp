@@ -52,7 +52,7 @@ SpelledRun run_spelling(const Shape& sample, const Spelling& spelling, bool find
   for (const Group& group : graph.groups()) run.ops.push_back(group.op);
   for (const Parameter& parameter : weights.parameters()) {
     if (parameter.is_constant) continue;
-    std::vector<float>& values = (run.tensors[parameter.name] = runner.executor().read(parameter.name)).values;
+    std::vector<float>& values = (run.tensors[parameter.name] = runner.executor().state().read(parameter.name)).values;
     std::ranges::transform(values, weights.value_of(parameter).values, values.begin(), std::minus<>());
   }
   return run;
@@ -100,6 +100,16 @@ TEST_CASE("activations are found however they are spelt, and near misses are not
   check_rewrite({9}, [](B, Tensor x) { return ops::divide(x, plus_number(ops::exp(scale(x, -1)), 1)); }, {"silu"});
   check_rewrite({9}, [](B, Tensor x) { return multiply(x, sigmoid(scale(x, 1.702))); },
                 {"scale", "sigmoid", "multiply"});
+}
+
+TEST_CASE("a multiple of a linear layer is taken on its narrower side", "[ops]") {
+  const auto scaled = [](int64_t outputs) {
+    return [=](Builder& builder, Tensor x) {
+      return sigmoid(scale(linear(x, builder.parameter("w", {outputs, 4}, 0.3)), -1.5));
+    };
+  };
+  check_rewrite({3, 4}, scaled(9), {"scale", "linear", "sigmoid"});
+  check_rewrite({3, 4}, scaled(2), {"linear", "scale", "sigmoid"});
 }
 
 TEST_CASE("norms are found however they are spelt, with their eps, weight and bias", "[ops]") {

@@ -188,6 +188,10 @@ std::vector<OpCase> elementwise_cases() {
           "log", ops::log, [](double x) { return std::log(x); }, true),
       function_case(
           "sqrt", ops::sqrt, [](double x) { return std::sqrt(x); }, true),
+      function_case("expm1", ops::expm1, [](double x) { return std::expm1(x); }),
+      function_case(
+          "log1p", ops::log1p, [](double x) { return std::log1p(x); }, true),
+      function_case("softplus", ops::softplus, [](double x) { return std::log1p(std::exp(x)); }),
       function_case("erf", ops::erf, [](double x) { return std::erf(x); }),
       function_case("abs", ops::abs, [](double x) { return std::abs(x); }),
   };
@@ -290,6 +294,13 @@ std::vector<OpCase> line_cases() {
       line_case(
           "largest", {3, 5, 2}, 1, 1, [](X x) { return ops::largest(x, {1}); },
           [](Line line, int64_t /*i*/) { return std::ranges::max(line); }),
+      {"argmax",
+       {holding({3, 4}, {0, 2, 2, 1, -5, -7, -6, -9, 1, 2, 3, 4})},
+       [](const Tensors& in) { return ops::reshape(ops::argmax(in[0]), {3}); },
+       [](Given) { return tabulate({3}, [](const Shape& at) {
+                     return std::array{1, 0, 3}[at[0]];
+                   }); },
+       0},
       line_case(
           "softmax", {2, 36}, 1, 36, [](X x) { return ops::softmax(x); },
           [](Line line, int64_t i) { return std::exp(line[i] - log_total_exp(line)); }),

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from soybean import _tracer
+from soybean import _compiler
 
 
 @pytest.fixture(autouse=True)
@@ -10,8 +10,11 @@ def seeded():
 
 
 @pytest.fixture
-def traces(monkeypatch):
-    calls = []
-    export = _tracer.export
-    monkeypatch.setattr(_tracer, "export", lambda *given: calls.append(given) or export(*given))
-    return calls
+def compiled(monkeypatch):
+    """The recordings that have been compiled since the test began."""
+    queries = []
+    capture = _compiler.Capture
+    monkeypatch.setattr(
+        _compiler, "Capture", lambda *given, **named: queries.append(given[0]) or capture(*given, **named)
+    )
+    return queries

@@ -1,15 +1,14 @@
 """Small models of the families that users bring. Each function gives a model, its loss and a maker of batches."""
 
-import contextlib
-
 import peft
 import timm
 import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
+from corners import batch_clear_of_corners
 from torch import nn
-from twins import Twins, classify, disturbed, own_loss
+from twins import check_training, classify, disturbed, own_loss
 
 SAMPLES = 6
 WORDS = 53
@@ -105,17 +104,7 @@ FAMILIES = [resnet18, mobilenet_v3, convnext, vit, swin, timm_vit, gpt2, llama, 
 
 
 def check_family(family, **options):
-    """One step, from the same weights.
-
-    Where a ReLU's input is zero but for rounding, the two may decide differently, and all earlier gradients then differ
-    by a percent. In ResNet-18 that befalls every second batch, and PyTorch's float32 against its float64 too. A fault
-    shows on all batches, so a network with such corners may try several.
-    """
-    model, loss, batch = family()
-    twins = Twins(model, loss, batch(), lambda model: torch.optim.SGD(model.parameters(), 0.1), **options)
-    for left in reversed(range(12 if family in (resnet18, mobilenet_v3) else 1)):
-        for each, _ in twins.pairs():
-            each.load_state_dict(twins.start)
-        twins.train(batch())
-        with contextlib.suppress(AssertionError) if left else contextlib.nullcontext():
-            return twins.check()
+    """One step, from the same weights."""
+    model, loss, make_batch = family()
+    batch = batch_clear_of_corners(model, loss, make_batch)
+    check_training(model, loss, [batch], lambda model: torch.optim.SGD(model.parameters(), 0.1), **options)

@@ -1,7 +1,10 @@
 """What test_ranks.py has each of two ranks do."""
 
+import random
+
 import pytest
 import torch
+import torch.nn.functional as F
 from families import FAMILIES, check_family
 from twins import Twins, classify, mlp, pytorch_step, sgd, values_of, vectors
 
@@ -26,6 +29,44 @@ with pytest.raises(soybean.InputError, match="rates"):
 twins.optimizer.param_groups[0]["lr"] = 0.01
 twins.train(vectors(3))
 twins.check()
+
+# A rank may use the model alone. It gets the latest values or an error, and no other rank waits for it.
+for strategy in ("data", "fsdp", "tensor"):
+    torch.manual_seed(0)
+    twins = Twins(mlp(), classify, vectors(), devices="cpu", strategy=strategy)
+    twins.train(vectors(), vectors())
+    if rank == 0 and strategy == "data":
+        torch.testing.assert_close(values_of(twins.model), values_of(twins.twin))
+    elif rank == 0:
+        with pytest.raises(soybean.InputError, match=r"step\.sync\(\) on every rank"):
+            values_of(twins.model)
+    twins.train(vectors())
+    twins.check()
+    if rank == 0:
+        twins.model[0].bias.data.add_(1)
+    twins.twin[0].bias.data.add_(1)
+    twins.train(vectors())
+    twins.check()
+
+
+def reading(model, x, y, trouble):
+    scores = model(x * random.random())
+    if trouble == "reads" and rank == 1:
+        scores.sum().item()
+    if trouble == "raises" and rank == 1:
+        raise KeyError("the script's own")
+    return F.cross_entropy(scores / scores.std().item(), y), {"best": scores.argmax(1)}
+
+
+# Their generators differ, and so would their losses.
+random.seed(rank)
+model = mlp()
+step = soybean.parallelize(model, sgd(model), reading, (x, y, ""), strategy="fsdp")
+with pytest.raises(soybean.InputError, match="losses differ"):
+    step(x, y, "reads")
+with pytest.raises(KeyError if rank else soybean.InputError, match="script's own"):
+    step(x, y, "raises")
+assert step(x, y, "") > 0 and step.results["best"].shape == y.shape
 
 # As under DDP: each has weights and a part of the batch of its own, here of unequal sizes.
 torch.manual_seed(0)

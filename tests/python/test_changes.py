@@ -8,12 +8,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from twins import Twins, classify, mlp, sgd, vectors, with_norm
+from twins import Twins, classify, mlp, vectors, with_norm
 
 import soybean
 
 DECAY = 0.0
-loss = 0.0
 
 
 def test_a_script_may_change_modes_numbers_and_buffers_between_steps():
@@ -41,33 +40,6 @@ def test_a_script_may_change_modes_numbers_and_buffers_between_steps():
     twins.check()
 
 
-def test_weights_may_be_changed_only_after_a_sync():
-    twins = Twins(mlp(), classify, vectors())
-    twins.train(vectors())
-    twins.step.sync()
-    for model, _ in twins.pairs():
-        model[0].weight.data.mul_(0.5)
-    twins.train(vectors())
-    twins.check()
-
-    twins.step(*vectors())
-    twins.model.load_state_dict(twins.twin.state_dict())
-    with pytest.raises(soybean.InputError, match=r"0\.weight was changed .* step\.sync\(\)"):
-        twins.step(*vectors())
-    twins.step.discard()
-    twins.train(vectors())
-    twins.check()
-
-
-def test_a_sync_does_not_overwrite_loaded_weights_unasked():
-    twins = Twins(mlp(), classify, vectors())
-    twins.train(vectors())
-    twins.model.load_state_dict(twins.start)
-    with pytest.raises(soybean.InputError, match="was changed"):
-        twins.step.sync()
-    twins.check()
-
-
 def test_weights_of_another_type_are_noticed():
     twins = Twins(mlp(), classify, vectors())
     twins.model.half()
@@ -79,10 +51,10 @@ def penalty(model):
     return sum(DECAY * p.square().sum() for p in model.parameters())
 
 
-def test_the_variables_of_helpers_and_objects_are_followed(monkeypatch, traces):
+def test_the_variables_of_helpers_and_objects_are_followed(monkeypatch):
     class Trainer:
         def __init__(self):
-            self.criterion, self.steps = nn.CrossEntropyLoss(), 0
+            self.criterion = nn.CrossEntropyLoss()
 
         def loss(self, model, x, y, settings):
             output = types.SimpleNamespace(loss=self.criterion(model(x) / settings.temperature, y))
@@ -90,17 +62,18 @@ def test_the_variables_of_helpers_and_objects_are_followed(monkeypatch, traces):
 
     trainer, settings = Trainer(), types.SimpleNamespace(temperature=1)
     twins = Twins(mlp(), functools.partial(trainer.loss, settings=settings), vectors())
-    changes = [(globals(), "DECAY"), (vars(trainer.criterion), "label_smoothing"), (vars(settings), "temperature")]
-    unread = [(globals(), "loss"), (vars(trainer), "steps")]
-    for home, key in changes + unread:
+    for home, key in (
+        (globals(), "DECAY"),
+        (vars(trainer.criterion), "label_smoothing"),
+        (vars(settings), "temperature"),
+    ):
         monkeypatch.setitem(home, key, 0.5)
         twins.train(vectors())
     twins.check()
-    assert len(traces) == 1 + len(changes)
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_teacher_may_follow_the_model_through_data(in_place, traces):
+def test_a_teacher_may_follow_the_model_through_data(in_place, compiled):
     teacher = mlp()
 
     def distil(model, x, y):
@@ -115,7 +88,7 @@ def test_a_teacher_may_follow_the_model_through_data(in_place, traces):
                 mean.data.lerp_(latest.data, 0.5)
             else:
                 mean.data = mean.data.lerp(latest.data, 0.5)
-    assert len(traces) == 2
+    assert len(compiled) == 1
 
 
 def test_a_forward_pass_may_keep_a_result_or_fill_a_cache():
@@ -130,7 +103,7 @@ def test_a_forward_pass_may_keep_a_result_or_fill_a_cache():
     twins = Twins(model, keeping, vectors())
     twins.train(vectors(), vectors())
     twins.check()
-    assert model.scale is None and not hasattr(model, "scores")
+    torch.testing.assert_close(model.scores, twins.twin.scores)
 
 
 def test_evaluation_undoes_what_a_modules_own_eval_does():
@@ -149,15 +122,16 @@ def test_evaluation_undoes_what_a_modules_own_eval_does():
     twins.check()
 
 
-def test_a_module_that_merges_weights_for_evaluation_is_left_as_it_is():
+def test_a_module_may_merge_weights_for_evaluation():
     class Merging(nn.Linear):
         def train(self, mode=True):
-            if not mode:
-                self.weight.data += 1
+            if mode != self.training:
+                self.weight.data += torch.eye(4, 6) * (-1 if mode else 1)
             return super().train(mode)
 
-    model = Merging(6, 4)
-    weight = model.weight.detach().clone()
-    with pytest.raises(soybean.InputError, match="eval"):
-        soybean.parallelize(model, sgd(model), classify, vectors()).evaluate(*vectors())
-    assert model.training and torch.equal(model.weight, weight)
+    twins, batch = Twins(Merging(6, 4), classify, vectors()), vectors()
+    twins.train(batch)
+    assert twins.step.evaluate(*batch) == pytest.approx(classify(twins.twin.eval(), *batch).item())
+    twins.twin.train()
+    twins.train(batch)
+    twins.check()

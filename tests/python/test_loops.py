@@ -1,12 +1,8 @@
 """What a training loop really does."""
 
 import copy
-import gc
 import io
 import math
-import os
-import signal
-import threading
 import warnings
 
 import numpy
@@ -29,7 +25,7 @@ from twins import (
 )
 
 import soybean
-from soybean import _engine, _tracer
+from soybean import _compiler, _engine
 
 
 def grouped(kind, first, second):
@@ -92,7 +88,7 @@ def test_a_checkpoint_resumes_on_other_devices():
     assert twins.model[1].num_batches_tracked == 4
 
 
-def test_parameters_may_thaw_and_join_the_optimizer_without_a_sync():
+def test_parameters_may_thaw_and_join_the_optimizer():
     model = mlp()
     model[0].weight.requires_grad_(False)
     twins = Twins(model, classify, vectors(), lambda model: optim.Adam(model[0].parameters(), 0.05))
@@ -103,7 +99,6 @@ def test_parameters_may_thaw_and_join_the_optimizer_without_a_sync():
         optimizer.add_param_group({"params": each[2].parameters(), "lr": 0.02})
         each.zero_grad()
     twins.train(vectors(), vectors())
-    assert torch.equal(model[0].bias, twins.start["0.bias"])
     twins.check()
     assert [int(twins.optimizer.state[p]["step"]) for p in model.parameters()] == [2, 2, 2, 2]
 
@@ -130,25 +125,30 @@ def test_a_loss_may_have_parameters_of_its_own():
 
 
 @pytest.mark.parametrize(("family", "strategy"), [(gpt2, "tensor"), (llama, "pipeline")])
-def test_each_other_shape_is_traced_once(family, strategy, traces):
+def test_each_other_shape_is_compiled_once(family, strategy, compiled):
     model, loss, _ = family()
-    shapes = [(6, 9), (1, 9), (6, 5), (7, 20)]
-    check_training(model, loss, [text(*shape) for shape in shapes * 2], strategy=strategy)
-    assert len(traces) == len(shapes)
+    batches = [text(*shape) for shape in [(6, 9), (1, 9), (6, 5), (7, 20)]]
+    check_training(model, loss, batches * 2, strategy=strategy)
+    assert len(compiled) == len(batches)
 
 
-def test_lengths_that_keep_changing_are_advised_on_and_forgotten():
+def test_shapes_are_unlimited_in_number_and_the_oldest_are_forgotten(monkeypatch):
+    monkeypatch.setattr(_compiler, "MOST_QUESTIONS", 4)
     twins = Twins(with_norm(), classify, vectors(12))
-    with pytest.warns(RuntimeWarning, match="pad_to_multiple_of") as caught:
-        twins.train(*(vectors(samples) for samples in [*range(3, 13), 3, 12]))
-    assert [warning.filename for warning in caught] == [Twins.train.__code__.co_filename]
+    twins.train(*(vectors(samples) for samples in [*range(3, 13), 3, 12]))
     twins.check()
-    gc.collect()
-    assert len(twins.step._engine._captures) <= _tracer.MOST_CAPTURES + 1
+    assert len(twins.step._trainer.engine._captures) <= 5
+    assert len(twins.step._trainer.compiler.root.children) <= 4
+
+
+def test_a_number_that_keeps_changing_is_compiled_for_twice(compiled):
+    batches = [(*vectors(), 1 + i / 7) for i in range(12)]
+    check_training(mlp(), lambda model, x, y, heat: F.cross_entropy(model(x) / heat, y), batches)
+    assert len(compiled) == 2
 
 
 @pytest.mark.parametrize(("family", "strategy"), [(resnet18, "model"), (gpt2, "pipeline"), (towers, "auto")])
-def test_evaluation_needs_no_sync_and_changes_nothing(family, strategy):
+def test_evaluation_changes_nothing(family, strategy):
     model, loss, batch = family()
     twins = Twins(model, loss, batch(), strategy=strategy)
     twins.train(batch())
@@ -156,7 +156,6 @@ def test_evaluation_needs_no_sync_and_changes_nothing(family, strategy):
     with torch.inference_mode():
         assert twins.step.evaluate(*held_out) == pytest.approx(loss(twins.twin.eval(), *held_out).item(), rel=1e-4)
     assert model.training
-    torch.testing.assert_close(values_of(model), twins.start)
     twins.check()
 
 
@@ -181,58 +180,6 @@ def test_noise_is_the_same_under_any_plan_and_new_at_each_step():
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize("precision", [None, "bf16"])
-def test_verify_allows_for_dropout_and_changes_nothing(precision):
-    model, loss, batch = gpt2(resid_pdrop=0.2, attn_pdrop=0.2)
-    batches = [batch(), batch()]
-
-    def train(verifies):
-        own = copy.deepcopy(model)
-        step = soybean.parallelize(
-            own, optim.AdamW(own.parameters()), loss, batches[0], devices="cpu:2", precision=precision
-        )
-        for each in batches:
-            assert not verifies or step.verify(*each).passed
-            step(*each)
-        step.sync()
-        return values_of(own)
-
-    torch.testing.assert_close(train(True), train(False), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("name", ["plain", "adamw"])
-def test_verify_finds_a_step_that_differs(name):
-    factors = [1.0]
-
-    def loss(model, x, y):
-        # Its value is the same for any factor, and its gradient is not.
-        scores = model(x)
-        return F.cross_entropy(scores * factors[0] + scores.detach() * (1 - factors[0]), y)
-
-    model = mlp()
-    step = soybean.parallelize(model, OPTIMIZERS[name](model), loss, vectors())
-    assert step.verify(*vectors()).error < 1e-4
-    factors[0] = 1.01
-    with pytest.raises(soybean.RunError, match="differs from PyTorch's"):
-        step.verify(*vectors())
-
-
-def test_a_failed_step_leaves_the_model_as_at_the_last_sync(monkeypatch):
-    twins = Twins(mlp(), classify, vectors())
-    twins.train(vectors())
-    twins.check()
-    twins.step(*vectors())
-    with monkeypatch.context() as patch:
-        # A worker then fails to load its input.
-        run = _engine.Engine.run
-        patch.setattr(_engine.Engine, "run", lambda self, capture, inputs, *rest: run(self, capture, {}, *rest))
-        with pytest.raises(soybean.RunError, match="as at the last sync"):
-            twins.step(*vectors())
-    twins.check()
-    twins.train(vectors())
-    twins.check()
-
-
 def test_a_refused_batch_loses_nothing():
     twins = Twins(mlp(), classify, vectors())
     twins.train(vectors())
@@ -240,7 +187,7 @@ def test_a_refused_batch_loses_nothing():
     for batch, cause in [
         ((x, y + 4), "labels must be from 0 to 3"),
         ((x[:, :5], y), "twins.py"),
-        ((x.numpy(), y), "ndarray"),
+        ((x.numpy(), y.numpy()), "at least one tensor"),
     ]:
         with pytest.raises(soybean.InputError, match=cause):
             twins.step(*batch)
@@ -248,30 +195,11 @@ def test_a_refused_batch_loses_nothing():
     twins.check()
 
 
-def test_ctrl_c_comes_once_the_step_is_through(monkeypatch):
-    twins = Twins(mlp(), classify, batch := vectors(), OPTIMIZERS["adam"])
-    # A shell's background job starts with it ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with monkeypatch.context() as patch:
-        run = _engine.Engine.run
-        patch.setattr(_engine.Engine, "run", lambda *given: (os.kill(os.getpid(), signal.SIGINT), run(*given))[1])
-        with pytest.raises(KeyboardInterrupt):
-            twins.step(*batch)
-    pytorch_step(twins.twin, twins.twins_optimizer, classify, batch)
-    twins.train(vectors())
-    twins.check()
-
-
-def test_a_step_releases_the_gil(monkeypatch):
-    """The workers, which are other threads, call Python for each tile of a tensor that lies on their device."""
-    twins = Twins(mlp(), classify, vectors(), strategy="data")
-    threads = set()
-    cut = _engine._in_memory_order
+def test_inputs_on_the_workers_devices_are_cut_into_their_tiles(monkeypatch):
     monkeypatch.setattr(_engine, "_lies_on_workers", lambda *_: True)
-    monkeypatch.setattr(_engine, "_in_memory_order", lambda *given: threads.add(threading.get_ident()) or cut(*given))
-    twins.train(vectors(), vectors())
-    assert threads - {threading.get_ident()}
-    twins.check()
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(36, 4))
+    batches = [(torch.randn(n, 3, 5, 5), torch.arange(n) % 4) for n in (8, 5)]
+    check_training(model, classify, batches, strategy="data", microbatches=2)
 
 
 def test_micro_batches_accumulate_as_pytorch_would():

@@ -1,14 +1,12 @@
 """Nothing is silently different from PyTorch."""
 
 import inspect
-import random
 
-import numpy
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, optim
-from twins import classify, mlp, sgd, vectors
+from twins import Twins, classify, mlp, sgd, values_of, vectors
 
 import soybean
 
@@ -51,7 +49,6 @@ def test_all_causes_come_at_once_with_their_lines():
         pass
 
     model = Odd(*mlp())
-    model[0].register_forward_hook(logs)
     model[2].register_full_backward_hook(logs)
     model[2].bias.register_hook(logs)
     optimizer = optim.Adam(model.parameters(), amsgrad=True)
@@ -63,7 +60,6 @@ def test_all_causes_come_at_once_with_their_lines():
         ("Reversed, which has a backward of its own", line_of(Reversed.backward)),
         ("a hook on a tensor's gradient", line_of(loss, 2)),
         ("div with rounding_mode='floor'", line_of(loss, 3)),
-        ("a forward hook on 0 that returns nothing", line_of(logs)),
         ("a backward hook on 2", line_of(logs)),
         ("a hook on the gradient of 2.bias", line_of(logs)),
         ("a hook on the optimizer's step", line_of(logs)),
@@ -72,37 +68,20 @@ def test_all_causes_come_at_once_with_their_lines():
     assert "amsgrad" in message
 
 
-def test_a_branch_on_values_is_named_with_the_other_causes():
-    def loss(model, x, y):
-        if model(x).sum() > 0:
-            return classify(model, x, y)
-        return classify(model, -x, y)
-
-    model = mlp()
-    message = refusal(model, loss, optim.RMSprop(model.parameters()))
-    assert f"depends on a tensor's values\n    at {line_of(loss, 1)}" in message
-    assert "RMSprop" in message
+def test_a_refusal_prints_nothing_else(capfd):
+    model = Odd(*mlp())
+    assert "RMSprop" in refusal(model, optimizer=optim.RMSprop(model.parameters()))
+    assert capfd.readouterr() == ("", "")
 
 
-def counting(model, x, y):
-    model.calls += 1
-    return classify(model, x, y)
+def changing_a_used_weight(model, x, y):
+    loss = classify(model, x, y)
+    model[2].weight.data.mul_(2)
+    return loss
 
 
-def averaging(model, x, y):
-    model.average.lerp_(model(x).mean(0).detach(), 0.1)
-    return classify(model, x, y)
-
-
-def replacing(model, x, y):
-    model.average = 0.9 * model.average + 0.1 * model(x).mean(0).detach()
-    return F.cross_entropy(model(x) - model.average, y)
-
-
-def remembering(model, x, y):
-    scores = model(x) + getattr(model, "last", 0)
-    model.last = scores.detach()
-    return F.cross_entropy(scores, y)
+def penalising_a_gradient(model, x, y):
+    return torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)[0].square().sum()
 
 
 def in_half_precision(model, x, y):
@@ -111,7 +90,7 @@ def in_half_precision(model, x, y):
 
 
 def rounding_unseen(model, x, y):
-    scores = model(x)
+    scores = model(x).tanh()
     with torch.no_grad():
         scores.clamp_(-1, 1)
     return F.cross_entropy(scores, y)
@@ -120,20 +99,15 @@ def rounding_unseen(model, x, y):
 @pytest.mark.parametrize(
     ("loss", "cause"),
     [
-        (counting, "changes calls"),
-        (averaging, "a change to average"),
-        (replacing, "a change to average"),
-        (remembering, "a change to last"),
-        (lambda model, x, y: classify(model, x * random.random(), y), "drawn only once"),
-        (lambda model, x, y: classify(model, x * numpy.random.beta(1, 1), y), "drawn only once"),
-        (lambda model, x, y: classify(model, x + torch.rand(6, generator=torch.Generator()), y), "torch.Generator"),
-        (lambda model, x, y: model[2](model[0](x).data).sum(), "use .detach()"),
         (in_half_precision, "precision='bf16'"),
-        (rounding_unseen, "a write under no_grad"),
-        (lambda model, x, y: model(x)[y > 0].sum(), "its size depends on a tensor's values"),
-        (lambda model, x, y: model(x).sum() / y.sum().item(), "depends on a tensor's values"),
+        (rounding_unseen, "a write that autograd does not see"),
+        (changing_a_used_weight, "a change to 2.weight after the loss has used it"),
+        (penalising_a_gradient, "a backward pass inside the loss"),
         (lambda model, x, y: model(x).half().sum(), "dtype=torch.float16"),
-        (lambda model, x, y: model(x).max(1).indices.float().mean(), "the indices that max gives"),
+        (lambda model, x, y: model(x).double().sum(), "dtype=torch.float64"),
+        (lambda model, x, y: torch.add(model(x).detach(), 1, out=torch.empty(0)), "out="),
+        (lambda model, x, y: model(x).argmax(1).float().mean(), "no trained parameter"),
+        (lambda model, x, y: torch.vmap(model)(x).sum(), "torch.func"),
         (lambda model, x, y: model(x), r"returns shape [8, 4]"),
         (lambda model, x, y: (classify(model, x, y), 1), "returns tuple"),
         (lambda model, x, y: x.sum(), "none of the model's parameters"),
@@ -144,10 +118,9 @@ def rounding_unseen(model, x, y):
 )
 def test_a_loss_that_cannot_be_honoured(loss, cause):
     model = mlp()
-    model.calls = 0
-    model.register_buffer("average", torch.zeros(4))
+    start = values_of(model)
     assert cause in refusal(model, loss)
-    assert not hasattr(model, "last") and not model.average.any()
+    torch.testing.assert_close(values_of(model), start, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +130,8 @@ def test_a_loss_that_cannot_be_honoured(loss, cause):
         ({"devices": ["cpu"]}, "devices must be"),
         ({"strategy": "dta"}, "did you mean 'data'"),
         ({"precision": "fp16"}, "fp32, tf32, bf16"),
+        ({"threads": 10**6}, "threads must be"),
+        ({"timeout": 0}, "timeout must be"),
         ({"microbatches": 9}, "8 samples"),
         ({"clip_norm": float("nan")}, "clip_norm must be"),
         ({"memory_limit": "100B"}, "no plan fits 100 B"),
@@ -177,17 +152,29 @@ def test_weights_that_cannot_train():
     assert "1.weight, which shares its memory with 0.weight" in refusal(model)
 
 
-def test_a_hook_that_comes_later_is_refused_too():
+@pytest.mark.parametrize(
+    "add_hook",
+    [
+        lambda model, optimizer: model[2].register_full_backward_hook(print),
+        lambda model, optimizer: model[2].register_backward_hook(print),
+        lambda model, optimizer: model[0].weight.register_hook(print),
+        lambda model, optimizer: model[0].weight.register_post_accumulate_grad_hook(print),
+        lambda model, optimizer: optimizer.register_step_pre_hook(print),
+    ],
+)
+def test_a_hook_that_comes_later_is_refused_too(add_hook):
+    twins = Twins(mlp(), classify, vectors())
+    twins.train(vectors(), vectors())
+    with add_hook(twins.model, twins.optimizer), pytest.raises(soybean.InputError, match="hook"):
+        twins.step(*vectors())
+    twins.train(vectors())
+    twins.check()
+
+
+def test_a_tensor_that_was_computed_from_a_weight_outside_the_loss():
     model = mlp()
-    step = soybean.parallelize(model, sgd(model), classify, vectors())
-    step(*vectors())
-    handle = model[0].register_forward_hook(lambda *given: None)
-    with pytest.raises(soybean.InputError, match="forward hook"):
-        step(*vectors())
-    handle.remove()
-    step(*vectors())
-    step.sync()
-    assert len(step._state.updates.optimizer.state) == 4
+    scale = model[0].weight.norm()
+    assert "from 0.weight outside the loss" in refusal(model, lambda m, x, y: classify(m, x, y) * scale)
 
 
 def test_a_batch_norm_needs_two_values_in_each_micro_batch():

@@ -84,11 +84,13 @@ class Twins:
 
     def train(self, *batches):
         for batch in batches:
-            expected = pytorch_step(self.twin, self.twins_optimizer, self.loss, batch, self.clip_norm)
+            with torch.random.fork_rng():
+                expected = pytorch_step(self.twin, self.twins_optimizer, self.loss, batch, self.clip_norm)
             assert abs(self.step(*batch) - expected) <= 1e-4 * max(abs(expected), 1)
 
     def check(self):
-        self.step.sync()
+        if soybean.ranks() > 1:
+            self.step.sync()
         assert_same_changes(self.start, values_of(self.model), values_of(self.twin))
 
 

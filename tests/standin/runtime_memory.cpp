@@ -114,4 +114,14 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
   });
 }
 
+cudaError_t cudaMemcpyPeerAsync(void* target, int to, const void* source, int from, size_t bytes, cudaStream_t handle) {
+  return runtime_call("cudaMemcpyPeerAsync", [&] {
+    const auto stream = open_stream(handle);
+    const Uses uses = {locate({target, bytes}, "the target"), locate({source, bytes}, "the source")};
+    require(device_of(uses[0]) == to && device_of(uses[1]) == from, Fault::Value, "a GPU does not match its pointer");
+    enqueue(stream, {.run = [=] { std::memcpy(target, source, bytes); }, .uses = uses});
+    return cudaSuccess;
+  });
+}
+
 }  // extern "C"

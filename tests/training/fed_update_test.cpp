@@ -43,7 +43,9 @@ class UpdatingFeed final : public Feed {
   void fill(const std::string& /*name*/, const Box& box, ElementPointer tile) const override {
     std::fill_n(tile.as<float>(), box.volume(), 2.0F);
   }
-  const void* on_device(const std::string& /*name*/, const Box& /*box*/) const override { return ready; }
+  const void* on_device(int /*worker*/, const std::string& /*name*/, const Box& /*box*/) const override {
+    return ready;
+  }
   std::span<const UpdateSettings> updates() const override { return settings; }
 };
 
@@ -69,7 +71,7 @@ TEST_CASE("each parameter is updated by the numbers that its step brings", "[sam
     }
     for (int place = 0; place < 2; ++place) {
       CAPTURE(workers, place);
-      for (const float value : runner.executor().read(kFedNames[place]).values)
+      for (const float value : runner.executor().state().read(kFedNames[place]).values)
         CHECK(std::abs(value - weights[place]) < 1e-5);
     }
   }
@@ -80,8 +82,8 @@ TEST_CASE("an input may lie in the device's memory", "[same-run]") {
   Runner runner(graphs, data_parallel_plan(*graphs.planned().graph, {}), only(make_backend_under_test(1)));
   load_weights(StartingWeights(graphs.planned(), 1), runner.executor());
   UpdatingFeed feed;
-  for (const auto& tile : runner.executor().held_tiles()) {
-    if (tile.placement.name == "spare.threes") feed.ready = tile.data.bytes;
+  for (const StateStore::Lease::Item& item : runner.executor().lease(0).items) {
+    if (item.holding->name == "spare.threes") feed.ready = item.holding->tile(0).bytes;
   }
   runner.start({Mode::Training, kRows}, {0, 1, 0}, feed);
   CHECK(std::abs(runner.finish().loss - 6) < 1e-5);

@@ -68,9 +68,10 @@ OneStep step_once(const ModelGraphs& graphs, const Plan& plan, const StartingWei
   runner.start({Mode::Training, kSamples}, {0, 1, 1}, TensorFeed(whole_numbers()));
   OneStep step{runner.finish(), {}};
   for (const Parameter& parameter : weights.parameters()) {
-    CHECK(runner.executor().copies_agree(parameter.name));
+    CHECK(runner.executor().state().copies_agree(parameter.name));
     std::vector<float>& change = (step.changes[parameter.name] = weights.value_of(parameter)).values;
-    std::ranges::transform(change, runner.executor().read(parameter.name).values, change.begin(), std::minus<>());
+    std::ranges::transform(change, runner.executor().state().read(parameter.name).values, change.begin(),
+                           std::minus<>());
   }
   return step;
 }

@@ -78,9 +78,9 @@ TEST_CASE("in BF16, updates far below a weight's last bit still add up, and froz
       runner.start({Mode::Training, 2}, {0, step, 1e-5}, feed);
       loss = runner.finish().loss;
     }
-    CHECK(std::abs(runner.executor().read("w").values[0] - 0.99) < 1e-4);
+    CHECK(std::abs(runner.executor().state().read("w").values[0] - 0.99) < 1e-4);
     CHECK(loss == static_cast<float>(BFloat16(0.99F)));
-    CHECK(runner.executor().read("frozen").values[0] == 1.001F);
+    CHECK(runner.executor().state().read("frozen").values[0] == 1.001F);
   }
 }
 

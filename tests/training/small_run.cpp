@@ -53,16 +53,16 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
   graphs.follow(plan);
   const Network& network = graphs.planned();
   Runner runner(graphs, plan, only(std::move(backend)));
-  std::vector<Runner::StepKind> kinds = steps_over(data, graphs, Mode::Training);
-  for (const Runner::StepKind kind : steps_over(data, graphs, Mode::Evaluation)) kinds.push_back(kind);
+  std::vector<StepKind> kinds = steps_over(data, graphs, Mode::Training);
+  for (const StepKind kind : steps_over(data, graphs, Mode::Evaluation)) kinds.push_back(kind);
   runner.prepare(kinds);
   Executor& executor = runner.executor();
   executor.poison_scratch();
   load_weights(weights, executor);
   SmallRun run;
   for (const Parameter& parameter : network.parameters) {
-    for (const std::string& name : names_of(parameter)) run.updates[name] = executor.read(parameter.name);
-    if (model.recipe.ema > 0) run.updates[parameter.name + ".ema"] = executor.read(parameter.name);
+    for (const std::string& name : names_of(parameter)) run.updates[name] = executor.state().read(parameter.name);
+    if (model.recipe.ema > 0) run.updates[parameter.name + ".ema"] = executor.state().read(parameter.name);
   }
 
   TrainSettings settings = train_settings(model, data, 5, 11);
@@ -78,8 +78,8 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
 
   for (auto& [name, update] : run.updates) {
     const bool is_average = name.ends_with(".ema");
-    CHECK((is_average || executor.copies_agree(network.parameter(name).name)));
-    const HostTensor final = executor.read(is_average ? name : network.parameter(name).name);
+    CHECK((is_average || executor.state().copies_agree(network.parameter(name).name)));
+    const HostTensor final = executor.state().read(is_average ? name : network.parameter(name).name);
     std::transform(final.values.begin(), final.values.end(), update.values.begin(), update.values.begin(),
                    std::minus<>());
     if (!is_average && !network.parameter(name).stored_shape.empty())

@@ -23,6 +23,27 @@ Layout boxes_of(const Graph& graph, const Plan& plan, const ParameterGroup& own,
   return boxes;
 }
 
+/// The planned layouts, and the graph's own for each parameter that those lack or hold in a way that it cannot use.
+ParameterLayouts layouts_for(const Graph& graph, const Graph& planned, const Plan& plan) {
+  ParameterLayouts layouts = parameter_layouts(planned, plan);
+  if (&graph == &planned) return layouts;
+  std::map<std::string, size_t> places;
+  for (const ParameterLayout& layout : layouts) places.emplace(layout.name, places.size());
+  ParameterLayouts own;
+  size_t next = 0;
+  for (const auto& [id, group] : graph.parameter_groups()) {
+    const size_t number = next++;
+    const TensorInfo& info = graph.tensor(id);
+    const auto [place, is_new] = places.try_emplace(info.name, layouts.size());
+    ParameterLayout& layout = is_new ? layouts.emplace_back() : layouts[place->second];
+    // An update works in the type of the parameter's first reader.
+    if (!is_new && layout.shape == info.shape && (group.nodes.empty() || layout.type == group.access.type)) continue;
+    if (own.empty()) own = parameter_layouts(graph, carry_over(plan, planned, graph));
+    layout = own[number];
+  }
+  return layouts;
+}
+
 /// Gives each device its number among all that are offered. The others hold nothing and do nothing.
 void take_seats(Program& program, const Plan& plan) {
   if (plan.seats.empty()) return;
@@ -99,7 +120,7 @@ std::vector<PassesToLower> programs_of(const Workload& step, const Plan& plan) {
 
 Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes,
                const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes) {
-  const ParameterLayouts parameters = parameter_layouts(planned, plan);
+  const ParameterLayouts parameters = layouts_for(*passes.back().graph, planned, plan);
   std::map<std::pair<const Graph*, std::set<int>>, Program> distinct;
   std::vector<const Program*> each;
   for (const PassToLower& pass : passes) {

@@ -20,6 +20,8 @@ struct ParameterLayout {
   bool sharded = false;
   /// Whether several stages have copies (tiling/plan/keeping.h).
   bool mirrored = false;
+
+  bool operator==(const ParameterLayout&) const = default;
 };
 using ParameterLayouts = std::vector<ParameterLayout>;
 
@@ -40,8 +42,8 @@ struct PassToLower {
   std::set<int> keep = {};
 };
 
-/// The same for passes that share their parameters with the graph `planned`, and may leave some of them unread. Several
-/// are interleaved as a pipeline.
+/// The same for passes that share their parameters with the graph `planned`. They may leave some of those unread, and
+/// have others. Several are interleaved as a pipeline.
 Program lower(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes);
 
 /// Some passes that make one program, and how many times a step runs that.

@@ -161,9 +161,9 @@ bool train_epoch(Runner& runner, const Dataset& data, const TrainSettings& setti
 
 }  // namespace
 
-std::vector<Runner::StepKind> steps_over(const Dataset& data, const ModelGraphs& graphs, Mode mode) {
+std::vector<StepKind> steps_over(const Dataset& data, const ModelGraphs& graphs, Mode mode) {
   const int64_t batch = mode == Mode::Training ? graphs.recipe().batch : graphs.most_samples();
-  std::vector<Runner::StepKind> kinds;
+  std::vector<StepKind> kinds;
   if (data.size() >= batch) kinds.push_back({mode, batch});
   if (data.size() != Dataset::kEndless && data.size() % batch != 0) kinds.push_back({mode, data.size() % batch});
   return kinds;

@@ -47,7 +47,7 @@ struct StepRecord {
 
 /// The steps that one pass over `data` has: that of a full batch, and of a shorter last one. Outside training, a batch
 /// is one micro-batch.
-std::vector<Runner::StepKind> steps_over(const Dataset& data, const ModelGraphs& graphs, Mode mode);
+std::vector<StepKind> steps_over(const Dataset& data, const ModelGraphs& graphs, Mode mode);
 
 int64_t steps_per_epoch(const Dataset& data, int64_t batch);
 

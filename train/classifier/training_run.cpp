@@ -153,7 +153,7 @@ Session& TrainingRun::plan(const PlanSettings& settings, bool timed) {
 
 void TrainingRun::start() {
   Session& session = session_.value();
-  std::vector<Runner::StepKind> kinds = steps_over(*data_.train, session.graphs(), Mode::Training);
+  std::vector<StepKind> kinds = steps_over(*data_.train, session.graphs(), Mode::Training);
   if (data_.held_out)
     std::ranges::copy(steps_over(*data_.held_out, session.graphs(), Mode::Evaluation), std::back_inserter(kinds));
   session.runner().prepare(kinds);

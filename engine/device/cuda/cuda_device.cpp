@@ -92,6 +92,18 @@ class CudaDevice final : public Accelerator {
     return op.cuda_kernel(tile, context_);
   }
 
+  // PyTorch may map its memory itself, and only this call copies such memory between GPUs.
+  void copy_with_gpu(int gpu, void* foreign, void* own, int64_t bytes, Way way) override {
+    int own_gpu = 0;
+    SOYBEAN_CUDA(cudaGetDevice, &own_gpu);
+    if (way == Way::In) {
+      SOYBEAN_CUDA(cudaMemcpyPeerAsync, own, own_gpu, foreign, gpu, bytes, streams_[0].get());
+    } else {
+      SOYBEAN_CUDA(cudaMemcpyPeerAsync, foreign, gpu, own, own_gpu, bytes, streams_[0].get());
+    }
+    SOYBEAN_CUDA(cudaStreamSynchronize, streams_[0].get());
+  }
+
   std::unique_ptr<Recording> record(FunctionRef<void()> queue) override {
     return std::make_unique<CudaRecording>(streams_[0].get(), queue);
   }

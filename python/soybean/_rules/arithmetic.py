@@ -52,12 +52,6 @@ def clip(x: Value, least: float = -math.inf, most: float = math.inf) -> Value:
     return x.map(lambda tensor: ops.clip(tensor, least, most))
 
 
-def softplus(x: Value) -> Value:
-    """max(x, 0) + log(1 + exp(-|x|)), spelt so that the slope at 0 is a half."""
-    size = x.map(ops.abs)
-    return plus(times(plus(x, size), 0.5), plus(times(size, -1).map(ops.exp), 1).map(ops.log))
-
-
 def mean_of_all(x: Value) -> Value:
     """Over a micro-batch it stands for the whole batch's, as long as all that follows is linear."""
     x.graph.totals += x.is_batched

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from soybean._native import InputError, Tensor, ops
-from soybean._rules.arithmetic import Operand, clip, combine, divide, minus, plus, reduce, softplus, times, where
+from soybean._rules.arithmetic import Operand, clip, combine, divide, minus, plus, reduce, times, where
 from soybean._rules.table import rule
 from soybean._trace.value import Value
 
@@ -38,7 +39,7 @@ def _is_true(x: Tensor) -> Tensor:
     return _is_zero(_is_zero(x))
 
 
-for _name in ("relu", "sigmoid", "tanh", "silu", "exp", "log", "sqrt", "erf", "abs", "detach"):
+for _name in ("relu", "sigmoid", "tanh", "silu", "exp", "expm1", "log", "log1p", "sqrt", "erf", "abs"):
     _add_unary(_name, _mapping(getattr(ops, _name)))
 _add_unary("hardswish", _mapping(ops.hard_swish))
 _add_unary("logical_not", _mapping(_is_zero))
@@ -46,11 +47,12 @@ _add_unary("neg", lambda x: times(x, -1))
 _add_unary("square", lambda x: times(x, x))
 _add_unary("reciprocal", lambda x: divide(1, x))
 _add_unary("rsqrt", lambda x: divide(1, x.map(ops.sqrt)))
-_add_unary("log1p", lambda x: plus(x, 1).map(ops.log))
+# A gradient is stopped where a call that has one reads the result.
+_add_unary("detach", lambda x: x)
 _add_unary("relu6", lambda x: clip(x, 0, 6))
 _add_unary("hardsigmoid", lambda x: clip(plus(times(x, 1 / 6), 0.5), 0, 1))
-_add_unary("mish", lambda x: times(x, softplus(x).map(ops.tanh)))
-_add_unary("log_sigmoid", lambda x: times(softplus(times(x, -1)), -1))
+_add_unary("mish", lambda x: times(x, x.map(ops.softplus).map(ops.tanh)))
+_add_unary("log_sigmoid", lambda x: times(times(x, -1).map(ops.softplus), -1))
 _add_unary("selu", lambda x: times(x.map(lambda t: ops.elu(t, 1.6732632423543772)), 1.0507009873554805))
 _add_binary("maximum", ops.maximum)
 _add_binary("minimum", ops.minimum)
@@ -123,19 +125,21 @@ def _lerp(r: Reading, x: Value, end: Value, weight: Operand) -> Value:
     return plus(x, times(minus(end, x), weight))
 
 
-def _slope_at(bound: Operand) -> float:
+@functools.cache
+def _slope_at(is_tensor: bool) -> float:
     """Of a clamp. It has changed between PyTorch's versions, so the one that is running is asked."""
+    x = torch.zeros((), device="cpu")
     with torch.inference_mode(False), torch.enable_grad():
-        x = torch.zeros((), device="cpu", requires_grad=True)
-        return float(torch.autograd.grad(x.clamp(min=x.detach() if isinstance(bound, Value) else 0), x)[0])
+        return float(torch.autograd.grad(x.requires_grad_().clamp(min=x.detach() if is_tensor else 0), x)[0])
 
 
 @rule("clamp", "clip", "clamp_min", "clamp_max")
 def clamp(r: Reading, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    is_tensor = r.call.name.startswith("cl") and any(each.meta is not None for each in r.call.inputs[1:])
     for bound, is_least in ((min, True), (max, False)):
         if bound is None:
             continue
-        if (slope := _slope_at(bound)) == 0.5:
+        if (slope := _slope_at(is_tensor)) == 0.5:
             x = combine(ops.maximum if is_least else ops.minimum, x, bound)
         else:
             is_past = ops.less if slope else ops.less_equal
@@ -171,7 +175,7 @@ def _elu(r: Reading, x: Value, alpha: float = 1) -> Value:
 @rule("softplus")
 def _softplus(r: Reading, x: Value, beta: float = 1, threshold: float = 20) -> Value:
     scaled = times(x, beta)
-    return where(combine(ops.less, threshold, scaled), x, divide(softplus(scaled), beta))
+    return where(combine(ops.less, threshold, scaled), x, divide(scaled.map(ops.softplus), beta))
 
 
 @rule("where")
@@ -186,25 +190,30 @@ def _masked_fill(r: Reading, x: Value, mask: Value, value: Operand) -> Value:
 
 @rule("copy", "fill")
 def _copy(
-    r: Reading, _: Any, src: Value | None = None, value: Value | None = None, non_blocking: bool = False
+    r: Reading, _: Any, src: Value | None = None, value: Operand | None = None, non_blocking: bool = False
 ) -> Value:
-    given = src or value
-    assert given is not None
-    return _cast(r, given, r.call.args[1].meta.dtype).expand(*r.shape)
+    given = r.value(src or value or 0)
+    return (given.map(_is_true) if r.call.meta.dtype == torch.bool else given).expand(*r.shape)
 
 
-def _cast(r: Reading, x: Value, source: torch.dtype) -> Value:
-    """Every Value is float32, with 1 for true."""
-    target = r.call.meta.dtype
-    if target in (source, torch.float32, torch.float64) or source == torch.bool or r.capture.only_plans:
-        return x
-    if target == torch.bool:
-        return x.map(_is_true)
-    advice = "; pass precision='bf16' in its place" if target.is_floating_point else ""
-    raise InputError(f"dtype={target}{advice}")
+@rule("with_values")
+def _with_values(r: Reading, x: Value, other: Value) -> Value:
+    """x less itself is zero and has a slope of one, unless it is infinite."""
+    nothing = minus(x, x.map(ops.detach))
+    return plus(other, where(combine(ops.equal, nothing, 0), nothing, 0))
 
 
-@rule("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "lift_fresh_copy", "positive")
+def as_asked(x: Value, dtype: torch.dtype | None) -> Value:
+    """Every Value is float32, with 1 for true, but under BF16 the engine may have less until the script asks for
+    that."""
+    return (
+        x.map(lambda tensor: x.graph.once(("widened", tensor.id), lambda: [ops.widened(tensor)])[0])
+        if dtype == torch.float32
+        else x
+    )
+
+
+@rule("to", "_to_copy", "clone", "contiguous", "alias", "lift_fresh_copy", "positive")
 def _to(
     r: Reading,
     x: Value,
@@ -218,7 +227,8 @@ def _to(
     copy: Any = None,
     memory_format: Any = None,
 ) -> Value:
-    return _cast(r, x, r.call.args[0].meta.dtype)
+    is_flags = r.call.meta.dtype == torch.bool != r.call.args[0].meta.dtype
+    return x.map(_is_true) if is_flags else as_asked(x, dtype)
 
 
 def dropped(r: Reading, x: Value, p: float) -> Value:
@@ -226,7 +236,7 @@ def dropped(r: Reading, x: Value, p: float) -> Value:
         return x
     # Each repetition has a fate of its own.
     full = x if all(factor.stride for factor in x.factors) else x.in_order()
-    return full.map(lambda tensor: ops.dropout(tensor, p, r.random_key()))
+    return full.map(lambda tensor: ops.dropout(tensor, p, r.call.noise))
 
 
 @rule("dropout")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from soybean._native import InputError, Tensor, ops
+from soybean._native import InputError, Mode, Tensor, ops
 from soybean._rules.products import product
 from soybean._rules.rows import along, first_largest, vector
 from soybean._rules.table import rule
@@ -200,7 +200,9 @@ def _batch_norm(
     tensors = [
         vector(given) or r.graph.builder.constant([x.shape[1]], fill) for given, fill in ((weight, 1), (bias, 0))
     ]
-    tensors += [given.whole() for given in (running_mean, running_var) if given is not None]
+    # A read in the middle of a step must leave the statistics as they are.
+    if not training or r.capture.mode != Mode.PREVIEW:
+        tensors += [given.whole() for given in (running_mean, running_var) if given is not None]
     if training:
         if x.is_batched and math.prod(x.shape) * r.graph.samples == x.shape[1] * r.graph.batch:
             raise InputError("a micro-batch that has only one value for each channel")

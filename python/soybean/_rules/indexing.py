@@ -83,9 +83,9 @@ def _index_select(r: Reading, x: Value, dim: int, index: Host | Value) -> Value:
     return _taken(r, x, dim % x.rank, r.places(index, x.shape[dim], "indices")).reshape(*r.shape)
 
 
-def _names_each_row(first: Host, rows: int) -> bool:
-    is_column = first.is_constant and math.prod(first.shape) == rows and first.shape[:1] == (rows,)
-    return is_column and first.value.flatten().tolist() == list(range(rows))
+def _names_each_row(r: Reading, first: Host, rows: int) -> bool:
+    is_column = math.prod(first.shape) == rows and first.shape[:1] == (rows,)
+    return is_column and r.observe(r.key("rows"), lambda x: x.flatten().tolist() == list(range(rows)), first)
 
 
 @rule("index", hosts=("indices",))
@@ -97,7 +97,7 @@ def _index(r: Reading, x: Value, indices: list[Host | Value | None]) -> Value:
         x = x.permute(*dims, *(dim for dim in range(x.rank) if dim not in dims))
         dims = list(range(len(dims)))
     sizes, after = x.shape[dims[0] : dims[-1] + 1], x.shape[dims[-1] + 1 :]
-    if dims == [0, 1] and _names_each_row(places[0], sizes[0]) and len(places[0].shape) >= len(places[1].shape):
+    if dims == [0, 1] and _names_each_row(r, places[0], sizes[0]) and len(places[0].shape) >= len(places[1].shape):
         shape = torch.broadcast_shapes(places[0].shape, places[1].shape)
         own = r.derive(r.key("own"), lambda p: p.expand(shape).reshape(shape[0], -1, *[1] * len(after)), places[1])
         return picked(r, x, 1, own).reshape(*r.shape)

@@ -8,6 +8,7 @@ import torch
 
 from soybean._native import InputError, ops
 from soybean._rules.arithmetic import (
+    Operand,
     clip,
     combine,
     divide,
@@ -15,7 +16,6 @@ from soybean._rules.arithmetic import (
     minus,
     plus,
     reduce,
-    softplus,
     sum_of_all,
     times,
     where,
@@ -80,7 +80,8 @@ class _Labels:
 
 
 def _label_losses(r: Reading, x: Value, labels: _Labels) -> Value:
-    frame = Frame([x], [labels.dim], last=True, full=True)
+    # The op works in float32 whatever it is given, and a head can join it only if nothing lies between them.
+    frame = Frame([x.map(ops.before_casts)], [labels.dim], last=True, full=True)
     fed = [
         r.feed(
             r.derive(f"{host.key} for {frame.outer_shape()}", lambda y: frame.arrange(y).squeeze(-1), host),
@@ -101,23 +102,28 @@ def _cross_entropy(
     weight: Host | Value | None = None,
     reduction: int = MEAN,
     ignore_index: int = IGNORED,
-    label_smoothing: float = 0,
+    label_smoothing: Operand = 0,
 ) -> Value:
     dim = _class_dim(x)
-    spread = label_smoothing / x.shape[dim]
+    spread: Operand
+    rest: Operand
+    if isinstance(label_smoothing, Value):
+        spread, rest = divide(label_smoothing, x.shape[dim]), minus(1, label_smoothing)
+    else:
+        spread, rest = label_smoothing / x.shape[dim], 1 - label_smoothing
 
     def minus_logarithms() -> Value:
         logarithms = times(along(ops.log_softmax, x, dim), -1)
         return logarithms if weight is None else times(logarithms, _by_class(r, weight, x))
 
     if target.shape == x.shape:
-        smoothed = plus(times(r.value(target), 1 - label_smoothing), spread)
+        smoothed = plus(times(r.value(target), rest), spread)
         return _reduced(reduce(ops.sum, times(minus_logarithms(), smoothed), [dim]).squeeze(dim), reduction)
     labels = _Labels(r, x, target, weight, reduction, ignore_index)
     losses = _label_losses(r, x, labels)
     if label_smoothing:
         others = times(reduce(ops.sum, minus_logarithms(), [dim]), r.value(labels.plain_shares))
-        losses = plus(times(losses, 1 - label_smoothing), times(others, spread))
+        losses = plus(times(losses, rest), times(others, spread))
     return losses.squeeze(dim) if reduction == NONE else mean_of_all(losses)
 
 
@@ -169,7 +175,7 @@ def _bce_with_logits(
     pos_weight: Value | None = None,
     reduction: int = MEAN,
 ) -> Value:
-    missed = softplus(times(x, -1))
+    missed = times(x, -1).map(ops.softplus)
     if pos_weight is not None:
         missed = times(missed, plus(times(target, plus(pos_weight, -1)), 1))
     losses = plus(times(x, minus(1, target)), missed)

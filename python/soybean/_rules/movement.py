@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FEW_PARTS = 4
 
 
-@rule(*RESHAPES, "ravel")
+@rule(*RESHAPES)
 def _reshape(
     r: Reading,
     x: Value,
@@ -34,13 +34,12 @@ def _reshape(
     dim: Any = None,
     start_dim: Any = None,
     end_dim: Any = None,
-    other: Any = None,
 ) -> Value:
     return x.reshape(*r.shape)
 
 
-@rule("expand", "expand_as", "broadcast_to")
-def _expand(r: Reading, x: Value, *, size: Any = None, implicit: Any = None, other: Any = None) -> Value:
+@rule("expand", "broadcast_to")
+def _expand(r: Reading, x: Value, *, size: Any = None, implicit: Any = None) -> Value:
     return x.expand(*r.shape)
 
 

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 
 def product(a: Value, b: Value) -> Value:
-    """As torch.matmul."""
+    """As torch.matmul. It works in the run's precision, so a cast before it would be undone at once."""
+    a, b = a.map(ops.before_casts), b.map(ops.before_casts)
     if b.rank == 1:
         return product(a, b.unsqueeze(1)).squeeze(-1)
     if a.rank == 1:
@@ -39,7 +40,7 @@ def _linear(r: Reading, x: Value, weight: Value, bias: Value | None = None) -> V
     return y if bias is None else plus(y, bias)
 
 
-@rule("matmul", "mm", "bmm", "mv", "dot")
+@rule("matmul", "mm", "bmm", "mv", "dot", "vdot")
 def _matmul(
     r: Reading,
     x: Value,

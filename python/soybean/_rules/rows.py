@@ -10,6 +10,7 @@ import torch
 
 from soybean._native import InputError, Tensor, ops
 from soybean._rules.arithmetic import clip, combine, divide, mean_of_all, minus, plus, reduce, sum_of_all, times, where
+from soybean._rules.elementwise import as_asked
 from soybean._rules.table import rule
 from soybean._trace.frame import Frame
 from soybean._trace.value import Value
@@ -21,6 +22,9 @@ Dims = int | Sequence[int] | None
 
 
 def _listed(x: Value, dim: Dims) -> list[int]:
+    """PyTorch lets a scalar be reduced along 0 or -1."""
+    if x.rank == 0:
+        return []
     return [dim] if isinstance(dim, int) else list(dim or range(x.rank))
 
 
@@ -35,6 +39,19 @@ def first_largest(r: Reading, x: Value, dims: Sequence[int]) -> Value:
     values = x.map(ops.detach)
     ranks = times(combine(ops.equal, values, reduce(ops.largest, values, dims)), r.value(earliness))
     return reduce(ops.largest, where(combine(ops.equal, ranks, reduce(ops.largest, ranks, dims)), x, -math.inf), dims)
+
+
+@rule("argmax", "argmin")
+def _argmax(r: Reading, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    return _first_place(times(x, 1 if r.call.name == "argmax" else -1), dim).reshape(*r.shape)
+
+
+def _first_place(x: Value, dim: int | None) -> Value:
+    """Of the largest."""
+    if dim is None or x.rank == 0:
+        x, dim = x.reshape(math.prod(x.shape)), 0
+    frame = Frame([x.map(ops.before_casts)], [dim], last=True)
+    return frame.leave(ops.argmax(frame.enter()))
 
 
 @rule("sum", "mean")
@@ -52,7 +69,9 @@ def _max(r: Reading, x: Value, dim: Dims = None, keepdim: bool = False, other: V
     sign = 1 if is_max else -1
     if isinstance(r.call.meta, torch.Tensor):
         return _extreme(x, _listed(x, dim), sign).reshape(*r.shape)
-    return [times(first_largest(r, times(x, sign), _listed(x, dim)), sign).reshape(*r.call.meta[0].shape), None]
+    assert isinstance(dim, int)
+    parts = times(first_largest(r, times(x, sign), _listed(x, dim)), sign), _first_place(times(x, sign), dim)
+    return [part.reshape(*r.call.meta[0].shape) for part in parts]
 
 
 @rule("logsumexp")
@@ -130,13 +149,15 @@ def _pairwise_distance(
 
 
 def along(op: Callable[[Tensor, int], Tensor], x: Value, dim: int) -> Value:
+    if x.rank == 0:
+        return along(op, x.unsqueeze(0), 0).squeeze(0)
     frame = Frame([x], [dim])
     return frame.leave(op(frame.enter(), frame.place(dim)))
 
 
 @rule("softmax", "log_softmax")
 def _softmax(r: Reading, x: Value, dim: int, dtype: Any = None) -> Value:
-    return along(ops.softmax if r.call.name == "softmax" else ops.log_softmax, x, dim)
+    return along(ops.softmax if r.call.name == "softmax" else ops.log_softmax, as_asked(x, dtype), dim)
 
 
 def vector(x: Value | None) -> Tensor | None:

@@ -1,7 +1,10 @@
 """The table of rules."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
+
+from soybean._trace.calls import Call
 
 Read = TypeVar("Read", bound=Callable[..., Any])
 
@@ -11,7 +14,8 @@ class Rule(NamedTuple):
     # that it does not name is refused.
     read: Callable[..., Any]
     # The arguments that stay PyTorch's own work where they can. Any other tensor arrives as a Value.
-    hosts: tuple[str, ...] = ()
+    hosts: tuple[str, ...]
+    arguments: frozenset[str]
 
 
 RULES: dict[str, Rule] = {}
@@ -21,7 +25,11 @@ def rule(*names: str, hosts: tuple[str, ...] = ()) -> Callable[[Read], Read]:
     """A name stands for all its overloads, and for the op in place."""
 
     def register(read: Read) -> Read:
-        RULES.update(dict.fromkeys(names, Rule(read, hosts)))
+        RULES.update(dict.fromkeys(names, Rule(read, hosts, frozenset(inspect.signature(read).parameters))))
         return read
 
     return register
+
+
+def rule_of(call: Call) -> Rule | None:
+    return RULES.get(call.name if call.name.startswith("__") else call.name.removesuffix("_"))

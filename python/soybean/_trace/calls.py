@@ -1,25 +1,46 @@
-"""An exported graph as a flat list of calls, none of which changes its arguments."""
+"""A recording as a flat list of calls, none of which changes its arguments."""
 
 from __future__ import annotations
 
 import operator
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
-from torch.fx.node import map_aggregate
+
+from soybean._record.deferred import mapped
+from soybean._record.tree import Node, Variable
+from soybean._trace.problems import Line
 
 aten = torch.ops.aten
 
-# Ops that read only the shape and the type of one argument.
-LIKE_FIRST = re.compile(r"new_\w+|\w+_like|bernoulli_|normal_|uniform_|random_|fill_?|zero_|copy_?")
-LIKE_OTHER = {"type_as", "view_as", "reshape_as", "expand_as"}
-RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as"}
-IDENTITIES = {"alias", "contiguous", "to", "type_as", "dropout", "feature_dropout"}
-# Of the annotation in which each node has its source line.
-LINE_KEY = "soybean_line"
+RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel"}
+CASTS = {"to", "_to_copy"}
+DETACHES = {"detach", "detach_copy"}
+IDENTITIES = {"alias", "contiguous", *CASTS, *DETACHES}
+OVERWRITES = {"copy_", "fill_", "zero_"}
+# Their masks are the engine's own.
+DROPOUTS = {"dropout": "p", "feature_dropout": "p", "scaled_dot_product_attention": "dropout_p"}
+# The gradients of the first need neither their operands nor their result, and those of the second not their result.
+KEEP_NOTHING = {
+    "add",
+    "sub",
+    "neg",
+    "clone",
+    "cat",
+    "stack",
+    "sum",
+    "mean",
+    "dropout",
+    "embedding",
+    "copy",
+    "fill",
+    "zero",
+}
+KEEP_NO_RESULT = {"linear", "matmul", "mm", "addmm", "conv1d", "conv2d", "mul", "batch_norm", "layer_norm", "hardtanh"}
 
 
 @dataclass(frozen=True)
@@ -30,40 +51,52 @@ class Like:
     dtype: torch.dtype
 
 
-@dataclass(eq=False)
+def with_values(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """What a write that autograd does not see leaves: the new values, with the gradient going to the old."""
+    return values
+
+
+@dataclass(eq=False, repr=False, slots=True)
 class Call:
-    """An op on earlier calls, or with no `op` one of the graph's placeholders."""
+    """An op on earlier calls, or with no `op` a held tensor, a real one or a number."""
 
     key: str
     op: Any
+    name: str
     args: tuple[Any, ...]
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    # A tensor without elements, or a list of them.
-    meta: Any = None
+    kwargs: dict[str, Any]
+    # A tensor without elements, or several; None for a number.
+    meta: Any
+    inputs: list[Call]
     module: str = ""
-    line: str = ""
-    has_gradient: bool = True
-    # Whether it changes, under no_grad, a tensor from outside that.
-    is_unseen_write: bool = False
-    # Why it cannot be honoured, should the loss need it.
+    line: Line | None = None
+    needs_gradient: bool = False
+    # Why it cannot be honoured, should the step need it.
     problem: str = ""
-
-    @property
-    def name(self) -> str:
-        return name_of(self.op)
-
-    def inputs(self) -> list[Call]:
-        found: list[Call] = []
-        map_aggregate((self.args, self.kwargs), lambda arg: found.append(arg) if isinstance(arg, Call) else None)
-        return found
+    leaf: Variable | None = None
+    # The value that it replaces whole, whose gradient is then zero.
+    overwritten: list[Call] = field(default_factory=list)
+    # What a dropout's masks are drawn under, whichever other calls a step needs.
+    noise: str = ""
 
     def arguments(self) -> dict[str, Any]:
         """Those that were given, by their names in the op's schema."""
-        return (
-            dict(zip((argument.name for argument in self.op._schema.arguments), self.args, strict=False)) | self.kwargs
+        return dict(zip(argument_names(self.op), self.args, strict=False)) | self.kwargs
+
+    @property
+    def moves_statistics(self) -> bool:
+        return self.name == "batch_norm" and self.args[5] and self.args[3] is not None
+
+    @property
+    def drops(self) -> bool:
+        return bool(
+            self.noise
+            and self.arguments().get(DROPOUTS[self.name.removesuffix("_")])
+            and self.arguments().get("train", True)
         )
 
 
+@cache
 def name_of(op: Any) -> str:
     """As in "add_" for aten.add_.Tensor."""
     if isinstance(op, torch._ops.OpOverload):
@@ -71,130 +104,145 @@ def name_of(op: Any) -> str:
     return str(getattr(op, "__name__", op))
 
 
+@cache
+def argument_names(op: Any) -> tuple[str, ...]:
+    return ("self", "other") if op is with_values else tuple(argument.name for argument in op._schema.arguments)
+
+
+@cache
 def writes_first(op: Any) -> bool:
-    alias = (
-        op._schema.arguments[0].alias_info if isinstance(op, torch._ops.OpOverload) and op._schema.arguments else None
-    )
+    is_aten = isinstance(op, torch._ops.OpOverload) and op._schema.arguments
+    alias = op._schema.arguments[0].alias_info if is_aten else None
     return alias is not None and bool(alias.is_write)
 
 
-def _shares_memory(a: Any, b: Any) -> bool:
-    return isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and a.untyped_storage() is b.untyped_storage()
-
-
 class Flattener:
-    """Inlines regions such as no_grad's, and carries each write in place to the views that share its memory."""
+    """Carries each write in place to the views that share its memory, and works out what needs a gradient."""
 
-    def __init__(self, module: torch.fx.GraphModule) -> None:
+    def __init__(self, last: Node, trained: Collection[str]) -> None:
         self.calls: list[Call] = []
-        self._present: dict[torch.fx.Node, Any] = {}
-        # For a view: its parent, and the call that first made it.
-        self._views: dict[torch.fx.Node, tuple[torch.fx.Node, Call | None]] = {}
-        self._made_from: dict[torch.fx.Node, Call] = {}
-        self._regions: dict[torch.fx.Node, list[torch.fx.Node]] = {}
-        self._module = module
-        self.placeholders = {}
-        for node in module.graph.find_nodes(op="placeholder"):
-            self._present[node] = self.placeholders[node.name] = Call(node.name, None, (), meta=node.meta.get("val"))
-        (result,) = self._inline(module, has_gradient=True)
-        self.result: Call = self._read(result)
+        self._trained = trained
+        self._present: dict[Variable, Call] = {}
+        # For a view, its parent's value when it was last made.
+        self._made_from: dict[Variable, Call] = {}
+        # These two hold the roots of variables: those that were written to, and those that PyTorch keeps for a
+        # gradient.
+        self._written: set[Variable] = set()
+        self._kept: set[Variable] = set()
+        self._draws: Counter[str] = Counter()
+        self._node = last
+        for self._node in last.path():
+            for leaf in self._node.leaves:
+                self.value_of(leaf)
+            if self._node.op is not None:
+                self._visit(self._node)
 
-    def changed_placeholders(self) -> Iterator[tuple[Call, Call]]:
-        """Each that was written to, with its last value."""
-        for node in self._module.graph.find_nodes(op="placeholder"):
-            if self._present[node] is not self.placeholders[node.name]:
-                yield self.placeholders[node.name], self._present[node]
+    def _add(self, op: Any, args: Any, kwargs: Any, meta: Any, records_gradient: bool = True) -> Call:
+        inputs: list[Call] = []
+        for arg in (*args, *kwargs.values()):
+            if type(arg) is Call:
+                inputs.append(arg)
+            elif type(arg) in (list, tuple):
+                inputs += [item for item in arg if type(item) is Call]
+        name, node = name_of(op), self._node
+        is_real = not isinstance(meta, torch.Tensor) or meta.is_floating_point()
+        needs_gradient = records_gradient and is_real and name not in DETACHES and any(x.needs_gradient for x in inputs)
+        call = Call(
+            f"{name} {len(self.calls)}", op, name, args, kwargs, meta, inputs, node.module, node.line, needs_gradient
+        )
+        self.calls.append(call)
+        return call
 
-    def _add(self, like: Call, **changes: Any) -> Call:
-        self.calls.append(replace(like, key=f"{like.key.split('#')[0]}#{len(self.calls)}", **changes))
-        return self.calls[-1]
+    def value_of(self, variable: Variable) -> Call:
+        """As it is at the end of the recording so far."""
+        call = self._present.get(variable)
+        if call is None:
+            call = self._present[variable] = self._add(None, (), {}, variable.meta)
+            call.key, call.leaf = variable.name or f"input {variable.given}", variable
+            call.needs_gradient = variable.requires_grad and variable.name in self._trained
+        elif variable.view is not None and variable.root in self._written:
+            view, number = variable.view
+            if self._made_from[variable] is not (parent := self.value_of(view.args[0])):
+                self._made_from[variable] = parent
+                whole = self._add(view.op, (parent, *view.args[1:]), view.kwargs, view.meta, view.records_gradient)
+                call = self._present[variable] = self._part(whole, number)
+        return call
 
-    def _join(self, node: torch.fx.Node, same: torch.fx.Node) -> None:
-        self._views[node] = (same, None)
+    def _part(self, whole: Call, number: int) -> Call:
+        if isinstance(whole.meta, torch.Tensor):
+            return whole
+        return self._add(operator.getitem, (whole, number), {}, whole.meta[number])
 
-    def _root(self, node: torch.fx.Node) -> torch.fx.Node:
-        return self._root(self._views[node][0]) if node in self._views else node
+    def _visit(self, node: Node) -> None:
+        operands: list[Variable] = []
 
-    def _read(self, node: torch.fx.Node) -> Any:
-        if node in self._views:
-            parent, view = self._views[node]
-            base = self._read(parent)
-            if view is None:
-                return base
-            if self._made_from[node] is not base:
-                self._made_from[node] = base
-                self._present[node] = self._add(view, args=(base, *view.args[1:]))
-        return self._present[node]
+        def value_of(variable: Variable) -> Call:
+            operands.append(variable)
+            return self.value_of(variable)
 
-    def _write(self, node: torch.fx.Node, value: Call) -> None:
-        self._present[node] = value
-        if node not in self._views:
-            return
-        parent, view = self._views[node]
-        self._write(parent, value if view is None else self._into_parent(view, self._read(parent), value))
-        self._made_from[node] = self._read(parent)
-
-    def _into_parent(self, view: Call, parent: Call, value: Call) -> Call:
-        def add(op: Any, *args: Any, problem: str = "") -> Call:
-            return self._add(value, op=op, args=args, kwargs={}, meta=parent.meta, problem=problem)
-
-        rest = view.args[1:]
-        if view.name in IDENTITIES:
-            return value
-        if view.name in RESHAPES:
-            return add(aten.reshape.default, value, list(parent.meta.shape))
-        if view.name in {"slice", "select"}:
-            return add(getattr(aten, view.name + "_scatter").default, parent, value, *rest)
-        if view.name in {"t", "transpose"}:
-            return add(view.op, value, *rest)
-        if view.name == "permute":
-            order = [dim % len(rest[0]) for dim in rest[0]]
-            return add(view.op, value, [order.index(dim) for dim in range(len(order))])
-        return add(aten.alias.default, parent, problem=f"a write in place through {view.name}")
-
-    def _inline(self, module: torch.fx.GraphModule, has_gradient: bool) -> list[torch.fx.Node]:
-        for node in module.graph.nodes:
-            if node.op == "output":
-                results = node.args[0]
-                return list(results) if isinstance(results, (tuple, list)) else [results]
-            if node.op == "get_attr":
-                self._present[node] = getattr(module, node.target)
-            elif node.op == "call_function":
-                self._visit(node, has_gradient)
-        return []
-
-    def _visit(self, node: torch.fx.Node, has_gradient: bool) -> None:
-        name = name_of(node.target)
-        if node.target is operator.getitem and node.args[0] in self._regions:
-            return self._join(node, self._regions[node.args[0]][node.args[1]])
-        is_grad_region = name == "wrap_with_set_grad_enabled"
-        if is_grad_region or (name == "wrap_with_autocast" and not node.args[2]):
-            body, *given = node.args[1 if is_grad_region else 4 :]
-            for inner, outer in zip(self._present[body].graph.find_nodes(op="placeholder"), given, strict=True):
-                self._join(inner, outer)
-            self._regions[node] = self._inline(self._present[body], node.args[0] if is_grad_region else has_gradient)
-            return None
-        call = self._call(node, name, has_gradient)
-        first = node.args[0] if node.args and isinstance(node.args[0], torch.fx.Node) else None
-        if first is not None and writes_first(node.target) and torch.Tag.inplace_view not in node.target.tags:
-            call.is_unseen_write = not has_gradient and self._present[self._root(first)].has_gradient
-            self._write(first, call)
-            return self._join(node, first)
-        self._present[node] = call
-        parts = call.meta if isinstance(call.meta, (list, tuple)) else [call.meta]
-        is_view = first is not None and any(_shares_memory(part, first.meta.get("val")) for part in parts)
-        if is_view or (node.target is operator.getitem and first in self._views):
-            self._views[node] = (first, call)
-            self._made_from[node] = self._read(first)
+        args, kwargs = mapped(value_of, (node.args, node.kwargs), Variable)
+        name = name_of(node.op)
+        old: Any = args[0] if writes_first(node.op) else None
+        if name in OVERWRITES:
+            args = (Like(tuple(old.meta.shape), old.meta.dtype), *args[1:])
+        call = self._add(node.op, args, kwargs, node.meta, node.records_gradient)
+        call.problem, name = node.problem, name.removesuffix("_")
+        if call.name in OVERWRITES and node.records_gradient and old.needs_gradient:
+            call.overwritten, call.needs_gradient = [old], True
+        if name in DROPOUTS:
+            self._draws[node.module] += 1
+            call.noise = f"{node.module or 'loss'} {self._draws[node.module]}"
+        outputs = [node.args[0]] if old is not None else node.outputs
+        if call.needs_gradient and name not in KEEP_NOTHING and (old is not None or not outputs[0].view):
+            self._kept.update(x.root for x in operands[old is not None :] + list(outputs[name in KEEP_NO_RESULT :]))
+        if old is not None:
+            self._written.add(node.args[0].root)
+            return self._write(node.args[0], call, node.records_gradient)
+        for number, variable in enumerate(node.outputs):
+            self._present[variable] = self._part(call, number)
+            if variable.view is not None:
+                self._made_from[variable] = args[0]
         return None
 
-    def _call(self, node: torch.fx.Node, name: str, has_gradient: bool) -> Call:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._read)
-        args = list(args)
-        if LIKE_FIRST.fullmatch(name) or name in LIKE_OTHER:
-            place = 1 if name in LIKE_OTHER else 0
-            args[place] = Like(tuple(args[place].meta.shape), args[place].meta.dtype)
-        modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        line = node.meta.get("custom", {}).get(LINE_KEY, "")
-        call = Call(node.name, node.target, tuple(args), dict(kwargs), node.meta.get("val"))
-        return self._add(call, module=modules[-1] if modules else "", line=line, has_gradient=has_gradient)
+    def _write(self, variable: Variable, value: Call, is_seen: bool) -> None:
+        """Autograd sees a write only in gradient mode, and not through a detached alias."""
+        old = self.value_of(variable)
+        if not is_seen and old.needs_gradient:
+            value = self._add(
+                with_values, (old, self._add(aten.detach.default, (value,), {}, value.meta)), {}, value.meta
+            )
+            if variable.root in self._kept:
+                value.problem = "a write that autograd does not see, to a tensor that it keeps for a gradient"
+        elif not is_seen and value.needs_gradient:
+            value = self._add(aten.detach.default, (value,), {}, value.meta)
+        self._present[variable] = value
+        if variable.view is None:
+            return
+        view = variable.view[0]
+        parent = view.args[0]
+        is_seen = view.records_gradient and name_of(view.op) not in DETACHES
+        self._write(parent, self._into_parent(view, self.value_of(parent), value), is_seen)
+        self._made_from[variable] = self.value_of(parent)
+
+    def _into_parent(self, view: Node, parent: Call, value: Call) -> Call:
+        def add(op: Any, *args: Any) -> Call:
+            return self._add(op, args, {}, parent.meta)
+
+        name, rest = name_of(view.op), view.args[1:]
+        if name in IDENTITIES:
+            return value
+        if name in RESHAPES:
+            return add(aten.reshape.default, value, list(parent.meta.shape))
+        if name in {"slice", "select"}:
+            return add(getattr(aten, name + "_scatter").default, parent, value, *rest)
+        if name == "narrow":
+            start = rest[1] % parent.meta.shape[rest[0]]
+            return add(aten.slice_scatter.default, parent, value, rest[0], start, start + rest[2])
+        if name in {"t", "transpose", "mT", "numpy_T"}:
+            return add(view.op, value, *rest)
+        if name == "permute":
+            order = [dim % len(rest[0]) for dim in rest[0]]
+            return add(view.op, value, [order.index(dim) for dim in range(len(order))])
+        refused = add(aten.alias.default, parent)
+        refused.problem = f"a write in place through {name}"
+        return refused

@@ -1,205 +1,212 @@
-"""One form of a step: a loss function traced for one set of shapes and modes."""
+"""A recording, compiled: what the engine is fed, the graph that it runs, and how the script's tensors come of that."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.export.graph_signature import InputKind
 
 from soybean import _native
-from soybean._batch import Batch
-from soybean._trace.calls import Call, Flattener
-from soybean._trace.host import Host, HostProgram, is_random
+from soybean._native import Mode
+from soybean._trace.calls import Call
+from soybean._trace.division import Division, ancestors, is_held, reached_from
+from soybean._trace.host import Host, HostProgram, replay
 from soybean._trace.problems import Problems
 from soybean._trace.reading import Reading
 
-# The argument of each that has its probability.
-DROPOUTS = dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), "p") | {
-    "scaled_dot_product_attention": "dropout_p"
-}
 
+@dataclass(eq=False, repr=False)
+class Query:
+    """What is wanted of a recording."""
 
-def _has_free_size(meta: Any) -> bool:
-    if isinstance(meta, (list, tuple)):
-        return any(map(_has_free_size, meta))
-    sizes = meta.shape if isinstance(meta, torch.Tensor) else [meta]
-    return any(isinstance(size, (torch.SymInt, torch.SymFloat, torch.SymBool)) for size in sizes)
-
-
-def _dropout_of(call: Call) -> float:
-    name = DROPOUTS.get(call.name.removesuffix("_"))
-    return float(call.arguments().get(name, 0)) if name and call.arguments().get("train", True) else 0
+    calls: Sequence[Call]
+    mode: Mode
+    wanted: Sequence[Call]
+    # Only in training.
+    loss: Call | None = None
+    # Those whose values a step brings along, from earlier reads.
+    known: Collection[Call] = ()
+    # One for each kind of values that it has met, such as a mask that is causal and one that is not.
+    captures: list[Capture] = field(default_factory=list)
 
 
 @dataclass
-class _Constant:
-    key: int
-    tensor: torch.Tensor
-    values: torch.Tensor
-    # None once it may have been written through `.data`, which leaves no mark.
-    stamp: tuple[int, int] | None
+class Occasion:
+    """The step in which a query is asked."""
+
+    samples: int
+    device: torch.device
+    given: Sequence[Any]
+    # Gives the values of the calls that another query wants.
+    answer: Callable[[Query, Occasion], list[Any]]
+    # The values of calls, as far as they have been found.
+    values: dict[Call, Any] = field(default_factory=dict)
+
+    def value_of(self, call: Call) -> Any:
+        return self.given[call.leaf.given] if call.leaf else self.values[call]
 
 
-def stamp_of(x: torch.Tensor) -> tuple[int, int]:
-    return x._version, x.data_ptr()
+def site_of(call: Call) -> tuple[Any, ...]:
+    """It is the same in recordings of other lengths."""
+    return call.line, call.module, call.meta is None
 
 
 class Capture:
     def __init__(
         self,
-        program: torch.export.ExportedProgram,
-        batch: Batch,
-        tensors: Mapping[str, torch.Tensor],
+        query: Query,
+        occasion: Occasion,
         *,
-        held: Collection[str],
-        others: Sequence[torch.Tensor],
-        changing: Collection[int],
-        device: torch.device,
-        trains: bool,
-        problems: Problems,
-        with_dropout: bool = True,
-    ) -> None:
-        """`tensors` are the model's, of which the engine has those that are `held`.
-
-        The rest, and any `others` that the script has, are constants unless they are `changing`. Raises InputError.
-        """
-        self.samples = batch.samples
-        self.elements = sum(x.numel() for x in batch.tensors)
-        self.trains = trains
-        self.only_plans = device.type == "meta"
-        self.host = HostProgram(device)
-        # For each call that the engine does not compute: the name of a tensor that it holds, or PyTorch's work.
-        self.given: dict[Call, str | Host] = {}
-        # What a step adds to each buffer that only counts.
-        self.counters: dict[str, int] = {}
-        self._constants: list[_Constant] = []
-
-        flat = Flattener(program.graph_module)
-        self.result = flat.result
-        self.calls = self._live_calls(flat)
-        self.has_dropout = any(map(_dropout_of, self.calls))
-        for call in self.calls:
-            if not with_dropout and _dropout_of(call):
-                first, *rest = (call.arguments() | {DROPOUTS[call.name.removesuffix("_")]: 0.0}).items()
-                call.args, call.kwargs = (first[1],), dict(rest)
-        self._add_placeholders(program, flat, tensors, held, others, changing, problems)
-        for call in self.calls:
-            self._place(call, problems)
-
-        reading = Reading(self, problems)
-        _native.try_model(lambda builder: reading.build(builder, {}), self.samples)
-        problems.require_none()
-        self.parameters = reading.parameters
-        self._fed = reading.fed
-        self._fixed = reading.graph.fixed
-        self._schedule = self.host.schedule(self._fed.values())
-
-    @staticmethod
-    def _live_calls(flat: Flattener) -> list[Call]:
-        live = {flat.result}
-        for call in reversed(flat.calls):
-            draws = is_random(call) and call.name.removesuffix("_") not in DROPOUTS
-            if call in live or draws or (call.name == "batch_norm" and call.args[5]):
-                live.update([call, *call.inputs()])
-        return [call for call in flat.calls if call in live]
-
-    def _add_placeholders(
-        self,
-        program: torch.export.ExportedProgram,
-        flat: Flattener,
-        tensors: Mapping[str, torch.Tensor],
-        held: Collection[str],
-        others: Sequence[torch.Tensor],
-        changing: Collection[int],
+        places: Mapping[str, int],
+        changing: Collection[tuple[Any, ...]],
+        only_plans: bool,
+        in_bf16: bool,
+        has_engine: bool,
         problems: Problems,
     ) -> None:
-        def identity(x: torch.Tensor) -> tuple[Any, ...]:
-            return id(x.untyped_storage()), x.storage_offset(), x.shape, x.stride()
-
-        # A tied weight appears under one of its names, and one that a closure holds under none.
-        names = {identity(x): name for name, x in tensors.items()}
-        # An export may hold only an alias, which would not see the script's tensor get other memory.
-        originals = {identity(x): x for x in (*others, *tensors.values()) if x.layout == torch.strided}
-        read = {earlier for call in self.calls for earlier in call.inputs()} | {flat.result}
-        statistics = {x for call in self.calls if call.name == "batch_norm" and call.args[5] for x in call.args[3:5]}
-        written = dict(flat.changed_placeholders())
-        for spec in program.graph_signature.input_specs:
-            call = flat.placeholders[spec.arg.name]
-            if spec.kind == InputKind.USER_INPUT:
-                self.given[call] = self.host.add_input(call)
-                continue
-            tensor = (
-                program.constants[spec.target] if spec.target in program.constants else program.state_dict[spec.target]
-            )
-            name = names.get(identity(tensor))
-            if call in written and (call in read or not self._counts(name, call, written[call])):
-                problems.add(
-                    f"a change to {name or 'a tensor outside the model'} in the forward pass", written[call].line
-                )
-            if call not in read:
-                continue
-            if name is not None and (name in held or call in statistics):
-                self.given[call] = name
-                continue
-            if call in statistics:
-                problems.add("a batch norm in training mode that is not part of the model")
-            source = originals.get(identity(tensor), tensor)
-            key = id(source if identity(tensor) in originals else source.untyped_storage())
-            self.given[call] = self.host.add_tensor(call.key, source, key not in changing)
-            if key not in changing and not source.is_meta:
-                self._constants.append(_Constant(key, source, source.detach().clone(), stamp_of(source)))
-
-    def _counts(self, name: str | None, first: Call, last: Call) -> bool:
-        """Notes a buffer to which the function only adds whole numbers, as a batch norm counts its batches."""
-        if name is None or first.meta.is_floating_point():
-            return False
-        while last is not first:
-            if last.name != "add_" or not isinstance(last.args[1], int) or last.kwargs:
-                return False
-            self.counters[name] = self.counters.get(name, 0) + last.args[1]
-            last = last.args[0]
-        return True
-
-    def _place(self, call: Call, problems: Problems) -> None:
-        if _has_free_size(call.meta) and not any(_has_free_size(earlier.meta) for earlier in call.inputs()):
-            call.problem = f"{call.name}, whose result or its size depends on a tensor's values"
-        inputs = [self.given.get(earlier) for earlier in call.inputs()]
-        hosts = [host for host in inputs if isinstance(host, Host)]
-        is_region = isinstance(call.op, torch._ops.HigherOrderOperator)
-        if call.problem:
-            problems.add(call.problem, call.line)
-        elif isinstance(call.meta, torch.Tensor) and not _has_free_size(call.meta) and call.meta.numel() == 0:
-            shape, dtype, device = call.meta.shape, call.meta.dtype, self.host.device
-            self.given[call] = self.host.derive(call.key, lambda: torch.empty(shape, dtype=dtype, device=device))
-        elif len(hosts) == len(inputs) and not is_region:
-            self.given[call] = self.host.add_call(call, hosts)
-        elif call.is_unseen_write:
-            problems.add("a write under no_grad to a tensor that has a gradient", call.line)
-
-    def distrust_constants(self) -> None:
-        for constant in self._constants:
-            constant.stamp = None
-
-    def changed_constants(self) -> list[int]:
-        """Those that have been given other values since the trace, as `changing` has them."""
-        for constant in self._constants:
-            if constant.stamp != stamp_of(constant.tensor) and torch.equal(constant.tensor, constant.values):
-                constant.stamp = stamp_of(constant.tensor)
-        return [constant.key for constant in self._constants if constant.stamp != stamp_of(constant.tensor)]
-
-    def build(self, builder: _native.Builder, settings: Mapping[str, int], also: Mapping[str, Sequence[int]]) -> None:
-        """`settings` has a place for each parameter that trains. The engine `also` holds some that it does not read."""
-        problems = Problems()
-        reading = Reading(self, problems)
-        reading.build(builder, settings)
+        """`places` are the optimizer's for its parameters. A real tensor or a number that depends on no batch is taken
+        for a constant, unless its site is among the `changing`. Raises InputError, or RefusedBatch."""
+        self.query = query
+        self.mode = query.mode
+        self.samples = occasion.samples
+        self.only_plans = only_plans
+        self.has_engine = has_engine
+        self.in_bf16 = in_bf16
+        self.reached = reached_from(query.loss)
+        #: The places of the parameters that get a gradient.
+        self.places = {call.key: places[call.key] for call in query.calls if call in self.reached and is_held(call)}
+        #: The keys of the real tensors in which the samples were found to be first, though no call said so.
+        self.assumed: set[str] = set()
+        #: For the values that the engine must be given first.
+        self.first: Query | None = None
+        self.fed: dict[str, Host] = {}
+        self.parameters: dict[str, tuple[int, ...]] = {}
+        self.results: dict[Call, Callable[[Any], torch.Tensor]] = {}
+        self._fixed: dict[str, torch.Tensor] = {}
+        self._draft: _native.Draft | None = None
+        refused: set[Call] = set()
+        while True:
+            self._divide(refused, has_engine)
+            self._add_hosts(occasion, changing)
+            if not self.uses_engine:
+                break
+            reading = self._read_apart()
+            if not reading.refused:
+                problems.extend(reading.problems)
+                self.fed, self.parameters, self.results = reading.fed, reading.parameters, reading.results
+                self._fixed, self._draft = reading.graph.fixed, reading.draft
+                break
+            refused |= reading.refused
+        self.division.check(problems)
+        if query.loss is not None and not self.uses_engine:
+            problems.add("a loss that depends on none of the model's parameters")
         problems.require_none()
-        for name, shape in also.items():
-            reading.parameter(name, shape)
+        self.tail_reads = [call.key for call in self.tail if is_held(call)]
+        self.work = sum(call.meta.numel() for call in self.calls if isinstance(call.meta, torch.Tensor))
+        self.trained = sum(math.prod(self.parameters[name]) for name in self.places) if self.uses_engine else 0
 
-    def inputs(self, batch: Batch, seed: int) -> dict[str, torch.Tensor]:
-        """All that the engine is fed for a step. Raises InputError."""
-        values = self.host.run(self._schedule, batch.tensors, seed)
-        return self._fixed | {name: x.value if x.is_constant else values[x] for name, x in self._fed.items()}
+    def _divide(self, refused: set[Call], has_engine: bool) -> None:
+        query = self.query
+        roots = [*query.wanted, *([query.loss] if query.loss else [])]
+        self.division = division = Division(
+            query.calls,
+            roots,
+            self.reached,
+            query.known,
+            refused,
+            moves_statistics=self.mode != Mode.PREVIEW,
+            takes_any_float=self.only_plans,
+        )
+        # What depends on the parameters alone is not worth a program.
+        varies = any(call.leaf.varies for call in ancestors(division.engine) if call.leaf) or bool(division.first)
+        self.uses_engine = has_engine and bool(division.engine) and (varies or bool(division.essential))
+        engine = division.engine if self.uses_engine else set()
+        first = division.first if self.uses_engine else []
+        after = ancestors(query.wanted, {*engine, *query.known, *first})
+        #: The calls that PyTorch makes after the engine, and those whose values the engine hands over for that.
+        self.tail = [call for call in division.live if call in after and call not in engine]
+        self.handed = [call for call in division.live if call in after and call in engine]
+        effects = [call for call in engine if call.moves_statistics and self.mode != Mode.PREVIEW]
+        run = ancestors([*self.handed, *effects, *roots[len(query.wanted) :]], {*first, *query.known})
+        #: The engine's, with all that they read.
+        self.calls = [call for call in division.live if call in run] if self.uses_engine else []
+        first = [call for call in first if call in run or call in after]
+        mode = Mode.PREVIEW if self.mode != Mode.EVALUATION else self.mode
+        self.first = Query(query.calls, mode, first, None, query.known) if first else None
+
+    def _add_hosts(self, occasion: Occasion, changing: Collection[tuple[Any, ...]]) -> None:
+        self.host = HostProgram(occasion.device, self.samples)
+        #: For each of `calls` that the engine does not make or hold, PyTorch's work.
+        self.given: dict[Call, Host] = {}
+        self._answer_first(occasion)
+        ready = {*self.query.known, *(self.first.wanted if self.first else ())}
+        for call in self.calls:
+            leaf = call.leaf
+            if call in ready:
+                self.given[call] = self.host.add_leaf(call, occasion.value_of(call), False, None)
+            elif leaf is not None and not leaf.name:
+                is_constant = not leaf.varies and site_of(call) not in changing
+                self.given[call] = self.host.add_leaf(call, occasion.value_of(call), is_constant, leaf.place)
+            elif leaf is None and isinstance(call.meta, torch.Tensor) and not call.meta.numel():
+                blank = torch.empty(call.meta.shape, dtype=call.meta.dtype, device=occasion.device)
+                self.given[call] = self.host.derive(call.key, blank.clone)
+            elif leaf is None and all(x in self.given for x in call.inputs) and call not in self.division.engine:
+                self.given[call] = self.host.add_call(call, [self.given[x] for x in call.inputs])
+
+    def _answer_first(self, occasion: Occasion) -> None:
+        if self.first is not None and any(call not in occasion.values for call in self.first.wanted):
+            occasion.values.update(zip(self.first.wanted, occasion.answer(self.first, occasion), strict=True))
+
+    def _read(self) -> Reading:
+        reading = Reading(self)
+        reading.draft = _native.Draft(reading.build, self.samples, self.in_bf16)
+        return reading
+
+    def _read_apart(self) -> Reading:
+        """Noise that is drawn for each sample shows that only where it meets the samples. It is taken to have them
+        first if the whole graph then keeps the samples apart, which proves it."""
+        reading = self._read()
+        for doubtful in ({x.key for x in reading.unplaced if not x.is_constant}, {x.key for x in reading.unplaced}):
+            if reading.graph.mixes and doubtful > self.assumed and not (reading.refused or reading.problems):
+                self.assumed = doubtful
+                if not (other := self._read()).graph.mixes and not (other.refused or other.problems):
+                    return other
+        self.assumed = set()
+        return reading
+
+    def build(self, builder: _native.Builder) -> None:
+        """For any number of the samples."""
+        if self._draft is not None and builder.adopt(self._draft):
+            return
+        reading = Reading(self)
+        reading.build(builder)
+        reading.problems.require_none()
+
+    def inputs(self, occasion: Occasion) -> dict[str, torch.Tensor] | None:
+        """All that the engine is fed for a step with the same constants; None if the capture does not suit it."""
+        self._answer_first(occasion)
+        self.host.values.clear()
+        fed = self.host.run(self.fed, occasion.value_of)
+        return None if fed is None else self._fixed | fed
+
+    def finish(self, occasion: Occasion, results: Mapping[str, Any], held: Mapping[str, torch.Tensor]) -> list[Any]:
+        """The wanted values, from what the engine has handed over and the tensors of `tail_reads`."""
+        values = {
+            call: view(results[call.key]).to(occasion.device, call.meta.dtype) for call, view in self.results.items()
+        }
+        last_use = {x: call for call in self.tail for x in call.inputs} | dict.fromkeys(self.query.wanted)
+        for call in self.tail:
+            if is_held(call):
+                values[call] = held[call.key]
+            elif call.leaf or call in occasion.values:
+                values[call] = occasion.value_of(call)
+            elif isinstance(call.meta, torch.Tensor) and not call.meta.numel():
+                values[call] = torch.empty(call.meta.shape, dtype=call.meta.dtype, device=occasion.device)
+            else:
+                values[call] = replay(call, [values[x] for x in call.inputs], occasion.device)
+                for spent in {x for x in call.inputs if last_use[x] is call}:
+                    del values[spent]
+        return [values[call] for call in self.query.wanted]

@@ -1,130 +1,143 @@
-"""What depends on no parameter, such as masks, shifted labels and noise. PyTorch itself works that out."""
+"""What PyTorch works out for a step: the inputs that the engine is fed, and the calls that it leaves."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx.node import map_aggregate
 
-from soybean._native import InputError
+from soybean._record.deferred import mapped
+from soybean._record.reals import place_after
+from soybean._record.tree import Place
 from soybean._trace.calls import Call, Like, writes_first
 
 
-@dataclass(eq=False)
+class RefusedBatch(Exception):
+    """PyTorch would refuse these values too. It is no InputError, which a rule raises for what it cannot do."""
+
+
+@dataclass(eq=False, repr=False)
 class Host:
+    """A real tensor or a number, or a function of such."""
+
     key: str
-    # Its elements if it is a constant, and otherwise only its shape and type.
+    # Itself if it is a constant, and otherwise only its shape and type, or 0 for a number.
     value: Any
     is_constant: bool
+    # Where it has the samples, if that is known.
+    place: Place | None = None
     function: Callable[..., Any] | None = None
     inputs: Sequence[Host] = ()
-    # Where it is one of the graph's own.
-    call: Call | None = None
+
+    @property
+    def is_number(self) -> bool:
+        return not isinstance(self.value, torch.Tensor)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.value.shape)
+        return () if self.is_number else tuple(self.value.shape)
 
 
-@contextlib.contextmanager
-def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Gives PyTorch's generators a seed for a while, and then their own state again."""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
+def replay(call: Call, values: Iterable[Any], device: torch.device) -> Any:
+    """Has PyTorch make a call on the values of its inputs. It changes none of them."""
+    given = iter(values)
+
+    def real(arg: Call | Like) -> Any:
+        return next(given) if isinstance(arg, Call) else torch.empty(arg.shape, dtype=arg.dtype, device=device)
+
+    args, kwargs = mapped(real, (call.args, call.kwargs), (Call, Like))
+    if call.moves_statistics:
+        args = (*args[:3], None, None, *args[5:])
+    op = torch.ops.aten.reshape.default if call.op is torch.ops.aten.view.default else call.op
     try:
-        for generator in generators:
-            generator.manual_seed(seed)
-        yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        return op(args[0].clone(), *args[1:], **kwargs) if writes_first(op) else op(*args, **kwargs)
+    except (IndexError, RuntimeError) as error:
+        raise RefusedBatch(f"PyTorch refuses this batch, at {call.line}: {error}") from error
 
 
-def is_random(call: Call) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(call.op, "tags", ())
+def without_repeats(x: torch.Tensor, by_value: bool = True) -> torch.Tensor:
+    for dim in range(x.ndim if x.numel() else 0):
+        first = x.narrow(dim, 0, 1)
+        if x.stride(dim) == 0 or (by_value and torch.equal(x, first.expand_as(x))):
+            x = first
+    return x
 
 
-def _without_elements(value: Any) -> Any:
-    return map_aggregate(
-        value, lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta") if isinstance(x, torch.Tensor) else x
-    )
+def _outline(value: Any) -> Any:
+    if isinstance(value, (int, float)):
+        return 0
+    return mapped(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), value)
 
 
 class HostProgram:
-    def __init__(self, device: torch.device) -> None:
-        self.device = torch.device("cpu") if device.type == "meta" else device
-        self.inputs: list[Host] = []
+    """It is made during one step, whose values it goes by. Any other step must meet what it has taken for granted."""
+
+    def __init__(self, device: torch.device, samples: int) -> None:
+        self.device = device
+        #: Those of the step that it is being made in.
+        self.values: dict[Host, Any] = {}
+        self._samples = samples
         self._hosts: dict[str, Host] = {}
-        self._draws: list[Host] = []
+        self._leaves: dict[Call, Host] = {}
+        self._facts: dict[Host, Any] = {}
 
-    def add_input(self, call: Call) -> Host:
-        self.inputs.append(Host(call.key, _without_elements(call.meta), False))
-        return self.inputs[-1]
-
-    def add_tensor(self, key: str, tensor: torch.Tensor, is_constant: bool) -> Host:
-        """A buffer, or any other tensor that the function reads. A plan needs no values of those on the meta device."""
-        value = torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor.detach()
-        host = Host(key, value if is_constant else _without_elements(value), is_constant, tensor.detach)
-        return self._hosts.setdefault(key, host)
-
-    def add_call(self, call: Call, inputs: Sequence[Host]) -> Host:
-        def run(*values: Any) -> Any:
-            given = iter(values)
-
-            def real(arg: Any) -> Any:
-                if isinstance(arg, Like):
-                    return torch.empty(arg.shape, dtype=arg.dtype, device=self.device)
-                if isinstance(arg, torch.device) and arg.type == "meta":
-                    return self.device
-                return next(given) if isinstance(arg, Call) else arg
-
-            args, kwargs = map_aggregate((call.args, call.kwargs), real)
-            return call.op(args[0].clone(), *args[1:], **kwargs) if writes_first(call.op) else call.op(*args, **kwargs)
-
-        is_constant = not is_random(call) and all(host.is_constant for host in inputs)
-        value = run(*(host.value for host in inputs)) if is_constant else _without_elements(call.meta)
-        host = self._hosts[call.key] = Host(call.key, value, is_constant, run, inputs, call)
-        if is_random(call):
-            self._draws.append(host)
+    def add_leaf(self, call: Call, value: Any, is_constant: bool, place: Place | None) -> Host:
+        if is_constant and isinstance(value, torch.Tensor):
+            value = without_repeats(value, by_value=False).clone().expand(value.shape)
+        host = self._leaves[call] = Host(call.key, value if is_constant else _outline(value), is_constant, place)
+        self.values[host] = value
         return host
 
-    def derive(self, key: str, function: Callable[..., torch.Tensor], *inputs: Host) -> Host:
+    def add_call(self, call: Call, inputs: Sequence[Host]) -> Host:
+        return self.derive(call.key, lambda *values: replay(call, values, self.device), *inputs)
+
+    def derive(self, key: str, function: Callable[..., Any], *inputs: Host) -> Host:
         """A function of others. A key that is known gives what it gave before."""
         if key not in self._hosts:
             is_constant = all(host.is_constant for host in inputs)
-            values = [host.value if is_constant else _without_elements(host.value) for host in inputs]
-            self._hosts[key] = Host(key, function(*values), is_constant, function, inputs)
+            value = function(*(host.value if host.is_constant else self.values[host] for host in inputs))
+            host = self._hosts[key] = Host(
+                key, value if is_constant else _outline(value), is_constant, None, function, inputs
+            )
+            self.values[host] = value
+            for earlier in inputs if isinstance(value, torch.Tensor) and value.numel() else ():
+                if host.place is None and earlier.place is not None:
+                    host.place = place_after("", earlier.shape, earlier.place, host.shape, self._samples)
         return self._hosts[key]
 
-    def schedule(self, wanted: Iterable[Host]) -> list[tuple[Host, list[Host]]]:
-        """What to work out at each step, in order, each with those that it is the last to read."""
-        # Every draw is made, so that each gets the numbers that it would get in PyTorch.
-        needed = {*wanted, *self._draws}
-        steps = []
-        for host in reversed(self._hosts.values()):
-            if host in needed and not host.is_constant:
-                steps.append((host, [*{*host.inputs} - needed]))
-                needed.update(host.inputs)
-        return steps[::-1]
+    def observe(self, key: str, function: Callable[..., Any], *inputs: Host) -> Any:
+        """Something about this step's values. What is built on it serves only the steps of which it is true."""
+        if key not in self._hosts:
+            host = self.derive(key, function, *inputs)
+            self._facts[host] = self.values[host]
+        return self._facts[self._hosts[key]]
 
-    def run(
-        self, schedule: list[tuple[Host, list[Host]]], tensors: Sequence[torch.Tensor], seed: int
-    ) -> dict[Host, torch.Tensor]:
-        values = {host: tensor.detach().to(self.device) for host, tensor in zip(self.inputs, tensors, strict=True)}
-        with seeded(self.device, seed) if self._draws else contextlib.nullcontext():
-            for host, spent in schedule:
+    def changed_constants(self, value_of: Callable[[Call], Any]) -> list[Call]:
+        def is_same(kept: Any, value: Any) -> bool:
+            if not isinstance(kept, torch.Tensor):
+                return repr(kept) == repr(value)
+            return bool(
+                torch.equal(*torch.broadcast_tensors(without_repeats(kept, False), without_repeats(value, False)))
+            )
+
+        return [
+            call for call, host in self._leaves.items() if host.is_constant and not is_same(host.value, value_of(call))
+        ]
+
+    def run(self, wanted: Mapping[str, Host], value_of: Callable[[Call], Any]) -> dict[str, Any] | None:
+        """The values for another step with the same constants; None if anything that was observed is not true of it."""
+        values = {host: value_of(call) for call, host in self._leaves.items() if not host.is_constant}
+
+        def evaluate(host: Host) -> Any:
+            if host.is_constant:
+                return host.value
+            if host not in values:
                 assert host.function is not None
-                try:
-                    values[host] = host.function(*(x.value if x.is_constant else values[x] for x in host.inputs))
-                except (IndexError, RuntimeError) as error:
-                    line = f", at {host.call.line}" if host.call else ""
-                    raise InputError(f"PyTorch refuses this batch{line}: {error}") from error
-                for other in spent:
-                    values.pop(other, None)
-        return values
+                values[host] = host.function(*map(evaluate, host.inputs))
+            return values[host]
+
+        if any(not host.is_constant and evaluate(host) != fact for host, fact in self._facts.items()):
+            return None
+        return {name: evaluate(host) for name, host in wanted.items()}

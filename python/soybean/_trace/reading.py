@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import math
 import operator
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.fx.node import map_aggregate
-from torch.utils._pytree import tree_leaves
 
-from soybean._native import Builder, InputError, Tensor, ops
-from soybean._rules import RULES
-from soybean._trace.calls import RESHAPES, Call, name_of
-from soybean._trace.host import Host
+from soybean._native import Builder, Draft, InputError, Tensor, ops
+from soybean._record.deferred import mapped
+from soybean._record.tree import Place
+from soybean._rules import rule_of
+from soybean._trace.calls import RESHAPES, Call
+from soybean._trace.host import Host, RefusedBatch, without_repeats
 from soybean._trace.problems import Problems
 from soybean._trace.value import Graph, Shape, Value
 
 if TYPE_CHECKING:
     from soybean._trace.capture import Capture
 
-REFUSALS = {
-    "wrap_with_autocast": "autocast; pass precision='bf16' in its place",
-    "cond": "torch.cond, a branch that depends on a tensor's values",
-}
 # In all their operands together.
 LINEAR = RESHAPES | {
     "add",
@@ -45,18 +39,32 @@ LINEAR = RESHAPES | {
     "to",
     "alias",
 }
+LINED_UP = {
+    "where",
+    "masked_fill",
+    "masked_fill_",
+    "cat",
+    "stack",
+    "mse_loss",
+    "l1_loss",
+    "slice_scatter",
+    "with_values",
+}
 
 
 class _Unknown:
     """The result of a call that was refused."""
 
 
-def _without_repeats(x: torch.Tensor) -> torch.Tensor:
-    for dim in range(x.ndim):
-        first = x.narrow(dim, 0, 1)
-        if x.stride(dim) == 0 or torch.equal(x, first.expand_as(x)):
-            x = first
-    return x
+def _viewer(x: Value) -> Callable[[Any], torch.Tensor]:
+    """Gives PyTorch's view of the elements of the engine's tensor, for the whole batch."""
+    sizes, strides, shape = [factor.size for factor in x.factors], [factor.stride for factor in x.factors], x.shape
+    return lambda elements: torch.from_numpy(elements).as_strided(sizes, strides).contiguous().view(shape)
+
+
+def _lines_up(call: Call) -> bool:
+    """Whether its operands are lined up by their last dimensions."""
+    return torch.Tag.pointwise in getattr(call.op, "tags", ()) or call.name in LINED_UP
 
 
 class Reading:
@@ -65,52 +73,82 @@ class Reading:
     graph: Graph
     call: Call
 
-    def __init__(self, capture: Capture, problems: Problems) -> None:
+    def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.derive = capture.host.derive
+        self.observe = capture.host.observe
+        self.problems = Problems()
+        #: The calls that its rules have refused, and that PyTorch can make in the engine's place.
+        self.refused: set[Call] = set()
         self.parameters: dict[str, Shape] = {}
         self.fed: dict[str, Host] = {}
+        self.results: dict[Call, Callable[[Any], torch.Tensor]] = {}
+        #: Real tensors that are not known to have the samples, though their first dimension is as long.
+        self.unplaced: list[Host] = []
+        self.draft: Draft | None = None
         self.layer = ""
-        self._problems = problems
-        self._settings: Mapping[str, int] = {}
         self._terms: dict[Call, Any] = {}
-        # Those that have ops.
+        # The layers that have ops.
         self._layers: set[str] = set()
-        # Those whose mean over the micro-batches is the whole batch's value.
+        # The calls whose mean over the micro-batches is the whole batch's value.
         self._totals: set[Call] = set()
-        self._draws: Counter[str] = Counter()
+        # The calls that the engine computes from a parameter that trains.
+        self._from_trained: set[Call] = set()
+        # An operand of the present call that has the samples, with which the others are lined up.
+        self._beside: Value | None = None
 
-    def build(self, builder: Builder, settings: Mapping[str, int]) -> None:
-        self.graph = Graph(builder, self.capture.samples, builder.samples())
-        self._settings = settings
+    def build(self, builder: Builder) -> None:
+        capture = self.capture
+        self.graph = Graph(builder, capture.samples, builder.samples())
         module = None
         newest = -1
-        for call in self.capture.calls:
-            if call in self.capture.given:
+        for call in capture.calls:
+            if call in capture.given:
+                continue
+            if call.key in capture.places or not self._from_trained.isdisjoint(call.inputs):
+                self._from_trained.add(call)
+            if call.op is None:
                 continue
             self.call = call
+            self.graph.may_mix = call not in capture.division.optional
             if call.module != module:
                 module = call.module
                 self._begin_layer()
             try:
                 self._terms[call] = self._read(call)
             except InputError as error:
-                self._problems.add(str(error), call.line)
+                if builder.samples() != capture.samples:
+                    return self.problems.add(str(error), call.line)
+                if call in capture.division.essential:
+                    self.problems.add(str(error), call.line)
+                else:
+                    self.refused.add(call)
                 self._terms[call] = self._stand_in(call.key, call.meta)
             if isinstance(term := self._terms[call], Value) and term.tensor.id > newest:
                 newest = term.tensor.id
                 self._layers.add(self.layer)
-        loss = self._term(self.capture.result)
-        if isinstance(loss, Host):
-            self._problems.add("a loss that depends on none of the model's parameters")
-        elif isinstance(loss, Value):
-            is_total = not loss.tensor.shape
+        return None if self.problems or self.refused else self._finish(builder)
+
+    def _finish(self, builder: Builder) -> None:
+        capture = self.capture
+        if capture.query.loss is not None:
+            loss = self._term(capture.query.loss)
+            if isinstance(loss, Host):
+                return self.problems.add("a loss that depends on none of the model's parameters")
+            is_total = not loss.tensor.shape and loss.tensor.is_computed
             builder.loss(loss.tensor if is_total else ops.mean_of_all(loss.tensor))
-        builder.find_patterns()
+        for call in capture.handed:
+            x = self._terms[call]
+            builder.result(call.key, x.tensor if x.tensor.is_computed else ops.own_copy(x.tensor), x.is_batched)
+            self.results[call] = _viewer(x)
+        for call in capture.query.calls if capture.places.keys() - self.parameters.keys() else ():
+            if call.key in capture.places:
+                self.parameter(call.key, call.meta.shape)
+        return builder.find_patterns()
 
     def _begin_layer(self) -> None:
         """A plan passes from one graph to another by its layers' names, so no name comes twice."""
-        name = self.call.module.removeprefix("model").removeprefix(".") or ("model" if self.call.module else "loss")
+        name = self.call.module or "loss"
         names = itertools.chain([name], (f"{name} ({visit})" for visit in itertools.count(2)))
         self.layer = next(name for name in names if name not in self._layers)
         self.graph.builder.layer(self.layer)
@@ -125,60 +163,69 @@ class Reading:
         return Value.of(self.graph, tensor, False).reshape(*meta.shape)
 
     def _term(self, call: Call) -> Any:
-        given = self.capture.given.get(call)
-        if isinstance(given, str):
-            return self.parameter(given, call.meta.shape)
-        return self._terms[call] if given is None else given
+        if (term := self._terms.get(call)) is not None:
+            return term
+        return self.capture.given.get(call) or self.parameter(call.key, call.meta.shape)
 
     def _read(self, call: Call) -> Any:
-        if call.problem:
-            return self._stand_in(call.key, call.meta)
-        is_known = not any(isinstance(self._terms.get(earlier), _Unknown) for earlier in call.inputs())
+        is_known = not any(isinstance(self._terms.get(earlier), _Unknown) for earlier in call.inputs)
         if call.op is operator.getitem:
-            part = self._term(call.args[0])[call.args[1]] if is_known else _Unknown()
+            part = self._term(call.args[0])[call.args[1]] if is_known else self._stand_in(call.key, call.meta)
             if part is None:
                 raise InputError(f"the indices that {call.args[0].name} gives")
+            if call.args[0] in self._totals:
+                self._totals.add(call)
             return part
-        name = name_of(call.op)
-        rule = RULES.get(name if name.startswith("__") else name.removesuffix("_"))
-        if rule is None:
-            if not is_known and not isinstance(call.meta, torch.Tensor):
-                return _Unknown()
-            raise InputError(REFUSALS.get(name, f"the op {name}"))
+        if objection := self.capture.division.objection(call):
+            raise InputError(objection)
         if not is_known:
             return self._stand_in(call.key, call.meta)
-        arguments = {key: self._argument(arg, key in rule.hosts) for key, arg in call.arguments().items()}
-        first = arguments.pop(next(iter(arguments)))
+        rule = rule_of(call)
+        assert rule is not None
+        terms = [self._terms.get(x) for x in call.inputs] if _lines_up(call) else []
+        self._beside = next((x for x in terms if isinstance(x, Value) and x.is_batched), None)
         try:
-            if unknown := arguments.keys() - inspect.signature(rule.read).parameters.keys():
+            arguments = {key: self._argument(arg, key in rule.hosts) for key, arg in call.arguments().items()}
+            first = arguments.pop(next(iter(arguments)))
+            if unknown := arguments.keys() - rule.arguments:
                 raise InputError(" and ".join(sorted(unknown)))
             totals = self.graph.totals
             result = rule.read(self, first, **arguments)
-            if self._reads_totals(call, [first, *arguments.values()]) or self.graph.totals > totals:
+            if self._reads_totals(call) or self.graph.totals > totals:
                 self._totals.add(call)
         except InputError as error:
-            raise InputError(f"{name} with {error}") from None
+            raise InputError(f"{call.name} with {error}") from None
         if isinstance(result, Value):
             assert result.shape == self.shape, (call.key, result.shape, self.shape)
-        if call.has_gradient:
-            return result
-        return map_aggregate(result, lambda x: x.map(ops.detach) if isinstance(x, Value) else x)
+        return result
 
-    def _reads_totals(self, call: Call, arguments: list[Any]) -> bool:
+    def _reads_totals(self, call: Call) -> bool:
         """A step runs in one piece unless it is linear in them."""
-        places = [i for i, earlier in enumerate(call.inputs()) if earlier in self._totals]
+        places = [i for i, earlier in enumerate(call.inputs) if earlier in self._totals]
+        if not places:
+            return False
         name = call.name.removesuffix("_")
         is_linear = name in LINEAR or (name == "mul" and len(places) == 1) or (name == "div" and places == [0])
-        if places and (not is_linear or any(isinstance(x, Value) and x.is_batched for x in tree_leaves(arguments))):
+        terms = map(self._term, call.inputs)
+        if not is_linear or any(x.is_batched if isinstance(x, Value) else self._has_samples(x) for x in terms):
             self.graph.keep_batch_whole("a sum or a mean that mixes the samples of a batch")
-        return bool(places)
+        return True
+
+    def _has_samples(self, x: Any) -> bool:
+        return isinstance(x, Host) and self._place_of(x) is not None
 
     def _argument(self, argument: Any, keeps_hosts: bool) -> Any:
-        def convert(arg: Any) -> Any:
-            term = self._term(arg) if isinstance(arg, Call) else arg
-            return self.value(term) if isinstance(term, Host) and not keeps_hosts else term
+        def convert(arg: Call) -> Any:
+            term = self._term(arg)
+            if isinstance(term, Host):
+                return term.value if term.is_number and term.is_constant else term if keeps_hosts else self.value(term)
+            # A gradient stops where PyTorch's does, and nowhere else is there an op for that.
+            reached = self.capture.reached
+            if self.call in reached and arg not in reached and arg in self._from_trained:
+                return term.map(lambda x: self.graph.once(("detach", x.id), lambda: [ops.detach(x)])[0])
+            return term
 
-        return map_aggregate(argument, convert)
+        return convert(argument) if type(argument) is Call else mapped(convert, argument, Call)
 
     @property
     def shape(self) -> Shape:
@@ -188,14 +235,10 @@ class Reading:
     def key(self, purpose: str) -> str:
         return f"{self.call.key} {purpose}"
 
-    def random_key(self) -> str:
-        self._draws[self.layer] += 1
-        return f"{self.layer} {self._draws[self.layer]}"
-
     def parameter(self, name: str, shape: Sequence[int]) -> Value:
         self.parameters[name] = tuple(shape)
         builder = self.graph.builder
-        declare = lambda: [builder.parameter(name, list(shape) or [1], self._settings.get(name, -1))]  # noqa: E731
+        declare = lambda: [builder.parameter(name, list(shape) or [1], self.capture.places.get(name, -1))]  # noqa: E731
         return Value.of(self.graph, self.graph.once(("parameter", name), declare)[0], False).reshape(*shape)
 
     def number(self, value: float) -> Value:
@@ -213,42 +256,60 @@ class Reading:
         name = f"{host.key} as {str(dtype).removeprefix('torch.')}{'' if is_batched else ', whole'}"
         return self.graph.once((name,), declare)[0]
 
+    def _place_of(self, host: Host) -> Place | None:
+        """Where the operand beside it has the samples, or else where its own calls have put them."""
+        shape = host.shape
+        if host.is_constant and shape:
+            shape = self.derive(host.key + " once", without_repeats, host).shape
+        if self.graph.batch == 1:
+            return None if host.is_constant or not shape else Place(0, 1)
+        if (beside := self._beside) is not None and (place := beside.batch_place()) is not None:
+            dim = place[0] + len(shape) - beside.rank
+            if dim >= 0 and shape[dim] == beside.shape[place[0]]:
+                return Place(dim, place[1])
+        if host.place is None and shape[:1] == (self.graph.batch,):
+            self.unplaced.append(host)
+            return Place(0, 1) if host.key in self.capture.assumed else None
+        return host.place
+
     def lay_out(self, host: Host) -> tuple[Host, bool, Callable[[Value], Value]]:
-        """`host` with anything that may be its samples first, whether it has such, and the way back to its own shape.
+        """`host` with any samples first, whether it has such, and the way back to its own shape.
 
-        The way back keeps any last dimensions that an op has added. A wrong guess costs only the freedom to choose
-        micro-batches, since a Frame finds it out.
+        The way back keeps any last dimensions that an op has added.
         """
-        shape, batch = host.shape, self.graph.batch
-        if host.is_constant:
-            once = self.derive(host.key + " once", _without_repeats, host)
+        place, batch = self._place_of(host), self.graph.batch
+        once = self.derive(host.key + " once", without_repeats, host) if host.is_constant else host
+        shape = once.shape
+        if place is None:
             laid = self.derive(host.key + " laid", torch.atleast_1d, once)
-
-            def repeated(x: Value) -> Value:
-                added = x.shape[len(laid.shape) :]
-                return x.reshape(*once.shape, *added).expand(*shape, *added)
-
-            return laid, False, repeated
-        dim = shape.index(batch) if batch in shape else 0
-        is_batched = bool(shape) and shape[dim] % batch == 0
-        moved = [shape[dim], *shape[:dim], *shape[dim + 1 :]] if shape else [1]
-        stored = [batch, moved[0] // batch, *moved[1:]] if is_batched and moved[0] != batch else moved
-        laid = self.derive(host.key + " laid", lambda x: torch.atleast_1d(x).movedim(dim, 0).reshape(stored), host)
+            parts, order = list(laid.shape), list(range(len(laid.shape)))
+        else:
+            dim, before = place
+            around = (before, batch, shape[dim] // (before * batch))
+            parts = [*shape[:dim], *(size for i, size in enumerate(around) if i == 1 or size > 1), *shape[dim + 1 :]]
+            at = dim + (before > 1)
+            order = [at, *range(at), *range(at + 1, len(parts))]
+            laid = self.derive(f"{host.key} laid by {dim} {before}", lambda x: x.reshape(parts).permute(order), once)
 
         def back(x: Value) -> Value:
-            added = x.shape[len(stored) :]
-            return x.reshape(*moved, *added).move(0, dim).reshape(*shape, *added)
+            added = x.shape[len(parts) :]
+            x = x.permute(*map(order.index, range(len(parts))), *range(len(parts), x.rank))
+            return x.reshape(*shape, *added).expand(*host.shape, *added)
 
-        return laid, is_batched, back
+        return laid, place is not None, back
 
     def value(self, term: Host | Value | float) -> Value:
         """As real numbers."""
         if not isinstance(term, Host):
             return term if isinstance(term, Value) else self.number(term)
+        if term.is_number:
+            term = self.derive(
+                term.key + " tensor", lambda number: torch.tensor(number, dtype=torch.float32, device="cpu"), term
+            )
         if math.prod(term.shape) == 0 or term.value.is_complex():
             raise InputError("an empty or complex tensor")
         laid, is_batched, back = self.lay_out(term)
-        if not term.is_constant:
+        if is_batched or not term.is_constant:
             return back(Value.of(self.graph, self.feed(laid, is_batched, torch.float32), is_batched))
         if laid.value.numel() == 1:
             return self.number(float(laid.value)).expand(*term.shape)
@@ -264,12 +325,10 @@ class Reading:
         line = self.call.line
 
         def check(x: torch.Tensor) -> torch.Tensor:
-            if x.is_meta:
-                return x
             counted = x if ignored is None else x.masked_fill(x == ignored, 0)
             for value in map(int, torch.aminmax(counted)):
                 if not (-count if wraps else 0) <= value < count:
-                    raise InputError(f"{what} must be from 0 to {count - 1}, but one is {value}, at {line}")
+                    raise RefusedBatch(f"{what} must be from 0 to {count - 1}, but one is {value}, at {line}")
             return x % count if wraps else x
 
         return self.derive(self.key(f"checked {term.key}"), check, term)

@@ -1,7 +1,7 @@
 """PyTorch's tensors as views of the engine's.
 
 A reshape, a transpose or an expansion adds no op: it only changes which factors each dimension is made of. The
-engine's tensor keeps the samples as its first dimension wherever PyTorch has put them, so one trace serves
+engine's tensor keeps the samples as its first dimension wherever PyTorch has put them, so one recording serves
 micro-batches of any size, and batch and sequence stay apart for the planner.
 """
 
@@ -38,7 +38,7 @@ Dims = tuple[Run, ...]
 
 
 class Graph:
-    """One of the engine's graphs, for `samples` of the `batch` that was traced."""
+    """One of the engine's graphs, for `samples` of the `batch` that was recorded."""
 
     def __init__(self, builder: Builder, batch: int, samples: int) -> None:
         self.builder = builder
@@ -46,6 +46,9 @@ class Graph:
         self.samples = samples
         # How many means over a micro-batch have been taken for the whole batch's.
         self.totals = 0
+        # Whether any op has mixed the samples, and whether the present one may.
+        self.mixes = False
+        self.may_mix = True
         # The constants that are fed, by their names.
         self.fixed: dict[str, torch.Tensor] = {}
         self._constants: dict[int, tuple[str, torch.Tensor]] = {}
@@ -101,8 +104,9 @@ class Graph:
         return [self.samples if factor.is_batch else factor.size for factor in factors]
 
     def keep_batch_whole(self, cause: str = "an op that mixes the samples of a batch") -> None:
-        if self.samples != self.batch:
+        if self.samples != self.batch or not self.may_mix:
             raise InputError(f"{cause}, which micro-batches would keep apart")
+        self.mixes = True
         self.builder.keep_batch_whole()
 
 
@@ -137,7 +141,7 @@ def _runs(factors: Iterable[Factor]) -> list[Factor]:
     return runs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Value:
     graph: Graph
     tensor: Tensor

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/program/program.h"
+
+namespace soybean {
+
+/// A parameter or an optimizer's state in the devices' memory, tiled in one way.
+struct Holding {
+  /// One worker's part, as a Placement describes it.
+  struct Part {
+    Box box;
+    std::optional<Range> part;
+
+    int64_t count() const { return part ? part->size() : box.volume(); }
+    bool operator==(const Part&) const = default;
+  };
+
+  /// A parameter's master (engine/program/program.h) has the parameter's name here.
+  std::string name;
+  Shape shape;
+  ElementType type = ElementType::Float32;
+  /// Two holdings of one program never share memory, though a master may lie as its parameter does elsewhere.
+  bool is_master = false;
+  /// These two are by worker. Only this rank's workers have memory.
+  std::vector<Part> parts = {};
+  std::vector<std::shared_ptr<std::byte>> memory = {};
+  /// Whether it has the tensor's latest values.
+  bool is_current = false;
+  /// How many programs use it.
+  int users = 0;
+
+  bool lies_like(const Holding& other) const {
+    return shape == other.shape && type == other.type && is_master == other.is_master && parts == other.parts;
+  }
+  bool is_exact() const { return type == ElementType::Float32; }
+  ElementPointer tile(int worker) const { return {memory[worker].get(), type}; }
+  int64_t bytes(int worker) const { return round_up(parts[worker].count() * element_bytes(type), kAlignment); }
+
+  /// Copies a worker's part out of the whole tensor, which is row-major.
+  void take_part(int worker, const float* whole, float* values) const;
+  void put_part(int worker, const float* values, float* whole) const;
+  /// Where a worker's part starts in the whole tensor, if it is one run of that and of its type.
+  std::optional<int64_t> run_of(int worker) const;
+  /// Those of `workers` that have any elements, less any that has only a copy of an earlier one's.
+  std::vector<int> distinct(Range workers) const;
+  bool is_whole_on(Range workers) const;
+};
+
+/// What a program keeps from step to step.
+struct KeptTensor {
+  /// Without memory.
+  Holding wanted;
+  /// By worker, the program's buffer for it, or -1.
+  std::vector<int> buffers;
+  bool is_written = false;
+};
+
+std::vector<KeptTensor> kept_tensors(const Program& program);
+
+}  // namespace soybean

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+#include "engine/runtime/crew.h"
+#include "engine/runtime/holding.h"
+
+namespace soybean {
+
+/// All of a float32 tensor, row-major, in memory that belongs to someone else.
+struct ForeignTensor {
+  /// Null stands for zeros.
+  float* values = nullptr;
+  int64_t count = 0;
+  /// The GPU that has them, or -1 for the host.
+  int gpu = -1;
+};
+
+/// The parameters and optimizer state on the devices, by name. They outlive the programs that use them.
+///
+/// Programs that tile a tensor alike share its memory, as nearly all programs of one plan do. Where one does not, as
+/// when it trains other parameters and so shards their state otherwise, the store holds the tensor in that way too, and
+/// copies the latest values over before the program runs. A tensor that was never written is zero.
+///
+/// No step may be unfinished in a call that moves values. With several ranks, each makes the same calls, except to
+/// those that say otherwise.
+class StateStore {
+ public:
+  /// What one program uses.
+  struct Lease {
+    struct Item {
+      Holding* holding = nullptr;
+      /// As a KeptTensor has them.
+      std::vector<int> buffers;
+      bool is_written = false;
+    };
+    std::vector<Item> items;
+
+    /// For each of the `buffers` of a worker's program, its memory if the store has that.
+    std::vector<std::byte*> addresses(int worker, size_t buffers) const;
+  };
+
+  /// `crew` must outlive it.
+  explicit StateStore(Crew& crew) : crew_(crew) {}
+
+  /// Any tensors that are new have no memory until `allocate`.
+  Lease lease(const Program& program);
+  void give_back(const Lease& lease);
+  /// What `allocate` would take of a worker's memory.
+  int64_t wanted_bytes(int worker) const;
+  /// Throws InputError if there is too little memory.
+  void allocate();
+  /// Frees what no program uses, unless it alone has a tensor's latest values.
+  void tidy();
+  /// Moves every tensor that no program uses to the leading rank's host, and frees its memory.
+  void vacate();
+  /// Frees a worker's memory for good, on its thread.
+  void release(int worker);
+
+  /// Brings the latest values to a program's tensors.
+  void refresh(const Lease& lease);
+  /// Notes that the program has changed those that it writes.
+  void note_run(const Lease& lease);
+  /// The program's tensors of which the store has no values, or only rounded ones where it needs them in float32.
+  std::vector<std::string> lacking(const Lease& lease) const;
+
+  /// Sets a whole tensor from a value that every rank has.
+  void write(const std::string& name, const HostTensor& tensor);
+  /// The same where only the leading rank has the value.
+  void write_from_leader(const std::string& name, const HostTensor& tensor);
+  /// The same for tensors of which the caller keeps a copy, so that the store need not keep one of those that the
+  /// devices have only as bfloat16. One that is on a GPU must be `direct`.
+  void write(const std::map<std::string, ForeignTensor>& tensors);
+  /// A whole tensor on the leading rank; the others get an empty one. It is what was written or trained in float32,
+  /// even where the tiles are bfloat16.
+  HostTensor read(const std::string& name);
+  /// The same from this rank's workers alone, so any one rank may call it. Returns false, and leaves the target as it
+  /// is, if they have only a part. A target on a GPU needs a tensor that is `direct`.
+  bool read_own(const std::string& name, ForeignTensor target);
+  bool is_whole_on_every_rank(const std::string& name) const;
+  /// Whether the tensor can go straight between the workers' GPUs and another's copy on a GPU.
+  bool is_direct(const std::string& name) const;
+
+  /// Whether every copy of each element of a parameter has the same bits.
+  bool copies_agree(const std::string& name);
+
+ private:
+  struct Entry {
+    std::list<Holding> holdings;
+    /// The latest values where no holding has them in float32. Only the leading rank's has any elements.
+    std::optional<HostTensor> on_host;
+
+    /// One that has the latest values, in float32 if any has; or null.
+    const Holding* best() const;
+    bool has_exact() const { return best() != nullptr && best()->is_exact(); }
+  };
+
+  Entry& entry(const std::string& name);
+  const Entry& entry(const std::string& name) const;
+  void hand_out(Holding& holding, const HostTensor& tensor);
+  /// After all of a tensor's holdings have been given these values.
+  void note_written(Entry& entry, const HostTensor* exact);
+
+  Crew& crew_;
+  std::map<std::string, Entry> entries_;
+  std::vector<Holding*> unallocated_;
+};
+
+}  // namespace soybean

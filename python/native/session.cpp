@@ -1,0 +1,300 @@
+// A Session, as Python's step drives it.
+
+#include <unistd.h>
+
+#include <set>
+
+#include "python/native/bindings.h"
+#include "train/judging.h"
+#include "train/planning.h"
+#include "train/ranks.h"
+#include "train/rehearsal.h"
+#include "train/report/plan_page.h"
+#include "train/report/plan_text.h"
+
+namespace soybean::python {
+namespace {
+
+using Array = nb::ndarray<nb::ro, nb::c_contig>;
+using Floats = nb::ndarray<float, nb::c_contig>;
+using SettingsTable =
+    nb::ndarray<const float, nb::shape<-1, sizeof(UpdateSettings) / sizeof(float)>, nb::c_contig, nb::device::cpu>;
+
+/// A tile that a worker is fed: its range along each dimension, and those dimensions as they follow each other in
+/// memory.
+struct InputTile {
+  int worker = 0;
+  /// -1 for a CPU worker.
+  int gpu = -1;
+  std::string name;
+  Box box;
+
+  std::vector<std::pair<int64_t, int64_t>> ranges() const {
+    std::vector<std::pair<int64_t, int64_t>> all(box.rank());
+    for (int dim = 0; dim < box.rank(); ++dim) all[dim] = {box[dim].begin, box[dim].end};
+    return all;
+  }
+  std::vector<int> order() const {
+    std::vector<int> all(box.rank());
+    for (int position = 0; position < box.rank(); ++position) all[position] = box.dim_at(position);
+    return all;
+  }
+};
+
+/// Tensors that Python holds: whole ones on the host, and tiles that it has put on their workers' devices. No worker
+/// calls Python.
+class ArrayFeed final : public Feed {
+ public:
+  ArrayFeed(std::map<std::string, Array> on_host, const std::vector<std::pair<InputTile, Array>>& tiles,
+            SettingsTable settings)
+      : on_host_(std::move(on_host)), settings_(std::move(settings)) {
+    for (const auto& [tile, array] : tiles) tiles_[{tile.worker, tile.name, tile.box}] = array;
+  }
+
+  void fill(const std::string& name, const Box& box, ElementPointer tile) const override {
+    const Array& array = on_host_.at(name);
+    TensorView({array.shape_ptr(), array.shape_ptr() + array.ndim()},
+               {static_cast<const std::byte*>(array.data()), tile.type})
+        .read_tile(box, tile);
+  }
+
+  const void* on_device(int worker, const std::string& name, const Box& box) const override {
+    return on_host_.contains(name) ? nullptr : tiles_.at({worker, name, box}).data();
+  }
+
+  std::span<const UpdateSettings> updates() const override {
+    return {reinterpret_cast<const UpdateSettings*>(settings_.data()), settings_.shape(0)};
+  }
+
+ private:
+  std::map<std::string, Array> on_host_;
+  std::map<std::tuple<int, std::string, Box>, Array> tiles_;
+  SettingsTable settings_;
+};
+
+ForeignTensor foreign(const Floats& array) {
+  if (!array.is_valid()) return {};
+  return {array.data(), static_cast<int64_t>(array.size()),
+          array.device_type() == nb::device::cpu::value ? -1 : array.device_id()};
+}
+
+/// It takes the elements over.
+nb::dict as_arrays(NamedTensors& tensors) {
+  nb::dict arrays;
+  for (auto& [name, tensor] : tensors) {
+    auto* values = new std::vector<float>(std::move(tensor.values));
+    const nb::capsule owner(values, [](void* last) noexcept { delete static_cast<std::vector<float>*>(last); });
+    arrays[name.c_str()] = nb::ndarray<nb::numpy, float>(values->data(), {values->size()}, owner);
+  }
+  return arrays;
+}
+
+struct PythonSettings : SessionSettings {
+  /// Otherwise it only plans, and the devices need not be there.
+  bool runs = true;
+};
+
+class PythonSession {
+ public:
+  PythonSession(const ModelDefinition& model, const Recipe& recipe, Mode mode, PythonSettings settings)
+      : has_topology_(settings.planning.topology) {
+    // One rank may plan by itself.
+    const auto job =
+        settings.runs ? process_job(static_cast<double>(settings.devices.timeout)) : std::make_shared<Job>();
+    if (!settings.runs && !settings.devices.devices && settings.planning.topology)
+      settings.devices.devices = std::to_string(read_topology(*settings.planning.topology).devices());
+    const Devices devices(settings.devices, job, settings.runs);
+    session_ = std::make_unique<Session>(ModelGraphs(model, recipe, mode, devices.element_type()), devices,
+                                         settings.planning, settings.seed);
+  }
+  PythonSession(const PythonSession&) = delete;
+  PythonSession& operator=(const PythonSession&) = delete;
+  ~PythonSession() {
+    // A forked process has none of the threads that this would wait for.
+    if (getpid() != process_) static_cast<void>(session_.release());  // NOLINT(bugprone-unused-return-value)
+  }
+
+  Session* operator->() const { return session_.get(); }
+  const Devices& devices() const { return session_->devices(); }
+  bool on_gpus() const { return devices().kind() == Devices::Kind::Cuda; }
+
+  void replan(const ModelDefinition& model, const Recipe& recipe) const {
+    session_->replan(ModelGraphs(model, recipe, Mode::Training, devices().element_type()));
+  }
+
+  /// As text, as JSON and as a page.
+  std::array<std::string, 3> report(const std::string& name) const {
+    const PlanReport report(*session_, name, has_topology_);
+    const Graph& planned = *session_->graphs().planned().graph;
+    return {plan_as_text(report, planned), plan_as_json(report, planned), plan_page(report, planned)};
+  }
+
+  /// Returns the parameters and statistics that such a step changes.
+  std::vector<std::string> prepare(const StepKind& kind) const {
+    Runner& runner = session_->runner();
+    runner.prepare({kind});
+    const Graph& last = *runner.network_of(kind).graph;
+    std::set<std::string> changed;
+    for (const Node& node : last.nodes()) {
+      if (node.parameter >= 0) changed.insert(last.tensor(node.parameter).name);
+    }
+    return {changed.begin(), changed.end()};
+  }
+
+  std::vector<InputTile> input_tiles(const StepKind& kind) const {
+    std::vector<InputTile> tiles;
+    const std::vector<int>& gpus = devices().gpus();
+    session_->runner().for_each_input(kind, [&](int worker, const std::string& name, const Box& box) {
+      tiles.push_back({worker, gpus.empty() ? -1 : gpus[worker % gpus.size()], name, box});
+    });
+    return tiles;
+  }
+
+  /// Gives every rank the whole of a parameter or state.
+  void share(const std::string& name, const Floats& whole) const {
+    const HostTensor value = session_->state().read(name);
+    SOYBEAN_ASSERT(foreign(whole).gpu < 0 && (value.values.empty() || value.values.size() == whole.size()));
+    std::ranges::copy(value.values, whole.data());
+    broadcast(devices().job(), std::span(whole.data(), whole.size()), "sharing a parameter");
+  }
+
+ private:
+  std::unique_ptr<Session> session_;
+  bool has_topology_;
+  pid_t process_ = getpid();
+};
+
+void bind_settings(nb::module_& module) {
+  using Text = std::optional<std::string>;
+  nb::class_<PythonSettings>(module, "Settings")
+      .def(
+          "__init__",
+          [](PythonSettings* self, bool runs, uint64_t seed, Text devices, int threads, Text precision, int64_t timeout,
+             std::map<int, int64_t> reserved, std::string strategy, Text topology, Text memory_limit) {
+            const DeviceSettings chosen{.devices = std::move(devices),
+                                        .threads = threads,
+                                        .precision = std::move(precision),
+                                        .timeout = timeout,
+                                        .reserved_bytes = std::move(reserved)};
+            const PlanSettings planning{.strategy = std::move(strategy),
+                                        .topology = std::move(topology),
+                                        .memory_limit = std::move(memory_limit)};
+            new (self) PythonSettings{{{}, chosen, planning, seed}, runs};
+          },
+          nb::arg("runs"), nb::arg("seed"), nb::arg("devices").none(), nb::arg("threads"), nb::arg("precision").none(),
+          nb::arg("timeout"), nb::arg("reserved"), nb::arg("strategy"), nb::arg("topology").none(),
+          nb::arg("memory_limit").none());
+  nb::class_<Recipe>(module, "Recipe")
+      .def("__init__", [](Recipe* self, int64_t batch, int64_t microbatches, double clip_norm, int moments) {
+        new (self) Recipe{batch, microbatches, clip_norm};
+        // Each step brings the numbers, so only the kind of update counts.
+        if (moments == 1) self->optimizer = Sgd{.momentum = 1};
+        if (moments == 2) self->optimizer = AdamW();
+      });
+  nb::enum_<Mode>(module, "Mode")
+      .value("TRAINING", Mode::Training)
+      .value("EVALUATION", Mode::Evaluation)
+      .value("PREVIEW", Mode::Preview);
+  nb::class_<StepKind>(module, "StepKind").def(nb::init<Mode, int64_t, int>()).def_ro("variant", &StepKind::variant);
+  module.attr("most_trained") = kMostUpdateSettings;
+  module.attr("most_threads") = kMaxThreads;
+}
+
+void bind_feeds(nb::module_& module) {
+  nb::class_<InputTile>(module, "InputTile")
+      .def_ro("gpu", &InputTile::gpu)
+      .def_ro("name", &InputTile::name)
+      .def_prop_ro("ranges", &InputTile::ranges)
+      .def_prop_ro("order", &InputTile::order);
+  nb::class_<ArrayFeed>(module, "Feed")
+      .def(nb::init<std::map<std::string, Array>, const std::vector<std::pair<InputTile, Array>>&, SettingsTable>());
+}
+
+void bind_judging(nb::module_& module) {
+  nb::class_<Comparison>(module, "Comparison")
+      .def(nb::init<std::string, double, double, double, std::optional<double>>(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg().none());
+  module.def("is_only_rounding", is_only_rounding);
+  module.def("judge", [](const std::vector<Comparison>& comparisons, double tolerance) {
+    const Verification verification{.differences = judge(comparisons, tolerance), .tolerance = tolerance};
+    std::vector<std::tuple<std::string, double, double>> all;
+    all.reserve(comparisons.size());
+    for (const auto& [name, error, unseen] : verification.differences) all.emplace_back(name, error, unseen);
+    return std::pair(std::string(verification.verdict()), all);
+  });
+}
+
+template <typename Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+void bind_state(nb::class_<PythonSession>& session) {
+  using Self = const PythonSession&;
+  session.def("lacking", [](Self self, const StepKind& kind) { return self->runner().lacking(kind); })
+      .def("is_direct", [](Self self, const std::string& name) { return self->state().is_direct(name); })
+      .def("is_whole_on_every_rank",
+           [](Self self, const std::string& name) { return self->state().is_whole_on_every_rank(name); })
+      .def("write",
+           [](Self self, const std::map<std::string, Floats>& arrays, const std::vector<std::string>& zeros) {
+             std::map<std::string, ForeignTensor> tensors;
+             for (const auto& [name, array] : arrays) tensors[name] = foreign(array);
+             for (const std::string& name : zeros) tensors[name] = {};
+             without_gil([&] { self->state().write(tensors); });
+           })
+      .def("read_own",
+           [](Self self, const std::string& name, const Floats& whole) {
+             return without_gil([&] { return self->state().read_own(name, foreign(whole)); });
+           })
+      .def("share", &PythonSession::share, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  bind_settings(module);
+  bind_feeds(module);
+  bind_judging(module);
+
+  using Self = const PythonSession&;
+  const nb::call_guard<nb::gil_scoped_release> released;
+  nb::class_<PythonSession> session(module, "Session");
+  session
+      .def("__init__",
+           [](PythonSession* self, nb::callable function, const Recipe& recipe, Mode mode,
+              const PythonSettings& settings) {
+             const ModelDefinition model = definition_of(std::move(function));
+             without_gil([&] { new (self) PythonSession(model, recipe, mode, settings); });
+           })
+      .def("replan",
+           [](Self self, nb::callable function, const Recipe& recipe) {
+             const ModelDefinition model = definition_of(std::move(function));
+             without_gil([&] { self.replan(model, recipe); });
+           })
+      .def_prop_ro("devices", [](Self self) { return self.devices().count(); })
+      .def_prop_ro("on_gpus", &PythonSession::on_gpus)
+      .def_prop_ro("multiplies_in_tf32",
+                   [](Self self) { return self.on_gpus() && self.devices().precision() != Precision::Fp32; })
+      .def_prop_rw(
+          "steps", [](Self self) { return self->steps(); }, [](Self self, int64_t steps) { self->set_steps(steps); })
+      .def("graph", [](Self self) { return self->graph(); })
+      .def("report", &PythonSession::report, released)
+      .def("prepare", &PythonSession::prepare, released)
+      .def(
+          "forget", [](Self self, int variant) { self->forget(variant); }, released)
+      .def("input_tiles", &PythonSession::input_tiles)
+      .def("run",
+           [](Self self, const StepKind& kind, const ArrayFeed& feed) {
+             StepOutput output = without_gil([&] { return self->run(kind, feed); });
+             return nb::make_tuple(output.loss, output.grad_norm, as_arrays(output.results));
+           })
+      .def("rehearse", [](Self self, const StepKind& kind, const ArrayFeed& feed) {
+        Rehearsal done = without_gil([&] { return self->rehearse(kind, feed); });
+        return nb::make_tuple(done.output.loss, done.output.grad_norm, as_arrays(done.output.results),
+                              as_arrays(done.gradients), as_arrays(done.changed));
+      });
+  bind_state(session);
+}
+
+}  // namespace soybean::python

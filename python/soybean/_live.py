@@ -1,0 +1,241 @@
+"""Keeps a tensor of the script's right while an engine has a copy of it.
+
+From the moment that an engine has it, the script's object is *guarded*: it has another class, through which every use
+passes. A use fetches any newer values, tells the engines that their copies may no longer be right, and gives the object
+its own class back. So between steps it costs one call, and the tensor is then PyTorch's own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from soybean._native import InputError
+from soybean._record.deferred import mapped, tensors_in
+
+if TYPE_CHECKING:
+    from soybean._state import State
+
+# These neither read nor write a tensor's elements.
+OUTLINE_ATTRIBUTES = "shape dtype device layout ndim requires_grad is_leaf grad_fn is_cuda is_cpu is_meta is_sparse"
+OUTLINE_ATTRIBUTES += " is_nested is_quantized is_mkldnn is_mps is_xpu itemsize nbytes"
+OUTLINE_METHODS = "size dim ndimension numel nelement stride element_size is_floating_point is_complex is_contiguous"
+OUTLINE_METHODS += " get_device storage_offset __len__"
+OUTLINES = {
+    *(getattr(torch.Tensor, name).__get__ for name in OUTLINE_ATTRIBUTES.split()),
+    *(getattr(torch.Tensor, name) for name in OUTLINE_METHODS.split()),
+    *(torch.numel, torch.is_floating_point, torch.is_complex),
+}
+GRADIENTS = {torch.Tensor.grad.__get__, torch.Tensor.grad.__set__, torch.Tensor._version.__get__}
+GRADIENT_FLAGS = {torch.Tensor.requires_grad.__set__, torch.Tensor.requires_grad_}
+NEW_PARAMETER = torch.nn.Parameter.__new__.__code__
+
+
+class _Thread(threading.local):
+    #: The recorder of the loss that is running on this thread.
+    recorder: Any = None
+
+
+this_thread = _Thread()
+_all: dict[int, Held] = {}
+# By storage, how many of PyTorch's tensors on it are held ones or their guards.
+_known_on: Counter[int] = Counter()
+
+
+@contextlib.contextmanager
+def plainly() -> Iterator[None]:
+    """For our own work on tensors, which may start anywhere: inside a recording, or from the garbage collector."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch.inference_mode(False),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
+
+
+class Held:
+    """A parameter, a statistic or an optimizer's state. All engines that hold a tensor share one of these for it."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.key = id(tensor)
+        self.reference = weakref.ref(tensor, self._forget)
+        #: While it is guarded: a tensor that has all that was the script's, but for the object.
+        self.hidden: torch.Tensor | None = None
+        self.requires_grad = False
+        #: The states whose engines have the latest values.
+        self.current: set[State] = set()
+        #: The state whose engine changed it last, and whether PyTorch's memory is yet to get those values.
+        self.owner: State | None = None
+        self.is_stale = False
+        self._storage = self._counted = 0
+        self.note_storage()
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Held:
+        return _all.get(id(tensor)) or _all.setdefault(id(tensor), Held(tensor))
+
+    def _forget(self, _: object) -> None:
+        _all.pop(self.key, None)
+        _known_on[self._storage] -= self._counted
+        self.hidden, self.is_stale, self._counted = None, False, 0
+
+    def values(self) -> Any:
+        """PyTorch's memory, whatever it has; None once the script has dropped the tensor."""
+        return self.reference() if self.hidden is None else self.hidden
+
+    def note_storage(self) -> None:
+        x = self.values()
+        _known_on[self._storage] -= self._counted
+        if not _known_on[self._storage]:
+            del _known_on[self._storage]
+        is_plain = x.layout == torch.strided and not torch.nn.parameter.is_lazy(x)
+        self._storage = x.untyped_storage()._cdata if is_plain else 0
+        self._counted = 1 + (self.hidden is not None)
+        _known_on[self._storage] += self._counted
+
+    def has_aliases(self) -> bool:
+        """Whether anything can reach its memory without passing the guard."""
+        # The storage's own Python object is one user.
+        return bool(torch._C._storage_Use_Count(self._storage) > _known_on[self._storage] + 1)
+
+    def guard(self) -> bool:
+        """Returns whether every use from now on will be seen."""
+        x = self.reference()
+        if x is None:
+            return True
+        if self.hidden is None:
+            if x._use_count() > 1 or x._backward_hooks or x._post_accumulate_grad_hooks or (x.is_cpu and x.is_shared()):
+                return False
+            self.requires_grad = x.requires_grad
+            other = torch.Tensor._make_subclass(_guarded(x.__class__), x, x.requires_grad)
+            self.hidden = self._exchange(x, other)
+            self.note_storage()
+        return not self.has_aliases()
+
+    @staticmethod
+    def _exchange(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        torch._C._swap_tensor_impl(x, other)
+        x.__class__, other.__class__ = type(other), type(x)
+        return other
+
+    def fetch(self) -> None:
+        """Gives PyTorch's memory the latest values. Raises InputError if this rank has only a part of them."""
+        if (owner := self.owner) is not None and self.is_stale:
+            owner.fetch(self)
+        if self.is_stale:
+            raise InputError(
+                "the latest values of this tensor were on several ranks, and are gone. Call step.sync() on every rank "
+                "before the optimizer's state is replaced, or the step is dropped."
+            )
+
+    def use(self) -> torch.Tensor:
+        """The script is about to read or write it. Returns the tensor to do that on."""
+        with plainly():
+            for state in {*self.current, *filter(None, [self.owner])}:
+                with state.lock:
+                    if state is self.owner:
+                        self.fetch()
+                    state.note_use(self)
+            self.fetch()
+            return self.unguard()
+
+    def unguard(self) -> torch.Tensor:
+        x, hidden = self.reference(), self.hidden
+        # C++ may hold the guard's own tensor, as a call that is under way does.
+        if x is not None and hidden is not None and x._use_count() == 1 and hidden._use_count() == 1:
+            self.hidden = None
+            self._exchange(x, hidden)
+            self.note_storage()
+        return self.values()
+
+    def overlaps(self, x: torch.Tensor) -> bool:
+        own = self.values()
+        if own is None or not torch._C._is_alias_of(own, x):
+            return False
+        ends = [
+            y.data_ptr() + y.itemsize * (1 + sum((n - 1) * s for n, s in zip(y.shape, y.stride(), strict=True)))
+            for y in (own, x)
+        ]
+        return bool(own.data_ptr() < ends[1] and x.data_ptr() < ends[0])
+
+
+def is_on_held_memory(x: torch.Tensor) -> bool:
+    return _known_on.get(x.untyped_storage()._cdata, 0) > 0
+
+
+def _used(x: torch.Tensor) -> torch.Tensor:
+    return _all[id(x)].use() if isinstance(x, Guard) else x
+
+
+class Guard:
+    """The first base of a guarded tensor's class. Its commonest attributes are answered without PyTorch's mode."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not (args and isinstance(args[0], Guard)) or not (
+            function in OUTLINES or function in GRADIENTS or function in GRADIENT_FLAGS
+        ):
+            args, kwargs = mapped(_used, (args, kwargs))
+            # A container that we do not know may still have one, which the dispatcher then meets.
+            if any(isinstance(x, Guard) for x in tensors_in((args, kwargs))) or set(types) - {cls}:
+                return function(*args, **kwargs)
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **kwargs)
+        held = _all[id(args[0])]
+        with torch._C.DisableTorchFunction():
+            result = function(held.hidden, *args[1:], **kwargs)
+            if function in GRADIENT_FLAGS:
+                function(*args, **kwargs)
+                held.requires_grad = held.values().requires_grad
+        return args[0] if result is held.hidden else result
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """For C++ that takes a tensor without asking its class, as torch.tensor does."""
+        if this_thread.recorder is not None and this_thread.recorder.holds_any(args):
+            return this_thread.recorder.__torch_function__(op, types, args, kwargs)
+        args, kwargs = mapped(_used, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+    def detach(self) -> Any:
+        """Parameter(x) requires it to keep any class that is not PyTorch's own."""
+        if sys._getframe(1).f_code is not NEW_PARAMETER:
+            return torch.Tensor.detach(self)
+        return torch.Tensor._make_subclass(type(x := _used(self)), x)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return _used(self).__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _used(self).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(_used(self))
+
+
+@functools.cache
+def _guarded(kind: type) -> type:
+    return type(kind.__name__, (Guard, kind), {"__module__": kind.__module__})
+
+
+def _before_set_data(keys: Any, x: torch.Tensor, data: torch.Tensor) -> Any:
+    """In `x.data = data`, PyTorch asks only the class of `x`. This op is all that sees `data`."""
+    _used(data)
+    op = torch.ops.aten._has_compatible_shallow_copy_type.default
+    return op.redispatch(keys.remove(torch.DispatchKey.PythonTLSSnapshot), x, data)
+
+
+# Only tensors with a `__torch_dispatch__` have that key.
+_library = torch.library.Library("aten", "IMPL")
+_library.impl("_has_compatible_shallow_copy_type", _before_set_data, "PythonTLSSnapshot", with_keyset=True)

@@ -1,0 +1,1 @@
+"""Runs a loss function, and records its calls on the tensors that depend on a parameter."""

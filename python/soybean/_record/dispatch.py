@@ -1,0 +1,151 @@
+"""Has PyTorch turn a call of Python's into ATen calls, and sorts those into real and recorded ones."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from soybean._record import stack
+from soybean._record.deferred import mapped, tensors_in
+from soybean._record.shapes import NeedsValues
+from soybean._trace.calls import name_of, writes_first
+
+if TYPE_CHECKING:
+    from soybean._record.recorder import Recorder
+
+aten = torch.ops.aten
+
+# Ops that read only the shape, the type and the device of their first operand, or of their second.
+LIKE_FIRST = re.compile(r"new_\w+|\w+_like")
+LIKE_SECOND = {"type_as", "view_as", "reshape_as", "expand_as"}
+# They draw every element anew, so the draw itself is real.
+DRAWS_IN_PLACE = {
+    "bernoulli_",
+    "normal_",
+    "uniform_",
+    "random_",
+    "exponential_",
+    "cauchy_",
+    "log_normal_",
+    "geometric_",
+}
+MASKS = (torch.bool, torch.uint8)
+
+
+def _blank(x: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+
+
+class Dispatch:
+    """A dispatch mode. Below autograd, an op such as `linear` arrives whole, and not as the ops that it is made of."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._recording = recorder.recording
+        # Whether the call so far has depended on no values, and done nothing but record.
+        self._is_pure = True
+
+    def expand(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        """The result, and whether the call was pure."""
+        outer, self._is_pure = self._is_pure, True
+        with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():
+            torch._C._push_on_torch_dispatch_stack(self)
+            try:
+                result = function(*args, **kwargs)
+            finally:
+                torch._C._pop_torch_dispatch_stack(None)
+        is_pure, self._is_pure = self._is_pure, outer and self._is_pure
+        return result, is_pure
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return self._call(op, args, kwargs or {})
+
+    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        self._is_pure = False
+        return self._recorder.run(op, args, kwargs, tensors_in((args, kwargs)))
+
+    def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
+        recorder, recording, name = self._recorder, self._recording, name_of(op)
+        target = args[0] if args else None
+        if recorder.writing.targets:
+            args, kwargs = mapped(recorder.writing.stand_in, (args, kwargs))
+        if not any(map(recorder.is_deferred, tensors_in((args, kwargs)))):
+            return self._run(op, args, kwargs)
+        if LIKE_FIRST.fullmatch(name) and recorder.is_deferred(args[0]):
+            blank = _blank(args[0], recording.variable_of(args[0]).device)
+            return self._call(op, (blank, *args[1:]), kwargs)
+        if name in LIKE_SECOND:
+            return self._call(*self._without_second(name, args[0], args[1]), {})
+        if name in DRAWS_IN_PLACE and len(tensors_in((args, kwargs))) == 1:
+            drawn = self._run(op, (_blank(args[0], args[0].device), *args[1:]), kwargs)
+            return self._call(aten.copy_.default, (target, drawn), {})
+        if any(spec.is_out for spec in op._schema.arguments) or (writes_first(op) and isinstance(target, list)):
+            recording.problems.add(f"{name} with an out= that it must resize, or in place on a list", recording.line())
+            raise recording.problems.error()
+        if name == "batch_norm" and args[5]:
+            args = self._with_statistics(args)
+        if writes_first(op):
+            if not recorder.is_deferred(args[0]):
+                args = (recorder.writing.defer(args[0]), *args[1:])
+                self._is_pure = False
+            if recorder.writing.is_on_held(args[0]) or torch.Tag.inplace_view in op.tags:
+                recording.problems.add(f"{name}, which changes a parameter or a tensor's shape", recording.line())
+                raise recording.problems.error()
+        given = len(recording.given) - len(recording.numbers)
+        try:
+            result = recording.apply(op, args, kwargs)
+        except NeedsValues:
+            self._is_pure = False
+            return self._with_values(op, name, args, kwargs)
+        self._is_pure = self._is_pure and given == len(recording.given) - len(recording.numbers)
+        return target if result is args[0] else result
+
+    def _without_second(self, name: str, x: torch.Tensor, other: torch.Tensor) -> tuple[Any, tuple[Any, ...]]:
+        if name == "type_as":
+            device = self._recording.variable_of(other).device if self._recorder.is_deferred(other) else other.device
+            is_same = other.dtype == x.dtype and device == x.device
+            return (aten.alias.default, (x,)) if is_same else (aten.to.device, (x, device, other.dtype))
+        return getattr(aten, name.removesuffix("_as")).default, (x, list(other.shape))
+
+    def _with_statistics(self, args: Any) -> Any:
+        """A batch norm in training moves its statistics, and does so again for each checkpoint around it."""
+        for x in tensors_in(args[3:5]):
+            if not self._recorder.is_deferred(x):
+                self._recording.catalogue.adopt(x)
+                self._is_pure = False
+        again = stack.checkpoints_around(self._recording.outermost) if torch.is_grad_enabled() else 0
+        if not again or args[3] is None:
+            return args
+        self._is_pure = False
+        module = stack.running_module(self._recording.outermost)
+        if getattr(module, "running_mean", None) is args[3] and module.num_batches_tracked is not None:
+            self._run(aten.add_.Scalar, (module.num_batches_tracked, again), {})
+        return (*args[:6], 1 - (1 - args[6]) ** (1 + again), *args[7:])
+
+    def _with_values(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """For a call that has no shape without values. It may cost a forward pass."""
+        recorder, recording = self._recorder, self._recording
+        if name == "masked_select":
+            shape = list(torch.broadcast_shapes(args[0].shape, args[1].shape))
+            x, mask = (self._call(aten.expand.default, (each, shape), {}) for each in args)
+            return self._call(aten.index.Tensor, (x, [mask]), {})
+        if name == "index" and any(index is not None and index.dtype in MASKS for index in args[1]):
+            indices: list[Any] = []
+            for index in recorder.with_values(args[1], lambda x: x.dtype in MASKS):
+                is_mask = index is not None and index.dtype in MASKS
+                indices += self._run(aten.nonzero_numpy.default, (index,), {}) if is_mask else [index]
+            return self._call(op, (args[0], indices), kwargs)
+
+        def requires_grad(x: torch.Tensor) -> bool:
+            return recording.requires_grad(recording.variable_of(x))
+
+        deferred = filter(recorder.is_deferred, tensors_in((args, kwargs)))
+        had_gradient = torch.is_grad_enabled() and any(map(requires_grad, deferred))
+        result = None if writes_first(op) else self._run(op, *recorder.with_values((args, kwargs)))
+        if writes_first(op) or (had_gradient and any(x.is_floating_point() for x in tensors_in(result))):
+            recording.problems.add(f"{name}, whose result or its size depends on a tensor's values", recording.line())
+            raise recording.problems.error()
+        return result

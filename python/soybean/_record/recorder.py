@@ -1,0 +1,256 @@
+"""The mode that sees every call of a loss function. It runs those on real tensors, and records the rest."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from soybean._catalogue import Catalogue
+from soybean._live import GRADIENTS, OUTLINES, plainly
+from soybean._native import InputError
+from soybean._record.autograd import Autograd
+from soybean._record.deferred import Deferred, become, mapped, tensors_in
+from soybean._record.dispatch import Dispatch
+from soybean._record.reals import statistics_of, traits_of, written_by
+from soybean._record.recording import Recording
+from soybean._record.tree import Node, Operand, Shortcut, Variable
+from soybean._record.writing import Writing
+
+Tensor = torch.Tensor
+Evaluate = Callable[[Recording, Sequence[Variable]], dict[Variable, torch.Tensor]]
+
+PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
+# These hand a tensor's values to Python.
+READS = {
+    *(getattr(Tensor, name) for name in ("item", "tolist", "numpy", "data_ptr", "untyped_storage", "storage")),
+    *(getattr(Tensor, f"__{name}__") for name in ("repr", "format", "bool", "int", "float", "complex", "index")),
+    *(getattr(Tensor, f"__{name}__") for name in ("array", "dlpack", "reduce_ex", "contains")),
+}
+# These copy the values of any tensors in a list.
+CONSTRUCTORS = {torch.tensor, torch.as_tensor, Tensor.new_tensor}
+# They change a tensor's shape in place, and so its variable.
+RESHAPES_IN_PLACE = {
+    getattr(Tensor, f"{name}_"): getattr(Tensor, name) for name in ("squeeze", "unsqueeze", "t", "transpose", "detach")
+}
+SPECIAL = {Tensor.data.__get__, Tensor.data.__set__, Tensor.__deepcopy__, *RESHAPES_IN_PLACE, *READS, *CONSTRUCTORS}
+SPECIAL |= {*OUTLINES, *GRADIENTS, *Autograd.FUNCTIONS}
+# For a call whose numbers keep changing.
+MOST_SHORTCUTS = 8
+# How long another thread waits for a tensor while the loss, which may be waiting for that thread, is still running.
+PATIENCE_SECONDS = 10
+
+_is_grad_enabled = torch.is_grad_enabled
+# Off inside an autograd.Function, and under inference_mode.
+_is_outside_functions = torch._C._is_fwd_grad_enabled
+_is_autocast_enabled = torch._C._is_any_autocast_enabled
+
+
+class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """A call of Python's is turned into ATen calls by PyTorch itself, once. The tree then has a shortcut for it."""
+
+    def __init__(self, root: Node, catalogue: Catalogue, samples: int, keeps_casts: bool, evaluate: Evaluate) -> None:
+        super().__init__()
+        self.recording = Recording(root, catalogue, samples, keeps_casts, self)
+        self.writing = Writing(self)
+        self.autograd = Autograd(self)
+        self.dispatch = Dispatch(self)
+        #: Set once the loss has returned, and once its tensors have their values.
+        self.has_returned = threading.Event()
+        self.has_ended = threading.Event()
+        self._catalogue = catalogue
+        self._evaluate = evaluate
+        self._thread = threading.get_ident()
+        self._plans_on_meta = catalogue.device.type == "meta"
+
+    def close(self) -> None:
+        """It lets go of the step's tensors at once, and not when its cycles are collected."""
+        self.recording.close()
+        self.writing.targets.clear()
+        self.has_ended.set()
+        del self._evaluate, self._catalogue
+
+    def has_ended_for_this_thread(self) -> bool:
+        """Any other than the loss's own waits for the values."""
+        if threading.get_ident() == self._thread:
+            return False
+        if not self.has_returned.wait(PATIENCE_SECONDS):
+            raise InputError(
+                "another thread uses a tensor of the model's while the loss is running, which SoyBean cannot follow"
+            )
+        return self.has_ended.wait()
+
+    @staticmethod
+    def is_ordinary(function: Any) -> bool:
+        """Whether `call` can take it."""
+        return function not in SPECIAL
+
+    def holds_any(self, args: Any) -> bool:
+        return not self.has_returned.is_set() and any(map(self.is_deferred, tensors_in(args)))
+
+    def is_deferred(self, x: torch.Tensor) -> bool:
+        return type(x) is Deferred or self._catalogue.find(x) is not None
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        records_gradient = _is_grad_enabled()
+        if _is_outside_functions():
+            self.autograd.is_wanted = records_gradient
+        elif (result := self.autograd.inside_function(function, args, kwargs)) is not None:
+            return result
+        if self.writing.targets or self._plans_on_meta:
+            return self._with_stand_ins(function, args, kwargs or {})
+        if function in SPECIAL:
+            return self._special(function, args, kwargs or {})
+        return self.call(function, args, kwargs, records_gradient)
+
+    def _with_stand_ins(self, function: Any, args: Any, kwargs: Any) -> Any:
+        def stand_in(x: torch.Tensor) -> torch.Tensor:
+            # A plan needs no values of those on the meta device.
+            if self._plans_on_meta and not self.is_deferred(x) and x.is_meta:
+                return torch.zeros_like(x, device="cpu")
+            return self.writing.stand_in(x)
+
+        given, named = (args, kwargs) if function in GRADIENTS else mapped(stand_in, (args, kwargs))
+        if self._plans_on_meta and function == Tensor.device.__get__:
+            return torch.device("cpu")
+        if function == Tensor.data.__set__:
+            given = (args[0], given[1])
+        result = self._special(function, given, named) if function in SPECIAL else self.call(function, given, named)
+        return args[0] if args and result is given[0] else result
+
+    def _outline(self, items: Any, key: list[Any], operands: list[Any], reals: list[int]) -> None:
+        """Adds arguments to a key. A real tensor stands there as itself, and its place goes to `reals`."""
+        for item in items:
+            kind = type(item)
+            if kind is Deferred:
+                key.append(item._variable)
+                operands.append(item)
+            elif kind in PLAIN:
+                key.append(item)
+            elif kind is float or kind is bool:
+                key.append((repr(item),))
+            elif isinstance(item, Tensor):
+                operands.append(item)
+                if (entry := self._catalogue.find(item)) is not None:
+                    key.append(self._catalogue.variable_of(entry, self.recording.problems))
+                else:
+                    reals.append(len(key))
+                    key.append(item)
+            elif isinstance(item, (tuple, list, slice)):
+                key.append(kind)
+                self._outline(
+                    (item.start, item.stop, item.step) if isinstance(item, slice) else item, key, operands, reals
+                )
+                key.append(kind)
+            else:
+                # Nothing says that it will mean the same next time.
+                key[0] = None
+
+    def call(self, function: Any, args: Any, kwargs: Any, records_gradient: bool | None = None) -> Any:
+        key = [function, _is_grad_enabled() if records_gradient is None else records_gradient, _is_autocast_enabled()]
+        operands: list[Any] = []
+        reals: list[int] = []
+        self._outline(args, key, operands, reals)
+        if kwargs:
+            key += kwargs
+            self._outline(kwargs.values(), key, operands, reals)
+        if len(reals) == len(operands):
+            return self.run(function, args, kwargs or {}, operands)
+        recording = self.recording
+        if reals and (traits_of(function).writes or kwargs):
+            # Python may go on to take a view of the tensor that is written, which then needs no input of its own.
+            key[0] = None if any(not self.is_deferred(x) for x in written_by(function, args, kwargs or {})) else key[0]
+        for place in reals if key[0] is not None else ():
+            key[place] = recording.real(key[place])
+        whole: Hashable = tuple(key) if key[0] is not None else None
+        shortcut = recording.node.shortcuts.get(whole)
+        if shortcut is not None and not shortcut.node.is_pruned:
+            return recording.take(shortcut, operands)
+        return self._record(function, args, kwargs or {}, whole, operands)
+
+    def run(self, function: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
+        """A call on real tensors."""
+        if torch._C._are_functorch_transforms_active():
+            return function(*args, **kwargs)
+        written = written_by(function, args, kwargs) + statistics_of(function, args, kwargs)
+        for x in written:
+            self.writing.expect(x)
+        result = function(*args, **kwargs)
+        with torch._C.DisableTorchFunctionSubclass():
+            self.recording.origins.follow(function, args, kwargs, operands, result, written)
+        return result
+
+    def _record(self, function: Any, args: Any, kwargs: Any, key: Hashable, operands: list[Any]) -> Any:
+        recording = self.recording
+        if any(map(self.writing.is_on_held, written_by(function, args, kwargs))):
+            return self.writing.write_held(function, args, kwargs)
+        if isinstance(out := kwargs.get("out"), Tensor):
+            result = self.call(function, args, {name: x for name, x in kwargs.items() if name != "out"})
+            if result.shape == out.shape:
+                return self.call(Tensor.copy_, (out, result), None)
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            recording.problems.add(f"the op {function.__name__}, which takes a function", recording.line())
+            raise recording.problems.error()
+        start = recording.node
+        recording.numbers, recording.writes = [], []
+        numbers, writes = recording.numbers, recording.writes
+        result, is_pure = self.dispatch.expand(function, args, kwargs)
+        if key is None or not is_pure:
+            return result
+
+        def part(x: torch.Tensor) -> Variable | Operand:
+            number = next((i for i, operand in enumerate(operands) if operand is x), None)
+            return x._variable if number is None else Operand(number)
+
+        if all(type(x) is Deferred or any(x is y for y in operands) for x in tensors_in(result)):
+            if len(start.shortcuts) == MOST_SHORTCUTS:
+                del start.shortcuts[next(iter(start.shortcuts))]
+            start.shortcuts[key] = Shortcut(recording.node, mapped(part, result), tuple(numbers), tuple(writes))
+        return result
+
+    def read(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Their values now, which may cost a forward pass."""
+        recording = self.recording
+        recording.problems.require_none()
+        variables = [recording.variable_of(x) for x in tensors]
+        if wanted := [x for x in dict.fromkeys(variables) if x not in recording.known]:
+            with plainly():
+                recording.known.update(self._evaluate(recording, wanted))
+        return [recording.known[x] for x in variables]
+
+    def with_values(self, value: Any, is_wanted: Callable[[torch.Tensor], bool] | None = None) -> Any:
+        """With a real tensor for each deferred one, or for each of those that is wanted."""
+        deferred = [x for x in tensors_in(value) if self.is_deferred(x) and (is_wanted is None or is_wanted(x))]
+        values = dict(zip(map(id, deferred), self.read(deferred), strict=True))
+        for x in values.values():
+            self.recording.origins.note_argument(x)
+        return mapped(lambda x: values.get(id(x), x), value)
+
+    def _special(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in Autograd.FUNCTIONS:
+            return self.autograd.special(function, args, kwargs)
+        if function in OUTLINES or function in GRADIENTS:
+            if type(args[0] if args else None) is not Deferred:
+                return function(*args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                return function(*args, **kwargs)
+        operands = tensors_in((args, kwargs))
+        if function == Tensor.data.__set__:
+            return self.writing.set_data(*args)
+        if not any(map(self.is_deferred, operands)):
+            if function in (Tensor.numpy, Tensor.__array__):
+                self.recording.keep_values(args[0])
+            return self.run(function, args, kwargs, operands)
+        if function == Tensor.data.__get__:
+            return self.call(Tensor.detach, args, None)
+        if function is Tensor.__deepcopy__:
+            return self.call(Tensor.clone, (self.call(Tensor.detach, args[:1], None),), None)
+        if function in RESHAPES_IN_PLACE and type(args[0]) is Deferred:
+            become(args[0], self.call(RESHAPES_IN_PLACE[function], args, kwargs))
+            return args[0]
+        if function in READS or (function in CONSTRUCTORS and any(isinstance(x, (tuple, list)) for x in args)):
+            args, kwargs = self.with_values((args, kwargs))
+            return self.run(function, args, kwargs, tensors_in((args, kwargs)))
+        return self.call(function, args, kwargs)

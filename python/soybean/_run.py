@@ -1,0 +1,277 @@
+"""One run of a loss function: its recording, the values that it reads on the way, and those that it keeps."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from soybean import _ranks
+from soybean._batch import Batch
+from soybean._hooks import check_hooks
+from soybean._live import plainly, this_thread
+from soybean._native import InputError, Mode
+from soybean._record.deferred import Deferred, become
+from soybean._record.effects import Attributes
+from soybean._record.recorder import Recorder
+from soybean._record.recording import Recording
+from soybean._record.tree import Variable
+from soybean._trace.capture import Capture, Occasion, Query
+from soybean._trace.host import RefusedBatch
+from soybean._trace.problems import Line, defined_at, is_users
+from soybean._trainer import Outcome, Trainer
+
+Loss = Callable[..., Any]
+
+
+def split_result(returned: Any) -> tuple[Any, dict[str, Any]]:
+    """Into the loss and the other results."""
+    is_pair = isinstance(returned, (tuple, list)) and len(returned) == 2 and isinstance(returned[1], Mapping)
+    return (returned[0], dict(returned[1])) if is_pair else (returned, {})
+
+
+def uncompiled() -> Any:
+    """The engine takes the place of torch.compile."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
+
+
+class Run:
+    """A context. When it is left with an error, or if it does not `count`, the model's tensors are as they were."""
+
+    def __init__(self, trainer: Trainer, batch: Batch, mode: Mode, *, counts: bool, has_engine: bool = True) -> None:
+        self.results: dict[str, Any] = {}
+        self._trainer = trainer
+        self._batch = batch
+        self._mode = mode
+        self._counts = counts
+        self._has_engine = has_engine
+        self._attributes = None if counts else Attributes(trainer.model)
+        # An error that every rank has met at the same call.
+        self._shared_error: BaseException | None = None
+        self._has_met = False
+        compiler, in_bf16 = trainer.compiler, trainer.options.precision == "bf16"
+        self._recorder = Recorder(compiler.root, trainer.catalogue, batch.samples, in_bf16, self._read)
+        self._recording = self._recorder.recording
+        self.problems = self._recording.problems
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        recorder, recording = self._recorder, self._recording
+        recorder.has_returned.set()
+        try:
+            if (
+                error is not None
+                and error is not self._shared_error
+                and not self._has_met
+                and self._trainer.catalogue.runs
+            ):
+                _ranks.report_failure(error)
+        finally:
+            with plainly():
+                if self._attributes is not None:
+                    self._attributes.undo()
+                if error is not None or not self._counts:
+                    recorder.writing.writes.undo()
+                for x in recording.alive():
+                    become(x, None)
+                self._trainer.compiler.tidy(recording.node)
+            recorder.close()
+
+    def record(self, loss: Loss) -> torch.Tensor:
+        """Calls the loss. Raises InputError where SoyBean or PyTorch refuses a call, and the script's own errors as
+        they are."""
+        recorder, recording, model = self._recorder, self._recording, self._trainer.model
+        for x in self._batch.tensors:
+            recording.origins.note_argument(x)
+        recording.outermost = sys._getframe()
+        this_thread.recorder = recorder
+        try:
+            with (
+                uncompiled(),
+                torch.inference_mode(False),
+                torch.set_grad_enabled(self._mode == Mode.TRAINING),
+                recorder,
+            ):
+                recorder.autograd.is_wanted = self._mode == Mode.TRAINING
+                returned = loss(model, *self._batch.arguments)
+        except Exception as error:
+            if (refusal := self._refusal_for(error)) is None:
+                raise
+            if error is self._shared_error:
+                self._shared_error = refusal
+            raise refusal from (None if isinstance(error, InputError) else error)
+        finally:
+            this_thread.recorder = recording.outermost = None
+            recorder.has_returned.set()
+        value, self.results = split_result(returned)
+        if not isinstance(value, torch.Tensor) or value.numel() != 1:
+            found = f"shape {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
+            cause = f"a loss function that returns {found}, and not a tensor of one number, alone or before a dict"
+            self.problems.add(cause, defined_at(loss))
+            raise self.problems.error()
+        return value
+
+    def _refusal_for(self, error: Exception) -> InputError | None:
+        frames = list(traceback.walk_tb(error.__traceback__))
+        is_from_call = any(frame.f_code is Recorder.__torch_function__.__code__ for frame, _ in frames)
+        if (is_from_call or len(frames) == 1) and isinstance(error, (RuntimeError, IndexError, TypeError, ValueError)):
+            if type(error).__module__ == "soybean" and not self.problems:
+                return None
+            lines = [
+                Line(frame.f_code.co_filename, number) for frame, number in frames if is_users(frame.f_code.co_filename)
+            ]
+            text = str(error).strip().partition("\n")[0]
+            if not isinstance(error, InputError):
+                self.problems.add(f"code that fails ({type(error).__name__}: {text})", lines[-1] if lines else None)
+        if not self.problems:
+            return None
+        check_hooks(self._trainer.model, self.problems)
+        return self.problems.error()
+
+    def _read(self, recording: Recording, wanted: Sequence[Variable]) -> dict[Variable, torch.Tensor]:
+        mode = Mode.EVALUATION if self._mode == Mode.EVALUATION else Mode.PREVIEW
+        with self._asking(mode, wanted, None, is_read=True) as (question, occasion):
+            return dict(zip(question.wanted, self._answer(question.query, occasion), strict=True))
+
+    @contextlib.contextmanager
+    def _asking(
+        self, mode: Mode, wanted: Sequence[Variable], loss: Variable | None, *, is_read: bool
+    ) -> Iterator[tuple[Any, Occasion]]:
+        trainer, recording = self._trainer, self._recording
+        question = trainer.compiler.question(recording, mode, wanted, loss, is_read=is_read)
+        occasion = Occasion(recording.samples, trainer.device, recording.given, self._answer)
+        occasion.values = {call: recording.known[x] for x, call in question.known.items()}
+        try:
+            if trainer.catalogue.runs:
+                self._has_met = not is_read
+                _ranks.meet(question.digest, recording.given, recording.line if is_read else None)
+            if trainer.catalogue.is_outdated:
+                trainer.follow_model()
+                question = trainer.compiler.question(recording, mode, wanted, loss, is_read=is_read)
+            try:
+                yield question, occasion
+            except RefusedBatch as refusal:
+                raise InputError(str(refusal)) from refusal.__cause__
+        except Exception as error:
+            self._shared_error = error
+            raise
+
+    def _held_for(self, capture: Capture) -> dict[str, torch.Tensor]:
+        state = self._trainer.state
+        if capture.tail_reads and self._trainer.catalogue.device.type == "meta":
+            self.problems.add("a read of a value, which weights on the meta device do not have", self._recording.line())
+            raise self.problems.error()
+        if not capture.tail_reads:
+            return {}
+        with state.turn():
+            # A step may change them, or what is computed from them.
+            return {
+                name: x.clone() if capture.uses_engine else x for name, x in state.tensors(capture.tail_reads).items()
+            }
+
+    def _answer(self, query: Query, occasion: Occasion) -> list[Any]:
+        capture, inputs = self._trainer.compiler.capture(query, occasion, self.problems, self._has_engine)
+        held = self._held_for(capture)
+        results = self._trainer.run(capture, inputs).results if capture.uses_engine else {}
+        return capture.finish(occasion, results, held)
+
+    def _kept(
+        self, loss: Variable | None, first: Sequence[Variable]
+    ) -> tuple[list[Deferred], list[Any], list[Variable]]:
+        """The deferred tensors that outlive the loss, the real ones that it has written to, and their variables."""
+        recording, writing = self._recording, self._recorder.writing
+        for generation in (1, 2, None):
+            targets = writing.kept_targets()
+            stand_ins = {id(x) for _, x in writing.targets.values()}
+            kept = [x for x in recording.alive() if id(x) not in stand_ins]
+            variables = [*first, *(x._variable for x in kept if not x._variable.root.name), *(x for _, x in targets)]
+            wanted = [x for x in dict.fromkeys(variables) if x not in recording.known]
+            key = self._trainer.compiler.key_of(recording, self._mode, wanted, loss)
+            is_expected = not targets and len(kept) <= sum(type(x) is Deferred for x in self.results.values())
+            if generation is None or is_expected or key in recording.node.queries:
+                break
+            # Garbage in a cycle would look kept.
+            kept, targets = [], []
+            gc.collect(generation)
+        return kept, targets, wanted
+
+    def _hand_over(self, kept: list[Deferred], targets: list[Any], values: Mapping[Variable, torch.Tensor]) -> None:
+        for x in kept:
+            variable = x._variable
+            value = self._recorder.writing.alias_of(x) if variable.root.name else values[variable].to(variable.device)
+            become(x, value.detach())
+        for root, variable in targets:
+            root.detach().copy_(values[variable])
+
+    def variable_of(self, value: torch.Tensor) -> Variable:
+        with self._recorder:
+            value = self._recorder.writing.stand_in(value)
+        with torch.enable_grad():
+            return self._recording.variable_of(value)
+
+    def evaluate(self, loss: Variable) -> float:
+        with plainly():
+            kept, targets, wanted = self._kept(None, [loss])
+            values = dict(self._recording.known)
+            with self._asking(self._mode, wanted, None, is_read=False) as (question, occasion):
+                values.update(zip(question.wanted, self._answer(question.query, occasion), strict=True))
+            self._trainer.note_writes(self._recorder.writing.writes)
+            self._hand_over(kept, targets, values)
+            return float(values[loss])
+
+    def train(
+        self, loss: Variable, act: Callable[[Capture, Mapping[str, torch.Tensor]], Outcome | None]
+    ) -> Outcome | None:
+        """`act` runs the capture, or rehearses it, or only prepares it and gives nothing."""
+        trainer, recording = self._trainer, self._recording
+        with plainly():
+            kept, targets, wanted = self._kept(loss, [])
+            with self._asking(self._mode, wanted, loss, is_read=False) as (question, occasion):
+                capture, inputs = self._capture_for_training(question.query, occasion)
+                held = self._held_for(capture) if self._has_engine else {}
+                outcome = act(capture, inputs)
+                if self._counts:
+                    trainer.note_writes(self._recorder.writing.writes)
+                if outcome is not None:
+                    values = dict(zip(wanted, capture.finish(occasion, outcome.results, held), strict=True))
+                    self._hand_over(kept, targets, recording.known | values)
+                    return outcome
+            del kept, targets
+            self._give_example_values()
+            return None
+
+    def _capture_for_training(self, query: Query, occasion: Occasion) -> tuple[Capture, dict[str, torch.Tensor]]:
+        trainer, problems = self._trainer, self.problems
+        assert query.loss is not None
+        if problems:
+            check_hooks(trainer.model, problems)
+        elif not query.loss.needs_gradient:
+            problems.add(trainer.updates.why_nothing_trains(query))
+            raise problems.error()
+        is_new = not query.captures
+        capture, inputs = trainer.compiler.capture(query, occasion, problems, has_engine=True)
+        if is_new:
+            trainer.catalogue.check_memory(list(capture.parameters), problems)
+            if problems:
+                query.captures.remove(capture)
+                raise problems.error()
+        return capture, inputs
+
+    def _give_example_values(self) -> None:
+        """To what the script still holds of a run on the example, as in a list of metrics. PyTorch computes them."""
+        assert self._attributes is not None
+        self._attributes.undo()
+        self.results = {}
+        self._recorder.writing.targets.clear()
+        kept = self._recording.alive()
+        if kept and self._trainer.catalogue.device.type != "meta":
+            wanted = [x for x in dict.fromkeys(x._variable for x in kept) if x not in self._recording.known]
+            values = self._read(self._recording, wanted)
+            self._hand_over(kept, [], self._recording.known | values)

@@ -1,0 +1,168 @@
+"""A model and its optimizer beside an engine."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from soybean import _optimizer, _ranks
+from soybean._catalogue import Catalogue
+from soybean._compiler import Compiler
+from soybean._engine import Engine, Options
+from soybean._live import plainly
+from soybean._native import InputError, Mode, RunError
+from soybean._optimizer import Updates
+from soybean._record.effects import Writes
+from soybean._state import State
+from soybean._trace.capture import Capture
+from soybean._trace.problems import Problems
+
+
+@dataclass
+class Outcome:
+    """Of one of the engine's steps. The arrays are flat."""
+
+    loss: float
+    grad_norm: float | None
+    results: Mapping[str, Any]
+    # Only of a rehearsal.
+    gradients: Mapping[str, Any] | None = None
+    changed: Mapping[str, Any] | None = None
+
+
+class Trainer:
+    """Keeps the account of who has which values straight through each of the engine's steps."""
+
+    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, options: Options, runs: bool) -> None:
+        self.model = model
+        self.options = options
+        self.state = State(not runs or not _ranks.are_several())
+        self.catalogue = Catalogue(model, optimizer, self.state, runs)
+        self.engine = Engine(options, self.state, runs)
+        self.compiler = Compiler(not runs, options.precision == "bf16", self.engine.forget)
+        self.updates = Updates(optimizer, self.catalogue)
+        self.compiler.places = self.updates.places
+        # By id, the real tensors that losses have written to since the last sync, with their values at that.
+        self._written: dict[int, tuple[weakref.ref[torch.Tensor], torch.Tensor]] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu") if self.catalogue.device.type == "meta" else self.catalogue.device
+
+    def follow_optimizer(self, problems: Problems) -> None:
+        optimizer = self.updates.optimizer
+        _optimizer.check(optimizer, problems)
+        if not self.updates.is_current():
+            self.catalogue.scan()
+            self.updates = Updates(optimizer, self.catalogue, self.updates)
+            self.compiler.clear()
+            self.compiler.places = self.updates.places
+
+    def follow_model(self) -> None:
+        """Starts afresh if the engine holds tensors that the model has dropped or reshaped."""
+        if self.catalogue.is_outdated:
+            self.sync()
+            self.engine.close(keeps_plan=False)
+            self.compiler.clear()
+            self.catalogue.is_outdated = False
+
+    def agree_on_buffers(self) -> None:
+        """The engine's own tensors are compared whenever it is given them."""
+        with plainly():
+            _ranks.adopt_leaders(
+                {name: x for name, x in self.model.named_buffers() if id(x) not in self.catalogue.entries}
+            )
+
+    def agree_on_start(self) -> None:
+        """Every rank starts from rank 0's model, as under DDP."""
+        if _ranks.are_several() and self.catalogue.device.type != "meta":
+            with self.state.turn(), plainly():
+                names = [entry.name for entry in self.catalogue.entries.values()]
+                _ranks.adopt_leaders(self.state.tensors(names))
+            self.agree_on_buffers()
+
+    def prepare(self, capture: Capture) -> None:
+        with self.state.turn():
+            if self.catalogue.runs:
+                self.engine.prepare(capture, self.updates.moments)
+            else:
+                self.engine.plan(capture, self.updates.moments)
+
+    def run(self, capture: Capture, inputs: Mapping[str, torch.Tensor], rehearses: bool = False) -> Outcome:
+        """Raises InputError, which loses nothing, or RunError, after which the model is as at the last sync."""
+        state, updates = self.state, self.updates
+        with state.turn():
+            if state.settle():
+                self._begin_anew()
+            variant = self.engine.prepare(capture, updates.moments)
+            session = state.session
+            assert session is not None
+            turn = updates.turn(capture.places, state)
+            feed = self.engine.feed(variant, inputs, turn.settings)
+            with self._discarding_on_failure():
+                state.load([*capture.parameters, *turn.states], session.lacking(variant.kind), turn.new_states)
+                session.steps = updates.steps
+                if rehearses:
+                    return Outcome(*session.rehearse(variant.kind, feed))
+                outcome = Outcome(*session.run(variant.kind, feed))
+            if capture.mode == Mode.TRAINING:
+                updates.count(turn, state, session.steps)
+                self._count_microbatches(capture)
+            if variant.changes:
+                state.note_changed([*variant.changes, *turn.states, *turn.new_states])
+            return outcome
+
+    @contextlib.contextmanager
+    def _discarding_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            self._go_back()
+            self.engine.close(keeps_plan=True)
+            raise RunError(f"a step failed, and the model is as at the last sync: {error}") from error
+
+    def _count_microbatches(self, capture: Capture) -> None:
+        """A batch norm has counted the whole batch as one."""
+        more = min(self.options.microbatches, capture.samples) - 1
+        for call in capture.calls if more else ():
+            norm = self.catalogue.norms.get(call.args[3].key) if call.moves_statistics else None
+            if norm is not None and norm.num_batches_tracked is not None:
+                norm.num_batches_tracked.add_(more)
+
+    def note_writes(self, writes: Writes) -> None:
+        written = self._written
+        for key, (x, _, values) in writes.earlier.items():
+            if key not in written and key not in self.catalogue.entries:
+                written[key] = (weakref.ref(x, lambda _, key=key: written.pop(key, None)), values)  # type: ignore[misc]
+        writes.earlier.clear()
+
+    def _begin_anew(self) -> None:
+        """At a sync."""
+        self._written.clear()
+        self.updates.begin_anew()
+
+    def sync(self) -> None:
+        with self.state.turn(), plainly():
+            self.state.sync()
+            self._begin_anew()
+
+    def _go_back(self) -> None:
+        self.state.discard()
+        self.updates.go_back()
+        for x in self.model.buffers():
+            if id(x) in self._written and x.shape == self._written[id(x)][1].shape:
+                x.copy_(self._written[id(x)][1])
+        self._begin_anew()
+
+    def discard(self) -> None:
+        with self.state.turn(), plainly():
+            if self.state.settle():
+                self._begin_anew()
+            self._go_back()
