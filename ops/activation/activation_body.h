@@ -53,7 +53,7 @@ struct SelfGate {
   static constexpr bool kSlopeOfInput = true;
   float a = 1;
   float b = 0;
-  SOYBEAN_PORTABLE float gate(float x) const { return logistic(x * (a + b * x * x)); }
+  SOYBEAN_PORTABLE float gate(float x) const { return logistic(x * (b == 0 ? a : a + b * x * x)); }
   SOYBEAN_PORTABLE float value(float x) const { return x * gate(x); }
   SOYBEAN_PORTABLE float slope(float x) const {
     const float open = gate(x);

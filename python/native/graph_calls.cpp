@@ -64,8 +64,8 @@ void bind_builder(nb::module_& module) {
 void bind_element_ops(nb::module_& calls) {
   calls.def("relu", relu).def("sigmoid", sigmoid).def("leaky_relu", leaky_relu).def("clip", clip).def("scale", scale);
   calls.def("tanh", static_cast<Tensor (*)(Tensor)>(tanh));
-  calls.def("gelu", ops::gelu).def("gelu_tanh", ops::gelu_tanh).def("silu", ops::silu).def("elu", ops::elu);
-  calls.def("hard_swish", ops::hard_swish).def("prelu", ops::prelu).def("abs", ops::abs);
+  calls.def("gelu", ops::gelu).def("gelu_tanh", ops::gelu_tanh).def("silu", ops::silu);
+  calls.def("hard_swish", ops::hard_swish).def("abs", ops::abs);
   calls.def("exp", ops::exp).def("log", ops::log).def("sqrt", ops::sqrt).def("erf", ops::erf);
   calls.def("expm1", ops::expm1).def("log1p", ops::log1p).def("softplus", ops::softplus);
   calls.def("widened", [](Tensor x) { return cast(x, ElementType::Float32); }).def("before_casts", before_casts);

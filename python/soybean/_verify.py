@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from soybean._run import Loss, Run
 from soybean._trainer import Outcome, Trainer
 
 TOLERANCE = 1e-3
+GRADIENT = "the gradient of "
 # The significant bits of the runs by which rounding is measured. Fast convolutions keep fewer than float32 has.
 BITS = {"fp32": 17, "tf32": 10, "bf16": 8}
 
@@ -49,8 +51,8 @@ class Verification:
             name, allowance = max(self.allowances.items(), key=lambda item: item[1])
             share = f"an error of {allowance:.0%}" if allowance < 10 else "any error"
             return (
-                f"The check is inconclusive: {losses}, and nothing is further from PyTorch's than rounding moves it, "
-                f"but that could hide {share} in {name}. Rounding counts for less in float32, and with a larger batch."
+                f"The check is inconclusive: {losses}, but rounding could hide {share} in {name}. It counts for less in "
+                "float32, and with a larger batch."
             )
         return (
             f"The step {'agrees with' if self else 'differs from'} PyTorch's: {losses}, and the worst error is "
@@ -102,7 +104,7 @@ def _comparisons(
             zeros.add(name)
         of = lambda step, name=name: step.gradients.get(name)  # noqa: E731
         floor = total * 2.0 ** -(23 if bits == BITS["fp32"] else bits) if name in zeros else None
-        found.append(compared(f"the gradient of {name}", ours.gradients.get(name), of, size, floor))
+        found.append(compared(GRADIENT + name, ours.gradients.get(name), of, size, floor))
     # A change is known only to the last bit of what it is added to.
     for name, values in exact.statistics.items():
         before = reference.before[name]
@@ -143,6 +145,10 @@ def verify(trainer: Trainer, loss: Loss, batch: Batch, noise: Callable[[], Any])
     def judged(rounded: Sequence[ReferenceStep], finest: Sequence[ReferenceStep]) -> Verification:
         with plainly():
             verdict, found = _native.judge(_comparisons(ours, reference, exact, rounded, finest, bits), TOLERANCE)
+        # Where rounding alone changes most gradients wholly, a few runs do not show how far it can move anything.
+        unseen = [share for name, _, share in found if name.startswith(GRADIENT) and share]
+        if unseen and statistics.median(unseen) > 1 and math.isfinite(found[0][1]):
+            verdict = "inconclusive"
         errors: Mapping[str, float] = {name: error for name, error, _ in found}
         return Verification(ours.loss, exact.loss, verdict, dict(errors), {name: unseen for name, _, unseen in found})
 

@@ -53,7 +53,7 @@ _add_unary("relu6", lambda x: clip(x, 0, 6))
 _add_unary("hardsigmoid", lambda x: clip(plus(times(x, 1 / 6), 0.5), 0, 1))
 _add_unary("mish", lambda x: times(x, x.map(ops.softplus).map(ops.tanh)))
 _add_unary("log_sigmoid", lambda x: times(times(x, -1).map(ops.softplus), -1))
-_add_unary("selu", lambda x: times(x.map(lambda t: ops.elu(t, 1.6732632423543772)), 1.0507009873554805))
+_add_unary("selu", lambda x: times(_elu(x, 1.6732632423543772), 1.0507009873554805))
 _add_binary("maximum", ops.maximum)
 _add_binary("minimum", ops.minimum)
 _add_binary("eq", ops.equal)
@@ -122,7 +122,10 @@ def _addcmul(r: Reading, x: Value, tensor1: Value, tensor2: Value, value: float 
 
 @rule("lerp")
 def _lerp(r: Reading, x: Value, end: Value, weight: Operand) -> Value:
-    return plus(x, times(minus(end, x), weight))
+    """From the nearer end, as PyTorch does."""
+    if isinstance(weight, Value) or abs(weight) < 0.5:
+        return plus(x, times(minus(end, x), weight))
+    return minus(end, times(minus(end, x), 1 - weight))
 
 
 @functools.cache
@@ -159,7 +162,8 @@ def _leaky_relu(r: Reading, x: Value, negative_slope: float = 0.01) -> Value:
 
 @rule("prelu")
 def _prelu(r: Reading, x: Value, weight: Value) -> Value:
-    return combine(ops.prelu, x, weight.reshape(math.prod(weight.shape), *[1] * (x.rank - 2)))
+    slopes = weight.reshape(math.prod(weight.shape), *[1] * (x.rank - 2))
+    return where(combine(ops.less, 0, x), x, times(x, slopes))
 
 
 @rule("gelu")
@@ -167,9 +171,13 @@ def _gelu(r: Reading, x: Value, approximate: str = "none") -> Value:
     return x.map(ops.gelu_tanh if approximate == "tanh" else ops.gelu)
 
 
-@rule("elu")
-def _elu(r: Reading, x: Value, alpha: float = 1) -> Value:
-    return x.map(lambda tensor: ops.elu(tensor, alpha))
+def _elu(x: Value, alpha: float) -> Value:
+    """The engine's own op takes its slope from its result, which loses a small one."""
+    is_positive = combine(ops.less, 0, x)
+    return where(is_positive, x, times(where(is_positive, 0, x).map(ops.expm1), alpha))
+
+
+rule("elu")(lambda r, x, alpha=1: _elu(x, alpha))
 
 
 @rule("softplus")

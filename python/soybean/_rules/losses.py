@@ -175,21 +175,17 @@ def _bce_with_logits(
     pos_weight: Value | None = None,
     reduction: int = MEAN,
 ) -> Value:
-    missed = times(x, -1).map(ops.softplus)
-    if pos_weight is not None:
-        missed = times(missed, plus(times(target, plus(pos_weight, -1)), 1))
-    losses = plus(times(x, minus(1, target)), missed)
+    missed = times(times(x, -1).map(ops.softplus), target if pos_weight is None else times(target, pos_weight))
+    losses = plus(times(x.map(ops.softplus), minus(1, target)), missed)
     return _reduced(losses if weight is None else times(losses, weight), reduction)
 
 
 @rule("binary_cross_entropy")
 def _bce(r: Reading, x: Value, target: Value, weight: Value | None = None, reduction: int = MEAN) -> Value:
-    def logarithm(p: Value) -> Value:
-        # PyTorch's floor.
-        return where(p, clip(p, 1e-37).map(ops.log), -100)
-
     p = x.map(ops.detach)
-    losses = times(plus(times(logarithm(p), target), times(logarithm(minus(1, p)), minus(1, target))), -1)
+    # PyTorch's floor.
+    hit, missed = clip(p.map(ops.log), -100), clip(times(p, -1).map(ops.log1p), -100)
+    losses = times(plus(times(hit, target), times(missed, minus(1, target))), -1)
     # Its slope has a floor of its own.
     slope = divide(minus(p, target.map(ops.detach)), clip(times(p, minus(1, p)), 1e-12))
     losses = plus(losses, times(minus(x, p), slope))

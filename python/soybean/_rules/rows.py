@@ -105,7 +105,7 @@ def _var(
 
 def _root(x: Value) -> Value:
     """The floor gives zeros a gradient of 0, as PyTorch's norms do."""
-    return clip(x, 1e-37).map(ops.sqrt)
+    return where(x, clip(x, 1.2e-38).map(ops.sqrt), 0)
 
 
 def length(x: Value, dims: Sequence[int], order: float = 2) -> Value:
