@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import resource
 import shlex
 import statistics
 import subprocess
@@ -68,6 +69,10 @@ def run(
 
 def soybean(args: argparse.Namespace, *arguments: object, watch: Callable[[int], None] | None = None) -> Run:
     return run([args.soybean, *arguments, "--json"], watch=watch)
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def take_turns(sides: Sequence[Side], rounds: int) -> Iterator[tuple[int, Side]]:

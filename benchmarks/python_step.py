@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import resource
 import statistics
 import time
 from pathlib import Path
@@ -12,12 +11,8 @@ import torch
 import transformers
 
 import soybean
-from harness import VISION_RECIPE
+from harness import VISION_RECIPE, resident_bytes
 from pytorch_vision import VisionModel
-
-
-def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def language_model(folder: Path, batch: int, context: int) -> tuple[Any, ...]:

@@ -91,6 +91,7 @@ def main() -> None:
             run = through_package(
                 args, scratch / "steps", "--batch", 4, "--context", 32, "--steps", 1000, "--devices", "cpu:2"
             )
+            print(f"A step of a small GPT-2 takes {duration(run.report['seconds_per_step'])}.")
             print(f"From step 100 to step 1,000, resident memory grew by {run.report['growth_bytes']:,} bytes.")
         if "plan" in args.only:
             run = through_package(args, scratch / "plan", "--batch", 8, "--context", 2048, "--plan-for", "nvlink-8")

@@ -4,9 +4,12 @@
 #include <utility>
 
 #include "engine/core/error.h"
+#include "engine/core/parallel.h"
 
 namespace soybean {
 namespace {
+
+constexpr int64_t kTypicalElements = 100'000;
 
 void write_part(Worker& worker, const Holding& holding, const ForeignTensor& source) {
   const int index = worker.index();
@@ -187,7 +190,12 @@ void StateStore::write(const std::map<std::string, ForeignTensor>& tensors) {
     }
   }
   crew_.run([&](Worker& worker) {
-    for (const auto& [holding, source] : copies) write_part(worker, *holding, source);
+    const auto write_range = [&](Range some) {
+      for (int64_t i = some.begin; i < some.end; ++i) write_part(worker, *copies[i].first, copies[i].second);
+    };
+    // On a CPU, most of the time goes to touching new pages.
+    if (crew_.is_on_host()) return parallel_for_balanced(std::ssize(copies), kTypicalElements, write_range);
+    write_range({0, std::ssize(copies)});
   });
   for (const auto& named : tensors) note_written(entry(named.first), nullptr);
 }

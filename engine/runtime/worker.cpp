@@ -16,6 +16,12 @@ int64_t largest_stored(const DeviceProgram& program) {
   return bytes;
 }
 
+void fill_memory(Stream& stream, std::byte* memory, int64_t bytes, float value) {
+  BoxOp op = BoxOp::run(reinterpret_cast<float*>(memory), bytes / kElementBytes);
+  op.fill = value;
+  if (bytes > 0) stream.apply(op);
+}
+
 }  // namespace
 
 void Worker::Needs::cover(const Needs& other) {
@@ -65,41 +71,50 @@ Worker::Needs Worker::all_needs() const {
   return all;
 }
 
-int64_t Worker::input_bytes(const Needs& needs) const {
-  return InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), needs.regions.input, needs.passes);
+std::array<int64_t, 3> Worker::block_bytes(const Needs& needs) const {
+  return {InputSlots::memory_bytes(*device_, backend_.steps_in_flight(), needs.regions.input, needs.passes),
+          needs.workspaces[0] + needs.workspaces[1], needs.regions.transient(0)};
 }
 
-int64_t Worker::arena_bytes(const Needs& needs) const {
-  return needs.regions.transient(0) + input_bytes(needs) + needs.workspaces[0] + needs.workspaces[1];
+int64_t Worker::wanted_bytes() const {
+  const std::array<int64_t, 3> bytes = block_bytes(all_needs());
+  int64_t wanted = 0;
+  for (size_t i = 0; i < arena_.size(); ++i) wanted += bytes[i] - arena_[i].bytes;
+  return wanted;
 }
 
-int64_t Worker::wanted_bytes() const { return arena_bytes(all_needs()) - (arena_ ? arena_bytes(size_) : 0); }
-
-void Worker::free_arena() {
+void Worker::unsettle() {
   discard_recordings();
   for (auto& numbered : programs_) numbered.second.is_located = false;
   inputs_.reset();
-  arena_.reset();
   size_ = {};
+}
+
+void Worker::free_arena() {
+  unsettle();
+  arena_ = {};
 }
 
 void Worker::fit_arena() {
   const Needs needs = all_needs();
-  if (arena_ && needs == size_) return;
-  free_arena();
-  Memory arena = device_->allocate(arena_bytes(needs));
-  inputs_.emplace(*device_, index_, backend_.steps_in_flight(), needs.regions.input, needs.passes, arena.get());
+  if (inputs_ && needs == size_) return;
+  unsettle();
+  const std::array<int64_t, 3> bytes = block_bytes(needs);
+  for (size_t i = 0; i < arena_.size(); ++i) {
+    if (arena_[i].memory && arena_[i].bytes == bytes[i]) continue;
+    arena_[i] = {};
+    arena_[i] = {device_->allocate(std::max(bytes[i], kAlignment)), bytes[i]};
+  }
+  const auto& [inputs, workspaces, values] = arena_;
   for (Slot& slot : slots_) {
     slot.results = device_->allocate_staging(needs.results);
     slot.outcome.results = reinterpret_cast<const float*>(slot.results.get());
     slot.done = device_->make_event();
   }
-  arena_ = std::move(arena);
+  inputs_.emplace(*device_, index_, backend_.steps_in_flight(), needs.regions.input, needs.passes, inputs.memory.get());
   size_ = needs;
-  std::byte* accumulators = arena_.get() + input_bytes(size_);
-  std::byte* scratch = accumulators + size_.regions.accumulators;
-  context_.regions = {nullptr, nullptr, scratch, accumulators};
-  context_.workspaces = {scratch + size_.regions.scratch, scratch + size_.regions.scratch + size_.workspaces[0]};
+  context_.regions = {nullptr, nullptr, values.memory.get() + size_.regions.accumulators, values.memory.get()};
+  context_.workspaces = {workspaces.memory.get(), workspaces.memory.get() + size_.workspaces[0]};
 }
 
 void Worker::select(const LoadedProgram& loaded, int slot) {
@@ -118,9 +133,11 @@ void Worker::warm_up(int number) {
   select(loaded, 0);
   Stream& stream = device_->stream(Lane::Compute);
   // Another program's inputs would be read as indices.
-  const BoxOp clear = BoxOp::run(reinterpret_cast<float*>(arena_.get()), arena_bytes(size_) / kElementBytes);
-  stream.apply(clear);
-  device_->synchronize();
+  const auto clear = [&] {
+    for (const Block& block : arena_) fill_memory(stream, block.memory.get(), block.bytes, 0);
+    device_->synchronize();
+  };
+  clear();
   inputs_->warm_up(*loaded.program);
   const std::vector<PassState> first(size_.passes);
   stream.copy(const_cast<PassState*>(context_.on_device), first.data(),
@@ -130,8 +147,7 @@ void Worker::warm_up(int number) {
     if (!task.instruction().is_transfer()) stream.submit(task);
   }
   poison_scratch();
-  stream.apply(clear);
-  device_->synchronize();
+  clear();
 }
 
 void Worker::locate() {
@@ -178,11 +194,11 @@ void Worker::order(Lane earlier, Lane later) {
 }
 
 void Worker::poison_scratch() {
-  BoxOp fill = BoxOp::run(reinterpret_cast<float*>(context_.regions[static_cast<size_t>(Region::Scratch)]),
-                          (size_.regions.scratch + size_.workspaces[0] + size_.workspaces[1]) / kElementBytes);
   // Either half of it is a NaN in bfloat16 too.
-  fill.fill = std::bit_cast<float>(0x7fff7fffU);
-  device_->stream(Lane::Compute).apply(fill);
+  const auto poison = std::bit_cast<float>(0x7fff7fffU);
+  Stream& stream = device_->stream(Lane::Compute);
+  fill_memory(stream, context_.regions[static_cast<size_t>(Region::Scratch)], size_.regions.scratch, poison);
+  fill_memory(stream, context_.workspaces[0], size_.workspaces[0] + size_.workspaces[1], poison);
 }
 
 int64_t Worker::queue(LoadedProgram& loaded) {

@@ -91,6 +91,11 @@ class Worker {
     int64_t recorded_bytes = 0;
   };
 
+  struct Block {
+    Memory memory;
+    int64_t bytes = 0;
+  };
+
   struct Slot {
     Memory results;
     std::unique_ptr<Event> done;
@@ -99,8 +104,9 @@ class Worker {
 
   /// Those of the present arena, and of every program.
   Needs all_needs() const;
-  int64_t input_bytes(const Needs& needs) const;
-  int64_t arena_bytes(const Needs& needs) const;
+  std::array<int64_t, 3> block_bytes(const Needs& needs) const;
+  /// Forgets all that depends on where the arena is.
+  void unsettle();
   void select(const LoadedProgram& loaded, int slot);
   /// Gives the lanes a program's instructions, and returns the bytes that those move.
   int64_t queue(LoadedProgram& loaded);
@@ -113,7 +119,9 @@ class Worker {
   std::unique_ptr<Device> device_;
   /// What the arena provides.
   Needs size_;
-  Memory arena_;
+  /// The inputs, the workspaces, and the accumulators with the scratch. Each grows by itself, since a shorter step may
+  /// need more of a small one.
+  std::array<Block, 3> arena_;
   std::optional<InputSlots> inputs_;
   std::vector<Slot> slots_;
   std::unique_ptr<Event> boundary_;

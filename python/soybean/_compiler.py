@@ -19,7 +19,7 @@ from soybean._trace.division import ancestors, is_held
 from soybean._trace.problems import Problems
 
 # Recordings are forgotten, the longest unused first, once there are over so many or they have so many calls together.
-# That bounds their memory, at about 2 KiB a call.
+# That bounds their memory, at about 8 KiB a call.
 MOST_QUESTIONS = 256
 MOST_CALLS = 100_000
 

@@ -51,8 +51,8 @@ class Verification:
             name, allowance = max(self.allowances.items(), key=lambda item: item[1])
             share = f"an error of {allowance:.0%}" if allowance < 10 else "any error"
             return (
-                f"The check is inconclusive: {losses}, but rounding could hide {share} in {name}. It counts for less in "
-                "float32, and with a larger batch."
+                f"The check is inconclusive: {losses}, but rounding could hide {share} in {name}. It counts for less "
+                "in float32, and with a larger batch."
             )
         return (
             f"The step {'agrees with' if self else 'differs from'} PyTorch's: {losses}, and the worst error is "

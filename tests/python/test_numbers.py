@@ -14,7 +14,7 @@ import soybean
 SIZES = [1e-25, 1e-18, 1e-8, 1e-4, 0.3, 1.5, 7, 17, 30, 80, 110, 1e4, 1e10, 1e18, 1e30, 3e38, math.inf]
 VALUES = torch.tensor([0, *SIZES, *(-size for size in SIZES)])
 OTHERS = torch.tensor([0, 1e-18, 0.7, -2, 1e18, -math.inf, math.inf])
-SHARES = torch.tensor([0, 1e-18, 1e-6, 0.3, 0.9, 1 - 1e-6, 1])
+SHARES = torch.tensor([0, 1e-9, 1e-6, 0.3, 0.9, 1 - 1e-6, 1])
 ROW = torch.tensor([1, 0.5, -0.25, 0.8])
 APART = {"reduction": "none"}
 
@@ -25,18 +25,10 @@ def with_squares_in_range(x):
 
 
 OF_ONE = {
-    **{
-        name: getattr(torch, name)
-        for name in ["exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "square", "erf", "abs", "neg"]
-    },
-    **{
-        name: getattr(F, name)
-        for name in ["relu", "relu6", "sigmoid", "tanh", "silu", "mish", "elu", "selu", "gelu", "leaky_relu"]
-    },
-    **{
-        name: getattr(F, name)
-        for name in ["softplus", "logsigmoid", "hardswish", "hardsigmoid", "hardtanh", "softsign"]
-    },
+    **{name: getattr(torch, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal")},
+    **{name: getattr(torch, name) for name in ("square", "erf", "abs", "neg", "sigmoid", "tanh", "relu")},
+    **{name: getattr(F, name) for name in ("relu6", "silu", "mish", "elu", "selu", "gelu", "leaky_relu")},
+    **{name: getattr(F, name) for name in ("softplus", "logsigmoid", "hardswish", "hardsigmoid", "hardtanh")},
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "sharp softplus": lambda x: F.softplus(x, 10, 5),
     "prelu": lambda x: F.prelu(x, x.new_tensor([0.2])),

@@ -12,6 +12,9 @@ from soybean._record.tree import Variable
 if TYPE_CHECKING:
     from soybean._record.recorder import Recorder
 
+# The commonest arguments that hold no tensor, and are equal only if they mean the same.
+PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
+
 
 class Deferred(torch.Tensor):  # type: ignore[misc]
     """It has a shape, a type and a device, but no elements. Its commonest attributes are answered without PyTorch."""
@@ -69,23 +72,36 @@ class Expired(torch.Tensor):  # type: ignore[misc]
 
 def tensors_in(value: Any) -> list[Any]:
     """Those in any tuples, lists, slices and dicts."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, slice):
-        value = (value.start, value.stop, value.step)
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, list)) else ()
-    return [x for item in items for x in tensors_in(item)]
+    found: list[Any] = []
+    _find_tensors((value,), found)
+    return found
+
+
+def _find_tensors(items: Any, found: list[Any]) -> None:
+    for item in items:
+        if type(item) in PLAIN:
+            continue
+        if isinstance(item, (tuple, list)):
+            _find_tensors(item, found)
+        elif isinstance(item, torch.Tensor):
+            found.append(item)
+        elif isinstance(item, (dict, slice)):
+            _find_tensors(item.values() if isinstance(item, dict) else (item.start, item.stop, item.step), found)
 
 
 def mapped(function: Any, value: Any, kind: Any = torch.Tensor) -> Any:
     """With `function` applied to each tensor in it, or to each object of another kind."""
     if isinstance(value, kind):
         return function(value)
+    if type(value) in PLAIN:
+        return value
+    if type(value) is tuple:
+        return tuple([mapped(function, item, kind) for item in value])
     if isinstance(value, dict):
         return {key: mapped(function, item, kind) for key, item in value.items()}
     if isinstance(value, slice):
         return slice(*mapped(function, (value.start, value.stop, value.step), kind))
-    if isinstance(value, (tuple, list)) and not isinstance(value, torch.Size):
+    if isinstance(value, (tuple, list)):
         return getattr(value, "_make", type(value))([mapped(function, item, kind) for item in value])
     return value
 

@@ -12,7 +12,7 @@ from soybean._catalogue import Catalogue
 from soybean._live import GRADIENTS, OUTLINES, plainly
 from soybean._native import InputError
 from soybean._record.autograd import Autograd
-from soybean._record.deferred import Deferred, become, mapped, tensors_in
+from soybean._record.deferred import PLAIN, Deferred, become, mapped, tensors_in
 from soybean._record.dispatch import Dispatch
 from soybean._record.reals import statistics_of, traits_of, written_by
 from soybean._record.recording import Recording
@@ -22,7 +22,6 @@ from soybean._record.writing import Writing
 Tensor = torch.Tensor
 Evaluate = Callable[[Recording, Sequence[Variable]], dict[Variable, torch.Tensor]]
 
-PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
 # These hand a tensor's values to Python.
 READS = {
     *(getattr(Tensor, name) for name in ("item", "tolist", "numpy", "data_ptr", "untyped_storage", "storage")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Iterator, Mapping
 from types import FrameType
@@ -14,6 +15,9 @@ from soybean._trace.problems import Line, is_users
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 REENTRANT_CHECKPOINT = checkpoint.CheckpointFunction.forward.__code__
+
+# Every object that a recording keeps lengthens the pauses of the garbage collector.
+_line = functools.lru_cache(maxsize=4096)(Line)
 
 
 def frames(outermost: FrameType | None) -> Iterator[FrameType]:
@@ -35,7 +39,7 @@ def whereabouts(outermost: FrameType | None, modules: Mapping[int, str]) -> tupl
                 return line, name
             return whereabouts(outermost, {})[0], name
         if line is None and is_users(code.co_filename):
-            line = Line(code.co_filename, frame.f_lineno)
+            line = _line(code.co_filename, frame.f_lineno)
     return line, ""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,6 +17,11 @@ class Place(NamedTuple):
 
     dim: int
     before: int
+
+
+@functools.lru_cache(maxsize=4096)
+def _outline(shape: Any, strides: Any, dtype: Any, device: Any) -> tuple[Any, ...]:
+    return shape, strides, None, None, dtype, torch.strided, device
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -46,8 +52,7 @@ class Variable:
     def __post_init__(self) -> None:
         self.root = self.base = self
         meta = self.meta
-        self.outline = () if meta is None else (meta.shape, meta.stride(), None, None, meta.dtype, torch.strided)
-        self.outline += (self.device,)
+        self.outline = () if meta is None else _outline(meta.shape, meta.stride(), meta.dtype, self.device)
 
 
 class Shortcut(NamedTuple):

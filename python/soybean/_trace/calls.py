@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -75,7 +75,7 @@ class Call:
     problem: str = ""
     leaf: Variable | None = None
     # The value that it replaces whole, whose gradient is then zero.
-    overwritten: list[Call] = field(default_factory=list)
+    overwritten: tuple[Call, ...] = ()
     # What a dropout's masks are drawn under, whichever other calls a step needs.
     noise: str = ""
 
@@ -188,7 +188,7 @@ class Flattener:
         call = self._add(node.op, args, kwargs, node.meta, node.records_gradient)
         call.problem, name = node.problem, name.removesuffix("_")
         if call.name in OVERWRITES and node.records_gradient and old.needs_gradient:
-            call.overwritten, call.needs_gradient = [old], True
+            call.overwritten, call.needs_gradient = (old,), True
         if name in DROPOUTS:
             self._draws[node.module] += 1
             call.noise = f"{node.module or 'loss'} {self._draws[node.module]}"

@@ -42,7 +42,7 @@ def reached_from(loss: Call | None) -> set[Call]:
     while pending:
         if (call := pending.pop()).needs_gradient and call not in found:
             found.add(call)
-            pending += call.inputs + call.overwritten
+            pending += (*call.inputs, *call.overwritten)
     return found
 
 

@@ -7,11 +7,11 @@ micro-batches of any size, and batch and sequence stay apart for the planner.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -21,6 +21,8 @@ from soybean._native import Builder, InputError, Tensor, ops
 Shape = tuple[int, ...]
 # Of one of the engine's tensors.
 MOST_DIMS = 6
+# A model's layers repeat a few shapes, so what depends on shapes alone is worked out once.
+MOST_KNOWN = 1024
 
 
 class Factor(NamedTuple):
@@ -110,8 +112,9 @@ class Graph:
         self.builder.keep_batch_whole()
 
 
-def _regroup(factors: Iterable[Factor], shape: Sequence[int]) -> Dims | None:
-    pending = deque(factors)
+@functools.lru_cache(maxsize=MOST_KNOWN)
+def _regroup(old: Dims, shape: Shape) -> Dims | None:
+    pending = deque(factor for dim in old for factor in dim)
     dims = []
     for size in shape:
         dim = []
@@ -141,24 +144,38 @@ def _runs(factors: Iterable[Factor]) -> list[Factor]:
     return runs
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@functools.lru_cache(maxsize=MOST_KNOWN)
+def _shape_of(dims: Dims) -> Shape:
+    return tuple(math.prod(factor.size for factor in dim) for dim in dims)
+
+
+@functools.lru_cache(maxsize=MOST_KNOWN)
+def _dims_of(shape: Shape, batch: int) -> Dims:
+    """Of one of the engine's tensors. `batch` is 0 if it has no samples."""
+    sizes = (batch, *shape[1:]) if batch else shape
+    factors = [Factor(size, math.prod(shape[i + 1 :]), bool(batch) and i == 0) for i, size in enumerate(sizes)]
+    return tuple((factor,) if factor.size > 1 else () for factor in factors)
+
+
 class Value:
-    graph: Graph
-    tensor: Tensor
-    # Extents of 1 have no factors. Neither has a batch of one sample.
-    dims: Dims
-    is_batched: bool
+    """It never changes."""
+
+    __slots__ = ("dims", "graph", "is_batched", "shape", "tensor")
+
+    def __init__(self, graph: Graph, tensor: Tensor, dims: Dims, is_batched: bool) -> None:
+        self.graph = graph
+        self.tensor = tensor
+        # Extents of 1 have no factors. Neither has a batch of one sample.
+        self.dims = dims
+        self.is_batched = is_batched
+        self.shape = _shape_of(dims)
+
+    def _seen_as(self, dims: Dims) -> Value:
+        return self if dims == self.dims else Value(self.graph, self.tensor, dims, self.is_batched)
 
     @staticmethod
     def of(graph: Graph, tensor: Tensor, is_batched: bool) -> Value:
-        shape = list(tensor.shape)
-        sizes = [graph.batch, *shape[1:]] if is_batched else shape
-        factors = [Factor(size, math.prod(shape[i + 1 :]), is_batched and i == 0) for i, size in enumerate(sizes)]
-        return Value(graph, tensor, tuple((factor,) if factor.size > 1 else () for factor in factors), is_batched)
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(math.prod(factor.size for factor in dim) for dim in self.dims)
+        return Value(graph, tensor, _dims_of(tuple(tensor.shape), graph.batch if is_batched else 0), is_batched)
 
     @property
     def rank(self) -> int:
@@ -186,17 +203,17 @@ class Value:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Value:
         """Applies an op of one element."""
-        return replace(self, tensor=function(self.tensor))
+        return Value(self.graph, function(self.tensor), self.dims, self.is_batched)
 
     def reshape(self, *shape: int) -> Value:
-        dims = _regroup(self.factors, shape)
+        dims = _regroup(self.dims, shape)
         if dims is not None:
-            return replace(self, dims=dims)
-        dims = _regroup((copy := self.in_order()).factors, shape)
-        return replace(copy, dims=dims) if dims is not None else copy.unbatched().reshape(*shape)
+            return self._seen_as(dims)
+        dims = _regroup((copy := self.in_order()).dims, shape)
+        return copy._seen_as(dims) if dims is not None else copy.unbatched().reshape(*shape)
 
     def permute(self, *order: int) -> Value:
-        return replace(self, dims=tuple(self.dims[dim] for dim in order))
+        return self._seen_as(tuple(self.dims[dim] for dim in order))
 
     def transpose(self, first: int, second: int) -> Value:
         order = list(range(self.rank))
@@ -210,18 +227,18 @@ class Value:
 
     def unsqueeze(self, dim: int) -> Value:
         dim %= self.rank + 1
-        return replace(self, dims=(*self.dims[:dim], (), *self.dims[dim:]))
+        return self._seen_as((*self.dims[:dim], (), *self.dims[dim:]))
 
     def squeeze(self, dim: int) -> Value:
-        return replace(self, dims=tuple(kept for i, kept in enumerate(self.dims) if i != dim % self.rank))
+        return self._seen_as(tuple(kept for i, kept in enumerate(self.dims) if i != dim % self.rank))
 
     def with_rank(self, rank: int) -> Value:
-        return replace(self, dims=((),) * (rank - self.rank) + self.dims)
+        return self._seen_as(((),) * (rank - self.rank) + self.dims)
 
     def expand(self, *shape: int) -> Value:
         own = self.with_rank(len(shape)).dims
         dims = tuple(dim if dim or size == 1 else (Factor(size, 0),) for dim, size in zip(own, shape, strict=True))
-        return replace(self, dims=dims)
+        return self._seen_as(dims)
 
     def in_order(self) -> Value:
         """A view of a tensor that has all its elements, and each sample's in the order of its dimensions."""
@@ -242,6 +259,8 @@ class Value:
     def dense(self, samples: bool = False) -> Tensor:
         """A tensor with its dimensions and all its elements. With `samples`, the first is repeated for each sample."""
         graph = self.graph
+        if not samples and self.dims == _dims_of(tuple(self.tensor.shape), graph.batch if self.is_batched else 0):
+            return self.tensor
         dims = self._dims_with_batch()
         if samples:
             dims[0] = (Factor(graph.batch, 0, True),)
