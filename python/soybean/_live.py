@@ -72,6 +72,7 @@ class Held:
         #: While it is guarded: a tensor that has all that was the script's, but for the object.
         self.hidden: torch.Tensor | None = None
         self.requires_grad = False
+        self.dtype = None
         #: The states whose engines have the latest values.
         self.current: set[State] = set()
         #: The state whose engine changed it last, and whether PyTorch's memory is yet to get those values.
@@ -116,7 +117,7 @@ class Held:
         if self.hidden is None:
             if x._use_count() > 1 or x._backward_hooks or x._post_accumulate_grad_hooks or (x.is_cpu and x.is_shared()):
                 return False
-            self.requires_grad = x.requires_grad
+            self.requires_grad, self.dtype = x.requires_grad, x.dtype
             other = torch.Tensor._make_subclass(_guarded(x.__class__), x, x.requires_grad)
             self.hidden = self._exchange(x, other)
             self.note_storage()
@@ -178,7 +179,11 @@ def _used(x: torch.Tensor) -> torch.Tensor:
 
 
 class Guard:
-    """The first base of a guarded tensor's class. Its commonest attributes are answered without PyTorch's mode."""
+    """The first base of a guarded tensor's class. Its commonest attribute is answered without PyTorch."""
+
+    @property
+    def dtype(self) -> Any:
+        return _all[id(self)].dtype
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -118,6 +118,8 @@ class HostProgram:
         def is_same(kept: Any, value: Any) -> bool:
             if not isinstance(kept, torch.Tensor):
                 return repr(kept) == repr(value)
+            if 0 not in value.stride():
+                return bool(torch.equal(kept, value))
             return bool(
                 torch.equal(*torch.broadcast_tensors(without_repeats(kept, False), without_repeats(value, False)))
             )
