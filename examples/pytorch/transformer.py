@@ -50,8 +50,5 @@ verification = step.verify(batches[0])
 first, *_ = [step(ids) for ids in batches]
 step.sync()
 last = loss(model.eval(), batches[0]).item()
-print(
-    f"error {verification.error:.2g} of {verification.tolerance:.2g} allowed; "
-    f"the loss went from {first:.2f} to {last:.2f}"
-)
+print(f"verify: {verification.verdict}, error {verification.error:.2g}; the loss went from {first:.2f} to {last:.2f}")
 sys.exit(None if last < first / 2 else "the model that came back has not learned")

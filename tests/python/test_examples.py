@@ -1,18 +1,22 @@
 """The scripts in examples/pytorch."""
 
 import difflib
+import os
 import re
 import runpy
 import sys
 from pathlib import Path
 
+import peft
 import pytest
 import tokenizers
 import torch
 import torchvision
 import transformers
 from launch import run_python
-from twins import assert_same_changes
+from twins import PlainStep, assert_same_changes
+
+import soybean
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
 
@@ -58,18 +62,43 @@ def test_the_photo_loop_is_a_short_diff_with_the_same_result(run, tmp_path):
     assert ours == pytest.approx(serial, abs=2e-4)
 
 
-def test_a_language_model_is_tuned_on_text(run, tmp_path):
-    text = "the quick brown fox jumps over a lazy dog . " * 26
-    (tmp_path / "book.txt").write_text(text)
-    words = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({w: i for i, w in enumerate(sorted({*text.split()}))}, ".")
-    )
+def save_tiny_llama(folder, text):
+    vocabulary = {word: number for number, word in enumerate(sorted({*text.split()}))}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "."))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "base")
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=".").save_pretrained(folder)
     config = transformers.LlamaConfig(
         vocab_size=10, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
     )
-    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path / "base")
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+
+
+def test_lora_logs_generates_and_saves_as_plain_pytorch_would(run, tmp_path, monkeypatch):
+    """SOYBEAN_LORA_MODEL names a real model to do that with."""
+    words = "the quick brown fox jumps over a lazy dog ."
+    text = tmp_path / "book.txt"
+    text.write_text("\n\n".join(" ".join((words.split() * 3)[i % 5 : 9 + i // 2]) for i in range(30)))
+    save_tiny_llama(base := tmp_path / "base", words)
+    if "SOYBEAN_LORA_MODEL" in os.environ:
+        text, base = EXAMPLES.parents[1] / "docs" / "architecture.md", os.environ["SOYBEAN_LORA_MODEL"]
+    ours = run("lora.py", text, "--model", base, "--out", tmp_path / "ours")
+    monkeypatch.setattr(soybean, "parallelize", PlainStep)
+    theirs = run("lora.py", text, "--model", base, "--out", tmp_path / "theirs")
+
+    losses = [[float(loss) for loss in re.findall(r"loss (\S+),", output)] for output in (ours, theirs)]
+    print(ours, "The losses differ by at most", max(abs(a - b) for a, b in zip(*losses, strict=True)))
+    assert len(set(re.findall(r"length (\d+)", ours))) > 3
+    assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+    assert re.sub(r"loss \S+", "", ours) == re.sub(r"loss \S+", "", theirs) and "a sample: " in ours
+    adapters = [peft.load_peft_weights(tmp_path / name) for name in ("ours", "theirs")]
+    for name, expected in adapters[1].items():
+        assert (adapters[0][name] - expected).norm() < 0.01 * expected.norm()
+
+
+def test_a_language_model_is_tuned_on_text(run, tmp_path):
+    text = "the quick brown fox jumps over a lazy dog . " * 26
+    (tmp_path / "book.txt").write_text(text)
+    save_tiny_llama(tmp_path / "base", text)
 
     flags = ["--context", 8, "--batch", 6, "--epochs", 3, "--lr", 0.01, "--devices", "cpu:2"]
     output = run(

@@ -53,6 +53,42 @@ def pytorch_step(model, optimizer, loss, batch, clip_norm=None):
     return value.item()
 
 
+class PlainStep:
+    """What a Step stands for."""
+
+    def __init__(self, model, optimizer, loss, example=None, clip_norm=None, **placement):
+        self.model, self.optimizer, self.loss, self.clip_norm = model, optimizer, loss, clip_norm
+
+    def value_of(self, batch):
+        returned = self.loss(self.model, *batch)
+        value, self.results = returned if isinstance(returned, tuple) else (returned, {})
+        return value
+
+    def __call__(self, *batch):
+        (value := self.value_of(batch)).backward()
+        if self.clip_norm:
+            trained = [p for group in self.optimizer.param_groups for p in group["params"]]
+            torch.nn.utils.clip_grad_norm_(trained, self.clip_norm)
+        self.optimizer.step()
+        self.model.zero_grad()
+        return value.item()
+
+    def evaluate(self, *batch):
+        modes = {module: module.training for module in self.model.modules()}
+        self.model.eval()
+        with torch.no_grad():
+            value = self.value_of(batch).item()
+        for module, mode in modes.items():
+            module.training = mode
+        return value
+
+    def sync(self):
+        pass
+
+    def verify(self, *batch):
+        pass
+
+
 def values_of(model):
     return {name: x.detach().clone() for name, x in model.state_dict().items()}
 

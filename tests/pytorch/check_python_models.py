@@ -114,7 +114,9 @@ def check(make, name, options):
     step = soybean.parallelize(model.train(), torch.optim.SGD(model.parameters(), 0.1), loss, batch, **options)
     verification = step.verify(*batch)
     step.evaluate(*batch)
-    return f"error {verification.error:.1g} of {verification.tolerance:.1g}"
+    return (
+        f"{verification.verdict}: error {verification.error:.1g}, allowance {max(verification.allowances.values()):.2g}"
+    )
 
 
 def main():
