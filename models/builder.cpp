@@ -8,6 +8,7 @@
 #include "ops/broadcast/broadcast.h"
 #include "ops/cast/cast.h"
 #include "ops/reduce/reduce.h"
+#include "ops/scale/scale.h"
 
 namespace soybean {
 namespace {
@@ -40,11 +41,23 @@ void match_patterns(Builder::State& state, const std::string& name, Tensor param
   }
 }
 
+/// Whether it may lie in a parameter's memory, which the step's update changes before the host reads it.
+bool is_view_of_parameter(const Graph& graph, int tensor) {
+  while (graph.tensor(tensor).kind == TensorKind::Value) {
+    const Node& node = graph.producer(tensor);
+    // Two permutations may cancel.
+    if (node.op->name() != "permute" && !node.signature.outputs().front().alias) return false;
+    tensor = node.inputs.front();
+  }
+  return graph.tensor(tensor).kind == TensorKind::Parameter;
+}
+
 /// Returns its place among the graph's results.
 int add_result(Graph& graph, const std::string& what, Tensor value) {
   if (!value || &value.graph() != &graph || graph.tensor(value.id()).kind != TensorKind::Value) {
     throw InputError("the model computes nothing for {}: it must be the output of an op", what);
   }
+  if (is_view_of_parameter(graph, value.id())) value = scale(value, 1);
   graph.add_result(is_floating(value.type()) ? value : cast(value, ElementType::Float32));
   return static_cast<int>(graph.results().size()) - 1;
 }

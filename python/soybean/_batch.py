@@ -12,21 +12,24 @@ import torch
 from soybean._native import InputError
 
 
-def _rebuilt(value: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """With `function` applied to each tensor. A container in which nothing changes stays the script's own."""
+def _rebuilt(value: Any, function: Callable[[torch.Tensor], torch.Tensor], copies: bool = False) -> Any:
+    """With `function` applied to each tensor. Unless it `copies`, a container in which nothing changes stays the
+    script's own."""
     if isinstance(value, torch.Tensor):
         return function(value)
     if isinstance(value, Mapping):
-        changes = {key: new for key, item in value.items() if (new := _rebuilt(item, function)) is not item}
-        if not changes:
+        changes = {key: new for key, item in value.items() if (new := _rebuilt(item, function, copies)) is not item}
+        if not changes and not (copies and isinstance(value, MutableMapping)):
             return value
         changed = copy.copy(value) if isinstance(value, MutableMapping) else dict(value)
         changed.update(changes)
         return changed
     if isinstance(value, (tuple, list)):
-        items = [_rebuilt(item, function) for item in value]
+        items = [_rebuilt(item, function, copies) for item in value]
         is_same = all(new is old for new, old in zip(items, value, strict=True))
-        return value if is_same else getattr(value, "_make", type(value))(items)
+        return (
+            value if is_same and not (copies and type(value) is list) else getattr(value, "_make", type(value))(items)
+        )
     return value
 
 
@@ -57,6 +60,10 @@ class Batch:
         """With others in place of its own."""
         others = dict(zip(map(id, self.tensors), tensors, strict=True))
         return Batch.of(_rebuilt(self.arguments, lambda x: others.get(id(x), x)))
+
+    def copied(self) -> Batch:
+        """For a run that does not count, since a loss may pop its labels. The tensors are the same."""
+        return Batch(_rebuilt(self.arguments, lambda x: x, copies=True), self.tensors)
 
     def on(self, device: torch.device) -> Batch:
         """A tensor on the meta device stands for zeros."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from soybean._live import Held, plainly
+from soybean._live import Held, overlapping, plainly
 from soybean._optimizer import parameters_of
 from soybean._record.shapes import without_elements
 from soybean._record.tree import Variable
@@ -45,6 +45,7 @@ class Catalogue:
         #: Set when the engine may hold tensors that are gone, or have another shape.
         self.is_outdated = False
         self.device = CPU
+        self._pinned: list[Any] | None = None
         self._optimizer = optimizer
         self._state = state
         self._others: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
@@ -91,6 +92,8 @@ class Catalogue:
             name = next(name for name in names if name not in self._taken)
             self._taken.add(name)
             self._state.name(name, x)
+            if self._pinned is not None:
+                self._pinned.append(x)
             self.entries[id(x)] = Entry(name, self._state.held[name], 1 << next(self._bits))
         return self.entries[id(x)]
 
@@ -104,6 +107,14 @@ class Catalogue:
         if id(x) not in self.entries:
             self._others[id(x)] = x
         return self.entries.get(id(x))
+
+    def pin(self, is_pinned: bool) -> None:
+        """Keeps the tensors alive during a step, since a loss may drop a parameter that it has used."""
+        self._pinned = [entry.held.reference() for entry in self.entries.values()] if is_pinned else None
+
+    def knows(self, x: torch.Tensor) -> bool:
+        """Whether it is the model's, or another parameter that a loss has used."""
+        return id(x) in self._others or (id(x) in self.entries and self.entries[id(x)].held.reference() is x)
 
     def adopt(self, x: torch.Tensor) -> None:
         """A running statistic, which the engine must hold to move it."""
@@ -156,10 +167,12 @@ class Catalogue:
                 for hook in hooks.values() if hooks else ():
                     problems.add(f"a hook on the gradient of {name}", defined_at(hook))
 
-    def check_memory(self, names: list[str], problems: Problems) -> None:
+    def check_memory(self, names: Iterable[str], trained: Container[str], problems: Problems) -> None:
         """Each is trained by itself, so no two may be one."""
-        owners: dict[int, str] = {}
-        for name in names:
-            x = self._state.held[name].values()
-            if not x.is_meta and x.numel() and owners.setdefault(x.data_ptr(), name) != name:
-                problems.add(f"{name}, which shares its memory with {owners[x.data_ptr()]}; tie them as one Parameter")
+        tensors = {name: self._state.held[name].values() for name in names}
+        for first, second in overlapping(tensors):
+            # Columns of one matrix lie among each other, and share nothing.
+            a, b = tensors[first], tensors[second]
+            is_shared = a.data_ptr() == b.data_ptr() or a.is_contiguous() or b.is_contiguous()
+            if is_shared and (first in trained or second in trained):
+                problems.add(f"{second}, which shares its memory with {first}; tie them as one Parameter")

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import os
 import sys
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
@@ -23,6 +25,8 @@ from soybean._record.deferred import mapped, tensors_in
 
 if TYPE_CHECKING:
     from soybean._state import State
+
+Key = TypeVar("Key")
 
 # These neither read nor write a tensor's elements.
 OUTLINE_ATTRIBUTES = "shape dtype device layout ndim requires_grad is_leaf grad_fn is_cuda is_cpu is_meta is_sparse"
@@ -48,6 +52,8 @@ this_thread = _Thread()
 _all: dict[int, Held] = {}
 # By storage, how many of PyTorch's tensors on it are held ones or their guards.
 _known_on: Counter[int] = Counter()
+_exchanging = threading.RLock()
+os.register_at_fork(before=_exchanging.acquire, after_in_parent=_exchanging.release, after_in_child=_exchanging.release)
 
 
 @contextlib.contextmanager
@@ -78,6 +84,8 @@ class Held:
         #: The state whose engine changed it last, and whether PyTorch's memory is yet to get those values.
         self.owner: State | None = None
         self.is_stale = False
+        #: Whether another held tensor has any of the same memory.
+        self.has_twin = False
         self._storage = self._counted = 0
         self.note_storage()
 
@@ -104,10 +112,14 @@ class Held:
         self._counted = 1 + (self.hidden is not None)
         _known_on[self._storage] += self._counted
 
+    def has_neighbours(self) -> bool:
+        """Other held tensors on its storage, as in a flat buffer or a mapped file."""
+        return bool(self._storage) and _known_on[self._storage] > self._counted
+
     def has_aliases(self) -> bool:
         """Whether anything can reach its memory without passing the guard."""
         # The storage's own Python object is one user.
-        return bool(torch._C._storage_Use_Count(self._storage) > _known_on[self._storage] + 1)
+        return self.has_twin or bool(torch._C._storage_Use_Count(self._storage) > _known_on[self._storage] + 1)
 
     def guard(self) -> bool:
         """Returns whether every use from now on will be seen."""
@@ -119,8 +131,9 @@ class Held:
                 return False
             self.requires_grad, self.dtype = x.requires_grad, x.dtype
             other = torch.Tensor._make_subclass(_guarded(x.__class__), x, x.requires_grad)
-            self.hidden = self._exchange(x, other)
-            self.note_storage()
+            with _exchanging:
+                self.hidden = self._exchange(x, other)
+                self.note_storage()
         return not self.has_aliases()
 
     @staticmethod
@@ -151,23 +164,42 @@ class Held:
             return self.unguard()
 
     def unguard(self) -> torch.Tensor:
-        x, hidden = self.reference(), self.hidden
-        # C++ may hold the guard's own tensor, as a call that is under way does.
-        if x is not None and hidden is not None and x._use_count() == 1 and hidden._use_count() == 1:
-            self.hidden = None
-            self._exchange(x, hidden)
-            self.note_storage()
-        return self.values()
+        with _exchanging:
+            x, hidden = self.reference(), self.hidden
+            # C++ may hold the guard's own tensor, as a call that is under way does.
+            if x is not None and hidden is not None and x._use_count() == 1 and hidden._use_count() == 1:
+                self.hidden = None
+                self._exchange(x, hidden)
+                self.note_storage()
+            return self.values()
 
     def overlaps(self, x: torch.Tensor) -> bool:
         own = self.values()
-        if own is None or not torch._C._is_alias_of(own, x):
-            return False
-        ends = [
-            y.data_ptr() + y.itemsize * (1 + sum((n - 1) * s for n, s in zip(y.shape, y.stride(), strict=True)))
-            for y in (own, x)
-        ]
-        return bool(own.data_ptr() < ends[1] and x.data_ptr() < ends[0])
+        return own is not None and torch._C._is_alias_of(own, x) and bool(overlapping({0: own, 1: x}))
+
+
+def overlapping(tensors: Mapping[Key, torch.Tensor]) -> list[tuple[Key, Key]]:
+    """Pairs whose spans of memory meet. Each tensor that meets another is in some pair."""
+    spans: list[tuple[int, int, Key]] = []
+    for key, x in tensors.items():
+        if x.layout == torch.strided and x.numel() and not x.is_meta:
+            last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+            spans.append((x.data_ptr(), x.data_ptr() + x.itemsize * (last + 1), key))
+    spans.sort(key=lambda span: span[0])
+    furthest = itertools.accumulate(spans, lambda a, b: a if a[1] >= b[1] else b)
+    return [(a[2], b[2]) for a, b in zip(furthest, spans[1:], strict=False) if b[0] < a[1]]
+
+
+def note_storages() -> None:
+    """Before any are guarded. One that was not may have been given other memory."""
+    everyone = [held for held in list(_all.values()) if held.values() is not None]
+    for held in everyone:
+        if held.hidden is None:
+            held.note_storage()
+    neighbours = {held: held.values() for held in everyone if held.has_neighbours()}
+    twins = {held for pair in overlapping(neighbours) for held in pair}
+    for held in everyone:
+        held.has_twin = held in twins
 
 
 def is_on_held_memory(x: torch.Tensor) -> bool:
@@ -186,6 +218,7 @@ class Guard:
         return _all[id(self)].dtype
 
     @classmethod
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not (args and isinstance(args[0], Guard)) or not (
@@ -198,14 +231,15 @@ class Guard:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs)
         held = _all[id(args[0])]
-        with torch._C.DisableTorchFunction():
-            result = function(held.hidden, *args[1:], **kwargs)
+        with _exchanging, torch._C.DisableTorchFunction():
+            result = function(own := held.values(), *args[1:], **kwargs)
             if function in GRADIENT_FLAGS:
                 function(*args, **kwargs)
                 held.requires_grad = held.values().requires_grad
-        return args[0] if result is held.hidden else result
+        return args[0] if result is own else result
 
     @classmethod
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """For C++ that takes a tensor without asking its class, as torch.tensor does."""
         if this_thread.recorder is not None and this_thread.recorder.holds_any(args):

@@ -13,7 +13,7 @@ from torch.optim import optimizer as optimizers
 
 from soybean import _native, _ranks
 from soybean._trace.division import ancestors, is_held
-from soybean._trace.problems import Problems, defined_at
+from soybean._trace.problems import Problems, defined_at, is_users
 
 if TYPE_CHECKING:
     from soybean._catalogue import Catalogue
@@ -37,15 +37,26 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def _is_ours(hook: Any) -> bool:
+    return getattr(hook, "__module__", None) == "soybean._trainer"
+
+
 def hooks_of(optimizer: torch.optim.Optimizer) -> list[Any]:
     own = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
     shared = (optimizers._global_optimizer_pre_hooks, optimizers._global_optimizer_post_hooks)
-    return [hook for hooks in own + shared for hook in hooks.values()]
+    return [hook for hooks in own + shared for hook in hooks.values() if not _is_ours(hook)]
 
 
 def check(optimizer: torch.optim.Optimizer, problems: Problems) -> None:
     if kind_of(optimizer) is None:
         problems.add(f"the optimizer {type(optimizer).__name__}; SoyBean has SGD, Adam and AdamW")
+    # A wrapper, as Accelerate's is, may have nothing else of an optimizer.
+    if "param_groups" not in vars(optimizer):
+        raise problems.error()
+    # A scheduler wraps it to count the calls.
+    code = getattr(optimizer.step, "__code__", None)
+    if "step" in vars(optimizer) and (code is None or is_users(code.co_filename)):
+        problems.add("a step that the script has put in place of the optimizer's", defined_at(optimizer.step))
     for option in ("amsgrad", "maximize", "differentiable"):
         if any(group.get(option) for group in optimizer.param_groups):
             problems.add(f"the optimizer's option {option}=True")
@@ -164,7 +175,9 @@ class Updates:
                     )
             if "step" in own and self.moments == 2:
                 counters[place] = own["step"]
-        counts = dict(zip(counters, torch.stack([*counters.values()]).tolist() if counters else (), strict=True))
+        # Those of fused groups lie on the GPU.
+        together = [x.to(next(iter(counters.values())).device) for x in counters.values()]
+        counts = dict(zip(counters, torch.stack(together).tolist() if counters else (), strict=True))
         table[:, STEP] = 1 if self.moments == 2 else 2
         table[list(counts), STEP] += list(counts.values())
         # A first buffer is the gradient itself. The engine would take any step 1 for that.
@@ -177,8 +190,15 @@ class Updates:
             raise _native.InputError("the optimizer's rates and other numbers must be finite")
         return Turn(places, table, states, new_states, counts)
 
-    def count(self, turn: Turn, state: State, steps: int) -> None:
-        """After a step. States that are new get tensors, whose values are yet to be fetched."""
+    def allocate(self, turn: Turn) -> dict[str, torch.Tensor]:
+        """For the states that are new. It may fail, so it comes before the step."""
+        likes = {name: self.parameters[place] for name, place in turn.new_states.items()}
+        return {
+            name: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for name, x in likes.items()
+        }
+
+    def count(self, turn: Turn, fresh: Mapping[str, torch.Tensor], state: State, steps: int) -> None:
+        """After a step. States that are new get the `fresh` tensors, whose values are yet to be fetched."""
         optimizer, counters = self.optimizer, []
         if self._steps_before is None:
             self._steps_before = steps - 1
@@ -200,11 +220,8 @@ class Updates:
         if counters:
             torch._foreach_add_(counters, 1)
         for full, place in turn.new_states.items():
-            x = self.parameters[place]
-            fresh = optimizer.state[x][full.rpartition(".")[2]] = torch.empty_strided(
-                x.shape, x.stride(), dtype=x.dtype, device=x.device
-            )
-            state.name(full, fresh)
+            optimizer.state[self.parameters[place]][full.rpartition(".")[2]] = fresh[full]
+            state.name(full, fresh[full])
         optimizer.param_groups[0][STEPS_KEY] = steps
         # Schedulers warn if they are stepped before their optimizer.
         optimizer._opt_called = True

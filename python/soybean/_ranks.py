@@ -44,8 +44,9 @@ def require_same(what: str, value: object) -> None:
         _native.require_same(what, str(value))
 
 
-def have_same(value: bytes) -> bool:
-    return len(set(_native.all_gather(digest(value), "comparing the generators"))) == 1
+def differ(values: Sequence[bytes]) -> list[bool]:
+    each = _gathered(list(map(digest, values)), "comparing the generators")
+    return [len(set(digests)) > 1 for digests in zip(*each, strict=True)]
 
 
 def leaders(number: int) -> int:

@@ -14,8 +14,9 @@ from torch.nn import functional
 from soybean._batch import Batch
 from soybean._live import OUTLINES, plainly
 from soybean._optimizer import kind_of
+from soybean._record.carried import Carried
 from soybean._record.deferred import mapped, tensors_in
-from soybean._record.effects import Attributes, Writes
+from soybean._record.effects import Writes
 from soybean._record.reals import statistics_of, written_by
 from soybean._run import Loss, split_result, uncompiled
 from soybean._trainer import Trainer
@@ -170,11 +171,11 @@ class Reference:
                 x = self._latest[entry.name]
                 copy = x.clone() if bits is None or entry.is_statistic else _rounded(x, bits, draw)
                 named[entry.name] = copies[key] = copy.requires_grad_(entry.held.values().requires_grad)
-            batch = self._batch.with_tensors(
+            batch = self._batch.copied().with_tensors(
                 x.detach().clone().requires_grad_(x.requires_grad) for x in self._batch.tensors
             )
         mode = _AsTheEngine(copies, batch.samples, trainer.options.microbatches, bits, draw)
-        attributes = Attributes(trainer.model)
+        carried = Carried(self._loss, trainer.model)
         try:
             with (
                 uncompiled(),
@@ -191,7 +192,7 @@ class Reference:
                 )
         finally:
             with plainly():
-                attributes.undo(lambda x: x.grad_fn is not None)
+                carried.undo()
                 mode.writes.undo()
         with plainly():
             gradients = {

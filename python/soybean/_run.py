@@ -14,10 +14,10 @@ import torch
 from soybean import _ranks
 from soybean._batch import Batch
 from soybean._hooks import check_hooks
-from soybean._live import plainly, this_thread
+from soybean._live import is_on_held_memory, plainly, this_thread
 from soybean._native import InputError, Mode
+from soybean._record.carried import Carried
 from soybean._record.deferred import Deferred, become
-from soybean._record.effects import Attributes
 from soybean._record.recorder import Recorder
 from soybean._record.recording import Recording
 from soybean._record.tree import Variable
@@ -50,7 +50,7 @@ class Run:
         self._mode = mode
         self._counts = counts
         self._has_engine = has_engine
-        self._attributes = None if counts else Attributes(trainer.model)
+        self._carried: Carried | None = None
         # An error that every rank has met at the same call.
         self._shared_error: BaseException | None = None
         self._has_met = False
@@ -60,34 +60,32 @@ class Run:
         self.problems = self._recording.problems
 
     def __enter__(self) -> Run:
+        self._trainer.catalogue.pin(True)
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
-        recorder, recording = self._recorder, self._recording
-        recorder.has_returned.set()
-        try:
-            if (
-                error is not None
-                and error is not self._shared_error
-                and not self._has_met
-                and self._trainer.catalogue.runs
-            ):
-                _ranks.report_failure(error)
-        finally:
-            with plainly():
-                if self._attributes is not None:
-                    self._attributes.undo()
-                if error is not None or not self._counts:
-                    recorder.writing.writes.undo()
-                for x in recording.alive():
-                    become(x, None)
-                self._trainer.compiler.tidy(recording.node)
-            recorder.close()
+        trainer, recording = self._trainer, self._recording
+        self._recorder.has_returned.set()
+        with contextlib.closing(self._recorder), plainly():
+            if error is not None or not self._counts:
+                self._take_back()
+            for x in recording.alive():
+                become(x, None)
+            trainer.compiler.tidy(recording.node)
+            trainer.catalogue.pin(False)
+        if error is not None and error is not self._shared_error and not self._has_met and trainer.catalogue.runs:
+            _ranks.report_failure(error)
+
+    def _take_back(self) -> None:
+        if self._carried is not None:
+            self._carried.undo()
+        self._recorder.writing.writes.undo()
 
     def record(self, loss: Loss) -> torch.Tensor:
         """Calls the loss. Raises InputError where SoyBean or PyTorch refuses a call, and the script's own errors as
         they are."""
         recorder, recording, model = self._recorder, self._recording, self._trainer.model
+        self._carried = Carried(loss, model) if self._trainer.carries or not self._counts else None
         for x in self._batch.tensors:
             recording.origins.note_argument(x)
         recording.outermost = sys._getframe()
@@ -116,6 +114,8 @@ class Run:
             cause = f"a loss function that returns {found}, and not a tensor of one number, alone or before a dict"
             self.problems.add(cause, defined_at(loss))
             raise self.problems.error()
+        with plainly():
+            recorder.check_the_end()
         return value
 
     def _refusal_for(self, error: Exception) -> InputError | None:
@@ -147,7 +147,6 @@ class Run:
         trainer, recording = self._trainer, self._recording
         question = trainer.compiler.question(recording, mode, wanted, loss, is_read=is_read)
         occasion = Occasion(recording.samples, trainer.device, recording.given, self._answer)
-        occasion.values = {call: recording.known[x] for x, call in question.known.items()}
         try:
             if trainer.catalogue.runs:
                 self._has_met = not is_read
@@ -155,6 +154,7 @@ class Run:
             if trainer.catalogue.is_outdated:
                 trainer.follow_model()
                 question = trainer.compiler.question(recording, mode, wanted, loss, is_read=is_read)
+            occasion.values = {call: recording.known[x] for x, call in question.known.items()}
             try:
                 yield question, occasion
             except RefusedBatch as refusal:
@@ -175,6 +175,14 @@ class Run:
             return {
                 name: x.clone() if capture.uses_engine else x for name, x in state.tensors(capture.tail_reads).items()
             }
+
+    def _keep_aliases_read_by(self, capture: Capture) -> None:
+        """The real tensors that PyTorch reads after the step, and that lie in the memory of weights which it
+        changes."""
+        given = self._recording.given
+        for leaf in [call.leaf for call in capture.tail if call.leaf and not call.leaf.name and call.meta is not None]:
+            if is_on_held_memory(given[leaf.given]):
+                given[leaf.given] = given[leaf.given].clone()
 
     def _answer(self, query: Query, occasion: Occasion) -> list[Any]:
         capture, inputs = self._trainer.compiler.capture(query, occasion, self.problems, self._has_engine)
@@ -236,11 +244,16 @@ class Run:
             with self._asking(self._mode, wanted, loss, is_read=False) as (question, occasion):
                 capture, inputs = self._capture_for_training(question.query, occasion)
                 held = self._held_for(capture) if self._has_engine else {}
+                self._keep_aliases_read_by(capture)
                 outcome = act(capture, inputs)
                 if self._counts:
                     trainer.note_writes(self._recorder.writing.writes)
+                    self._carried = None
                 if outcome is not None:
-                    values = dict(zip(wanted, capture.finish(occasion, outcome.results, held), strict=True))
+                    try:
+                        values = dict(zip(wanted, capture.finish(occasion, outcome.results, held), strict=True))
+                    except RefusedBatch as refusal:
+                        raise InputError("the step has trained, but " * self._counts + str(refusal)) from refusal
                     self._hand_over(kept, targets, recording.known | values)
                     return outcome
             del kept, targets
@@ -255,19 +268,16 @@ class Run:
         elif not query.loss.needs_gradient:
             problems.add(trainer.updates.why_nothing_trains(query))
             raise problems.error()
-        is_new = not query.captures
         capture, inputs = trainer.compiler.capture(query, occasion, problems, has_engine=True)
-        if is_new:
-            trainer.catalogue.check_memory(list(capture.parameters), problems)
-            if problems:
-                query.captures.remove(capture)
-                raise problems.error()
+        if not trainer.state.has_all(capture.parameters):
+            trainer.catalogue.check_memory(capture.parameters, capture.places, problems)
+            problems.require_none()
         return capture, inputs
 
     def _give_example_values(self) -> None:
         """To what the script still holds of a run on the example, as in a list of metrics. PyTorch computes them."""
-        assert self._attributes is not None
-        self._attributes.undo()
+        assert self._carried is not None
+        self._trainer.carries = self._carried.undo()
         self.results = {}
         self._recorder.writing.targets.clear()
         kept = self._recording.alive()

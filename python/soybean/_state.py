@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from soybean import _native, _ranks
-from soybean._live import Held, plainly
+from soybean._live import Held, note_storages, plainly
 from soybean._native import InputError
 
 
@@ -149,6 +149,10 @@ class State:
         self.is_used = False
         return is_sync
 
+    def has_all(self, names: Iterable[str]) -> bool:
+        """Whether the engine has them as they are."""
+        return all(self in self.held[name].current for name in names)
+
     def load(self, needed: Iterable[str], lacking: Collection[str], zeros: Collection[str]) -> None:
         """Gives the engine the tensors of a step that it does not have as they are, and `zeros` for states that are
         new."""
@@ -167,8 +171,8 @@ class State:
         for name in sources.keys() - direct.keys():
             session.write({name: sources[name].to("cpu", torch.float32).contiguous()}, [])
         del sources, direct
-        for name in wanted:
-            held[name].note_storage()
+        if wanted:
+            note_storages()
         for name in wanted:
             if held[name].guard():
                 held[name].current.add(self)

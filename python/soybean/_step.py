@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import signal
 import threading
@@ -17,21 +18,19 @@ from soybean._batch import Batch
 from soybean._live import plainly, this_thread
 from soybean._native import InputError, Mode, RunError
 from soybean._plan import Plan
-from soybean._record.effects import generators_kept, random_state
+from soybean._record.effects import generators_kept, global_generators, torch_generators
 from soybean._run import Loss, Run
 from soybean._trainer import Trainer
 from soybean._verify import Verification, verify
 
-# A script may save its model in a handler for any of these.
-HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+SIGNALS = tuple(signal.Signals)
 
 
 @contextlib.contextmanager
 def _in_one_piece() -> Iterator[None]:
-    """Holds signals back, so that a handler meets the model between two steps. A second Ctrl-C stops a loss that
-    hangs."""
+    """Holds signals back, since a handler may save the model or raise. A second Ctrl-C stops a loss that hangs."""
     is_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: handler for number in HELD_SIGNALS if is_main and callable(handler := signal.getsignal(number))}
+    handlers = {number: handler for number in SIGNALS if is_main and callable(handler := signal.getsignal(number))}
     caught: dict[int, Any] = {}
 
     def hold(number: int, frame: Any) -> None:
@@ -70,21 +69,22 @@ def run_example(trainer: Trainer, loss: Loss, example: Batch) -> None:
     """Plans for it. The model's tensors and the global generators are then as they were."""
     runs = trainer.catalogue.runs
     with (
-        generators_kept(trainer.device),
+        generators_kept(global_generators(trainer.device)),
         _noise(trainer) if runs else contextlib.nullcontext(),
-        Run(trainer, example.on(trainer.device), Mode.TRAINING, counts=False, has_engine=False) as run,
+        Run(trainer, example.on(trainer.device).copied(), Mode.TRAINING, counts=False, has_engine=False) as run,
     ):
         trainer.follow_optimizer(run.problems)
         run.train(run.variable_of(run.record(loss)), lambda capture, _: trainer.prepare(capture))
 
 
 def _noise(trainer: Trainer) -> Any:
-    """A loss draws from the global generators, unless the script gave a seed, or the ranks' generators differ."""
-    device, options = trainer.device, trainer.options
-    differ = _ranks.are_several() and not _ranks.have_same(random_state(device))
-    if not differ and not options.seeds_noise:
-        return contextlib.nullcontext()
-    return generators_kept(device, hash((options.seed, trainer.updates.steps)) % 2**63, seeds_all=differ)
+    """A loss draws from the global generators as they are, but for any that the script gave a seed, or in which the
+    ranks differ."""
+    seeded = torch_generators(trainer.device) if trainer.options.seeds_noise else []
+    if _ranks.are_several():
+        others = global_generators(trainer.device)[len(seeded) :]
+        seeded += itertools.compress(others, _ranks.differ([each.as_bytes() for each in others]))
+    return generators_kept(seeded, hash((trainer.options.seed, trainer.updates.steps)) % 2**63 if seeded else None)
 
 
 class _Tie:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from soybean import _optimizer, _ranks
 from soybean._catalogue import Catalogue
@@ -41,12 +42,16 @@ class Trainer:
     def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, options: Options, runs: bool) -> None:
         self.model = model
         self.options = options
+        #: Whether the loss keeps tensors for its next run, which a step that is refused must then put back.
+        self.carries = False
         self.state = State(not runs or not _ranks.are_several())
         self.catalogue = Catalogue(model, optimizer, self.state, runs)
         self.engine = Engine(options, self.state, runs)
         self.compiler = Compiler(not runs, options.precision == "bf16", self.engine.forget)
         self.updates = Updates(optimizer, self.catalogue)
         self.compiler.places = self.updates.places
+        if runs:
+            _trainers.add(self)
         # By id, the real tensors that losses have written to since the last sync, with their values at that.
         self._written: dict[int, tuple[weakref.ref[torch.Tensor], torch.Tensor]] = {}
 
@@ -103,6 +108,7 @@ class Trainer:
             session = state.session
             assert session is not None
             turn = updates.turn(capture.places, state)
+            fresh = {} if rehearses else updates.allocate(turn)
             feed = self.engine.feed(variant, inputs, turn.settings)
             with self._discarding_on_failure():
                 state.load([*capture.parameters, *turn.states], session.lacking(variant.kind), turn.new_states)
@@ -111,7 +117,7 @@ class Trainer:
                     return Outcome(*session.rehearse(variant.kind, feed))
                 outcome = Outcome(*session.run(variant.kind, feed))
             if capture.mode == Mode.TRAINING:
-                updates.count(turn, state, session.steps)
+                updates.count(turn, fresh, state, session.steps)
                 self._count_microbatches(capture)
             if variant.changes:
                 state.note_changed([*variant.changes, *turn.states, *turn.new_states])
@@ -121,9 +127,7 @@ class Trainer:
     def _discarding_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except InputError:
-            raise
-        except Exception as error:
+        except RunError as error:
             self._go_back()
             self.engine.close(keeps_plan=True)
             raise RunError(f"a step failed, and the model is as at the last sync: {error}") from error
@@ -166,3 +170,23 @@ class Trainer:
             if self.state.settle():
                 self._begin_anew()
             self._go_back()
+
+
+_trainers: weakref.WeakSet[Trainer] = weakref.WeakSet()
+
+
+def _require_gradients(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+    """Before any step of PyTorch's own. A second optimizer, stepped after ours, would silently do nothing."""
+    trainers, parameters = list(_trainers), _optimizer.parameters_of(optimizer)
+    if not trainers or any(each.updates.optimizer is optimizer for each in trainers) or len(args) > 1 or kwargs:
+        return
+    if any(p.grad is not None for p in parameters):
+        return
+    if any(p.requires_grad and each.catalogue.knows(p) for each in trainers for p in parameters):
+        raise InputError(
+            f"this {type(optimizer).__name__} has no gradients to step by, since no parameter gets a .grad from "
+            "SoyBean. Make its parameters a group of the optimizer that parallelize has, or give it a step of its own."
+        )
+
+
+register_optimizer_step_pre_hook(_require_gradients)

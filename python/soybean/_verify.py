@@ -14,7 +14,7 @@ from soybean import _native, _ranks
 from soybean._batch import Batch
 from soybean._live import plainly
 from soybean._native import Comparison, Mode
-from soybean._record.effects import generators_kept
+from soybean._record.effects import generators_kept, global_generators
 from soybean._reference import Reference, ReferenceStep, without_dropout
 from soybean._run import Loss, Run
 from soybean._trainer import Outcome, Trainer
@@ -127,9 +127,9 @@ def verify(trainer: Trainer, loss: Loss, batch: Batch, noise: Callable[[], Any])
     """`noise` gives the context in which a step's loss runs."""
 
     def draws() -> Any:
-        return generators_kept(trainer.device)
+        return generators_kept(global_generators(trainer.device))
 
-    with draws(), noise(), Run(trainer, batch, Mode.TRAINING, counts=False) as run:
+    with draws(), noise(), Run(trainer, batch.copied(), Mode.TRAINING, counts=False) as run:
         trainer.follow_optimizer(run.problems)
         value = run.variable_of(run.record(without_dropout(loss)))
         ours = run.train(value, lambda capture, inputs: trainer.run(capture, inputs, rehearses=True))

@@ -31,6 +31,7 @@ READS = {
     "text": lambda model: [float(word.strip(",[]")) for word in str(model[1].bias).split()[3:7]],
     "storage": lambda model: torch.empty(0).set_(model[0].bias.untyped_storage()).clone(),
     "forward": lambda model: model.eval()(torch.ones(1, 6)),
+    "compiled": lambda model: torch.compile(model.eval(), backend="eager")(torch.ones(1, 6)),
     "averaged": lambda model: optim.swa_utils.AveragedModel(model).state_dict(),
 }
 
@@ -100,6 +101,16 @@ def test_another_tensor_may_be_given_a_weights_memory(reaches):
     torch.testing.assert_close(mirror, twins.twin[2].bias)
     twins.train(vectors())
     torch.testing.assert_close(mirror, twins.twin[2].bias)
+
+
+def test_a_parameter_on_the_same_memory_follows():
+    model = nn.ModuleList([mlp(), mlp()])
+    model[1].load_state_dict(model[0].state_dict(), assign=True)
+    step = soybean.parallelize(model, sgd(model[0]), lambda m, x, y: classify(m[0], x, y), vectors())
+    twin = copy.deepcopy(model[0])
+    pytorch_step(twin, sgd(twin), classify, batch := vectors())
+    step(*batch)
+    torch.testing.assert_close(values_of(model[1]), values_of(twin))
 
 
 def test_an_average_moves():

@@ -23,7 +23,7 @@ def adam(model):
     return optim.Adam(model.parameters(), 0.01, eps=0.01)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGALRM])
 def test_a_signal_is_handled_once_the_step_is_through(number, monkeypatch):
     twins, saved = Twins(mlp(), classify, batch := vectors(), adam), []
 

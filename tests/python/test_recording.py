@@ -1,6 +1,8 @@
 """The Python of a loss runs at every step, and means what it means in PyTorch."""
 
+import collections
 import copy
+import gc
 import random
 import types
 
@@ -11,8 +13,9 @@ import torch.nn.functional as F
 import transformers
 from families import gpt2, llama, text
 from torch import nn, optim
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
-from twins import Twins, check_training, classify, mlp, own_loss, sgd, values_of, vectors, with_norm
+from twins import PlainStep, Twins, check_training, classify, mlp, own_loss, sgd, values_of, vectors, with_norm
 
 import soybean
 
@@ -134,7 +137,46 @@ def with_other_weights(model, x, y):
     return F.cross_entropy(torch.func.functional_call(model, doubled, (x,)), y)
 
 
+def following_with_a_copy(model, x, y):
+    """As a DQN's target does."""
+    value = classify(model, x, y) + (model(x) * model.average.clone()).mean()
+    model.average.copy_(model[2].bias.detach())
+    return value
+
+
+def following_through_data(model, x, y):
+    """As MoCo's key encoder does."""
+    model[2].bias.data.mul_(0.5).add_(model[0].bias.data[:4], alpha=0.5)
+    return classify(model, x, y)
+
+
+def starting_from_the_data(model, x, y):
+    if not hasattr(model, "is_ready"):
+        with torch.no_grad():
+            model[2].bias.copy_(-model(x).mean(0))
+        model.is_ready = True
+    return classify(model, x, y)
+
+
+def replacing_a_parameter(model, x, y):
+    """As a VQ-VAE's codebook often is."""
+    scores = model(x)
+    value = F.cross_entropy(scores * model.codes, y)
+    model.codes = nn.Parameter((model.codes + scores.mean(0)) / 2)
+    return value
+
+
+def reinforcing(model, x, y):
+    scores = model(x)
+    actions = torch.multinomial(scores.softmax(1), 1)
+    rewards = torch.tensor([float(action == label) for (action,), label in zip(actions.tolist(), y, strict=True)])
+    return (
+        F.cross_entropy(scores * torch.bernoulli(scores.sigmoid()), actions[:, 0], reduction="none") * (rewards + 1)
+    ).mean()
+
+
 LOSSES = {
+    "a distribution": lambda model, x, y: -torch.distributions.Categorical(logits=model(x)).log_prob(y).mean(),
     "no_grad": under(torch.no_grad),
     "inference_mode": under(torch.inference_mode),
     "set_grad_enabled": under(lambda: torch.set_grad_enabled(False)),
@@ -148,7 +190,8 @@ LOSSES = {
         for each in (
             *(enabling_again, freezing, writing_through_a_detached_alias, clamping_unseen, setting_data, counting),
             *(averaging, replacing, queueing, filling_a_new_tensor, bounding_weights, skipping_a_layer),
-            *(branching_on_outputs, mining, labelling_itself, through_numpy, with_other_weights),
+            *(following_with_a_copy, following_through_data, starting_from_the_data, replacing_a_parameter),
+            *(reinforcing, branching_on_outputs, mining, labelling_itself, through_numpy, with_other_weights),
         )
     },
 }
@@ -157,7 +200,7 @@ LOSSES = {
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_loss_means_what_it_does_in_pytorch(name):
     model = mlp()
-    model.calls = 0
+    model.calls, model.codes = 0, nn.Parameter(torch.ones(4))
     model.register_buffer("average", torch.ones(4))
     model.register_buffer("place", torch.zeros(1, dtype=torch.long))
     batches = [vectors() for _ in range(5)]
@@ -167,6 +210,43 @@ def test_a_loss_means_what_it_does_in_pytorch(name):
     assert model.calls == twins.twin.calls
     assert twins.step.verify(*vectors())
     twins.check()
+
+
+LAST = None
+
+
+def test_the_run_on_the_example_carries_nothing_over():
+    def train(parallelize):
+        global LAST
+        torch.manual_seed(0)
+        model, criterion, (x, y) = mlp(), nn.Module(), vectors()
+        criterion.register_buffer("centre", torch.zeros(4))
+        model.states, homes, bank = [torch.zeros(4)], {}, collections.deque(maxlen=3)
+        LAST = closed = torch.zeros(4)
+        generator, numbers = torch.Generator().manual_seed(1), numpy.random.default_rng(1)
+
+        def loss(model, batch):
+            global LAST
+            nonlocal closed
+            carried = sum([criterion.centre, model.states[0], homes.get("last", 0), LAST, closed, *bank])
+            scores = model(batch["x"] * torch.rand(6, generator=generator) * numbers.random())
+            criterion.centre = model.states[0] = homes["last"] = LAST = closed = scores.detach().mean(0)
+            bank.append(closed)
+            return F.cross_entropy(scores + carried, batch.pop("y"))
+
+        batches = [{"x": x, "y": y} for _ in range(3)]
+        step = parallelize(model, sgd(model), loss, batches[0])
+        return [(step.verify(batch), step(batch))[1] for batch in batches]
+
+    assert train(soybean.parallelize) == pytest.approx(train(PlainStep), rel=1e-5)
+
+
+def test_a_copy_of_a_statistic_keeps_its_old_values():
+    def loss(model, x, y):
+        before = model[1].running_mean.clone()
+        return classify(model, x, y) + (model[0](x) * before).mean()
+
+    check_training(with_norm(), loss, [vectors(), vectors()])
 
 
 @pytest.mark.parametrize("source", ["torch", "random", "numpy", "own"])
@@ -279,22 +359,51 @@ def test_accuracy_over_many_classes_leaves_the_scores_on_the_devices():
 def test_a_loss_that_raises_changes_nothing():
     def loss(model, x, y):
         model.count += 1
-        model.kept = value = classify(model, x, y)
+        log.append(value := classify(model, x, y))
+        model.mean = (model.mean + model(x).mean().detach()) / 2
         if len(x) == 5:
             raise KeyError("the script's own")
         return value
 
-    model = with_norm()
+    model, log = with_norm(), []
     model.register_buffer("count", torch.zeros(()))
+    model.register_buffer("mean", torch.zeros(()))
     step = soybean.parallelize(model, sgd(model), loss, vectors())
     step(*vectors())
     before = values_of(model)
     with pytest.raises(KeyError, match="script's own"):
         step(*vectors(5))
+    with pytest.raises(soybean.InputError, match="labels must be"):
+        step(vectors()[0], torch.full([8], 4))
     torch.testing.assert_close(values_of(model), before, rtol=0, atol=0)
     with pytest.raises(soybean.InputError, match="did not run"):
-        model.kept + 1
+        log[-1] + 1
     step(*vectors())
+
+
+def test_a_result_that_fails_says_that_the_step_has_trained():
+    def loss(model, x, y, table):
+        return classify(model, x, y), {"names": table[model(x).argmax(1) + 1]}
+
+    model = mlp()
+    step = soybean.parallelize(model, sgd(model), loss, (*vectors(), torch.arange(5)))
+    with pytest.raises(soybean.InputError, match="has trained"):
+        step(*vectors(), torch.arange(1))
+    assert step.steps == 1
+
+
+def test_a_step_holds_no_batch_once_it_is_over():
+    model, (x, y) = mlp(), vectors()
+    step = soybean.parallelize(model, sgd(model), classify, vectors())
+    step(*vectors())
+    memory = StorageWeakRef(x.untyped_storage())
+    gc.disable()
+    try:
+        step(x, y)
+        del x
+        assert memory.expired()
+    finally:
+        gc.enable()
 
 
 def test_a_compiled_model_trains_and_compiles_nothing():
@@ -311,4 +420,4 @@ def test_a_compiled_model_trains_and_compiles_nothing():
 def test_a_parametrized_weight(wrap):
     model = mlp()
     wrap(model[0])
-    check_training(model, classify, [vectors(), vectors(), vectors()])
+    check_training(model, lambda m, x, y: classify(m, x, y) + classify(m, -x, y), [vectors(), vectors(), vectors()])

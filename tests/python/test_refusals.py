@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, optim
-from twins import Twins, classify, mlp, sgd, values_of, vectors
+from twins import Twins, classify, mlp, pytorch_step, sgd, values_of, vectors, with_norm
 
 import soybean
 
@@ -80,6 +80,17 @@ def changing_a_used_weight(model, x, y):
     return loss
 
 
+def freezing_a_used_weight(model, x, y):
+    loss = classify(model, x, y)
+    model[0].requires_grad_(False)
+    return loss
+
+
+def writing_through_numpy(model, x, y):
+    (scores := model(x)).detach().numpy()[:] *= 2
+    return F.cross_entropy(scores, y)
+
+
 def penalising_a_gradient(model, x, y):
     return torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)[0].square().sum()
 
@@ -102,6 +113,8 @@ def rounding_unseen(model, x, y):
         (in_half_precision, "precision='bf16'"),
         (rounding_unseen, "a write that autograd does not see"),
         (changing_a_used_weight, "a change to 2.weight after the loss has used it"),
+        (freezing_a_used_weight, "freezing 0.weight after"),
+        (writing_through_numpy, "a write to the array"),
         (penalising_a_gradient, "a backward pass inside the loss"),
         (lambda model, x, y: model(x).half().sum(), "dtype=torch.float16"),
         (lambda model, x, y: model(x).double().sum(), "dtype=torch.float64"),
@@ -169,6 +182,36 @@ def test_a_hook_that_comes_later_is_refused_too(add_hook):
         twins.step(*vectors())
     twins.train(vectors())
     twins.check()
+
+
+@pytest.mark.parametrize("use", [torch.Tensor.tolist, lambda x: x.sum().item()])
+def test_a_statistic_that_the_step_has_moved(use):
+    assert "after the step" in refusal(with_norm(), lambda m, x, y: (classify(m, x, y), use(m[1].running_mean))[0])
+
+
+def test_another_optimizer_is_told_that_it_has_no_gradients():
+    model = mlp()
+    step = soybean.parallelize(model, own := sgd(model[0]), classify, vectors())
+    step(*vectors())
+    with pytest.raises(soybean.InputError, match="has no gradients"):
+        (other := sgd(model[2])).step()
+    own.step()
+    pytorch_step(model, other, classify, vectors())
+
+
+def test_weights_that_come_to_share_memory():
+    model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 4))
+    step = soybean.parallelize(model, sgd(model), classify, vectors())
+    step(*vectors())
+    model[1].weight.data = model[0].weight.data[2:]
+    with pytest.raises(soybean.InputError, match="shares its memory"):
+        step(*vectors())
+
+
+def test_a_step_in_place_of_the_optimizers():
+    optimizer = sgd(model := mlp())
+    optimizer.step = lambda: None
+    assert "in place of the optimizer's" in refusal(model, optimizer=optimizer)
 
 
 def test_a_tensor_that_was_computed_from_a_weight_outside_the_loss():

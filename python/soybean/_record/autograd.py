@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from soybean._catalogue import Entry
 from soybean._record import stack
-from soybean._record.deferred import Deferred, tensors_in
-from soybean._trace.problems import defined_at
+from soybean._record.deferred import Deferred, mapped, tensors_in
+from soybean._record.tree import Variable
+from soybean._trace.problems import Line, defined_at
 
 if TYPE_CHECKING:
     from soybean._record.recorder import Recorder
@@ -53,6 +55,18 @@ class Autograd:
         self._recording = recorder.recording
         # What that was outside each reentrant checkpoint that is running.
         self._outside: list[bool] = []
+        # The parameters whose requires_grad the loss has set, and where.
+        self._flagged: dict[Entry, Line | None] = {}
+
+    def check_frozen(self) -> None:
+        """PyTorch gives no gradient to a parameter that was frozen after its use."""
+        frozen = [entry for entry in self._flagged if entry.variables and not entry.held.values().requires_grad]
+        nodes = [node for node in self._recording.node.path() if node.records_gradient] if frozen else []
+        used: list[Variable] = []
+        mapped(used.append, [(node.args, node.kwargs) for node in nodes], Variable)
+        for entry in frozen:
+            if entry.variables[True] in used:
+                self._recording.problems.add(f"freezing {entry.name} after the loss has used it", self._flagged[entry])
 
     def refusal(self, cause: str) -> Exception:
         self._recording.problems.add(cause, self._recording.line())
@@ -120,6 +134,8 @@ class Autograd:
                 raise self.refusal("a backward pass inside the loss")
             return self.refuse_hook(REFUSED[function])
         if type(x) is not Deferred:
+            if function in FLAGS and (entry := recording.catalogue.find(x)) is not None:
+                self._flagged[entry] = recording.line()
             return function(*args, **kwargs)
         flag = recording.requires_grad(x._variable)
         if function in FLAGS:

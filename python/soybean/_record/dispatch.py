@@ -10,7 +10,7 @@ import torch
 from soybean._record import stack
 from soybean._record.deferred import mapped, tensors_in
 from soybean._record.shapes import NeedsValues
-from soybean._trace.calls import name_of, writes_first
+from soybean._trace.calls import DROPOUTS, name_of, writes_first
 
 if TYPE_CHECKING:
     from soybean._record.recorder import Recorder
@@ -31,6 +31,8 @@ DRAWS_IN_PLACE = {
     "log_normal_",
     "geometric_",
 }
+# No gradient passes through these, whatever their operands require.
+PURE_DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "binomial"}
 MASKS = (torch.bool, torch.uint8)
 
 
@@ -79,6 +81,10 @@ class Dispatch:
             return self._call(op, (blank, *args[1:]), kwargs)
         if name in LIKE_SECOND:
             return self._call(*self._without_second(name, args[0], args[1]), {})
+        if name == "broadcast_tensors":
+            # Whole numbers among them then stay PyTorch's.
+            shape = list(torch.broadcast_shapes(*(x.shape for x in args[0])))
+            return [self._call(aten.expand.default, (x, shape), {}) for x in args[0]]
         if name in DRAWS_IN_PLACE and len(tensors_in((args, kwargs))) == 1:
             drawn = self._run(op, (_blank(args[0], args[0].device), *args[1:]), kwargs)
             return self._call(aten.copy_.default, (target, drawn), {})
@@ -95,6 +101,11 @@ class Dispatch:
                 recording.problems.add(f"{name}, which changes a parameter or a tensor's shape", recording.line())
                 raise recording.problems.error()
         given = len(recording.given) - len(recording.numbers)
+        # A draw is made once, by PyTorch, however often its result is asked for.
+        is_draw = torch.Tag.nondeterministic_seeded in op.tags and name.removesuffix("_") not in DROPOUTS
+        if is_draw and (name in PURE_DRAWS or not self._has_gradient((args, kwargs))):
+            with torch.no_grad():
+                return self._with_values(op, name, args, kwargs)
         try:
             result = recording.apply(op, args, kwargs)
         except NeedsValues:
@@ -125,6 +136,10 @@ class Dispatch:
             self._run(aten.add_.Scalar, (module.num_batches_tracked, again), {})
         return (*args[:6], 1 - (1 - args[6]) ** (1 + again), *args[7:])
 
+    def _has_gradient(self, arguments: Any) -> bool:
+        variables = map(self._recording.variable_of, filter(self._recorder.is_deferred, tensors_in(arguments)))
+        return torch.is_grad_enabled() and any(map(self._recording.requires_grad, variables))
+
     def _with_values(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
         """For a call that has no shape without values. It may cost a forward pass."""
         recorder, recording = self._recorder, self._recording
@@ -139,11 +154,7 @@ class Dispatch:
                 indices += self._run(aten.nonzero_numpy.default, (index,), {}) if is_mask else [index]
             return self._call(op, (args[0], indices), kwargs)
 
-        def requires_grad(x: torch.Tensor) -> bool:
-            return recording.requires_grad(recording.variable_of(x))
-
-        deferred = filter(recorder.is_deferred, tensors_in((args, kwargs)))
-        had_gradient = torch.is_grad_enabled() and any(map(requires_grad, deferred))
+        had_gradient = self._has_gradient((args, kwargs))
         result = None if writes_first(op) else self._run(op, *recorder.with_values((args, kwargs)))
         if writes_first(op) or (had_gradient and any(x.is_floating_point() for x in tensors_in(result))):
             recording.problems.add(f"{name}, whose result or its size depends on a tensor's values", recording.line())

@@ -1,48 +1,51 @@
-"""Takes back what a run of the loss did beside giving its value, where that run is not to count."""
+"""Takes back a loss's draws and its writes to tensors, where its run is not to count."""
 
 from __future__ import annotations
 
 import contextlib
 import pickle
 import random
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy
 import torch
 
-from soybean._record.deferred import Deferred, tensors_in
+
+class Generator(NamedTuple):
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], Any]
+    seed: Callable[[int], Any]
+
+    def as_bytes(self) -> bytes:
+        state = self.get_state()
+        return pickle.dumps(state.numpy() if isinstance(state, torch.Tensor) else state)
 
 
-def _generators(device: torch.device) -> list[Any]:
-    return [torch.default_generator, *([torch.cuda.default_generators[device.index]] if device.type == "cuda" else [])]
+def torch_generators(device: torch.device) -> list[Generator]:
+    own = [torch.default_generator, *([torch.cuda.default_generators[device.index]] if device.type == "cuda" else [])]
+    return [Generator(each.get_state, each.set_state, each.manual_seed) for each in own]
 
 
-def random_state(device: torch.device) -> bytes:
-    states = [generator.get_state().numpy() for generator in _generators(device)]
-    return pickle.dumps((states, random.getstate(), numpy.random.get_state()))
+def global_generators(device: torch.device) -> list[Generator]:
+    return [
+        *torch_generators(device),
+        Generator(random.getstate, random.setstate, random.seed),
+        Generator(numpy.random.get_state, numpy.random.set_state, lambda seed: numpy.random.seed(seed % 2**32)),
+    ]
 
 
 @contextlib.contextmanager
-def generators_kept(device: torch.device, seed: int | None = None, *, seeds_all: bool = False) -> Iterator[None]:
-    """Puts the global generators back afterwards. A `seed` is for PyTorch's, or for Python's and NumPy's too."""
-    generators = _generators(device)
+def generators_kept(generators: Sequence[Generator], seed: int | None = None) -> Iterator[None]:
+    """Puts them back afterwards."""
     states = [generator.get_state() for generator in generators]
-    keeps_all = seed is None or seeds_all
-    others = (random.getstate(), numpy.random.get_state()) if keeps_all else None
     try:
         for generator in generators if seed is not None else ():
-            generator.manual_seed(seed)
-        if seed is not None and seeds_all:
-            random.seed(seed)
-            numpy.random.seed(seed % 2**32)
+            generator.seed(seed or 0)
         yield
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
-        if others is not None:
-            random.setstate(others[0])
-            numpy.random.set_state(others[1])
 
 
 class Writes:
@@ -59,34 +62,7 @@ class Writes:
     def undo(self) -> None:
         for x, memory, values in reversed(self.earlier.values()):
             # Nothing can be written to one whose elements repeat, so nothing was.
-            if 0 not in memory.stride() or memory.numel() <= 1:
+            if all(stride or size <= 1 for size, stride in zip(memory.shape, memory.stride(), strict=True)):
                 memory.copy_(values)
             x.data = memory
         self.earlier.clear()
-
-
-def _is_carried(old: Any, new: Any, is_computed: Callable[[torch.Tensor], bool]) -> bool:
-    kinds = (torch.Tensor, float, int)
-    is_alike = any(isinstance(old, kind) and isinstance(new, kind) for kind in kinds) and not isinstance(old, bool)
-    return is_alike or any(map(is_computed, tensors_in(new)))
-
-
-class Attributes:
-    """The counters and averages that a model's modules carry from one forward pass to the next, as they are now."""
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        self._modules = [[(home, dict(home)) for home in (vars(each), each._buffers)] for each in model.modules()]
-
-    def undo(self, is_computed: Callable[[torch.Tensor], bool] = lambda x: type(x) is Deferred) -> None:
-        """Of numbers and tensors that have changed, and of tensors that were computed from a parameter. A module that
-        has set anything else, such as a cache and its flag, is left whole."""
-        for homes in self._modules:
-            changes = [
-                (home, before, key) for home, before in homes for key in home if home[key] is not before.get(key, ...)
-            ]
-            if all(_is_carried(before.get(key), home[key], is_computed) for home, before, key in changes):
-                for home, before, key in changes:
-                    if key in before:
-                        home[key] = before[key]
-                    else:
-                        del home[key]

@@ -29,7 +29,7 @@ READS = {
     *(getattr(Tensor, f"__{name}__") for name in ("array", "dlpack", "reduce_ex", "contains")),
 }
 # These copy the values of any tensors in a list.
-CONSTRUCTORS = {torch.tensor, torch.as_tensor, Tensor.new_tensor}
+CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 # They change a tensor's shape in place, and so its variable.
 RESHAPES_IN_PLACE = {
     getattr(Tensor, f"{name}_"): getattr(Tensor, name) for name in ("squeeze", "unsqueeze", "t", "transpose", "detach")
@@ -63,6 +63,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._evaluate = evaluate
         self._thread = threading.get_ident()
         self._plans_on_meta = catalogue.device.type == "meta"
+
+    def check_the_end(self) -> None:
+        """For what shows only once the loss has returned."""
+        self.writing.check_lent()
+        self.autograd.check_frozen()
 
     def close(self) -> None:
         """It lets go of the step's tensors at once, and not when its cycles are collected."""
@@ -117,6 +122,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if function == Tensor.data.__set__:
             given = (args[0], given[1])
         result = self._special(function, given, named) if function in SPECIAL else self.call(function, given, named)
+        if result is not None and result is named.get("out"):
+            return kwargs["out"]
         return args[0] if args and result is given[0] else result
 
     def _outline(self, items: Any, key: list[Any], operands: list[Any], reals: list[int]) -> None:
@@ -183,7 +190,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _record(self, function: Any, args: Any, kwargs: Any, key: Hashable, operands: list[Any]) -> Any:
         recording = self.recording
-        if any(map(self.writing.is_on_held, written_by(function, args, kwargs))):
+        if any(map(self.writing.reaches_held, written_by(function, args, kwargs))):
             return self.writing.write_held(function, args, kwargs)
         if isinstance(out := kwargs.get("out"), Tensor):
             result = self.call(function, args, {name: x for name, x in kwargs.items() if name != "out"})
@@ -242,6 +249,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if function in (Tensor.numpy, Tensor.__array__):
                 self.recording.keep_values(args[0])
             return self.run(function, args, kwargs, operands)
+        if function in (Tensor.numpy, Tensor.__array__):
+            return function(self.writing.lend(args[0]), *args[1:], **kwargs)
+        if function is torch.asarray and kwargs.get("requires_grad") is False and isinstance(args[0], Tensor):
+            args = (self.call(Tensor.detach, args[:1], None), *args[1:])
         if function == Tensor.data.__get__:
             return self.call(Tensor.detach, args, None)
         if function is Tensor.__deepcopy__:

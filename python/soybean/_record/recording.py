@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Hashable
 from types import FrameType
@@ -78,6 +79,13 @@ class Recording:
         """The deferred tensors that anything still holds, the oldest first."""
         found = [x for reference in self._deferred if type(x := reference()) is Deferred]
         self._deferred = list(map(weakref.ref, found))
+        return found
+
+    def operands(self, since: Node) -> list[Variable]:
+        """Those of the calls after a node."""
+        found: list[Variable] = []
+        for node in itertools.takewhile(lambda node: node is not since, reversed(self.node.path())):
+            mapped(found.append, (node.args, node.kwargs), Variable)
         return found
 
     def requires_grad(self, variable: Variable) -> bool:

@@ -12,7 +12,9 @@ from soybean._live import is_on_held_memory, plainly
 from soybean._record.deferred import Deferred, become, mapped, tensors_in
 from soybean._record.effects import Writes
 from soybean._record.reals import written_by
-from soybean._record.tree import Variable
+from soybean._record.tree import Node, Variable
+from soybean._trace.calls import name_of
+from soybean._trace.problems import Line
 
 if TYPE_CHECKING:
     from soybean._record.recorder import Recorder
@@ -31,6 +33,8 @@ class Writing:
         self.targets: dict[int, tuple[weakref.ref[torch.Tensor], Deferred]] = {}
         #: Of the tensors that were there before the step.
         self.writes = Writes()
+        # For each array that NumPy has been given: its tensor, the variable that that is a copy of, and where.
+        self._lent: list[tuple[torch.Tensor, torch.Tensor, Variable, Node, Line | None]] = []
         self._recorder = recorder
         self._recording = recorder.recording
 
@@ -51,6 +55,22 @@ class Writing:
         if not origins[x].is_new:
             with torch.no_grad():
                 self.writes.expect(origins.root_of(x))
+
+    def lend(self, x: torch.Tensor) -> torch.Tensor:
+        """A copy of a deferred tensor's values, for NumPy."""
+        recording = self._recording
+        [values] = self._recorder.read([x])
+        self._lent.append((values.clone(), values, recording.variable_of(x).root, recording.node, recording.line()))
+        return self._lent[-1][0]
+
+    def check_lent(self) -> None:
+        """In PyTorch, a write to such an array changes the tensor."""
+        for copy, values, root, node, line in self._lent:
+            if not torch.allclose(copy, values, 0, 0, equal_nan=True) and (
+                root.name or root.requires_grad or any(x.root is root for x in self._recording.operands(since=node))
+            ):
+                self._recording.problems.add("a write to the array of a weight or an output; copy it first", line)
+        self._lent.clear()
 
     def defer(self, x: torch.Tensor) -> torch.Tensor:
         """From now on a real tensor's memory has deferred values. Returns what stands in for `x`."""
@@ -96,6 +116,10 @@ class Writing:
     def is_on_held(self, x: torch.Tensor) -> bool:
         return bool(x._variable.root.name) if type(x) is Deferred else self._recording.catalogue.find(x) is not None
 
+    def reaches_held(self, x: torch.Tensor) -> bool:
+        """Also for a real tensor that is another on the same memory."""
+        return self.is_on_held(x) or (type(x) is not Deferred and bool(_storage_of(x)) and is_on_held_memory(x))
+
     def alias_of(self, x: Deferred) -> torch.Tensor:
         """For a view of a parameter: the same view of PyTorch's own."""
         entry = self._entry_behind(x)
@@ -115,7 +139,13 @@ class Writing:
         recording = self._recording
         affected = [x for x in recording.alive() if (x._variable.sources | x._variable.root.sources) & entry.bit]
         stand_ins = [x for _, x in self.targets.values()]
-        if any(recording.requires_grad(x._variable) or any(x is y for y in stand_ins) for x in affected):
+        # A batch norm's statistics are moved only when the loss has returned.
+        moves = [node for node in recording.node.path() if name_of(node.op) == "batch_norm" and node.args[5]]
+        is_pending = any(
+            node.args[3] and (node.args[0].sources | node.args[3].sources | node.args[4].sources) & entry.bit
+            for node in moves
+        )
+        if is_pending or any(recording.requires_grad(x._variable) or any(x is y for y in stand_ins) for x in affected):
             raise self._refuse(f"a change to {entry.name} after the loss has used it")
         views = [x for x in affected if x._variable.root.name]
         others = [x for x in affected if not x._variable.root.name]
@@ -135,6 +165,8 @@ class Writing:
             raise self._refuse("a write in place to a view of a parameter that requires a gradient")
         entries = [entry for x in written if (entry := self._entry_behind(x)) is not None]
         args, kwargs = self._recorder.with_values((args, kwargs), lambda x: not self.is_on_held(x))
+        for x in [x for x in written if not self.is_on_held(x)]:
+            self.expect(x)
         for entry in entries:
             self._settle(entry)
         args, kwargs = mapped(lambda x: self.alias_of(x) if type(x) is Deferred else x, (args, kwargs))

@@ -43,11 +43,6 @@ def _expand(r: Reading, x: Value, *, size: Any = None, implicit: Any = None) -> 
     return x.expand(*r.shape)
 
 
-@rule("broadcast_tensors")
-def _broadcast_tensors(r: Reading, tensors: list[Value]) -> list[Value]:
-    return [x.expand(*r.call.meta[0].shape) for x in tensors]
-
-
 @rule("permute")
 def _permute(r: Reading, x: Value, dims: list[int]) -> Value:
     return x.permute(*dims)

@@ -78,6 +78,7 @@ class Call:
     overwritten: tuple[Call, ...] = ()
     # What a dropout's masks are drawn under, whichever other calls a step needs.
     noise: str = ""
+    device: Any = None
 
     def arguments(self) -> dict[str, Any]:
         """Those that were given, by their names in the op's schema."""
@@ -150,6 +151,7 @@ class Flattener:
         call = Call(
             f"{name} {len(self.calls)}", op, name, args, kwargs, meta, inputs, node.module, node.line, needs_gradient
         )
+        call.device = inputs[0].device if inputs else None
         self.calls.append(call)
         return call
 
@@ -159,6 +161,7 @@ class Flattener:
         if call is None:
             call = self._present[variable] = self._add(None, (), {}, variable.meta)
             call.key, call.leaf = variable.name or f"input {variable.given}", variable
+            call.device = variable.device
             call.needs_gradient = variable.requires_grad and variable.name in self._trained
         elif variable.view is not None and variable.root in self._written:
             view, number = variable.view
@@ -193,6 +196,7 @@ class Flattener:
             self._draws[node.module] += 1
             call.noise = f"{node.module or 'loss'} {self._draws[node.module]}"
         outputs = [node.args[0]] if old is not None else node.outputs
+        call.device = outputs[0].device
         if call.needs_gradient and name not in KEEP_NOTHING and (old is not None or not outputs[0].view):
             self._kept.update(x.root for x in operands[old is not None :] + list(outputs[name in KEEP_NO_RESULT :]))
         if old is not None:

@@ -194,9 +194,7 @@ class Capture:
 
     def finish(self, occasion: Occasion, results: Mapping[str, Any], held: Mapping[str, torch.Tensor]) -> list[Any]:
         """The wanted values, from what the engine has handed over and the tensors of `tail_reads`."""
-        values = {
-            call: view(results[call.key]).to(occasion.device, call.meta.dtype) for call, view in self.results.items()
-        }
+        values = {call: view(results[call.key]).to(call.device, call.meta.dtype) for call, view in self.results.items()}
         last_use = {x: call for call in self.tail for x in call.inputs} | dict.fromkeys(self.query.wanted)
         for call in self.tail:
             if is_held(call):
@@ -204,9 +202,9 @@ class Capture:
             elif call.leaf or call in occasion.values:
                 values[call] = occasion.value_of(call)
             elif isinstance(call.meta, torch.Tensor) and not call.meta.numel():
-                values[call] = torch.empty(call.meta.shape, dtype=call.meta.dtype, device=occasion.device)
+                values[call] = torch.empty(call.meta.shape, dtype=call.meta.dtype, device=call.device)
             else:
-                values[call] = replay(call, [values[x] for x in call.inputs], occasion.device)
+                values[call] = replay(call, [values[x] for x in call.inputs], call.device)
                 for spent in {x for x in call.inputs if last_use[x] is call}:
                     del values[spent]
         return [values[call] for call in self.query.wanted]

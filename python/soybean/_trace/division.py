@@ -22,6 +22,7 @@ MOST_FETCHED = 2**16
 # The engine has whole numbers as float32.
 MOST_EXACT = 2**24
 MOVES = RESHAPES | {"clone", "contiguous", "detach", "alias", "expand", "permute", "transpose", "slice", "select"}
+MOVED = "a use of a batch norm's running statistics after the step has moved them; use them after the step"
 
 
 def ancestors(calls: Iterable[Call], stops: Collection[Call] = ()) -> set[Call]:
@@ -67,6 +68,7 @@ class Division:
         takes_any_float: bool,
     ) -> None:
         """`roots` are wanted, `known` have their values already, and rules have `refused` some without a gradient."""
+        self._calls, self._roots = calls, roots
         self._takes_any_float = takes_any_float
         effects = [call for call in calls if moves_statistics and call.moves_statistics]
         stops = {call for call in calls if call.op is not None and not _size(call)} | {*known}
@@ -156,10 +158,13 @@ class Division:
     def check(self, problems: Problems) -> None:
         """Adds what nothing can do: neither the engine, nor PyTorch afterwards."""
         moved: set[Call] = set()
-        for call in self.live:
-            if call.problem and call not in self.essential:
+        live = set(self.live)
+        for call in self._calls:
+            if call in live and call.problem and call not in self.essential:
                 problems.add(call.problem, call.line)
             if call.moves_statistics:
                 moved.update(call.args[3:5])
-            elif not moved.isdisjoint(call.inputs):
-                problems.add("a use of a batch norm's running statistics after the step has moved them", call.line)
+            elif call in live and not moved.isdisjoint(call.inputs):
+                problems.add(MOVED, call.line)
+        if not moved.isdisjoint(self._roots):
+            problems.add(MOVED)

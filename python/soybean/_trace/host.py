@@ -71,6 +71,15 @@ def _outline(value: Any) -> Any:
     return mapped(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), value)
 
 
+def _value_of(host: Host, values: dict[Host, Any]) -> Any:
+    if host.is_constant:
+        return host.value
+    if host not in values:
+        assert host.function is not None
+        values[host] = host.function(*(_value_of(each, values) for each in host.inputs))
+    return values[host]
+
+
 class HostProgram:
     """It is made during one step, whose values it goes by. Any other step must meet what it has taken for granted."""
 
@@ -131,15 +140,6 @@ class HostProgram:
     def run(self, wanted: Mapping[str, Host], value_of: Callable[[Call], Any]) -> dict[str, Any] | None:
         """The values for another step with the same constants; None if anything that was observed is not true of it."""
         values = {host: value_of(call) for call, host in self._leaves.items() if not host.is_constant}
-
-        def evaluate(host: Host) -> Any:
-            if host.is_constant:
-                return host.value
-            if host not in values:
-                assert host.function is not None
-                values[host] = host.function(*map(evaluate, host.inputs))
-            return values[host]
-
-        if any(not host.is_constant and evaluate(host) != fact for host, fact in self._facts.items()):
+        if any(not host.is_constant and _value_of(host, values) != fact for host, fact in self._facts.items()):
             return None
-        return {name: evaluate(host) for name, host in wanted.items()}
+        return {name: _value_of(host, values) for name, host in wanted.items()}

@@ -94,6 +94,9 @@ class Reading:
         self._totals: set[Call] = set()
         # The calls that the engine computes from a parameter that trains.
         self._from_trained: set[Call] = set()
+        # The running statistics that the step moves, by name and by the engine's id.
+        self._statistics = {x.key for call in capture.calls if call.moves_statistics for x in call.args[3:5]}
+        self._moving: set[int] = set()
         # An operand of the present call that has the samples, with which the others are lined up.
         self._beside: Value | None = None
 
@@ -197,6 +200,9 @@ class Reading:
             raise InputError(f"{call.name} with {error}") from None
         if isinstance(result, Value):
             assert result.shape == self.shape, (call.key, result.shape, self.shape)
+            # A rule leaves out a copy or a factor of 1, but this tensor changes within the step.
+            if result.tensor.id in self._moving and call.op._schema.returns[0].alias_info is None:
+                return result.map(lambda x: ops.scale(x, 1))
         return result
 
     def _reads_totals(self, call: Call) -> bool:
@@ -239,7 +245,10 @@ class Reading:
         self.parameters[name] = tuple(shape)
         builder = self.graph.builder
         declare = lambda: [builder.parameter(name, list(shape) or [1], self.capture.places.get(name, -1))]  # noqa: E731
-        return Value.of(self.graph, self.graph.once(("parameter", name), declare)[0], False).reshape(*shape)
+        tensor = self.graph.once(("parameter", name), declare)[0]
+        if name in self._statistics:
+            self._moving.add(tensor.id)
+        return Value.of(self.graph, tensor, False).reshape(*shape)
 
     def number(self, value: float) -> Value:
         return Value.of(self.graph, self.graph.builder.constant([], value), False)
