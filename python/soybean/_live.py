@@ -186,7 +186,7 @@ def overlapping(tensors: Mapping[Key, torch.Tensor]) -> list[tuple[Key, Key]]:
             last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
             spans.append((x.data_ptr(), x.data_ptr() + x.itemsize * (last + 1), key))
     spans.sort(key=lambda span: span[0])
-    furthest = itertools.accumulate(spans, lambda a, b: a if a[1] >= b[1] else b)
+    furthest: Iterator[tuple[int, int, Key]] = itertools.accumulate(spans, lambda a, b: a if a[1] >= b[1] else b)
     return [(a[2], b[2]) for a, b in zip(furthest, spans[1:], strict=False) if b[0] < a[1]]
 
 

@@ -150,6 +150,12 @@ def following_through_data(model, x, y):
     return classify(model, x, y)
 
 
+def aliasing_a_weight(model, x, y):
+    if not hasattr(model, "is_ready"):
+        model.average.data, model.is_ready = model[2].bias.data, True
+    return F.cross_entropy(model(x) * model.average.clone(), y)
+
+
 def starting_from_the_data(model, x, y):
     if not hasattr(model, "is_ready"):
         with torch.no_grad():
@@ -191,7 +197,15 @@ LOSSES = {
             *(enabling_again, freezing, writing_through_a_detached_alias, clamping_unseen, setting_data, counting),
             *(averaging, replacing, queueing, filling_a_new_tensor, bounding_weights, skipping_a_layer),
             *(following_with_a_copy, following_through_data, starting_from_the_data, replacing_a_parameter),
-            *(reinforcing, branching_on_outputs, mining, labelling_itself, through_numpy, with_other_weights),
+            *(
+                aliasing_a_weight,
+                reinforcing,
+                branching_on_outputs,
+                mining,
+                labelling_itself,
+                through_numpy,
+                with_other_weights,
+            ),
         )
     },
 }
@@ -237,6 +251,23 @@ def test_the_run_on_the_example_carries_nothing_over():
         batches = [{"x": x, "y": y} for _ in range(3)]
         step = parallelize(model, sgd(model), loss, batches[0])
         return [(step.verify(batch), step(batch))[1] for batch in batches]
+
+    assert train(soybean.parallelize) == pytest.approx(train(PlainStep), rel=1e-5)
+
+
+def test_a_cache_of_keys_may_be_carried_from_step_to_step():
+    def train(parallelize):
+        torch.manual_seed(0)
+        model, cache = llama()[0], transformers.DynamicCache()
+
+        def loss(model, ids):
+            value = model(ids, labels=ids, past_key_values=cache).loss
+            for layer in cache.layers:
+                layer.keys, layer.values = layer.keys.detach(), layer.values.detach()
+            return value
+
+        batches = torch.randint(53, (3, 2, 5))
+        return list(map(parallelize(model, sgd(model), loss, batches[0]), batches))
 
     assert train(soybean.parallelize) == pytest.approx(train(PlainStep), rel=1e-5)
 

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import operator
 import random
 import sys
-import sysconfig
 import types
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -19,21 +20,22 @@ import numpy
 import torch
 
 from soybean._record.deferred import PLAIN, tensors_in
+from soybean._trace.problems import is_users
 
 # From the loss or a module, through variables, attributes and items.
-MOST_DEPTH = 5
+MOST_DEPTH = 6
 # A longer container is data, and not state.
 MOST_ITEMS = 10_000
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+MOST_OBJECTS = 500_000
+CLOSED_PACKAGES = {"soybean", "torch", *sys.stdlib_module_names}
+WITHOUT_PARTS = {*PLAIN, bool, float, set, torch.Tensor, torch.nn.Parameter}
 ABSENT = object()
 
 
-@functools.cache
-def _is_the_scripts(module: str) -> bool:
-    """A library's objects, such as a loader's queues, may be in use by other threads."""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    is_library = file.startswith(LIBRARIES) or module.partition(".")[0] in {"soybean", *sys.stdlib_module_names}
-    return not is_library
+def _is_open(value: Any) -> bool:
+    """Whether to look at its attributes. A queue or a loader may be in use by other threads, and cannot go back."""
+    package = type(value).__module__.partition(".")[0]
+    return type(value) is types.SimpleNamespace or not (package in CLOSED_PACKAGES or hasattr(type(value), "__next__"))
 
 
 def _restore(home: dict[Any, Any], before: dict[Any, Any], keys: Iterable[Any]) -> None:
@@ -49,18 +51,27 @@ class Carried:
 
     def __init__(self, *roots: Any) -> None:
         self._undoings: list[Callable[[], Any]] = []
+        # A module has a dozen dicts, nearly all empty, and a model a thousand modules.
+        self._empty: list[dict[Any, Any]] = []
+        self._homes: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
         self._has_replaced = False
         seen: dict[int, Any] = {}
         pending = deque((root, 0) for root in roots)
-        while pending:
+        while pending and len(seen) < MOST_OBJECTS:
             value, depth = pending.popleft()
-            if type(value) not in PLAIN and id(value) not in seen and depth <= MOST_DEPTH:
+            if id(value) not in seen:
                 seen[id(value)] = value
-                parts = self._note(value)
-                pending.extend((part, 0 if isinstance(part, torch.nn.Module) else depth + 1) for part in parts)
+                depth = 1 if isinstance(value, torch.nn.Module) else depth + 1
+                parts = self._note(value) if depth <= MOST_DEPTH else ()
+                pending.extend([(part, depth) for part in parts if type(part) not in WITHOUT_PARTS])
 
     def undo(self) -> bool:
         """Returns whether any tensor had been replaced."""
+        for home, before in [*self._homes, *((home, {}) for home in self._empty if home)]:
+            if len(home) != len(before) or not all(map(operator.is_, home.values(), before.values())):
+                keys = [*{**before, **home}]
+                self._has_replaced |= any(self._is_other_tensor(before.get(key), home.get(key)) for key in keys)
+                _restore(home, before, keys)
         for undoing in self._undoings:
             undoing()
         return self._has_replaced
@@ -73,10 +84,9 @@ class Carried:
     def _note(self, value: Any) -> Iterable[Any]:
         """Returns its parts."""
         if isinstance(value, torch.nn.Module):
-            homes = [vars(value), *(each for each in vars(value).values() if isinstance(each, dict))]
-            return [part for home in homes for part in self._note_dict(home, None, is_whole=True)]
+            return self._note_module(value)
         if isinstance(value, (dict, list, deque, tuple)):
-            return self._note_container(value) if len(value) <= MOST_ITEMS else ()
+            return () if len(value) > MOST_ITEMS else value if isinstance(value, tuple) else self._note_container(value)
         if isinstance(value, types.FunctionType):
             return self._note_function(value)
         if isinstance(value, types.MethodType):
@@ -91,18 +101,28 @@ class Carried:
             self._undoings.append(functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state))
         elif type(value) is random.Random:
             self._undoings.append(functools.partial(value.setstate, value.getstate()))
-        elif type(value) is types.SimpleNamespace or _is_the_scripts(type(value).__module__):
-            return self._note_dict(getattr(value, "__dict__", {}), None)
+        elif _is_open(value) and type(home := getattr(value, "__dict__", None)) is dict:
+            return self._note_dict(home, None, is_object=True)
         return ()
 
-    def _note_dict(self, home: dict[Any, Any], names: Iterable[str] | None, is_whole: bool = False) -> Iterable[Any]:
+    def _note_module(self, module: torch.nn.Module) -> Iterable[Any]:
+        own = [each for each in vars(module).values() if isinstance(each, dict)]
+        self._empty += [home for home in own if not home]
+        homes = [vars(module), *filter(None, own)]
+        self._homes += [(home, dict(home)) for home in homes]
+        parts = [part for part in vars(module).values() if not isinstance(part, dict)]
+        return parts + [part for home in homes[1:] for part in home.values()]
+
+    def _note_dict(
+        self, home: dict[Any, Any], names: Iterable[str] | None, *, is_object: bool = False
+    ) -> Iterable[Any]:
+        """An object's flags and counts go back with its tensors."""
         before = dict(home) if names is None else {name: home[name] for name in names if name in home}
 
         def undo() -> None:
-            keys = {**before, **home} if names is None else names
-            _restore(
-                home, before, (key for key in keys if self._is_other_tensor(before.get(key), home.get(key)) or is_whole)
-            )
+            keys = [*{**before, **home}] if names is None else names
+            replaced = [key for key in keys if self._is_other_tensor(before.get(key), home.get(key))]
+            _restore(home, before, keys if is_object and replaced else replaced)
 
         self._undoings.append(undo)
         return before.values()
@@ -113,10 +133,12 @@ class Carried:
         before = list(items)
 
         def undo() -> None:
-            # A list that has grown is a log.
-            is_log = isinstance(items, list) and len(items) > len(before)
-            pairs = zip([*before, None], [*items, None], strict=False)
-            if not is_log and any(self._is_other_tensor(*pair) for pair in pairs):
+            if isinstance(items, list) and len(items) > len(before):
+                # It is a log, unless it has grown by objects that hold tensors, as a cache does by its layers.
+                pairs = [(None, getattr(item, "__dict__", None)) for item in items[len(before) :] if _is_open(item)]
+            else:
+                pairs = list(itertools.zip_longest(before, items))
+            if any(self._is_other_tensor(*pair) for pair in pairs):
                 items.clear()
                 items.extend(before)
 
@@ -137,5 +159,5 @@ class Carried:
                     cell.cell_contents = old
 
         self._undoings.append(undo)
-        names = function.__code__.co_names if _is_the_scripts(function.__module__ or "") else ()
+        names = function.__code__.co_names if is_users(function.__code__.co_filename) else ()
         return *before, *(function.__defaults__ or ()), *self._note_dict(function.__globals__, names)

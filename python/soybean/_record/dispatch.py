@@ -85,6 +85,9 @@ class Dispatch:
             # Whole numbers among them then stay PyTorch's.
             shape = list(torch.broadcast_shapes(*(x.shape for x in args[0])))
             return [self._call(aten.expand.default, (x, shape), {}) for x in args[0]]
+        if name == "einsum" and len(args[1]) == 1:
+            # It may give a view.
+            return self.expand(op.decompose, args, kwargs)[0]
         if name in DRAWS_IN_PLACE and len(tensors_in((args, kwargs))) == 1:
             drawn = self._run(op, (_blank(args[0], args[0].device), *args[1:]), kwargs)
             return self._call(aten.copy_.default, (target, drawn), {})

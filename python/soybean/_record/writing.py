@@ -120,7 +120,7 @@ class Writing:
         """Also for a real tensor that is another on the same memory."""
         return self.is_on_held(x) or (type(x) is not Deferred and bool(_storage_of(x)) and is_on_held_memory(x))
 
-    def alias_of(self, x: Deferred) -> torch.Tensor:
+    def alias_of(self, x: torch.Tensor) -> torch.Tensor:
         """For a view of a parameter: the same view of PyTorch's own."""
         entry = self._entry_behind(x)
         assert entry is not None
@@ -132,7 +132,7 @@ class Writing:
             return tensors_in(node.op(real(node.args[0]), *node.args[1:], **node.kwargs))[number]
 
         with plainly():
-            return real(x._variable).detach()
+            return real(self._recording.variable_of(x)).detach()
 
     def _settle(self, entry: Entry) -> None:
         """Before a parameter is changed, every tensor that was computed from its old values gets its own."""
@@ -189,7 +189,8 @@ class Writing:
                 raise self._refuse("a .data of another shape or type for a model's output")
             return become(x, changed)
         entry = self._entry_behind(x)
-        if entry is None and (recorder.is_deferred(value) or self.stand_in(x) is not x):
+        is_alias = recorder.is_deferred(value) and self.is_on_held(value) and self.stand_in(x) is x
+        if entry is None and not is_alias and (recorder.is_deferred(value) or self.stand_in(x) is not x):
             if x.shape == value.shape and x.dtype == value.dtype and self.stand_in(x) is x:
                 self.set_data(x, x.detach().clone())
             if x.shape == value.shape and x.dtype == value.dtype:
@@ -197,8 +198,7 @@ class Writing:
                     recorder.call(torch.Tensor.copy_, (self.stand_in(x), value), None)
                 return None
         if recorder.is_deferred(value):
-            is_view = type(value) is Deferred and self.is_on_held(value)
-            value = self.alias_of(value) if is_view else recorder.read([value])[0].clone()
+            value = self.alias_of(value) if self.is_on_held(value) else recorder.read([value])[0].clone()
         if entry is not None:
             self._settle(entry)
             entry.held.use()
