@@ -195,6 +195,7 @@ class Run:
     ) -> tuple[list[Deferred], list[Any], list[Variable]]:
         """The deferred tensors that outlive the loss, the real ones that it has written to, and their variables."""
         recording, writing = self._recording, self._recorder.writing
+        usual = self._trainer.usually_kept
         for generation in (1, 2, None):
             targets = writing.kept_targets()
             stand_ins = {id(x) for _, x in writing.targets.values()}
@@ -202,8 +203,12 @@ class Run:
             variables = [*first, *(x._variable for x in kept if not x._variable.root.name), *(x for _, x in targets)]
             wanted = [x for x in dict.fromkeys(variables) if x not in recording.known]
             key = self._trainer.compiler.key_of(recording, self._mode, wanted, loss)
-            is_expected = not targets and len(kept) <= sum(type(x) is Deferred for x in self.results.values())
-            if generation is None or is_expected or key in recording.node.queries:
+            results = sum(type(x) is Deferred for x in self.results.values())
+            count = len(kept) + len(targets)
+            if generation is None:
+                usual[self._mode] = count
+                break
+            if count <= results or count == usual.get(self._mode) or key in recording.node.queries:
                 break
             # Garbage in a cycle would look kept.
             kept, targets = [], []

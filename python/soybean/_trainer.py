@@ -44,6 +44,8 @@ class Trainer:
         self.options = options
         #: Whether the loss keeps tensors for its next run, which a step that is refused must then put back.
         self.carries = False
+        #: How many tensors outlived the loss when that was last made sure of by collecting garbage, which is slow.
+        self.usually_kept: dict[Mode, int] = {}
         self.state = State(not runs or not _ranks.are_several())
         self.catalogue = Catalogue(model, optimizer, self.state, runs)
         self.engine = Engine(options, self.state, runs)
