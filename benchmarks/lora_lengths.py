@@ -69,7 +69,7 @@ def main() -> None:
         known[name].append(sides[name](FULL).seconds)
     rows.append(["a step on 4 rows of 128", duration(statistics.median(known["SoyBean"]))])
     for name in list(sides)[1:]:
-        rows.append([f"its speed over that of {name}", f"{median_ratio(known[name], known['SoyBean']):.2f}"])
+        rows.append([f"its speed over that of {name}", f"{median_ratio(known[name], known['SoyBean']):.3f}"])
 
     ours = sides["SoyBean"]
     for words, call, lengths in (("a batch of 3 rows", "train", FULL[1:]), ("an evaluation", "evaluate", FULL)):
