@@ -5,10 +5,10 @@
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "tiling/search/planner.h"
-#include "train/classifier/agreement.h"
-#include "train/classifier/choose_model.h"
 #include "train/measure.h"
 #include "train/report/table.h"
+#include "train/run/agreement.h"
+#include "train/run/choose_model.h"
 
 namespace soybean {
 namespace {

@@ -4,12 +4,12 @@
 #include "apps/json_output.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
-#include "train/classifier/choose_classes.h"
-#include "train/classifier/choose_data.h"
-#include "train/classifier/description.h"
-#include "train/classifier/evaluation.h"
-#include "train/classifier/trained_model.h"
 #include "train/report/table.h"
+#include "train/run/choose_classes.h"
+#include "train/run/choose_data.h"
+#include "train/run/description.h"
+#include "train/run/evaluation.h"
+#include "train/run/trained_model.h"
 
 namespace soybean {
 

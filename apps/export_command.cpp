@@ -5,7 +5,7 @@
 #include "models/hugging_face/run_output.h"
 #include "models/onnx/export.h"
 #include "models/weights_export.h"
-#include "train/classifier/trained_model.h"
+#include "train/run/trained_model.h"
 
 namespace soybean {
 namespace {

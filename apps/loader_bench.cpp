@@ -4,9 +4,9 @@
 #include "engine/core/parallel.h"
 #include "engine/core/stopwatch.h"
 #include "engine/core/text.h"
-#include "train/classifier/choose_data.h"
-#include "train/classifier/choose_model.h"
-#include "train/classifier/loop.h"
+#include "train/run/choose_data.h"
+#include "train/run/choose_model.h"
+#include "train/run/loop.h"
 
 namespace soybean {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "train/classifier/choose_data.h"
-#include "train/classifier/choose_model.h"
-#include "train/classifier/run_folder.h"
+#include "train/run/choose_data.h"
+#include "train/run/choose_model.h"
+#include "train/run/run_folder.h"
 #include "train/settings.h"
 
 namespace soybean {

@@ -4,9 +4,9 @@
 #include "engine/core/text.h"
 #include "tiling/lower/lower.h"
 #include "tiling/report/plan_file.h"
-#include "train/classifier/choose_model.h"
 #include "train/report/plan_page.h"
 #include "train/report/plan_text.h"
+#include "train/run/choose_model.h"
 
 namespace soybean {
 namespace {

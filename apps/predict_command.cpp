@@ -6,10 +6,10 @@
 #include "apps/json_output.h"
 #include "data/formats/image_list.h"
 #include "engine/core/text.h"
-#include "train/classifier/agreement.h"
-#include "train/classifier/choose_data.h"
-#include "train/classifier/evaluation.h"
-#include "train/classifier/trained_model.h"
+#include "train/run/agreement.h"
+#include "train/run/choose_data.h"
+#include "train/run/evaluation.h"
+#include "train/run/trained_model.h"
 
 namespace soybean {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "engine/core/stopwatch.h"
 #include "models/model.h"
-#include "train/classifier/loop.h"
+#include "train/run/loop.h"
 
 namespace soybean {
 

@@ -2,8 +2,8 @@
 #include "apps/json_output.h"
 #include "engine/core/text.h"
 #include "engine/graph/print.h"
-#include "train/classifier/choose_model.h"
 #include "train/report/table.h"
+#include "train/run/choose_model.h"
 
 namespace soybean {
 

@@ -7,10 +7,10 @@
 #include "apps/trace.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
-#include "train/classifier/run_files.h"
-#include "train/classifier/training_run.h"
 #include "train/planning.h"
 #include "train/report/plan_report.h"
+#include "train/run/run_files.h"
+#include "train/run/training_run.h"
 
 namespace soybean {
 namespace {

@@ -4,11 +4,11 @@
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "tiling/cost/traffic.h"
-#include "train/classifier/agreement.h"
-#include "train/classifier/batch_feed.h"
-#include "train/classifier/choose_model.h"
 #include "train/planning.h"
 #include "train/report/plan_report.h"
+#include "train/run/agreement.h"
+#include "train/run/batch_feed.h"
+#include "train/run/choose_model.h"
 
 namespace soybean {
 

@@ -115,9 +115,10 @@ Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const Plan
     throw InputError("cannot use the plan {}: it was made for {}, and this run has {}. Change --devices.",
                      *settings.plan, plural(plan().devices(), "device"), devices.count());
   }
-  if (plan().seats.empty()) request.cuts = plan().cuts;
+  if (plan().device_ids.empty()) request.cuts = plan().cuts;
   const Machine& machine = request.machine.emplace(topology.machine(request.cuts));
-  planned.plan.set_machine(plan().seats.empty() ? machine : machine.among(request.cuts, plan().seats, plan().cuts));
+  planned.plan.set_machine(plan().device_ids.empty() ? machine
+                                                     : machine.among(request.cuts, plan().device_ids, plan().cuts));
   require_fit(step, plan(), request, name);
 }
 

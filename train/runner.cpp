@@ -137,7 +137,8 @@ void Runner::follow(const ModelGraphs& graphs, Plan plan) {
     return before.contains(layout.name) && before.at(layout.name) != layout;
   };
   // A device may have no room for both tilings at once.
-  if (plan.seats != plan_.seats || std::ranges::any_of(parameter_layouts(*graphs.planned().graph, plan), moves))
+  if (plan.device_ids != plan_.device_ids ||
+      std::ranges::any_of(parameter_layouts(*graphs.planned().graph, plan), moves))
     vacate();
   drop_programs([](const Passes& /*passes*/) { return true; });
   graphs_ = &graphs;

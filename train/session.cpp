@@ -155,7 +155,7 @@ PlanSummary Session::plan() const {
   const Workload step = graphs().workload();
   const Plan& chosen = planning().plan();
   const Traffic traffic = predict_traffic(step, chosen);
-  PlanSummary summary{{}, traffic.total, Forecast(step, planning().request).timeline(chosen).seconds};
+  PlanSummary summary{{}, traffic.total, Forecaster(step, planning().request).timeline(chosen).seconds};
   for (int group = 0; group < std::ssize(chosen.splits); ++group) {
     const Group& info = step.graph->groups()[group];
     summary.ops.push_back({info.layer, info.op,

@@ -7,7 +7,7 @@
 namespace soybean {
 namespace {
 
-/// For the addends of a sum over more than two workers. Pages that are never touched cost nothing.
+/// For the partial sums of a sum over more than two workers. Pages that are never touched cost nothing.
 constexpr int64_t kStagingElements = int64_t{8} << 20U;
 /// A sum is made in pieces of this size, as they arrive.
 constexpr int64_t kSumElements = int64_t{512} << 10U;
@@ -71,7 +71,7 @@ class RankCommunicator final : public MessageCommunicator {
     for (const MessageRequest& request : requests_) job_.wait(request, request.bytes);
   }
 
-  // The first addend to come from a peer is one of the first two in the sum, so it lands in the target.
+  // The first partial sum to come from a peer is one of the first two in the sum, so it lands in the target.
   void reduce_scatter(std::span<const int> group, std::span<const Message> sends, ConstElementPointer own,
                       ElementPointer target, Stream& stream) override {
     const int64_t count = sends.front().count;
@@ -87,13 +87,13 @@ class RankCommunicator final : public MessageCommunicator {
       requests_.clear();
       for (int64_t i = 0; i < peers; ++i) post(MessageRequest::Way::In, {sends[i].peer, landing(i), length});
       for (const Message& send : sends) post(MessageRequest::Way::Out, {send.peer, send.data + first, length});
-      addends_.clear();
-      for (int64_t i = 0; i < peers; ++i) addends_.emplace_back(landing(i));
-      addends_.insert(addends_.begin() + std::max<int64_t>(peers_before, 1), own + first);
+      partials_.clear();
+      for (int64_t i = 0; i < peers; ++i) partials_.emplace_back(landing(i));
+      partials_.insert(partials_.begin() + std::max<int64_t>(peers_before, 1), own + first);
       for (int64_t at = 0; at < length; at += kSumElements) {
         const Range piece = {at, std::min(at + kSumElements, length)};
         for (int64_t i = 0; i < peers; ++i) job_.wait(requests_[i], piece.end * element_bytes(target.type));
-        add_up(addends_, target + first, piece, stream);
+        add_up(partials_, target + first, piece, stream);
       }
       finish_requests();
     }
@@ -110,7 +110,7 @@ class RankCommunicator final : public MessageCommunicator {
   std::vector<int> local_group_;
   std::vector<Message> local_sends_;
   std::vector<Message> local_receives_;
-  std::vector<ConstElementPointer> addends_;
+  std::vector<ConstElementPointer> partials_;
   int64_t bytes_ = 0;
 };
 

@@ -41,9 +41,9 @@ class LocalNetwork::Endpoint final : public MessageCommunicator {
                       ElementPointer target, Stream& stream) override {
     const int64_t count = sends.front().count;
     post(sends, stream);
-    addends_.clear();
-    for (const int member : group) addends_.push_back(member == worker() ? own : take(member, count, stream));
-    add_up(addends_, target, {0, count}, stream);
+    partials_.clear();
+    for (const int member : group) partials_.push_back(member == worker() ? own : take(member, count, stream));
+    add_up(partials_, target, {0, count}, stream);
     // Each peer that was sent to was also received from.
     finish(sends, sends, stream);
   }
@@ -110,7 +110,7 @@ class LocalNetwork::Endpoint final : public MessageCommunicator {
   std::unique_ptr<Event> ready_;
   std::unique_ptr<Event> done_;
 
-  std::vector<ConstElementPointer> addends_;
+  std::vector<ConstElementPointer> partials_;
   int64_t bytes_ = 0;
 };
 

@@ -40,16 +40,16 @@ class MessageCommunicator : public Communicator {
   virtual void reduce_scatter(std::span<const int> group, std::span<const Message> sends, ConstElementPointer own,
                               ElementPointer target, Stream& stream) = 0;
 
-  /// Adds up at least two `addends` in order. The first may be `target`. A sum of bfloat16 is rounded only at its end.
-  void add_up(std::span<const ConstElementPointer> addends, ElementPointer target, Range elements, Stream& stream) {
-    const bool widens = target.type == ElementType::BFloat16 && addends.size() > 2;
+  /// Adds up at least two `partials` in order. The first may be `target`. A sum of bfloat16 is rounded only at its end.
+  void add_up(std::span<const ConstElementPointer> partials, ElementPointer target, Range elements, Stream& stream) {
+    const bool widens = target.type == ElementType::BFloat16 && partials.size() > 2;
     const int64_t most = widens ? kWideSumElements : elements.size();
     for (int64_t at = elements.begin; at < elements.end; at += most) {
-      ConstElementPointer sum = addends[0] + at;
-      for (size_t i = 1; i < addends.size(); ++i) {
+      ConstElementPointer sum = partials[0] + at;
+      for (size_t i = 1; i < partials.size(); ++i) {
         const ElementPointer next =
-            widens && i + 1 < addends.size() ? ElementPointer(wide_sum_.get(), ElementType::Float32) : target + at;
-        stream.apply(BoxOp::run(next, std::min(most, elements.end - at), sum, addends[i] + at));
+            widens && i + 1 < partials.size() ? ElementPointer(wide_sum_.get(), ElementType::Float32) : target + at;
+        stream.apply(BoxOp::run(next, std::min(most, elements.end - at), sum, partials[i] + at));
         sum = next;
       }
     }

@@ -65,7 +65,7 @@ SOYBEAN_PORTABLE T log_add_exp(T a, T b) {
 
 /// a ⊕ b. Whole numbers can only be summed, and doubles have no largest.
 template <typename T>
-SOYBEAN_PORTABLE T combine_addends(T a, T b, Reduction reduction) {
+SOYBEAN_PORTABLE T combine_partials(T a, T b, Reduction reduction) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(static_cast<uint32_t>(a) + static_cast<uint32_t>(b));
   } else if constexpr (std::is_same_v<T, double>) {
@@ -78,7 +78,7 @@ SOYBEAN_PORTABLE T combine_addends(T a, T b, Reduction reduction) {
   }
 }
 
-/// The addend that changes nothing.
+/// The partial sum that changes nothing.
 inline float identity_of(Reduction reduction) { return reduction == Reduction::Sum ? 0 : -INFINITY; }
 
 }  // namespace soybean

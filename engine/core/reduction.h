@@ -2,7 +2,7 @@
 
 namespace soybean {
 
-/// How the addends that several tiles hold for one element become its value.
+/// How the partial sums that several tiles hold for one element become its value.
 enum class Reduction { Sum, LogSumExp, Max };
 
 }  // namespace soybean

@@ -222,10 +222,10 @@ SOYBEAN_PORTABLE typename At::Values apply_chain(const Chain& chain, typename At
   SOYBEAN_UNROLL
   for (int i = 0; i < Chain::kMostSteps; ++i) {
     if (i >= chain.length) break;
-    const Step step = chain.steps[i];
-    const typename At::Values operand = !step.has_operand()             ? values
-                                        : step.kind == Step::Kind::Bias ? at.load_float(input++, at.column)
-                                                                        : at.load(input++);
+    const ChainStep step = chain.steps[i];
+    const typename At::Values operand = !step.has_operand()                  ? values
+                                        : step.kind == ChainStep::Kind::Bias ? at.load_float(input++, at.column)
+                                                                             : at.load(input++);
     values = each([&](float v, float other) { return step.apply(v, other); }, values, operand);
   }
   return values;

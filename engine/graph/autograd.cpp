@@ -30,14 +30,14 @@ Tensors handles(Graph& graph, const std::vector<int>& ids) {
 /// The sum of two gradients, or one of them under another name.
 class GradientJoin final : public Op, public StepOp {
  public:
-  GradientJoin(const std::string& indices, bool sums, bool on_addends = false)
+  GradientJoin(const std::string& indices, bool sums, bool on_partials = false)
       : signature_(fmt::format(fmt::runtime(sums ? "a{0}, b{0} -> d{0}" : "a{0} -> d{0}"), indices)), sums_(sums) {
     sums ? signature_.in_place("d", "a") : signature_.alias("d", "a");
     signature_.any_float().any_order();
-    if (on_addends) signature_.on_addends();
+    if (on_partials) signature_.on_partials();
   }
 
-  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Add}; }
+  std::optional<ChainStep> step(size_t /*input*/) const override { return ChainStep{ChainStep::Kind::Add}; }
   std::string name() const override { return sums_ ? "sum" : "pass"; }
   Signature signature() const override { return signature_; }
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
@@ -60,7 +60,7 @@ class GradientJoin final : public Op, public StepOp {
 };
 
 /// The indices under which the group that computes a value can work on tensors like it, each element on one device;
-/// nothing if some split of the group leaves addends of the value.
+/// nothing if some split of the group leaves partial sums of the value.
 std::optional<std::string> own_indices(const Graph& graph, int value) {
   const TensorInfo& info = graph.tensor(value);
   if (info.producer < 0) return std::nullopt;

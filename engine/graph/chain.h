@@ -11,7 +11,7 @@
 namespace soybean {
 
 /// A simple element-wise op on a value v, which the kernel that computes v can do before it stores it.
-struct Step {
+struct ChainStep {
   enum class Kind : uint8_t {
     Bias,      ///< v + operand[channel], where the operand is float32 and the tile channels-last
     Add,       ///< v + operand
@@ -40,19 +40,19 @@ struct Step {
 struct Chain {
   static constexpr int kMostSteps = 4;
 
-  std::array<Step, kMostSteps> steps{};
+  std::array<ChainStep, kMostSteps> steps{};
   int length = 0;
   int first_operand = 0;
 
   bool empty() const { return length == 0; }
-  bool has(Step::Kind kind) const {
-    return std::any_of(steps.begin(), steps.begin() + length, [&](const Step& step) { return step.kind == kind; });
+  bool has(ChainStep::Kind kind) const {
+    return std::any_of(steps.begin(), steps.begin() + length, [&](const ChainStep& step) { return step.kind == kind; });
   }
-  bool starts_with(Step::Kind kind) const { return !empty() && steps[0].kind == kind; }
+  bool starts_with(ChainStep::Kind kind) const { return !empty() && steps[0].kind == kind; }
   /// Whether the first step is a clip or a mask with a ReLU's bounds.
-  bool starts_with_relu(Step::Kind kind) const { return starts_with(kind) && steps[0].is_relu(); }
+  bool starts_with_relu(ChainStep::Kind kind) const { return starts_with(kind) && steps[0].is_relu(); }
 
-  Chain then(Step step) const {
+  Chain then(ChainStep step) const {
     Chain longer = *this;
     longer.steps.at(longer.length++) = step;
     return longer;
@@ -64,12 +64,12 @@ struct Chain {
   }
 };
 
-/// A second base class for an op that may be a Step.
+/// A second base class for an op that may be a ChainStep.
 class StepOp {
  public:
   virtual ~StepOp() = default;
   /// The op as a step on its input number `input`, with its other input as the operand.
-  virtual std::optional<Step> step(size_t input) const = 0;
+  virtual std::optional<ChainStep> step(size_t input) const = 0;
 };
 
 }  // namespace soybean

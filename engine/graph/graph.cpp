@@ -72,8 +72,8 @@ Tensor Graph::state(Tensor parameter, const std::string& name, TensorKind kind) 
   return add_tensor(tensor(parameter.id()).name + "." + name, kind, {parameter.shape()});
 }
 
-void Graph::limit_input(Tensor places, int64_t limit, std::optional<int32_t> ignored) {
-  TensorInfo& info = tensors_[places.id()];
+void Graph::limit_input(Tensor indices, int64_t limit, std::optional<int32_t> ignored) {
+  TensorInfo& info = tensors_[indices.id()];
   if (info.kind != TensorKind::Input) return;
   info.ignored = info.limit == 0 || info.ignored == ignored ? ignored : std::nullopt;
   if (info.limit == 0 || limit < info.limit) info.limit = limit;
@@ -217,7 +217,7 @@ Reduction Graph::reduction(int value) const {
 
 bool Graph::is_replicated(int value) const {
   const Node& node = producer(value);
-  return node.parameter < 0 && !node.signature.runs_on_addends() && groups_[node.group].indices.is_replicated();
+  return node.parameter < 0 && !node.signature.runs_on_partials() && groups_[node.group].indices.is_replicated();
 }
 
 bool Graph::enters_parameter_group(const Node& node, size_t i) const {

@@ -33,7 +33,7 @@ struct TensorInfo : TensorType {
   bool learned = true;
   /// A constant's.
   float value = 0;
-  /// For an input that an op uses as places along an index, that index's extent; otherwise 0.
+  /// For an input that an op uses as indices along an index, that index's extent; otherwise 0.
   int64_t limit = 0;
   /// A value beside those, which stands for no place.
   std::optional<int32_t> ignored = {};
@@ -72,7 +72,7 @@ struct Group {
 ///
 /// The parameter is tiled as its first reader reads it. Devices that have copies of a tile each own a part of it, their
 /// shard. The group's nodes work element by element, and write an operand of the parameter's shape as `[...]`. One
-/// that is marked `on_addends` runs where those lie; any other runs on shards, and so sees each element once.
+/// that is marked `on_partials` runs where those lie; any other runs on shards, and so sees each element once.
 ///
 /// Where the first reader takes bfloat16, the tiles and the gradient are that too. The update then works on a float32
 /// *master* of each shard, and its kernel has one more output: the shard's place in the tile.
@@ -110,8 +110,8 @@ class Graph {
   Tensor parameter(std::string name, Shape shape, bool learned = true);
   /// A State or an Accumulator named `<parameter>.<name>`, which starts at zero.
   Tensor state(Tensor parameter, const std::string& name, TensorKind kind = TensorKind::State);
-  /// If `places` is an input, its values must be from 0 to `limit` - 1, or else `ignored`.
-  void limit_input(Tensor places, int64_t limit, std::optional<int32_t> ignored = {});
+  /// If `indices` is an input, its values must be from 0 to `limit` - 1, or else `ignored`.
+  void limit_input(Tensor indices, int64_t limit, std::optional<int32_t> ignored = {});
 
   /// Names the layer that the next groups belong to.
   void begin_layer(std::string name) { layer_ = std::move(name); }
@@ -131,8 +131,8 @@ class Graph {
   /// A copy in which the backward pass reads no forward value of `groups`, and computes each again just before it is
   /// first needed. Groups and tensors keep their numbers. Nodes of parameters, such as a running mean's, run once.
   Graph recomputing(const std::set<int>& groups) const;
-  /// Moves a node that adds two values into the group that computes the first, to add their addends as they lie. A plan
-  /// must lay both out alike, and they and the sum must have one type and order.
+  /// Moves a node that adds two values into the group that computes the first, to add their partial sums as they lie. A
+  /// plan must lay both out alike, and they and the sum must have one type and order.
   void sum_where_written(int node);
 
   ElementType precision() const { return precision_; }
@@ -151,7 +151,7 @@ class Graph {
   const Node& producer(int value) const { return nodes_[tensors_[value].producer]; }
   const Access& written_access(int value) const;
   Reduction reduction(int value) const;
-  /// Whether every device computes all of a value, and not addends of it.
+  /// Whether every device computes all of a value, and not partial sums of it.
   bool is_replicated(int value) const;
   /// Whether input `i` of a parameter's node is a value of the parameter's shape that comes from outside its group.
   bool enters_parameter_group(const Node& node, size_t i) const;

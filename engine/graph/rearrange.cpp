@@ -72,7 +72,7 @@ void Graph::sum_where_written(int node) {
   std::erase(groups_[sum.group].nodes, node);
   sum.group = producer(sum.inputs.front()).group;
   groups_[sum.group].nodes.push_back(node);
-  sum.signature.on_addends();
+  sum.signature.on_partials();
   sum.binding = {{access, access}, {access}, {}, access.type};
   for (const DimAccess& dim : access.dims) sum.binding.indices.push_back(dim.index);
 }

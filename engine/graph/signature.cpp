@@ -195,8 +195,8 @@ Signature& Signature::role(std::string index, IndexRole role) {
   return *this;
 }
 
-Signature& Signature::on_addends() {
-  on_addends_ = true;
+Signature& Signature::on_partials() {
+  on_partials_ = true;
   return *this;
 }
 

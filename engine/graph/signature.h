@@ -61,7 +61,7 @@ class Signature {
   Signature& whole(std::string index);
   /// The extent of an index that the inputs do not show.
   Signature& extent(std::string index, int64_t extent);
-  /// The addends of `output` are combined by something other than a sum.
+  /// The partial sums of `output` are combined by something other than a sum.
   Signature& reduction(std::string_view output, Reduction reduction);
   /// The kernel still works when `output` and `input` are the same memory.
   Signature& in_place(std::string_view output, std::string_view input);
@@ -85,8 +85,8 @@ class Signature {
   /// input's rank then take its order.
   Signature& any_order();
   Signature& role(std::string index, IndexRole role);
-  /// The op is a sum of its inputs, so it runs on their addends where those lie, and leaves addends.
-  Signature& on_addends();
+  /// The op is a sum of its inputs, so it runs on their partial sums where those lie, and leaves partial sums.
+  Signature& on_partials();
 
   /// Floating-point operations for each combination of the indices; 1 unless set.
   Signature& flops(double per_point);
@@ -100,7 +100,7 @@ class Signature {
   bool takes_any_float() const { return any_float_; }
   bool is_product() const { return product_; }
   bool takes_any_order() const { return any_order_; }
-  bool runs_on_addends() const { return on_addends_; }
+  bool runs_on_partials() const { return on_partials_; }
   double flops_per_point() const { return flops_; }
 
  private:
@@ -117,7 +117,7 @@ class Signature {
   bool any_float_ = false;
   bool product_ = false;
   bool any_order_ = false;
-  bool on_addends_ = false;
+  bool on_partials_ = false;
   double flops_ = 1;
 };
 

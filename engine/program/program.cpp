@@ -8,8 +8,8 @@ namespace soybean {
 
 bool LocalCopy::only_copies_runs() const {
   std::set<int> targets;
-  for (const Step& step : steps) targets.insert(step.target.buffer);
-  return std::ranges::all_of(steps, [&](const Step& step) {
+  for (const Move& step : steps) targets.insert(step.target.buffer);
+  return std::ranges::all_of(steps, [&](const Move& step) {
     return step.op.row_count() == 1 && step.first.buffer >= 0 && step.second.buffer < 0 &&
            !targets.contains(step.first.buffer);
   });

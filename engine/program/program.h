@@ -60,14 +60,14 @@ struct ComputeBatch {
 
 /// Fills, copies and combines boxes within one device, in order.
 struct LocalCopy {
-  struct Step {
+  struct Move {
     /// Without its pointers.
     BoxOp op;
     Address target;
     Address first;
     Address second;
   };
-  std::vector<Step> steps;
+  std::vector<Move> steps;
 
   /// Whether every step copies one run, and none reads a buffer that one writes, so that all can run at once.
   bool only_copies_runs() const;
@@ -169,9 +169,9 @@ struct DeviceProgram {
 
   std::vector<Placement> persistent;
   std::vector<Placement> inputs;
-  /// Addends of the graph's results.
+  /// Partial sums of the graph's results.
   std::vector<Placement> results;
-  /// Addends of values that stay readable after the step.
+  /// Partial sums of values that stay readable after the step.
   std::vector<Placement> kept;
   /// Set on a device that a forecast leaves out, because it is like another. It has no buffers or instructions.
   bool omitted = false;

@@ -77,7 +77,7 @@ void BoundInstruction::perform(const ComputeBatch& batch, Stream& stream) {
 }
 
 void BoundInstruction::perform(const LocalCopy& copy, Stream& stream) {
-  const auto resolved = [&](const LocalCopy::Step& step) {
+  const auto resolved = [&](const LocalCopy::Move& step) {
     BoxOp op = step.op;
     op.target = resolve(step.target);
     op.first = resolve(step.first);
@@ -85,7 +85,7 @@ void BoundInstruction::perform(const LocalCopy& copy, Stream& stream) {
     return op;
   };
   if (runs_.empty()) {
-    for (const LocalCopy::Step& step : copy.steps) stream.apply(resolved(step));
+    for (const LocalCopy::Move& step : copy.steps) stream.apply(resolved(step));
     return;
   }
   std::ranges::transform(copy.steps, runs_.begin(), resolved);

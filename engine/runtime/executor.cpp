@@ -45,7 +45,7 @@ void Executor::close() {
   crew_.close([&](Worker& worker) { state_.release(worker.index()); });
 }
 
-int Executor::load(std::vector<Program> programs) {
+int Executor::load(std::vector<Program>&& programs) {
   SOYBEAN_ASSERT(unfinished() == 0);
   const int first = next_number_;
   if (programs.empty()) return first;

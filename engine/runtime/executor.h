@@ -34,7 +34,7 @@ class Executor {
 
   /// Prepares programs, and returns the first of their consecutive numbers. It throws InputError, and loses nothing, if
   /// they do not fit in memory. Here and in the next two, no step may be unfinished.
-  int load(std::vector<Program> programs);
+  int load(std::vector<Program>&& programs);
   void unload(int program);
   /// With no program loaded, frees the arenas and moves the state to the host, until a program needs it again.
   void vacate();

@@ -192,8 +192,8 @@ OnnxTensor fold_slice(const FoldArgs& args) {
   const OnnxTensor& x = args.input(0);
   const Shape strides = row_major_strides(x.shape);
   Picks picks;
-  for (const auto& [first, count, step] : slice_places(x.shape, args.integers("starts", 1), args.integers("ends", 2),
-                                                       args.integers("axes", 3), args.integers("", 4)))
+  for (const auto& [first, count, step] : slice_range(x.shape, args.integers("starts", 1), args.integers("ends", 2),
+                                                      args.integers("axes", 3), args.integers("", 4)))
     picks.push_back(steps(count, step * strides[picks.size()], first * strides[picks.size()]));
   return pick(x, picks);
 }

@@ -53,8 +53,8 @@ OnnxTensor shape_as_tensor(const OnnxNode& node, const Shape& shape) {
   return {{end - start}, true, {}, {shape.begin() + start, shape.begin() + end}};
 }
 
-std::vector<SlicePlaces> slice_places(const Shape& shape, const Shape& starts, const Shape& ends, Shape axes,
-                                      Shape steps) {
+std::vector<SliceRange> slice_range(const Shape& shape, const Shape& starts, const Shape& ends, Shape axes,
+                                    Shape steps) {
   if (axes.empty()) {
     axes.resize(starts.size());
     std::iota(axes.begin(), axes.end(), 0);
@@ -63,7 +63,7 @@ std::vector<SlicePlaces> slice_places(const Shape& shape, const Shape& starts, c
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size() ||
       std::ranges::count(steps, 0) > 0)
     throw InputError("starts, ends, axes and steps that do not fit together");
-  std::vector<SlicePlaces> all;
+  std::vector<SliceRange> all;
   for (const int64_t extent : shape) all.push_back({0, extent});
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t dim = plain_axis(axes[i], std::ssize(shape));

@@ -15,14 +15,14 @@ Shape unsqueezed(Shape shape, Shape axes);
 /// The part of `shape` that a Shape node asks for.
 OnnxTensor shape_as_tensor(const OnnxNode& node, const Shape& shape);
 
-struct SlicePlaces {
+struct SliceRange {
   int64_t first = 0;
   int64_t count = 0;
   int64_t step = 1;
 };
 
 /// What Slice takes of each dimension of `shape`. The axes and the steps may be empty.
-std::vector<SlicePlaces> slice_places(const Shape& shape, const Shape& starts, const Shape& ends, Shape axes,
-                                      Shape steps);
+std::vector<SliceRange> slice_range(const Shape& shape, const Shape& starts, const Shape& ends, Shape axes,
+                                    Shape steps);
 
 }  // namespace soybean

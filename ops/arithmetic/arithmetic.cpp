@@ -19,7 +19,7 @@ class Add final : public SingleStep, public FormedOp {
   Signature signature() const override {
     return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();
   }
-  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Add}; }
+  std::optional<ChainStep> step(size_t /*input*/) const override { return ChainStep{ChainStep::Kind::Add}; }
 
   Tensors gradient(const GradientArgs& args) const override { return {args.dy(), args.dy()}; }
 };
@@ -32,7 +32,7 @@ class Product final : public SingleStep, public FormedOp {
   Signature signature() const override {
     return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();
   }
-  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Multiply}; }
+  std::optional<ChainStep> step(size_t /*input*/) const override { return ChainStep{ChainStep::Kind::Multiply}; }
 
   Tensors gradient(const GradientArgs& args) const override {
     const auto [a, b] = args.inputs<2>();

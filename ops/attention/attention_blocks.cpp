@@ -51,9 +51,9 @@ class BlockedAttention final : public Kernel {
 
  private:
   struct Buffers {
-    WorkspaceLayout::Place scores;
-    WorkspaceLayout::Place gradients;
-    WorkspaceLayout::Place dots;
+    WorkspaceLayout::Region scores;
+    WorkspaceLayout::Region gradients;
+    WorkspaceLayout::Region dots;
   };
 
   struct Block {
@@ -189,7 +189,7 @@ class BlockedAttention final : public Kernel {
   int64_t tasks_ = 1;
   int threads_ = 1;
   WorkspaceLayout layout_;
-  WorkspaceLayout::Place ones_;
+  WorkspaceLayout::Region ones_;
   std::vector<Buffers> buffers_;
 };
 

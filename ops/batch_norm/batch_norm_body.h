@@ -63,7 +63,7 @@ struct Statistics {
   }
 };
 
-/// x, weight, bias, statistics -> y, and from moments also addends of the mean and the variance.
+/// x, weight, bias, statistics -> y, and from moments also partial sums of the mean and the variance.
 struct BatchNormBody {
   static constexpr int kCoefficients = 3;
 

@@ -27,8 +27,8 @@ class Bias final : public SingleStep, public FormedOp {
   std::string name() const override { return "bias"; }
   Signature signature() const override { return signature_; }
   Form form() const override { return {signature_.inputs()[0].open ? Form::Kind::Other : Form::Kind::Add}; }
-  std::optional<Step> step(size_t input) const override {
-    return input == 0 ? std::optional(Step{Step::Kind::Bias}) : std::nullopt;
+  std::optional<ChainStep> step(size_t input) const override {
+    return input == 0 ? std::optional(ChainStep{ChainStep::Kind::Bias}) : std::nullopt;
   }
 
   Tensors gradient(const GradientArgs& args) const override {

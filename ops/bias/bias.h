@@ -4,7 +4,8 @@
 
 namespace soybean {
 
-/// y[n, c, ...] = x[n, c, ...] + b[c]. It is an op of its own so that it adds to a whole sum, never to each addend.
+/// y[n, c, ...] = x[n, c, ...] + b[c]. It is an op of its own so that it adds to a whole sum, never to each partial
+/// sum.
 Tensor add_bias(Tensor x, Tensor b);
 
 /// db[c] = the sum of dy[n, c, ...] over all but c: a bias's gradient.

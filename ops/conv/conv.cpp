@@ -76,7 +76,7 @@ class Conv final : public ChainHost {
     Chain own{{}, 0, chain.first_operand};
     Chain rest = chain;
     for (; !rest.empty() && pass_ != ConvPass::FilterGradient; rest = rest.without_first()) {
-      if (tile.type != conv.type && rest.steps[0].has_operand() && !rest.starts_with(Step::Kind::Bias)) break;
+      if (tile.type != conv.type && rest.steps[0].has_operand() && !rest.starts_with(ChainStep::Kind::Bias)) break;
       own = own.then(rest.steps[0]);
     }
     return then_on_cpu(through_float32(float32_kernel(conv, own), tile, 2), tile, rest);

@@ -27,15 +27,15 @@ Attributes window_of(const ConvTile& conv) {
   return attributes;
 }
 
-FrontendGraph::Value add_step(const FrontendGraph& graph, const FrontendGraph::Value& value, Step step,
+FrontendGraph::Value add_step(const FrontendGraph& graph, const FrontendGraph::Value& value, ChainStep step,
                               const FrontendGraph::Value& operand) {
   using enum fe::PointwiseMode_t;
   fe::graph::Pointwise_attributes attributes;
-  if (step.kind == Step::Kind::Clip || step.kind == Step::Kind::Mask) {
-    attributes.set_mode(step.kind == Step::Kind::Clip ? RELU_FWD : RELU_BWD);
+  if (step.kind == ChainStep::Kind::Clip || step.kind == ChainStep::Kind::Mask) {
+    attributes.set_mode(step.kind == ChainStep::Kind::Clip ? RELU_FWD : RELU_BWD);
     if (!step.is_relu()) attributes.set_relu_lower_clip(step.least).set_relu_upper_clip(step.most);
   } else {
-    attributes.set_mode(step.kind == Step::Kind::Multiply ? MUL : ADD);
+    attributes.set_mode(step.kind == ChainStep::Kind::Multiply ? MUL : ADD);
   }
   return operand ? graph->pointwise(value, operand, attributes) : graph->pointwise(value, attributes);
 }
@@ -61,11 +61,11 @@ ConvGraph::ConvGraph(const ConvTile& conv, const Chain& chain)
           : graph->conv_wgrad(first, second, window_of<fe::graph::Conv_wgrad_attributes>(conv));
   value->set_dim(result).set_stride(channels_last(result));
   for (int i = 0; i < chain.length; ++i) {
-    const Step step = chain.steps[i];
+    const ChainStep step = chain.steps[i];
     FrontendGraph::Value operand;
     if (step.has_operand())
-      operand =
-          step.kind == Step::Kind::Bias ? input({1, result[1], 1, 1}, ElementType::Float32) : input(result, conv.type);
+      operand = step.kind == ChainStep::Kind::Bias ? input({1, result[1], 1, 1}, ElementType::Float32)
+                                                   : input(result, conv.type);
     value = add_step(graph, value, step, operand);
     value->set_dim(result).set_stride(channels_last(result));
   }

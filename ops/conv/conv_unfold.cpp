@@ -45,7 +45,7 @@ class UnfoldingConv final : public Kernel {
   Operands operands_from(Operands operands, int64_t element, int64_t channel) const {
     for (int i = 0, input = chain_.first_operand; i < chain_.length; ++i) {
       if (chain_.steps[i].has_operand())
-        operands.inputs[input++] += chain_.steps[i].kind == Step::Kind::Bias ? channel : element;
+        operands.inputs[input++] += chain_.steps[i].kind == ChainStep::Kind::Bias ? channel : element;
     }
     return operands;
   }

@@ -8,7 +8,7 @@ namespace soybean {
 /// x -> y
 struct DropoutBody {
   /// In the row-major whole, where the tile starts at `first`.
-  RowPlaces places;
+  RowOffsets offsets;
   int64_t first = 0;
   /// The draws for each sample, which count from the start of the whole step's; 0 for a tensor that has no samples.
   int64_t sample_stride = 0;
@@ -23,7 +23,7 @@ struct DropoutBody {
     first += pass.first_sample * sample_stride;
   }
 
-  SOYBEAN_PORTABLE void begin_row(uint32_t row) { start = first + places.start_of(row); }
+  SOYBEAN_PORTABLE void begin_row(uint32_t row) { start = first + offsets.start_of(row); }
 
   template <typename At>
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
@@ -31,7 +31,7 @@ struct DropoutBody {
     // Arithmetic, since a branch on a random bit is mispredicted.
     return At::by_lane([&](int lane) {
       return x[lane] * scale *
-             static_cast<float>(random.uniform(start + (at.column + lane) * places.column_stride()) >= p);
+             static_cast<float>(random.uniform(start + (at.column + lane) * offsets.column_stride()) >= p);
     });
   }
 };

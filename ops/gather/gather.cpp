@@ -11,17 +11,17 @@ namespace soybean::ops {
 
 namespace {
 
-GatherTile gather_tile(const AroundDim& x, int64_t extent, const Box& places, int64_t skipped = -1) {
-  return {x.range.begin, x.range.size(), extent, x.inner, places.volume(), skipped};
+GatherTile gather_tile(const AroundDim& x, int64_t extent, const Box& indices, int64_t skipped = -1) {
+  return {x.range.begin, x.range.size(), extent, x.inner, indices.volume(), skipped};
 }
 
 template <typename T>
 void scatter_on_cpu(const GatherTile& tile, int64_t blocks, const KernelArgs& args) {
-  parallel_for(tile.inner, blocks * tile.places, [&](Range columns) {
-    for (int64_t i = 0; i < blocks * tile.places; ++i) {
-      const int64_t row = tile.row_of(args.input<int32_t>(0)[i % tile.places]);
+  parallel_for(tile.inner, blocks * tile.indices, [&](Range columns) {
+    for (int64_t i = 0; i < blocks * tile.indices; ++i) {
+      const int64_t row = tile.row_of(args.input<int32_t>(0)[i % tile.indices]);
       if (row < 0) continue;
-      float* sum = args.outputs[0] + (i / tile.places * tile.held + row) * tile.inner;
+      float* sum = args.outputs[0] + (i / tile.indices * tile.held + row) * tile.inner;
       const T* dy = args.input<T>(1) + i * tile.inner;
       vectorised(columns, [=](int64_t column) { sum[column] += static_cast<float>(dy[column]); });
     }
@@ -40,18 +40,18 @@ std::unique_ptr<Kernel> scatter_kernel(const Tile& tile, int dim, int64_t extent
   });
 }
 
-/// The input that places were cast or reshaped from, if any.
-Tensor origin_of_places(Tensor places) {
-  const Tensor earlier = before_casts(places);
-  return form_of(earlier).kind == Form::Kind::Reshape ? origin_of_places(input_of(earlier)) : earlier;
+/// The input that indices were cast or reshaped from, if any.
+Tensor origin_of_indices(Tensor indices) {
+  const Tensor earlier = before_casts(indices);
+  return form_of(earlier).kind == Form::Kind::Reshape ? origin_of_indices(input_of(earlier)) : earlier;
 }
 
-Tensor apply_gather(const std::string& name, Tensor x, Tensor places, int dim, const IndexNames& indices, bool is_table,
+Tensor apply_gather(const std::string& name, Tensor x, Tensor indices, int dim, const IndexNames& names, bool is_table,
                     int64_t padding = -1) {
-  const Indexed picks{"places", plain_indices(places.shape().size()), StorageOrder::RowMajor, ElementType::Int32};
-  const Indexed from{"x", indices};
-  const Indexed to{"y", joined(joined({indices.begin(), indices.begin() + dim}, picks.dims),
-                               {indices.begin() + dim + 1, indices.end()})};
+  const Indexed picks{"indices", plain_indices(indices.shape().size()), StorageOrder::RowMajor, ElementType::Int32};
+  const Indexed from{"x", names};
+  const Indexed to{
+      "y", joined(joined({names.begin(), names.begin() + dim}, picks.dims), {names.begin() + dim + 1, names.end()})};
   const int64_t extent = x.shape()[dim];
   const auto marked = [is_table](Signature signature) {
     return is_table ? signature.flops(0).product().role("features", IndexRole::Channel) : signature.flops(0);
@@ -59,8 +59,8 @@ Tensor apply_gather(const std::string& name, Tensor x, Tensor places, int dim, c
   const auto kernel = [=](const Tile& tile, Loops loops) {
     const AroundDim held(tile.inputs[1], dim);
     const GatherTile shape = gather_tile(held, extent, tile.inputs[0]);
-    return loops.elementwise(GatherBody{shape, Divisor(shape.places)},
-                             checked_grid(held.outer * shape.places, held.inner), tile.type);
+    return loops.elementwise(GatherBody{shape, Divisor(shape.indices)},
+                             checked_grid(held.outer * shape.indices, held.inner), tile.type);
   };
   const auto gradient = [=](const GradientArgs& args) -> Tensors {
     const Signature signature = signature_of({picks, to.named("dy")}, {from.named("dx").typed(ElementType::Float32)});
@@ -70,16 +70,16 @@ Tensor apply_gather(const std::string& name, Tensor x, Tensor places, int dim, c
                     [=](const Tile& tile, Loops loops) { return scatter_kernel(tile, dim, extent, padding, loops); })
             .front()};
   };
-  x.graph().limit_input(origin_of_places(places), extent);
-  return apply_loops(name, marked(signature_of({picks, from}, {to})), {places, x}, kernel, gradient).front();
+  x.graph().limit_input(origin_of_indices(indices), extent);
+  return apply_loops(name, marked(signature_of({picks, from}, {to})), {indices, x}, kernel, gradient).front();
 }
 
 }  // namespace
 
-Tensor gather(Tensor x, Tensor places, int dim) {
-  IndexNames indices;
-  while (indices.size() < x.shape().size()) indices.push_back("axis_" + std::to_string(indices.size()));
-  return apply_gather("gather", x, places, checked_dim("gather", x, dim), indices, false);
+Tensor gather(Tensor x, Tensor indices, int dim) {
+  IndexNames names;
+  while (names.size() < x.shape().size()) names.push_back("axis_" + std::to_string(names.size()));
+  return apply_gather("gather", x, indices, checked_dim("gather", x, dim), names, false);
 }
 
 Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding) {

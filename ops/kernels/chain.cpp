@@ -37,19 +37,19 @@ class WithChain final : public Op {
 std::shared_ptr<const Op> extend(std::shared_ptr<const ChainHost> host, const std::string& name, const Chain& chain,
                                  const Op& next, size_t input) {
   const auto* op = dynamic_cast<const StepOp*>(&next);
-  const std::optional<Step> step = op != nullptr ? op->step(input) : std::nullopt;
+  const std::optional<ChainStep> step = op != nullptr ? op->step(input) : std::nullopt;
   // One place is left for the host's own step.
   if (!step || chain.length + 1 == Chain::kMostSteps) return nullptr;
   return std::make_shared<WithChain>(std::move(host), name + " + " + next.name(), chain.then(*step));
 }
 
 /// y = step(x, operand) for a run of elements. The kind is fixed, so that the loop has no branch.
-template <Step::Kind Kind, typename T, typename Operand>
-void apply_step(Step step, const T* x, const Operand* operand, T* y, int64_t count) {
+template <ChainStep::Kind Kind, typename T, typename Operand>
+void apply_step(ChainStep step, const T* x, const Operand* operand, T* y, int64_t count) {
   with_best_instructions([=] {
     vectorised({0, count}, [=](int64_t i) {
-      const float other = Kind == Step::Kind::Clip ? 0 : static_cast<float>(operand[i]);
-      y[i] = T(Step{Kind, step.least, step.most}.apply(static_cast<float>(x[i]), other));
+      const float other = Kind == ChainStep::Kind::Clip ? 0 : static_cast<float>(operand[i]);
+      y[i] = T(ChainStep{Kind, step.least, step.most}.apply(static_cast<float>(x[i]), other));
     });
   });
 }
@@ -94,19 +94,19 @@ std::unique_ptr<Kernel> SingleStep::cuda_kernel_with(const Tile& tile, const Cha
 }
 
 Grid grid_for(const Tile& tile, const Chain& chain) {
-  return chain.has(Step::Kind::Bias) ? grid_of(tile.outputs[0]) : flat_grid(tile.outputs[0]);
+  return chain.has(ChainStep::Kind::Bias) ? grid_of(tile.outputs[0]) : flat_grid(tile.outputs[0]);
 }
 
 void apply_chain_on_cpu(const Chain& chain, const Operands& operands, const void* source, ElementType type, Grid grid,
                         Range rows, Range columns) {
-  using enum Step::Kind;
+  using enum ChainStep::Kind;
   const int64_t first = rows.begin * grid.columns + columns.begin;
   const int64_t count = rows.size() * columns.size();
   with_floating_type(type, [&]<typename T>(T) {
     const T* x = static_cast<const T*>(source) + first;
     T* y = operands.output<T>(0) + first;
     for (int i = 0, input = chain.first_operand; i < chain.length; ++i, x = y) {
-      const Step step = chain.steps[i];
+      const ChainStep step = chain.steps[i];
       if (step.kind == Clip) {
         apply_step<Clip>(step, x, x, y, count);
       } else if (step.kind == Bias) {

@@ -10,17 +10,19 @@ namespace {
 
 class ClipGradient final : public SingleStep {
  public:
-  ClipGradient(std::string name, Step mask) : name_(std::move(name)), mask_(mask) {}
+  ClipGradient(std::string name, ChainStep mask) : name_(std::move(name)), mask_(mask) {}
 
   std::string name() const override { return name_; }
   Signature signature() const override {
     return Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float();
   }
-  std::optional<Step> step(size_t input) const override { return input == 0 ? std::optional(mask_) : std::nullopt; }
+  std::optional<ChainStep> step(size_t input) const override {
+    return input == 0 ? std::optional(mask_) : std::nullopt;
+  }
 
  private:
   std::string name_;
-  Step mask_;
+  ChainStep mask_;
 };
 
 float rounded(float bound, ElementType type) {
@@ -35,7 +37,7 @@ Signature Clip::signature() const { return Signature("x[...] -> y[...]").in_plac
 // own type holds it.
 Tensors Clip::gradient(const GradientArgs& args) const {
   const ElementType type = args.output().type();
-  const Step mask{Step::Kind::Mask, rounded(least_, type), rounded(most_, type)};
+  const ChainStep mask{ChainStep::Kind::Mask, rounded(least_, type), rounded(most_, type)};
   return {apply_op<ClipGradient>({args.dy(), args.output()}, name_ + " dx", mask)};
 }
 

@@ -13,7 +13,9 @@ class Clip final : public SingleStep {
 
   std::string name() const override { return name_; }
   Signature signature() const override;
-  std::optional<Step> step(size_t /*input*/) const override { return Step{Step::Kind::Clip, least_, most_}; }
+  std::optional<ChainStep> step(size_t /*input*/) const override {
+    return ChainStep{ChainStep::Kind::Clip, least_, most_};
+  }
   Tensors gradient(const GradientArgs& args) const override;
 
   bool chooses() const override { return true; }

@@ -133,9 +133,9 @@ std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaCo
     };
     fast.push_back({name, build});
   };
-  const bool bias = chain.starts_with(Step::Kind::Bias);
+  const bool bias = chain.starts_with(ChainStep::Kind::Bias);
   const Chain after_bias = bias ? chain.without_first() : chain;
-  if (after_bias.starts_with_relu(Step::Kind::Clip))
+  if (after_bias.starts_with_relu(ChainStep::Kind::Clip))
     add_path("cuBLASLt with a ReLU", bias, true, after_bias.without_first());
   // With a pass of ours to follow in any case, the bias costs nothing there.
   if (bias && after_bias.empty()) add_path("cuBLASLt with a bias", true, false, after_bias);

@@ -74,7 +74,7 @@ class Loops {
 /// Shares a kernel's workspace among its buffers.
 class WorkspaceLayout {
  public:
-  struct Place {
+  struct Region {
     int64_t offset = 0;
     float* in(const KernelArgs& args) const { return reinterpret_cast<float*>(args.workspace + offset); }
   };
@@ -82,7 +82,7 @@ class WorkspaceLayout {
   /// The first bytes are for a kernel that this one calls.
   explicit WorkspaceLayout(int64_t inner_bytes = 0) : bytes_(round_up(inner_bytes, kAlignment)) {}
 
-  Place add(int64_t elements, ElementType type = ElementType::Float32) {
+  Region add(int64_t elements, ElementType type = ElementType::Float32) {
     return {std::exchange(bytes_, bytes_ + round_up(elements * element_bytes(type), kAlignment))};
   }
 

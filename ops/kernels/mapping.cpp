@@ -33,7 +33,7 @@ class LoopNest {
 
   const Shape& sizes() const { return sizes_; }
   const Shape& strides(size_t tile) const { return strides_[tile]; }
-  RowPlaces places(size_t tile) const { return {sizes_, strides_[tile]}; }
+  RowOffsets offsets(size_t tile) const { return {sizes_, strides_[tile]}; }
 
  private:
   Shape sizes_;
@@ -64,7 +64,7 @@ std::unique_ptr<Kernel> mapping_kernel(const Mapping& mapping, const Tile& tile,
   const auto make = [&]<typename Function, int N>(MapBody<Function, N> body) {
     for (int i = 0; i < N; ++i) {
       const int input = std::min(i, static_cast<int>(tile.inputs.size()) - 1);
-      body.inputs[i] = {nest.places(input), input, mapping.inputs[input].type.has_value()};
+      body.inputs[i] = {nest.offsets(input), input, mapping.inputs[input].type.has_value()};
     }
     return loops.elementwise(body, grid, tile.type);
   };
@@ -154,7 +154,7 @@ std::unique_ptr<Kernel> reduction_kernel(const Indexed& from, const Indexed& to,
   if (terms > kMostRows) throw InputError("a tile reduces {} elements to one, and the limit is {}", terms, kMostRows);
   kept.end_with_one();
   reduced.end_with_one();
-  return loops.row_reduction(StridedReduction{kept.places(0), reduced.places(0), reduction == Reduction::Max, weight},
+  return loops.row_reduction(StridedReduction{kept.offsets(0), reduced.offsets(0), reduction == Reduction::Max, weight},
                              checked_grid(y.volume(), terms), tile.type);
 }
 
@@ -201,8 +201,8 @@ Tensor reduce_to(const std::string& name, Tensor x, const Indexed& from, const I
     if (reduction == Reduction::Sum)
       return {apply_mapping({name + " dx", {FormulaKind::Scale, static_cast<float>(weight)}, {dy}, dx}, {args.dy()})};
     const Indexed hits = from.named("hits");
-    const Tensor is_largest =
-        apply_mapping({name + " places", {FormulaKind::Equal}, {from, to}, hits}, {args.inputs<1>()[0], args.output()});
+    const Tensor is_largest = apply_mapping({name + " offsets", {FormulaKind::Equal}, {from, to}, hits},
+                                            {args.inputs<1>()[0], args.output()});
     const Tensor ties = reduce_to(name + " ties", is_largest, hits, to.named("ties"));
     const Tensor shares =
         apply_mapping({name + " shares", {FormulaKind::Divide}, {hits, to.named("ties")}, dx}, {is_largest, ties});

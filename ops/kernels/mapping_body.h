@@ -89,7 +89,7 @@ struct FixedFormula {
 
 /// An input of a map, whose elements may lie in any order, or be repeated.
 struct MappedInput {
-  RowPlaces places{{}, {}};
+  RowOffsets offsets{{}, {}};
   int input = 0;
   bool is_float32 = false;
   int64_t start = 0;
@@ -97,7 +97,7 @@ struct MappedInput {
   template <typename At>
   SOYBEAN_PORTABLE typename At::Values load(const At& at) const {
     const bool wide = std::is_same_v<typename At::Element, float> || is_float32;
-    const int64_t stride = places.column_stride();
+    const int64_t stride = offsets.column_stride();
     if (At::kWidth > 1 && stride == 1)
       return wide ? at.load_float(input, start + at.column) : at.load(input, start + at.column);
     return At::by_lane([&](int lane) {
@@ -115,7 +115,7 @@ struct MapBody {
 
   SOYBEAN_PORTABLE void begin_row(uint32_t row) {
     SOYBEAN_UNROLL
-    for (int i = 0; i < N; ++i) inputs[i].start = inputs[i].places.start_of(row);
+    for (int i = 0; i < N; ++i) inputs[i].start = inputs[i].offsets.start_of(row);
   }
 
   template <typename At>
@@ -124,7 +124,7 @@ struct MapBody {
   }
 };
 
-/// x -> y, with a row for each element of y. `rows` and `columns` give places in x; their own columns are single.
+/// x -> y, with a row for each element of y. `rows` and `columns` give offsets in x; their own columns are single.
 struct StridedReduction {
   static constexpr bool kOneByOne = true;
 
@@ -134,8 +134,8 @@ struct StridedReduction {
     SOYBEAN_PORTABLE Sum operator+(Sum other) const { return {total + other.total, larger(most, other.most)}; }
   };
 
-  RowPlaces rows;
-  RowPlaces columns;
+  RowOffsets rows;
+  RowOffsets columns;
   bool takes_largest = false;
   double weight = 1;
 

@@ -7,10 +7,10 @@
 namespace soybean {
 
 /// Where the rows of a tile start in another order of its elements, or in the whole tensor.
-class RowPlaces {
+class RowOffsets {
  public:
   /// `sizes` are the tile's, from the outermost to that of its columns, and `strides` those of the other order.
-  RowPlaces(std::span<const int64_t> sizes, std::span<const int64_t> strides)
+  RowOffsets(std::span<const int64_t> sizes, std::span<const int64_t> strides)
       : levels_(static_cast<int>(std::max<size_t>(sizes.size(), 1)) - 1),
         column_stride_(strides.empty() ? 0 : strides.back()) {
     for (int level = 0; level < levels_; ++level) {
@@ -37,16 +37,16 @@ class RowPlaces {
   std::array<int64_t, kMaxDims> strides_{};
 };
 
-/// x -> y, where `places` are those of y's elements in x.
+/// x -> y, where `offsets` are those of y's elements in x.
 struct PermuteBody {
-  RowPlaces places;
+  RowOffsets offsets;
   int64_t start = 0;
 
-  SOYBEAN_PORTABLE void begin_row(uint32_t row) { start = places.start_of(row); }
+  SOYBEAN_PORTABLE void begin_row(uint32_t row) { start = offsets.start_of(row); }
 
   template <typename At>
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
-    return At::by_lane([&](int lane) { return at.element(0, start + (at.column + lane) * places.column_stride()); });
+    return At::by_lane([&](int lane) { return at.element(0, start + (at.column + lane) * offsets.column_stride()); });
   }
 };
 

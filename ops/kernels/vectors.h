@@ -122,23 +122,24 @@ struct Patch {
   int64_t columns = 0;
 };
 
-template <Step::Kind Kind>
-HWY_INLINE void apply_step_to(const Patch& patch, Step step, const float* operand) {
+template <ChainStep::Kind Kind>
+HWY_INLINE void apply_step_to(const Patch& patch, ChainStep step, const float* operand) {
   const Vector least = hn::Set(kFloats, step.least);
   const Vector most = hn::Set(kFloats, step.most);
   for (int64_t row = 0, at = patch.first; row < patch.rows; ++row, at += patch.row_step) {
     for (int64_t column = 0; column < patch.columns; column += kLanes) {
       const int64_t count = patch.columns - column;
       Vector value = load_some(patch.result + at + column, count);
-      if constexpr (Kind == Step::Kind::Clip) {
+      if constexpr (Kind == ChainStep::Kind::Clip) {
         value = hn::IfThenElse(hn::Lt(value, least), least, hn::IfThenElse(hn::Gt(value, most), most, value));
       } else {
-        const Vector other = load_some(operand + (Kind == Step::Kind::Bias ? patch.first_channel : at) + column, count);
-        if constexpr (Kind == Step::Kind::Mask) {
+        const Vector other =
+            load_some(operand + (Kind == ChainStep::Kind::Bias ? patch.first_channel : at) + column, count);
+        if constexpr (Kind == ChainStep::Kind::Mask) {
           value = hn::IfThenElseZero(hn::Gt(other, least), value);
           if (step.most != INFINITY) value = hn::IfThenElseZero(hn::Lt(other, most), value);
         } else {
-          value = Kind == Step::Kind::Multiply ? hn::Mul(value, other) : hn::Add(value, other);
+          value = Kind == ChainStep::Kind::Multiply ? hn::Mul(value, other) : hn::Add(value, other);
         }
       }
       store_some(value, patch.result + at + column, count);
@@ -152,7 +153,7 @@ HWY_INLINE void prefetch_operands(const Patch patch, const Chain& chain, const O
   for (int i = 0, input = chain.first_operand; i < chain.length; ++i) {
     if (!chain.steps[i].has_operand()) continue;
     const T* operand = operands.input<T>(input++);
-    for (int64_t row = 0; row < patch.rows && chain.steps[i].kind != Step::Kind::Bias; ++row) {
+    for (int64_t row = 0; row < patch.rows && chain.steps[i].kind != ChainStep::Kind::Bias; ++row) {
       for (int64_t at = 0; at < patch.columns; at += kLine)
         __builtin_prefetch(operand + patch.first + row * patch.row_step + at, 0, 2);
     }
@@ -161,9 +162,9 @@ HWY_INLINE void prefetch_operands(const Patch patch, const Chain& chain, const O
 
 /// Takes a patch through a chain, while it is in the fastest cache.
 inline void apply_chain_to(const Patch patch, const Chain& chain, const Operands& operands) {
-  using enum Step::Kind;
+  using enum ChainStep::Kind;
   for (int i = 0, input = chain.first_operand; i < chain.length; ++i) {
-    const Step step = chain.steps[i];
+    const ChainStep step = chain.steps[i];
     if (step.kind == Clip) apply_step_to<Clip>(patch, step, nullptr);
     if (step.kind == Bias) apply_step_to<Bias>(patch, step, operands.inputs[input++]);
     if (step.kind == Add) apply_step_to<Add>(patch, step, operands.inputs[input++]);

@@ -11,8 +11,8 @@ namespace soybean::ops {
 
 namespace {
 
-/// The operands that have one element for each label. Each device that has some of the classes gives an addend of the
-/// label's score, and of the logarithm of the sum of all scores' exponentials.
+/// The operands that have one element for each label. Each device that has some of the classes gives a partial sum of
+/// the label's score, and of the logarithm of the sum of all scores' exponentials.
 struct PerLabel {
   Indexed label;
   Indexed lse = label.named("lse").typed(ElementType::Float64);

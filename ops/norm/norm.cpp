@@ -12,7 +12,7 @@ namespace soybean::ops {
 
 namespace {
 
-/// The moments of each row are an op of their own, so that a row that is split leaves addends of them.
+/// The moments of each row are an op of their own, so that a row that is split leaves partial sums of them.
 struct RowNorm {
   std::string name;
   Normalising settings;

@@ -21,7 +21,7 @@ Tensor sum_scalars(const Tensors& terms) {
   std::vector<std::string> operands;
   while (operands.size() < terms.size()) operands.push_back(fmt::format("x{}[]", operands.size()));
   return apply_op<StoringOp<ScalarSumBody>>(terms, "sum",
-                                            Signature(join(operands, ", ") + " -> squares[]").on_addends(),
+                                            Signature(join(operands, ", ") + " -> squares[]").on_partials(),
                                             ScalarSumBody{static_cast<int>(terms.size())});
 }
 
@@ -33,7 +33,7 @@ Tensor accumulate(Tensor parameter, Tensor gradient) {
                                   .overwrites("sum")
                                   .type("sum", ElementType::Float32)
                                   .any_float()
-                                  .on_addends();
+                                  .on_partials();
   const auto op = std::make_shared<ParameterOp<AccumulateBody, UpdateOp>>("accumulate", signature, AccumulateBody());
   return graph.apply_to(parameter, op, {graph.state(parameter, "grad", TensorKind::Accumulator), gradient}).front();
 }

@@ -7,7 +7,7 @@ namespace soybean {
 // What may be done to gradients between the backward pass and the updates.
 
 /// The sum of a parameter's gradients over the step's micro-batches so far. Nothing is sent for it: each device adds up
-/// its own addends.
+/// its own partial sums.
 Tensor accumulate(Tensor parameter, Tensor gradient);
 
 /// The sum of the squares of a parameter's whole gradient. Only `clip_by_norm` may read it.

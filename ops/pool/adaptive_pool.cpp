@@ -8,7 +8,7 @@
 namespace soybean {
 namespace {
 
-/// The output's rows and columns stay whole, so splitting the input's leaves addends and needs no halo.
+/// The output's rows and columns stay whole, so splitting the input's leaves partial sums and needs no halo.
 template <typename Taps>
 class AdaptivePool final : public Op {
  public:

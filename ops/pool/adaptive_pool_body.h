@@ -37,11 +37,11 @@ struct AdaptivePoolTile {
 
 /// x -> y. `visit(row, weight)` gets each row of x that goes into a row of y.
 struct AdaptivePoolTaps : AdaptivePoolTile {
-  Places places{rows.outputs, columns.outputs};
+  PixelFinder pixels{rows.outputs, columns.outputs};
 
   template <typename Visit>
   SOYBEAN_PORTABLE void operator()(uint32_t row, Visit visit) const {
-    const auto [n, p, q] = places.of(row);
+    const auto [n, p, q] = pixels.of(row);
     const float share = weight(p, q);
     for (int64_t h = rows.held_begin(p), bottom = rows.held_end(p); h < bottom; ++h) {
       for (int64_t w = columns.held_begin(q), right = columns.held_end(q); w < right; ++w)
@@ -52,11 +52,11 @@ struct AdaptivePoolTaps : AdaptivePoolTile {
 
 /// dy -> dx, likewise.
 struct AdaptivePoolGradientTaps : AdaptivePoolTile {
-  Places places{rows.held, columns.held};
+  PixelFinder pixels{rows.held, columns.held};
 
   template <typename Visit>
   SOYBEAN_PORTABLE void operator()(uint32_t row, Visit visit) const {
-    const auto [n, h, w] = places.of(row);
+    const auto [n, h, w] = pixels.of(row);
     for (int64_t p = rows.first_output(h); p < rows.end_output(h); ++p) {
       for (int64_t q = columns.first_output(w); q < columns.end_output(w); ++q)
         visit((n * rows.outputs + p) * columns.outputs + q, weight(p, q));

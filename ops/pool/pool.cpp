@@ -84,10 +84,10 @@ class Pool final : public PoolBase {
   void adopt_choices(const Tile& tile, const KernelArgs& own, const std::vector<std::vector<float>>& other,
                      float margin) const override {
     const PoolTile pool = shape(tile);
-    const Places places(pool.rows.outputs, pool.columns.outputs);
+    const PixelFinder pixels(pool.rows.outputs, pool.columns.outputs);
     for (int64_t i = 0, count = tile.outputs[0].volume(); i < count; ++i) {
       if (own.outputs[1][i] == other[1][i]) continue;
-      const Place y = places.of(static_cast<uint32_t>(i / pool.channels));
+      const Pixel y = pixels.of(static_cast<uint32_t>(i / pool.channels));
       const auto adopt = [&](float choice, int64_t at) {
         const float value = own.inputs[0][at + i % pool.channels];
         if (choice != other[1][i] || own.outputs[0][i] - value >= margin) return;

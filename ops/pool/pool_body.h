@@ -11,11 +11,11 @@ namespace soybean {
 struct PoolBody {
   PoolKind kind;
   PoolTile tile;
-  Places places{tile.rows.outputs, tile.columns.outputs};
+  PixelFinder pixels{tile.rows.outputs, tile.columns.outputs};
 
   template <typename At>
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
-    const Place y = places.of(at.row);
+    const Pixel y = pixels.of(at.row);
     typename At::Values values = At::all(0);
     typename At::Values chosen = At::all(-1);
     tile.for_each_in_window(y.n, y.row, y.column, [&](float choice, int64_t pixel) {
@@ -38,13 +38,13 @@ struct PoolBody {
 struct PoolGradientBody {
   PoolKind kind;
   PoolTile tile;
-  Places places{tile.rows.inputs, tile.columns.inputs};
+  PixelFinder pixels{tile.rows.inputs, tile.columns.inputs};
   Divisor row_stride{tile.rows.stride};
   Divisor column_stride{tile.columns.stride};
 
   template <typename At>
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
-    const Place x = places.of(at.row);
+    const Pixel x = pixels.of(at.row);
     const Range rows = windows_holding(tile.rows, row_stride, x.row);
     const Range columns = windows_holding(tile.columns, column_stride, x.column);
     typename At::Values dx = At::all(0);

@@ -8,20 +8,20 @@
 namespace soybean {
 
 /// Where a pixel lies in a tile of images.
-struct Place {
+struct Pixel {
   int64_t n = 0;
   int64_t row = 0;
   int64_t column = 0;
 };
 
 /// Finds each pixel's place from its number.
-struct Places {
+struct PixelFinder {
   Divisor rows;
   Divisor columns;
 
-  Places(int64_t height, int64_t width) : rows(height), columns(width) {}
+  PixelFinder(int64_t height, int64_t width) : rows(height), columns(width) {}
 
-  SOYBEAN_PORTABLE Place of(uint32_t pixel) const {
+  SOYBEAN_PORTABLE Pixel of(uint32_t pixel) const {
     const uint32_t column = columns.divide(pixel);
     const uint32_t row = rows.divide(pixel);
     return {pixel, row, column};

@@ -55,12 +55,12 @@ Tensor reduce_dims(const char* name, Tensor x, const std::vector<int>& dims, Red
 Tensor sum(Tensor x, const std::vector<int>& dims) { return reduce_dims("sum", x, dims, Reduction::Sum); }
 Tensor mean(Tensor x, const std::vector<int>& dims) { return reduce_dims("mean", x, dims, Reduction::Sum, true); }
 
-// The host sums the addends of a result, so these are combined first.
+// The host sums the partial sums of a result, so these are combined first.
 Tensor largest(Tensor x, const std::vector<int>& dims) {
   return own_copy(reduce_dims("largest", x, dims, Reduction::Max));
 }
 
-// Each step's addends combine by their largest, so a row may be split.
+// Each step's partial sums combine by their largest, so a row may be split.
 Tensor argmax(Tensor x) {
   const Indexed all{"x", ending_in("classes", x)};
   if (x.shape().back() > 1 << 24) throw InputError("argmax: a row has {} elements, over 2^24", x.shape().back());

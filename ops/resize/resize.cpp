@@ -51,7 +51,7 @@ Tensor resize_images(Tensor x, const std::array<int64_t, 2>& size, Resampling::M
 
 }  // namespace
 
-// Splitting the input's places leaves addends, and splitting the result's needs all of the input's.
+// Splitting the input's places leaves partial sums, and splitting the result's needs all of the input's.
 Tensor resample(Tensor x, int dim, const Resampling& resampling) {
   dim = checked_dim("resize", x, dim);
   if (resampling.size < 1 || !(resampling.scale >= 0) || !std::isfinite(resampling.scale + resampling.shift))

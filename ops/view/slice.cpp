@@ -87,8 +87,8 @@ struct Cutting {
   }
 };
 
-// One part may be split along the dimension itself, as may the whole, which leaves addends. Several may not, since a
-// device would then have some of them and not others.
+// One part may be split along the dimension itself, as may the whole, which leaves partial sums. Several may not, since
+// a device would then have some of them and not others.
 Tensors cut_up(const std::string& name, Tensor x, const Cutting& cutting, const Shape& sizes) {
   Indexed whole = indexed("x", x);
   if (cutting.drops_dim) whole.order = StorageOrder::RowMajor;

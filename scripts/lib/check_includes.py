@@ -1,4 +1,4 @@
-"""Checks that includes point one way, as docs/architecture.md orders the folders."""
+"""Checks that includes point one way, as docs/contributing/architecture.md orders the folders."""
 
 import re
 import sys

@@ -7,7 +7,7 @@ import sys
 # stands on it, which for the engine would be everything. Each takes at most a few minutes on two cores.
 ROWS = [
     (r"tests/(apps|scripts)/test_.*", r"\g<0>"),
-    (r"docs/adding-an-op.md|tests/docs/", "new-op"),
+    (r"docs/contributing/adding-an-op.md|tests/docs/", "new-op"),
     (r"(docs|benchmarks|tests/pytorch|\.ci)/|.*\.md$", "test_includes"),
     (r"python/|tests/python/|examples/pytorch/|pyproject|scripts/(build-wheel|test-python)", "python-package"),
     (r"scripts/", "^scripts/"),
@@ -30,7 +30,7 @@ ROWS = [
         r"models/|configs/",
         "cpu-tests:(pytorch|api|readers)|test_(model_text|show|branches|recipe|fine_tuning|advice|files_as)",
     ),
-    (r"train/classifier/", "test_(training|resume|run_|interruptions|eval_|fine_tuning|mpi_resume|long_runs|losses)"),
+    (r"train/run/", "test_(training|resume|run_|interruptions|eval_|fine_tuning|mpi_resume|long_runs|losses)"),
     (r"train/|tests/training/", "cpu-tests:(same-run|bf16|pytorch|api|engine)|test_(session|recipe|resume|precision)"),
     (r"soybean/|examples/|tests/api/", "cpu-tests:api|released-program|test_session"),
     (r"apps/|tests/apps/", "test_(command_line|release|show|plans|training|eval_predict|terminal)"),

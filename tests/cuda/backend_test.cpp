@@ -9,7 +9,7 @@
 #include "tiling/cost/traffic.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
-#include "train/classifier/batch_feed.h"
+#include "train/run/batch_feed.h"
 
 namespace soybean {
 namespace {

@@ -16,13 +16,14 @@ void check_descriptors(const ConvPieces& pieces, const Box& y) {
     CHECK(cudnn_output_shape(pieces, images) == Shape{images, y.size(1), y.size(2), y.size(3)});
   }
 #ifdef SOYBEAN_WITH_CUDNN_FRONTEND
-  const Chain chain = Chain{{}, 0, 2}.then({Step::Kind::Bias}).then({Step::Kind::Add}).then({Step::Kind::Clip});
+  const Chain chain =
+      Chain{{}, 0, 2}.then({ChainStep::Kind::Bias}).then({ChainStep::Kind::Add}).then({ChainStep::Kind::Clip});
   ConvTile tile = pieces.tile;
   CHECK_NOTHROW(ConvGraph(tile, chain));
   tile.type = ElementType::BFloat16;
   for (const ConvPass pass : {ConvPass::InputGradient, ConvPass::FilterGradient}) {
     tile.pass = pass;
-    CHECK_NOTHROW(ConvGraph(tile, Chain{{}, 0, 2}.then({Step::Kind::Mask})));
+    CHECK_NOTHROW(ConvGraph(tile, Chain{{}, 0, 2}.then({ChainStep::Kind::Mask})));
   }
 #endif
 }

@@ -60,7 +60,7 @@ TEST_CASE("training goes on through new shapes, a larger arena, other plans and 
     };
     const NamedTensors on_gpus = weights_after(fresh_gpus(4), {2, 2});
     CHECK(compare(on_gpus, weights_after(make_cpu_backend(1), {})).front().error < tolerance);
-    CHECK(standin::take_violations() == std::vector<std::string>());
+    CHECK(standin::take_violations().empty());
     CHECK(standin::counts().live_objects == 0);
   }
 }
@@ -109,7 +109,7 @@ TEST_CASE("another's tensor on a GPU goes to the workers and back, and the calle
   CHECK(back == given.values);
   CHECK(cudaStreamDestroy(stream) == cudaSuccess);
   CHECK(cudaFree(foreign) == cudaSuccess);
-  CHECK(standin::take_violations() == std::vector<std::string>());
+  CHECK(standin::take_violations().empty());
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-# Builds the op of docs/adding-an-op.md, with the model readers and the op tests as that page changes them.
-set(page ${PROJECT_SOURCE_DIR}/docs/adding-an-op.md)
+# Builds the op of docs/contributing/adding-an-op.md, with the model readers and the op tests as that page changes them.
+set(page ${PROJECT_SOURCE_DIR}/docs/contributing/adding-an-op.md)
 set(overlay ${CMAKE_CURRENT_BINARY_DIR}/overlay)
 execute_process(COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/apply_page.py ${page} ${PROJECT_SOURCE_DIR} ${overlay}
   OUTPUT_VARIABLE changed COMMAND_ERROR_IS_FATAL ANY)

@@ -5,7 +5,7 @@
 #include "tests/training/small_run.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
-#include "train/classifier/batch_feed.h"
+#include "train/run/batch_feed.h"
 
 namespace soybean {
 namespace {

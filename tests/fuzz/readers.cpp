@@ -19,7 +19,7 @@
 #include "tiling/plan/topology.h"
 #include "tiling/report/plan_file.h"
 #include "train/checkpoint.h"
-#include "train/classifier/metrics_log.h"
+#include "train/run/metrics_log.h"
 
 namespace soybean {
 namespace {

@@ -35,7 +35,7 @@ void check_conv_kernel(const ConvProblem& problem, const ConvRunner& run) {
   for (const int dim : {2, 3}) x_box[dim] = windows[dim - 2].inputs_of(y_box[dim], x.shape[dim]);
   const Box f_box(f.shape);
 
-  // A tile's addends are the whole gradients for a dy that is zero outside the tile.
+  // A tile's partial sums are the whole gradients for a dy that is zero outside the tile.
   HostTensor dy(y.shape);
   dy.write_tile(y_box, gaussian(y_box.shape(), 3).values.data());
   const std::vector<reference::Array> gradients = reference::conv_gradients(

@@ -111,7 +111,7 @@ ConvTile whole_tile(ConvPass pass, const Shape& x, int64_t outputs, const Window
 }
 
 TEST_CASE("a fused chain gives what a pass afterwards would", "[fast-conv]") {
-  using enum Step::Kind;
+  using enum ChainStep::Kind;
   using Make = std::unique_ptr<Kernel> (*)(const ConvTile&, const Chain&);
   const Make winograd = [](const ConvTile& tile, const Chain& chain) { return winograd_conv({tile, 4}, chain); };
   const HostTensor images = gaussian({9, 22, 13, 9}, 1);

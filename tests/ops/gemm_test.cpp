@@ -62,7 +62,7 @@ void check_bfloat16_product(const Shape& sizes, bool a_transposed, bool b_transp
     expected[i] = static_cast<float>(BFloat16(static_cast<float>(BFloat16(expected[i])) + (has_chain ? added[i] : 0)));
 
   gemm.type = ElementType::BFloat16;
-  const Chain chain = has_chain ? Chain{{}, 0, 2}.then({Step::Kind::Add}) : Chain();
+  const Chain chain = has_chain ? Chain{{}, 0, 2}.then({ChainStep::Kind::Add}) : Chain();
   const std::array inputs = {narrow(a), narrow(b), narrow(added)};
   // Where matrix units take the first, the second still has to be right for a build without oneDNN.
   for (const std::unique_ptr<Kernel>& kernel : {cpu_gemm_kernel(gemm, chain), paired_bfloat16_gemm(gemm, chain)}) {

@@ -105,7 +105,7 @@ void deliver(const Seat& seat, T* target) {
     const T* piece = reinterpret_cast<const T*>(parts[from]->data.data()) + offset;
     if (sums && from > 0) {
       for (size_t i = 0; i < count; ++i)
-        target[i] = soybean::combine_addends(target[i], piece[i], soybean::Reduction::Sum);
+        target[i] = soybean::combine_partials(target[i], piece[i], soybean::Reduction::Sum);
     } else {
       std::copy_n(piece, count, target + from * count);
     }

@@ -25,13 +25,13 @@ TEST_CASE("auto is never slower than a baseline, and always gives the same plan"
       const Model model = seed == 0 ? built_in_model("alexnet") : random_model(seed, 4);
       const Network network = build_network(model, model.recipe.batch);
       const PlanRequest request = least_time(topology, std::array{8, 3, 6, 2}[seed % 4]);
-      const Forecast forecast(*network.graph, request);
+      const Forecaster forecaster(*network.graph, request);
       const Plan plan = make_plan(*network.graph, request).plan;
       CAPTURE(topology, seed);
       CHECK(plan == make_plan(*network.graph, request).plan);
       for (const Strategy baseline : kBaselines) {
-        CHECK(forecast.timeline(plan).seconds <=
-              forecast.timeline(fixed_plan(*network.graph, request, baseline)).seconds);
+        CHECK(forecaster.timeline(plan).seconds <=
+              forecaster.timeline(fixed_plan(*network.graph, request, baseline)).seconds);
       }
     }
   }
@@ -69,16 +69,16 @@ TEST_CASE("a binding limit gives a dearer plan that fits, and a hopeless one say
   const Network network = build_network(built_in_model("mlp"), 32768);
   const Graph& graph = *network.graph;
   PlanRequest request{{2, 2}};
-  const Forecast forecast(graph, request);
+  const Forecaster forecaster(graph, request);
   const Planned free = make_plan(graph, request);
   REQUIRE(free.optimal);
 
-  request.memory_limit = forecast.footprint(free.plan).bytes;
+  request.memory_limit = forecaster.footprint(free.plan).bytes;
   CHECK(make_plan(graph, request).optimal);
   request.memory_limit = *request.memory_limit - 1;
   const Planned limited = make_plan(graph, request);
   CHECK_FALSE(limited.optimal);
-  CHECK(forecast.footprint(limited.plan).bytes <= *request.memory_limit);
+  CHECK(forecaster.footprint(limited.plan).bytes <= *request.memory_limit);
   CHECK(predict_traffic(graph, limited.plan).total >= predict_traffic(graph, free.plan).total);
 
   request.memory_limit = 1 << 20;
@@ -91,7 +91,7 @@ TEST_CASE("the estimate of memory for large machines is near the real plan's", "
     const Network network = build_network(built_in_model(name), 256);
     const PlanRequest request{factor_devices(16)};
     const Plan plan = make_plan(*network.graph, {request.cuts, {}, Search::Recursive}).plan;
-    const auto real = static_cast<double>(Forecast(*network.graph, request).footprint(plan).bytes);
+    const auto real = static_cast<double>(Forecaster(*network.graph, request).footprint(plan).bytes);
     CAPTURE(name);
     CHECK(std::abs(static_cast<double>(estimate_footprint(*network.graph, plan, 1).bytes) / real - 1) < 0.25);
   }
@@ -117,7 +117,7 @@ train: {batch: 256, optimizer: {type: sgd, lr: 0.001, momentum: 0.9}}
     runner.prepare({{Mode::Training, 256}, {Mode::Evaluation, 256}});
     const std::vector<Program> programs = {runner.executor().program(0), runner.executor().program(1)};
     for (int worker = 0; worker < 4; ++worker) {
-      CHECK(ArenaSize(programs, worker).total(1) <= Forecast(graph, request).footprint(plan).bytes);
+      CHECK(ArenaSize(programs, worker).total(1) <= Forecaster(graph, request).footprint(plan).bytes);
     }
   }
   check_same_run(huge.run(plan, make_cpu_backend(4, 1)), huge.run(data_parallel_plan(graph, {}), make_cpu_backend(1)));

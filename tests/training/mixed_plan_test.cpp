@@ -134,12 +134,12 @@ TEST_CASE("a weight that is tied across stages is summed once a step", "[same-ru
 TEST_CASE("devices that a plan leaves idle change nothing", "[same-run]") {
   const SmallModel small = tied_and_clipped();
   const ModelGraphs graphs = graphs_of(small.model);
-  for (const std::vector<int>& seats : {std::vector{2}, {1, 3}, {0, 2, 3}}) {
+  for (const std::vector<int>& device_ids : {std::vector{2}, {1, 3}, {0, 2, 3}}) {
     for (const Strategy::Kind kind : {Strategy::Kind::Fsdp, Strategy::Kind::Pipeline}) {
-      Plan plan = plan_freely(graphs, static_cast<int>(seats.size()), {kind});
+      Plan plan = plan_freely(graphs, static_cast<int>(device_ids.size()), {kind});
       plan.offered = 4;
-      plan.seats = seats;
-      CAPTURE(seats);
+      plan.device_ids = device_ids;
+      CAPTURE(device_ids);
       check_same_run(small.run(plan, make_backend_under_test(4)), small.reference());
     }
   }

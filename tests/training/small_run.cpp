@@ -8,8 +8,8 @@
 #include "tests/support/samples.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/baselines.h"
-#include "train/classifier/batch_feed.h"
-#include "train/classifier/choose_data.h"
+#include "train/run/batch_feed.h"
+#include "train/run/choose_data.h"
 #include "train/save_weights.h"
 #include "train/verification.h"
 

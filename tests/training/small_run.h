@@ -5,9 +5,9 @@
 
 #include "data/dataset.h"
 #include "tiling/search/planner.h"
-#include "train/classifier/choose_model.h"
-#include "train/classifier/evaluation.h"
-#include "train/classifier/loop.h"
+#include "train/run/choose_model.h"
+#include "train/run/evaluation.h"
+#include "train/run/loop.h"
 
 namespace soybean {
 

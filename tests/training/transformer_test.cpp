@@ -6,8 +6,8 @@
 #include "tests/support/catch.h"
 #include "tests/training/small_run.h"
 #include "tiling/plan/baselines.h"
-#include "train/classifier/choose_data.h"
-#include "train/classifier/choose_model.h"
+#include "train/run/choose_data.h"
+#include "train/run/choose_model.h"
 
 namespace soybean {
 

@@ -16,15 +16,15 @@ bool PlanCost::Term::costs_as(const Term& other) const {
          (flow.kind == Flow::Kind::Value || forward == other.forward);
 }
 
-PlanCost::PlanCost(const Workload& step, Plan frame, std::optional<Machine> machine, Pins pins)
-    : frame_(std::move(frame)),
-      run_graph_(*step.graph, frame_),
+PlanCost::PlanCost(const Workload& step, Plan skeleton, std::optional<Machine> machine, Pins pins)
+    : skeleton_(std::move(skeleton)),
+      run_graph_(*step.graph, skeleton_),
       graph_(*run_graph_),
       microbatches_(step.microbatches()),
-      devices_(frame_.devices_used()),
+      devices_(skeleton_.devices_used()),
       machine_(std::move(machine)),
       pins_(std::move(pins)),
-      ownership_(frame_.ownership()),
+      ownership_(skeleton_.ownership()),
       own_terms_(graph_.groups().size()) {
   add_terms();
   find_like_groups();
@@ -32,7 +32,7 @@ PlanCost::PlanCost(const Workload& step, Plan frame, std::optional<Machine> mach
 
 void PlanCost::add_terms() {
   std::map<std::pair<int, int>, size_t> numbers;
-  for (const Flow& flow : find_flows(graph_, {graph_, frame_})) {
+  for (const Flow& flow : find_flows(graph_, {graph_, skeleton_})) {
     const auto [earlier, later] = std::minmax(flow.from_group, flow.to_group);
     if (earlier != later && numbers.try_emplace({earlier, later}, edges_.size()).second) {
       edges_.push_back({earlier, later});
@@ -91,7 +91,7 @@ bool PlanCost::groups_alike(int a, int b) const {
   };
   const Group& first = graph_.groups()[a];
   const Group& second = graph_.groups()[b];
-  return first.indices == second.indices && frame_.sharded.contains(a) == frame_.sharded.contains(b) &&
+  return first.indices == second.indices && skeleton_.sharded.contains(a) == skeleton_.sharded.contains(b) &&
          terms_alike(own_terms_[a], own_terms_[b]) && std::ranges::equal(first.nodes, second.nodes, nodes_alike) &&
          std::ranges::equal(first.parameters, second.parameters, parameters_alike);
 }
@@ -108,7 +108,7 @@ PlanCost::Views PlanCost::views(int group, const Access& access, const Split& sp
   for (int end = 1; end <= std::ssize(cuts); ++end) {
     if (end < std::ssize(cuts) && (!machine_ || machine_->crossings[end] == machine_->crossings[end - 1])) continue;
     result.emplace_back(graph_.groups()[group].indices, access, split, Cuts(cuts.begin(), cuts.begin() + end),
-                        frame_.shares);
+                        skeleton_.shares);
   }
   return result;
 }
@@ -131,7 +131,7 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
       cost += bytes;
       continue;
     }
-    // A tier takes one round to sum addends and one to spread copies. For a value that is copied as it was summed,
+    // A tier takes one round to sum partial sums and one to spread copies. For a value that is copied as it was summed,
     // those are one all-reduce.
     const int first = level == 0 ? 0 : a[level - 1].cut_count();
     const bool both =
@@ -151,22 +151,22 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
 double PlanCost::kernel_seconds(int group, const Split& split, const Cuts& cuts) const {
   // The others wait for the slowest device. Among equal ones, that is the one with the largest share of every index.
   const auto counted = static_cast<int>(cuts.size());
-  std::set<int> devices = {busiest_device(split, cuts, frame_.shares) * cut_stride(frame_.cuts, counted - 1)};
-  for (int cut = 0; cut < std::ssize(frame_.cuts) && !machine_->each.empty(); ++cut) {
-    if ((cut < counted && is_placed(split[cut])) || ratio_at(frame_.shares, cut).empty()) continue;
+  std::set<int> devices = {busiest_device(split, cuts, skeleton_.shares) * cut_stride(skeleton_.cuts, counted - 1)};
+  for (int cut = 0; cut < std::ssize(skeleton_.cuts) && !machine_->each.empty(); ++cut) {
+    if ((cut < counted && is_placed(split[cut])) || ratio_at(skeleton_.shares, cut).empty()) continue;
     for (const int device : std::set(devices)) {
-      for (int side = 0; side < frame_.cuts[cut]; ++side)
-        devices.insert(device + (side - coordinate(frame_.cuts, device, cut)) * cut_stride(frame_.cuts, cut));
+      for (int side = 0; side < skeleton_.cuts[cut]; ++side)
+        devices.insert(device + (side - coordinate(skeleton_.cuts, device, cut)) * cut_stride(skeleton_.cuts, cut));
     }
   }
   double slowest = 0;
   for (const int device : devices) {
     double seconds =
-        seconds_on(machine_->of(device), group, split, cuts, device / cut_stride(frame_.cuts, counted - 1));
+        seconds_on(machine_->of(device), group, split, cuts, device / cut_stride(skeleton_.cuts, counted - 1));
     // Cuts not yet counted will share this work out further, and stages take turns.
-    for (int cut = 0; cut < std::ssize(frame_.cuts); ++cut) {
+    for (int cut = 0; cut < std::ssize(skeleton_.cuts); ++cut) {
       if (cut >= counted || is_placed(split[cut]))
-        seconds *= fraction_of(coordinate(frame_.cuts, device, cut), frame_.cuts, frame_.shares, cut);
+        seconds *= fraction_of(coordinate(skeleton_.cuts, device, cut), skeleton_.cuts, skeleton_.shares, cut);
     }
     slowest = std::max(slowest, seconds);
   }
@@ -176,7 +176,7 @@ double PlanCost::kernel_seconds(int group, const Split& split, const Cuts& cuts)
 double PlanCost::seconds_on(const Processor& processor, int group, const Split& split, const Cuts& cuts,
                             int device) const {
   const Group& info = graph_.groups()[group];
-  const std::vector<Range> ranges = index_ranges(info.indices, split, cuts, device, frame_.shares);
+  const std::vector<Range> ranges = index_ranges(info.indices, split, cuts, device, skeleton_.shares);
   double seconds = 0;
   for (const int id : info.nodes) {
     const Node& node = graph_.nodes()[id];
@@ -188,9 +188,9 @@ double PlanCost::seconds_on(const Processor& processor, int group, const Split& 
     const int64_t tile = own.access.box(ranges).volume();
     for (const int id : own.nodes) {
       const Node& node = graph_.nodes()[id];
-      const bool on_addends = node.signature.runs_on_addends();
-      const Box elements = {{0, on_addends ? tile : divide_up(tile, count_copies(own.access, split, cuts))}};
-      seconds += (on_addends ? microbatches_ : 1) *
+      const bool on_partials = node.signature.runs_on_partials();
+      const Box elements = {{0, on_partials ? tile : divide_up(tile, count_copies(own.access, split, cuts))}};
+      seconds += (on_partials ? microbatches_ : 1) *
                  processor.seconds(node.op->work(graph_.tile(node, elements), 0, processor.kind));
     }
   }
@@ -211,7 +211,7 @@ const std::vector<double>& PlanCost::own(int group, const std::vector<Split>& sp
       cost += term.flows * flow_cost(term, written, same ? written : views(group, term.later(), split, cuts));
     }
     if (weights_.memory_price > 0)
-      cost += weights_.memory_price * static_cast<double>(group_bytes(graph_, frame_, group, split, cuts));
+      cost += weights_.memory_price * static_cast<double>(group_bytes(graph_, skeleton_, group, split, cuts));
     costs.push_back(cost);
   }
   return costs;

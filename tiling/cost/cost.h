@@ -34,9 +34,9 @@ struct Edge {
 class PlanCost {
  public:
   /// Costs are seconds on `machine`, or bytes sent if there is none.
-  /// Every micro-batch is taken to be as large as the largest. `frame` has all of a plan but the splits to be chosen:
-  /// any that it has are there only to say where groups are placed. A placed group counts by its stage's share.
-  explicit PlanCost(const Workload& step, Plan frame = {}, std::optional<Machine> machine = {}, Pins pins = {});
+  /// Every micro-batch is taken to be as large as the largest. `skeleton` has all of a plan but the splits to be
+  /// chosen: any that it has are there only to say where groups are placed. A placed group counts by its stage's share.
+  explicit PlanCost(const Workload& step, Plan skeleton = {}, std::optional<Machine> machine = {}, Pins pins = {});
   PlanCost(const PlanCost&) = delete;
   PlanCost& operator=(const PlanCost&) = delete;
   ~PlanCost() = default;
@@ -44,7 +44,7 @@ class PlanCost {
   const Graph& graph() const { return graph_; }
   /// Where a group is placed at a cut, or else its first index.
   int starting_entry(int group, size_t cut) const {
-    return !frame_.splits.empty() && is_placed(frame_.splits[group][cut]) ? frame_.splits[group][cut] : 0;
+    return !skeleton_.splits.empty() && is_placed(skeleton_.splits[group][cut]) ? skeleton_.splits[group][cut] : 0;
   }
   const Pins& pins() const { return pins_; }
   const std::vector<Edge>& edges() const { return edges_; }
@@ -90,7 +90,7 @@ class PlanCost {
   double kernel_seconds(int group, const Split& split, const Cuts& cuts) const;
   double seconds_on(const Processor& processor, int group, const Split& split, const Cuts& cuts, int device) const;
 
-  Plan frame_;
+  Plan skeleton_;
   RunGraph run_graph_;
   const Graph& graph_;
   int microbatches_;

@@ -71,7 +71,7 @@ Program outline(const Graph& graph, const Plan& plan, int number) {
     const Box shard = {{0, divide_up(tile.volume(), copies)}};
     const bool is_sharded = sharded.contains(node.parameter);
     // A gradient that is being summed, or waits for a norm, holds its memory until the step ends.
-    const bool waits = !node.signature.runs_on_addends() && (copies > 1 || node.outputs.front() != node.parameter);
+    const bool waits = !node.signature.runs_on_partials() && (copies > 1 || node.outputs.front() != node.parameter);
     for (const int input : node.inputs) {
       const TensorKind kind = graph.tensor(input).kind;
       if (kind == TensorKind::State) tile_of(input, shard);

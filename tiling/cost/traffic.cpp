@@ -28,13 +28,13 @@ void list_devices(const Cuts& cuts, Varies varies, std::vector<int>& devices) {
 void add_parameter_flows(const Graph& graph, int parameter, bool sharded, std::vector<Flow>& flows) {
   using enum Flow::Kind;
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
-  const bool locally = gathers_addends_locally(graph, parameter, sharded);
+  const bool locally = gathers_partials_locally(graph, parameter, sharded);
   const int64_t bytes = element_bytes(own.access.type);
   bool on_shards = false;
   for (const int id : own.nodes) {
     const Node& node = graph.nodes()[id];
     // A gradient goes to the shards once, however many nodes read it there before the update.
-    const bool takes = node.signature.runs_on_addends() || !std::exchange(on_shards, true);
+    const bool takes = node.signature.runs_on_partials() || !std::exchange(on_shards, true);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!takes || !graph.enters_parameter_group(node, i)) continue;
       const int group = graph.producer(node.inputs[i]).group;
@@ -45,7 +45,8 @@ void add_parameter_flows(const Graph& graph, int parameter, bool sharded, std::v
     }
     if (node.outputs.front() != parameter) continue;
     on_shards = false;
-    // Addends that were summed on each device have yet to go to the shards, and new values to the copies of a tile.
+    // Partial sums that were summed on each device have yet to go to the shards, and new values to the copies of a
+    // tile.
     if (sharded && !locally) continue;
     flows.push_back({own.follows, own.follows, &own.access, &own.access, locally && !sharded ? Update : Shards, bytes,
                      !graph.tensor(parameter).learned, true, parameter});
@@ -234,7 +235,7 @@ std::vector<Flow> find_flows(const Graph& graph, const ShardedParameters& sharde
   // The ways that each tensor is read, by group and by whether it is gathered again.
   std::map<std::tuple<int, int, bool>, std::vector<const Access*>> readers;
   for (const Node& node : graph.nodes()) {
-    if (node.parameter >= 0 || node.signature.runs_on_addends()) continue;
+    if (node.parameter >= 0 || node.signature.runs_on_partials()) continue;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const int id = node.inputs[i];
       const Access* read = &node.binding.inputs[i];

@@ -15,7 +15,7 @@ class Tiling {
          const Shares& shares = {});
 
   int cut_count() const { return static_cast<int>(cuts_.size()); }
-  /// Whether any cut from `first` on has copies or addends on its sides.
+  /// Whether any cut from `first` on has copies or partial sums on its sides.
   bool is_unsplit_from(int first) const { return std::count(dim_at_.begin() + first, dim_at_.end(), -1) > 0; }
   /// The elements of all tiles.
   int64_t held() const { return held_; }
@@ -29,7 +29,7 @@ class Tiling {
   Box box(int device) const;
 
   Cuts cuts_;
-  /// The dimension that each cut splits, or -1 where the sides hold copies or addends, or the group's
+  /// The dimension that each cut splits, or -1 where the sides hold copies or partial sums, or the group's
   /// entry where it is placed.
   std::vector<int> dim_at_;
   /// Each device's range, by dimension.

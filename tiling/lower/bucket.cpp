@@ -9,7 +9,7 @@
 namespace soybean {
 namespace {
 
-LocalCopy::Step copy_step(Address target, Address source, int64_t count) {
+LocalCopy::Move copy_step(Address target, Address source, int64_t count) {
   return {BoxOp::run(nullptr, count), target, source, {}};
 }
 

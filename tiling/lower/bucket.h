@@ -37,7 +37,7 @@ class Bucket {
     Layout tiles;
     bool sharded = false;
     Tiles values;
-    /// Addends that lie as the tiles do. With none, the caller gives the shards their gradients.
+    /// Partial sums that lie as the tiles do. With none, the caller gives the shards their gradients.
     Tiles gradient;
     /// One for each device, after `scatter`.
     std::vector<Shard> shards = {};

@@ -27,7 +27,7 @@ inline Tiles cast_locally(Draft& program, const Transfer& transfer, const Tiles&
   return copy_locally(program, transfer, source, layout_of(source));
 }
 
-/// Adds the instructions that turn the addends `source` into copies laid out as `layout`, and returns those
+/// Adds the instructions that turn the partial sums `source` into copies laid out as `layout`, and returns those
 /// as `type`. A device whose tile is right as it stands keeps it.
 Tiles convert(Draft& program, const Transfer& transfer, const Tiles& source, const Layout& layout, ElementType type);
 
@@ -44,7 +44,7 @@ class ShardedSum {
 
   /// Each device's slice, within its tile.
   Tiles slices_of(const Tiles& parameter) const;
-  /// Sums the addends of the gradient into the slices.
+  /// Sums the partial sums of the gradient into the slices.
   Tiles scatter(Draft& program, const Transfer& transfer, const Tiles& gradient) const;
   /// Copies each device's slice of the parameter to the others that hold it.
   void gather(Draft& program, const Transfer& transfer, const Tiles& parameter) const;

@@ -15,10 +15,10 @@ std::vector<bool> omitted_devices(const Program& program) {
 
 const RoutePatterns& RouteBook::find(Key key) {
   if (const auto known = routes_.find(key); known != routes_.end()) return known->second;
-  Route route = find_route(key.addends, key.copies, key.tiers, key.shares);
+  Route route = find_route(key.partials, key.copies, key.tiers, key.shares);
   RoutePatterns found;
   for (const Round& round : route.reduce)
-    found.reduce.push_back(reduce_patterns(round, static_cast<int>(key.addends.size()), key.reduction));
+    found.reduce.push_back(reduce_patterns(round, static_cast<int>(key.partials.size()), key.reduction));
   for (const Round& round : route.spread) found.spread.push_back(spread_patterns(round, route, key.copies));
   if (!key.in_halves && !found.reduce.empty() && !found.spread.empty())
     fuse_all_reduces(found.reduce.back(), found.spread.front());
@@ -33,8 +33,8 @@ const RoutePatterns& RouteBook::find(Key key) {
   return routes_.emplace(std::move(key), std::move(found)).first->second;
 }
 
-const RoutePatterns& Draft::route(const Layout& addends, const Layout& copies, Reduction reduction) const {
-  return routes->find({addends, copies, reduction, false, tiers, {}, omitted_devices(*this)});
+const RoutePatterns& Draft::route(const Layout& partials, const Layout& copies, Reduction reduction) const {
+  return routes->find({partials, copies, reduction, false, tiers, {}, omitted_devices(*this)});
 }
 
 const RoutePatterns& Draft::route_of_parameter(const Layout& tiles) const {

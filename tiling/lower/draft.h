@@ -22,7 +22,7 @@ struct RoutePatterns {
 class RouteBook {
  public:
   struct Key {
-    Layout addends;
+    Layout partials;
     Layout copies;
     Reduction reduction = Reduction::Sum;
     /// Whether the two halves run apart, as a parameter's do.
@@ -37,7 +37,7 @@ class RouteBook {
    private:
     std::tuple<const Layout&, const Layout&, Reduction, bool, const Cuts&, const Shares&, const std::vector<bool>&>
     fields() const {
-      return {addends, copies, reduction, in_halves, tiers, shares, omitted};
+      return {partials, copies, reduction, in_halves, tiers, shares, omitted};
     }
   };
 
@@ -56,7 +56,7 @@ struct Draft : Program {
   /// The devices that are not omitted.
   std::vector<int> wanted;
 
-  const RoutePatterns& route(const Layout& addends, const Layout& copies, Reduction reduction) const;
+  const RoutePatterns& route(const Layout& partials, const Layout& copies, Reduction reduction) const;
   const RoutePatterns& route_of_parameter(const Layout& tiles) const;
 };
 

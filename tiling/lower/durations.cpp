@@ -13,7 +13,7 @@ double local_seconds(const Instruction& instruction, const Processor& processor)
     add(compute.op->work(compute.tile, compute.flops, processor.kind));
   if (!instruction.kernels().empty()) return seconds;
   const auto& copy = std::get<LocalCopy>(instruction.action);
-  for (const LocalCopy::Step& step : copy.steps) {
+  for (const LocalCopy::Move& step : copy.steps) {
     const int operands = 1 + (step.first.buffer >= 0 ? 1 : 0) + (step.second.buffer >= 0 ? 1 : 0);
     add({0, static_cast<double>(operands * step.op.row_count() * step.op.length * element_bytes(instruction.type))});
   }

@@ -45,8 +45,8 @@ ParameterLayouts layouts_for(const Graph& graph, const Graph& planned, const Pla
 }
 
 /// Gives each device its number among all that are offered. The others hold nothing and do nothing.
-void take_seats(Program& program, const Plan& plan) {
-  if (plan.seats.empty()) return;
+void take_device_ids(Program& program, const Plan& plan) {
+  if (plan.device_ids.empty()) return;
   DeviceProgram idle;
   for (const auto list : {&DeviceProgram::persistent, &DeviceProgram::results}) {
     for (Placement& placement : idle.*list = program.devices.front().*list) {
@@ -56,16 +56,16 @@ void take_seats(Program& program, const Plan& plan) {
     }
   }
   std::vector<DeviceProgram> all(plan.offered, idle);
-  for (int device = 0; device < std::ssize(plan.seats); ++device) {
+  for (int device = 0; device < std::ssize(plan.device_ids); ++device) {
     for (Instruction& instruction : program.devices[device].instructions) {
       if (auto* collective = std::get_if<Collective>(&instruction.action)) {
-        for (int& member : collective->group) member = plan.seats[member];
+        for (int& member : collective->group) member = plan.device_ids[member];
       } else if (auto* exchange = std::get_if<SendRecv>(&instruction.action)) {
-        for (SendRecv::Message& message : exchange->sends) message.peer = plan.seats[message.peer];
-        for (SendRecv::Message& message : exchange->receives) message.peer = plan.seats[message.peer];
+        for (SendRecv::Message& message : exchange->sends) message.peer = plan.device_ids[message.peer];
+        for (SendRecv::Message& message : exchange->receives) message.peer = plan.device_ids[message.peer];
       }
     }
-    all[plan.seats[device]] = std::move(program.devices[device]);
+    all[plan.device_ids[device]] = std::move(program.devices[device]);
   }
   program.devices = std::move(all);
   program.cuts = program.tiers = {plan.offered};
@@ -143,7 +143,7 @@ Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToL
 Program lower(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes) {
   Program program = sketch(planned, plan, passes, {}, std::make_shared<RouteBook>());
   for (DeviceProgram& device : program.devices) plan_memory(device);
-  take_seats(program, plan);
+  take_device_ids(program, plan);
   return program;
 }
 

@@ -19,7 +19,7 @@ std::optional<Layout> on_stage_of(Layout whole, const Layout& part) {
 
 }  // namespace
 
-bool gathers_addends_locally(const Graph& graph, int parameter, bool sharded) {
+bool gathers_partials_locally(const Graph& graph, int parameter, bool sharded) {
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
   const auto accumulates = [&](int id) {
     return graph.tensor(graph.nodes()[id].outputs.front()).kind == TensorKind::Accumulator;
@@ -108,7 +108,7 @@ ParameterLowering::Sum ParameterLowering::take(const Node& node, size_t i, const
     if (!mirror) throw InputError("this graph reads parameter '{}' in other tiles than the planned one", own.name);
     return {copy_locally(program_, transfer, entering, *mirror), {}};
   }
-  if (same_elements(own.boxes, layout_of(entering)) && gathers_addends_locally(graph_, node.parameter, own.sharded))
+  if (same_elements(own.boxes, layout_of(entering)) && gathers_partials_locally(graph_, node.parameter, own.sharded))
     return {copy_locally(program_, transfer, entering, own.boxes), {}};
   return {{}, convert(program_, transfer, entering, sharding_of(node.parameter).slices(), transfer.type)};
 }
@@ -134,7 +134,7 @@ Tiles ParameterLowering::combine(const Node& node, const Tiles& a, const Tiles& 
   return sum;
 }
 
-void ParameterLowering::lower_on_addends(const Node& node, const std::vector<Tiles>& entering) {
+void ParameterLowering::lower_on_partials(const Node& node, const std::vector<Tiles>& entering) {
   SOYBEAN_ASSERT(node.inputs.size() == 2 && node.outputs.size() == 1);
   Sum a = take(node, 0, entering[0]);
   const Sum b = take(node, 1, entering[1]);
@@ -147,7 +147,7 @@ void ParameterLowering::lower_on_addends(const Node& node, const std::vector<Til
 }
 
 void ParameterLowering::add(const Node& node, std::vector<Tiles> entering) {
-  if (node.signature.runs_on_addends()) return lower_on_addends(node, entering);
+  if (node.signature.runs_on_partials()) return lower_on_partials(node, entering);
   Queue*& queue = queue_of_[node.parameter];
   if (queue == nullptr) queue = &enqueue(node, entering);
   queue->waiting.push_back({&node, std::move(entering)});
@@ -219,7 +219,7 @@ void ParameterLowering::run_waiting(Queue& queue) {
         std::ranges::find(queue.tensors, node.parameter, &std::pair<int, int>::first) - queue.tensors.begin();
     const std::vector<Shard>& shards = queue.bucket.members[member].shards;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      // An output that overwrites nothing is a scalar, and each shard gives an addend of it.
+      // An output that overwrites nothing is a scalar, and each shard gives a partial sum of it.
       if (node.signature.outputs()[i].overwrites) continue;
       sums_[node.outputs[i]].on_shards =
           add_tiles(program_, graph_.tensor(node.outputs[i]).name, Region::Scratch, Layout(shards.size()));
@@ -273,7 +273,7 @@ void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const 
   }
 }
 
-std::vector<Tiles> ParameterLowering::addends_of(int tensor) const {
+std::vector<Tiles> ParameterLowering::partials_of(int tensor) const {
   const auto found = sums_.find(tensor);
   if (found == sums_.end()) return {};
   std::vector<Tiles> parts = {found->second.on_tiles, found->second.on_shards};

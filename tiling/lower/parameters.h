@@ -13,9 +13,9 @@
 namespace soybean {
 
 /// Whether a value enters a parameter's group from the group that it follows, with the indices that the parameter has
-/// there. Such addends are summed on each device first, together with any others that happen to lie as they do.
+/// there. Such partial sums are summed on each device first, together with any others that happen to lie as they do.
 /// The sum over micro-batches of a `sharded` parameter is not, since it would take a whole tile.
-bool gathers_addends_locally(const Graph& graph, int parameter, bool sharded);
+bool gathers_partials_locally(const Graph& graph, int parameter, bool sharded);
 
 /// Lowers the groups of parameters (engine/graph/graph.h). The graph, the program and the layouts must outlive it.
 class ParameterLowering {
@@ -28,18 +28,18 @@ class ParameterLowering {
 
   /// Copies of a parameter for a reader: its own tiles if those are right, and otherwise gathered from its shards.
   Tiles read(int parameter, const Layout& layout, ElementType type, int group);
-  /// Lowers a node of a parameter's group, now or once its bucket is full. `entering` has the addends of each input
-  /// that enters the group, and the copies of each scalar that comes from outside it.
+  /// Lowers a node of a parameter's group, now or once its bucket is full. `entering` has the partial sums of each
+  /// input that enters the group, and the copies of each scalar that comes from outside it.
   void add(const Node& node, std::vector<Tiles> entering);
   /// Sends the buckets that are not full.
   void flush();
-  /// Sets of addends whose sum is a tensor that these groups made or took in; none for any other tensor.
-  std::vector<Tiles> addends_of(int tensor) const;
+  /// Sets of partial sums whose sum is a tensor that these groups made or took in; none for any other tensor.
+  std::vector<Tiles> partials_of(int tensor) const;
 
  private:
   /// A tensor of a parameter's shape, as the sum of two parts. Either may be missing.
   struct Sum {
-    /// Addends that are tiled as the parameter is.
+    /// Partial sums that are tiled as the parameter is.
     Tiles on_tiles;
     Tiles on_shards;
   };
@@ -64,7 +64,7 @@ class ParameterLowering {
   Transfer gradient_transfer(int parameter, int group) const;
   /// Input `i` of a parameter's node.
   Sum take(const Node& node, size_t i, const Tiles& entering);
-  void lower_on_addends(const Node& node, const std::vector<Tiles>& entering);
+  void lower_on_partials(const Node& node, const std::vector<Tiles>& entering);
   Tiles combine(const Node& node, const Tiles& a, const Tiles& b, Lane lane);
   /// Puts a parameter into a bucket, and sends that if it is full.
   Queue& enqueue(const Node& node, const std::vector<Tiles>& entering);

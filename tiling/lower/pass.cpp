@@ -49,7 +49,7 @@ class Lowering {
       }
     }
     for (const Node& node : graph.nodes()) {
-      if (node.parameter >= 0 || node.signature.runs_on_addends()) continue;
+      if (node.parameter >= 0 || node.signature.runs_on_partials()) continue;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const size_t before = readers_[node.inputs[i]].size();
         reader_of(node, i);
@@ -66,10 +66,10 @@ class Lowering {
     for (const Node& node : graph_.nodes()) node.parameter < 0 ? lower_node(node) : lower_parameter_node(node);
     parameters_.flush();
 
-    for (const int result : graph_.results()) publish(result, addends_of(result), &DeviceProgram::results);
+    for (const int result : graph_.results()) publish(result, partials_of(result), &DeviceProgram::results);
     for (const int value : keep) {
-      std::vector<Tiles> parts = parameters_.addends_of(value);
-      if (parts.empty()) parts.push_back(addends_of(value));
+      std::vector<Tiles> parts = parameters_.partials_of(value);
+      if (parts.empty()) parts.push_back(partials_of(value));
       for (const Tiles& part : parts) publish(value, part, &DeviceProgram::kept);
     }
     for (DeviceProgram& device : program_.devices) {
@@ -142,28 +142,28 @@ class Lowering {
   }
 
   /// A replicated value is the first device's copy, and zeros on the others.
-  Tiles addends_of(int value) {
+  Tiles partials_of(int value) {
     if (graph_.producer(value).parameter >= 0) {
       parameters_.flush();
-      return parameters_.addends_of(value).at(0);
+      return parameters_.partials_of(value).at(0);
     }
-    Tiles addends = written_[value];
+    Tiles partials = written_[value];
     for (const int device : program_.wanted) {
       if (device == 0 || !graph_.is_replicated(value)) continue;
       DeviceProgram& program = program_.devices[device];
-      addends[device] = add_tile(program, graph_.tensor(value).name, Region::Scratch, addends[device].box,
-                                 graph_.tensor(value).element);
-      const LocalCopy zeros{{{BoxOp::run(nullptr, addends[device].box.volume()), addends[device].data, {}, {}}}};
+      partials[device] = add_tile(program, graph_.tensor(value).name, Region::Scratch, partials[device].box,
+                                  graph_.tensor(value).element);
+      const LocalCopy zeros{{{BoxOp::run(nullptr, partials[device].box.volume()), partials[device].data, {}, {}}}};
       program.instructions.push_back(
           {zeros, Lane::Compute, graph_.producer(value).group, graph_.tensor(value).name + ", empty"});
     }
-    return addends;
+    return partials;
   }
 
   void lower_parameter_node(const Node& node) {
     std::vector<Tiles> entering(node.inputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (graph_.enters_parameter_group(node, i)) entering[i] = addends_of(node.inputs[i]);
+      if (graph_.enters_parameter_group(node, i)) entering[i] = partials_of(node.inputs[i]);
       if (node.signature.inputs()[i].open) continue;
       SOYBEAN_ASSERT(graph_.is_replicated(node.inputs[i]));
       entering[i] = written_[node.inputs[i]];
@@ -172,10 +172,10 @@ class Lowering {
   }
 
   Tiles operand(const Node& node, size_t i) {
-    if (node.signature.runs_on_addends()) {
-      Tiles addends = addends_of(node.inputs[i]);
-      SOYBEAN_ASSERT(layout_of(addends) == layout(node.group, node.binding.inputs[i]));
-      return addends;
+    if (node.signature.runs_on_partials()) {
+      Tiles partials = partials_of(node.inputs[i]);
+      SOYBEAN_ASSERT(layout_of(partials) == layout(node.group, node.binding.inputs[i]));
+      return partials;
     }
     Reader& reader = reader_of(node, i);
     // A parameter that must be gathered is gathered late, so that it takes memory for no longer than it must.
@@ -259,7 +259,7 @@ class Lowering {
         graph_.groups()[node.group].layer + (node.repeats ? " recomputed " : " ") + node.op->name();
     std::vector<Instruction>& instructions = program_.devices[device].instructions;
     if (node.points(ranges) == 0) {
-      // A device with no share of the work still holds an addend of each sum that it takes part in.
+      // A device with no share of the work still holds a partial sum of each sum that it takes part in.
       instructions.push_back({std::move(nothing), Lane::Compute, node.group, label + ", empty"});
     } else {
       SOYBEAN_ASSERT(compute.outputs.size() == node.outputs.size());

@@ -115,21 +115,21 @@ void Resharder::reduce_collectively(const Pattern& pattern) {
 void Resharder::reduce_by_exchange(const Pattern& pattern) {
   SendRecv exchange;
   for (const auto& [peer, boxes] : pattern.sends) exchange.sends.push_back({peer, pack(boxes), volume(boxes)});
-  // Each box's addends by device, which is the order they are summed in.
-  std::map<Box, std::map<int, TileAt>> addends;
+  // Each box's partial sums by device, which is the order they are summed in.
+  std::map<Box, std::map<int, TileAt>> partials;
   for (const auto& [peer, boxes] : pattern.receives) {
     exchange.receives.push_back({peer, add_scratch(volume(boxes)), volume(boxes)});
-    for (const TileAt& tile : lay_out(boxes, exchange.receives.back().data)) addends[tile.box][peer] = tile;
+    for (const TileAt& tile : lay_out(boxes, exchange.receives.back().data)) partials[tile.box][peer] = tile;
   }
-  emit(std::move(exchange), "send addends of");
+  emit(std::move(exchange), "send partial sums of");
 
-  for (auto& [box, terms] : addends) {
-    // An addend that arrived is ours to overwrite, and the first of them is among the first two terms. The target
+  for (auto& [box, terms] : partials) {
+    // a partial sum that arrived is ours to overwrite, and the first of them is among the first two terms. The target
     // is written last, since it may hold this device's own term.
     const TileAt spare = terms.begin()->second;
     const TileAt sum = ends_here(box) ? target_ : spare;
     terms[device_] = holder_of(box);
-    // Rounding each partial sum to bfloat16 would lose small addends.
+    // Rounding each partial sum to bfloat16 would lose small partial sums.
     const bool widens = transfer_.type == ElementType::BFloat16 && terms.size() > 2;
     const TileAt partial = widens ? add_tile(program_, transfer_.tensor, Region::Scratch, box) : spare;
     for (auto term = std::next(terms.begin()); term != terms.end(); ++term) {
@@ -177,7 +177,7 @@ void Resharder::spread(const Pattern& pattern) {
 }
 
 void Resharder::add_step(const Box& box, const TileAt& target, const TileAt& first, const TileAt* second) {
-  LocalCopy::Step step{BoxOp::strided(box, target.box, first.box, (second != nullptr ? *second : first).box),
+  LocalCopy::Move step{BoxOp::strided(box, target.box, first.box, (second != nullptr ? *second : first).box),
                        target.address_of(box), first.address_of(box),
                        second != nullptr ? second->address_of(box) : Address{}};
   step.op.reduction = transfer_.reduction;

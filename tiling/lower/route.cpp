@@ -17,7 +17,7 @@ struct Piece {
   Box box;
 };
 
-/// How the addends of a box are summed into pieces on its owners. Run backwards, it spreads the pieces as copies.
+/// How the partial sums of a box are summed into pieces on its owners. Run backwards, it spreads the pieces as copies.
 struct Tree {
   std::vector<Round> rounds;
   std::vector<Piece> pieces;
@@ -112,12 +112,12 @@ void route_cell(Route& route, const Cuts& cuts, const Shares& shares, const Box&
 }
 
 /// Cuts `cell` at every edge of the holders' and needers' boxes, one dimension after another in storage order.
-void route_cells(Route& route, const Cuts& cuts, const Shares& shares, const Layout& addends, const Layout& copies,
+void route_cells(Route& route, const Cuts& cuts, const Shares& shares, const Layout& partials, const Layout& copies,
                  Box cell, int position, const Devices& holders, const Devices& needers) {
   if (position == cell.rank()) return route_cell(route, cuts, shares, cell, holders, needers);
   const int dim = cell.dim_at(position);
   std::vector<int64_t> edges;
-  for (const int device : holders) edges.insert(edges.end(), {addends[device][dim].begin, addends[device][dim].end});
+  for (const int device : holders) edges.insert(edges.end(), {partials[device][dim].begin, partials[device][dim].end});
   for (const int device : needers) edges.insert(edges.end(), {copies[device][dim].begin, copies[device][dim].end});
   std::sort(edges.begin(), edges.end());
   edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
@@ -127,7 +127,7 @@ void route_cells(Route& route, const Cuts& cuts, const Shares& shares, const Lay
       std::erase_if(devices, [&](int device) { return intersect(layout[device][dim], cell[dim]).empty(); });
       return devices;
     };
-    route_cells(route, cuts, shares, addends, copies, cell, position + 1, covering(addends, holders),
+    route_cells(route, cuts, shares, partials, copies, cell, position + 1, covering(partials, holders),
                 covering(copies, needers));
   }
 }
@@ -142,11 +142,11 @@ Devices occupied(const Layout& layout) {
 
 }  // namespace
 
-Route find_route(const Layout& addends, const Layout& copies, const Cuts& cuts, const Shares& shares) {
+Route find_route(const Layout& partials, const Layout& copies, const Cuts& cuts, const Shares& shares) {
   Route route;
-  route.owned.resize(addends.size());
-  const Devices holders = occupied(addends);
-  route_cells(route, cuts, shares, addends, copies, addends[holders.at(0)], 0, holders, occupied(copies));
+  route.owned.resize(partials.size());
+  const Devices holders = occupied(partials);
+  route_cells(route, cuts, shares, partials, copies, partials[holders.at(0)], 0, holders, occupied(copies));
   return route;
 }
 

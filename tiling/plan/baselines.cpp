@@ -49,7 +49,8 @@ int index_with_role(const IndexSpace& space, IndexRole role) {
   return batch_index(space);
 }
 
-/// The index of `node` that keeps input `i` where it was computed, or -1 if that left addends or cannot be followed.
+/// The index of `node` that keeps input `i` where it was computed, or -1 if that left partial sums or cannot be
+/// followed.
 int inherited_index(const Graph& graph, const Node& node, size_t i, const std::vector<int>& earlier) {
   const int input = node.inputs[i];
   if (graph.tensor(input).kind != TensorKind::Value || graph.producer(input).group >= std::ssize(earlier)) return -1;

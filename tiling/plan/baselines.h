@@ -18,7 +18,8 @@ Plan model_parallel_plan(const Graph& graph, const Cuts& cuts);
 Plan owt_plan(const Graph& graph, const Cuts& cuts);
 
 /// Megatron's split. A product with a weight splits its inputs if they arrive split, and otherwise its outputs, so
-/// that only every second one leaves addends. What follows addends splits the sequence, and all else follows its input.
+/// that only every second one leaves partial sums. What follows partial sums splits the sequence, and all else follows
+/// its input.
 Plan tensor_parallel_plan(const Graph& graph, const Cuts& cuts);
 
 /// Data parallelism with every weight sharded, as PyTorch's FSDP has it.

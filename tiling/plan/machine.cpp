@@ -6,12 +6,12 @@
 
 namespace soybean {
 
-Machine Machine::among(const Cuts& offered, const std::vector<int>& seats, const Cuts& cuts) const {
+Machine Machine::among(const Cuts& offered, const std::vector<int>& device_ids, const Cuts& cuts) const {
   Machine part{processor, {}, overlap};
   for (int cut = 0; cut < std::ssize(cuts); ++cut)
-    part.crossings.push_back(crossings[parting_cut(offered, seats[0], seats[cut_stride(cuts, cut - 1) - 1])]);
+    part.crossings.push_back(crossings[parting_cut(offered, device_ids[0], device_ids[cut_stride(cuts, cut - 1) - 1])]);
   if (each.empty()) return part;
-  for (const int seat : seats) part.each.push_back(each[seat]);
+  for (const int device_id : device_ids) part.each.push_back(each[device_id]);
   part.processor = std::ranges::max(part.each, {}, &Processor::flops);
   return part;
 }

@@ -56,8 +56,8 @@ struct Machine {
 
   bool operator==(const Machine&) const = default;
   const Processor& of(int device) const { return each.empty() ? processor : each[device]; }
-  /// What the devices `seats` of this machine, whose cuts are `offered`, are to a plan that cuts them by `cuts`.
-  Machine among(const Cuts& offered, const std::vector<int>& seats, const Cuts& cuts) const;
+  /// What the devices `device_ids` of this machine, whose cuts are `offered`, are to a plan that cuts them by `cuts`.
+  Machine among(const Cuts& offered, const std::vector<int>& device_ids, const Cuts& cuts) const;
 
   Alike alike() const {
     Alike same(crossings.size());

@@ -32,12 +32,12 @@ struct Plan {
   int in_flight = 0;
   /// Where it leaves devices idle, how many there are in all, and which ones its cuts are of, in rising order.
   int offered = 0;
-  std::vector<int> seats = {};
+  std::vector<int> device_ids = {};
 
-  int devices() const { return seats.empty() ? devices_used() : offered; }
+  int devices() const { return device_ids.empty() ? devices_used() : offered; }
   int devices_used() const { return device_count(cuts); }
   /// The number, among all, of one of the devices that it uses.
-  int seat(int device) const { return seats.empty() ? device : seats[device]; }
+  int device_id(int device) const { return device_ids.empty() ? device : device_ids[device]; }
   /// Whether any group is placed at `cut`. The sides of such cuts are the stages.
   bool is_staged_at(size_t cut) const;
   int stages() const;

@@ -7,9 +7,9 @@ namespace {
 
 bool is_gradient_sum(const Node& node) {
   const auto* op = dynamic_cast<const StepOp*>(node.op.get());
-  const std::optional<Step> step = op != nullptr ? op->step(0) : std::nullopt;
+  const std::optional<ChainStep> step = op != nullptr ? op->step(0) : std::nullopt;
   return node.backward && !node.repeats && node.parameter < 0 && node.inputs.size() == 2 && step &&
-         step->kind == Step::Kind::Add;
+         step->kind == ChainStep::Kind::Add;
 }
 
 bool should_sum_early(const Graph& graph, const Plan& plan, const Node& node) {

@@ -22,7 +22,7 @@ inline Split placement_of(Split split) {
   return split;
 }
 
-/// One box per device. Where boxes overlap they are copies if an op reads them, and addends if an op wrote them.
+/// One box per device. Where boxes overlap they are copies if an op reads them, and partial sums if an op wrote them.
 using Layout = std::vector<Box>;
 
 /// A device's range of every index. Each cut shares what the cuts before it left, so ranges may be uneven or empty.

@@ -97,13 +97,13 @@ std::string keeping_in_words(const Graph& graph, const Plan& plan, int group) {
   return std::string(shards ? ", sharded" : "") + (plan.recomputed.contains(group) ? ", recomputed" : "");
 }
 
-std::vector<std::string> frame_in_words(const Plan& plan) {
+std::vector<std::string> devices_in_words(const Plan& plan) {
   std::vector<std::string> sentences;
-  if (!plan.seats.empty()) {
-    sentences.push_back(
-        fmt::format("It uses {} of the {} devices ({}), and leaves the rest idle.", plan.devices_used(), plan.devices(),
-                    plan.seats.size() > 8 ? fmt::format("{}, ..., {}", plan.seats.front(), plan.seats.back())
-                                          : fmt::format("{}", fmt::join(plan.seats, ", "))));
+  if (!plan.device_ids.empty()) {
+    sentences.push_back(fmt::format(
+        "It uses {} of the {} devices ({}), and leaves the rest idle.", plan.devices_used(), plan.devices(),
+        plan.device_ids.size() > 8 ? fmt::format("{}, ..., {}", plan.device_ids.front(), plan.device_ids.back())
+                                   : fmt::format("{}", fmt::join(plan.device_ids, ", "))));
   }
   if (plan.stages() > 1) sentences.push_back(fmt::format("It has {} pipeline stages.", plan.stages()));
   if (plan.microbatches > 0)

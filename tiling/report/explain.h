@@ -24,6 +24,6 @@ std::string split_in_words(const Graph& graph, const Plan& plan, int group);
 std::string keeping_in_words(const Graph& graph, const Plan& plan, int group);
 
 /// A sentence each for idle devices, stages, added micro-batches and unequal shares, where the plan has them.
-std::vector<std::string> frame_in_words(const Plan& plan);
+std::vector<std::string> devices_in_words(const Plan& plan);
 
 }  // namespace soybean

@@ -69,12 +69,13 @@ Shares read_shares(const PlanJson& file, const char* key, const Cuts& cuts) {
                    kMostShare);
 }
 
-void read_seats(const PlanJson& file, Plan& plan) {
+void read_device_ids(const PlanJson& file, Plan& plan) {
   if (!file.contains("seats")) return;
-  plan.seats = file.at("seats").get<std::vector<int>>();
+  plan.device_ids = file.at("seats").get<std::vector<int>>();
   plan.offered = file.at("devices").get<int>();
-  if (std::ssize(plan.seats) != plan.devices_used() || plan.seats.front() < 0 || plan.seats.back() >= plan.offered ||
-      plan.offered > kMaxDevices || std::ranges::adjacent_find(plan.seats, std::greater_equal<>()) != plan.seats.end())
+  if (std::ssize(plan.device_ids) != plan.devices_used() || plan.device_ids.front() < 0 ||
+      plan.device_ids.back() >= plan.offered || plan.offered > kMaxDevices ||
+      std::ranges::adjacent_find(plan.device_ids, std::greater_equal<>()) != plan.device_ids.end())
     throw InputError("its seats must be {} of its devices, in rising order", plan.devices_used());
 }
 
@@ -111,7 +112,7 @@ Plan parse_plan(const PlanJson& file, const Workload& step, const StepInParts& i
   if (!in_flight.is_number_integer() || in_flight < 0 || in_flight > kMostPipelinedPasses)
     throw InputError("its in_flight must be from 0 to {}", kMostPipelinedPasses);
   plan.in_flight = in_flight.get<int>();
-  read_seats(file, plan);
+  read_device_ids(file, plan);
   const Graph& graph = *(plan.microbatches > 0 ? in_parts(plan.microbatches) : step).graph;
   const PlanJson& layers = file.at("layers");
   const std::vector<int> groups = split_groups(graph);
@@ -133,7 +134,7 @@ std::string format_plan(const Workload& step, const Plan& plan, const std::strin
   const Traffic traffic = predict_traffic(step, plan);
   const bool only_splits = plan.stages() == 1 && plan.shares.empty() && plan.state_shares.empty() &&
                            plan.sharded.empty() && plan.recomputed.empty() && plan.microbatches == 0 &&
-                           plan.seats.empty();
+                           plan.device_ids.empty();
   PlanJson file = {{"format", kPlanFormat},
                    {"version", only_splits ? 1 : kPlanFormatVersion},
                    {"model", model},
@@ -147,7 +148,7 @@ std::string format_plan(const Workload& step, const Plan& plan, const std::strin
   if (plan.in_flight > 0) file["in_flight"] = plan.in_flight;
   if (!plan.shares.empty()) file["shares"] = plan.shares;
   if (!plan.state_shares.empty()) file["state_shares"] = plan.state_shares;
-  if (!plan.seats.empty()) file["seats"] = plan.seats;
+  if (!plan.device_ids.empty()) file["seats"] = plan.device_ids;
   for (const int i : split_groups(graph)) {
     const Group& group = graph.groups()[i];
     PlanJson entry = {{"name", group.layer}, {"op", group.op}, {"split", PlanJson::array()}};

@@ -8,8 +8,8 @@
 #include "engine/core/error.h"
 #include "tiling/plan/keeping.h"
 #include "tiling/plan/stages.h"
+#include "tiling/search/device_sets.h"
 #include "tiling/search/shortlist.h"
-#include "tiling/search/sites.h"
 #include "tiling/search/split_search.h"
 
 namespace soybean {
@@ -24,15 +24,15 @@ constexpr double kEstimateSlack = 1.15;
 /// The share of the parameters' transfers that is taken to be exposed, where only one guess is tried.
 constexpr double kUsualExposure = 0.5;
 
-/// Tries frames: which devices, stages, micro-batches and what is kept. For each it searches the splits, and the
+/// Tries skeletons: which devices, stages, micro-batches and what is kept. For each it searches the splits, and the
 /// shortlist judges those plans and the baselines.
 class AutoPlanner {
  public:
   AutoPlanner(const Workload& step, const PlanRequest& request)
-      : step_(step), request_(request), sites_(step, request), list_(step, request) {}
+      : step_(step), request_(request), device_sets_(step, request), list_(step, request) {}
 
   std::optional<Planned> run() {
-    const Plan all = sites_.all();
+    const Plan all = device_sets_.all();
     if (!could_hold_state(all)) {
       // Only so that the error can say what is needed.
       consider_baselines();
@@ -43,13 +43,13 @@ class AutoPlanner {
     consider_baselines();
     if (wants_time()) try_stages(all);
     const bool tries_fewer = request_.may_idle && wants_time() && request_.pins.empty();
-    for (const Plan& frame : tries_fewer ? sites_.fewer() : std::vector<Plan>()) {
+    for (const Plan& skeleton : tries_fewer ? device_sets_.fewer() : std::vector<Plan>()) {
       // Where nothing fits, fewer devices can help only by leaving out one with little memory.
-      if (sites_.ideal_seconds(frame) >= list_.best_cost() || !could_hold_state(frame) ||
+      if (device_sets_.ideal_seconds(skeleton) >= list_.best_cost() || !could_hold_state(skeleton) ||
           (nothing_fits() && request_.device_limits.empty()))
         continue;
-      if (search_plainly(frame, false)) save_memory(frame);
-      try_stages(frame);
+      if (search_plainly(skeleton, false)) save_memory(skeleton);
+      try_stages(skeleton);
     }
     if (nothing_fits()) try_last_resorts(all);
     for (const Plan& leader : list_.leaders(!request_.is_limited() ? 0 : is_small(all) ? 2 : 1)) give_back(leader);
@@ -60,14 +60,14 @@ class AutoPlanner {
 
  private:
   bool wants_time() const { return request_.objective == Objective::Time; }
-  bool is_small(const Plan& frame) const {
-    return std::ssize(step_.graph->groups()) * frame.devices_used() <= kMostWorkForEveryWay;
+  bool is_small(const Plan& skeleton) const {
+    return std::ssize(step_.graph->groups()) * skeleton.devices_used() <= kMostWorkForEveryWay;
   }
   /// Whether its limits together have room for one copy of the parameters and of their optimizer state.
-  bool could_hold_state(const Plan& frame) const {
+  bool could_hold_state(const Plan& skeleton) const {
     double room = 0;
-    for (int device = 0; device < frame.devices_used(); ++device)
-      room += static_cast<double>(request_.limit_of(frame.seat(device)));
+    for (int device = 0; device < skeleton.devices_used(); ++device)
+      room += static_cast<double>(request_.limit_of(skeleton.device_id(device)));
     const Graph& graph = *step_.graph;
     const auto take = [&](int id, int64_t bytes) {
       room -= static_cast<double>(volume(graph.tensor(id).shape) * bytes);
@@ -83,31 +83,31 @@ class AutoPlanner {
     return verdict.is_too_large() && verdict.cost < list_.best_cost();
   }
   bool nothing_fits() const { return std::isinf(list_.best_cost()); }
-  Workload step_of(const Plan& frame) const { return list_.forecast().step_of(frame); }
-  bool overlaps(const Plan& frame) const {
-    return wants_time() && frame.machine->overlap && list_.forecast().simulates();
+  Workload step_of(const Plan& skeleton) const { return list_.forecaster().step_of(skeleton); }
+  bool overlaps(const Plan& skeleton) const {
+    return wants_time() && skeleton.machine->overlap && list_.forecaster().simulates();
   }
-  CostWeights usual_weights(const Plan& frame) const { return {overlaps(frame) ? kUsualExposure : 1, 0}; }
+  CostWeights usual_weights(const Plan& skeleton) const { return {overlaps(skeleton) ? kUsualExposure : 1, 0}; }
 
-  Plan in_parts(Plan frame, int64_t microbatches) const {
-    frame.microbatches = microbatches > step_.microbatches() ? microbatches : 0;
-    return frame;
+  Plan in_parts(Plan skeleton, int64_t microbatches) const {
+    skeleton.microbatches = microbatches > step_.microbatches() ? microbatches : 0;
+    return skeleton;
   }
   int64_t most_microbatches() const {
     return request_.in_parts ? std::min<int64_t>(step_.batch(), 1 << 16) : step_.microbatches();
   }
-  Plan with_shards(Plan frame) const {
-    frame.sharded = shardable_groups(*step_of(frame).graph);
-    return frame;
+  Plan with_shards(Plan skeleton) const {
+    skeleton.sharded = shardable_groups(*step_of(skeleton).graph);
+    return skeleton;
   }
 
   /// Returns whether the cheapest plan that it met should be made smaller.
-  bool search_plainly(const Plan& frame, bool thorough) {
-    SplitSearch search(step_, request_, frame, thorough);
+  bool search_plainly(const Plan& skeleton, bool thorough) {
+    SplitSearch search(step_, request_, skeleton, thorough);
     // Without a simulation to choose among guesses at the overlap, more of them would only take time.
-    const std::vector<double> exposures = thorough && overlaps(frame) && search.is_quick()
+    const std::vector<double> exposures = thorough && overlaps(skeleton) && search.is_quick()
                                               ? std::vector{1.0, kUsualExposure, 0.1}
-                                              : std::vector{usual_weights(frame).update_exposure};
+                                              : std::vector{usual_weights(skeleton).update_exposure};
     std::optional<Shortlist::Verdict> cheapest;
     for (const double exposure : exposures) {
       const Shortlist::Verdict verdict = list_.consider(search.run({exposure, 0}), thorough && search.is_optimal());
@@ -135,28 +135,28 @@ class AutoPlanner {
   }
 
   /// With and without shards, it doubles the micro-batches until a plan fits, or is dearer than one that does.
-  void save_memory(const Plan& frame) {
+  void save_memory(const Plan& skeleton) {
     for (const bool shards : {false, true}) {
-      if (shards && frame.cuts.empty()) continue;
+      if (shards && skeleton.cuts.empty()) continue;
       for (int64_t parts = step_.microbatches();; parts = std::min(2 * parts, most_microbatches())) {
-        const Plan rung = shards ? with_shards(in_parts(frame, parts)) : in_parts(frame, parts);
+        const Plan rung = shards ? with_shards(in_parts(skeleton, parts)) : in_parts(skeleton, parts);
         SplitSearch search(step_of(rung), request_, rung, false);
         const Plan plan = search.run(usual_weights(rung));
-        if (!is_small(frame) && search.estimate(plan) >= kEstimateSlack * list_.best_cost()) break;
+        if (!is_small(skeleton) && search.estimate(plan) >= kEstimateSlack * list_.best_cost()) break;
         const Shortlist::Verdict verdict = consider_recomputing(plan);
         if (!is_worth_shrinking(verdict) || !verdict.fit.state_fits || parts == most_microbatches()) break;
       }
     }
-    if (is_small(frame)) price_memory(frame);
+    if (is_small(skeleton)) price_memory(skeleton);
   }
 
   /// Charges for memory: the price rises until a plan fits, and is then bisected towards the least that does.
-  void price_memory(const Plan& frame) {
-    if (frame.cuts.empty()) return;
-    SplitSearch search(step_of(frame), request_, frame, true);
+  void price_memory(const Plan& skeleton) {
+    if (skeleton.cuts.empty()) return;
+    SplitSearch search(step_of(skeleton), request_, skeleton, true);
     const Plan free = search.run({});
     const double unit =
-        std::max(search.estimate(free), 1e-9) / static_cast<double>(list_.forecast().footprint(free).bytes);
+        std::max(search.estimate(free), 1e-9) / static_cast<double>(list_.forecaster().footprint(free).bytes);
     const auto is_enough = [&](double exponent) {
       return !is_worth_shrinking(list_.consider(search.run({1, unit * std::exp2(exponent)})));
     };
@@ -200,48 +200,48 @@ class AutoPlanner {
   };
 
   /// Makes stages of the first cut's sides, then of the first two cuts', and so on, and simulates the likeliest.
-  void try_stages(const Plan& frame) {
-    if (!request_.pins.empty() || !list_.forecast().simulates()) return;
+  void try_stages(const Plan& skeleton) {
+    if (!request_.pins.empty() || !list_.forecaster().simulates()) return;
     std::vector<Pipeline> found;
     int stages = 1;
-    for (size_t cuts = 1; cuts <= frame.cuts.size() && stages * frame.cuts[cuts - 1] <= kMostStages; ++cuts) {
-      stages *= frame.cuts[cuts - 1];
+    for (size_t cuts = 1; cuts <= skeleton.cuts.size() && stages * skeleton.cuts[cuts - 1] <= kMostStages; ++cuts) {
+      stages *= skeleton.cuts[cuts - 1];
       // Four micro-batches for each stage; or up to eight, of a sample for each of a stage's devices.
-      const int64_t samples_for_each = step_.batch() / (frame.devices_used() / stages);
+      const int64_t samples_for_each = step_.batch() / (skeleton.devices_used() / stages);
       std::set<int64_t> choices;
       for (const int64_t parts : {int64_t{4} * stages, std::min(int64_t{8} * stages, samples_for_each)})
         choices.insert(std::clamp<int64_t>(parts, step_.microbatches(), most_microbatches()));
-      for (const int64_t parts : choices) estimate_pipelines(in_parts(frame, parts), cuts, stages, found);
+      for (const int64_t parts : choices) estimate_pipelines(in_parts(skeleton, parts), cuts, stages, found);
     }
     std::ranges::stable_sort(found, {}, &Pipeline::estimate);
-    const size_t most = is_small(frame) ? found.size() : kMostSimulatedPipelines;
+    const size_t most = is_small(skeleton) ? found.size() : kMostSimulatedPipelines;
     for (size_t i = 0; i < found.size() && (i < most || nothing_fits()); ++i) {
       if (found[i].estimate < kEstimateSlack * list_.best_cost()) consider_pipeline(found[i]);
     }
   }
 
-  void estimate_pipelines(const Plan& frame, size_t stage_cuts, int stages, std::vector<Pipeline>& found) {
-    const int64_t parts = std::max<int64_t>(frame.microbatches, step_.microbatches());
+  void estimate_pipelines(const Plan& skeleton, size_t stage_cuts, int stages, std::vector<Pipeline>& found) {
+    const int64_t parts = std::max<int64_t>(skeleton.microbatches, step_.microbatches());
     // With one micro-batch, stages only save memory.
     if (parts == 1 && !nothing_fits()) return;
     const double stretch = pipeline_stretch(stages, parts);
     const double launches = static_cast<double>(parts * std::ssize(step_.graph->groups())) *
-                            frame.machine->processor.kernel_latency / stages;
-    if ((sites_.ideal_seconds(frame) + launches) * (1 + stretch) / 2 >= list_.best_cost()) return;
-    const Workload step = step_of(frame);
+                            skeleton.machine->processor.kernel_latency / stages;
+    if ((device_sets_.ideal_seconds(skeleton) + launches) * (1 + stretch) / 2 >= list_.best_cost()) return;
+    const Workload step = step_of(skeleton);
     for (const std::set<int>& spread : std::set{spreadable_groups(*step.graph, stages), {}}) {
-      SplitSearch search(step, request_, staged(frame, stage_cuts, spread, Balance::Time), false);
-      Plan plan = search.run(usual_weights(frame));
+      SplitSearch search(step, request_, staged(skeleton, stage_cuts, spread, Balance::Time), false);
+      Plan plan = search.run(usual_weights(skeleton));
       const double estimate = search.estimate(plan, stretch);
       found.push_back({estimate, std::move(plan), stage_cuts, spread});
     }
   }
 
-  Plan staged(Plan frame, size_t stage_cuts, const std::set<int>& spread, Balance by) const {
-    const Graph& graph = *step_of(frame).graph;
-    if (frame.splits.empty()) frame.splits.assign(graph.groups().size(), Split(frame.cuts.size()));
-    place_stages(graph, stage_cuts, spread, frame, by);
-    return frame;
+  Plan staged(Plan skeleton, size_t stage_cuts, const std::set<int>& spread, Balance by) const {
+    const Graph& graph = *step_of(skeleton).graph;
+    if (skeleton.splits.empty()) skeleton.splits.assign(graph.groups().size(), Split(skeleton.cuts.size()));
+    place_stages(graph, stage_cuts, spread, skeleton, by);
+    return skeleton;
   }
 
   /// If it fits, it tries more micro-batches in flight. If not, it tries stages of equal parameters, with any copies of
@@ -284,7 +284,7 @@ class AutoPlanner {
 
   const Workload& step_;
   const PlanRequest& request_;
-  Sites sites_;
+  DeviceSets device_sets_;
   Shortlist list_;
 };
 

@@ -52,17 +52,17 @@ std::vector<int> first_alike(const Plan& plan) {
 }  // namespace
 
 /// A plan that has been lowered once, for all predictions.
-class Forecast::Trial {
+class Forecaster::Trial {
  public:
   /// One for `every_device` has the request's last step too, and so gives no time.
-  Trial(const Forecast& forecast, Plan plan, bool every_device = false);
+  Trial(const Forecaster& forecaster, Plan plan, bool every_device = false);
 
   Timeline timeline() const;
   Footprint footprint();
   const std::vector<Program>& programs() const { return programs_; }
 
  private:
-  const Forecast& forecast_;
+  const Forecaster& forecaster_;
   Plan plan_;
   Workload step_;
   /// For each device, the one that stands for it.
@@ -72,31 +72,31 @@ class Forecast::Trial {
   std::vector<int> counts_;
 };
 
-Forecast::Forecast(Workload step, const PlanRequest& request)
+Forecaster::Forecaster(Workload step, const PlanRequest& request)
     : step_(std::move(step)),
       request_(request),
       simulates_(device_count(request.cuts) <= kMostSimulatedDevices),
       routes_(std::make_shared<RouteBook>()) {}
 
-Forecast::Trial::Trial(const Forecast& forecast, Plan plan, bool every_device)
-    : forecast_(forecast), plan_(std::move(plan)), step_(forecast.step_of(plan_)), like_(plan_.devices_used()) {
+Forecaster::Trial::Trial(const Forecaster& forecaster, Plan plan, bool every_device)
+    : forecaster_(forecaster), plan_(std::move(plan)), step_(forecaster.step_of(plan_)), like_(plan_.devices_used()) {
   if (plan_.devices_used() > kMostSimulatedDevices) return;
   std::iota(like_.begin(), like_.end(), 0);
   if (!every_device && std::ssize(plan_.splits) * plan_.devices_used() > kMostWorkForEveryDevice)
     like_ = first_alike(plan_);
   // Routes for every device are large, and seldom wanted twice.
-  const std::shared_ptr<RouteBook> routes = every_device ? std::make_shared<RouteBook>() : forecast.routes_;
+  const std::shared_ptr<RouteBook> routes = every_device ? std::make_shared<RouteBook>() : forecaster.routes_;
   for (const PassesToLower& program : programs_of(step_, plan_)) {
     programs_.push_back(sketch(*step_.graph, plan_, program.passes, like_, routes));
     counts_.push_back(program.count);
   }
-  if (!every_device || !forecast.request_.last_step) return;
-  for (const PassesToLower& program : programs_of(forecast.request_.last_step(step_.microbatches()), plan_))
+  if (!every_device || !forecaster.request_.last_step) return;
+  for (const PassesToLower& program : programs_of(forecaster.request_.last_step(step_.microbatches()), plan_))
     programs_.insert(programs_.begin(), sketch(*step_.graph, plan_, program.passes, like_, routes));
 }
 
-Timeline Forecast::Trial::timeline() const {
-  const Machine& machine = plan_.machine ? *plan_.machine : forecast_.request_.machine.value();
+Timeline Forecaster::Trial::timeline() const {
+  const Machine& machine = plan_.machine ? *plan_.machine : forecaster_.request_.machine.value();
   if (programs_.empty()) {
     std::vector<double> costs = PlanCost(step_, plan_, machine).by_group(plan_);
     const double stretch = pipeline_stretch(plan_.stages(), step_.microbatches());
@@ -116,8 +116,8 @@ Timeline Forecast::Trial::timeline() const {
   return total;
 }
 
-Footprint Forecast::Trial::footprint() {
-  const int slots = forecast_.request_.input_slots;
+Footprint Forecaster::Trial::footprint() {
+  const int slots = forecaster_.request_.input_slots;
   for (Program& program : programs_) {
     for (DeviceProgram& device : program.devices) place_buffers(device);
   }
@@ -131,19 +131,19 @@ Footprint Forecast::Trial::footprint() {
   return found;
 }
 
-Timeline Forecast::timeline(const Plan& plan) const { return Trial(*this, plan).timeline(); }
+Timeline Forecaster::timeline(const Plan& plan) const { return Trial(*this, plan).timeline(); }
 
-Footprint Forecast::footprint(const Plan& plan) const { return Trial(*this, plan).footprint(); }
+Footprint Forecaster::footprint(const Plan& plan) const { return Trial(*this, plan).footprint(); }
 
-Outlook Forecast::outlook(const Plan& plan, std::span<const Outlook> known) const {
-  if (const auto found = std::ranges::find(known, plan, &Outlook::plan); found != known.end()) return *found;
+Forecast Forecaster::of(const Plan& plan, std::span<const Forecast> known) const {
+  if (const auto found = std::ranges::find(known, plan, &Forecast::plan); found != known.end()) return *found;
   Trial trial(*this, plan);
   return {plan, trial.timeline(), trial.footprint()};
 }
 
-Footprint Forecast::whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
+Footprint Forecaster::whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
 
-int64_t Forecast::cpu_workspace(const Plan& plan) const {
+int64_t Forecaster::cpu_workspace(const Plan& plan) const {
   return cpu_workspace_bytes(Trial(*this, plan).programs(), request_.threads);
 }
 
@@ -151,7 +151,7 @@ Fit fit_of(const Plan& plan, const Footprint& footprint, const PlanRequest& requ
   Fit worst;
   bool state_fits = true;
   for (int device = 0; device < plan.devices_used(); ++device) {
-    const Fit own{footprint.per_device[device] + workspace, request.limit_of(plan.seat(device))};
+    const Fit own{footprint.per_device[device] + workspace, request.limit_of(plan.device_id(device))};
     // Two loads that round alike may lie on either side of their limits.
     if (std::pair(!own.fits(), own.load()) > std::pair(!worst.fits(), worst.load())) worst = own;
     state_fits = state_fits && footprint.lasting[device] + workspace <= own.limit;

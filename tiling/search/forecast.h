@@ -16,9 +16,9 @@ namespace soybean {
 ///
 /// It lowers a plan as a run would. For a large model it lowers just one device of each kind, and takes those that
 /// have the same stage, shares and speed to be like it.
-class Forecast {
+class Forecaster {
  public:
-  Forecast(Workload step, const PlanRequest& request);
+  Forecaster(Workload step, const PlanRequest& request);
 
   /// Whether plans are lowered and simulated. Finding routes takes time quadratic in the devices, so for large machines
   /// the time is the search's additive estimate, with no overlap, and the memory is estimated too.
@@ -32,7 +32,7 @@ class Forecast {
   Timeline timeline(const Plan& plan) const;
   Footprint footprint(const Plan& plan) const;
   /// Both, from one lowering; or else the one among `known` that is the plan's.
-  Outlook outlook(const Plan& plan, std::span<const Outlook> known = {}) const;
+  Forecast of(const Plan& plan, std::span<const Forecast> known = {}) const;
   /// With no device left to another, and with the request's last step. Where plans are simulated, these are the arenas
   /// of a run.
   Footprint whole_footprint(const Plan& plan) const;

@@ -9,8 +9,8 @@
 #include "engine/core/text.h"
 #include "tiling/plan/baselines.h"
 #include "tiling/search/auto_planner.h"
+#include "tiling/search/device_sets.h"
 #include "tiling/search/forecast.h"
-#include "tiling/search/sites.h"
 
 namespace soybean {
 namespace {
@@ -82,16 +82,16 @@ Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strat
 }
 
 Plan single_device_plan(const Workload& step, const PlanRequest& request) {
-  Plan plan = Sites(step, request).fastest_device();
+  Plan plan = DeviceSets(step, request).fastest_device();
   plan.splits.resize(step.graph->groups().size());
   return plan;
 }
 
 void require_fit(const Workload& step, const Plan& plan, const PlanRequest& request, std::string_view name) {
   if (!request.is_limited()) return;
-  const Forecast forecast(step, request);
-  const Footprint footprint = forecast.whole_footprint(plan);
-  const Fit fit = fit_of(plan, footprint, request, request.limits_cover_workspace ? forecast.cpu_workspace(plan) : 0);
+  const Forecaster forecaster(step, request);
+  const Footprint footprint = forecaster.whole_footprint(plan);
+  const Fit fit = fit_of(plan, footprint, request, request.limits_cover_workspace ? forecaster.cpu_workspace(plan) : 0);
   if (fit.fits()) return;
   throw InputError(
       "the {} plan needs {} per device, and the limit is {} ({}). Use --strategy auto, add devices or lower --batch.",

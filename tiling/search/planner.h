@@ -62,7 +62,7 @@ struct PlanRequest {
 };
 
 /// What a forecast gave for a plan.
-struct Outlook {
+struct Forecast {
   Plan plan;
   Timeline timeline;
   Footprint footprint;
@@ -74,7 +74,7 @@ struct Planned {
   bool optimal = false;
   double search_seconds = 0;
   /// Of the plans that the search has simulated, so that a report need not do so again.
-  std::vector<Outlook> outlooks = {};
+  std::vector<Forecast> forecasts = {};
 };
 
 /// The same step and request always give the same plan. `auto` never costs more than a baseline that keeps to the

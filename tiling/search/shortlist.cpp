@@ -10,15 +10,15 @@
 namespace soybean {
 
 Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
-  const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.outlook.plan == plan; });
+  const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.forecast.plan == plan; });
   if (known != entries_.end()) return known->verdict;
   Entry entry{{plan, {}, {}}, {}, optimal};
   if (request_.objective == Objective::Time) {
-    entry.outlook = forecast_.outlook(plan);
-    entry.verdict.cost = entry.outlook.timeline.seconds;
+    entry.forecast = forecaster_.of(plan);
+    entry.verdict.cost = entry.forecast.timeline.seconds;
   } else {
-    if (request_.is_limited()) entry.outlook.footprint = forecast_.footprint(plan);
-    entry.verdict.cost = static_cast<double>(predict_traffic(forecast_.step_of(plan), plan).total);
+    if (request_.is_limited()) entry.forecast.footprint = forecaster_.footprint(plan);
+    entry.verdict.cost = static_cast<double>(predict_traffic(forecaster_.step_of(plan), plan).total);
   }
   judge_memory(entry);
   const auto dearer =
@@ -30,10 +30,10 @@ Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
 
 void Shortlist::judge_memory(Entry& entry) {
   if (!request_.is_limited()) return;
-  const Outlook& outlook = entry.outlook;
-  Fit& fit = entry.verdict.fit = fit_of(outlook.plan, outlook.footprint, request_, 0);
+  const Forecast& forecast = entry.forecast;
+  Fit& fit = entry.verdict.fit = fit_of(forecast.plan, forecast.footprint, request_, 0);
   if (request_.limits_cover_workspace && fit.fits())
-    fit = fit_of(outlook.plan, outlook.footprint, request_, forecast_.cpu_workspace(outlook.plan));
+    fit = fit_of(forecast.plan, forecast.footprint, request_, forecaster_.cpu_workspace(forecast.plan));
 }
 
 void Shortlist::show_progress() {
@@ -54,7 +54,7 @@ double Shortlist::best_cost() const {
 std::vector<Plan> Shortlist::leaders(size_t count) const {
   std::vector<Plan> plans;
   for (const Entry& entry : entries_) {
-    if (plans.size() < count && entry.verdict.fit.fits()) plans.push_back(entry.outlook.plan);
+    if (plans.size() < count && entry.verdict.fit.fits()) plans.push_back(entry.forecast.plan);
   }
   return plans;
 }
@@ -62,14 +62,14 @@ std::vector<Plan> Shortlist::leaders(size_t count) const {
 std::optional<Planned> Shortlist::winner() {
   for (Entry& entry : entries_) {
     if (entry.verdict.is_too_large()) continue;
-    Outlook& outlook = entry.outlook;
-    if (request_.is_limited() && (outlook.footprint.is_partial || request_.last_step))
-      outlook.footprint = forecast_.whole_footprint(outlook.plan);
+    Forecast& forecast = entry.forecast;
+    if (request_.is_limited() && (forecast.footprint.is_partial || request_.last_step))
+      forecast.footprint = forecaster_.whole_footprint(forecast.plan);
     judge_memory(entry);
     if (entry.verdict.is_too_large()) continue;
-    Planned planned{outlook.plan, entry.optimal && &entry == entries_.data()};
+    Planned planned{forecast.plan, entry.optimal && &entry == entries_.data()};
     for (const Entry& other : entries_) {
-      if (request_.objective == Objective::Time) planned.outlooks.push_back(other.outlook);
+      if (request_.objective == Objective::Time) planned.forecasts.push_back(other.forecast);
     }
     return planned;
   }
@@ -81,7 +81,7 @@ InputError Shortlist::refusal() const {
       *std::ranges::min_element(entries_, {}, [](const Entry& entry) { return entry.verdict.fit.load(); });
   return InputError("no plan fits {} per device; the smallest found needs {} ({}). Add devices or lower --batch.",
                     format_bytes(least.verdict.fit.limit), least.verdict.fit.need_in_words(),
-                    largest_tensors(least.outlook.footprint));
+                    largest_tensors(least.forecast.footprint));
 }
 
 }  // namespace soybean

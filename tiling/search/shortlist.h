@@ -20,9 +20,9 @@ class Shortlist {
     bool is_too_large() const { return !fit.fits(); }
   };
 
-  Shortlist(const Workload& step, const PlanRequest& request) : request_(request), forecast_(step, request) {}
+  Shortlist(const Workload& step, const PlanRequest& request) : request_(request), forecaster_(step, request) {}
 
-  const Forecast& forecast() const { return forecast_; }
+  const Forecaster& forecaster() const { return forecaster_; }
   Verdict consider(const Plan& plan, bool optimal = false);
 
   /// The cost of the cheapest that fits; infinite if none does.
@@ -37,7 +37,7 @@ class Shortlist {
  private:
   struct Entry {
     /// Under the objective of bytes it has no timeline, and a footprint only if there are limits.
-    Outlook outlook;
+    Forecast forecast;
     Verdict verdict;
     bool optimal = false;
   };
@@ -46,7 +46,7 @@ class Shortlist {
   void show_progress();
 
   const PlanRequest& request_;
-  Forecast forecast_;
+  Forecaster forecaster_;
   /// In order of cost.
   std::vector<Entry> entries_;
   Stopwatch quiet_;

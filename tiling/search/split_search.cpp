@@ -16,24 +16,24 @@ constexpr size_t kMostQuickEdges = 4000;
 
 }  // namespace
 
-SplitSearch::SplitSearch(const Workload& step, const PlanRequest& request, const Plan& frame, bool thorough)
-    : frame_(frame),
-      cost_(step, frame, request.objective == Objective::Time ? frame.machine : std::nullopt, request.pins),
+SplitSearch::SplitSearch(const Workload& step, const PlanRequest& request, const Plan& skeleton, bool thorough)
+    : skeleton_(skeleton),
+      cost_(step, skeleton, request.objective == Objective::Time ? skeleton.machine : std::nullopt, request.pins),
       most_work_(kQuickExactWork / (thorough ? 1 : 30)),
       improves_(request.search == Search::Auto) {
-  const double work = exact_search_work(cost_, frame.cuts);
+  const double work = exact_search_work(cost_, skeleton.cuts);
   if (request.search == Search::Exact && work > kMostExactWork) {
     throw InputError("an exact search of this model on {} devices would take too long; use --search auto",
-                     frame.devices_used());
+                     skeleton.devices_used());
   }
-  exact_ = frame.cuts.size() <= 1 || request.search == Search::Exact || (improves_ && work <= most_work_);
+  exact_ = skeleton.cuts.size() <= 1 || request.search == Search::Exact || (improves_ && work <= most_work_);
 }
 
 Plan SplitSearch::run(CostWeights weights) {
   cost_.set_weights(weights);
-  Plan found = exact_ ? search_exactly(cost_, frame_.cuts) : search_recursively(cost_, frame_.cuts);
+  Plan found = exact_ ? search_exactly(cost_, skeleton_.cuts) : search_recursively(cost_, skeleton_.cuts);
   if (!exact_ && improves_) found = improve(cost_, std::move(found), most_work_);
-  Plan plan = frame_;
+  Plan plan = skeleton_;
   plan.splits = std::move(found.splits);
   return plan;
 }

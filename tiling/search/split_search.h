@@ -4,12 +4,12 @@
 
 namespace soybean {
 
-/// Finds the splits for one frame, by an additive estimate and in the way that a request asks for. The step's graphs
+/// Finds the splits for one skeleton, by an additive estimate and in the way that a request asks for. The step's graphs
 /// must outlive it.
 class SplitSearch {
  public:
   /// One that is not `thorough` gets a thirtieth of the time. Throws InputError if an exact one would take too long.
-  SplitSearch(const Workload& step, const PlanRequest& request, const Plan& frame, bool thorough);
+  SplitSearch(const Workload& step, const PlanRequest& request, const Plan& skeleton, bool thorough);
 
   Plan run(CostWeights weights);
   /// Under the latest weights. Groups that span the stages do not wait for those to fill, so only the others take
@@ -21,7 +21,7 @@ class SplitSearch {
   bool is_quick() const;
 
  private:
-  Plan frame_;
+  Plan skeleton_;
   PlanCost cost_;
   double most_work_;
   bool exact_ = false;

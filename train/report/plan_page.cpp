@@ -84,7 +84,7 @@ std::string operand_cell(const Group& group, const Access* access, const Split& 
   };
   return fmt::format("<td>{}<small>{}{}{}</small></td>", tile_picture(group.indices, *access, split, plan),
                      to_string(access->shape()),
-                     copies > 1 ? fmt::format(", {} {}", copies, written ? "addends" : "copies") : "",
+                     copies > 1 ? fmt::format(", {} {}", copies, written ? "partial sums" : "copies") : "",
                      std::any_of(split.begin(), split.end(), has_halo) ? ", halos" : "");
 }
 
@@ -95,7 +95,7 @@ std::string layers_section(const PlanReport& report, const Graph& graph) {
       "hold it: ";
   for (int device = 0; device < plan.devices_used(); device += std::max(plan.devices_used() / 16, 1)) {
     html += fmt::format("<span class='key' style='background:{}'>{}</span>", device_colour(device, plan.devices_used()),
-                        plan.seat(device));
+                        plan.device_id(device));
   }
   html +=
       "</p><table class='layers'><tr><th>layer<th>input<th>weight<th>output<th>sent<th>memory<th>predicted time</tr>\n";

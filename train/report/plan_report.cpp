@@ -74,17 +74,17 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
   const Planning& planning = session.planning();
   const PlanRequest& request = planning.request;
   const Graph& graph = *session.graphs().planned().graph;
-  const Forecast forecast(planning.step, request);
+  const Forecaster forecaster(planning.step, request);
   const Plan& plan = planned.plan;
-  simulated = forecast.simulates();
-  std::vector<Outlook> known = planned.outlooks;
+  simulated = forecaster.simulates();
+  std::vector<Forecast> known = planned.forecasts;
   const auto add_contender = [&](const std::string& label, const Plan& own) {
-    const Workload step = forecast.step_of(own);
-    Outlook outlook = forecast.outlook(own, known);
-    if (contenders.empty() && outlook.footprint.is_partial) outlook.footprint = forecast.whole_footprint(own);
-    contenders.push_back({label, predict_traffic(step, own), outlook.timeline, outlook.footprint.bytes, own.stages(),
-                          step.microbatches(), own.devices_used(), fit_of(own, outlook.footprint, request, 0).fits()});
-    known.insert(known.begin(), std::move(outlook));
+    const Workload step = forecaster.step_of(own);
+    Forecast forecast = forecaster.of(own, known);
+    if (contenders.empty() && forecast.footprint.is_partial) forecast.footprint = forecaster.whole_footprint(own);
+    contenders.push_back({label, predict_traffic(step, own), forecast.timeline, forecast.footprint.bytes, own.stages(),
+                          step.microbatches(), own.devices_used(), fit_of(own, forecast.footprint, request, 0).fits()});
+    known.insert(known.begin(), std::move(forecast));
   };
   add_contender(planning.name, plan);
   for (const Strategy baseline : kBaselines)
@@ -96,9 +96,9 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
     const int64_t spare = std::max<int64_t>(memory - contenders.front().peak_memory, 0);
     workspace_bytes = memory > 0 ? std::min(kMostWorkspaceBytes, spare / 2) : kMostWorkspaceBytes;
   } else {
-    workspace_bytes = forecast.cpu_workspace(plan);
+    workspace_bytes = forecaster.cpu_workspace(plan);
   }
-  notes = frame_in_words(plan);
+  notes = devices_in_words(plan);
   const auto advice = beside_one_device(plan, contenders.front().timeline.seconds, contenders.back().timeline.seconds);
   if (advice && contenders.back().fits) notes.push_back(*advice);
 
@@ -119,7 +119,7 @@ std::vector<std::string> plan_in_brief(const Session& session) {
   const Graph& graph = *step.graph;
   const Planning& planning = session.planning();
   const Plan& plan = planning.plan();
-  const std::vector<std::string> notes = frame_in_words(plan);
+  const std::vector<std::string> notes = devices_in_words(plan);
   if (plan.devices_used() == 1) {
     const std::string more = join(notes, " ") + (plan.recomputed.empty() ? "" : " It recomputes to save memory.");
     return {"Plan: one device, so nothing is split." + (notes.empty() ? more : " " + more)};
@@ -158,12 +158,11 @@ std::vector<std::string> plan_in_brief(const Session& session) {
 std::optional<std::string> advice_on_devices(const Session& session) {
   const Planning& planning = session.planning();
   if (planning.plan().devices_used() == 1) return std::nullopt;
-  const Forecast forecast(planning.step, planning.request);
-  const Outlook single =
-      forecast.outlook(single_device_plan(planning.step, planning.request), planning.planned.outlooks);
+  const Forecaster forecaster(planning.step, planning.request);
+  const Forecast single =
+      forecaster.of(single_device_plan(planning.step, planning.request), planning.planned.forecasts);
   if (!fit_of(single.plan, single.footprint, planning.request, 0).fits()) return std::nullopt;
-  return beside_one_device(planning.plan(),
-                           forecast.outlook(planning.plan(), planning.planned.outlooks).timeline.seconds,
+  return beside_one_device(planning.plan(), forecaster.of(planning.plan(), planning.planned.forecasts).timeline.seconds,
                            single.timeline.seconds);
 }
 

@@ -57,7 +57,7 @@ void apply_to_run(const BoxOp& op, int64_t row, Range part) {
     }
   }
   std::transform(first, first + part.size(), second, target,
-                 [&](T a, T b) { return combine_addends(a, b, op.reduction); });
+                 [&](T a, T b) { return combine_partials(a, b, op.reduction); });
 }
 
 /// A copy between storage orders has rows of one element, so it takes a whole level of them at a time.

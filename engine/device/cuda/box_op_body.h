@@ -46,7 +46,7 @@ struct BoxOpBody {
     };
     typename At::Values values = t.inputs[0] == nullptr ? At::all(fill) : load(0);
     if (t.inputs[1] != nullptr)
-      values = each([&](float a, float b) { return combine_addends(a, b, reduction); }, values, load(1));
+      values = each([&](float a, float b) { return combine_partials(a, b, reduction); }, values, load(1));
     narrow[2] ? store_pack(t.output<BFloat16>(0) + offsets[2], values) : store_pack(t.outputs[0] + offsets[2], values);
   }
 };
@@ -66,7 +66,7 @@ struct ExactBoxOpBody {
     const Operands& t = at.operands;
     const std::array<int64_t, 3> offsets = rows.offsets(at.row, at.column);
     T value = t.inputs[0] == nullptr ? T(fill) : t.input<T>(0)[offsets[0]];
-    if (t.inputs[1] != nullptr) value = combine_addends(value, t.input<T>(1)[offsets[1]], reduction);
+    if (t.inputs[1] != nullptr) value = combine_partials(value, t.input<T>(1)[offsets[1]], reduction);
     t.output<T>(0)[offsets[2]] = value;
   }
 };

@@ -23,7 +23,7 @@ bool needs_float32(const ProductTile& tile) { return tile.type == ElementType::F
 std::string describe_epilogue(const ProductTile& tile) {
   std::string words = name_of(tile.type);
   for (int i = 0; i < tile.chain.length; ++i) {
-    const Step step = tile.chain.steps[i];
+    const ChainStep step = tile.chain.steps[i];
     words += fmt::format(", {} {} {}", static_cast<int>(step.kind), step.least, step.most);
   }
   return words;
@@ -41,8 +41,8 @@ class Trial {
     // These lie about halfway between two numbers of TF32, so an engine that rounds them is over the limit.
     add_input(input++, tile.inputs[1], tile.type, needs_float32(tile) ? 1 + 0x1.5p-12F : 1);
     for (int i = 0; i < tile.chain.length; ++i) {
-      const Step step = tile.chain.steps[i];
-      const bool is_bias = step.kind == Step::Kind::Bias;
+      const ChainStep step = tile.chain.steps[i];
+      const bool is_bias = step.kind == ChainStep::Kind::Bias;
       // Beside a sum of thousands of terms, a wrong operand of their size would go unseen.
       if (step.has_operand())
         add_input(input++, is_bias ? tile.output.columns : tile.output.elements(),

@@ -13,7 +13,7 @@ namespace {
 using PairOp = Tensor (*)(Tensor, Tensor);
 
 Term map_term(Reading& r, const std::function<Tensor(Tensor)>& op) {
-  const Frame frame = r.frame({r.input(0)});
+  const Alignment frame = r.frame({r.input(0)});
   return r.leave(frame, op(r.enter(frame, 0)));
 }
 
@@ -45,7 +45,7 @@ Term combine_terms(Reading& r, PairOp op, bool trains) {
     if (may_train && (volume(operands[i].shape) > 1 || r.context.head.contains(&r.node())))
       operands[i] = r.parameter(i);
   }
-  const Frame frame = r.frame(operands);
+  const Alignment frame = r.frame(operands);
   Tensor y = r.enter_broadcast(frame, 0);
   for (size_t i = 1; i < operands.size(); ++i) y = op(y, r.enter_broadcast(frame, i));
   return r.leave(frame, y);
@@ -98,7 +98,7 @@ Term read_multiply(Reading& r) {
   const size_t side = draw_at(r, 0) != nullptr ? 0 : 1;
   const SampleDraw* draw = draw_at(r, side);
   if (draw == nullptr || !draw->keep) return combine_terms(r, scaled_or_times, true);
-  const Frame frame = r.frame({r.input(1 - side)});
+  const Alignment frame = r.frame({r.input(1 - side)});
   if (!frame.varies || !frame.replaces_first || frame.batch.dim > 0)
     throw InputError("a stochastic depth on what is not a batch of samples");
   Tensor y = r.enter(frame, 0);
@@ -143,13 +143,13 @@ Term read_where(Reading& r) {
   if (condition.is_of_softmax && condition.is_integer && instead != nullptr && instead->tensor->size() == 1 &&
       instead->tensor->at(0) == 0 && r.input(2).shape == condition.shape)
     return r.input(2);
-  const Frame frame = r.frame({r.input(0), r.input(1), r.input(2)});
+  const Alignment frame = r.frame({r.input(0), r.input(1), r.input(2)});
   const Tensors in = {r.enter_broadcast(frame, 0), r.enter_broadcast(frame, 1), r.enter_broadcast(frame, 2)};
   return r.leave(frame, ops::where(in[0], in[1], in[2]));
 }
 
 Term read_prelu(Reading& r) {
-  const Frame frame = r.frame({r.input(0), r.parameter(1)});
+  const Alignment frame = r.frame({r.input(0), r.parameter(1)});
   const Tensor x = r.enter(frame, 0);
   return r.leave(frame, ops::prelu(x, r.enter_broadcast(frame, 1)));
 }

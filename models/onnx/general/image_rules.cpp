@@ -141,7 +141,7 @@ Term read_resize_node(Reading& r) {
     const double factor = by_sizes ? given.at(i) / from : given.at(i);
     if (factor == 1) continue;
     if (!(from * factor >= 1 - 1e-9 && from * factor < 1e9)) throw InputError("a scale of {}", factor);
-    const Frame frame = r.frame({x}, {axis});
+    const Alignment frame = r.frame({x}, {axis});
     x = r.leave(frame,
                 ops::resample(r.enter(frame, 0), axis,
                               resampling_of(r, std::llround(from),

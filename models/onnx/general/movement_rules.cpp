@@ -73,7 +73,7 @@ Term expanded_term(Reading& r, const Term& given, const Shape& whole) {
   for (int axis = -1; axis >= -std::ssize(own); --axis) {
     if (own.end()[axis] != whole.end()[axis]) axes.push_back(axis);
   }
-  const Frame frame = r.frame({r.reshaped(given, own)}, axes);
+  const Alignment frame = r.frame({r.reshaped(given, own)}, axes);
   const Tensor x = r.enter(frame, 0);
   Shape shape = x.shape();
   for (const int axis : axes) shape.end()[axis] = whole.end()[axis];
@@ -124,18 +124,18 @@ Term read_tile(Reading& r) {
   return with_batch_if_repeated(r, expanded_term(r, x, whole));
 }
 
-Term sliced_term(Reading& r, const Term& x, int axis, const SlicePlaces& places) {
+Term sliced_term(Reading& r, const Term& x, int axis, const SliceRange& places) {
   if (places.count == x.shape.end()[axis] && places.step == 1) return x;
   if (places.count == 0) throw InputError("an empty result");
-  const Frame frame = r.frame({x}, {axis});
+  const Alignment frame = r.frame({x}, {axis});
   return r.leave(frame, ops::slice(r.enter(frame, 0), axis, places.first, places.count, places.step));
 }
 
 Term read_slice(Reading& r) {
   Term x = r.parameter(0);
   const Shape shape = x.shape;
-  const std::vector<SlicePlaces> all =
-      slice_places(shape, r.integers("starts", 1), r.integers("ends", 2), r.integers("axes", 3), r.integers("", 4));
+  const std::vector<SliceRange> all =
+      slice_range(shape, r.integers("starts", 1), r.integers("ends", 2), r.integers("axes", 3), r.integers("", 4));
   for (int dim = 0; dim < std::ssize(shape); ++dim) x = sliced_term(r, x, Reading::axis_of(x, dim), all[dim]);
   return x;
 }
@@ -150,14 +150,14 @@ std::vector<Term> read_split(Reading& r) {
        first += each)
     sizes.push_back(std::min(each, extent - first));
   if (std::ssize(sizes) != parts) throw InputError("parts of {} for {} outputs", to_string(sizes), parts);
-  const Frame frame = r.frame({x}, {axis});
+  const Alignment frame = r.frame({x}, {axis});
   std::vector<Term> outputs;
   for (const Tensor& part : ops::split(r.enter(frame, 0), axis, sizes)) outputs.push_back(r.leave(frame, part));
   return outputs;
 }
 
 /// One that is read through a window must be computed, and have all our samples.
-Tensor as_window_operand(Reading& r, const Frame& frame, size_t i) {
+Tensor as_window_operand(Reading& r, const Alignment& frame, size_t i) {
   const Tensor x = r.enter(frame, i);
   if (frame.terms[i].varies) return x;
   Shape shape = x.shape();
@@ -170,7 +170,7 @@ Term read_concat_node(Reading& r) {
   for (size_t i = 0; i < r.node().inputs.size(); ++i) parts.push_back(r.parameter(i));
   const int axis = Reading::axis_of(r.input(0), r.node().integer("axis", 0));
   if (parts.size() == 1) return parts.front();
-  const Frame frame = r.frame(parts, {axis});
+  const Alignment frame = r.frame(parts, {axis});
   Tensors tensors;
   for (size_t i = 0; i < parts.size(); ++i) tensors.push_back(as_window_operand(r, frame, i));
   return r.leave(frame, concat(tensors, static_cast<int>(tensors[0].shape().size()) + axis));
@@ -189,7 +189,7 @@ Term read_pad_node(Reading& r) {
       sides[i / given.size()].end()[axes.emplace_back(Reading::axis_of(x, given[i % given.size()]))] = pads[i];
   }
   if (axes.empty()) return x;
-  const Frame frame = r.frame({x}, axes);
+  const Alignment frame = r.frame({x}, axes);
   const Tensor inner = as_window_operand(r, frame, 0);
   for (Shape& side : sides) side.erase(side.begin(), side.end() - std::ssize(inner.shape()));
   return r.leave(frame, ops::pad_dims(inner, sides[0], sides[1], r.number("value", 2).value_or(0)));
@@ -205,7 +205,7 @@ Term gather_by_constant(Reading& r, const Term& x, int axis, const Folded& indic
   if (std::ranges::adjacent_find(places, breaks_run) == places.end())
     return r.reshaped(sliced_term(r, x, axis, {places.front(), std::ssize(places), 1}), gathered);
   if (extent > kMaxClasses) throw InputError("an axis of over {} places", kMaxClasses);
-  const Frame frame = r.frame({x}, {axis});
+  const Alignment frame = r.frame({x}, {axis});
   const Tensor from = r.enter(frame, 0);
   const Tensor vector = r.as_vector({.shape = indices.tensor->shape, .constant = &indices});
   return r.reshaped(r.leave(frame, ops::gather(from, cast(vector, ElementType::Int32), axis)), gathered);
@@ -257,7 +257,7 @@ Term read_gather(Reading& r) {
   }
   if (x.varies || axis != -std::ssize(x.shape) || x.shape[0] > kMaxClasses)
     throw InputError("indices that are not constant, for what is not the rows of a table");
-  const Frame frame = r.frame({places});
+  const Alignment frame = r.frame({places});
   const Tensor ids = cast(r.enter(frame, 0), ElementType::Int32);
   return {gathered,     ops::embedding(ids, r.shaped(x, {x.shape[0], volume(x.shape) / x.shape[0]})),
           nullptr,      places.varies,

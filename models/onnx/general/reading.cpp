@@ -144,8 +144,8 @@ Term Reading::for_one_sample(Term term, int from_end, int64_t before) {
   return term;
 }
 
-Frame Reading::frame(std::vector<Term> operands, const std::vector<int>& axes) {
-  Frame frame{std::move(operands)};
+Alignment Reading::frame(std::vector<Term> operands, const std::vector<int>& axes) {
+  Alignment frame{std::move(operands)};
   for (const Term& term : frame.terms) frame.rank = std::max(frame.rank, term.shape.size());
   const auto rank = static_cast<int>(frame.rank);
   for (const Term& term : frame.terms) {
@@ -165,7 +165,7 @@ Frame Reading::frame(std::vector<Term> operands, const std::vector<int>& axes) {
   return frame;
 }
 
-Tensor Reading::enter(const Frame& frame, size_t i) {
+Tensor Reading::enter(const Alignment& frame, size_t i) {
   const Term& term = frame.terms[i];
   Shape shape = padded_to(sample_shape(term), frame.rank + (frame.replaces_first ? 0 : 1));
   if (term.varies) shape[0] = context.samples;
@@ -174,13 +174,13 @@ Tensor Reading::enter(const Frame& frame, size_t i) {
   return shaped(term, shape);
 }
 
-Tensor Reading::enter_broadcast(const Frame& frame, size_t i) {
+Tensor Reading::enter_broadcast(const Alignment& frame, size_t i) {
   const Term& term = frame.terms[i];
   if (term.varies) return enter(frame, i);
   return shaped(term, {std::ranges::find_if(term.shape, [](int64_t extent) { return extent > 1; }), term.shape.end()});
 }
 
-Term Reading::leave(const Frame& frame, Tensor tensor) const {
+Term Reading::leave(const Alignment& frame, Tensor tensor) const {
   Term term{padded_to(tensor.shape(), std::max(frame.rank, tensor.shape().size())), tensor, nullptr, frame.varies,
             frame.batch};
   if (term.shape.size() > frame.rank) term.shape.erase(term.shape.begin());

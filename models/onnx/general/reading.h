@@ -45,7 +45,7 @@ struct Term {
 };
 
 /// How the operands of one node are lined up as our tensors.
-struct Frame {
+struct Alignment {
   /// The operands, with one sample's part of any constant that had the batch.
   std::vector<Term> terms;
   size_t rank = 0;
@@ -110,11 +110,11 @@ class Reading {
   Tensor as_vector(const Term& term) { return shaped(term, {volume(term.shape)}); }
 
   /// `axes`, which count from the end, are those that the node works along. None of them may have the batch.
-  Frame frame(std::vector<Term> operands, const std::vector<int>& axes = {});
+  Alignment frame(std::vector<Term> operands, const std::vector<int>& axes = {});
   /// An operand with all of the frame's dimensions, and one without the extents of 1 that broadcasting would supply.
-  Tensor enter(const Frame& frame, size_t i);
-  Tensor enter_broadcast(const Frame& frame, size_t i);
-  Term leave(const Frame& frame, Tensor tensor) const;
+  Tensor enter(const Alignment& frame, size_t i);
+  Tensor enter_broadcast(const Alignment& frame, size_t i);
+  Term leave(const Alignment& frame, Tensor tensor) const;
 
   /// The same elements in another of the file's shapes. It adds no op.
   Term reshaped(Term term, const Shape& shape) const;

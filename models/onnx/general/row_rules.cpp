@@ -18,7 +18,7 @@ Term times_matrix(Reading& r, const Term& x, Term matrix, bool is_transposed) {
     matrix.is_transposed = false;
     is_transposed = !is_transposed;
   }
-  const Frame frame = r.frame({x}, {-1});
+  const Alignment frame = r.frame({x}, {-1});
   const Tensor rows = r.enter(frame, 0);
   const Tensor weight = r.shaped(matrix, matrix.shape);
   Term y = r.leave(frame, is_transposed ? linear(rows, weight) : ops::project(rows, weight));
@@ -30,7 +30,7 @@ Term times_matrix(Reading& r, const Term& x, Term matrix, bool is_transposed) {
 /// Both have at least two dimensions, whose last two the file may want swapped.
 Term product_of_terms(Reading& r, const Term& a, const Term& b, std::array<bool, 2> swapped = {}) {
   if (!swapped[0] && !b.varies && b.shape.size() == 2) return times_matrix(r, a, b, swapped[1]);
-  const Frame frame = r.frame({a, b}, {-1, -2});
+  const Alignment frame = r.frame({a, b}, {-1, -2});
   Tensors sides = {r.enter(frame, 0), r.enter(frame, 1)};
   for (size_t i = 0; i < 2; ++i) sides[i] = swapped[i] ? ops::move_dim(sides[i], -1, -2) : sides[i];
   return r.leave(frame, ops::matmul(sides[0], sides[1]));
@@ -56,7 +56,7 @@ Term read_gemm(Reading& r) {
   if (r.input(0).shape.size() != 2 || r.input(1).shape.size() != 2) throw InputError("inputs that are not matrices");
   std::vector<Term> terms = {product_of_terms(r, r.parameter(0), r.weight(1, swapped[1] ? 0 : 1), swapped)};
   if (r.node().has_input(2)) terms.push_back(r.parameter(2));
-  const Frame frame = r.frame(terms);
+  const Alignment frame = r.frame(terms);
   const auto scaled = [&](Tensor x, const char* key) {
     const float factor = r.node().get<float>(key).value_or(1);
     return factor == 1 ? x : scale(x, factor);
@@ -76,7 +76,7 @@ GeneralRule reduction_rule(Tensor (*op)(Tensor, const std::vector<int>&)) {
     for (const int64_t axis : given) axes.push_back(Reading::axis_of(x, axis));
     if (axes.empty() && r.node().op == "ReduceL2") throw InputError("no axes");
     if (axes.empty()) return x;
-    const Frame frame = r.frame({x}, axes);
+    const Alignment frame = r.frame({x}, axes);
     const Term y = r.leave(frame, op(r.enter(frame, 0), axes));
     return r.node().integer("keepdims", 1) != 0 ? y : r.reshaped(y, squeezed(y.shape, given));
   });
@@ -92,7 +92,7 @@ Term on_merged_rows(Reading& r, int64_t axis, const std::function<Tensor(Tensor)
   const Term x = r.input(0);
   Shape shape(x.shape.begin(), x.shape.end() + Reading::axis_of(x, axis));
   shape.push_back(volume(x.shape) / volume(shape));
-  const Frame frame = r.frame({r.reshaped(x, shape)}, {-1});
+  const Alignment frame = r.frame({r.reshaped(x, shape)}, {-1});
   return r.reshaped(r.leave(frame, op(r.enter(frame, 0))), x.shape);
 }
 
@@ -100,7 +100,7 @@ Term read_softmax(Reading& r) {
   const auto op = r.node().op == "Softmax" ? ops::softmax : ops::log_softmax;
   if (r.context.opset < 13) return on_merged_rows(r, r.node().integer("axis", 1), [&](Tensor x) { return op(x, -1); });
   const int axis = Reading::axis_of(r.input(0), r.node().integer("axis", -1));
-  const Frame frame = r.frame({r.input(0)}, {axis});
+  const Alignment frame = r.frame({r.input(0)}, {axis});
   Term y = r.leave(frame, op(r.enter(frame, 0), axis));
   y.is_of_softmax = r.node().op == "Softmax";
   return y;

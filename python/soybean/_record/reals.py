@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from soybean._record.deferred import tensors_in
-from soybean._record.tree import Place
+from soybean._record.tree import SampleAxis
 
 DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(bernoulli|normal|uniform|random|exponential|geometric|cauchy|log_normal)_?"
@@ -62,7 +62,7 @@ class View(NamedTuple):
 @dataclass(slots=True)
 class Origin:
     varies: bool = False
-    place: Place | None = None
+    place: SampleAxis | None = None
     view: View | None = None
     # Whether its memory was taken during this step.
     is_new: bool = False
@@ -75,32 +75,32 @@ class Origin:
 UNKNOWN = Origin()
 
 
-def _place_in_view(x: torch.Tensor, place: Place, y: torch.Tensor, samples: int) -> Place | None:
+def _place_in_view(x: torch.Tensor, place: SampleAxis, y: torch.Tensor, samples: int) -> SampleAxis | None:
     """A sample is as far from the next in memory as it was."""
     step = x.stride(place.dim) * x.shape[place.dim] // (place.before * samples)
     for dim, (size, stride) in enumerate(zip(y.shape, y.stride(), strict=True)):
         if step and stride and step % stride == 0 and size * stride % (step * samples) == 0:
-            return Place(dim, size * stride // (step * samples))
+            return SampleAxis(dim, size * stride // (step * samples))
     return None
 
 
-def place_after(name: str, old: Any, place: Place, new: Any, samples: int) -> Place | None:
+def place_after(name: str, old: Any, place: SampleAxis, new: Any, samples: int) -> SampleAxis | None:
     """In the result of a call that copies. A mistake here can only keep a batch from running in parts."""
     dim, before = place
     if name in RESHAPES:
         lead = math.prod(old[:dim]) * before
         for at in range(len(new)):
             if lead % math.prod(new[:at]) == 0 and math.prod(new[: at + 1]) % (lead * samples) == 0:
-                return Place(at, lead // math.prod(new[:at]))
+                return SampleAxis(at, lead // math.prod(new[:at]))
         return None
     shift = len(new) - len(old)
     if shift >= 0 and name not in LOOKUPS and new[dim + shift] % old[dim] == 0:
         repeats = new[dim + shift] // old[dim]
         if repeats == 1 or name in REPEATS or name == "repeat_interleave":
-            return Place(dim + shift, before * (repeats if name in REPEATS else 1))
+            return SampleAxis(dim + shift, before * (repeats if name in REPEATS else 1))
     if new[: dim + 1] == old[: dim + 1]:
         return place
-    return Place(dim + shift, before) if dim + shift >= 0 and new[dim + shift :] == old[dim:] else None
+    return SampleAxis(dim + shift, before) if dim + shift >= 0 and new[dim + shift :] == old[dim:] else None
 
 
 class Origins:
@@ -120,7 +120,7 @@ class Origins:
 
     def note_argument(self, x: torch.Tensor) -> None:
         has_samples = x.ndim > 0 and x.numel() > 0 and len(x) % self._samples == 0
-        self.note(x, Origin(True, Place(0, 1) if has_samples else None))
+        self.note(x, Origin(True, SampleAxis(0, 1) if has_samples else None))
 
     def root_of(self, x: torch.Tensor) -> torch.Tensor:
         while (view := self[x].view) is not None:
@@ -153,7 +153,7 @@ class Origins:
             else:
                 self.note(y, Origin(varies, self._place(traits.name, operands, y) if varies else None, None, True))
 
-    def _place(self, name: str, operands: list[Any], y: torch.Tensor) -> Place | None:
+    def _place(self, name: str, operands: list[Any], y: torch.Tensor) -> SampleAxis | None:
         for x in operands if y.numel() else ():
             place = self[x].place
             if place and place.dim < x.ndim and (found := place_after(name, x.shape, place, y.shape, self._samples)):

@@ -12,7 +12,7 @@ import torch
 from soybean._trace.problems import Line
 
 
-class Place(NamedTuple):
+class SampleAxis(NamedTuple):
     """Where a tensor has the samples: in which dimension, and behind how many repeats of them all within it."""
 
     dim: int
@@ -38,7 +38,7 @@ class Variable:
     given: int = -1
     # For a real tensor: whether it comes from the batch or a random draw, and where it has the samples.
     varies: bool = False
-    place: Place | None = None
+    place: SampleAxis | None = None
     # For a view: the call that made it, and which of that one's results it is.
     view: tuple[Node, int] | None = None
     # The variable that first had its memory, and the same without passing a detach.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from soybean._native import Tensor, ops
-from soybean._trace.frame import Frame
+from soybean._trace.alignment import Alignment
 from soybean._trace.value import Value
 
 Operand = Value | float
@@ -20,8 +20,8 @@ def combine(op: Callable[..., Tensor], *operands: Operand) -> Value:
 
     if all(x is values[0] for x in values):
         return values[0].map(lambda tensor: apply([tensor] * len(values)))
-    frame = Frame(values)
-    return frame.leave(apply(frame.entered()))
+    aligned = Alignment(values)
+    return aligned.leave(apply(aligned.entered()))
 
 
 def plus(a: Operand, b: Operand) -> Value:
@@ -69,5 +69,5 @@ def reduce(op: Callable[[Tensor, list[int]], Tensor], x: Value, dims: Sequence[i
     if len(dims) == x.rank and op in (ops.sum, ops.mean):
         x = x.unbatched()
         return (sum_of_all(x) if op is ops.sum else mean_of_all(x)).with_rank(x.rank)
-    frame = Frame([x], dims)
-    return frame.leave(op(frame.enter(), [frame.place(dim) for dim in dims]))
+    aligned = Alignment([x], dims)
+    return aligned.leave(op(aligned.enter(), [aligned.place(dim) for dim in dims]))

@@ -14,7 +14,7 @@ from soybean._rules.movement import repeat_each
 from soybean._rules.products import product
 from soybean._rules.rows import along
 from soybean._rules.table import rule
-from soybean._trace.frame import Frame
+from soybean._trace.alignment import Alignment
 from soybean._trace.host import Host, without_repeats
 from soybean._trace.value import Value
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from soybean._trace.reading import Reading
 
 
-class Sight(NamedTuple):
+class MaskKind(NamedTuple):
     """A mask that the engine's op can stand for."""
 
     is_causal: bool
@@ -52,11 +52,11 @@ def _kind_of(mask: torch.Tensor, queries: int, keys: int) -> tuple[bool, bool] |
     return None
 
 
-def _sight_of(r: Reading, mask: Host | Value | None, is_causal: bool, queries: int, keys: int) -> Sight | None:
+def _kind_of_mask(r: Reading, mask: Host | Value | None, is_causal: bool, queries: int, keys: int) -> MaskKind | None:
     if not isinstance(mask, Host):
-        return Sight(is_causal) if mask is None else None
+        return MaskKind(is_causal) if mask is None else None
     kind = r.observe(f"{mask.key} for {queries} by {keys}", lambda x: _kind_of(x, queries, keys), mask)
-    return kind and Sight(is_causal or kind[0], mask if kind[1] else None)
+    return kind and MaskKind(is_causal or kind[0], mask if kind[1] else None)
 
 
 def _distinct_heads(x: Value) -> Value:
@@ -70,23 +70,23 @@ def _as_tokens(x: Value) -> Value:
     return x.transpose(-3, -2).reshape(*x.shape[:-3], x.shape[-2], x.shape[-3] * x.shape[-1])
 
 
-def _fused(r: Reading, q: Value, k: Value, v: Value, sight: Sight, scale: float, dropout: float) -> Value | None:
+def _fused(r: Reading, q: Value, k: Value, v: Value, masking: MaskKind, scale: float, dropout: float) -> Value | None:
     """None for a mask over several rows of each sample."""
     q, k, v = (x.map(ops.before_casts) for x in (q, k, v))
     if _distinct_heads(k).shape == _distinct_heads(v).shape:
         k, v = _distinct_heads(k), _distinct_heads(v)
-    frame = Frame([_as_tokens(x) for x in (q, k, v)], [-2, -1], rows=True)
+    aligned = Alignment([_as_tokens(x) for x in (q, k, v)], [-2, -1], rows=True)
     mask = None
-    if sight.of_keys:
-        if len(frame.outer_shape()) > 1:
+    if masking.of_keys:
+        if len(aligned.outer_shape()) > 1:
             return None
         shape = (q.shape[0], k.shape[-2])
         keys = r.derive(
-            f"keys of {sight.of_keys.key} for {shape}", lambda x: _seen(x)[:, 0, -1].expand(shape), sight.of_keys
+            f"keys of {masking.of_keys.key} for {shape}", lambda x: _seen(x)[:, 0, -1].expand(shape), masking.of_keys
         )
-        mask = r.feed(keys, frame.is_batched, torch.int32)
-    settings = ops.AttentionSettings(q.shape[-3], k.shape[-3], sight.is_causal, scale, dropout, r.call.noise)
-    y = frame.leave(ops.attention(*frame.entered(), settings, mask))
+        mask = r.feed(keys, aligned.is_batched, torch.int32)
+    settings = ops.AttentionSettings(q.shape[-3], k.shape[-3], masking.is_causal, scale, dropout, r.call.noise)
+    y = aligned.leave(ops.attention(*aligned.entered(), settings, mask))
     return y.reshape(*y.shape[:-1], q.shape[-3], q.shape[-1]).transpose(-3, -2)
 
 
@@ -104,12 +104,12 @@ def _attention(
 ) -> Value:
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     queries, keys = query.shape[-2], key.shape[-2]
-    sight = _sight_of(r, attn_mask, is_causal, queries, keys)
-    if sight and not sight.of_keys and query.rank < 4:
+    masking = _kind_of_mask(r, attn_mask, is_causal, queries, keys)
+    if masking and not masking.of_keys and query.rank < 4:
         query, key, value = (x.unsqueeze(-3) for x in (query, key, value))
     is_plain = query.rank >= 4 and key.shape == value.shape and query.shape[:-3] == key.shape[:-3]
-    if sight and is_plain and query.shape[-3] % key.shape[-3] == 0 and (query.rank == 4 or not sight.of_keys):
-        fused = _fused(r, query, key, value, sight, scale, dropout_p)
+    if masking and is_plain and query.shape[-3] % key.shape[-3] == 0 and (query.rank == 4 or not masking.of_keys):
+        fused = _fused(r, query, key, value, masking, scale, dropout_p)
         if fused is not None:
             return fused.reshape(*r.shape)
 

@@ -13,7 +13,7 @@ from soybean._native import InputError, Mode, Tensor, ops
 from soybean._rules.products import product
 from soybean._rules.rows import along, first_largest, vector
 from soybean._rules.table import rule
-from soybean._trace.frame import Frame, as_computed
+from soybean._trace.alignment import Alignment, as_computed
 from soybean._trace.value import Value
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ Sizes = Sequence[int]
 
 
 def _on_channels(x: Value, op: Callable[[Tensor], Tensor]) -> Value:
-    frame = Frame([x], range(1, x.rank), rows=True)
-    return frame.leave(op(as_computed(frame.enter(), frame.is_batched)))
+    aligned = Alignment([x], range(1, x.rank), rows=True)
+    return aligned.leave(op(as_computed(aligned.enter(), aligned.is_batched)))
 
 
 def _is_flat(r: Reading) -> bool:

@@ -11,7 +11,7 @@ from soybean._native import InputError, ops
 from soybean._rules.arithmetic import combine, reduce, where
 from soybean._rules.movement import sliced
 from soybean._rules.table import rule
-from soybean._trace.frame import Frame
+from soybean._trace.alignment import Alignment
 from soybean._trace.host import Host
 from soybean._trace.value import Value
 
@@ -45,9 +45,9 @@ def _taken(r: Reading, x: Value, dim: int, places: Host) -> Value:
     """The same places of every row along `dim`."""
     if dim == 0 and not x.is_batched:
         return _rows_of(r, x, places)
-    frame = Frame([x], [dim])
+    aligned = Alignment([x], [dim])
     flat = r.feed(r.derive(r.key("places"), torch.flatten, places), False, torch.int32)
-    y = frame.leave(ops.gather(frame.enter(), flat, frame.place(dim)))
+    y = aligned.leave(ops.gather(aligned.enter(), flat, aligned.place(dim)))
     return y.reshape(*x.shape[:dim], *places.shape, *x.shape[dim + 1 :])
 
 

@@ -24,7 +24,7 @@ from soybean._rules.elementwise import clamp
 from soybean._rules.indexing import picked
 from soybean._rules.rows import along, length
 from soybean._rules.table import rule
-from soybean._trace.frame import Frame
+from soybean._trace.alignment import Alignment
 from soybean._trace.host import Host
 from soybean._trace.value import Value
 
@@ -81,17 +81,17 @@ class _Labels:
 
 def _label_losses(r: Reading, x: Value, labels: _Labels) -> Value:
     # The op works in float32 whatever it is given, and a head can join it only if nothing lies between them.
-    frame = Frame([x.map(ops.before_casts)], [labels.dim], last=True, full=True)
+    aligned = Alignment([x.map(ops.before_casts)], [labels.dim], last=True, full=True)
     fed = [
         r.feed(
-            r.derive(f"{host.key} for {frame.outer_shape()}", lambda y: frame.arrange(y).squeeze(-1), host),
-            frame.is_batched,
+            r.derive(f"{host.key} for {aligned.outer_shape()}", lambda y: aligned.arrange(y).squeeze(-1), host),
+            aligned.is_batched,
             dtype,
         )
         for host, dtype in ((labels.labels, torch.int32), (labels.shares, torch.float32))
     ]
-    losses = ops.times(ops.label_losses(frame.enter(), fed[0], -1), fed[1])
-    return frame.leave(r.graph.reshape(losses, [*losses.shape, 1]))
+    losses = ops.times(ops.label_losses(aligned.enter(), fed[0], -1), fed[1])
+    return aligned.leave(r.graph.reshape(losses, [*losses.shape, 1]))
 
 
 @rule("cross_entropy_loss", hosts=("target", "weight"))

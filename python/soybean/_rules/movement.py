@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from soybean._native import InputError, ops
 from soybean._rules.arithmetic import times
 from soybean._rules.table import rule
+from soybean._trace.alignment import Alignment, as_computed
 from soybean._trace.calls import RESHAPES
-from soybean._trace.frame import Frame, as_computed
 from soybean._trace.host import Host
 from soybean._trace.value import Value
 
@@ -97,31 +97,31 @@ def sliced(x: Value, dim: int, places: range) -> Value:
         return x
     if not places:
         raise InputError("an empty result")
-    frame = Frame([x], [dim])
-    return frame.leave(ops.slice(frame.enter(), frame.place(dim), places.start, len(places), places.step))
+    aligned = Alignment([x], [dim])
+    return aligned.leave(ops.slice(aligned.enter(), aligned.place(dim), places.start, len(places), places.step))
 
 
 def unbound(x: Value, dim: int) -> list[Value]:
-    frame = Frame([x], [dim])
-    whole, place = frame.enter(), frame.place(dim)
+    aligned = Alignment([x], [dim])
+    whole, place = aligned.enter(), aligned.place(dim)
     parts = x.graph.once(("unbind", whole.id, place), lambda: ops.unbind(whole, place))
     shape = list(whole.shape)
     shape[place] = 1
-    return [frame.leave(x.graph.reshape(part, shape)).squeeze(dim) for part in parts]
+    return [aligned.leave(x.graph.reshape(part, shape)).squeeze(dim) for part in parts]
 
 
 def joined(parts: Sequence[Value], dim: int) -> Value:
     if len(parts) == 1:
         return parts[0]
     # The engine never joins along its first dimension.
-    frame = Frame(parts, [dim], full=True)
-    tensors = [as_computed(x, frame.is_batched) for x in frame.entered()]
-    place = len(tensors[0].shape) + frame.place(dim)
+    aligned = Alignment(parts, [dim], full=True)
+    tensors = [as_computed(x, aligned.is_batched) for x in aligned.entered()]
+    place = len(tensors[0].shape) + aligned.place(dim)
     if place > 0:
-        return frame.leave(ops.concat(tensors, place))
-    graph = frame.graph
+        return aligned.leave(ops.concat(tensors, place))
+    graph = aligned.graph
     whole = ops.concat([graph.reshape(x, [1, *x.shape]) for x in tensors], 1)
-    return frame.leave(graph.reshape(whole, whole.shape[1:]))
+    return aligned.leave(graph.reshape(whole, whole.shape[1:]))
 
 
 @rule("slice")
@@ -241,9 +241,9 @@ def _pad(r: Reading, x: Value, pad: list[int], mode: str = "constant", value: fl
             sides[dim] = (max(before, 0), max(after, 0))
     if mode != "constant" or not sides:
         return functools.reduce(lambda y, dim: _padded_from_itself(y, dim, *sides[dim], mode), sides, x)
-    frame = Frame([x], list(sides))
-    inner = as_computed(frame.enter(), frame.is_batched)
+    aligned = Alignment([x], list(sides))
+    inner = as_computed(aligned.enter(), aligned.is_batched)
     starts, ends = [0] * len(inner.shape), [0] * len(inner.shape)
     for dim, added in sides.items():
-        starts[frame.place(dim)], ends[frame.place(dim)] = added
-    return frame.leave(ops.pad(inner, starts, ends, value or 0))
+        starts[aligned.place(dim)], ends[aligned.place(dim)] = added
+    return aligned.leave(ops.pad(inner, starts, ends, value or 0))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from soybean._native import InputError, ops
 from soybean._rules.arithmetic import plus, reduce, times
 from soybean._rules.table import rule
-from soybean._trace.frame import Frame
+from soybean._trace.alignment import Alignment
 from soybean._trace.value import Value
 
 if TYPE_CHECKING:
@@ -23,15 +23,15 @@ def product(a: Value, b: Value) -> Value:
     if a.rank == 1:
         return product(a.unsqueeze(0), b).squeeze(-2)
     if b.rank > 2 or b.is_batched:
-        frame = Frame([a, b], [-2, -1], last=True, full=True)
-        return frame.leave(ops.matmul(*frame.entered()))
-    frame = Frame([a], [-1], last=True)
+        aligned = Alignment([a, b], [-2, -1], last=True, full=True)
+        return aligned.leave(ops.matmul(*aligned.entered()))
+    aligned = Alignment([a], [-1], last=True)
     # A weight is read as it lies.
     inputs, outputs = (dim[0].stride if dim else 0 for dim in b.dims)
     lies_by_outputs = outputs > inputs if inputs and outputs else list(b.tensor.shape) == list(b.shape[::-1])
     if lies_by_outputs:
-        return frame.leave(ops.linear(frame.enter(), b.transpose(0, 1).dense()))
-    return frame.leave(ops.project(frame.enter(), b.dense()))
+        return aligned.leave(ops.linear(aligned.enter(), b.transpose(0, 1).dense()))
+    return aligned.leave(ops.project(aligned.enter(), b.dense()))
 
 
 @rule("linear")

@@ -12,7 +12,7 @@ from soybean._native import InputError, Tensor, ops
 from soybean._rules.arithmetic import clip, combine, divide, mean_of_all, minus, plus, reduce, sum_of_all, times, where
 from soybean._rules.elementwise import as_asked
 from soybean._rules.table import rule
-from soybean._trace.frame import Frame
+from soybean._trace.alignment import Alignment
 from soybean._trace.value import Value
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ def _first_place(x: Value, dim: int | None) -> Value:
     """Of the largest."""
     if dim is None or x.rank == 0:
         x, dim = x.reshape(math.prod(x.shape)), 0
-    frame = Frame([x.map(ops.before_casts)], [dim], last=True)
-    return frame.leave(ops.argmax(frame.enter()))
+    aligned = Alignment([x.map(ops.before_casts)], [dim], last=True)
+    return aligned.leave(ops.argmax(aligned.enter()))
 
 
 @rule("sum", "mean")
@@ -151,8 +151,8 @@ def _pairwise_distance(
 def along(op: Callable[[Tensor, int], Tensor], x: Value, dim: int) -> Value:
     if x.rank == 0:
         return along(op, x.unsqueeze(0), 0).squeeze(0)
-    frame = Frame([x], [dim])
-    return frame.leave(op(frame.enter(), frame.place(dim)))
+    aligned = Alignment([x], [dim])
+    return aligned.leave(op(aligned.enter(), aligned.place(dim)))
 
 
 @rule("softmax", "log_softmax")
@@ -165,8 +165,8 @@ def vector(x: Value | None) -> Tensor | None:
 
 
 def _on_last(x: Value, shape: Sequence[int], op: Callable[[Tensor], Tensor]) -> Value:
-    frame = Frame([x.reshape(*x.shape[: -len(shape)], math.prod(shape))], [-1], last=True)
-    return frame.leave(op(frame.enter())).reshape(*x.shape)
+    aligned = Alignment([x.reshape(*x.shape[: -len(shape)], math.prod(shape))], [-1], last=True)
+    return aligned.leave(op(aligned.enter())).reshape(*x.shape)
 
 
 @rule("layer_norm")

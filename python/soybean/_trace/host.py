@@ -10,7 +10,7 @@ import torch
 
 from soybean._record.deferred import mapped
 from soybean._record.reals import place_after
-from soybean._record.tree import Place
+from soybean._record.tree import SampleAxis
 from soybean._trace.calls import Call, Like, writes_first
 
 
@@ -27,7 +27,7 @@ class Host:
     value: Any
     is_constant: bool
     # Where it has the samples, if that is known.
-    place: Place | None = None
+    place: SampleAxis | None = None
     function: Callable[..., Any] | None = None
     inputs: Sequence[Host] = ()
 
@@ -92,7 +92,7 @@ class HostProgram:
         self._leaves: dict[Call, Host] = {}
         self._facts: dict[Host, Any] = {}
 
-    def add_leaf(self, call: Call, value: Any, is_constant: bool, place: Place | None) -> Host:
+    def add_leaf(self, call: Call, value: Any, is_constant: bool, place: SampleAxis | None) -> Host:
         if is_constant and isinstance(value, torch.Tensor):
             value = without_repeats(value, by_value=False).clone().expand(value.shape)
         host = self._leaves[call] = Host(call.key, value if is_constant else _outline(value), is_constant, place)

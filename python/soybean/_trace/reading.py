@@ -12,7 +12,7 @@ import torch
 
 from soybean._native import Builder, Draft, InputError, Tensor, ops
 from soybean._record.deferred import mapped
-from soybean._record.tree import Place
+from soybean._record.tree import SampleAxis
 from soybean._rules import rule_of
 from soybean._trace.calls import RESHAPES, Call
 from soybean._trace.host import Host, RefusedBatch, without_repeats
@@ -265,20 +265,20 @@ class Reading:
         name = f"{host.key} as {str(dtype).removeprefix('torch.')}{'' if is_batched else ', whole'}"
         return self.graph.once((name,), declare)[0]
 
-    def _place_of(self, host: Host) -> Place | None:
+    def _place_of(self, host: Host) -> SampleAxis | None:
         """Where the operand beside it has the samples, or else where its own calls have put them."""
         shape = host.shape
         if host.is_constant and shape:
             shape = self.derive(host.key + " once", without_repeats, host).shape
         if self.graph.batch == 1:
-            return None if host.is_constant or not shape else Place(0, 1)
+            return None if host.is_constant or not shape else SampleAxis(0, 1)
         if (beside := self._beside) is not None and (place := beside.batch_place()) is not None:
             dim = place[0] + len(shape) - beside.rank
             if dim >= 0 and shape[dim] == beside.shape[place[0]]:
-                return Place(dim, place[1])
+                return SampleAxis(dim, place[1])
         if host.place is None and shape[:1] == (self.graph.batch,):
             self.unplaced.append(host)
-            return Place(0, 1) if host.key in self.capture.assumed else None
+            return SampleAxis(0, 1) if host.key in self.capture.assumed else None
         return host.place
 
     def lay_out(self, host: Host) -> tuple[Host, bool, Callable[[Value], Value]]:

@@ -1,0 +1,137 @@
+#include "tiling/search/device_sets.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "tiling/plan/stages.h"
+
+namespace soybean {
+namespace {
+
+constexpr size_t kMostDeviceSets = 16;
+
+double step_seconds(const Workload& step, Processor processor) {
+  // No share of the work makes a launch shorter.
+  processor.kernel_latency = 0;
+  double seconds = 0;
+  for (int group = 0; group < std::ssize(step.graph->groups()); ++group)
+    seconds += group_seconds(*step.graph, group, processor);
+  return std::max(seconds * step.microbatches(), 1e-30);
+}
+
+}  // namespace
+
+DeviceSets::DeviceSets(const Workload& step, const PlanRequest& request)
+    : request_(request), speeds_(device_count(request.cuts), 1) {
+  for (int device = 0; request.machine && device < std::ssize(speeds_); ++device) {
+    const Processor& own = request.machine->of(device);
+    const bool is_known = device > 0 && own == request.machine->of(device - 1);
+    speeds_[device] = is_known ? speeds_[device - 1] : 1 / step_seconds(step, own);
+  }
+}
+
+DeviceSets::Sides DeviceSets::all_sides() const {
+  Sides sides;
+  for (const int count : request_.cuts) {
+    for (std::vector<int>& own = sides.emplace_back(); std::ssize(own) < count;)
+      own.push_back(static_cast<int>(own.size()));
+  }
+  return sides;
+}
+
+std::vector<int> DeviceSets::device_ids_of(const Sides& sides) const {
+  std::vector<int> device_ids = {0};
+  for (size_t cut = 0; cut < sides.size(); ++cut) {
+    for (const int first : std::exchange(device_ids, {})) {
+      for (const int side : sides[cut]) device_ids.push_back(first * request_.cuts[cut] + side);
+    }
+  }
+  return device_ids;
+}
+
+Shares DeviceSets::speeds_by_cut(const Sides& sides) const {
+  Cuts counts;
+  for (const std::vector<int>& own : sides) counts.push_back(static_cast<int>(own.size()));
+  std::vector<double> speeds;
+  for (const int device_id : device_ids_of(sides)) speeds.push_back(speeds_[device_id]);
+  return shares_by(counts, speeds);
+}
+
+Plan DeviceSets::skeleton_of(const Sides& sides) const {
+  Plan skeleton;
+  const std::vector<int> device_ids = device_ids_of(sides);
+  if (device_ids.size() == speeds_.size()) {
+    skeleton.cuts = request_.cuts;
+    skeleton.set_machine(request_.machine);
+  } else {
+    const Shares unequal = speeds_by_cut(sides);
+    for (size_t cut = 0; cut < sides.size(); ++cut) {
+      const auto count = static_cast<int>(sides[cut].size());
+      for (const int factor : ratio_at(unequal, cut).empty() ? factor_devices(count) : Cuts{count})
+        skeleton.cuts.push_back(factor);
+    }
+    skeleton.offered = static_cast<int>(speeds_.size());
+    skeleton.device_ids = device_ids;
+    if (request_.machine) skeleton.set_machine(request_.machine->among(request_.cuts, device_ids, skeleton.cuts));
+  }
+  std::vector<double> speeds;
+  std::vector<double> limits;
+  for (const int device_id : device_ids) {
+    speeds.push_back(speeds_[device_id]);
+    limits.push_back(static_cast<double>(request_.limit_of(device_id)));
+  }
+  if (request_.objective == Objective::Time) skeleton.shares = shares_by(skeleton.cuts, speeds);
+  const auto is_stated = [&](int device_id) { return request_.device_limits[device_id] > 0; };
+  if (!request_.device_limits.empty() && std::ranges::all_of(device_ids, is_stated))
+    skeleton.state_shares = shares_by(skeleton.cuts, limits);
+  return skeleton;
+}
+
+Plan DeviceSets::all() const { return skeleton_of(all_sides()); }
+
+Plan DeviceSets::fastest_device() const {
+  const auto fastest = static_cast<int>(std::ranges::max_element(speeds_) - speeds_.begin());
+  Sides sides;
+  for (int cut = 0; cut < std::ssize(request_.cuts); ++cut) sides.push_back({coordinate(request_.cuts, fastest, cut)});
+  return skeleton_of(sides);
+}
+
+DeviceSets::Sides DeviceSets::without_slowest(Sides sides, int cut) const {
+  std::vector<double> sums(request_.cuts[cut]);
+  for (const int device_id : device_ids_of(sides))
+    sums[coordinate(request_.cuts, device_id, cut)] += speeds_[device_id];
+  std::vector<int>& own = sides[cut];
+  std::ranges::stable_sort(own, [&](int a, int b) { return sums[a] > sums[b]; });
+  own.resize(own.size() > 8 ? own.size() / 2 : own.size() - 1);
+  std::ranges::sort(own);
+  return sides;
+}
+
+std::vector<Plan> DeviceSets::fewer() const {
+  std::vector<Sides> found = {all_sides()};
+  for (size_t i = 0; i < found.size() && found.size() <= kMostDeviceSets; ++i) {
+    const Sides sides = found[i];
+    const Shares unequal = speeds_by_cut(sides);
+    const auto slowest = std::ranges::find_if(sides, [](const auto& own) { return own.size() > 1; }) - sides.begin();
+    const auto uneven =
+        std::ranges::find_if(unequal, [](const auto& ratio) { return !ratio.empty(); }) - unequal.begin();
+    for (const int64_t cut : {slowest, unequal.empty() ? slowest : uneven}) {
+      if (cut == std::ssize(sides)) continue;
+      Sides less = without_slowest(sides, static_cast<int>(cut));
+      if (device_ids_of(less).size() > 1 && std::ranges::count(found, less) == 0) found.push_back(std::move(less));
+    }
+  }
+  std::vector<Plan> skeletons;
+  for (size_t i = 1; i < found.size(); ++i) skeletons.push_back(skeleton_of(found[i]));
+  if (speeds_.size() > 1) skeletons.push_back(fastest_device());
+  return skeletons;
+}
+
+double DeviceSets::ideal_seconds(const Plan& skeleton) const {
+  double speed = 0;
+  for (int device = 0; device < skeleton.devices_used(); ++device) speed += speeds_[skeleton.device_id(device)];
+  return 1 / speed;
+}
+
+}  // namespace soybean
