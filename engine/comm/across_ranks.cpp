@@ -7,7 +7,7 @@
 namespace soybean {
 namespace {
 
-/// For the partial sums of a sum over more than two workers. Pages that are never touched cost nothing.
+/// The room for partial sums, in a sum over more than two workers. Pages that are never touched cost nothing.
 constexpr int64_t kStagingElements = int64_t{8} << 20U;
 /// A sum is made in pieces of this size, as they arrive.
 constexpr int64_t kSumElements = int64_t{512} << 10U;

@@ -16,7 +16,8 @@ constexpr double kEagerSeconds = 50e-6;
 constexpr double kLongestNapSeconds = 500e-6;
 /// A transport may read as little as one fragment each time that it is asked.
 constexpr int kAdvancesPerNap = 4;
-/// Between two looks. Any more is time in which this rank was itself suspended, and no fault of its peer's.
+/// The most time that is counted between two polls. For any more, this rank was itself suspended, which is no fault of
+/// its peer's.
 constexpr double kLongestCountedSeconds = 0.1;
 
 }  // namespace

@@ -15,7 +15,7 @@
 
 namespace soybean {
 
-/// Thrown on those that were waiting when a worker failed.
+/// Thrown in the workers that were waiting when another failed.
 class Aborted : public std::runtime_error {
  public:
   Aborted() : std::runtime_error("stopped because another worker failed") {}
@@ -31,7 +31,7 @@ class Stalled : public RunError {
   }
 };
 
-/// One message to or from another rank. Those of one tag between two ranks pair up in order.
+/// One message to or from another rank. Messages of one tag between two ranks pair up in order.
 struct MessageRequest {
   enum class Way { Out, In };
 
@@ -52,7 +52,7 @@ struct MessageRequest {
 class Job {
  public:
   struct Member {
-    /// As the launcher numbers it.
+    /// The launcher's number for the rank.
     int number = 0;
     std::string host;
   };
@@ -89,7 +89,7 @@ class Job {
 
   /// Sends or receives one request. Here and below, `activity` is for the message about a stall.
   void pass(MessageRequest request, std::string_view activity);
-  /// `all` is one equal piece for each rank. Fills in those of the others.
+  /// `all` is one equal piece for each rank. Fills in the other ranks' pieces.
   void all_gather(std::span<std::byte> all, std::string_view activity);
   std::vector<std::string> all_gather(const std::string& own, std::string_view activity);
   /// Throws InputError on every rank, naming `what` and two that differ, unless all give the same `value`.

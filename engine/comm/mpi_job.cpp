@@ -27,7 +27,7 @@ namespace soybean {
 namespace {
 
 void* mpi_symbol(const char* name) {
-  // Its plug-ins look for its symbols among the process's own.
+  // MPI's plug-ins look for its symbols among the process's own.
   void* library = dlopen(SOYBEAN_MPI_FILE, RTLD_LAZY | RTLD_GLOBAL);
   // A program that links MPI has its own copies of those variables, and the library uses them.
   void* symbol = library != nullptr ? dlsym(RTLD_DEFAULT, name) : nullptr;
@@ -38,7 +38,7 @@ void* mpi_symbol(const char* name) {
 
 /// Messages travel in chunks: MPI's counts are ints, and a receiver can add up one chunk while the next arrives.
 constexpr int64_t kChunkBytes = int64_t{2} << 20U;
-/// Enough to cover the handshake that starts each chunk. With all under way at once, all would finish last.
+/// Enough chunks to cover the handshake that starts each. With all under way at once, all would finish last.
 constexpr int kChunksInFlight = 8;
 /// Starting takes a few seconds on a busy machine, however short the timeout for transfers.
 constexpr double kLeastStartSeconds = 10;
@@ -51,7 +51,7 @@ void check_mpi(int code, const char* call) {
   throw RunError("{} failed: {}", call, text.data());
 }
 
-/// Those of each machine together, and otherwise in the launcher's order.
+/// The job's ranks, with each machine's together, and otherwise in the launcher's order.
 std::vector<Job::Member> find_members(int size) {
   using Host = std::array<char, MPI_MAX_PROCESSOR_NAME + 1>;
   Host own{};

@@ -48,7 +48,7 @@ void add_partners(int worker, const Connections& connections, std::set<int>& par
 ncclConfig_t blocking_config() {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 1;
-  // Its parts then share its buffers, at the price of taking turns, which they do anyway.
+  // Communicators split from this one then share its buffers, at the price of taking turns, which they do anyway.
   config.splitShare = 1;
   return config;
 }

@@ -29,18 +29,18 @@ struct NcclNetwork::Shared {
 /// a watchdog keeps it: it aborts them, which frees a GPU that is stuck in a transfer, and with it the worker's thread.
 class NcclCommunicators {
  public:
-  /// With the worker's GPU current. It returns once all workers have made theirs.
+  /// Call it with the worker's GPU current. It returns once all workers have made their communicators.
   NcclCommunicators(std::shared_ptr<NcclNetwork::Shared> shared, int worker, const Connections& connections);
   NcclCommunicators(const NcclCommunicators&) = delete;
   NcclCommunicators& operator=(const NcclCommunicators&) = delete;
   ~NcclCommunicators();
 
-  /// Makes those of any groups that are new. All workers call it at once.
+  /// Makes a communicator for each group that is new. All workers call it at once.
   void extend(const Connections& connections);
 
   ncclComm_t world() const { return all_.front(); }
   ncclComm_t of(const std::vector<int>& group) const { return by_group_.at(group); }
-  /// As in "workers 1, 2": all that this one ever talks to.
+  /// All the workers that this one ever talks to, as in "workers 1, 2".
   std::string partners() const;
 
   /// Calls `work` under the watchdog's deadline.
@@ -49,7 +49,7 @@ class NcclCommunicators {
   void use(FunctionRef<void()> calls);
   /// Throws RunError if a transfer has failed.
   void check();
-  /// Any graph that holds their calls must be destroyed, or this waits for it.
+  /// Aborts the communicators. Any CUDA graph that holds their calls must be destroyed, or this waits for it.
   void abort() noexcept;
   /// Throws RunError.
   [[noreturn]] void give_up_on(const std::string& what) const;
@@ -65,14 +65,14 @@ class NcclCommunicators {
   int worker_;
   int gpu_ = 0;
   std::set<int> partners_;
-  /// Those of all workers that have communicators.
+  /// The groups that have a communicator, whether or not this worker is in them.
   std::set<std::vector<int>> groups_;
-  /// That of all workers, then those of this one's groups.
+  /// The communicator of all workers, then those of this worker's groups.
   std::vector<ncclComm_t> all_;
   std::map<std::vector<int>, ncclComm_t> by_group_;
   /// Held by a thread that is inside NCCL.
   std::mutex in_use_;
-  /// Whether all have been made, and none ended.
+  /// Whether all communicators have been made, and none ended.
   std::atomic<bool> live_ = false;
   std::atomic<bool> overdue_ = false;
   Watchdog watchdog_;

@@ -123,7 +123,7 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
-  /// NCCL has it from 2.28 on.
+  /// NCCL has an all-to-all from 2.28 on.
   using AllToAll = ncclResult_t(const void*, void*, size_t, ncclDataType_t, ncclComm_t, cudaStream_t);
 
   /// A recent transfer, kept so that a stall can be blamed on it.
@@ -192,7 +192,7 @@ class NcclCommunicator final : public Communicator {
   std::shared_ptr<NcclNetwork::Shared> shared_;
   int worker_;
   Stream& stream_;
-  /// Those that have carried a message.
+  /// The connections that have carried a message.
   Connections greeted_;
   std::vector<Issued> issued_;
   Memory greetings_;

@@ -12,7 +12,7 @@ namespace soybean {
 class NcclNetwork {
  public:
   /// A wait of over `timeout_seconds` throws RunError, naming the transfer and its peers.
-  /// `workers` counts those of all ranks, which all make one at once.
+  /// `workers` counts the workers of all ranks. Every rank makes its network at the same time.
   NcclNetwork(int workers, double timeout_seconds, Job& job);
 
   /// Every worker's thread must call it at once, with its GPU current and the same `connections`. When it returns, NCCL
@@ -22,7 +22,7 @@ class NcclNetwork {
   /// Makes every present and future wait throw Aborted. Any thread may call it.
   void abort();
 
-  /// What all ranks' workers find each other by.
+  /// NCCL's unique id, by which all ranks' workers find each other.
   std::string id() const;
 
   struct Shared;

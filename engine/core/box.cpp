@@ -10,7 +10,7 @@ namespace soybean {
 Range Range::part_in_ratio(int64_t i, std::span<const int64_t> ratio) const {
   const int64_t before = std::accumulate(ratio.begin(), ratio.begin() + i, int64_t{0});
   const int64_t total = std::accumulate(ratio.begin() + i, ratio.end(), before);
-  // In two terms, so that no product overflows.
+  // The edge is computed in two terms, so that no product overflows.
   const auto edge = [&](int64_t sum) {
     return begin + size() / total * sum + (size() % total * sum + total / 2) / total;
   };

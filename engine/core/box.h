@@ -28,7 +28,7 @@ struct Range {
     return {first, first + small + (i < extra ? 1 : 0)};
   }
 
-  /// The same for parts whose sizes are in a ratio, each edge rounded to the nearest integer.
+  /// Part `i` of consecutive parts whose sizes are in a ratio, with each edge rounded to the nearest integer.
   Range part_in_ratio(int64_t i, std::span<const int64_t> ratio) const;
 
   auto operator<=>(const Range&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
@@ -52,7 +52,7 @@ class Box {
   /// The whole of a tensor.
   explicit Box(const Shape& shape);
   Box(const Shape& shape, StorageOrder order) : Box(Box(shape).in_order(order)) {}
-  /// One whose ranges are yet to be set.
+  /// A box whose ranges are yet to be set.
   static Box of_rank(int rank, StorageOrder order) {
     Box box;
     box.rank_ = rank;
@@ -79,7 +79,7 @@ class Box {
 
   /// The distance in this box's tile between neighbours along each logical dimension.
   DimArray dim_strides() const;
-  /// The same for a rank of up to 4.
+  /// `dim_strides` for a rank of up to 4.
   Strides strides() const;
   /// Where `part` starts in this box's tile.
   int64_t offset_of(const Box& part) const;

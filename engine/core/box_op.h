@@ -52,7 +52,7 @@ struct BoxOp {
   }
 };
 
-/// NaN if either is.
+/// The larger of the two, or NaN if either is NaN.
 SOYBEAN_PORTABLE inline float larger(float a, float b) { return a > b || std::isnan(a) ? a : b; }
 
 /// log(exp(a) + exp(b)), without overflow.
@@ -63,7 +63,7 @@ SOYBEAN_PORTABLE T log_add_exp(T a, T b) {
   return low == -INFINITY ? high : high + std::log1p(std::exp(low - high));
 }
 
-/// a ⊕ b. Whole numbers can only be summed, and doubles have no largest.
+/// a ⊕ b. Integers can only be summed, and doubles do not support Reduction::Max.
 template <typename T>
 SOYBEAN_PORTABLE T combine_partials(T a, T b, Reduction reduction) {
   if constexpr (std::is_integral_v<T>) {

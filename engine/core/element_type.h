@@ -78,7 +78,7 @@ auto with_element_type(ElementType type, Visit visit) {
   return visit(float());
 }
 
-/// The same for a type that `is_floating`.
+/// As `with_element_type`, for a type that `is_floating`.
 template <typename Visit>
 auto with_floating_type(ElementType type, Visit visit) {
   return type == ElementType::BFloat16 ? visit(BFloat16()) : visit(float());

@@ -17,8 +17,8 @@ struct Bounds {
   double most = std::numeric_limits<double>::infinity();
 };
 
-/// Reads a map of settings by type. Every error is an InputError that gives the place, the owner ("conv 'conv3'"),
-/// what was found and what would do. A getter without a fallback requires its key. The map must outlive it.
+/// Reads a map of settings by type. Every error is an InputError that gives the file and line, the owner ("conv
+/// 'conv3'"), what was found and what would do. A getter without a fallback requires its key. The map must outlive it.
 class Fields {
  public:
   /// A null `map` reads as an empty one.
@@ -30,7 +30,7 @@ class Fields {
   /// Refuses a `version` other than this one. A file may leave it out.
   void require_version(int version) const;
 
-  /// Null where the key is absent or has no value.
+  /// The key's value; null where the key is absent or has no value.
   const YamlNode* find(std::string_view key) const;
   const YamlNode& require(std::string_view key) const;
 
@@ -42,7 +42,7 @@ class Fields {
   std::string choice(std::string_view key, const std::vector<std::string>& words,
                      std::optional<std::string> fallback = {}) const;
 
-  /// A list, where one value stands for a list of it. They are empty where the key is absent.
+  /// These read a list, where one value stands for a list of it. The list is empty where the key is absent.
   std::vector<const YamlNode*> list(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key, Bounds bounds) const;
   std::vector<double> reals(std::string_view key, Bounds bounds) const;

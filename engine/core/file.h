@@ -15,7 +15,7 @@ std::string read_text_file(const std::filesystem::path& path, size_t limit);
 /// Throws InputError unless a file can be made at `path`, so that slow work need not be done to find out.
 void check_can_write(const std::filesystem::path& path);
 
-/// The same, and throws InputError too if a file is there that lacks `mark`: one of another kind than `noun`.
+/// As `check_can_write`, and also throws InputError if a file there lacks `mark`, and so is not of the kind `noun`.
 void check_can_replace(const std::filesystem::path& path, std::string_view mark, std::string_view noun);
 
 /// A file that appears whole or not at all: it is written under another name, and `commit` moves it into place.

@@ -37,7 +37,7 @@ struct HostTensor {
 /// row-major, and need not be aligned.
 class TensorView {
  public:
-  /// These two throw InputError unless there is one value for each element.
+  /// These two constructors throw InputError unless there is one value for each element.
   // NOLINTNEXTLINE(google-explicit-constructor): a HostTensor serves wherever a view does
   TensorView(const HostTensor& tensor) : TensorView(tensor.shape, tensor.values) {}
 

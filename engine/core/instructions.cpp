@@ -13,7 +13,7 @@
 namespace soybean {
 namespace {
 
-/// Highway's, where a lower bit is a better set. There is none where SOYBEAN_ISA names no set.
+/// Highway's target for the set `name`, where a lower bit is a better set. Nothing if SOYBEAN_ISA names no set.
 std::optional<int64_t> choose_target(std::string_view name) {
   const std::map<std::string_view, int64_t> limits = {
       {"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"sse4", HWY_SSE4}, {"scalar", HWY_EMU128}};

@@ -21,7 +21,7 @@ int threads_for(int64_t count, int64_t work) {
 }  // namespace
 
 #ifdef _OPENMP
-// oneDNN reads the count from there.
+// oneDNN reads its thread count from OpenMP.
 void set_thread_count(int threads) { omp_set_num_threads(threads); }
 int thread_count() { return is_in_loop || omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 #else

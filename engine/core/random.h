@@ -20,11 +20,11 @@ class Random {
   Random fork(std::string_view label) const { return fork(hash(label)); }
 
   SOYBEAN_PORTABLE uint64_t bits(uint64_t i) const { return mix(key_ + (i + 1) * kGamma); }
-  /// In [0, 1).
+  /// Draw `i` as a number in [0, 1).
   SOYBEAN_PORTABLE float uniform(uint64_t i) const {
     return static_cast<float>(static_cast<int32_t>(bits(i) >> 40U)) * 0x1p-24F;
   }
-  /// In [0, count).
+  /// Draw `i` as an integer in [0, count).
   int64_t below(uint64_t i, int64_t count) const { return static_cast<int64_t>(bits(i) % count); }
 
   /// Sets `values[i]` to draw `i` from N(0, deviation²).

@@ -23,7 +23,7 @@ class Task {
  public:
   virtual ~Task() = default;
   virtual void run(Stream& stream) = 0;
-  /// For profilers.
+  /// The task's name in profilers.
   virtual const std::string& label() const = 0;
 };
 
@@ -38,9 +38,9 @@ class Stream {
   /// Later work waits for what `event` stands for now.
   virtual void wait(Event& event) = 0;
 
-  /// For a task to call while it runs.
+  /// Runs a BoxOp. A task calls this while it runs.
   virtual void apply(const BoxOp& op) = 0;
-  /// The same for ops that each copy one run, and do not depend on each other.
+  /// As `apply`, for ops that each copy one run, and do not depend on each other.
   virtual void copy_runs(std::span<const BoxOp> copies) {
     for (const BoxOp& op : copies) apply(op);
   }

@@ -146,7 +146,7 @@ struct Spot {
   const Operands& operands;
   uint32_t row = 0;
   int64_t column = 0;
-  /// From the grid's first element.
+  /// The spot's offset from the grid's first element.
   int64_t offset = 0;
   std::array<Pack<W>, Coefficients> coefficients = {};
 
@@ -156,13 +156,13 @@ struct Spot {
   SOYBEAN_PORTABLE void store(int output, const Values& pack) const {
     store_pack(operands.output<T>(output) + offset, pack);
   }
-  /// The same for an operand that is always float32.
+  /// As `load` and `store`, for an operand that is always float32.
   SOYBEAN_PORTABLE Values load_float(int input, int64_t at) const { return load_pack<W>(operands.inputs[input] + at); }
   SOYBEAN_PORTABLE Values load_float(int input) const { return load_float(input, offset); }
   SOYBEAN_PORTABLE void store_float(int output, const Values& pack) const {
     store_pack(operands.outputs[output] + offset, pack);
   }
-  /// One element, from anywhere.
+  /// One element of an input, at any offset.
   SOYBEAN_PORTABLE float element(int input, int64_t at) const {
     return static_cast<float>(operands.input<T>(input)[at]);
   }

@@ -17,9 +17,9 @@ namespace soybean {
 class Timestamp {
  public:
   virtual ~Timestamp() = default;
-  /// For a task to call while it runs.
+  /// Marks the stream's present point. A task calls this while it runs.
   virtual void set(Stream& stream) = 0;
-  /// Both must be of one device, and passed.
+  /// Both timestamps must be of one device, and their streams must have passed them.
   virtual double seconds_since(const Timestamp& earlier) const = 0;
 };
 
@@ -27,7 +27,7 @@ class Timestamp {
 class Recording {
  public:
   virtual ~Recording() = default;
-  /// On the compute lane.
+  /// Starts the work on the compute lane.
   virtual void replay() = 0;
 };
 
@@ -41,7 +41,7 @@ class Device {
   /// Whether the host can use this device's pointers, and tasks have finished when they return.
   virtual bool is_host() const = 0;
 
-  /// Filled with zeros.
+  /// Device memory, filled with zeros.
   virtual Memory allocate(int64_t bytes) = 0;
   /// Host memory that streams can copy to and from without blocking.
   virtual Memory allocate_staging(int64_t bytes) = 0;

@@ -49,7 +49,7 @@ class GradientJoin final : public Op, public StepOp {
       args.stream->apply(BoxOp::run(args.output(0, type), count, args.input(0, type), args.input(1, type)));
     });
   }
-  // That kernel leaves the work to its stream.
+  // The CPU's kernel leaves the work to its stream, so it serves a GPU too.
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& /*context*/) const override {
     return cpu_kernel(tile);
   }
@@ -101,7 +101,7 @@ std::vector<Tensors> by_first_reader(const Graph& graph, const Tensors& leaves) 
 
 /// Adds what a node gives to the gradients of its inputs.
 void differentiate(Graph& graph, int id, const std::vector<bool>& depends, Tensors& gradients) {
-  // A copy, since adding nodes moves the graph's.
+  // The node is copied, since adding nodes moves the graph's.
   const Node node = graph.nodes()[id];
   std::vector<bool> wanted;
   for (const int input : node.inputs) wanted.push_back(depends[input]);

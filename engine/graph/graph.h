@@ -15,7 +15,7 @@ namespace soybean {
 
 enum class TensorKind {
   Input,        ///< Fed each step; every device loads the box it needs.
-  Constant,     ///< The same, with one fixed value for all elements.
+  Constant,     ///< As an input, with one fixed value for all elements.
   Parameter,    ///< Kept from step to step, by a group of its own.
   State,        ///< An optimizer's, kept from step to step by the device that updates each shard.
   Accumulator,  ///< A gradient's sum over the micro-batches so far.
@@ -23,7 +23,7 @@ enum class TensorKind {
 };
 
 struct TensorInfo : TensorType {
-  /// Unique, and the same in every graph of a model, except for values and constants.
+  /// The name is unique, and the same in every graph of a model, except for values and constants.
   std::string name;
   TensorKind kind = TensorKind::Value;
   /// The node that computes a value, and which of its outputs it is.
@@ -31,18 +31,18 @@ struct TensorInfo : TensorType {
   int output = -1;
   /// False for a parameter that no gradient trains, such as a running mean.
   bool learned = true;
-  /// A constant's.
+  /// The value of every element of a constant.
   float value = 0;
   /// For an input that an op uses as indices along an index, that index's extent; otherwise 0.
   int64_t limit = 0;
-  /// A value beside those, which stands for no place.
+  /// One more value that such an input may have, which selects nothing.
   std::optional<int32_t> ignored = {};
 };
 
 struct Node {
   std::shared_ptr<const Op> op;
   Signature signature;
-  /// For a node of a parameter's group, the group that that one follows.
+  /// The node's group. For a node of a parameter's group, this is the group that the parameter's group follows.
   int group = 0;
   std::vector<int> inputs;
   std::vector<int> outputs;
@@ -75,7 +75,7 @@ struct Group {
 /// that is marked `on_partials` runs where those lie; any other runs on shards, and so sees each element once.
 ///
 /// Where the first reader takes bfloat16, the tiles and the gradient are that too. The update then works on a float32
-/// *master* of each shard, and its kernel has one more output: the shard's place in the tile.
+/// *master* of each shard, and its kernel has one more output: the shard's part of the tile.
 struct ParameterGroup {
   /// The group that it follows, and how that one reads the parameter; -1 if nothing does.
   int follows = -1;
@@ -121,7 +121,7 @@ class Graph {
   int add_group(std::string op);
   /// Adds a node and returns its outputs. Throws InputError, naming the op, where the inputs do not fit.
   Tensors apply(const std::shared_ptr<const Op>& op, const Tensors& inputs);
-  /// The same for a node of a parameter's group.
+  /// As `apply`, for a node of a parameter's group.
   Tensors apply_to(Tensor parameter, const std::shared_ptr<const Op>& op, const Tensors& inputs);
   /// Puts `op`, which has the same operands and indices, in place of a node's.
   void replace_op(int node, std::shared_ptr<const Op> op);
@@ -140,7 +140,7 @@ class Graph {
   const std::vector<TensorInfo>& tensors() const { return tensors_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Group>& groups() const { return groups_; }
-  /// By the parameter's number among the tensors.
+  /// The parameters' groups, by the parameter's number among the tensors.
   const std::map<int, ParameterGroup>& parameter_groups() const { return parameter_groups_; }
   const std::vector<int>& results() const { return results_; }
   std::vector<int> tensors_of(TensorKind kind) const;
@@ -167,7 +167,7 @@ class Graph {
   /// Has a parameter's group follow `group`, unless it follows one already or `access` has a window.
   void follow(int parameter, int group, const Access& access);
 
-  /// That of the operands of a new node that have no type of their own.
+  /// The element type of those operands of a new node that have no type of their own.
   ElementType common_type(const Node& node) const;
 
   ElementType precision_ = ElementType::Float32;

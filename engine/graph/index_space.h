@@ -12,7 +12,7 @@ namespace soybean {
 struct Index {
   std::string name;
   int64_t extent = 0;
-  /// Marked whole, or an inner factor of a compound index.
+  /// Whether it is marked whole, or is an inner factor of a compound index.
   bool whole = false;
   /// For a window, the index that slides it; otherwise -1.
   int over = -1;
@@ -61,7 +61,7 @@ struct TensorType {
   ElementType element = ElementType::Float32;
   /// How a value is stored. Another tensor is given to each reader in the order that it asks for, or else in this.
   StorageOrder order = StorageOrder::RowMajor;
-  /// Of the first dimensions; the rest have none.
+  /// The roles of the first dimensions; the rest have none.
   std::vector<IndexRole> roles = {};
 
   /// Whether its first dimension is the batch.
@@ -74,7 +74,7 @@ struct Binding {
   std::vector<Access> outputs;
   /// The indices that the op iterates over; a window counts as the index that slides it.
   std::vector<int> indices;
-  /// That of the operands with no type of their own.
+  /// The element type of the operands that have no type of their own.
   ElementType type = ElementType::Float32;
 };
 
@@ -85,12 +85,12 @@ class IndexSpace {
   /// Throws InputError where the shapes or element types do not fit. Operands with no type of their own get `type`.
   Binding bind(const Signature& signature, const std::vector<TensorType>& inputs,
                ElementType type = ElementType::Float32);
-  /// That of an output that `bind` gave `access`.
+  /// The type of an output to which `bind` gave `access`.
   TensorType type_of(const Access& access) const;
 
   int size() const { return static_cast<int>(indices_.size()); }
   const Index& operator[](int index) const { return indices_[index]; }
-  /// -1 if there is no such index.
+  /// The number of the index with that name, or -1 if there is none.
   int find(std::string_view name) const;
   std::vector<int> splittable() const;
   /// Whether no index can be split, as for an op on scalars. Every device then does all of the work.

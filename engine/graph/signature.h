@@ -43,7 +43,7 @@ class Signature {
     std::optional<ElementType> type;
     std::optional<StorageOrder> order;
 
-    /// As in "[n,(c,h,w)]".
+    /// The operand's indices as text, as in "[n,(c,h,w)]".
     std::string indices() const;
   };
 
@@ -76,7 +76,7 @@ class Signature {
   /// The kernel also works where all operands with no type of their own are bfloat16, and Tile::type says which they
   /// are. They are bfloat16 if any of those inputs is.
   Signature& any_float();
-  /// The same for a product: they have the graph's precision, whatever the inputs are.
+  /// As `any_float`, for a product: those operands have the graph's precision, whatever the inputs are.
   Signature& product();
   /// The storage order of one operand, or of all. An input that is stored otherwise is copied first.
   Signature& order(std::string_view operand, StorageOrder order);

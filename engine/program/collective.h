@@ -9,7 +9,7 @@ namespace soybean {
 /// For g workers, each taking part with pieces of `count` elements:
 enum class CollectiveKind {
   ReduceScatter,  ///< g pieces in, and the sum of everyone's piece i out on member i
-  AllGather,      ///< one piece in, and everyone's out; the source may be its own place in the target
+  AllGather,      ///< one piece in, and everyone's out; the source may be its own piece of the target
   AllReduce,      ///< g pieces in, and their g sums out
   AllToAll,       ///< g pieces in, and everyone's piece i out on member i
 };

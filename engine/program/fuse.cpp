@@ -62,7 +62,7 @@ class Fusion {
     absorbed_[at] = true;
   }
 
-  /// Whether nothing between the two needs the later to stay where it is.
+  /// Whether no instruction between the two needs the later one to stay where it is.
   bool can_move_up(int later, int earlier) const {
     bool free = true;
     program_.instructions[later].for_each_operand([&](Address address, bool written) {
@@ -124,7 +124,7 @@ class Fusion {
   }
 
   DeviceProgram& program_;
-  /// By buffer.
+  /// The uses of each buffer.
   std::vector<std::vector<Use>> users_;
   std::vector<bool> absorbed_;
 };

@@ -25,7 +25,7 @@ struct Life {
 };
 
 /// Sets each wait to the latest instruction of the other lane that uses the same memory, where either writes it.
-/// Buffer b stands for the places `places[b]`, of `place_count` in all.
+/// Memory is divided into `place_count` segments, of which buffer b covers `places[b]`.
 void order_lanes(DeviceProgram& program, const std::vector<Range>& places, size_t place_count) {
   struct Latest {
     int use = kNever;
@@ -116,11 +116,11 @@ std::vector<int> share_in_place(const DeviceProgram& program, std::vector<Life>&
   return owners;
 }
 
-/// The buffers that have their places, in the order of those. It is kept in pieces, so that adding one moves few
-/// others, and so that a search passes over a piece whose buffers all live at other times.
+/// The buffers that have their offsets, in order of offset. The list is kept in pieces, so that adding a buffer moves
+/// few others, and so that a search passes over a piece whose buffers all live at other times.
 class TakenPlaces {
  public:
-  /// The lowest gap among those that live at the same time.
+  /// The offset of the lowest gap that fits, among the buffers that live at the same time.
   int64_t lowest_gap(int64_t bytes, const Life& life) const {
     int64_t offset = 0;
     for (const Piece& piece : pieces_) {
@@ -157,7 +157,7 @@ class TakenPlaces {
   };
   struct Piece {
     std::vector<Taken> taken;
-    /// A life that spans theirs, and the end of their bytes.
+    /// A life that spans those of the piece's buffers, and the end of their bytes.
     Life all = {std::numeric_limits<int>::max()};
     int64_t end = 0;
 
@@ -171,7 +171,7 @@ class TakenPlaces {
   std::vector<Piece> pieces_ = std::vector<Piece>(1);
 };
 
-/// The largest buffers first, each in the lowest gap.
+/// Gives the scratch buffers their offsets: the largest first, each in the lowest gap.
 void place_scratch(std::vector<Buffer>& buffers, const std::vector<Life>& lives, const std::vector<int>& owners) {
   std::vector<int> order;
   for (int id = 0; id < std::ssize(buffers); ++id) {

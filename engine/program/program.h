@@ -61,7 +61,7 @@ struct ComputeBatch {
 /// Fills, copies and combines boxes within one device, in order.
 struct LocalCopy {
   struct Move {
-    /// Without its pointers.
+    /// The op, without its pointers.
     BoxOp op;
     Address target;
     Address first;
@@ -102,7 +102,7 @@ struct Instruction {
   std::string label;
   /// The instruction of the other lane that must finish first, or -1; set by `plan_memory`.
   int wait = -1;
-  /// Of the elements that a copy or a transfer moves.
+  /// The type of the elements that a copy or a transfer moves.
   ElementType type = ElementType::Float32;
   /// Which of the program's passes it belongs to.
   int pass = 0;
@@ -112,7 +112,7 @@ struct Instruction {
   void for_each_operand(Visit visit) const {
     visit_operands(*this, visit);
   }
-  /// The same for a `visit` that may change the addresses.
+  /// As `for_each_operand`, for a `visit` that may change the addresses.
   template <typename Visit>
   void for_each_address(Visit visit) {
     visit_operands(*this, visit);
@@ -178,7 +178,7 @@ struct DeviceProgram {
 
   int64_t region_bytes(Region region) const;
   int64_t bytes_sent() const;
-  /// Its collectives, and its rounds of sends and receives.
+  /// The number of its collectives, and of its rounds of sends and receives.
   int64_t transfers() const;
 };
 
@@ -187,7 +187,7 @@ struct Program {
   /// The factors of the device count, the slowest link first.
   std::vector<int> cuts;
   std::vector<DeviceProgram> devices;
-  /// The same with the cuts that transfers cross in one round multiplied together.
+  /// The cuts, with those that transfers cross in one round multiplied together.
   std::vector<int> tiers = cuts;
   /// Where each of its passes starts among the samples that it is given. A pipeline has all of a step's passes.
   std::vector<int64_t> first_samples = {0};
@@ -204,7 +204,7 @@ struct ArenaSize {
 
   ArenaSize() = default;
   ArenaSize(std::span<const Program> programs, int device);
-  /// Grows to serve that too.
+  /// Grows to serve that program, or that arena's programs, too.
   void cover(const DeviceProgram& program);
   void cover(const ArenaSize& other);
   int64_t transient(int input_slots) const { return input_slots * input + scratch + accumulators; }

@@ -16,7 +16,7 @@ class Backend {
 
   /// The ranks that share the workers out, equally and in order.
   virtual Job& job() const = 0;
-  /// Those of all ranks. The calls below are for this rank's.
+  /// The number of workers on all ranks. The calls below are for this rank's workers.
   virtual int workers() const = 0;
   /// For people: "2 CPU workers with 1 thread each".
   virtual std::string description() const = 0;

@@ -20,11 +20,11 @@ struct StepContext {
   std::array<std::byte*, 2> workspaces{};
   StepState state;
   int64_t first_sample = 0;
-  /// Those of the program that runs, which count from there.
+  /// Where each pass of the running program starts, counted from `first_sample`.
   std::span<const int64_t> first_samples;
-  /// On a GPU, the same for each of the program's passes, in its own memory.
+  /// On a GPU, the state of each of the program's passes, in the GPU's own memory.
   const PassState* on_device = nullptr;
-  /// In the device's memory.
+  /// The updates' settings, in the device's memory.
   const UpdateSettings* updates = nullptr;
   Communicator* communicator = nullptr;
 
@@ -50,7 +50,7 @@ class BoundInstruction final : public Task {
 
   const Instruction& instruction() const { return instruction_; }
   int64_t workspace_bytes() const { return kernels_.empty() ? 0 : kernels_.front()->workspace_bytes(); }
-  /// For a timed instruction that has finished.
+  /// When a timed instruction ran. It must have finished.
   Span span_since(const Timestamp& origin) const {
     return {begin_->seconds_since(origin), end_->seconds_since(origin)};
   }
@@ -67,10 +67,10 @@ class BoundInstruction final : public Task {
   const DeviceProgram& program_;
   const Instruction& instruction_;
   const StepContext& context_;
-  /// One for each op, unless a GPU runs them all as one batch.
+  /// One kernel for each op, unless a GPU runs them all as one batch.
   std::vector<std::unique_ptr<Kernel>> kernels_;
   std::unique_ptr<BatchKernel> batch_kernel_;
-  /// Empty unless a copy's steps can all run at once.
+  /// A copy's steps, if they can all run at once; otherwise empty.
   std::vector<BoxOp> runs_;
   std::unique_ptr<Timestamp> begin_;
   std::unique_ptr<Timestamp> end_;

@@ -19,7 +19,7 @@ class Crew {
   Crew& operator=(const Crew&) = delete;
 
   Job& job() const { return backend_.job(); }
-  /// The workers of all ranks.
+  /// The number of workers on all ranks.
   int size() const { return static_cast<int>(workers_.size()); }
   /// The numbers of this rank's workers.
   Range local() const { return job().workers(size() / job().size()); }
@@ -34,7 +34,7 @@ class Crew {
 
   /// Runs `task` on the thread of each of this rank's workers. If one throws, the crew is of no more use.
   void run(FunctionRef<void(Worker&)> task);
-  /// The same for a task that waits for no other worker. An InputError from it is thrown on every rank, and the crew
+  /// As `run`, for a task that waits for no other worker. An InputError from it is thrown on every rank, and the crew
   /// goes on working.
   void attempt(FunctionRef<void(Worker&)> task);
 
@@ -43,15 +43,15 @@ class Crew {
   void access(int worker, ElementPointer tile, int64_t count, bool writes, FunctionRef<void(float*)> access);
   /// Calls `read` on the leading rank, whichever rank has the worker. All ranks call this at once.
   void collect(int worker, ElementPointer tile, int64_t count, std::string_view name, FunctionRef<void(float*)> read);
-  /// The opposite: the leading rank calls `write`, whichever rank has the worker.
+  /// The opposite of `collect`: the leading rank calls `write`, whichever rank has the worker.
   void hand_out(int worker, ElementPointer tile, int64_t count, std::string_view name, FunctionRef<void(float*)> write);
 
-  /// One of this rank's.
+  /// One of this rank's workers.
   const Worker& operator[](int worker) const { return *workers_[worker]; }
 
  private:
   Backend& backend_;
-  /// Null for those of other ranks.
+  /// Null for other ranks' workers.
   std::vector<std::unique_ptr<Worker>> workers_;
   ThreadPool threads_;
 };

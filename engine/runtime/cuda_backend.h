@@ -9,15 +9,16 @@
 
 namespace soybean {
 
-/// The most that a GPU's libraries are offered for one kernel. Nor do they get over half of what its arenas leave.
+/// The most workspace that a GPU's libraries are offered for one kernel. Nor do they get over half of what its arenas
+/// leave.
 inline constexpr int64_t kMostWorkspaceBytes = int64_t{2} << 30U;
 
 struct Gpu {
   std::string name;
   int64_t memory_bytes = 0;
-  /// As in "9.0".
+  /// The compute capability, as in "9.0".
   std::string capability;
-  /// The same in every process, whatever its number there.
+  /// Identifies the GPU in every process, whatever its number there.
   std::string uuid;
 };
 
@@ -25,7 +26,7 @@ struct GpuSurvey {
   /// The versions of the CUDA libraries; empty in a build without them.
   std::string libraries;
   std::vector<Gpu> gpus;
-  /// Why there are none.
+  /// Why there are no GPUs, if there are none.
   std::string problem;
 };
 

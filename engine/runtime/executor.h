@@ -33,7 +33,7 @@ class Executor {
   StateStore& state() { return state_; }
 
   /// Prepares programs, and returns the first of their consecutive numbers. It throws InputError, and loses nothing, if
-  /// they do not fit in memory. Here and in the next two, no step may be unfinished.
+  /// they do not fit in memory. No step may be unfinished during `load`, `unload` or `vacate`.
   int load(std::vector<Program>&& programs);
   void unload(int program);
   /// With no program loaded, frees the arenas and moves the state to the host, until a program needs it again.
@@ -42,8 +42,8 @@ class Executor {
   const StateStore::Lease& lease(int program) const { return loaded_.at(program).lease; }
 
   /// Starts a step; `feed` is not used after this returns. Up to `steps_in_flight()` may be unfinished.
-  /// A micro-batch, unless a pipeline interleaves it with others, is a step of its
-  /// own here, whose inputs start at `first_sample` of the feed's.
+  /// A micro-batch, unless a pipeline interleaves it with others, is a step of its own here, whose inputs start at
+  /// `first_sample` of the feed's.
   void start(int program, const StepState& state, const Feed& feed, int64_t first_sample = 0);
   /// Waits for the oldest unfinished step. The result, the same on every rank, is valid until the next call.
   /// `asks_to_stop` is called once this rank's workers are through, and its answer is in every rank's result.

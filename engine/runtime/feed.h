@@ -20,11 +20,11 @@ class Feed {
 
   /// Set for an input of images that is given to a GPU as 8-bit levels, which it turns into values itself.
   virtual const PixelScale* pixel_scale(const std::string& /*name*/) const { return nullptr; }
-  /// In place of `fill`: that tile, ready in the memory of the worker's own device until the step is finished.
+  /// Serves in place of `fill`: the tile, ready in the memory of the worker's own device until the step is finished.
   virtual const void* on_device(int /*worker*/, const std::string& /*name*/, const Box& /*box*/) const {
     return nullptr;
   }
-  /// For the updates that have a place among them.
+  /// This step's settings, for the updates that have an index into them.
   virtual std::span<const UpdateSettings> updates() const { return {}; }
   /// Whether a device may use the inputs that it has from an earlier step, in place of these. For benchmarks.
   virtual bool repeats() const { return false; }

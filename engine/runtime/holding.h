@@ -25,7 +25,7 @@ struct Holding {
   ElementType type = ElementType::Float32;
   /// Two holdings of one program never share memory, though a master may lie as its parameter does elsewhere.
   bool is_master = false;
-  /// These two are by worker. Only this rank's workers have memory.
+  /// Each worker's part, and its memory. Only this rank's workers have memory.
   std::vector<Part> parts = {};
   std::vector<std::shared_ptr<std::byte>> memory = {};
   /// Whether it has the tensor's latest values.
@@ -52,9 +52,9 @@ struct Holding {
 
 /// What a program keeps from step to step.
 struct KeptTensor {
-  /// Without memory.
+  /// The holding that the program needs, without memory.
   Holding wanted;
-  /// By worker, the program's buffer for it, or -1.
+  /// By worker, the program's buffer for the tensor, or -1.
   std::vector<int> buffers;
   bool is_written = false;
 };

@@ -12,9 +12,9 @@ namespace soybean {
 /// the step before is still running.
 class InputSlots {
  public:
-  /// What it takes of a device's memory for `slots` steps whose inputs have `bytes` each, in up to `passes` passes.
+  /// The device memory needed for `slots` steps whose inputs have `bytes` each, in up to `passes` passes.
   static int64_t memory_bytes(const Device& device, int slots, int64_t bytes, int64_t passes);
-  /// `memory` is the start of those.
+  /// `memory` is the start of a block of `memory_bytes`.
   InputSlots(Device& device, int worker, int slots, int64_t bytes, int64_t passes, std::byte* memory);
 
   /// Points `context` at a slot.
@@ -28,10 +28,10 @@ class InputSlots {
   struct Slot {
     /// The inputs, the updates' settings, then each pass's PassState.
     Memory staging;
-    /// A CPU's.
+    /// The updates' settings, on a CPU.
     std::vector<UpdateSettings> updates;
     std::unique_ptr<Event> fed;
-    /// What it was last filled for, by a feed that repeats.
+    /// The program and first sample that the slot was last filled for, by a feed that repeats.
     std::optional<std::pair<const DeviceProgram*, int64_t>> holds;
   };
 

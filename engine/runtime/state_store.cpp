@@ -80,7 +80,7 @@ int64_t StateStore::wanted_bytes(int worker) const {
   return bytes;
 }
 
-// Those that come together share one allocation, which lasts as long as any of them.
+// Holdings that come together share one allocation, which lasts as long as any of them.
 void StateStore::allocate() {
   if (unallocated_.empty()) return;
   crew_.attempt([&](Worker& worker) {

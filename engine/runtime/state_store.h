@@ -17,7 +17,7 @@ struct ForeignTensor {
   /// Null stands for zeros.
   float* values = nullptr;
   int64_t count = 0;
-  /// The GPU that has them, or -1 for the host.
+  /// The GPU that has the values, or -1 for the host.
   int gpu = -1;
 };
 
@@ -35,7 +35,7 @@ class StateStore {
   struct Lease {
     struct Item {
       Holding* holding = nullptr;
-      /// As a KeptTensor has them.
+      /// By worker, the program's buffer for the holding, or -1.
       std::vector<int> buffers;
       bool is_written = false;
     };
@@ -64,23 +64,23 @@ class StateStore {
 
   /// Brings the latest values to a program's tensors.
   void refresh(const Lease& lease);
-  /// Notes that the program has changed those that it writes.
+  /// Notes that the program has changed the tensors that it writes.
   void note_run(const Lease& lease);
-  /// The program's tensors of which the store has no values, or only rounded ones where it needs them in float32.
+  /// The program's tensors of which the store has no values, or only bfloat16 ones where it needs float32.
   std::vector<std::string> lacking(const Lease& lease) const;
 
   /// Sets a whole tensor from a value that every rank has.
   void write(const std::string& name, const HostTensor& tensor);
-  /// The same where only the leading rank has the value.
+  /// Sets a whole tensor from a value that only the leading rank has.
   void write_from_leader(const std::string& name, const HostTensor& tensor);
-  /// The same for tensors of which the caller keeps a copy, so that the store need not keep one of those that the
-  /// devices have only as bfloat16. One that is on a GPU must be `direct`.
+  /// Sets whole tensors of which the caller keeps a copy, so that the store need not keep one of those that the devices
+  /// have only as bfloat16. A tensor that is on a GPU must pass `is_direct`.
   void write(const std::map<std::string, ForeignTensor>& tensors);
   /// A whole tensor on the leading rank; the others get an empty one. It is what was written or trained in float32,
   /// even where the tiles are bfloat16.
   HostTensor read(const std::string& name);
-  /// The same from this rank's workers alone, so any one rank may call it. Returns false, and leaves the target as it
-  /// is, if they have only a part. A target on a GPU needs a tensor that is `direct`.
+  /// Reads a whole tensor from this rank's workers alone, so any one rank may call it. Returns false, and leaves the
+  /// target as it is, if they have only a part. A target on a GPU needs a tensor that passes `is_direct`.
   bool read_own(const std::string& name, ForeignTensor target);
   bool is_whole_on_every_rank(const std::string& name) const;
   /// Whether the tensor can go straight between the workers' GPUs and another's copy on a GPU.
@@ -95,7 +95,7 @@ class StateStore {
     /// The latest values where no holding has them in float32. Only the leading rank's has any elements.
     std::optional<HostTensor> on_host;
 
-    /// One that has the latest values, in float32 if any has; or null.
+    /// A holding that has the latest values, in float32 if any has; or null.
     const Holding* best() const;
     bool has_exact() const { return best() != nullptr && best()->is_exact(); }
   };
@@ -103,7 +103,7 @@ class StateStore {
   Entry& entry(const std::string& name);
   const Entry& entry(const std::string& name) const;
   void hand_out(Holding& holding, const HostTensor& tensor);
-  /// After all of a tensor's holdings have been given these values.
+  /// Notes that all of a tensor's holdings have new values. If none is float32, it keeps any `exact` ones on the host.
   void note_written(Entry& entry, const HostTensor* exact);
 
   Crew& crew_;

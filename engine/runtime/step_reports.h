@@ -14,14 +14,14 @@ struct StepOutcome {
   const float* results = nullptr;
   int64_t bytes_moved = 0;
   double feed_seconds = 0;
-  /// One per instruction, if they are timed.
+  /// One span per instruction, if they are timed.
   std::vector<Span> spans;
 };
 
 struct StepResult {
   /// The graph's results, in its order.
   std::vector<HostTensor> results;
-  /// Counted by the transport, over all workers.
+  /// The bytes that the transport counted, over all workers.
   int64_t bytes_sent = 0;
   /// Whether any rank asked to stop when it finished this step.
   bool stop = false;
@@ -38,7 +38,7 @@ class StepReports {
   StepReports(const Program& program, bool timed);
 
   void add(int worker, const StepOutcome& outcome);
-  /// Once every rank has added its own workers.
+  /// Call it once every rank has added its own workers.
   const StepResult& combine(Job& job, bool stop);
 
  private:

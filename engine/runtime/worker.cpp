@@ -46,7 +46,7 @@ void Worker::bind(int number, const Program& program) {
   loaded.program = &own;
   loaded.first_samples = program.first_samples;
   loaded.needs.regions.cover(own);
-  // The state store has that.
+  // The state store has the persistent region.
   loaded.needs.regions.persistent = 0;
   loaded.needs.passes = std::ssize(loaded.first_samples);
   loaded.events.resize(own.instructions.size());
@@ -194,7 +194,7 @@ void Worker::order(Lane earlier, Lane later) {
 }
 
 void Worker::poison_scratch() {
-  // Either half of it is a NaN in bfloat16 too.
+  // Either half of this float is a NaN in bfloat16 too.
   const auto poison = std::bit_cast<float>(0x7fff7fffU);
   Stream& stream = device_->stream(Lane::Compute);
   fill_memory(stream, context_.regions[static_cast<size_t>(Region::Scratch)], size_.regions.scratch, poison);
@@ -295,7 +295,7 @@ void Worker::halt() noexcept {
       return false;
     }
   };
-  // NCCL waits for them to go before it lets a communicator end.
+  // NCCL waits for the recordings to go before it lets a communicator end.
   discard_recordings();
   if (communicator_) {
     communicator_->halt();

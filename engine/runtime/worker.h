@@ -27,17 +27,17 @@ class Worker {
   int index() const { return index_; }
   Device& device() const { return *device_; }
 
-  // A new program is taken through these in this order, each once all workers are through the one before.
+  // A new program goes through these calls in this order, each once all workers are through the one before.
 
   void connect(const Connections& connections);
-  /// Prepares its kernels. It must last until it is dropped.
+  /// Prepares the program's kernels. The program must last until it is dropped.
   void bind(int number, const Program& program);
-  /// How much more memory the next two take, with the kernels' workspace.
+  /// How much more memory `fit_arena` will take, with the kernels' workspace.
   int64_t wanted_bytes() const;
   /// Takes a larger arena if any program needs one. That discards all recordings.
   void fit_arena();
   void warm_up(int number);
-  /// Says where the state store has each of its persistent buffers.
+  /// Says where the state store has each of a program's persistent buffers.
   void place(int number, std::vector<std::byte*> stored) { programs_.at(number).stored = std::move(stored); }
   /// Tells the kernels of every program that is new, or whose arena has moved, where their operands are.
   void locate();
@@ -66,7 +66,7 @@ class Worker {
   /// What programs need of the arena and of host memory.
   struct Needs {
     ArenaSize regions;
-    /// By lane.
+    /// The bytes of workspace for each lane.
     std::array<int64_t, 2> workspaces{};
     int64_t results = 0;
     int64_t passes = 1;
@@ -79,15 +79,15 @@ class Worker {
     const DeviceProgram* program = nullptr;
     std::span<const int64_t> first_samples;
     Needs needs;
-    /// As a StepContext has them.
+    /// The address of each persistent buffer, as in a StepContext.
     std::vector<std::byte*> stored;
     bool is_located = false;
     std::deque<BoundInstruction> tasks;
-    /// For the instructions that the other lane waits for.
+    /// An event for each instruction that the other lane waits for.
     std::vector<std::unique_ptr<Event>> events;
-    /// By slot; empty where steps are not replayed.
+    /// A recording for each slot; empty where steps are not replayed.
     std::vector<std::unique_ptr<Recording>> recordings;
-    /// What the communicator counted when it was recorded.
+    /// The bytes that the communicator counted when the program was recorded.
     int64_t recorded_bytes = 0;
   };
 
@@ -102,7 +102,7 @@ class Worker {
     StepOutcome outcome;
   };
 
-  /// Those of the present arena, and of every program.
+  /// The needs of every program, and at least what the present arena provides.
   Needs all_needs() const;
   std::array<int64_t, 3> block_bytes(const Needs& needs) const;
   /// Forgets all that depends on where the arena is.

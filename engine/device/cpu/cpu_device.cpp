@@ -84,7 +84,7 @@ void prepare_cpu_thread(int threads) {
 }
 
 std::unique_ptr<Device> make_cpu_device(int threads) {
-  // It may throw, which it must not do first on one of the device's threads.
+  // Choosing the instruction set may throw, which it must not do first on one of the device's threads.
   static_cast<void>(instruction_set());
   return std::make_unique<CpuDevice>(threads);
 }

@@ -10,7 +10,7 @@
 namespace soybean {
 namespace {
 
-/// For a sum or a copy with some tile of bfloat16.
+/// Applies a sum or a copy in which some tile is bfloat16 to part of a row.
 void apply_to_mixed_run(const BoxOp& op, int64_t row, Range part) {
   with_floating_type(op.target.type, [&]<typename Target>(Target) {
     with_floating_type(op.first.type, [&]<typename First>(First) {

@@ -12,7 +12,7 @@ class BoxRows {
     for (int level = 0; level < op.depth; ++level) rows_[level] = Divisor(op.rows[level]);
   }
 
-  /// In `first`, `second` and `target`.
+  /// An element's offsets in `first`, `second` and `target`.
   SOYBEAN_PORTABLE std::array<int64_t, 3> offsets(uint32_t row, int64_t column) const {
     std::array<int64_t, 3> at = {column, column, column};
     for (int level = 0; level < depth_; ++level) {
@@ -32,7 +32,7 @@ class BoxRows {
 /// first, second -> target, for a BoxOp on float32 and bfloat16.
 struct BoxOpBody {
   BoxRows rows;
-  /// Which of the three are bfloat16.
+  /// Which of `first`, `second` and `target` are bfloat16.
   std::array<bool, 3> narrow;
   Reduction reduction;
   float fill;
@@ -51,7 +51,7 @@ struct BoxOpBody {
   }
 };
 
-/// The same for a type whose values a float32 cannot hold.
+/// As BoxOpBody, for a type whose values a float32 cannot hold.
 template <typename T>
 struct ExactBoxOpBody {
   static constexpr bool kOneByOne = true;
@@ -71,11 +71,11 @@ struct ExactBoxOpBody {
   }
 };
 
-/// Copies a run of 16-bit words for each row. As many as fit in a kernel's 4 KiB of arguments travel with it.
+/// Copies a run of 16-bit words for each row. As many runs as fit in a kernel's 4 KiB of arguments travel with it.
 struct CopyRunsBody {
   static constexpr bool kOneByOne = true;
   static constexpr bool kFloat32 = true;
-  /// What each spot copies.
+  /// The words that each spot copies.
   static constexpr int64_t kSpotWords = 8;
 
   struct Run {

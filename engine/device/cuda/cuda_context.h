@@ -19,14 +19,14 @@ class CudaContext {
   cublasHandle_t cublas() const { return cublas_.get(); }
   /// A cuBLAS handle holds one of cuBLASLt's, and may be used as it.
   cublasLtHandle_t cublas_lt() const { return reinterpret_cast<cublasLtHandle_t>(cublas_.get()); }
-  /// Only for calls on the compute stream.
+  /// cuBLAS's workspace, which is only for calls on the compute stream.
   std::span<std::byte> cublas_workspace() const { return {cublas_workspace_.get(), cublas_workspace_bytes_}; }
-  /// As in 90 for Hopper.
+  /// The compute capability without its dot, as in 90 for Hopper.
   int compute_capability() const { return compute_capability_; }
   cudnnHandle_t cudnn() const { return cudnn_.get(); }
   Stream& stream() const { return stream_; }
   const CudaSettings& settings() const { return settings_; }
-  /// The most that a kernel should let a library use to go faster.
+  /// The most workspace that a kernel should let a library use to go faster.
   int64_t workspace_limit() const { return workspace_limit_; }
 
   /// Kernels that were chosen by timing, under a description of all that they do, so that equal tiles are timed once.

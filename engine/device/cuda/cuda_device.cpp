@@ -48,7 +48,7 @@ class CudaRecording final : public Recording {
     // Without the flag, transfers would lose their stream's priority.
     create_into(executable_, "cudaGraphInstantiateWithFlags", cudaGraphInstantiateWithFlags, graph.get(),
                 cudaGraphInstantiateFlagUseNodePriority);
-    // The first launch would otherwise do this, and it allocates.
+    // The first launch would otherwise upload the graph, which allocates.
     SOYBEAN_CUDA(cudaGraphUpload, executable_.get(), stream);
   }
 
@@ -117,7 +117,7 @@ class CudaDevice final : public Accelerator {
   }
 
  private:
-  /// By Lane.
+  /// One stream for each Lane.
   std::array<CudaStream, 3> streams_;
   CudaContext context_;
 };

@@ -8,7 +8,7 @@ namespace soybean {
 class CudaEvent final : public Event {
  public:
   CudaEvent() : CudaEvent(false) {}
-  /// One that keeps the time is slower.
+  /// A `timed` event is slower.
   explicit CudaEvent(bool timed);
   cudaEvent_t get() const { return event_.get(); }
   bool reached() const;

@@ -19,7 +19,7 @@ constexpr int64_t kPauseNanoseconds = 500'000;
 
 bool needs_float32(const ProductTile& tile) { return tile.type == ElementType::Float32 && !tile.allows_tf32; }
 
-/// The type and the chain.
+/// The tile's element type and chain, as text.
 std::string describe_epilogue(const ProductTile& tile) {
   std::string words = name_of(tile.type);
   for (int i = 0; i < tile.chain.length; ++i) {
@@ -38,7 +38,7 @@ class Trial {
     args_.stream = &context.stream();
     int input = 0;
     add_input(input++, tile.inputs[0], tile.type, 1);
-    // These lie about halfway between two numbers of TF32, so an engine that rounds them is over the limit.
+    // These values lie about halfway between two numbers of TF32, so an engine that rounds them is over the limit.
     add_input(input++, tile.inputs[1], tile.type, needs_float32(tile) ? 1 + 0x1.5p-12F : 1);
     for (int i = 0; i < tile.chain.length; ++i) {
       const ChainStep step = tile.chain.steps[i];
@@ -80,7 +80,7 @@ class Trial {
     return most;
   }
 
-  /// For a kernel that has run before.
+  /// Times a kernel that has run before.
   float milliseconds(Kernel& kernel) {
     Stream& stream = context_.stream();
     CudaEvent begin(true);

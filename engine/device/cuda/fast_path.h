@@ -13,9 +13,9 @@ using Kernels = std::vector<std::unique_ptr<Kernel>>;
 
 /// Another way to run a tile, which only a real GPU can show to be right.
 struct FastPath {
-  /// For the log, as in "cuBLASLt with a bias".
+  /// The path's name in the log, as in "cuBLASLt with a bias".
   std::string name;
-  /// Its kernels, the most promising first. It throws if there are none.
+  /// Builds the path's kernels, the most promising first. It throws if there are none.
   std::function<Kernels()> build;
 };
 
@@ -36,14 +36,14 @@ struct ProductTile {
     int64_t elements = 0;
     ElementType type = ElementType::Float32;
   };
-  /// For an op that has more operands, and no chain.
+  /// The further operands of an op that has more, and no chain.
   std::vector<Operand> more_inputs = {};
   std::vector<Operand> more_outputs = {};
 };
 
-/// The fastest of the `plain` kernel and those of the `fast` paths that give its results on noise, and keep NaN as it
-/// does. In a deterministic run, the first of those. A path that cannot be built, or disagrees, is dropped with a log
-/// line. Equal tiles share one kernel, so a kernel may keep nothing from one run to the next.
+/// The fastest of the `plain` kernel and the `fast` paths' kernels that give its results on noise, and keep NaN as it
+/// does. A deterministic run takes the first such fast kernel. A path that cannot be built, or disagrees, is dropped
+/// with a log line. Equal tiles share one kernel, so a kernel may keep nothing from one run to the next.
 std::unique_ptr<Kernel> choose_proven(const ProductTile& tile, FunctionRef<std::unique_ptr<Kernel>()> plain,
                                       const std::vector<FastPath>& fast, CudaContext& context);
 

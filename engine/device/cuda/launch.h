@@ -12,7 +12,7 @@ struct Launch {
   ElementType type = ElementType::Float32;
   Operands operands;
   Stream* stream = nullptr;
-  /// In the GPU's memory; only for a body that has `prepare`.
+  /// The pass's state, in the GPU's memory; only for a body that has `prepare`.
   const PassState* pass = nullptr;
   Chain chain = {};
   /// Spots are several elements wide if the columns and the operands' addresses allow, unless this forbids it.

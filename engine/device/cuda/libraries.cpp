@@ -14,7 +14,7 @@ constexpr int kLeastCudnn = 90000;
 constexpr int kLeastNccl = 22200;
 
 struct Library {
-  /// Of its functions' names, and its file's after "lib".
+  /// The start of its functions' names, and of its file's name after "lib".
   std::string_view prefix;
   int file_version;
   std::string needed;
@@ -28,7 +28,7 @@ struct Library {
   }
 };
 
-/// As in "2.28.9".
+/// A version code as text, as in "2.28.9".
 std::string dotted(int64_t code) { return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100); }
 
 Library library_of(std::string_view function) {

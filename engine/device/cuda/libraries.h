@@ -14,13 +14,13 @@ namespace soybean {
 /// if one is missing or too old.
 void require_cuda_libraries(bool with_nccl);
 
-/// As in "CUDA 13.0, cuDNN 9.19, NCCL 2.28.9": the versions that are `installed`, or else those of the build's headers,
-/// for which nothing is opened.
+/// The libraries' versions, as in "CUDA 13.0, cuDNN 9.19, NCCL 2.28.9": those that are `installed`, or else those of
+/// the build's headers, for which nothing is opened.
 std::string describe_cuda_libraries(bool installed);
 
 /// The dlopen handle of the library that has a function of this name. Throws InputError if it is missing.
 void* library_with(std::string_view function);
-/// Null if the library is too old to have it.
+/// The function's address; null if the library is too old to have it.
 void* find_library_function(const char* name);
 [[noreturn]] void throw_missing_function(const char* name);
 
