@@ -9,13 +9,14 @@ namespace soybean::ops {
 
 struct AttentionSettings {
   int64_t heads = 1;
-  /// Those of the keys and values, each shared by neighbouring heads of the queries; 0 for as many as those.
+  /// The heads of the keys and values, each shared by neighbouring heads of the queries; 0 for as many as `heads`.
   int64_t kv_heads = 0;
   /// Whether a query sees only the keys up to its own position.
   bool causal = false;
-  /// Of the scores; by default, one over the square root of a head's width.
+  /// The factor on the scores; by default, one over the square root of a head's width.
   std::optional<double> scale = {};
-  /// Of the weights, with the masks that `dropout` would give a tensor [n, heads, t, s] under that key.
+  /// The chance of dropping a weight. The masks are those that `dropout` would give a tensor [n, heads, t, s] under
+  /// `key`.
   double dropout = 0;
   std::string key = {};
 };

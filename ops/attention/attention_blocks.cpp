@@ -58,7 +58,7 @@ class BlockedAttention final : public Kernel {
 
   struct Block {
     int64_t queries = 0;
-    /// Those that any of them sees.
+    /// The number of keys that any of its queries sees.
     int64_t keys = 0;
     /// Where it starts in tiles like q, like k, and like lse.
     int64_t query_start = 0;
@@ -73,7 +73,7 @@ class BlockedAttention final : public Kernel {
   int64_t key_stride() const { return tile_.groups.size() * tile_.width; }
   Grid grid_for(const Block& block) const { return {together_ * block.queries, block.keys}; }
 
-  /// All its arguments count from the tile's own first.
+  /// `sample`, `group` and `first` count from the tile's own first.
   Block block_at(int64_t sample, int64_t group, int64_t repeat, int64_t first, const KernelArgs& args) const {
     const ops::AttentionSettings& settings = tile_.settings;
     const int64_t length = tile_.queries.size();
@@ -183,7 +183,7 @@ class BlockedAttention final : public Kernel {
 
   AttentionTile tile_;
   Loops loops_;
-  /// The groups in a block, and its queries.
+  /// The number of groups in a block, and of queries.
   int64_t together_ = 1;
   int64_t block_ = 1;
   int64_t tasks_ = 1;

@@ -16,7 +16,7 @@ struct ScoreBlock {
   int32_t last_key = 0;
   bool causal = false;
   float scale = 1;
-  /// From one head's lse to the next one's.
+  /// The distance from one head's lse to the next one's.
   int64_t lse_step = 0;
 
   SOYBEAN_PORTABLE int32_t last_key_of(uint32_t row) const {
@@ -28,7 +28,7 @@ struct ScoreBlock {
     return row * lse_step + query;
   }
 
-  /// Scaled, with minus infinity for those that are not seen.
+  /// The scaled scores, with minus infinity for keys that are not seen.
   template <typename At>
   SOYBEAN_PORTABLE typename At::Values scores(const At& at, int32_t last) const {
     const typename At::Values raw = at.load(0);
@@ -54,7 +54,7 @@ struct ScoreSums : ScoreBlock {
   }
 };
 
-/// Which weights are dropped, by their places in the whole [n, heads, t, s].
+/// Which weights are dropped, by their positions in the whole [n, heads, t, s].
 struct WeightDraws {
   float p = 0;
   float scale = 1;
@@ -65,8 +65,8 @@ struct WeightDraws {
   int64_t query_step = 0;
 };
 
-/// scores, mask, lse -> the weights. As a gradient, it also takes that of the weights and each query's o · do, and
-/// gives that of the scores too.
+/// scores, mask, lse -> the weights. As a gradient, it also takes the weights' gradient and each query's o · do, and
+/// gives the scores' gradient too.
 template <bool Drops, bool IsGradient>
 struct ScoreWeights : ScoreBlock {
   WeightDraws draws;

@@ -75,7 +75,7 @@ void check_attention_graph(const AttentionTile& tile, int compute_capability) {
 
 std::unique_ptr<Kernel> fastest_attention(const AttentionTile& shape, const Tile& tile,
                                           FunctionRef<std::unique_ptr<Kernel>()> plain, CudaContext& context) {
-  // Its backward pass adds with atomics.
+  // cuDNN's backward pass adds with atomics.
   if (!suits_cudnn(shape, tile.type, context.compute_capability()) ||
       (shape.is_gradient && context.settings().deterministic))
     return plain();

@@ -24,7 +24,7 @@ struct AttentionTile {
   Range groups;
   int64_t all_queries = 0;
   int64_t keys = 0;
-  /// Of one head.
+  /// The elements of one head.
   int64_t width = 0;
   /// The heads of the queries in each group.
   int64_t repeats = 0;
@@ -46,7 +46,7 @@ struct AttentionTile {
   int64_t heads() const { return groups.size() * repeats; }
 };
 
-/// Ours, in float32: for each block of queries, products with a softmax between them.
+/// Our own kernel, in float32: for each block of queries, products with a softmax between them.
 std::unique_ptr<Kernel> attention_by_blocks(const AttentionTile& tile, Loops loops);
 
 }  // namespace soybean

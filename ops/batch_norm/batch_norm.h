@@ -4,7 +4,7 @@
 
 namespace soybean {
 
-/// Each has one value for each channel.
+/// Each tensor has one value for each channel.
 struct BatchNormTensors {
   Tensor weight;
   Tensor bias;
@@ -20,7 +20,7 @@ struct BatchNormTensors {
 /// variance.
 Tensor batch_norm(Tensor x, const BatchNormTensors& tensors, double eps, double momentum);
 
-/// The same with the running values as the mean and the variance. It leaves them as they are.
+/// As `batch_norm`, with the running values as the mean and the variance. It leaves them as they are.
 Tensor frozen_batch_norm(Tensor x, const BatchNormTensors& tensors, double eps);
 
 }  // namespace soybean

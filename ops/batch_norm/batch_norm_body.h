@@ -92,7 +92,8 @@ struct BatchNormBody {
   }
 };
 
-/// The same and then a gate, such as SiLU; or, with dy as one more input, and then the gate's gradient.
+/// A batch norm and then a gate, such as SiLU; or, with dy as one more input, a batch norm and then the gate's
+/// gradient.
 template <bool kIsGradient>
 struct GatedNormBody : BatchNormBody {
   SelfGate gate;

@@ -72,7 +72,7 @@ class Conv final : public ChainHost {
     }
 #endif
     conv.type = ElementType::Float32;
-    // Steps that read no bfloat16 come before the result is rounded to that.
+    // Steps that read no bfloat16 come before the result is rounded to bfloat16.
     Chain own{{}, 0, chain.first_operand};
     Chain rest = chain;
     for (; !rest.empty() && pass_ != ConvPass::FilterGradient; rest = rest.without_first()) {
@@ -155,7 +155,8 @@ Tensor conv_transpose(Tensor x, Tensor f, const Windows& windows, int64_t groups
       throw InputError(
           "conv_transpose: its padding must leave an image, and its output padding be less than its stride");
   }
-  // Its tiles overlap, as may those that the next op reads, and no route leads straight from one such to another.
+  // The result's tiles overlap, as may those that the next op reads, and no route leads straight from one such layout
+  // to another.
   return own_copy(apply_op<Conv>({x, f}, ConvPass::InputGradient, windows, groups, image));
 }
 

@@ -6,7 +6,7 @@
 
 namespace soybean {
 
-/// y[n, k, p, q] = sum over c, r, s of x[n, c, h, w] * f[k, c, r, s], where (h, w) is place (r, s) in the window of
+/// y[n, k, p, q] = sum over c, r, s of x[n, c, h, w] * f[k, c, r, s], where (h, w) is position (r, s) in the window of
 /// (p, q). The windows' sizes are those of f.
 ///
 /// With `groups`, f has only the channels of each output's own group, and channels split by whole groups alone.

@@ -106,7 +106,7 @@ class CudnnCall {
   auto described() const { return Calls::order(descriptors_.x.get(), descriptors_.f.get(), descriptors_.y.get()); }
   bool allows_tf32() const { return context_.settings().precision != Precision::Fp32; }
 
-  /// The fastest first.
+  /// cuDNN's algorithms for the call, the fastest first.
   std::vector<Result> rank_algorithms(const ConvPieces& pieces, int64_t images) const {
     cudnnConvolutionDescriptor_t conv = descriptors_.conv.get();
     SOYBEAN_LIBRARY(cudnnSetConvolutionMathType, conv,
@@ -229,7 +229,7 @@ class CudnnConv final : public Kernel {
   int64_t copy_bytes_;
   int64_t library_bytes_ = 0;
   int64_t inner_offset_ = 0;
-  /// By the number of images.
+  /// The call, and any copy of x, for each number of images in a piece.
   std::map<int64_t, CudnnCall<Calls>> calls_;
   std::map<int64_t, BoxOp> copies_;
 };

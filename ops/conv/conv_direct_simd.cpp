@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace soybean::HWY_NAMESPACE {
 namespace {
 
-/// Along one dimension: which place of the source each place of the target reads for each of the window's.
+/// Along one dimension: which position of the source each position of the target reads, for each tap of the window.
 struct Reach {
   Sliding axis;
   /// Whether the source is dy, and the target dx.
@@ -28,14 +28,14 @@ struct Reach {
 
   int64_t sources() const { return is_backward ? axis.outputs : axis.inputs; }
   int64_t targets() const { return is_backward ? axis.inputs : axis.outputs; }
-  /// Targets this far apart use the same places of the window, and their sources are `source_step` apart.
+  /// Targets this far apart use the same taps of the window, and their sources are `source_step` apart.
   int64_t target_step() const { return is_backward ? axis.stride : 1; }
   int64_t source_step() const { return is_backward ? 1 : axis.stride; }
 
   bool meets(int64_t target, int64_t tap) const {
     return !is_backward || (target + axis.lead - tap * axis.dilation) % axis.stride == 0;
   }
-  /// It may lie in the padding.
+  /// The position that a target reads for a tap. It may lie in the padding.
   int64_t source(int64_t target, int64_t tap) const {
     return is_backward ? (target + axis.lead - tap * axis.dilation) / axis.stride : axis.input(target, tap);
   }
@@ -135,7 +135,7 @@ class DirectConv final : public Kernel {
     }
   }
 
-  /// Among a tap's weights, of that from a channel of the source to one of the target.
+  /// The offset, among a tap's weights, of the weight from a channel of the source to one of the target.
   int64_t place_of(int64_t source, int64_t target) const {
     if (IsDepthwise) return target;
     const Stretch& stretch = stretches_[target / kLanes];
@@ -176,7 +176,7 @@ class DirectConv final : public Kernel {
          {target + (row + 1) * width, row + 1 < tile_.batch * rows_.targets() ? 1 : 0, width, width}}};
   }
 
-  /// From this pixel of those that share the taps.
+  /// The run that starts at `pixel`, counted among the pixels that share the taps.
   Run run_from(int64_t pixel, std::span<const Tap> taps) const {
     const int64_t step = columns_.source_step() * pixel_step_;
     return {taps, stretches_.data(), pixel * step, step, columns_.target_step() * gives_, gives_};
@@ -229,7 +229,7 @@ class DirectConv final : public Kernel {
   int64_t reads_;
   int64_t gives_;
   int64_t area_;
-  /// In the ring.
+  /// The floats from one pixel to the next in the ring.
   int64_t pixel_step_;
   int64_t slots_;
   int64_t slot_size_;

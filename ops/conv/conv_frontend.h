@@ -14,8 +14,8 @@ class ConvGraph {
   /// Throws RunError if cudnn-frontend refuses the description. It needs no GPU.
   ConvGraph(const ConvTile& conv, const Chain& chain);
 
-  /// One for each of the first few engines that cuDNN suggests and the settings allow. Throws if there is none. Call it
-  /// once. `context` must outlive them.
+  /// A kernel for each of the first few engines that cuDNN suggests and the settings allow. Throws if there is none.
+  /// Call it once. `context` must outlive the kernels.
   Kernels kernels(CudaContext& context);
 
  private:

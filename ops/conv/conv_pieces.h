@@ -15,7 +15,7 @@ struct EvenPadding {
   int64_t padding = 0;
   int64_t before = 0;
   int64_t after = 0;
-  /// Of x with those zeros.
+  /// The extent of x with those zeros.
   int64_t extent = 0;
 
   explicit EvenPadding(const Sliding& axis);

@@ -19,12 +19,12 @@ struct ConvTile {
   ConvPass pass = ConvPass::Forward;
   int64_t batch = 0;
   int64_t groups = 1;
-  /// Channels of each group.
+  /// The input and output channels of each group.
   int64_t inputs = 0;
   int64_t outputs = 0;
   Sliding rows;
   Sliding columns;
-  /// Of x, f and y. Only the libraries' kernels take bfloat16.
+  /// The element type of x, f and y. Only the libraries' kernels take bfloat16.
   ElementType type = ElementType::Float32;
 
   ConvTile(ConvPass which, const Windows& windows, const Tile& tile) : pass(which), type(tile.type) {
@@ -54,7 +54,7 @@ struct ConvTile {
     // An image's few channels, in windows that overlap, with filters that stay in the cache.
     return inputs < 8 && pass != ConvPass::InputGradient && rows.size > rows.stride && filters() <= 1 << 14;
   }
-  /// Whether each output pixel reads only the input pixel in its own place.
+  /// Whether each output pixel reads only the input pixel at its own position.
   bool is_pointwise() const {
     const auto is_plain = [](const Sliding& axis) {
       return axis.size == 1 && axis.lead == 0 && axis.inputs == axis.outputs && (axis.stride == 1 || axis.inputs == 1);
@@ -67,13 +67,13 @@ struct ConvTile {
   int64_t y_image() const { return rows.outputs * columns.outputs * groups * outputs; }
   int64_t filters() const { return groups * outputs * rows.size * columns.size * inputs; }
 
-  /// Of one pass over x, f and y.
+  /// The bytes of one pass over x, f and y.
   double bytes() const {
     return static_cast<double>((batch * (x_image() + y_image()) + filters()) * element_bytes(type));
   }
-  /// Of a CPU kernel that does every multiplication, as a share of a matrix product's speed. Unfolding and the direct
-  /// kernel reach about 70%, less the lanes that a narrow group leaves empty. A depthwise kernel loads a vector for
-  /// each multiplication, and its rows wait for memory.
+  /// The work of a CPU kernel that does every multiplication, with its FLOPs divided by its share of a matrix product's
+  /// speed. Unfolding and the direct kernel reach about 70%, less the lanes that a narrow group leaves empty. A
+  /// depthwise kernel loads a vector for each multiplication, and its rows wait for memory.
   Work direct_work() const {
     const double filled = groups > 1 ? std::min(static_cast<double>(std::min(inputs, outputs)) / 8, 1.0) : 1;
     const double share = is_depthwise() ? 0.4 : is_pointwise() && !is_narrow() ? 1 : 0.7 * filled;
@@ -91,9 +91,9 @@ std::unique_ptr<Kernel> unfolding_conv(const ConvTile& tile, const Chain& chain 
 /// Multiplies vectors of channels, with no matrix. It takes any tile, but is for one that `is_narrow`.
 std::unique_ptr<Kernel> direct_conv(const ConvTile& tile, const Chain& chain = {});
 
-// These two are only in a build with oneDNN.
+// The kernel below is only in a build with oneDNN.
 
-/// For bfloat16. Null if the processor or the library has no fast way with it.
+/// oneDNN's kernel for bfloat16. Null if the processor or the library has no fast way with it.
 std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile);
 
 }  // namespace soybean

@@ -85,8 +85,8 @@ class UnfoldingConv final : public Kernel {
     return {first_from(0), first_from(axis.inputs)};
   }
 
-  /// Calls `visit(pixels, column, at, length)` for the runs at one place in the windows of some neighbours. The first
-  /// is at `at` in x, or that is -1 for padding. With `join`, a row of a window inside the image is one run.
+  /// Calls `visit(pixels, column, at, length)` for the runs at one position in the windows of some neighbours. The
+  /// first is at `at` in x, or that is -1 for padding. With `join`, a row of a window inside the image is one run.
   template <typename Visit>
   void for_each_run(Range pixels, int64_t group, bool join, Visit visit) const {
     const Sliding& rows = tile_.rows;

@@ -149,7 +149,7 @@ class WinogradConv final : public Kernel {
   static constexpr int64_t kPoints = W::kSide * W::kSide;
   static constexpr int64_t kArea = W::kTaps * W::kTaps;
 
-  /// In whole vectors, so that only the last block has a ragged end.
+  /// A block's channels, in whole vectors, so that only the last block has a ragged end.
   Range channels_of(int64_t block) const {
     const Range vectors = Range{0, divide_up(plan_.gives, 16)}.part(block, plan_.channel_blocks);
     return intersect({16 * vectors.begin, 16 * vectors.end}, {0, plan_.gives});

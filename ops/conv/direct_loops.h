@@ -19,7 +19,7 @@ namespace soybean::HWY_NAMESPACE {
 inline constexpr int kMostPixels = 8;
 inline constexpr int kTapsAtOnce = 9;
 
-/// One place of the window: where the first pixel reads for it, and its weights or their gradient.
+/// One position in the window: where the first pixel reads for it, and its weights or their gradient.
 struct Tap {
   const float* source;
   float* weights;
@@ -38,9 +38,9 @@ using RowsAhead = std::array<Prefetcher, 2>;
 /// Some neighbouring pixels of the target, or of dy.
 struct Run {
   std::span<const Tap> taps;
-  /// One for each vector. A depthwise convolution needs none, since each lane reads its own channel.
+  /// One stretch for each vector. A depthwise convolution needs none, since each lane reads its own channel.
   const Stretch* stretches;
-  /// From the taps' first pixel, and from each pixel to the next.
+  /// The run's offset from the taps' first pixel, and the steps from each pixel to the next.
   int64_t source_start;
   int64_t source_step;
   int64_t target_step;

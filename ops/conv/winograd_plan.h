@@ -11,12 +11,12 @@ namespace soybean {
 /// One dimension of a mosaic: images laid end to end, so that a patch can span two and few are wasted on the edge of
 /// a small image. Neighbours share the padding between them.
 struct MosaicAxis {
-  /// Of one image, for the pass at hand: output p reads inputs p - lead and on.
+  /// The inputs and outputs of one image, for the pass at hand: output p reads inputs p - lead and on.
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t lead = 0;
   int64_t images = 1;
-  /// From one image's start to the next's.
+  /// The distance from one image's start to the next's.
   int64_t period = 0;
   int64_t patches = 0;
 
@@ -26,8 +26,8 @@ struct MosaicAxis {
 
 /// How a tile's convolution is cut up for Winograd's algorithm.
 ///
-/// The gradient of x is itself a convolution, of dy with the filters turned around, so in that pass x and y trade
-/// places here. The gradient of the filters is the transpose of the forward pass.
+/// The gradient of x is itself a convolution, of dy with the filters turned around, so in that pass x and y swap roles
+/// here. The gradient of the filters is the transpose of the forward pass.
 struct WinogradPlan {
   ConvTile tile;
   /// Outputs on each side of a patch.
@@ -59,7 +59,8 @@ std::vector<int64_t> winograd_patches(const ConvTile& tile);
 std::unique_ptr<Kernel> winograd_conv(const WinogradPlan& plan, const Chain& chain = {});
 
 /// A large window with a stride, as a first layer has, is a small one with none over the image's phases as channels.
-/// This plans that convolution, where it should be faster than a direct one, and the next runs `tile` by way of it.
+/// The first function plans that convolution, where it should be faster than a direct one. The second runs `tile` by
+/// way of it.
 std::optional<WinogradPlan> choose_winograd_by_phases(const ConvTile& tile);
 std::unique_ptr<Kernel> winograd_conv_by_phases(const ConvTile& tile, const WinogradPlan& plan,
                                                 const Chain& chain = {});

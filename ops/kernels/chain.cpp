@@ -38,7 +38,7 @@ std::shared_ptr<const Op> extend(std::shared_ptr<const ChainHost> host, const st
                                  const Op& next, size_t input) {
   const auto* op = dynamic_cast<const StepOp*>(&next);
   const std::optional<ChainStep> step = op != nullptr ? op->step(input) : std::nullopt;
-  // One place is left for the host's own step.
+  // One step of the chain is left free for the host's own.
   if (!step || chain.length + 1 == Chain::kMostSteps) return nullptr;
   return std::make_shared<WithChain>(std::move(host), name + " + " + next.name(), chain.then(*step));
 }

@@ -41,14 +41,14 @@ void run_elementwise_on_cpu(Body prepared, Grid grid, ElementType type, const Ch
   });
 }
 
-/// That as a kernel.
+/// A kernel that calls `run_elementwise_on_cpu`.
 template <typename Body>
 std::unique_ptr<Kernel> cpu_elementwise(const Body& body, Grid grid, ElementType type, const Chain& chain = {}) {
   return make_kernel([=](const KernelArgs& args) { run_elementwise_on_cpu(body, grid, type, chain, args); },
                      coefficient_bytes<Body>(grid));
 }
 
-/// The same on a GPU, for a body that is declared SOYBEAN_ELEMENTWISE.
+/// As `cpu_elementwise` on a GPU, for a body that is declared SOYBEAN_ELEMENTWISE.
 template <typename Body>
 std::unique_ptr<Kernel> cuda_elementwise(const Body& body, Grid grid, ElementType type, const Chain& chain = {}) {
   return make_kernel([=](const KernelArgs& args) {
@@ -80,7 +80,7 @@ class ElementwiseOp : public ChainHost {
   }
 };
 
-/// Such an op with no gradient, whose body is the same for every tile.
+/// An ElementwiseOp with no gradient, whose body is the same for every tile.
 template <typename Body>
 class BodyOp : public ElementwiseOp<BodyOp<Body>> {
  public:

@@ -35,7 +35,7 @@ SOYBEAN_PORTABLE inline float exponential(float x) {
 #endif
 }
 
-/// The same for exp(x) - 1, which keeps its digits near zero.
+/// exp(x) - 1, computed as `exponential` is, but keeping its digits near zero.
 SOYBEAN_PORTABLE inline float exponential_less_one(float x) {
 #ifdef __CUDA_ARCH__
   return expm1f(x);
@@ -73,7 +73,7 @@ struct ExponentialSum {
   SOYBEAN_PORTABLE float logarithm() const { return most + logf(scaled); }
 };
 
-/// Of the exponentials of some values, on the CPU.
+/// The sum of the exponentials of some values, on the CPU.
 ExponentialSum exponential_sum(const float* values, int64_t count);
 
 }  // namespace soybean

@@ -14,7 +14,7 @@ struct Form {
     Other,
     Add,
     Multiply,
-    /// By a number.
+    /// A product with a number.
     Scale,
     Where,
     Sum,
@@ -24,7 +24,7 @@ struct Form {
     Softmax,
     Dropout,
     Linear,
-    /// Of consecutive places.
+    /// A slice of consecutive indices.
     Slice,
     Unbind,
     Concat,
@@ -33,24 +33,24 @@ struct Form {
   };
 
   Kind kind = Kind::Other;
-  /// For an element-wise op of one or two inputs.
+  /// The formula of an element-wise op of one or two inputs.
   std::function<double(double, double)> value = {};
-  /// Those that are summed or that a softmax is over, or a permutation's order. For the others: the dimension of a
-  /// linear op's weight that is summed over, and the one that is cut or joined.
+  /// The dimensions that a sum or a softmax is over, or a permutation's order. For a linear op, the dimension of its
+  /// weight that is summed over. For the others, the dimension that is cut or joined.
   std::vector<int> dims = {};
-  /// A sum's weight, a dropout's probability, or the first place of a slice.
+  /// A sum's weight, a dropout's probability, or the first index of a slice.
   double number = 0;
   std::string key = {};
 };
 
-/// A second base class for an op that has one.
+/// A second base class for an op that has a Form.
 class FormedOp {
  public:
   virtual ~FormedOp() = default;
   virtual Form form() const = 0;
 };
 
-/// That of the op that computes x. It is Other if there is none, or that has none.
+/// The form of the op that computes x. It is Other if no op does, or that op has no form.
 inline Form form_of(Tensor x) {
   if (x.graph().tensor(x.id()).producer < 0) return {};
   const auto* op = dynamic_cast<const FormedOp*>(x.graph().producer(x.id()).op.get());

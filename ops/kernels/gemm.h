@@ -23,15 +23,15 @@ struct Gemm {
   int64_t b_stride = 0;
   int64_t c_stride = 0;
   bool accumulate = false;
-  /// Of all three. Only the kernels take bfloat16, and only for a C that is dense and not added to. They sum in
-  /// float32.
+  /// The element type of A, B and C. Only the kernels take bfloat16, and only for a C that is dense and not added to.
+  /// They sum in float32.
   ElementType type = ElementType::Float32;
-  /// So many products, whose A, B and C start `steps` elements apart. Only `run_gemm_on_cpu` and `run_gemm_on_gpu` take
-  /// several.
+  /// The number of products, whose A, B and C start `steps` elements apart. Only `run_gemm_on_cpu` and
+  /// `run_gemm_on_gpu` take several.
   int64_t count = 1;
   std::array<int64_t, 3> steps = {};
 
-  /// With no gaps between rows.
+  /// A product whose matrices have no gaps between rows.
   static Gemm dense(int64_t m, int64_t n, int64_t k, bool a_transposed, bool b_transposed,
                     ElementType type = ElementType::Float32) {
     return {m, n, k, a_transposed, b_transposed, a_transposed ? m : k, b_transposed ? k : n, n, false, type};
@@ -42,9 +42,9 @@ struct Gemm {
   Box b_storage() const { return Box(Shape{b_transposed ? n : k, b_stride}); }
 };
 
-/// In float32, on the calling thread's threads. Each part of C goes through `chain` while it is in the cache; a bias
-/// has a value for each column, and the chain's other operands lie as C does. Of several products it does the first,
-/// and starts to fetch the second.
+/// Multiplies in float32, on the calling thread's threads. Each part of C goes through `chain` while it is in the
+/// cache; a bias has a value for each column, and the chain's other operands lie as C does. Of several products it does
+/// the first, and starts to fetch the second.
 void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const Chain& chain = {},
               const Operands& operands = {});
 
@@ -65,7 +65,7 @@ void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const 
 /// As `cpu_gemm`, for each of `count` products, which share the threads.
 void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c);
 
-/// On the compute stream, with cuBLAS's plain calls; only in a build with CUDA.
+/// Multiplies on the compute stream, with cuBLAS's plain calls; only in a build with CUDA.
 void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, float* c, CudaContext& context);
 
 /// A, B -> C and then `chain` on the CPU, as `cpu_gemm` takes it.
@@ -81,7 +81,7 @@ bool has_bfloat16_matrix_units();
 /// As `cpu_gemm_kernel` for bfloat16, or null unless `multiplies_bfloat16_pairs`.
 std::unique_ptr<Kernel> paired_bfloat16_gemm(const Gemm& gemm, const Chain& chain);
 
-/// With the processor's matrix units, or null if it has none. Only in a build with oneDNN.
+/// A kernel for the processor's matrix units, or null if it has none. Only in a build with oneDNN.
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);
 
 /// A, B -> C and then `chain`, on a GPU; only in a build with CUDA. `context` must outlive the kernel.

@@ -19,7 +19,8 @@ namespace soybean::HWY_NAMESPACE {
 /// The registers hold this much of C.
 inline constexpr int64_t kRows = kHas32Registers ? 12 : 6;
 inline constexpr int64_t kColumns = 2 * kLanes;
-/// Of a packed row of A. It is not a power of two, so that the rows fall into different cache sets.
+/// The floats from one packed row of A to the next. It is not a power of two, so that the rows fall into different
+/// cache sets.
 inline constexpr int64_t kRowStep = kGemmSteps + 16;
 /// Whether the rows of a panel of A are few enough to be read where they lie: each takes a register for its address,
 /// and may take a way of the same cache sets.
@@ -159,7 +160,7 @@ HWY_INLINE void transpose_square(const T* from, int64_t stride, int64_t rows, in
 /// Panels are padded with zeros to so many steps, since the kernel takes two at a time.
 constexpr int64_t padded_steps(int64_t steps) { return round_up(steps, std::max<int64_t>(kLanes, 2)); }
 
-/// As [panels, padded steps, kColumns].
+/// Packs a block of B as [panels, padded steps, kColumns].
 template <typename T = float>
 void pack_b(const Stored<T> b, Range columns, Range depth, float* to) {
   constexpr int64_t kEach = Steps<T>::kElements;
@@ -196,7 +197,7 @@ void pack_b(const Stored<T> b, Range columns, Range depth, float* to) {
   }
 }
 
-/// As [rows, kRowStep].
+/// Packs some rows of A as [rows, kRowStep].
 template <typename T>
 void pack_a(const Stored<T> a, Range rows, Range depth, float* to) {
   constexpr int64_t kEach = Steps<T>::kElements;
@@ -211,7 +212,8 @@ void pack_a(const Stored<T> a, Range rows, Range depth, float* to) {
   }
 }
 
-/// As [panels, kRowStep, kRows]. Each step stores whole vectors, and the next overwrites what those spill.
+/// Packs some rows of a transposed A as [panels, kRowStep, kRows]. Each step stores whole vectors, and the next
+/// overwrites what those spill.
 template <typename T>
 void pack_transposed_a(const Stored<T> a, Range rows, Range depth, float* to) {
   constexpr int64_t kEach = Steps<T>::kElements;
@@ -252,7 +254,7 @@ inline int64_t even_share(int64_t whole, int64_t most, int64_t multiple) {
   return round_up(divide_up(whole, divide_up(whole, most)), multiple);
 }
 
-/// The calling thread's own. Its first product allocates them, and no later one does.
+/// The calling thread's buffers for packed panels. Its first product allocates them, and no later one does.
 struct PackingSpace {
   float* a;
   float* b;

@@ -20,7 +20,7 @@ struct GemmPart {
   Range depth;
   /// Where a product of bfloat16s goes. Its `c` only holds sums that are not complete.
   BFloat16* rounded = nullptr;
-  /// Where two threads may work on it, and whether this is the second.
+  /// `turns` is set where two threads may work on the part, and `helps` says that this is the second.
   GemmTurns* turns = nullptr;
   bool helps = false;
 };
@@ -34,7 +34,8 @@ inline bool is_thin(const Gemm& gemm) {
   return gemm.m <= kThinRows && !gemm.a_transposed && std::min(gemm.n, gemm.k) >= 512 && gemm.n * gemm.k >= 1 << 19;
 }
 
-/// In floats: three eighths of the second cache, which leaves room for the next block on its way.
+/// The floats in a packed block of B: three eighths of the second cache, which leaves room for the next block on its
+/// way.
 inline int64_t packed_b_size() {
   static const int64_t size = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21) * 3 / 32;
   return size;
@@ -43,7 +44,7 @@ inline int64_t packed_b_size() {
 /// The most steps of the sum (gemm_steps.h) that any block has.
 inline constexpr int64_t kGemmSteps = 384;
 
-/// And that this product's have.
+/// The most steps that a block of this product has.
 inline int64_t steps_in_block(const Gemm& gemm) {
   // A B that is used only a few times is taken in long runs of a few rows, which memory gives faster.
   if (is_thin(gemm) && !gemm.b_transposed) return 48;
@@ -51,7 +52,7 @@ inline int64_t steps_in_block(const Gemm& gemm) {
   return gemm.a_transposed ? std::min(kGemmSteps, packed_b_size() / 256) : kGemmSteps;
 }
 
-/// Highway's name for the version of these that runs.
+/// Highway's name for the version of `multiply_part` that runs.
 std::string_view dispatched_target();
 
 void multiply_part(const GemmPart& part);

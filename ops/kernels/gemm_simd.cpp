@@ -52,7 +52,7 @@ class BlockedProduct {
 
  private:
   static constexpr int64_t kEach = Steps<T>::kElements;
-  /// Enough to hide the cost of taking a turn.
+  /// Enough multiplications to hide the cost of taking a turn.
   static constexpr int64_t kTurnMultiplications = 1 << 21;
   /// A helper packs B again, which fewer rows would not repay.
   static constexpr int64_t kSharedRows = 96;
@@ -135,7 +135,7 @@ class BlockedProduct {
   const GemmPart& part_;
   Stored<T> a_;
   Stored<T> b_;
-  /// Of the blocks that are packed.
+  /// The rows of A that are packed at a time. A packed block of B is `depth_` by `width_`.
   int64_t height_;
   bool streams_;
   int64_t depth_;

@@ -33,7 +33,7 @@ struct Steps<float> {
 };
 
 #if HWY_TARGET <= HWY_AVX3
-/// Only where `multiplies_bfloat16_pairs`. Highway 1.0 has no target with these two instructions.
+/// Use it only where `multiplies_bfloat16_pairs`. Highway 1.0 has no target with these two instructions.
 template <>
 struct Steps<BFloat16> {
   static constexpr int64_t kElements = 2;

@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace soybean::HWY_NAMESPACE {
 
-/// For a few rows of A and a transposed B. The two trade places, so that only the small one is transposed.
+/// Multiplies a few rows of A by a transposed B. The two swap roles, so that only the small one is transposed.
 inline void multiply_swapped(const GemmPart& part) {
   const PackingSpace space;
   const Operand weights{part.b, part.gemm.b_stride, true};

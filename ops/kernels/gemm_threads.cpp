@@ -53,7 +53,8 @@ void run_parts(int threads, FunctionRef<GemmPart(int)> part_of) {
   });
 }
 
-/// For a small C with a long sum, as a filter's gradient has: each thread reads its own part of A and B.
+/// Shares the sum among the threads, so that each reads its own part of A and B. It suits a small C with a long sum, as
+/// a filter's gradient has.
 void share_depth(const GemmPart& whole, int threads) {
   const int64_t size = whole.gemm.m * whole.gemm.n;
   thread_local std::vector<float> kept;

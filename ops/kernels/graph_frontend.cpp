@@ -53,8 +53,8 @@ void FrontendGraph::output(const Value& value, const Shape& dims, const Shape& s
 void FrontendGraph::validate() const { check_frontend(graph_->validate()); }
 
 Kernels FrontendGraph::kernels(CudaContext& context, size_t most) const {
-  // Told these, it has no need of CUDA's runtime, which it would open a second copy of. A worker's recordings go before
-  // its kernels do, so no graph has to keep a plan alive.
+  // Told these, cudnn-frontend has no need of CUDA's runtime, which it would open a second copy of. A worker's
+  // recordings go before its kernels do, so no graph has to keep a plan alive.
   graph_->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
   graph_->set_sm_version(context.compute_capability());
   check_frontend(graph_->build_operation_graph(context.cudnn()));

@@ -21,11 +21,11 @@ class FrontendGraph {
   Value input(const Shape& dims, const Shape& strides, ElementType type);
   void output(const Value& value, const Shape& dims, const Shape& strides, ElementType type);
 
-  /// It needs no GPU.
+  /// Checks the graph, which needs no GPU.
   void validate() const;
 
-  /// One for each of the first engines that cuDNN suggests and the settings allow. Call it once. `context` must outlive
-  /// them.
+  /// A kernel for each of the first `most` engines that cuDNN suggests and the settings allow. Call it once. `context`
+  /// must outlive the kernels.
   Kernels kernels(CudaContext& context, size_t most) const;
 
  private:

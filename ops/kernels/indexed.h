@@ -20,7 +20,7 @@ struct Indexed {
   std::string name;
   IndexNames dims;
   StorageOrder order = StorageOrder::RowMajor;
-  /// Without one, it has the tile's.
+  /// The operand's element type. Without one, it has the tile's.
   std::optional<ElementType> type = {};
 
   Indexed named(std::string other) const { return {std::move(other), dims, order, type}; }
@@ -30,13 +30,13 @@ struct Indexed {
   int find(const std::string& index) const;
 };
 
-/// With each operand's order and type, and `any_float`.
+/// A signature with each operand's order and type, marked `any_float`.
 Signature signature_of(const std::vector<Indexed>& inputs, const std::vector<Indexed>& outputs);
 
 /// n, dim_1, dim_2 and so on.
 IndexNames plain_indices(size_t rank);
 
-/// Those for x, but with `last` for its last dimension. Throws InputError for a scalar.
+/// The plain indices of x, but with `last` for its last dimension. Throws InputError for a scalar.
 IndexNames ending_in(const std::string& last, Tensor x);
 
 IndexNames joined(IndexNames first, const IndexNames& second);

@@ -16,7 +16,7 @@ namespace soybean {
 /// The loops and products of one device, so that an op writes its kernel once for both kinds.
 class Loops {
  public:
-  /// The CPU's without a `gpu`, which must otherwise outlive the kernels.
+  /// The loops of `gpu`, which must outlive the kernels, or else of the CPU.
   explicit Loops(CudaContext* gpu = nullptr) : gpu_(gpu) {}
 
   CudaContext* gpu() const { return gpu_; }
@@ -106,7 +106,7 @@ MakeKernel by_elements(const Body& body) {
   return [body](const Tile& tile, Loops loops) { return loops.elementwise(body, grid_of(tile.inputs[0]), tile.type); };
 }
 
-/// As Op::gradient. One that is empty means that the op has none.
+/// An op's gradient, as Op::gradient gives it. An empty function means that the op has none.
 using MakeGradient = std::function<Tensors(const GradientArgs& args)>;
 
 /// Adds a node for an op that is given as functions, and returns its outputs. An alias needs no `kernel`.

@@ -15,7 +15,7 @@ struct BatchBody {
     int64_t elements;
   };
 
-  /// In the GPU's memory, as is the pass.
+  /// The parts and the pass are both in the GPU's memory.
   const Part* parts;
   const PassState* pass;
 

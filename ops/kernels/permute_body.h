@@ -32,7 +32,7 @@ class RowOffsets {
  private:
   int levels_;
   int64_t column_stride_;
-  /// The innermost first.
+  /// The sizes and strides of the levels, the innermost first.
   std::array<Divisor, kMaxDims> sizes_;
   std::array<int64_t, kMaxDims> strides_{};
 };

@@ -76,7 +76,7 @@ std::unique_ptr<Kernel> cpu_column_sums(const Body& body, Grid grid, int64_t set
   return make_kernel(run, coefficient_bytes<Body>(grid) + parts * sets * width * static_cast<int64_t>(sizeof(double)));
 }
 
-/// The same on a GPU, for a body that is declared SOYBEAN_COLUMN_SUMS.
+/// As `cpu_column_sums` on a GPU, for a body that is declared SOYBEAN_COLUMN_SUMS.
 template <typename Body>
 std::unique_ptr<Kernel> cuda_column_sums(const Body& body, Grid grid, int64_t sets, ElementType type) {
   const ColumnParts parts(grid, sets);
@@ -146,7 +146,7 @@ std::unique_ptr<Kernel> cpu_row_reduction(const Body& body, Grid grid, ElementTy
   return make_kernel([=](const KernelArgs& args) { run_row_reduction_on_cpu(body, grid, type, args); });
 }
 
-/// For a body that is declared SOYBEAN_ROW_REDUCTION.
+/// A row reduction on a GPU, for a body that is declared SOYBEAN_ROW_REDUCTION.
 template <typename Body>
 std::unique_ptr<Kernel> cuda_row_reduction(const Body& body, Grid grid, ElementType type) {
   return make_kernel([=](const KernelArgs& args) {
@@ -182,7 +182,7 @@ class ChannelSumOp final : public Op {
   MakeBody make_body_;
 };
 
-/// Adds a node for such an op, and returns its outputs.
+/// Adds a node for a ChannelSumOp, and returns its outputs.
 template <typename MakeBody>
 Tensors sum_channels(const Tensors& inputs, const std::string& name, const Signature& signature, MakeBody make_body) {
   return inputs.front().graph().apply(std::make_shared<ChannelSumOp<MakeBody>>(name, signature, make_body), inputs);

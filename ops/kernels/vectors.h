@@ -82,7 +82,7 @@ class Prefetcher {
 
   bool is_done() const { return rows_ <= 0; }
 
-  /// One that asks for two at a time.
+  /// A prefetcher that asks for two lines at a time.
   Prefetcher doubled() const {
     Prefetcher faster = *this;
     faster.second_ = kLineBytes;

@@ -5,7 +5,7 @@
 namespace soybean {
 
 struct LrnSettings {
-  /// Odd.
+  /// The channels in a window, which must be an odd number.
   int64_t size = 5;
   double alpha = 1e-4;
   double beta = 0.75;

@@ -21,7 +21,7 @@ struct RowNorm {
                   ElementType::Float64};
   Indexed weight{"weight", {"features"}, StorageOrder::RowMajor, ElementType::Float32};
 
-  /// The first ones and the weight, if there is one.
+  /// `first`, and then `last` if the norm has a weight.
   template <typename T>
   std::vector<T> with_weight(std::vector<T> first, const T& last) const {
     if (settings.has_weight) first.push_back(last);

@@ -9,7 +9,7 @@ namespace soybean::ops {
 /// y = (x - mean) / sqrt(variance + eps) * weight + bias, over the last dimension, which may be split too.
 Tensor layer_norm(Tensor x, Tensor weight, Tensor bias, double eps);
 
-/// y = x / sqrt(mean(x²) + eps) * weight, likewise.
+/// y = x / sqrt(mean(x²) + eps) * weight, over the last dimension, which may be split too.
 Tensor rms_norm(Tensor x, Tensor weight, double eps);
 
 /// As a layer norm over each of `groups` runs of the channels of x[n, c, ...], with a weight and a bias for each

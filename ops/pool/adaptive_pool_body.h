@@ -15,7 +15,7 @@ struct AdaptiveAxis {
   /// The inputs of output p, as PyTorch picks them.
   SOYBEAN_PORTABLE int64_t begin(int64_t p) const { return p * inputs / outputs; }
   SOYBEAN_PORTABLE int64_t end(int64_t p) const { return ((p + 1) * inputs + outputs - 1) / outputs; }
-  /// The same, as far as the tile holds them and counted from its start.
+  /// The inputs of output p, as far as the tile holds them and counted from its start.
   SOYBEAN_PORTABLE int64_t held_begin(int64_t p) const { return begin(p) > first_held ? begin(p) - first_held : 0; }
   SOYBEAN_PORTABLE int64_t held_end(int64_t p) const { return end(p) - first_held < held ? end(p) - first_held : held; }
   /// The outputs that the tile's input h is in.
@@ -50,7 +50,7 @@ struct AdaptivePoolTaps : AdaptivePoolTile {
   }
 };
 
-/// dy -> dx, likewise.
+/// dy -> dx. `visit(row, weight)` gets each row of dy that goes into a row of dx.
 struct AdaptivePoolGradientTaps : AdaptivePoolTile {
   PixelFinder pixels{rows.held, columns.held};
 

@@ -20,7 +20,7 @@ class PoolBase : public ChainHost {
   bool is_max() const { return kind_ == PoolKind::Max; }
   double window_area() const { return static_cast<double>(windows_[0].size * windows_[1].size); }
 
-  /// A choice is a place in the window, and bfloat16 holds the whole numbers up to 256.
+  /// A choice is a position in the window, and bfloat16 holds the whole numbers up to 256.
   Signature with_marks(Signature signature) const {
     if (!is_max() || window_area() <= 256) signature.any_float();
     return signature.flops(window_area());

@@ -17,12 +17,12 @@ namespace {
 struct Taps {
   Range rows;
   Range columns;
-  /// Where the first is in x.
+  /// The offset of the first tap in x.
   int64_t corner;
   int64_t row_step;
   int64_t step;
 
-  /// Of those, the ones in the rows `within` of x.
+  /// Takes only the taps that lie in the rows `within` of x.
   HWY_INLINE Taps(const PoolTile& tile, int64_t n, int64_t p, int64_t q, Range within)
       : rows(inside(tile.rows, p, within)),
         columns(inside(tile.columns, q, {0, tile.columns.inputs})),
@@ -34,7 +34,7 @@ struct Taps {
     return intersect({0, axis.size}, {inputs.begin - axis.input(output, 0), inputs.end - axis.input(output, 0)});
   }
 
-  /// Calls `visit(choice, where in x)` for each, in a window that is `width` wide.
+  /// Calls `visit(choice, where in x)` for each tap, in a window that is `width` wide.
   template <typename Visit>
   HWY_INLINE void for_each(int64_t width, const Visit& visit) const {
     for (int64_t r = 0; r < rows.size(); ++r) {

@@ -14,7 +14,7 @@ struct Pixel {
   int64_t column = 0;
 };
 
-/// Finds each pixel's place from its number.
+/// Finds each pixel's image, row and column from its number.
 struct PixelFinder {
   Divisor rows;
   Divisor columns;
@@ -28,7 +28,7 @@ struct PixelFinder {
   }
 };
 
-/// Pooling on one tile. A window's choice is the place r * columns.size + s of its largest element.
+/// Pooling on one tile. A window's choice is the position r * columns.size + s of its largest element.
 struct PoolTile {
   int64_t batch = 0;
   int64_t channels = 0;

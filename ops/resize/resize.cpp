@@ -11,7 +11,8 @@ namespace soybean::ops {
 
 namespace {
 
-/// What turns each rounding into a floor. A place that should be whole, or a half, may be a rounding short of it.
+/// The offset that turns each rounding into a floor. A position that should be whole, or a half, may be a rounding
+/// short of it.
 double offset_for(Resampling::Mode mode) {
   constexpr double kSlack = 1e-6;
   constexpr std::array kOffsets = {0.0, kSlack, 1 - kSlack, 0.5 - kSlack, 0.5 + kSlack};
@@ -51,7 +52,7 @@ Tensor resize_images(Tensor x, const std::array<int64_t, 2>& size, Resampling::M
 
 }  // namespace
 
-// Splitting the input's places leaves partial sums, and splitting the result's needs all of the input's.
+// Splitting the input's positions leaves partial sums, and splitting the result's needs all of the input's.
 Tensor resample(Tensor x, int dim, const Resampling& resampling) {
   dim = checked_dim("resize", x, dim);
   if (resampling.size < 1 || !(resampling.scale >= 0) || !std::isfinite(resampling.scale + resampling.shift))

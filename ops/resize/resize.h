@@ -7,9 +7,10 @@
 
 namespace soybean::ops {
 
-/// How one dimension is resized. Place i of the result is at `scale * i + shift` in the input, or at its nearer end.
+/// How one dimension is resized. Position i of the result is at `scale * i + shift` in the input, or at its nearer end.
 struct Resampling {
-  /// Between its two neighbours, or from one of them. A Nearest tie goes down, and a NearestUp one up.
+  /// A value is interpolated between its two neighbours, or taken from one of them. A Nearest tie goes down, and a
+  /// NearestUp one up.
   enum class Mode : uint8_t { Linear, Floor, Ceil, Nearest, NearestUp };
 
   int64_t size = 1;

@@ -7,23 +7,23 @@
 
 namespace soybean {
 
-/// x -> y, or dy -> dx. Both are [outer, places, inner], with a row for each place of each outer block.
+/// x -> y, or dy -> dx. Both are [outer, positions, inner], with a row for each position of each outer block.
 struct ResampleBody {
   double scale = 1;
   double shift = 0;
-  /// Without it, each place is taken from the one below `scale * i + shift`.
+  /// If false, each value is taken from the position at or below `scale * i + shift`.
   bool is_linear = true;
   bool is_gradient = false;
-  /// The whole input's.
+  /// The positions in the whole input.
   int64_t extent = 0;
-  /// The tiles' places, of what is read and of what is written.
+  /// The positions of the tile that is read, and of the tile that is written.
   int64_t read_first = 0;
   int64_t read_count = 0;
   int64_t written_first = 0;
   Divisor written_count;
   int64_t inner = 0;
 
-  // For one row: its place, where its block starts, and the places that may count.
+  // For one row: its position, where its block starts, and the positions that may count.
   int64_t place = 0;
   int64_t start = 0;
   int64_t first = 0;
