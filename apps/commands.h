@@ -19,7 +19,7 @@ void run_export(const Options& options);
 void run_plan(const Options& options);
 void run_verify(const Options& options);
 void run_bench(const Options& options);
-/// `bench --loader`.
+/// Runs `bench --loader`.
 void run_loader_bench(const Options& options);
 void run_profile(const Options& options);
 void run_show(const Options& options);

@@ -9,7 +9,7 @@ namespace soybean {
 
 using Json = nlohmann::ordered_json;
 
-/// On one line. Bytes that are not UTF-8, as a path may have, are replaced.
+/// `value` as JSON on one line. Bytes that are not UTF-8, as a path may have, are replaced.
 inline std::string json_line(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }

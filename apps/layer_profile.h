@@ -19,9 +19,9 @@ class LayerProfile {
   /// Takes each pass of some whole steps.
   void add(const StepResult& step);
 
-  /// From the start of each pass until its loss is known.
+  /// The time from the start of each pass until its loss is known.
   double forward_seconds() const { return forward_seconds_ / samples_; }
-  /// The sum of the layers' limits.
+  /// The sum of the layers' `limit_seconds`.
   double limit_seconds() const;
   Json json() const;
   std::string table() const;
@@ -31,9 +31,9 @@ class LayerProfile {
     std::string name;
     std::string op;
     double kernel_seconds = 0;
-    /// Of transfers and copies, which may overlap kernels, and include waiting for peers.
+    /// The time in transfers and copies, which may overlap kernels, and includes waiting for peers.
     double transfer_seconds = 0;
-    /// As the signatures count them, however few a kernel gets by with.
+    /// The FLOPs that the signatures count, however few a kernel gets by with.
     double flops = 0;
     /// Each kernel's FLOPs at a large product's rate, or one pass over its operands in memory, whichever is longer.
     double limit_seconds = 0;

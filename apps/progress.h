@@ -6,7 +6,7 @@
 
 namespace soybean {
 
-/// What a model's speed is told in.
+/// The unit in which a model's speed is shown.
 struct RateUnit {
   std::string name;
   int64_t per_sample;

@@ -5,7 +5,7 @@ namespace soybean {
 /// The status of a run that a signal stopped, and that --resume continues.
 inline constexpr int kStoppedStatus = 75;
 
-/// From now on, SIGTERM and SIGUSR1 end the process with that status, and SIGPIPE is ignored. For while there is
+/// From now on, SIGTERM and SIGUSR1 end the process with kStoppedStatus, and SIGPIPE is ignored. Use it while there is
 /// nothing to save.
 void exit_on_stop_signals();
 

@@ -25,7 +25,7 @@ class Trace {
  private:
   std::filesystem::path path_;
   int64_t last_step_;
-  /// Each with a comma and a newline before it.
+  /// The events so far, each with a comma and a newline before it.
   std::string events_;
 };
 

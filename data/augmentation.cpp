@@ -36,7 +36,7 @@ void turn_hue(Picture& picture, float turns) {
     const float most = rgb[top];
     const float range = most - std::min({rgb[0], rgb[1], rgb[2]});
     if (range == 0) continue;
-    // In sixths of a circle, with red at 0, green at 2 and blue at 4.
+    // The hue is in sixths of a circle, with red at 0, green at 2 and blue at 4.
     const float hue = static_cast<float>(2 * top) + (rgb[(top + 1) % 3] - rgb[(top + 2) % 3]) / range + 6 * turns;
     for (int c = 0; c < 3; ++c) {
       const float away = hue - static_cast<float>(2 * c);

@@ -17,11 +17,11 @@ class BatchSource {
   virtual const PixelScale* pixel_scale() const { return nullptr; }
   /// Writes a box of samples[n, ...] as a tile.
   virtual void read_samples(const Box& box, ElementPointer tile) const = 0;
-  /// For all but the samples' values.
+  /// The batch, for reading anything but the samples' values.
   virtual const Batch& batch() const = 0;
 };
 
-/// The samples at some consecutive places of an order. The data and the order must outlive it.
+/// The samples at some consecutive positions of an order. The data and the order must outlive it.
 class Batch final : public BatchSource {
  public:
   /// An empty `order` is the data's own. `augmentation` is the epoch's, or nothing for none.
@@ -39,7 +39,7 @@ class Batch final : public BatchSource {
   Blend blend(int64_t i) const {
     return augmentation_ ? data_.blend(sample_at(i), augmentation_->fork(sample_at(i))) : Blend{sample_at(i)};
   }
-  /// The batch's sample `i`, as Dataset::read gives it.
+  /// Writes a box of the batch's sample `i`, as Dataset::read does.
   void read(int64_t i, const Box& box, float* tile) const;
 
  private:

@@ -93,7 +93,7 @@ std::string data_in_words(const Dataset& data) {
     hash = hash.fork(data.label(sample));
     for (const float target : data.target(sample)) hash = hash.fork(std::bit_cast<uint32_t>(target));
   }
-  // Only a few, so that a damaged file can nearly always be replaced.
+  // Only a few samples' marks count, so that a damaged file can nearly always be replaced.
   constexpr int64_t kMarks = 8;
   for (int64_t i = 0; i < kMarks; ++i) hash = hash.fork(data.mark(i * data.size() / kMarks));
   return fmt::format("{} ({})", plural(data.size(), "sample"), short_hash(hash.bits(0)));

@@ -24,7 +24,7 @@ struct Blend {
 /// What each of some samples should give: a label, and perhaps numbers.
 struct Answers {
   std::vector<int64_t> labels;
-  /// Equally many for each sample, whose label is then 0.
+  /// Equally many numbers for each sample, whose label is then 0.
   std::vector<float> targets = {};
 
   std::span<const float> target(int64_t sample) const {
@@ -40,13 +40,13 @@ class Dataset {
 
   virtual ~Dataset() = default;
 
-  /// At least 1, or kEndless.
+  /// The number of samples: at least 1, or kEndless.
   virtual int64_t size() const = 0;
   /// The file that the labels came from, for messages.
   virtual std::string source() const = 0;
 
   virtual int64_t label(int64_t sample) const = 0;
-  /// Row-major, for data that has numbers in place of labels; otherwise empty.
+  /// A sample's targets, row-major, for data that has numbers in place of labels; otherwise empty.
   virtual std::span<const float> target(int64_t /*sample*/) const { return {}; }
   /// The sample's own file, if it has one.
   virtual std::string path(int64_t /*sample*/) const { return ""; }
@@ -66,7 +66,7 @@ class Dataset {
   virtual std::string mark(int64_t /*sample*/) const { return ""; }
 };
 
-/// Passes all on to other data, whose sample `own(i)` is its sample i.
+/// Passes every call on to other data, whose sample `own(i)` is its sample i.
 class DataView : public Dataset {
  public:
   explicit DataView(std::shared_ptr<const Dataset> data) : data_(std::move(data)) {}

@@ -16,14 +16,15 @@ inline constexpr const char* kLabelsField = "labels";
 /// An input of a model beside its samples, which Dataset::read_field gives.
 struct Field {
   std::string name;
-  /// Of one sample.
+  /// The shape of one sample's values.
   Shape shape;
   bool is_whole = false;
-  /// For whole numbers that are places, their count; otherwise 0.
+  /// For whole numbers that are indices, one more than the largest allowed; otherwise 0.
   int64_t limit = 0;
 };
 
-/// `data` with random values for these: Gaussian ones, any places, or else ones, as a mask that hides nothing has.
+/// `data` with random values for `fields`: Gaussian for real numbers, and uniform for indices. Other whole numbers are
+/// ones, as in a mask that hides nothing.
 std::unique_ptr<Dataset> with_random_fields(std::unique_ptr<Dataset> data, std::vector<Field> fields, uint64_t seed);
 
 }  // namespace soybean

@@ -16,12 +16,12 @@ namespace soybean {
 /// Some consecutive batches of one pass over the data.
 struct BatchSequence {
   const Dataset& data;
-  /// Empty for the data's own.
+  /// The order of the samples; empty for the data's own.
   std::span<const int64_t> order;
   int64_t batch = 1;
   Range batches;
   std::optional<Random> augmentation = {};
-  /// Whether images are rounded to 8-bit levels once they are resized, and given as those.
+  /// Whether resized images are rounded to 8-bit levels, and given as levels.
   bool as_levels = false;
 
   /// Only the last batch of finite data is short.
@@ -50,7 +50,7 @@ class Loader final : private BatchSource {
  private:
   struct Slot {
     std::vector<float>& values;
-    /// Whole samples.
+    /// The samples to load, each of them whole.
     Box box = {};
     int64_t missing = 0;
     std::exception_ptr error = {};
@@ -69,12 +69,12 @@ class Loader final : private BatchSource {
 
   BatchSequence sequence_;
   std::optional<PixelScale> scale_;
-  /// Of a full batch, and of the last.
+  /// This rank's box of a full batch, and of the last batch.
   Box full_share_;
   Box last_share_;
   std::optional<Batch> batch_;
   std::vector<Slot> slots_;
-  /// The batch that is being fed, and the end of those that have a slot.
+  /// The batch that is being fed, and one past the last batch that has a slot.
   int64_t current_;
   int64_t opened_;
   /// The batch, and the sample of its slot, that the next free thread takes.

@@ -18,7 +18,7 @@ namespace soybean {
 
 namespace {
 
-/// It looks down through folders that hold nothing but one more, as archives and torchvision make them.
+/// Looks down through folders that hold nothing but one more, as archives and torchvision make them.
 std::optional<DataParts> open_packed_folder(std::filesystem::path folder, const DataRequest& request) {
   for (int depth = 0; depth < 4; ++depth) {
     for (const auto open : {open_cifar_folder, open_idx_folder, open_array_folder}) {
@@ -67,7 +67,7 @@ std::unique_ptr<Dataset> match_numbers(std::unique_ptr<Dataset> data, const std:
   return relabelled(std::move(data), std::move(labels));
 }
 
-/// For data that has a target for each of the names `own`.
+/// Puts the targets of `data`, whose names are `own`, in the order of `known`.
 std::unique_ptr<Dataset> match_targets(std::unique_ptr<Dataset> data, const std::vector<std::string>& own,
                                        const std::vector<std::string>& known, std::string_view owner) {
   std::vector<int64_t> order;

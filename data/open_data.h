@@ -26,7 +26,7 @@ struct DataRequest {
     Training,  ///< Any held-out part will be replaced.
     Scored,    ///< The held-out part; the training part only if there is none.
   };
-  /// Those that are needed. Others may be opened too.
+  /// The parts that are needed. Others may be opened too.
   Parts parts = Parts::Both;
   enum class Answers {
     Labels,
@@ -34,10 +34,10 @@ struct DataRequest {
     Chances,  ///< Numbers from 0 to 1, or else labels.
     None,
   };
-  /// What the samples must have, and for numbers their shape, which only a vector may differ from.
+  /// The kind of answer that the samples must have, and for numbers their shape. Only a vector's shape may differ.
   Answers answers = Answers::Labels;
   Shape output = {};
-  /// Where they are known, they tell a class's folder from one that an archive has added.
+  /// The classes' names, where they are known. They tell a class's folder from one that an archive has added.
   std::vector<std::string> known_classes = {};
   bool skip_bad_images = false;
   /// Image files are checked by this many threads on each rank of the job, which all make the same calls.
@@ -51,9 +51,9 @@ struct DataRequest {
     int64_t context = 0;
     bool context_is_given = false;
   };
-  /// For a language model.
+  /// Set for a language model.
   std::optional<Tokens> tokens = {};
-  /// For another model that takes these in place of samples.
+  /// The inputs of any other model that takes fields in place of samples.
   std::vector<Field> fields = {};
 };
 
@@ -63,7 +63,7 @@ struct DataParts {
   std::unique_ptr<Dataset> held_out;
   /// The name of each label, if the data has names.
   std::vector<std::string> classes = {};
-  /// Those of the held-out part, where it has names and the training part has none.
+  /// The held-out part's class names, where it has names and the training part has none.
   std::vector<std::string> held_out_classes = {};
   /// For each image that was skipped, its file.
   std::vector<std::string> skipped = {};
@@ -90,9 +90,9 @@ DataParts open_data(const std::filesystem::path& path, const DataRequest& reques
 /// The whole number that each name is, or nothing unless all are different ones.
 std::vector<int64_t> numbers_in(const std::vector<std::string>& names);
 
-/// Relabels `data`, whose labels are places in `own`, to the places of the same names in `known`. Throws InputError
-/// if a sample's class is not among those, which belong to `owner`. Labels with no names are the names that are those
-/// numbers, if `known` has them all. Named targets are put in its order.
+/// Relabels `data`, whose labels are indices into `own`, with the indices of the same names in `known`. Throws
+/// InputError if a sample's class is not in `known`, which belongs to `owner`. A label with no name goes by its number,
+/// if `known` has all those numbers as names. Named targets are put in the order of `known`.
 std::unique_ptr<Dataset> match_classes(std::unique_ptr<Dataset> data, const std::vector<std::string>& own,
                                        const std::vector<std::string>& known, std::string_view owner);
 

@@ -66,9 +66,9 @@ class Taps {
   int64_t outputs() const { return std::ssize(pixels_); }
   /// All the pixels that are read.
   Range span() const { return span_; }
-  /// Each output's, counted from the start of the span.
+  /// Each output's pixels, counted from the start of the span.
   const Range* pixels() const { return pixels_.data(); }
-  /// `width()` for each output. Those past its pixels are zero, and none has over `longest()` that are not.
+  /// `width()` weights for each output. Those past its pixels are zero, and at most `longest()` are not.
   const float* weights() const { return weights_.data(); }
   int64_t width() const { return width_; }
   int64_t longest() const { return longest_; }

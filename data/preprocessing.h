@@ -15,24 +15,24 @@ namespace soybean {
 
 /// How an image becomes a model's input: a model file's `data:`.
 struct Preprocessing {
-  /// Of pixels scaled to [0, 1]; one value, or one per channel.
+  /// The mean and deviation of pixels scaled to [0, 1]; one value, or one per channel.
   std::vector<double> mean = {0};
   std::vector<double> deviation = {1};
   /// The short side before a centre crop; with 0 the image is resized to the input.
   int64_t resize = 0;
-  /// In training, as torchvision's RandomResizedCrop and RandomHorizontalFlip.
+  /// Augmentation in training, as torchvision's RandomResizedCrop and RandomHorizontalFlip do it.
   bool random_resized_crop = false;
   bool flip = false;
-  /// Also in training, after those and in this order: the most degrees either way, and the chance of being erased.
+  /// Then, in this order: colour jitter, rotation by up to so many degrees either way, and erasing with this chance.
   ColourJitter jitter = {};
   double rotation = 0;
   double erasing = 0;
-  /// This is not for `preprocess`, but for `make_mixed_data`.
+  /// `make_mixed_data` applies the mixing, and `preprocess` does not.
   Mixing mixing = {};
 
   /// The factor and the offset that turn a channel's level into its value.
   std::array<float, 2> normaliser(int64_t channel) const;
-  /// Those of all channels, or nothing if there are too many.
+  /// The normalisers of all channels, or nothing if there are too many channels.
   std::optional<PixelScale> pixel_scale(int64_t channels) const;
 };
 

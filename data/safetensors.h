@@ -20,7 +20,7 @@ class SafetensorsFile {
   struct Entry {
     std::string dtype;
     Shape shape;
-    /// Perhaps unaligned.
+    /// The elements, which may be unaligned.
     const std::byte* data = nullptr;
   };
 
@@ -51,12 +51,12 @@ class SafetensorsFile {
   Metadata metadata_;
 };
 
-/// As `SafetensorsFile::names` reads them.
+/// A list of names as the JSON that `SafetensorsFile::names` reads, and back.
 std::string format_names(const std::vector<std::string>& names);
 std::optional<std::vector<std::string>> parse_names(const std::string& text);
 
 struct SafetensorsContents {
-  /// Of the tensors that have `type`.
+  /// The shapes of the tensors that are stored as `type`.
   std::map<std::string, Shape> shapes;
   /// I64 scalars.
   std::map<std::string, int64_t> counters = {};

@@ -10,6 +10,6 @@ namespace soybean {
 // throws InputError on all of them, naming what differs.
 
 void agree_on_model(Job& job, const Model& model);
-/// Null stands for none.
+/// A null `data` stands for none.
 void agree_on_data(Job& job, const Dataset* data);
 }  // namespace soybean

@@ -12,7 +12,7 @@ namespace soybean {
 
 /// How labels become the targets of a loss that takes those.
 struct TargetRule {
-  /// For the classifier that `graph` is of.
+  /// The rule for the classifier whose graph is `graph`.
   TargetRule(const Graph& graph, Loss rule);
   TargetRule() = default;
 
@@ -20,9 +20,9 @@ struct TargetRule {
   TargetRule normalised(const Batch& batch, int64_t samples) const;
 
   Loss loss;
-  /// Of one sample's targets; empty if the loss takes labels.
+  /// The shape of one sample's targets; empty if the loss takes labels.
   Shape shape;
-  /// Of one sample, for each input that the data gives as a field.
+  /// The shape of one sample, for each input that the data gives as a field.
   std::map<std::string, Shape> fields;
   double scale = 1;
 };

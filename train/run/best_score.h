@@ -15,20 +15,20 @@ class BestScore {
   /// Goes on from a checkpoint's `notes`, if those are of the same score on the same held-out `data`.
   BestScore(const Model& model, const std::string& data, const Metadata& notes);
 
-  /// Whether it found itself in the notes.
+  /// Whether the notes had a comparable score to go on from.
   bool goes_on() const { return goes_on_; }
   bool is_beaten_by(const Evaluation& scores) const;
   void end_epoch(int64_t step, const Evaluation& scores);
   bool is_out_of_patience() const { return patience_ > 0 && epochs_since_ >= patience_; }
 
-  /// 0 before the first.
+  /// The step of the best score; 0 before the first score.
   int64_t step() const { return step_; }
 
   double score_of(const Evaluation& scores) const {
     return key_ == "val_loss" ? scores.loss : scores.accuracy.value_or(0);
   }
 
-  /// For a checkpoint.
+  /// The notes for a checkpoint, from which a resumed run goes on.
   Metadata notes() const;
 
  private:

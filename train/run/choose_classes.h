@@ -20,7 +20,8 @@ void adopt_classes(DataParts& data, const std::vector<std::string>& stored, bool
 /// Checks every label or target against the model's outputs.
 void check_answers(const Dataset& data, const Model& model);
 
-/// The same for both parts, once the names are settled. It adds to the data's warnings.
+/// Checks both parts of the data against the model's outputs, once the names are settled. It adds to the data's
+/// warnings.
 void check_classes(const DataChoice& choice, DataParts& data, const Model& model);
 
 /// The model with each class weighed by samples / (classes * its samples), as scikit-learn has it.

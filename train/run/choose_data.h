@@ -16,7 +16,7 @@ struct DataChoice {
   std::optional<std::string> val;
   std::optional<double> val_fraction;
   bool skip_bad_images = false;
-  /// 0 for one on each core.
+  /// The loader's threads; 0 for one on each core.
   int loader_threads = 0;
   /// Whether numbered classes stand in the order of their text, as torchvision has them, for weights without names.
   bool text_order = false;

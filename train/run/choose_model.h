@@ -17,7 +17,7 @@ struct ModelChoice {
   std::optional<int64_t> batch;
   std::optional<int64_t> epochs;
   std::optional<std::string> lr;
-  /// Each is KEY=VALUE.
+  /// Each override is KEY=VALUE.
   std::vector<std::string> overrides;
   std::vector<std::string> freeze;
   /// A number, or "auto".
@@ -32,8 +32,8 @@ struct ModelChoice {
 
 // Each throws InputError.
 
-/// If `model` is a run's folder, makes it that run's model file, and its weights those to use unless others are given.
-/// If it is a Hugging Face model's, makes it its config.
+/// If `model` is a run's folder, makes it that run's model file, and uses the run's weights unless others are given. If
+/// it is a Hugging Face model's folder, makes it that model's config.
 void open_run_folder(ModelChoice& choice);
 
 /// The model with every change made, except `--classes auto`, which only a run with data may have.
@@ -43,7 +43,7 @@ Model choose_model(const ModelChoice& choice, bool has_data = false);
 /// that.
 void refuse_one_score(const Model& model);
 
-/// --weights, or else those of a Hugging Face folder.
+/// The file in --weights, or else the weights of a Hugging Face folder.
 std::optional<std::string> weights_file_of(const ModelChoice& choice, const Model& model);
 
 StartingWeights choose_weights(const ModelChoice& choice, const Model& model, const Network& network, uint64_t seed);

@@ -14,7 +14,7 @@ Metadata describe_run(const Model& model, std::optional<double> val_fraction, co
 
 struct HeldOutFraction {
   double fraction = 0;
-  /// As `data_in_words` gives them.
+  /// The held-out samples, as `data_in_words` gives them.
   std::string samples;
 };
 std::optional<HeldOutFraction> held_out_fraction(const Metadata& description);
@@ -22,7 +22,7 @@ std::optional<HeldOutFraction> held_out_fraction(const Metadata& description);
 /// A warning for each of the model's settings that the description has otherwise.
 std::vector<std::string> differences_from(const Metadata& description, const Model& model);
 
-/// The same for a model that SoyBean exported as ONNX, and the preprocessing that it had then.
+/// As `differences_from`, for a model that SoyBean exported as ONNX, and the preprocessing that it had then.
 std::vector<std::string> differences_from_export(const Model& model);
 
 /// The model with the description's settings, except those that `overrides`, the values of --set, are about. It adds a

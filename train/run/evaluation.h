@@ -11,10 +11,10 @@ struct Evaluation {
   double loss = 0;
   /// Under bce, the share of outputs on their target's side of a half. A regression has none.
   std::optional<double> accuracy;
-  /// Only under cross-entropy.
+  /// The top-5 accuracy; only under cross-entropy.
   std::optional<double> top5;
   int64_t samples = 0;
-  /// For a loss per position, those that were not ignored.
+  /// For a loss per position, the number of labels that were not ignored.
   int64_t labels = 0;
 };
 
@@ -32,7 +32,7 @@ struct ClassCounts {
   std::vector<std::vector<int64_t>> confusion;
 };
 
-/// Gives nothing if it was asked to stop.
+/// Scores the model on `data`. Gives nothing if it was asked to stop.
 std::optional<Evaluation> evaluate(Runner& runner, const Dataset& data, const ScoreSettings& settings,
                                    ClassCounts* counts = nullptr);
 

@@ -31,7 +31,7 @@ struct TrainSettings {
 };
 
 struct StepRecord {
-  /// Both from 1.
+  /// The step and its epoch, both counted from 1.
   int64_t step = 0;
   int64_t epoch = 0;
   int64_t samples = 0;
@@ -41,12 +41,12 @@ struct StepRecord {
   double seconds = 0;
   double data_wait_seconds = 0;
   int64_t bytes_sent = 0;
-  /// Before clipping; only where there is a limit.
+  /// The gradients' norm before clipping; only where there is a limit.
   std::optional<double> grad_norm = {};
 };
 
-/// The steps that one pass over `data` has: that of a full batch, and of a shorter last one. Outside training, a batch
-/// is one micro-batch.
+/// The kinds of step in one pass over `data`: that of a full batch, and of a shorter last one. Outside training, a
+/// batch is one micro-batch.
 std::vector<StepKind> steps_over(const Dataset& data, const ModelGraphs& graphs, Mode mode);
 
 int64_t steps_per_epoch(const Dataset& data, int64_t batch);
@@ -60,15 +60,14 @@ struct TrainHooks {
   std::function<void(const StepRecord&)> after_step;
   /// Asked after each step. If it is true on any rank, all stop.
   std::function<bool()> should_stop;
-  /// These two are called with no step unfinished, with the last step: the first whenever a checkpoint is due, and the
-  /// second after that at the end of each epoch and of the run. It returns false to stop.
+  /// These two hooks are called with the last step's number, and with no step unfinished. `checkpoint` is called
+  /// whenever one is due. `after_epoch` follows it at the end of each epoch and of the run, and returns false to stop.
   std::function<void(int64_t)> checkpoint;
   std::function<bool(int64_t)> after_epoch;
 };
 
-/// Trains a classifier. Returns false if it was asked to stop. Throws RunError, with the
-/// step, if the loss is not finite, and InputError for a sample that cannot be read, after a checkpoint of the steps
-/// that were finished.
+/// Trains a classifier. Returns false if it was asked to stop. Throws RunError, with the step, if the loss is not
+/// finite, and InputError for a sample that cannot be read, after a checkpoint of the steps that were finished.
 bool train(Runner& runner, const Dataset& data, const TrainSettings& settings, const TrainHooks& hooks);
 
 struct ScoreSettings {

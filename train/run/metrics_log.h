@@ -14,17 +14,17 @@ namespace soybean {
 struct LoggedSteps {
   /// The length of the lines for those steps. Any after them are from steps that no checkpoint holds.
   int64_t bytes = 0;
-  /// The last that they have.
+  /// The last step that those lines have.
   int64_t step = 0;
-  /// Of the step that was asked for.
+  /// The loss and the evaluation of the step that was asked for.
   std::optional<double> loss;
   std::optional<Evaluation> evaluation;
 };
 
-/// Under the keys that metrics.jsonl has for them.
+/// An evaluation's scores, under the keys that metrics.jsonl has for them.
 std::vector<std::pair<std::string, double>> named_scores(const Evaluation& evaluation);
 
-/// A missing file has no lines.
+/// Reads the metrics of the steps up to `step`. A missing file has no lines.
 LoggedSteps read_metrics(const std::filesystem::path& path, int64_t step);
 
 /// Appends to metrics.jsonl, flushing each line, and to an event file beside it. Throws RunError where the system

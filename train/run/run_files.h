@@ -14,7 +14,8 @@ inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kPreviousWeightsFile = "model.previous.safetensors";
 inline constexpr const char* kAverageFile = "model.ema.safetensors";
 inline constexpr const char* kBestFile = "model.best.safetensors";
-/// The best at the end of an epoch, where a run that ended within one did better. A resumed run goes on from this.
+/// The best weights at the end of an epoch, where a run that ended within one did better. A resumed run goes on from
+/// these.
 inline constexpr const char* kEpochBestFile = "model.best.epoch.safetensors";
 
 /// A copy of the ONNX file that the run started from, with its external data.

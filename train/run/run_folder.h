@@ -17,7 +17,7 @@ namespace soybean {
 struct RunChoice {
   std::optional<int64_t> steps;
   uint64_t seed = 0;
-  /// If not, a resumed run keeps its own.
+  /// If no seed was given, a resumed run keeps its own.
   bool seed_given = false;
   bool no_shuffle = false;
   std::optional<std::string> out;
@@ -37,7 +37,7 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path weights_path() const;
-  /// Only the leader has these.
+  /// Only the leader has the checkpoint and the logged steps.
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
   const LoggedSteps& logged() const { return logged_; }
 
@@ -56,7 +56,7 @@ class RunFolder {
   void save(const RunIdentity& run, Session& session);
   /// Writes the weights as the best so far. Only the last evaluation of a run may be within an epoch.
   void save_best(Session& session, const WeightsOptions& options, bool ends_epoch);
-  /// Takes back such a best, for a run that goes on from there.
+  /// Takes back a best that was saved within an epoch, for a run that goes on from there.
   void restore_epoch_best();
   /// Writes the weights, and their average if the recipe has one.
   void finish(Session& session, WeightsOptions options);

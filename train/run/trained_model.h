@@ -15,14 +15,14 @@ struct TrainedModel {
   TrainedModel(ModelChoice choice, Job& job);
 
   DataRequest data_request(const DataChoice& choice, const Devices& devices) const;
-  /// Plans and loads it for one pass over `data`, with `mode`'s results.
+  /// Plans and loads the model for one pass over `data`, with `mode`'s results.
   Session load(const Devices& devices, const PlanSettings& settings, const Dataset& data, Mode mode) const;
 
   Model model;
-  /// For evaluation.
+  /// The network for evaluation.
   Network network;
   StartingWeights weights;
-  /// Empty if the weights have no names.
+  /// The classes' names; empty if the weights have none.
   std::vector<std::string> classes;
 };
 

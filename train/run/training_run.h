@@ -22,7 +22,7 @@ struct RunSummary {
   /// With `keep_best`, the step of the weights that are kept; 0 for none.
   int64_t best_step = 0;
   bool stopped_early = false;
-  /// Of this process alone.
+  /// The samples and the time of this process alone.
   int64_t samples = 0;
   double seconds = 0;
 };
@@ -59,7 +59,7 @@ class TrainingRun {
   const TrainSettings& settings() const { return settings_; }
   const RunFolder& folder() const { return folder_; }
   const RunSummary& summary() const { return summary_; }
-  /// Once it has started.
+  /// The run's warnings, once it has started.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
@@ -73,12 +73,12 @@ class TrainingRun {
 
   Devices devices_;
   Model model_;
-  /// Until the session takes them.
+  /// The graphs are held here until the session takes them.
   ModelGraphs graphs_;
   RunFolder folder_;
   ResumePoint point_;
   DataParts data_;
-  /// A resumed run needs none, and their file may be gone.
+  /// A resumed run needs no starting weights, and their file may be gone.
   std::optional<StartingWeights> weights_;
   TrainSettings settings_;
   /// What its weights say of their use, and the settings that are not the model's.
