@@ -43,7 +43,7 @@ class Simulation {
 
  private:
   struct DeviceState {
-    /// Of the instructions played so far.
+    /// When each instruction played so far ended.
     std::vector<double> ends;
     std::array<double, 2> lane_free{};
     /// When each peer reached the transfers with this device that it has not yet played.

@@ -24,7 +24,7 @@ void list_devices(const Cuts& cuts, Varies varies, std::vector<int>& devices) {
   }
 }
 
-/// What enters a parameter's group, and its new values on their way out.
+/// Adds the flows of what enters a parameter's group, and of its new values on their way out.
 void add_parameter_flows(const Graph& graph, int parameter, bool sharded, std::vector<Flow>& flows) {
   using enum Flow::Kind;
   const ParameterGroup& own = graph.parameter_groups().at(parameter);
@@ -45,7 +45,7 @@ void add_parameter_flows(const Graph& graph, int parameter, bool sharded, std::v
     }
     if (node.outputs.front() != parameter) continue;
     on_shards = false;
-    // Partial sums that were summed on each device have yet to go to the shards, and new values to the copies of a
+    // Partial sums that were added up on each device have yet to go to the shards, and new values to the copies of a
     // tile.
     if (sharded && !locally) continue;
     flows.push_back({own.follows, own.follows, &own.access, &own.access, locally && !sharded ? Update : Shards, bytes,

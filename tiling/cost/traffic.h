@@ -29,8 +29,8 @@ class Tiling {
   Box box(int device) const;
 
   Cuts cuts_;
-  /// The dimension that each cut splits, or -1 where the sides hold copies or partial sums, or the group's
-  /// entry where it is placed.
+  /// For each cut, the dimension that it splits; or -1 where the sides hold copies or partial sums; or the split's
+  /// entry where the group is placed.
   std::vector<int> dim_at_;
   /// Each device's range, by dimension.
   std::vector<std::vector<Range>> ranges_;
@@ -43,17 +43,17 @@ class Tiling {
 /// The elements that `find_route` sends between two tilings, either way, without finding the route.
 int64_t elements_moved(const Tiling& a, const Tiling& b);
 
-/// The same between a tiling and the shards of a parameter. The tiling may have only the first of the parameter's cuts,
-/// and then only what crosses those counts.
+/// As `elements_moved`, between a tiling and the shards of a parameter. The tiling may have only the first of the
+/// parameter's cuts, and then only what crosses those counts.
 int64_t elements_moved_to_shards(const Tiling& other, const Tiling& parameter, const Ownership& ownership);
 
 /// A conversion that lowering will make.
 struct Flow {
   enum class Kind {
-    Value,   ///< On its way to a group that reads it.
+    Value,   ///< A value on its way to a group that reads it.
     Update,  ///< The sum of a gradient that lies as its parameter does, with the sharing of the new values.
     Shards,  ///< Between a parameter's shards, which are of `read`, and any tiles of it or of a gradient.
-    Tied,    ///< The same, unless those tiles are the parameter's own. Then nothing moves.
+    Tied,    ///< As Shards, unless those tiles are the parameter's own. Then nothing moves.
   };
 
   int from_group = 0;
@@ -62,20 +62,20 @@ struct Flow {
   const Access* read = nullptr;
   Kind kind = Kind::Value;
   int64_t element_bytes = kElementBytes;
-  /// False for one that only the last micro-batch's pass has.
+  /// False for a flow that only the last micro-batch's pass has.
   bool every_pass = true;
   /// Whether no kernel need wait for it at once.
   bool overlaps = false;
-  /// The value that it is of; or the parameter, for that and for its gradients.
+  /// The value that flows; or the parameter, for a flow of it or of its gradients.
   int tensor = -1;
 
   /// The bytes that cross the cuts of `from` and `to`, the tilings of the two sides over the first few cuts.
-  /// `whole_from` and `whole_to` are those over all.
+  /// `whole_from` and `whole_to` are their tilings over all cuts.
   int64_t bytes(const Tiling& from, const Tiling& to, const Tiling& whole_from, const Tiling& whole_to,
                 const Ownership& ownership) const;
 };
 
-/// The graph must outlive the result.
+/// Every conversion that lowering the graph will make. The graph must outlive the result.
 std::vector<Flow> find_flows(const Graph& graph, const ShardedParameters& sharded);
 
 /// The bytes that one step sends from one device to another.

@@ -14,7 +14,7 @@ inline constexpr int64_t kBucketElements = int64_t{1} << 18;
 
 /// The part of a parameter that one device owns.
 struct Shard {
-  /// As a Placement has them: a box, or some of its elements.
+  /// The shard's box, and perhaps only some of its elements, as in a Placement.
   Box box;
   std::optional<Range> part;
   /// Where its values and its gradient start.
@@ -39,18 +39,18 @@ class Bucket {
     Tiles values;
     /// Partial sums that lie as the tiles do. With none, the caller gives the shards their gradients.
     Tiles gradient;
-    /// One for each device, after `scatter`.
+    /// One shard for each device, after `scatter`.
     std::vector<Shard> shards = {};
   };
 
   /// For each device, the first with the same tile, or -1 if it has none. Members of a bucket agree on this.
   static std::vector<int> sharing_of(const Layout& tiles);
 
-  /// Of every member's values and gradient.
+  /// The element type of every member's values and gradient.
   ElementType type = ElementType::Float32;
   std::vector<Member> members;
 
-  /// Those of each member's largest tile.
+  /// The elements of each member's largest tile, summed.
   int64_t elements() const;
   /// Sums the gradients into shards.
   void scatter(Draft& program);
@@ -65,7 +65,8 @@ class Bucket {
   void emit_copies(DeviceProgram& program, LocalCopy copies) const;
 
   std::optional<ShardedSum> sum_;
-  /// Holds the gradients, and later the new values. `places_` has each device's range of it for each member.
+  /// A flat tensor that holds the gradients, and later the new values. `places_` has each device's range of it for each
+  /// member.
   Tiles flat_;
   std::vector<std::vector<Range>> places_;
 };

@@ -22,12 +22,12 @@ Tiles add_tiles(Draft& program, const std::string& name, Region region, const La
 /// the same order and type.
 Tiles copy_locally(Draft& program, const Transfer& transfer, const Tiles& source, const Layout& layout);
 
-/// The same tiles as the transfer's type.
+/// The source's tiles, converted to the transfer's type.
 inline Tiles cast_locally(Draft& program, const Transfer& transfer, const Tiles& source) {
   return copy_locally(program, transfer, source, layout_of(source));
 }
 
-/// Adds the instructions that turn the partial sums `source` into copies laid out as `layout`, and returns those
+/// Adds the instructions that turn the partial sums `source` into copies laid out as `layout`, and returns the copies
 /// as `type`. A device whose tile is right as it stands keeps it.
 Tiles convert(Draft& program, const Transfer& transfer, const Tiles& source, const Layout& layout, ElementType type);
 
@@ -44,7 +44,7 @@ class ShardedSum {
 
   /// Each device's slice, within its tile.
   Tiles slices_of(const Tiles& parameter) const;
-  /// Sums the partial sums of the gradient into the slices.
+  /// Adds up the gradient's partial sums into the slices.
   Tiles scatter(Draft& program, const Transfer& transfer, const Tiles& gradient) const;
   /// Copies each device's slice of the parameter to the others that hold it.
   void gather(Draft& program, const Transfer& transfer, const Tiles& parameter) const;

@@ -41,7 +41,7 @@ class RouteBook {
     }
   };
 
-  /// It lasts as long as the book.
+  /// The route for `key`, which lasts as long as the book.
   const RoutePatterns& find(Key key);
 
  private:
@@ -50,7 +50,7 @@ class RouteBook {
 
 /// A program that is being written.
 struct Draft : Program {
-  /// By tier, how those that share a parameter's tile divide it.
+  /// For each tier, how the devices that share a parameter's tile divide it.
   Shares state_shares;
   std::shared_ptr<RouteBook> routes;
   /// The devices that are not omitted.

@@ -16,7 +16,7 @@ struct Leg {
   std::array<double, 2> bytes{};
 };
 
-/// None for an instruction that is not a transfer.
+/// A leg for each of the device's peers; none for an instruction that is not a transfer.
 std::vector<Leg> legs_of(const Instruction& instruction, int device);
 
 /// From when it starts, and for a transfer, from when all its peers have.

@@ -25,7 +25,7 @@ struct Strand {
   std::vector<int> buffers;
   /// For each buffer that outlives it, by that number: just past its last use, and its last write.
   std::map<int, std::array<size_t, 2>> last;
-  /// Of the instructions that have their places.
+  /// When each instruction that has been scheduled ends.
   std::vector<double> ends;
   double latest_start = 0;
   bool queued = false;
@@ -111,7 +111,7 @@ class Interleaving {
       add_placements(device, list);
   }
 
-  /// Those of the device's latest strand.
+  /// Adds the placements of the device's latest strand to the whole program.
   void add_placements(size_t device, std::vector<Placement> DeviceProgram::*list) {
     const std::vector<Strand>& strands = devices_[device].strands;
     for (Placement placement : strands.back().program->*list) {
@@ -159,7 +159,7 @@ class Interleaving {
     return clear;
   }
 
-  /// The devices whose heads must take their places together with this one; none unless all have come to it.
+  /// The devices whose heads must be scheduled together with this one; none unless all have come to it.
   std::vector<int> meeting_of(int device, int pass) {
     std::vector<int> members = {device};
     for (size_t i = 0; i < members.size(); ++i) {

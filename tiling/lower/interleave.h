@@ -14,8 +14,8 @@ int passes_in_flight(const Plan& plan);
 /// Makes one program of a step's passes, whose waits must be set. They share their parameters and accumulators.
 ///
 /// It plays the passes on the plan's machine. Whenever a device is free it takes the oldest pass that is ready, and it
-/// starts a new one only when few enough are under way. For even stages that is the schedule 1F1B. Transfers take their
-/// places in one order on all devices, so none can wait for ever.
+/// starts a new one only while fewer than `passes_in_flight` are under way. For even stages that is the schedule 1F1B.
+/// Transfers come in one order on all devices, so none can wait for ever.
 Program interleave(const std::vector<const Program*>& passes, const Plan& plan);
 
 }  // namespace soybean

@@ -44,7 +44,7 @@ ParameterLayouts layouts_for(const Graph& graph, const Graph& planned, const Pla
   return layouts;
 }
 
-/// Gives each device its number among all that are offered. The others hold nothing and do nothing.
+/// Gives each device its device id, among all that are offered. The other devices hold nothing and do nothing.
 void take_device_ids(Program& program, const Plan& plan) {
   if (plan.device_ids.empty()) return;
   DeviceProgram idle;

@@ -42,8 +42,8 @@ struct PassToLower {
   std::set<int> keep = {};
 };
 
-/// The same for passes that share their parameters with the graph `planned`. They may leave some of those unread, and
-/// have others. Several are interleaved as a pipeline.
+/// Lowers passes that share their parameters with the graph `planned`. They may leave some of those unread, and have
+/// others. Several passes are interleaved as a pipeline.
 Program lower(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes);
 
 /// Some passes that make one program, and how many times a step runs that.
@@ -55,8 +55,8 @@ std::vector<PassesToLower> programs_of(const Workload& step, const Plan& plan);
 
 class RouteBook;
 
-/// The same for just the devices that the plan uses, with the waits that the data needs and no memory plan. If any are
-/// `wanted`, the others are omitted.
+/// As `lower`, for just the devices that the plan uses, with the waits that the data needs and no memory plan. If any
+/// devices are `wanted`, the others are omitted.
 Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToLower>& passes,
                const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes);
 

@@ -13,7 +13,7 @@
 namespace soybean {
 
 /// Whether a value enters a parameter's group from the group that it follows, with the indices that the parameter has
-/// there. Such partial sums are summed on each device first, together with any others that happen to lie as they do.
+/// there. Such partial sums are added up on each device first, together with any others that happen to lie as they do.
 /// The sum over micro-batches of a `sharded` parameter is not, since it would take a whole tile.
 bool gathers_partials_locally(const Graph& graph, int parameter, bool sharded);
 
@@ -33,7 +33,7 @@ class ParameterLowering {
   void add(const Node& node, std::vector<Tiles> entering);
   /// Sends the buckets that are not full.
   void flush();
-  /// Sets of partial sums whose sum is a tensor that these groups made or took in; none for any other tensor.
+  /// The sets of partial sums that add up to a tensor that these groups made or took in; none for any other tensor.
   std::vector<Tiles> partials_of(int tensor) const;
 
  private:
@@ -60,7 +60,7 @@ class ParameterLowering {
   };
 
   const ShardedSum& sharding_of(int parameter);
-  /// For a parameter's gradient, which travels in the type of its tiles.
+  /// The transfer of a parameter's gradient, which travels in the type of its tiles.
   Transfer gradient_transfer(int parameter, int group) const;
   /// Input `i` of a parameter's node.
   Sum take(const Node& node, size_t i, const Tiles& entering);
@@ -75,16 +75,16 @@ class ParameterLowering {
 
   const Graph& graph_;
   Draft& program_;
-  // These are by tensor.
+  // These maps are keyed by tensor.
   std::map<int, Tiles> tiles_;
   std::map<int, const ParameterLayout*> layouts_;
   std::map<int, ShardedSum> shardings_;
   std::map<int, Sum> sums_;
-  /// From a parameter's first node on shards until its update.
+  /// Each parameter's queue, from its first node on shards until its update.
   std::map<int, Queue*> queue_of_;
 
   std::deque<Queue> queues_;
-  /// Those that are not full yet, by who shares with whom and by type.
+  /// The queues that are not full yet, by which devices share tiles and by element type.
   std::map<std::pair<std::vector<int>, ElementType>, Queue*> open_;
 };
 

@@ -272,9 +272,9 @@ class Lowering {
   ShardedParameters sharded_;
   /// The node and input that first need each gathering of a sharded weight, from the next on.
   std::deque<std::pair<const Node*, size_t>> gatherings_;
-  /// By group, device and index.
+  /// The range of each index, by group, device and index.
   std::vector<std::vector<std::vector<Range>>> ranges_;
-  /// These two are by tensor.
+  /// Each tensor's readers, and its tiles as they were written.
   std::vector<std::vector<Reader>> readers_;
   std::vector<Tiles> written_;
   Draft program_;

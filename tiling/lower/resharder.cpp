@@ -124,12 +124,12 @@ void Resharder::reduce_by_exchange(const Pattern& pattern) {
   emit(std::move(exchange), "send partial sums of");
 
   for (auto& [box, terms] : partials) {
-    // a partial sum that arrived is ours to overwrite, and the first of them is among the first two terms. The target
+    // A partial sum that arrived is ours to overwrite, and the first of them is among the first two terms. The target
     // is written last, since it may hold this device's own term.
     const TileAt spare = terms.begin()->second;
     const TileAt sum = ends_here(box) ? target_ : spare;
     terms[device_] = holder_of(box);
-    // Rounding each partial sum to bfloat16 would lose small partial sums.
+    // Rounding the running total to bfloat16 after each term would lose small terms.
     const bool widens = transfer_.type == ElementType::BFloat16 && terms.size() > 2;
     const TileAt partial = widens ? add_tile(program_, transfer_.tensor, Region::Scratch, box) : spare;
     for (auto term = std::next(terms.begin()); term != terms.end(); ++term) {

@@ -25,7 +25,7 @@ struct Transfer {
   std::string tensor;
   int group = 0;
   Reduction reduction = Reduction::Sum;
-  /// That which the elements travel in.
+  /// The type that the elements travel in.
   ElementType type = ElementType::Float32;
 };
 
@@ -50,7 +50,7 @@ class Resharder {
     TileAt tile;
   };
 
-  /// A place that holds the latest value of `box`.
+  /// A tile that holds the latest value of `box`.
   const TileAt& holder_of(const Box& box) const;
   /// `boxes` laid one after another from `start`.
   static std::vector<TileAt> lay_out(const Boxes& boxes, Address start);

@@ -9,7 +9,7 @@
 namespace soybean {
 namespace {
 
-/// In rising order.
+/// Device numbers, in rising order.
 using Devices = std::vector<int>;
 
 struct Piece {
@@ -17,7 +17,8 @@ struct Piece {
   Box box;
 };
 
-/// How the partial sums of a box are summed into pieces on its owners. Run backwards, it spreads the pieces as copies.
+/// How the partial sums of a box are added up into pieces on its owners. Run backwards, it spreads the pieces as
+/// copies.
 struct Tree {
   std::vector<Round> rounds;
   std::vector<Piece> pieces;

@@ -132,7 +132,7 @@ Plan random_mixed_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
   const Random random = Random(seed).fork("mixture");
   uint64_t draws = 0;
   const auto below = [&](int64_t bound) { return random.below(draws++, bound); };
-  // None, or else about half or three quarters of the groups.
+  // Picks no groups, or else about half or three quarters of them.
   const auto some_groups = [&] {
     std::set<int> groups;
     const int64_t quarters = below(2) == 0 ? 0 : 2 + below(2);

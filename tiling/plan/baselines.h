@@ -31,7 +31,7 @@ Plan pipeline_plan(const Graph& graph, const Cuts& cuts);
 /// A legal split of each group, drawn from `seed`.
 Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);
 
-/// The same, and by chance also with stages, unequal shares, sharding and recomputation.
+/// As `random_plan`, and by chance also with stages, unequal shares, sharding and recomputation.
 Plan random_mixed_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);
 
 }  // namespace soybean

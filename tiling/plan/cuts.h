@@ -47,7 +47,7 @@ inline Range side_of(Range range, int side, const Cuts& cuts, const Shares& shar
   return ratio.empty() ? range.part(side, cuts[cut]) : range.part_in_ratio(side, ratio);
 }
 
-/// The same as a fraction.
+/// The fraction of a range that one side of a cut takes.
 double fraction_of(int side, const Cuts& cuts, const Shares& shares, size_t cut);
 
 /// Shares in proportion to the devices' `amounts`, summed over each side. Sides within a tenth of each other are equal.

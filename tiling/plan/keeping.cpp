@@ -40,7 +40,7 @@ std::vector<int> stretch_ends(const ForwardLives& lives) {
 
 /// How the groups of a plan lie on one parameter.
 struct Sharers {
-  /// A reader for each way of being placed, and the same for those that give it a gradient.
+  /// A reader for each way of being placed, and the placements of the groups that give the parameter a gradient.
   std::map<Split, int> readers;
   std::set<Split> givers;
   bool alike = true;

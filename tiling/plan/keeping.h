@@ -17,11 +17,12 @@ inline bool is_shardable(const TensorInfo& parameter) { return parameter.learned
 class ShardedParameters {
  public:
   ShardedParameters(const Graph& graph, std::set<int> parameters);
-  /// The shardable ones that follow the plan's sharded groups.
+  /// Shards the shardable parameters that follow the plan's sharded groups.
   ShardedParameters(const Graph& graph, const Plan& plan);
 
   bool contains(int tensor) const { return parameters_.contains(tensor); }
-  /// Whether `node` needs a second gathering of `tensor`. The forward pass's last is kept for the backward's start.
+  /// Whether `node` needs `tensor` gathered a second time. What the forward pass gathered last is kept for the start of
+  /// the backward pass.
   bool is_gathered_again(const Node& node, int tensor) const {
     return node.backward && node.group != last_reader_ && contains(tensor);
   }

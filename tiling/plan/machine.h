@@ -12,16 +12,16 @@ namespace soybean {
 /// One device's speed.
 struct Processor {
   DeviceKind kind = DeviceKind::Gpu;
-  /// Per second, in a large matrix product.
+  /// FLOPs per second, in a large matrix product.
   double flops = 1;
   /// Bytes read or written per second.
   double memory_bandwidth = 1;
   /// Seconds that any kernel takes.
   double kernel_latency = 0;
-  /// In bytes; 0 where it is not known.
+  /// The device's memory in bytes; 0 where it is not known.
   int64_t memory = 0;
-  /// The same as `memory_bandwidth` for a kernel's first kCachedBytes, which the last one has mostly left in the cache;
-  /// 0 where it is not known.
+  /// As `memory_bandwidth`, for a kernel's first kCachedBytes, which the kernel before has mostly left in the cache; 0
+  /// where it is not known.
   double cache_bandwidth = 0;
 
   static constexpr double kCachedBytes = 8 << 20;
@@ -45,18 +45,19 @@ struct Crossing {
 
 /// A topology as a plan with certain cuts sees it.
 struct Machine {
-  /// The fastest, where they differ.
+  /// The devices' processor, or the fastest where they differ.
   Processor processor;
-  /// One per cut.
+  /// One crossing per cut.
   std::vector<Crossing> crossings;
   /// Whether transfers run beside kernels without taking time from them.
   bool overlap = true;
-  /// One per device, or none if they are equal.
+  /// One processor per device, or none if they are equal.
   std::vector<Processor> each = {};
 
   bool operator==(const Machine&) const = default;
   const Processor& of(int device) const { return each.empty() ? processor : each[device]; }
-  /// What the devices `device_ids` of this machine, whose cuts are `offered`, are to a plan that cuts them by `cuts`.
+  /// The machine that the devices `device_ids` make for a plan that cuts them by `cuts`. `offered` are this machine's
+  /// own cuts.
   Machine among(const Cuts& offered, const std::vector<int>& device_ids, const Cuts& cuts) const;
 
   Alike alike() const {

@@ -13,13 +13,13 @@ namespace soybean {
 /// How each group of a training graph is split at each cut. The search and every baseline return one.
 struct Plan {
   Cuts cuts;
-  /// One per group, in the graph's order. A parameter's group has the split of the group that it follows.
+  /// One split per group, in the graph's order. A parameter's group has the split of the group that it follows.
   std::vector<Split> splits;
-  /// These two come from the topology, and are not saved with the plan. A pipeline's schedule goes by the machine.
+  /// The tiers and the machine come from the topology, and are not saved. A pipeline's schedule goes by the machine.
   Alike alike = {};
   std::optional<Machine> machine = {};
 
-  /// Of the work, and of the shards of parameters and their optimizer state.
+  /// The devices' shares of the work, and of the shards of parameters and their optimizer state.
   Shares shares = {};
   Shares state_shares = {};
   /// Groups whose weights are kept only as shards, and gathered each time that they are needed.
@@ -30,18 +30,18 @@ struct Plan {
   int64_t microbatches = 0;
   /// Where more micro-batches may be under way in a pipeline than 1F1B has, to hide slow transfers, their number.
   int in_flight = 0;
-  /// Where it leaves devices idle, how many there are in all, and which ones its cuts are of, in rising order.
+  /// Where the plan leaves devices idle: how many there are in all, and the ids of those that it uses, in rising order.
   int offered = 0;
   std::vector<int> device_ids = {};
 
   int devices() const { return device_ids.empty() ? devices_used() : offered; }
   int devices_used() const { return device_count(cuts); }
-  /// The number, among all, of one of the devices that it uses.
+  /// The id, among all devices, of one of those that the plan uses.
   int device_id(int device) const { return device_ids.empty() ? device : device_ids[device]; }
   /// Whether any group is placed at `cut`. The sides of such cuts are the stages.
   bool is_staged_at(size_t cut) const;
   int stages() const;
-  /// From 0, or -1 for a group that spans stages.
+  /// The group's stage, from 0, or -1 for a group that spans stages.
   int stage_of(int group) const;
   Ownership ownership() const { return {alike, state_shares}; }
   void set_machine(const std::optional<Machine>& given);

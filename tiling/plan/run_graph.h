@@ -6,8 +6,8 @@
 
 namespace soybean {
 
-/// The graph that runs under a plan: the given one, which must outlive this, or a copy. That recomputes what the plan
-/// says, and sums a value's gradients in their own stage before they go back to the value's.
+/// The graph that runs under a plan: the given one, which must outlive this, or a copy. The copy recomputes what the
+/// plan says, and sums a value's gradients in their own stage before they go back to the value's.
 class RunGraph {
  public:
   RunGraph(const Graph& graph, const Plan& plan);

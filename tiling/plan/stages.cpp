@@ -10,7 +10,7 @@
 namespace soybean {
 namespace {
 
-/// For a plan that has no machine: kernels take as long as their FLOPs, and a byte as long as a thousand.
+/// For a plan that has no machine: kernels take as long as their FLOPs, and sending a byte as long as a thousand FLOPs.
 constexpr Processor kPlainProcessor = {DeviceKind::Gpu, 1, 1e30};
 constexpr double kPlainBandwidth = 0.001;
 

@@ -22,12 +22,12 @@ struct Link {
 /// Devices, joined by a tree of links.
 struct Topology {
   std::string name;
-  /// The fastest, where they differ.
+  /// The devices' processor, or the fastest where they differ.
   Processor processor;
-  /// The slowest first.
+  /// The levels of the tree, the slowest first.
   std::vector<Link> links;
   bool overlap = true;
-  /// One per device, or none if they are equal.
+  /// One processor per device, or none if they are equal.
   std::vector<Processor> each = {};
 
   int devices() const;

@@ -24,7 +24,7 @@ struct Workload {
     int count = 1;
   };
 
-  /// The one that plans are made for: a last pass, of the largest micro-batch. Each pass has the first of its groups.
+  /// The graph that plans are made for: a last pass, of the largest micro-batch. Each pass has the first of its groups.
   const Graph* graph;
   std::vector<Pass> passes;
 

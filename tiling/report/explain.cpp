@@ -31,7 +31,7 @@ std::string index_in_words(const Graph& graph, int group, int index) {
   const Binding& binding = graph.nodes()[graph.groups()[group].nodes.front()].binding;
   const int read = binding.inputs.front().dim_of(index);
   const int written = binding.outputs.front().dim_of(index);
-  // In an image, a channel that a transpose has moved goes by its new place.
+  // In an image, a channel that a transpose has moved goes by its new position.
   const bool is_image = binding.inputs.front().order == StorageOrder::ChannelsLast;
   const int dim = role == IndexRole::Channel && !is_image ? 1 : read >= 0 ? read : written;
   if (dim == 2) return "height";

@@ -18,7 +18,7 @@ std::string format_plan(const Workload& step, const Plan& plan, const std::strin
 void check_can_save_plan(const std::filesystem::path& path);
 
 /// Throws InputError, naming the difference, if the plan was made for another model or batch.
-/// One that adds micro-batches needs `in_parts`.
+/// A plan that adds micro-batches needs `in_parts`.
 Plan read_plan(const std::filesystem::path& path, const Workload& step, const StepInParts& in_parts = {});
 
 }  // namespace soybean

@@ -15,7 +15,7 @@
 namespace soybean {
 namespace {
 
-/// In groups times devices: up to here, a dozen more searches take no time to speak of.
+/// The most groups times devices for which a dozen more searches take no time to speak of.
 constexpr int64_t kMostWorkForEveryWay = 2000;
 constexpr int kMostStages = 32;
 constexpr size_t kMostSimulatedPipelines = 3;
@@ -34,7 +34,7 @@ class AutoPlanner {
   std::optional<Planned> run() {
     const Plan all = device_sets_.all();
     if (!could_hold_state(all)) {
-      // Only so that the error can say what is needed.
+      // These plans are tried only so that the error can say what is needed.
       consider_baselines();
       list_.consider(SplitSearch(step_, request_, with_shards(all), false).run({}));
       return list_.winner();
@@ -63,7 +63,7 @@ class AutoPlanner {
   bool is_small(const Plan& skeleton) const {
     return std::ssize(step_.graph->groups()) * skeleton.devices_used() <= kMostWorkForEveryWay;
   }
-  /// Whether its limits together have room for one copy of the parameters and of their optimizer state.
+  /// Whether the skeleton's devices together have room for one copy of the parameters and of their optimizer state.
   bool could_hold_state(const Plan& skeleton) const {
     double room = 0;
     for (int device = 0; device < skeleton.devices_used(); ++device)
@@ -101,7 +101,7 @@ class AutoPlanner {
     return skeleton;
   }
 
-  /// Returns whether the cheapest plan that it met should be made smaller.
+  /// Searches the skeleton as it stands. Returns whether the cheapest plan that it met should be made smaller.
   bool search_plainly(const Plan& skeleton, bool thorough) {
     SplitSearch search(step_, request_, skeleton, thorough);
     // Without a simulation to choose among guesses at the overlap, more of them would only take time.
@@ -244,8 +244,8 @@ class AutoPlanner {
     return skeleton;
   }
 
-  /// If it fits, it tries more micro-batches in flight. If not, it tries stages of equal parameters, with any copies of
-  /// them sharded.
+  /// Considers a pipeline. If that fits, it tries more micro-batches in flight. If not, it tries stages of equal
+  /// parameters, with any copies of them sharded.
   void consider_pipeline(const Pipeline& pipeline) {
     const Shortlist::Verdict verdict = consider_recomputing(pipeline.plan);
     const int stages = pipeline.plan.stages();

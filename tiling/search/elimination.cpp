@@ -18,7 +18,7 @@ class Elimination {
     for (const EdgeCosts& edge : edges) add(edge);
   }
 
-  /// Returns the cost that is settled by it.
+  /// Takes a node out, and returns the cost that this settles.
   double remove(const Removal& removal, size_t held) {
     const int node = removal.node;
     const std::vector<double>& own = own_[node];
@@ -103,7 +103,7 @@ std::vector<Removal> order_removals(const std::vector<Edge>& edges, const std::v
     neighbours[edge.earlier].insert(edge.later);
     neighbours[edge.later].insert(edge.earlier);
   }
-  // Of those with two neighbours, the ones with the most choices go first, so that no table has them as a side.
+  // Of the nodes with two neighbours, those with the most choices go first, so that no table has them as a side.
   const auto rank = [&](int node) {
     const size_t degree = std::max<size_t>(neighbours[node].size(), 1);
     return std::tuple(degree, degree == 2 ? ~sizes[node] : 0, node);

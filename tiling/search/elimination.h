@@ -15,13 +15,14 @@ namespace soybean {
 
 struct Removal {
   int node = 0;
-  /// Those that are left.
+  /// The node's neighbours that have not been removed yet.
   std::vector<int> neighbours;
 
   bool is_held() const { return neighbours.size() > 2; }
 };
 
-/// `sizes` are in the order of the nodes' numbers of choices. Each `turn` holds other nodes.
+/// The order in which to take the nodes out. `sizes` rank the nodes by their numbers of choices. Each `turn` holds
+/// other nodes.
 std::vector<Removal> order_removals(const std::vector<Edge>& edges, const std::vector<size_t>& sizes, size_t turn = 0);
 
 /// The cost of choice i of the earlier node with choice j of the later, at `i * (the later's choices) + j`.

@@ -38,14 +38,14 @@ struct PlanRequest {
   Strategy strategy = {};
   Search search = Search::Auto;
   Objective objective = Objective::Bytes;
-  /// With one crossing per cut. Without one, no two cuts are alike, and nothing can be timed.
+  /// The machine, with one crossing per cut. Without a machine, no two cuts are alike, and nothing can be timed.
   std::optional<Machine> machine = {};
-  /// They bind `auto` alone.
+  /// Pins bind only the strategy `auto`.
   Pins pins = {};
   /// The most that any device's arena may take, with `input_slots` copies of the input.
   std::optional<int64_t> memory_limit = {};
   int input_slots = 1;
-  /// In its place, a limit for each device, or 0 for one that has none.
+  /// Without a `memory_limit`: a limit for each device, or 0 for one that has none.
   std::vector<int64_t> device_limits = {};
   /// Whether the limits must hold the kernels' workspace too, as CPU workers of `threads` threads take it.
   bool limits_cover_workspace = false;
@@ -61,7 +61,7 @@ struct PlanRequest {
   int64_t limit_of(int device) const;
 };
 
-/// What a forecast gave for a plan.
+/// A plan with its predicted time and memory.
 struct Forecast {
   Plan plan;
   Timeline timeline;
@@ -73,7 +73,7 @@ struct Planned {
   /// Whether an exact search proved it best for an additive cost, with no limit in the way.
   bool optimal = false;
   double search_seconds = 0;
-  /// Of the plans that the search has simulated, so that a report need not do so again.
+  /// The forecasts of the plans that the search has simulated, so that a report need not simulate them again.
   std::vector<Forecast> forecasts = {};
 };
 

@@ -65,7 +65,7 @@ bool holds_any(const std::vector<Removal>& order) {
 std::pair<Plan, double> solve(const PlanCost& cost, RemovalOrders& orders, const Plan& held,
                               const std::vector<bool>& free) {
   constexpr size_t kTurns = 6;
-  // In sums: a few hundredths of a second.
+  // The work of trying every choice of the held groups is limited to this many sums: a few hundredths of a second.
   constexpr double kMostWork = 3e7;
   std::vector<std::vector<Split>> candidates;
   std::vector<std::vector<double>> own;

@@ -9,7 +9,7 @@
 namespace soybean {
 namespace {
 
-/// In pairs of tiles: about a second, and about a minute with up to a gigabyte of tables.
+/// The work of exact searches, in pairs of tiles: about a second, and about a minute with up to a gigabyte of tables.
 constexpr double kQuickExactWork = 1e8;
 constexpr double kMostExactWork = 8e9;
 constexpr size_t kMostQuickEdges = 4000;

@@ -12,12 +12,12 @@ class SplitSearch {
   SplitSearch(const Workload& step, const PlanRequest& request, const Plan& skeleton, bool thorough);
 
   Plan run(CostWeights weights);
-  /// Under the latest weights. Groups that span the stages do not wait for those to fill, so only the others take
-  /// `stretch` times as long.
+  /// The plan's additive cost under the latest weights. Groups that span the stages do not wait for those to fill, so
+  /// only the others take `stretch` times as long.
   double estimate(const Plan& plan, double stretch = 1) const;
 
   bool is_optimal() const;
-  /// Whether it is worth running several times.
+  /// Whether the search is quick enough to run several times.
   bool is_quick() const;
 
  private:
