@@ -18,8 +18,9 @@ struct Timeline {
   std::vector<double> kernels = {};
 };
 
-/// Plays a program's lanes, waits and meetings of peers on a machine, without running anything. Nothing waits for
-/// a device that is omitted.
+/// Plays a program's lanes, waits and meetings of peers on a machine, without running anything. A transfer starts once
+/// all its peers have reached it, and each instruction lasts as tiling/lower/durations.h says. On a machine without
+/// overlap, the two lanes are one. Nothing waits for a device that is omitted.
 Timeline simulate(const Program& program, const Machine& machine, int groups);
 
 }  // namespace soybean

@@ -19,7 +19,9 @@ struct Leg {
 /// A leg for each of the device's peers; none for an instruction that is not a transfer.
 std::vector<Leg> legs_of(const Instruction& instruction, int device);
 
-/// From when it starts, and for a transfer, from when all its peers have.
+/// How long an instruction takes from when it starts, which for a transfer is when all its peers have reached it. A
+/// kernel takes `Processor::seconds` of its work. A transfer takes the latency of its slowest link, plus the longer of
+/// its sending and receiving times.
 double seconds_of(const Instruction& instruction, int device, const Cuts& cuts, const Machine& machine);
 
 }  // namespace soybean

@@ -6,7 +6,7 @@
 
 namespace soybean {
 
-// In the first three baselines the loss is split by batch. In all, tiles may be empty.
+// In the first three baselines the loss is split by batch. In all, tiles may be empty, and shares are even.
 
 /// Every group splits the batch.
 Plan data_parallel_plan(const Graph& graph, const Cuts& cuts);

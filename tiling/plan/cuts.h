@@ -28,7 +28,8 @@ int parting_cut(const Cuts& cuts, int a, int b);
 /// For each cut, whether its links are like those of the cut before it. Entries that are missing are false.
 using Alike = std::vector<bool>;
 
-/// The cuts with each run of alike ones as a single cut, a *tier*. Transfers cross a tier in one round.
+/// The cuts with each run of alike ones as a single cut, a *tier*. Transfers cross a tier in one round, so eight GPUs
+/// on one switch make one collective of eight, and not three of two.
 Cuts join_alike(const Cuts& cuts, const Alike& alike);
 
 /// For each cut, the ratio of its sides' parts. Where one is empty or missing, they are equal.
@@ -41,7 +42,8 @@ inline std::span<const int64_t> ratio_at(const Shares& shares, size_t cut) {
   return cut < shares.size() ? std::span(shares[cut]) : std::span<const int64_t>();
 }
 
-/// What one side of a cut takes of `range`.
+/// What one side of a cut takes of `range`. Parts are whole samples, heads or features, so a small range follows the
+/// shares only roughly.
 inline Range side_of(Range range, int side, const Cuts& cuts, const Shares& shares, size_t cut) {
   const std::span<const int64_t> ratio = ratio_at(shares, cut);
   return ratio.empty() ? range.part(side, cuts[cut]) : range.part_in_ratio(side, ratio);
@@ -50,7 +52,8 @@ inline Range side_of(Range range, int side, const Cuts& cuts, const Shares& shar
 /// The fraction of a range that one side of a cut takes.
 double fraction_of(int side, const Cuts& cuts, const Shares& shares, size_t cut);
 
-/// Shares in proportion to the devices' `amounts`, summed over each side. Sides within a tenth of each other are equal.
+/// Shares in proportion to the devices' `amounts`, summed over each side and rounded to sixtieths of the largest. A cut
+/// whose sides are within a tenth of each other is shared evenly.
 Shares shares_by(const Cuts& cuts, const std::vector<double>& amounts);
 
 /// How the devices that have copies of a parameter's tile divide it into shards: tier by tier, from the fastest.

@@ -40,8 +40,9 @@ std::map<int, std::vector<int>> mirrored_parameters(const Graph& graph, const Pl
 /// Every group that has weights to shard.
 std::set<int> shardable_groups(const Graph& graph);
 
-/// The groups to recompute for the least memory. The forward pass is cut into stretches where few values are live, and
-/// wherever a value leaves its stage. Only those values are kept, and all of the last stretch.
+/// The groups to recompute for the least memory. The forward pass is cut into stretches where few values are live, as
+/// between a transformer's blocks, and wherever a value leaves its stage. Only the values that cross those points are
+/// kept, and all of the last stretch.
 std::set<int> recomputable_groups(const Graph& graph, const Plan& plan);
 
 }  // namespace soybean

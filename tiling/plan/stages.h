@@ -12,14 +12,16 @@ double group_seconds(const Graph& graph, int group, const Processor& processor);
 
 enum class Balance { Time, Parameters };
 
-/// Makes stages of the sides of the plan's first `stage_cuts` cuts. Each gets a run of the forward groups, such that
-/// their work and transfers take about as long on each, or else that their parameters are in the shares of state.
-/// Groups in `spread` keep their splits, and so span all stages.
+/// Makes stages of the sides of the plan's first `stage_cuts` cuts, which are the slowest. Each stage gets a run of the
+/// forward groups. By Time, the runs end where the stages' times, transfers included, are most nearly equal. By
+/// Parameters, they end where the stages' parameters best follow the shares of state. Groups in `spread` keep their
+/// splits, and so span all stages.
 void place_stages(const Graph& graph, size_t stage_cuts, const std::set<int>& spread, Plan& plan,
                   Balance by = Balance::Time);
 
-/// The groups that are better split among all stages than given to one: those that read a tied parameter, and a last
-/// product that is large, with all after it.
+/// The groups that may be better split among all stages than given to one: those that read a tied parameter, and a
+/// large last product with all after it. That product is large if it has over half of a stage's FLOPs. A language
+/// model's table can thus be split by vocabulary while its blocks are staged.
 std::set<int> spreadable_groups(const Graph& graph, int stages);
 
 }  // namespace soybean

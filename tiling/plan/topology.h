@@ -31,10 +31,19 @@ struct Topology {
   std::vector<Processor> each = {};
 
   int devices() const;
-  /// How any number of devices are cut here. They fill the fastest links as far as they divide evenly, and the
-  /// slowest link takes as many parts as that leaves. A link between unequal parts is one cut, so that each can have
-  /// its own share. Throws InputError if the topology cannot have so many.
+  /// The cuts of any number of devices on this topology. Throws InputError if it cannot have so many.
+  ///
+  /// From the fastest link on, each takes the largest divisor of the remaining count that its `parts` allow. The
+  /// slowest takes whatever is left, even if that stretches it. Each link's number is then factored into primes, the
+  /// largest first. On two sockets of four, 6 devices are 2·3, 7 are one cut of 7, and 16 are 2·2·2·2.
+  ///
+  /// Shares belong to cuts, so a link between unequal parts stays one cut, and each part gets its own share. Some
+  /// speeds fit no shares link by link, as with one slow device of four on two links of two. All the devices then
+  /// become one cut, if the fastest link has at most twice the bandwidth of the slowest. Otherwise the slow device
+  /// holds up its neighbours. Speed here is a device's `flops`.
   Cuts cuts(int count) const;
+  /// What `cuts` cost here. From the last cut backwards, each crosses the fastest link that still has room for its
+  /// sides. The devices in one part of a link share its bandwidth. Neighbouring cuts that cost the same form a tier.
   Machine machine(const Cuts& cuts) const;
   /// `outer.parts` sets of `count` of these devices, which are equal, joined by `outer`.
   Topology behind(const Link& outer, int count) const;

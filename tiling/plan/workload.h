@@ -8,7 +8,7 @@
 
 namespace soybean {
 
-/// More micro-batches than this go through a plan's stages one at a time.
+/// A step of more micro-batches than this is not interleaved: they go through a plan's stages one at a time.
 inline constexpr int64_t kMostPipelinedPasses = 256;
 
 /// Whether a step of so many passes is one program, which interleaves them.

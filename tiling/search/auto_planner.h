@@ -5,6 +5,34 @@
 namespace soybean {
 
 /// The strategy `auto`. Throws InputError if no plan that it finds fits the limits.
+///
+/// It makes *skeletons*: plans with their devices, shares, stages, micro-batches and sharding, but no splits. A
+/// SplitSearch fills in each one's splits by an additive cost, and a Shortlist judges the whole plans by the objective
+/// itself. The cheapest that fits wins. The candidates come in this order:
+///
+/// 1. All devices, with no stages. Overlap is not additive, so under the objective of time it searches three times,
+///    supposing that kernels leave 100%, 50% and 10% of the parameters' transfers exposed. A huge graph, like the later
+///    skeletons, gets one search at 50%. Without overlap or a simulation there is one at 100%.
+/// 2. If that plan is too large, smaller ones. With and without sharded weights, the micro-batches double until a plan
+///    fits, or is dearer than one that does. A plan whose state fits and whose passes do not is also tried with
+///    recomputation. For a small model, a rising price on each byte held finds other splits.
+/// 3. The baselines that keep to the pins, likewise with recomputation. Under bytes, `pipeline` is left out.
+/// 4. Stages, under time, if there are no pins and plans are simulated. They take the first cut, then the first two,
+///    and so on up to 32 stages. Each count is tried with four micro-batches for each stage and with up to eight, and
+///    with and without the `spreadable_groups` spanning the stages. The three with the best estimates are simulated, or
+///    all for a small model or while nothing fits. One that fits and is near the best is tried with twice as many
+///    micro-batches in flight as stages, which hides slow transfers and takes more memory. One that is too large is
+///    tried with stages of equal parameters.
+/// 5. Each of `DeviceSets::fewer`, as in 1, 2 and 4, under time, if there are no pins and the request `may_idle`.
+/// 6. If nothing fits yet: work shared by memory and not by speed; then sharding, recomputation and a price on memory
+///    together; and last, the plan for the objective of bytes.
+///
+/// A set of devices is passed over if it cannot hold the state, or if even perfect sharing of the kernels could not
+/// beat the best so far. For a pipeline, that bound also counts its launches and half of its idle time. At the end, the
+/// best plans give back about as much recomputation and sharding as the limits allow, from the last layers. A model is
+/// *small* if its groups times the devices are at most 2,000.
+///
+/// The search is a heuristic, and can miss a plan. But it never refuses a limit that one of those baselines meets.
 Planned plan_automatically(const Workload& step, const PlanRequest& request);
 
 }  // namespace soybean

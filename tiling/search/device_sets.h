@@ -6,20 +6,27 @@
 
 namespace soybean {
 
-/// The sets of devices that a plan might use. Each is given as a *skeleton*: a plan that has its cuts, device_ids,
+/// The sets of devices that a plan might use. Each is given as a *skeleton*: a plan that has its cuts, device ids,
 /// machine and shares, and no splits yet. The request must outlive it.
+///
+/// Under the objective of time, work is shared by speed; under bytes, evenly. A device's speed is that of this model's
+/// kernels on it, so its memory bandwidth counts too. The shards of parameters and optimizer state are shared by the
+/// devices' memory limits, if all have their own. A fast device with little memory thus does more of the work, and
+/// keeps less of the state.
 class DeviceSets {
  public:
   DeviceSets(const Workload& step, const PlanRequest& request);
 
-  /// Under the objective of time, work is shared by speed. State is shared by the devices' limits.
+  /// The skeleton that uses every device.
   Plan all() const;
   Plan fastest_device() const;
-  /// Ever smaller ones, down to a single device. Each leaves out the slowest side of the slowest cut, or of the first
-  /// cut whose sides are unequal.
+  /// Up to about 16 ever smaller sets, and last the fastest device alone. Each comes from a larger set by leaving out
+  /// the slowest side of the slowest cut, or of the first cut whose sides are unequal. A cut of over eight sides loses
+  /// its slower half at once.
   std::vector<Plan> fewer() const;
 
-  /// The step's kernels alone, if they were shared perfectly among a skeleton's devices.
+  /// The time of the step's kernels alone, if they were shared perfectly among a skeleton's devices. The search takes
+  /// it as a lower bound for those devices.
   double ideal_seconds(const Plan& skeleton) const;
 
  private:

@@ -26,11 +26,13 @@ inline constexpr std::array kBaselines = {Strategy{Strategy::Kind::Data}, Strate
                                           Strategy{Strategy::Kind::Fsdp}, Strategy{Strategy::Kind::Pipeline}};
 
 enum class Search {
-  Auto,  ///< Exact where that takes a second or two; otherwise recursive, then improved.
+  Auto,  ///< Exact where that takes about a second; otherwise recursive, then improved.
   Exact,
   Recursive,
 };
 
+/// What `auto` minimises: the forecast time of a step, or the bytes that it sends. Under Bytes, as in the paper, every
+/// group is split evenly over all the devices, and there are no stages.
 enum class Objective { Time, Bytes };
 
 struct PlanRequest {
@@ -50,11 +52,12 @@ struct PlanRequest {
   /// Whether the limits must hold the kernels' workspace too, as CPU workers of `threads` threads take it.
   bool limits_cover_workspace = false;
   int threads = 1;
-  /// Set if a plan may run the step in more micro-batches, because that cannot change its result.
+  /// Set if a plan may run the step in more micro-batches, to fill a pipeline or to save memory. That cannot change the
+  /// result if samples never meet before the loss.
   StepInParts in_parts = {};
   /// Any shorter step that must fit too, as an epoch's last must. Its uneven tiles may need other buffers.
   StepInParts last_step = {};
-  /// Whether `auto` may leave devices idle to save time.
+  /// Whether `auto` may leave devices idle to save time. An assumed topology is only a guess, and no ground for that.
   bool may_idle = false;
 
   bool is_limited() const { return memory_limit || !device_limits.empty(); }
@@ -70,7 +73,8 @@ struct Forecast {
 
 struct Planned {
   Plan plan;
-  /// Whether an exact search proved it best for an additive cost, with no limit in the way.
+  /// Whether an exact search proved the plan best for an additive cost, and neither a limit nor another candidate
+  /// displaced it.
   bool optimal = false;
   double search_seconds = 0;
   /// The forecasts of the plans that the search has simulated, so that a report need not simulate them again.
@@ -82,7 +86,8 @@ struct Planned {
 /// finds fits the limit.
 Planned make_plan(const Workload& step, const PlanRequest& request);
 
-/// That of any strategy but `auto`, whether or not it fits.
+/// The plan of any strategy but `auto`, whether or not it fits. Unless the step has micro-batches already, `pipeline`
+/// takes four for each stage where the request allows.
 Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strategy);
 
 /// The whole step on the fastest device.
