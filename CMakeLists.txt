@@ -30,6 +30,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
+include(cmake/op_functions.cmake)
 
 if(SOYBEAN_PREBUILT)
   include(${SOYBEAN_PREBUILT}/soybean-parts.cmake)

@@ -29,7 +29,7 @@ void run_devices(const Options& options) {
   fmt::print("CPU:  {}, {} available; kernels from {}\n", plural(available_cores(), "core"),
              format_bytes(available_memory()), cpu_library());
   fmt::print("MPI:  {}{}\n", mpi_library().empty() ? "not built in" : mpi_library(), options.job->in_words());
-  fmt::print("Images: {}\n", join(image_formats(), ", "));
+  fmt::print("Images: {}\n", fmt::join(image_formats(), ", "));
   fmt::print("ONNX: {}\n", has_onnx() ? "built in" : "not built in");
   if (built) fmt::print("CUDA: built in, with {}\n", survey.libraries);
   if (survey.gpus.empty()) fmt::print("GPUs: none, since {}\n", survey.problem);

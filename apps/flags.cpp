@@ -1,7 +1,10 @@
 #include "apps/flags.h"
 
+#include <ranges>
+
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "tiling/plan/topology.h"
 
 namespace soybean {
 namespace {
@@ -78,7 +81,8 @@ void add_planning_flags(CLI::App& app, Options& options) {
       ->type_name("time|bytes")
       ->group(group);
   add_text(app, "--topology", options.topology, "FILE",
-           "The machine to plan for: a file, pcie-8, nvlink-8, ethernet-2x4 or cpu")
+           fmt::format("The machine to plan for: a file, or one of {}",
+                       fmt::join(std::views::keys(built_in_topologies()), ", ")))
       ->group(group);
   add_text(app, "--memory-limit", options.memory_limit, "SIZE", "The most that one device may hold, as in 512MiB")
       ->group(group);

@@ -21,7 +21,7 @@ void agree_on_flags(const Options& options) {
   agree("--text-order", options.text_order);
   agree("--trace", options.trace.has_value());
   agree("--layers", options.layers);
-  agree("--strategies", join(options.strategies, ","));
+  agree("--strategies", fmt::to_string(fmt::join(options.strategies, ",")));
 }
 
 }  // namespace soybean

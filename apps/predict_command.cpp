@@ -75,7 +75,7 @@ void print_prediction(const std::string& file, const std::string& path, std::spa
       words.push_back(
           fmt::format("{} {:.1f}%", guess["class"].get<std::string>(), 100 * guess["probability"].get<double>()));
   }
-  json ? print_json(line) : fmt::print("{}: {}\n", printable(shown), printable(join(words, ", ")));
+  json ? print_json(line) : fmt::print("{}: {}\n", printable(shown), printable(fmt::to_string(fmt::join(words, ", "))));
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ std::vector<ShownLayer> listed_layers(const Model& model) {
   std::vector<ShownLayer> shown;
   const std::vector<Shape> outputs = layer_outputs(model);
   for (const Layer& layer : model.layers)
-    shown.push_back({layer.name, layer.op.type, outputs[shown.size()], layer.tie ? model.layers[*layer.tie].name : ""});
+    shown.push_back({layer.name, layer.type, outputs[shown.size()], layer.tie ? model.layers[*layer.tie].name : ""});
   return shown;
 }
 
@@ -35,6 +35,12 @@ std::vector<ShownLayer> built_layers(const Graph& graph) {
       has_parameter = false;
     }
     if (!group.parameters.empty() && !std::exchange(has_parameter, true)) shown.back().type = group.op;
+    const Node& first = graph.nodes()[group.nodes.front()];
+    if (const auto own = graph.parameter_groups().find(first.inputs.back());
+        first.signature.is_product() && own != graph.parameter_groups().end()) {
+      const std::string& owner = graph.groups()[own->second.follows].layer;
+      if (owner != group.layer) shown.back().tie = owner;
+    }
     const TensorInfo& output = graph.tensor(graph.nodes()[group.nodes.back()].outputs.front());
     if (!output.shape.empty())
       shown.back().output.assign(output.shape.begin() + (output.is_batched() ? 1 : 0), output.shape.end());
@@ -78,7 +84,7 @@ void run_show(const Options& options) {
   for (const Architecture::Input& input : model.architecture.value_or(Architecture()).inputs)
     inputs.push_back(printable(input.name) + " " + to_string(input.shape));
   fmt::print("{}: input {}, {} parameters\n\n{}", printable(model.name),
-             inputs.empty() ? to_string(model.input) : join(inputs, " and "),
+             inputs.empty() ? to_string(model.input) : fmt::to_string(fmt::join(inputs, " and ")),
              format_count(network.graph->parameter_count()), table.format());
 }
 

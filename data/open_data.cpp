@@ -46,7 +46,7 @@ DataParts open_folder(const std::filesystem::path& folder, const DataRequest& re
   throw InputError(
       "{} has no IDX files, no CIFAR batches, no .npy files and no sub-folders of images{}. For images, make one "
       "folder for each class.",
-      folder.string(), all.warnings().empty() ? "" : " (" + join(all.warnings(), "; ") + ")");
+      folder.string(), all.warnings().empty() ? "" : fmt::format(" ({})", fmt::join(all.warnings(), "; ")));
 }
 
 std::unique_ptr<Dataset> relabelled(std::unique_ptr<Dataset> data, std::vector<int64_t> labels) {

@@ -1,11 +1,11 @@
 #include "data/safetensors.h"
 
 #include <zlib.h>
-#include <Eigen/Core>
 #include <bit>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "data/formats/array.h"
 #include "engine/core/error.h"
 #include "engine/core/file.h"
 #include "engine/core/file_kind.h"
@@ -46,15 +46,6 @@ Shape read_counts(const nlohmann::json& list) {
     counts.push_back(item.get<int64_t>());
   }
   return counts;
-}
-
-template <typename Stored>
-void widen(const std::byte* data, std::vector<float>& values) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    Stored value{};
-    std::memcpy(static_cast<void*>(&value), data + i * sizeof value, sizeof value);
-    values[i] = static_cast<float>(value);
-  }
 }
 
 }  // namespace
@@ -158,10 +149,7 @@ HostTensor SafetensorsFile::read(const std::string& name) const {
   const Entry& entry = entries_.at(name);
   SOYBEAN_ASSERT(is_real(entry.dtype));
   HostTensor tensor(entry.shape);
-  if (entry.dtype == "F32") widen<float>(entry.data, tensor.values);
-  if (entry.dtype == "F16") widen<Eigen::half>(entry.data, tensor.values);
-  if (entry.dtype == "BF16") widen<Eigen::bfloat16>(entry.data, tensor.values);
-  if (entry.dtype == "F64") widen<double>(entry.data, tensor.values);
+  StoredArray{name, entry.dtype, entry.shape, {mapping_, entry.data}}.read(0, tensor.values);
   return tensor;
 }
 

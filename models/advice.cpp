@@ -6,22 +6,56 @@
 #include "engine/core/fields.h"
 #include "models/classifier.h"
 #include "models/yaml/training_keys.h"
+#include "ops/kernels/form.h"
 
 namespace soybean {
 namespace {
 
-/// Whether the layers start with a fixed scale or shift that suits levels from 0 to 255.
+bool only_moves(const Node& node) { return node.signature.flops_per_point() == 0 || node.signature.outputs()[0].alias; }
+
+/// The pairs of a scale and a shift that a node applies, if that is all it does and they are fixed.
+std::vector<double> fixed_rescaling(Graph& graph, const Node& node) {
+  const Form form = form_of({graph, node.outputs.front()});
+  if (node.op->name() == "affine") return form.settings;
+  const TensorInfo& other = graph.tensor(node.inputs.back());
+  if (!form.value || (form.kind != Form::Kind::Scale && other.kind != TensorKind::Constant)) return {};
+  return {form.value(1, other.value) - form.value(0, other.value), form.value(0, other.value)};
+}
+
+/// Whether the model starts with a fixed scale or shift that suits levels from 0 to 255.
 bool rescales_levels(const Model& model) {
-  for (const Layer& layer : model.layers) {
-    if (layer.op.type == "transpose" || layer.op.type == "flatten" || layer.op.type == "pad") continue;
-    if (layer.op.type != "affine") return false;
-    const auto any = [&](const char* key, auto suits) {
-      return layer.op.numbers.contains(key) && std::ranges::any_of(layer.op.numbers.at(key), suits);
-    };
-    if (any("scale", [](double x) { return x > 0 && x < 0.02; }) || any("shift", [](double x) { return x < -50; }))
-      return true;
+  if (!model.takes_samples() || model.hugging_face() != nullptr) return false;
+  const Network network = build_network(model, 1, Mode::Prediction);
+  for (const Node& node : network.graph->nodes()) {
+    if (only_moves(node) || form_of({*network.graph, node.outputs.front()}).kind == Form::Kind::Permute) continue;
+    const std::vector<double> numbers = fixed_rescaling(*network.graph, node);
+    if (numbers.empty()) return false;
+    for (size_t i = 0; i < numbers.size(); i += 2) {
+      if ((numbers[i] > 0 && numbers[i] < 0.02) || numbers[i + 1] < -50) return true;
+    }
   }
   return false;
+}
+
+bool ends_in_sigmoid(const Model& model) {
+  if (model.is_language() || model.hugging_face() != nullptr) return false;
+  const Network network = build_network(model, 1, Mode::Prediction);
+  const Graph& graph = *network.graph;
+  const Node* last = &graph.producer(graph.results().front());
+  while (only_moves(*last) && graph.tensor(last->inputs.front()).producer >= 0)
+    last = &graph.producer(last->inputs.front());
+  return last->op->name() == "sigmoid";
+}
+
+/// The layer of the first batch norm that trains on one value for each channel of a sample; empty if there is none.
+std::string starved_batch_norm(const Model& model) {
+  const Network network = build_network(model, 1);
+  for (const Node& node : network.graph->nodes()) {
+    if (node.op->name() != "batch_norm moments") continue;
+    const Shape& shape = network.graph->tensor(node.inputs.front()).shape;
+    if (volume(shape) == shape[1]) return network.graph->groups()[node.group].layer;
+  }
+  return "";
 }
 
 }  // namespace
@@ -47,9 +81,7 @@ std::vector<std::string> advice_on_pixels(const Model& model) {
 std::vector<std::string> advice_on_training(const Model& model) {
   std::vector<std::string> advice = model.imported ? model.imported->warnings : std::vector<std::string>();
   if (model.architecture) std::ranges::copy(model.architecture->warnings, std::back_inserter(advice));
-  const auto last = std::find_if(model.layers.rbegin(), model.layers.rend(),
-                                 [](const Layer& layer) { return layer.op.type != "flatten"; });
-  if (last != model.layers.rend() && last->op.type == "sigmoid" && !model.loss.is_regression()) {
+  if (!model.loss.is_regression() && ends_in_sigmoid(model)) {
     advice.push_back(fmt::format(
         "the model ends in a sigmoid, and the loss takes {} of that, which hinders training. {} it without.",
         model.loss.kind == Loss::Kind::Bce ? "another" : "a softmax", model.imported ? "Export" : "Write"));
@@ -63,21 +95,12 @@ std::vector<std::string> advice_on_training(const Model& model) {
   if (schedule.find("every_epochs") != nullptr && schedule.find("type") == nullptr)
     advice.emplace_back(
         "the schedule has no type, so the rate is constant and every_epochs is ignored. Add 'type: step'.");
-  if (model.recipe.batch / model.recipe.microbatches > 1 || model.architecture) return advice;
-  const std::vector<Shape> outputs = layer_outputs(model);
-  const Network network = build_network(model, 1);
-  for (size_t i = 0; i < model.layers.size(); ++i) {
-    const Layer& layer = model.layers[i];
-    const auto moves_statistics = [&](const Node& node) {
-      return node.parameter >= 0 && network.graph->tensor(node.parameter).name == layer.name_of("running_mean");
-    };
-    if (volume(outputs[i]) > outputs[i].front() || std::ranges::none_of(network.graph->nodes(), moves_statistics))
-      continue;
+  if (model.recipe.batch / model.recipe.microbatches > 1 || model.hugging_face() != nullptr) return advice;
+  if (const std::string layer = starved_batch_norm(model); !layer.empty()) {
     advice.push_back(
         fmt::format("batch norm '{}' gets one value for each channel from a batch of 1, so its output is constant and "
                     "nothing before it learns. Raise --batch, lower train.microbatches or --freeze it.",
-                    layer.name));
-    break;
+                    layer));
   }
   return advice;
 }

@@ -10,7 +10,7 @@
 
 namespace soybean {
 
-/// A model that is one function, and not a list of layers: a transformer, or an ONNX file of general ops.
+/// A model that is one function, and not a list of layers: a transformer, or an ONNX file.
 struct Architecture {
   struct Input {
     std::string name;

@@ -53,6 +53,8 @@ class Builder {
     bool may_reshape = false;
     /// Whether it is updated, by a gradient of zero, even if no gradient reaches it.
     bool always_updated = false;
+    /// For a running statistic, the momentum that it moves with, which an export records.
+    double momentum = 0.1;
   };
 
   struct State;

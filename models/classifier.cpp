@@ -1,9 +1,9 @@
 #include "models/classifier.h"
 
-#include <memory>
+#include <algorithm>
 
 #include "engine/core/error.h"
-#include "models/layer_context.h"
+#include "models/yaml/layer_context.h"
 #include "ops/loss/cross_entropy.h"
 #include "ops/loss/losses.h"
 #include "ops/ops.h"
@@ -13,18 +13,6 @@ namespace {
 
 Tensor add_samples(Builder& builder, const Shape& input) {
   return builder.input(kSamplesInput, input, {.order = StorageOrder::ChannelsLast, .roles = {IndexRole::Channel}});
-}
-
-/// `values` has the input and the outputs of the `earlier` layers, and gains this one's.
-Shape build_layer(Builder& builder, const Layer& layer, std::span<const Layer> earlier,
-                  const std::shared_ptr<const ImportedModel>& imported, Tensors& values) {
-  builder.layer(layer.name);
-  builder.pin(layer.split, layer.describe());
-  Tensors inputs;
-  for (const int input : layer.inputs) inputs.push_back(values.at(input + 1));
-  LayerContext context(builder, layer, layer.tie ? &earlier[*layer.tie] : nullptr, imported);
-  const Shape shape = values.emplace_back(layer.op.build(inputs, context)).shape();
-  return {shape.begin() + 1, shape.end()};
 }
 
 Tensor add_loss(Builder& builder, Tensor scores, std::optional<Loss::Kind> loss) {
@@ -63,16 +51,32 @@ void add_ending(Builder& builder, Tensor scores, std::optional<Loss::Kind> loss,
   if (!builder.training()) builder.result(kScoresResult, scores);
 }
 
-Tensor add_layers(Builder& builder, const Model& model) {
+/// Returns the model's input, and then each layer's output.
+Tensors build_layers(Builder& builder, const Model& model) {
   Tensors values = {add_samples(builder, model.input)};
-  Shape last;
   for (const Layer& layer : model.layers) {
+    builder.layer(layer.name);
+    builder.pin(layer.split, layer.describe());
+    Tensors inputs;
+    for (const int input : layer.inputs) inputs.push_back(values.at(input + 1));
+    LayerContext context(builder, layer, layer.tie ? &model.layers[*layer.tie] : nullptr);
     try {
-      last = build_layer(builder, layer, model.layers, model.imported, values);
+      values.push_back(layer.op(inputs, context));
     } catch (const InputError& error) {
       throw InputError("{}: {}", layer.describe(), error.what());
     }
   }
+  return values;
+}
+
+Shape one_sample_of(Tensor x) {
+  const Shape shape = x.shape();
+  return {shape.begin() + 1, shape.end()};
+}
+
+Tensor add_layers(Builder& builder, const Model& model) {
+  const Tensors values = build_layers(builder, model);
+  const Shape last = one_sample_of(values.back());
   if (last.size() == 1 || model.loss.kind != Loss::Kind::CrossEntropy || model.loss.per_position) return values.back();
   throw InputError(
       "{}: the last layer, '{}', gives shape {}, but the loss takes one score per class, [classes]; end with a flatten "
@@ -128,20 +132,13 @@ Network build_network(const Model& model, int64_t batch, Mode mode) {
   return build_network(define_classifier(model), model.recipe, {mode, batch});
 }
 
-ShapeInference::ShapeInference(const Shape& input) {
-  Builder builder(state_);
-  values_.push_back(add_samples(builder, input));
-}
-
-void ShapeInference::add(const Layer& layer, std::span<const Layer> earlier) {
-  Builder builder(state_);
-  outputs_.push_back(build_layer(builder, layer, earlier, nullptr, values_));
-}
-
 std::vector<Shape> layer_outputs(const Model& model) {
-  ShapeInference shapes(model.input);
-  for (const Layer& layer : model.layers) shapes.add(layer, model.layers);
-  return shapes.outputs();
+  Builder::State state{{Mode::Prediction}};
+  Builder builder(state);
+  const Tensors values = build_layers(builder, model);
+  std::vector<Shape> outputs;
+  std::transform(values.begin() + 1, values.end(), std::back_inserter(outputs), one_sample_of);
+  return outputs;
 }
 
 Shape output_shape(const Model& model) {
@@ -149,8 +146,7 @@ Shape output_shape(const Model& model) {
   if (model.is_language()) return {model.input[0], model.architecture->language->vocabulary};
   Builder::State state{{Mode::Prediction}};
   Builder builder(state);
-  const Shape shape = add_architecture(builder, model).shape();
-  return {shape.begin() + 1, shape.end()};
+  return one_sample_of(add_architecture(builder, model));
 }
 
 int64_t class_count(const Model& model) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "data/fields.h"
@@ -30,27 +29,6 @@ Tensor add_architecture(Builder& builder, const Model& model);
 
 /// The graph of a step in one micro-batch.
 Network build_network(const Model& model, int64_t batch, Mode mode = Mode::Training);
-
-/// Works out the shapes of layers, one layer at a time, by the layers' own rules.
-class ShapeInference {
- public:
-  explicit ShapeInference(const Shape& input);
-  ShapeInference(const ShapeInference&) = delete;
-  ShapeInference& operator=(const ShapeInference&) = delete;
-  ~ShapeInference() = default;
-
-  /// `earlier` has the layers so far. Throws InputError, without the layer's name or line, where shapes do not fit.
-  void add(const Layer& layer, std::span<const Layer> earlier);
-  /// The shape of one sample after each layer.
-  const std::vector<Shape>& outputs() const { return outputs_; }
-  const std::vector<Parameter>& parameters() const { return state_.network.parameters; }
-
- private:
-  Builder::State state_{{Mode::Prediction}};
-  /// The input, then each layer's output.
-  Tensors values_;
-  std::vector<Shape> outputs_;
-};
 
 /// The shape of one sample after each layer of a model that has been built.
 std::vector<Shape> layer_outputs(const Model& model);

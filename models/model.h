@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,10 +22,6 @@ struct ImportedModel {
   /// One sample as the file takes it, and whether that is [h, w, c].
   Shape own_input;
   bool channels_last = false;
-  std::vector<Layer> layers = {};
-  NamedTensors weights = {};
-  /// The file's shape for each of those that is a vector, which may have extents of 1 around it.
-  std::map<std::string, Shape> vector_shapes = {};
   /// A file that we exported has its classes' names, and its `data:` section as YAML.
   std::vector<std::string> classes = {};
   std::string data = {};
@@ -36,10 +31,9 @@ struct ImportedModel {
   std::vector<std::string> warnings = {};
   /// The files that have its external data, from its own folder.
   std::vector<std::string> data_files = {};
-  /// For a file that layers cannot hold, in place of those: its graph, with a head for so many classes if that is
-  /// given.
-  std::function<Architecture(std::optional<int64_t> classes)> general = {};
-  /// "Softmax" or "LogSoftmax" if the file ends in one, which the layers and the graph leave out.
+  /// Its graph, with a head for so many classes if that is given.
+  std::function<Architecture(std::optional<int64_t> classes)> architecture = {};
+  /// "Softmax" or "LogSoftmax" if the file ends in one, which the graph leaves out.
   std::string last_softmax = {};
 };
 

@@ -19,7 +19,7 @@ std::string plain_spelling(const std::string& text) {
 std::string plain_spelling(const YamlNode& value) {
   std::vector<std::string> items;
   for (const YamlNode& item : value.items) items.push_back(plain_spelling(item));
-  return plain_spelling(value.text) + join(items, ",");
+  return plain_spelling(value.text) + fmt::to_string(fmt::join(items, ","));
 }
 
 /// A layer of a model file has the keys that were written.
@@ -33,19 +33,6 @@ std::set<std::string> written_keys(const YamlNode& layer) {
   return keys;
 }
 
-/// An imported one has all that it was made of.
-std::set<std::string> imported_keys(const Layer& layer, const std::vector<Layer>& layers) {
-  std::vector<std::string> from;
-  for (const int input : layer.inputs)
-    from.push_back(input < 0 ? std::string(kInputName) : plain_spelling(layers[input].name));
-  std::set<std::string> keys = {" from=" + join(from, ",")};
-  if (layer.tie) keys.insert(" tie=" + layers[*layer.tie].name);
-  for (const auto& [key, values] : layer.op.numbers)
-    keys.insert(fmt::format(" {}={:.9g}", key, fmt::join(values, ",")));
-  for (const auto& [key, value] : layer.op.flags) keys.insert(fmt::format(" {}={}", key, value));
-  return keys;
-}
-
 }  // namespace
 
 std::vector<std::string> model_in_words(const Model& model) {
@@ -56,9 +43,8 @@ std::vector<std::string> model_in_words(const Model& model) {
   if (model.architecture) std::ranges::copy(model.architecture->words, std::back_inserter(lines));
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const Layer& layer = model.layers[i];
-    const std::set<std::string> keys =
-        model.imported ? imported_keys(layer, model.layers) : written_keys(model.file.find("layers")->items[i]);
-    lines.push_back(fmt::format("{} {}{}", layer.op.type, layer.name, join({keys.begin(), keys.end()}, "")));
+    const std::set<std::string> keys = written_keys(model.file.find("layers")->items[i]);
+    lines.push_back(fmt::format("{} {}{}", layer.type, layer.name, fmt::join(keys, "")));
   }
   return lines;
 }

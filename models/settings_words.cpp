@@ -44,7 +44,7 @@ std::string augmentation_in_words(const Preprocessing& data) {
                                     {"cutmix", data.mixing.cutmix}}) {
     if (value > 0) steps.push_back(fmt::format("{}: {}", name, value));
   }
-  return "[" + join(steps, ", ") + "]";
+  return fmt::format("[{}]", fmt::join(steps, ", "));
 }
 
 }  // namespace
@@ -52,15 +52,15 @@ std::string augmentation_in_words(const Preprocessing& data) {
 SettingWords recipe_in_words(const Recipe& recipe) {
   std::vector<std::string> groups;
   for (const OptimizerGroup& group : recipe.groups) {
-    groups.push_back(fmt::format("{{match: [{}], lr_scale: {}{}}}", join(group.match, ", "), group.lr_scale,
+    groups.push_back(fmt::format("{{match: [{}], lr_scale: {}{}}}", fmt::join(group.match, ", "), group.lr_scale,
                                  group.weight_decay ? fmt::format(", weight_decay: {}", *group.weight_decay) : ""));
   }
   SettingWords words = {{"train.batch", std::to_string(recipe.batch)},
                         {"train.microbatches", std::to_string(recipe.microbatches)},
                         {"train.clip_norm", fmt::to_string(recipe.clip_norm)},
                         {"train.ema", fmt::to_string(recipe.ema)},
-                        {"train.freeze", "[" + join(recipe.frozen, ", ") + "]"},
-                        {"train.optimizer.groups", "[" + join(groups, ", ") + "]"}};
+                        {"train.freeze", fmt::format("[{}]", fmt::join(recipe.frozen, ", "))},
+                        {"train.optimizer.groups", fmt::format("[{}]", fmt::join(groups, ", "))}};
   for (const auto& [key, value] :
        std::visit([](const auto& optimizer) { return optimizer_in_words(optimizer); }, recipe.optimizer))
     words["train.optimizer." + key] = value;

@@ -55,7 +55,7 @@ std::string find_prefix(const WeightsFile& file, const std::vector<Parameter>& p
   if (best.empty() || best.front().empty() || 2 * most < std::ssize(parameters)) return "";
   if (best.size() == 1) return best.front();
   throw InputError("{} has the model's names under each of '{}'. Save only the one that you want.", file.path(),
-                   join(best, "', '"));
+                   fmt::join(best, "', '"));
 }
 
 /// In place of a line for each of hundreds of tensors.
@@ -92,7 +92,7 @@ std::optional<std::string> StartingWeights::claim(const Parameter& parameter, co
   if (parameter.is_constant) return std::nullopt;
   if (found.empty() && parameter.may_be_missing && new_classes) return std::nullopt;
   if (found.empty())
-    return fmt::format("'{}' is missing{}", join(names_of(parameter), "' or '"),
+    return fmt::format("'{}' is missing{}", fmt::join(names_of(parameter), "' or '"),
                        parameter.may_be_missing ? " (pass --classes)" : "");
   for (const auto& [name, entry] : found) {
     if (!SafetensorsFile::is_real(entry.dtype))
@@ -107,7 +107,7 @@ std::optional<std::string> StartingWeights::claim(const Parameter& parameter, co
   }
   const std::string& first = (stored_[parameter.name] = found.front().second).name;
   for (size_t i = 1; i < found.size(); ++i) {
-    if (file_->read(found[i].second).values == value_of(parameter).values) continue;
+    if (file_->are_equal(found[i].second, found.front().second)) continue;
     return fmt::format(
         "'{}' and '{}' are tied in the model, but differ there (remove the tie, or one of them from the file)", first,
         found[i].second.name);
@@ -142,7 +142,7 @@ StartingWeights::StartingWeights(const Network& network, uint64_t seed, const st
     faults.resize(kMostFaults);
     faults.push_back(fmt::format("and {} more", more));
   }
-  if (!faults.empty()) throw InputError("{} does not fit the model: {}", path.string(), join(faults, "; "));
+  if (!faults.empty()) throw InputError("{} does not fit the model: {}", path.string(), fmt::join(faults, "; "));
   if (!wrappers.empty())
     log_warning(fmt::format("{} has the model under '{}', and these are left out: {}", path.string(), prefix,
                             join_some(wrappers)));

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "data/formats/array.h"
 #include "engine/core/error.h"
 #include "engine/core/file.h"
 #include "engine/core/file_kind.h"
@@ -71,6 +72,27 @@ WeightsFile::WeightsFile(std::filesystem::path path) {
   if (!is_index) refuse_lone_shard(path);
 }
 
+bool WeightsFile::are_equal(const Entry& a, const Entry& b) const {
+  if (a.shape != b.shape || !SafetensorsFile::is_real(a.dtype) || !SafetensorsFile::is_real(b.dtype)) return false;
+  const auto stored = [&](const Entry& entry) {
+    return StoredArray{entry.name,
+                       entry.dtype,
+                       entry.shape,
+                       {std::shared_ptr<void>(), shards_[entry.shard].entries().at(entry.name).data}};
+  };
+  const std::array arrays = {stored(a), stored(b)};
+  // In pieces, since a table may take gigabytes, and two that differ nearly always do so at once.
+  std::array<std::vector<float>, 2> pieces;
+  for (int64_t first = 0, count = volume(a.shape); first < count; first += std::ssize(pieces[0])) {
+    for (const size_t i : {0, 1}) {
+      pieces[i].resize(std::min<int64_t>(count - first, 1 << 14));
+      arrays[i].read(first, pieces[i]);
+    }
+    if (pieces[0] != pieces[1]) return false;
+  }
+  return true;
+}
+
 int64_t WeightsFile::count_of(const std::string& name) const {
   const auto found = entries_.find(name);
   int64_t count = 0;
@@ -82,7 +104,7 @@ int64_t WeightsFile::count_of(const std::string& name) const {
 std::string WeightsFile::plain_key(const std::string& name) {
   std::vector<std::string> parts = split_text(composed(name), '.');
   std::erase(parts, "_orig_mod");
-  return join(parts, ".");
+  return fmt::to_string(fmt::join(parts, "."));
 }
 
 }  // namespace soybean

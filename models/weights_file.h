@@ -31,6 +31,8 @@ class WeightsFile {
   /// By `plain_key` of their names.
   const std::map<std::string, Entry>& entries() const { return entries_; }
   HostTensor read(const Entry& entry) const { return shards_[entry.shard].read(entry.name); }
+  /// Whether two entries of floating-point numbers have the same shape and values.
+  bool are_equal(const Entry& a, const Entry& b) const;
   /// The value of an I64 scalar, or 0 if it has none of that name.
   int64_t count_of(const std::string& name) const;
   /// The one that has the metadata.

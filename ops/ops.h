@@ -13,7 +13,6 @@
 #include "ops/concat/concat.h"
 #include "ops/conv/conv.h"
 #include "ops/dropout/dropout.h"
-#include "ops/flatten/flatten.h"
 #include "ops/gather/gather.h"
 #include "ops/linear/linear.h"
 #include "ops/loss/cross_entropy.h"
@@ -29,5 +28,4 @@
 #include "ops/rotary/rotary.h"
 #include "ops/scale/scale.h"
 #include "ops/softmax/softmax.h"
-#include "ops/transpose/transpose.h"
 #include "ops/view/view.h"

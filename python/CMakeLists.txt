@@ -2,7 +2,10 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS native/graph_calls.cpp native/module.cpp native/session.cpp)
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
+  native/builder_calls.cpp native/module.cpp native/op_calls.cpp native/session.cpp)
+soybean_list_op_functions(op_functions.inc ${PROJECT_SOURCE_DIR})
+target_include_directories(_native PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 soybean_settings(_native)
 target_link_libraries(_native PRIVATE soybean-train)
 target_compile_definitions(_native PRIVATE SOYBEAN_VERSION="${PROJECT_VERSION}")

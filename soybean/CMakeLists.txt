@@ -25,8 +25,6 @@ set(headers
   ops/ops.h ${op_headers} ops/kernels/sliding.h ops/optimizer/optimizer.h
   data/safetensors.h models/builder.h models/recipe.h
   train/plan_summary.h train/results.h train/session.h train/settings.h
-  soybean/session.h soybean/soybean.h soybean/trainer.h
-  # These forward from where they were in release 0.1.
-  ops/embed/embed.h ops/sliding.h)
+  soybean/session.h soybean/soybean.h soybean/trainer.h)
 list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
 target_sources(soybean-library PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES ${headers})

@@ -84,11 +84,6 @@ if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   endforeach()
 endif()
 
-add_executable(released-program api/released_program.cpp)
-target_link_libraries(released-program PRIVATE soybean::soybean)
-set_target_properties(released-program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_test(NAME released-program COMMAND released-program)
-
 # apps/test_session.py runs it.
 add_executable(two_losses ${PROJECT_SOURCE_DIR}/examples/two_losses/main.cpp)
 target_link_libraries(two_losses PRIVATE soybean::soybean)
@@ -106,12 +101,41 @@ endif()
 
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)
+  set(page ${PROJECT_SOURCE_DIR}/docs/library.md)
+  execute_process(COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/docs/documented_names.py ${page}
+    OUTPUT_VARIABLE names COMMAND_ERROR_IS_FATAL ANY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page} docs/documented_names.py)
+  file(CONFIGURE OUTPUT documented_names.inc CONTENT "${names}")
+  add_executable(documented-program api/documented_program.cpp)
+  target_include_directories(documented-program PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(documented-program PRIVATE soybean::soybean)
+  set_target_properties(documented-program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME documented-program COMMAND documented-program)
+
   file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} apps/test_*.py scripts/test_*.py)
   foreach(script IN LISTS scripts)
     add_test(NAME ${script} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${script})
-    set_tests_properties(${script} PROPERTIES ENVIRONMENT SOYBEAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} LABELS programs)
+    set_tests_properties(${script} PROPERTIES ENVIRONMENT SOYBEAN_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   endforeach()
   if(NOT SOYBEAN_SANITIZE) # It would only repeat the tests of the ops.
     add_subdirectory(docs)
   endif()
 endif()
+
+# A sanitizer's preset runs the tests that have its label.
+function(soybean_label label)
+  foreach(test IN LISTS ARGN)
+    foreach(name cpu-tests:${test} apps/test_${test}.py ${test})
+      if(TEST ${name})
+        set_property(TEST ${name} APPEND PROPERTY LABELS ${label})
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+
+set(with_threads same-run bf16 ops engine api data documented-program
+  bad_images damage_mid_run image_folders long_runs machines session training)
+soybean_label(tsan ${with_threads} interruptions)
+soybean_label(asan ${with_threads} fast-conv transformers readers tiling
+  arrays bad_files cifar eval_predict files_as_found general_onnx hugging_face image_pixels label_tables layouts losses
+  model_text onnx onnx_refusals plans resume run_folder stored_runs token_data)

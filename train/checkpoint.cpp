@@ -43,7 +43,7 @@ void save_tensors(const std::filesystem::path& path, const SafetensorsContents& 
   const auto checked = [&](const std::string& name) {
     HostTensor value = read_next();
     if (!constants.contains(name) && !value.is_finite())
-      throw RunError("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
+      throw Diverged("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
     SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
     value.shape = contents.shapes.at(name);
     return value;
@@ -115,7 +115,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(pat
   for (std::string& name : run_.classes) name = composed(name);
 }
 
-void Checkpoint::require_same_run(const RunIdentity& run) const {
+void Checkpoint::require_same_run(const RunIdentity& run, const std::vector<std::string>& model) const {
   const auto require = [&](std::string_view what, const auto& stored, const auto& given) {
     require_same(file_, what, stored, given);
   };
@@ -127,19 +127,31 @@ void Checkpoint::require_same_run(const RunIdentity& run) const {
   };
   require("batch", run_.batch, run.batch);
   require("data set", run_.data, run.data);
-  require_lines("model", run_.model, run.model);
+  require_lines("model", model, run.model);
   require_lines("data set's classes", run_.classes, run.classes);
   require("seed", run_.seed, run.seed);
   require("data order", std::string(run_.shuffle ? "shuffling" : "--no-shuffle"),
           run.shuffle ? "shuffling" : "--no-shuffle");
-  require_tensors(run.shapes);
 }
 
-void Checkpoint::require_tensors(const std::map<std::string, Shape>& shapes) const {
+bool Checkpoint::has(const std::string& name, const Shape& shape) const {
+  return file_.entries().contains(name) && file_.entries().at(name).shape == shape;
+}
+
+void Checkpoint::require_tensors(const Network& network) const {
+  // The stored and the wanted type and shape of each.
   std::map<std::string, std::pair<std::string, std::string>> tensors;
-  for (const auto& [name, entry] : file_.entries())
-    tensors[name].first = fmt::format("{} {}", entry.dtype, to_string(entry.shape));
-  for (const auto& [name, shape] : shapes) tensors[name].second = "F32 " + to_string(shape);
+  for (const auto& [name, shape] : persistent_shapes(*network.graph)) tensors[name].second = "F32 " + to_string(shape);
+  for (const auto& [name, entry] : file_.entries()) {
+    // A file that an ONNX model wrote may have other constants, which no optimizer's state is among.
+    const bool is_state =
+        file_.entries().contains(name.substr(0, name.rfind('.'))) && name.find('.') != std::string::npos;
+    if (tensors.contains(name) || is_state || run_.model.empty())
+      tensors[name].first = fmt::format("{} {}", entry.dtype, to_string(entry.shape));
+  }
+  for (const Parameter& parameter : network.parameters) {
+    if (parameter.is_constant) tensors.erase(parameter.name);
+  }
   for (const auto& [name, kinds] : tensors) {
     const auto describe = [&tensor = name](const std::string& kind) {
       return kind.empty() ? fmt::format("no '{}'", tensor) : fmt::format("'{}' of {}", tensor, kind);

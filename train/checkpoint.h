@@ -8,10 +8,17 @@
 #include "data/safetensors.h"
 #include "engine/graph/graph.h"
 #include "engine/runtime/executor.h"
+#include "models/network.h"
 
 namespace soybean {
 
 inline constexpr int kCheckpointFormatVersion = 1;
+
+/// A run whose loss, gradients or weights are no longer finite.
+class Diverged : public RunError {
+ public:
+  using RunError::RunError;
+};
 
 /// What makes a run the same run, beside the values of its tensors. Every random number, the learning rate and the
 /// place in the data follow from the seed and the step.
@@ -24,7 +31,7 @@ struct RunIdentity {
   std::vector<std::string> classes;
   uint64_t seed = 0;
   bool shuffle = true;
-  /// Of every parameter and optimizer state, by name.
+  /// The shape of every parameter and optimizer state, by name.
   std::map<std::string, Shape> shapes = {};
   /// More metadata, which need not be the same.
   Metadata notes = {};
@@ -60,10 +67,12 @@ class Checkpoint {
   int64_t microbatches() const { return microbatches_; }
   /// Without its shapes.
   const RunIdentity& run() const { return run_; }
-  /// Throws InputError, naming the difference, unless `run` continues this one.
-  void require_same_run(const RunIdentity& run) const;
-  /// The same for its tensors alone.
-  void require_tensors(const std::map<std::string, Shape>& shapes) const;
+  /// Throws InputError, naming the difference, unless `run` continues this one. `model` stands for the stored lines.
+  void require_same_run(const RunIdentity& run, const std::vector<std::string>& model) const;
+  /// Throws InputError unless it has the graph's parameters and optimizer state. The model's constants need not be
+  /// there.
+  void require_tensors(const Network& network) const;
+  bool has(const std::string& name, const Shape& shape) const;
   HostTensor read(const std::string& name) const { return file_.read(name); }
 
  private:

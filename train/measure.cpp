@@ -83,6 +83,7 @@ double time_all_gathers(const Devices& devices, const Cuts& cuts, int cut, int64
           {Collective{CollectiveKind::AllGather, group, own, {0, 0}, count}, Lane::Transfer, 0, "all-gather"});
       part.instructions.push_back(touch);
     }
+    order_by_buffers(part);
     plan_memory(part);
   }
   return std::ranges::max(time_program(devices, program)) / repeats;

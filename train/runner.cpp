@@ -62,10 +62,8 @@ Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend
 
 std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
   const Passes passes = graphs_->passes(kind.mode, kind.samples, kind.variant);
-  if (kind.mode == Mode::Training && is_pipelined(plan_, std::ssize(passes))) return {passes};
-  std::vector<Passes> programs;
-  for (const Microbatch& pass : passes) programs.push_back({pass});
-  return programs;
+  // Only training is pipelined.
+  return kind.mode == Mode::Training ? group_into_programs(plan_, passes) : group_into_programs(Plan(), passes);
 }
 
 const Network& Runner::network_of(StepKind kind) const { return graphs_->network(programs_for(kind).back().back()); }
@@ -88,9 +86,7 @@ void Runner::prepare(const std::vector<StepKind>& kinds) {
   std::vector<Program> programs;
   for (const Passes& passes : wanted) {
     std::vector<PassToLower> each;
-    int64_t first = 0;
-    for (const Microbatch& pass : passes)
-      each.push_back({graphs_->network(pass).graph.get(), std::exchange(first, first + pass.samples)});
+    for (const Microbatch& pass : passes) each.push_back({graphs_->network(pass).graph.get(), pass.samples});
     programs.push_back(lower(*graphs_->planned().graph, plan_, each));
   }
   if (!executor_) executor_ = std::make_unique<Executor>(make_backend_(), std::vector<Program>(), options_.timed);

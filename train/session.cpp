@@ -155,12 +155,11 @@ PlanSummary Session::plan() const {
   const Workload step = graphs().workload();
   const Plan& chosen = planning().plan();
   const Traffic traffic = predict_traffic(step, chosen);
-  PlanSummary summary{{}, traffic.total, Forecaster(step, planning().request).timeline(chosen).seconds};
+  const Forecast forecast = Forecaster(step, planning().request).of(chosen, planning().planned.forecasts);
+  PlanSummary summary{{}, traffic.total, forecast.timeline.seconds};
   for (int group = 0; group < std::ssize(chosen.splits); ++group) {
     const Group& info = step.graph->groups()[group];
-    summary.ops.push_back({info.layer, info.op,
-                           split_in_words(*step.graph, chosen, group) + keeping_in_words(*step.graph, chosen, group),
-                           traffic.per_group[group]});
+    summary.ops.push_back({info.layer, info.op, layer_in_words(*step.graph, chosen, group), traffic.per_group[group]});
   }
   return summary;
 }
@@ -268,8 +267,13 @@ void Session::save_checkpoint(const std::filesystem::path& path) {
 
 void Session::restore(const Checkpoint* checkpoint) {
   Executor& executor = runner().executor();
+  const StartingWeights own(graphs().planned(), state_->seed);
   for (const auto& [name, shape] : persistent_shapes(*graphs().planned().graph)) {
-    executor.state().write_from_leader(name, checkpoint != nullptr ? checkpoint->read(name) : HostTensor());
+    // Only a constant of the model may be missing.
+    executor.state().write_from_leader(name, checkpoint == nullptr ? HostTensor()
+                                             : checkpoint->has(name, shape)
+                                                 ? checkpoint->read(name)
+                                                 : own.value_of(graphs().planned().parameter(name)));
   }
   std::array<uint64_t, 3> numbers{};
   if (checkpoint != nullptr)
@@ -285,8 +289,7 @@ void Session::resume(const std::filesystem::path& path) {
   state_->agree();
   std::optional<Checkpoint> checkpoint;
   on_leader(
-      state_->job(), [&] { checkpoint.emplace(path).require_tensors(persistent_shapes(*graphs().planned().graph)); },
-      "reading a checkpoint");
+      state_->job(), [&] { checkpoint.emplace(path).require_tensors(graphs().planned()); }, "reading a checkpoint");
   runner().prepare({{Mode::Training, graphs().recipe().batch}});
   restore(checkpoint ? &*checkpoint : nullptr);
 }

@@ -189,19 +189,17 @@ class StepUnderTest {
 
   std::vector<Program> programs(const Plan& plan, Keeps keeps) const {
     std::vector<PassToLower> each;
-    int64_t first_sample = 0;
     for (const Network& network : networks_) {
       const Graph& graph = *network.graph;
       std::set<int> keep = keeps == Keeps::GradientsAndChoices ? choices_of(graph) : std::set<int>();
       for (const Node* update : updates_of(graph)) {
         if (keeps != Keeps::Nothing) keep.insert(update->inputs[1]);
       }
-      each.push_back(
-          {&graph, std::exchange(first_sample, first_sample + passes_[each.size()].samples), std::move(keep)});
+      each.push_back({&graph, passes_[each.size()].samples, std::move(keep)});
     }
-    if (is_pipelined(plan, std::ssize(each))) return {lower(planned_, plan, each)};
     std::vector<Program> all;
-    for (const PassToLower& pass : each) all.push_back(lower(planned_, plan, {{pass.graph, 0, pass.keep}}));
+    for (const std::vector<PassToLower>& passes : group_into_programs(plan, each))
+      all.push_back(lower(planned_, plan, passes));
     return all;
   }
 

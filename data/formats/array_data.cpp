@@ -30,10 +30,14 @@ class ArrayData final : public Dataset {
 
   void read(int64_t sample, const Box& box, const std::optional<Random>& /*augmentation*/, float* tile) const override {
     thread_local std::vector<float> values;
-    values.resize(volume(input_));
-    x_.read(sample * std::ssize(values), values);
     const Range rows = box.rank() == 4 ? box[2] : Range{0, 1};
     const Range columns = box.rank() == 4 ? box[3] : Range{0, 1};
+    values.resize(volume(input_));
+    // Only the tile's part of the outermost stored dimension is widened.
+    const Range outer = channels_last_ ? rows : box[1];
+    const int64_t inner = std::ssize(values) / input_[channels_last_ ? 1 : 0];
+    x_.read(sample * std::ssize(values) + outer.begin * inner,
+            std::span(values).subspan(outer.begin * inner, outer.size() * inner));
     for (int64_t h = rows.begin; h < rows.end; ++h) {
       for (int64_t w = columns.begin; w < columns.end; ++w) {
         for (int64_t c = box[1].begin; c < box[1].end; ++c) {

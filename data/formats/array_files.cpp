@@ -27,10 +27,7 @@ std::string spaced(const std::string& name) {
 DataSplit split_of_array(const std::string& name) { return std::max(split_named(spaced(name)), DataSplit::Train); }
 
 ArrayRole role_of(const std::string& name) {
-  const std::vector<std::string> words = words_in(spaced(name));
-  const auto says = [&](std::string_view list) {
-    return std::ranges::any_of(words, [&](const std::string& word) { return is_among(word, list); });
-  };
+  const auto says = [&](std::string_view list) { return has_word_among(spaced(name), list); };
   if (says("names")) return ArrayRole::None;
   // np.savez numbers the arrays that it is given without names.
   return name.ends_with("arr_1") || says(kLabelWords)    ? ArrayRole::Labels

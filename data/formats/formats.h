@@ -28,7 +28,7 @@ std::optional<DataParts> open_array_folder(const std::filesystem::path& folder, 
 /// A safetensors or .npz file with an array for each of the request's fields, and y.
 DataParts open_named_arrays(const std::filesystem::path& path, const DataRequest& request);
 
-/// Rows of tokens, a stream of them or text; or a folder with such a file for each split.
+/// Rows of tokens, a stream of them or text; or a folder with one or more such files for each split.
 DataParts open_tokens(const std::filesystem::path& path, const DataRequest::Tokens& request);
 
 }  // namespace soybean

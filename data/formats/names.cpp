@@ -25,6 +25,10 @@ bool is_among(const std::string& word, std::string_view list) {
   return std::ranges::count(split_text(list, ' '), word) > 0;
 }
 
+bool has_word_among(std::string_view name, std::string_view list) {
+  return std::ranges::any_of(words_in(name), [&](const std::string& word) { return is_among(word, list); });
+}
+
 DataSplit split_named(std::string_view name) {
   std::set<DataSplit> splits;
   for (std::string word : words_in(name)) {

@@ -19,10 +19,11 @@ class ColumnJudge {
  public:
   ColumnJudge(const std::vector<std::string>& header, const std::vector<CsvRow>& rows) : header_(header), rows_(rows) {}
 
-  std::string word(size_t column) const { return header_.empty() ? "" : join(words_in(header_[column]), ""); }
+  std::string word(size_t column) const {
+    return header_.empty() ? "" : fmt::to_string(fmt::join(words_in(header_[column]), ""));
+  }
   bool says(size_t column, std::string_view list) const {
-    return !header_.empty() && std::ranges::any_of(words_in(header_[column]),
-                                                   [&](const std::string& word) { return is_among(word, list); });
+    return !header_.empty() && has_word_among(header_[column], list);
   }
   bool all(size_t column, FunctionRef<bool(const std::string&)> holds) const {
     return std::ranges::all_of(rows_, [&](const CsvRow& row) { return holds(row.cells[column]); });

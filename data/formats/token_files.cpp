@@ -1,116 +1,30 @@
 #include <algorithm>
-#include <cstring>
-#include <string_view>
+#include <map>
 
 #include "data/fields.h"
-#include "data/formats/folder_layout.h"
 #include "data/formats/formats.h"
+#include "data/formats/image_list.h"
 #include "data/formats/names.h"
-#include "data/formats/token_rows.h"
+#include "data/formats/token_lines.h"
+#include "data/formats/token_streams.h"
 #include "engine/core/file.h"
 #include "engine/core/file_kind.h"
 #include "engine/core/text.h"
 
 namespace soybean {
-
 namespace {
 
-constexpr int64_t kByteVocabulary = 256;
+using TokenFiles = std::vector<std::filesystem::path>;
 
-/// llm.c starts a file with 256 int32: a mark, a version and the count of tokens.
-constexpr int64_t kLlmcHeaderBytes = 1024;
-constexpr int32_t kLlmcNarrowMark = 20240520;
-constexpr int32_t kLlmcWideMark = 20240801;
-
-/// Tokens of two bytes nearly always have control characters among them, and text has none but for its spacing.
-bool looks_like_text(const std::filesystem::path& path, std::string_view content) {
-  if (has_extension(path, ".txt .md .text .json .jsonl .csv")) return true;
-  return !has_extension(path, ".bin") &&
-         std::ranges::none_of(content.substr(0, 4096), [](unsigned char c) { return c < '\t'; });
+/// `files` is one file, or a pattern for a folder's.
+InputError table_of_datasets(const std::filesystem::path& given, const std::filesystem::path& files, bool is_arrow) {
+  return InputError(
+      "{} holds {} data, which cannot be read. Convert it to JSON Lines in Python: import datasets; "
+      "datasets.load_dataset(\"{}\", data_files={:?}, split=\"train\").to_json(\"tokens.jsonl\")",
+      given.string(), is_arrow ? "Arrow" : "Parquet", is_arrow ? "arrow" : "parquet", files.string());
 }
 
-/// Read as 16 bits, wider tokens would alternate with their upper halves, which are 0 or nearly.
-void refuse_wide_tokens(const StoredArray& tokens) {
-  constexpr int64_t kFewest = 32;
-  const int64_t count = std::min<int64_t>(tokens.shape[0], 4096);
-  int64_t lower = 0;
-  int64_t upper = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    int64_t& most = i % 2 == 0 ? lower : upper;
-    most = std::max(most, static_cast<int64_t>(tokens.at(i)));
-  }
-  if (count < kFewest || lower < 8 || upper > (lower > 60'000 ? 4 : 0)) return;
-  throw InputError(
-      "{} seems to hold tokens of 32 or 64 bits, and a file with no header must have 16. Save them with numpy.save.",
-      tokens.source);
-}
-
-StoredArray read_token_stream(const std::filesystem::path& path, int64_t vocabulary) {
-  const MappedFile file = map_file(path, "a file of tokens or text");
-  const std::string_view content(reinterpret_cast<const char*>(file.data.get()), file.bytes);
-  const auto bytes = static_cast<int64_t>(file.bytes);
-  std::array<int32_t, 3> header{};
-  if (bytes >= kLlmcHeaderBytes) std::memcpy(header.data(), content.data(), sizeof header);
-  if (header[0] == kLlmcNarrowMark || header[0] == kLlmcWideMark) {
-    StoredArray tokens{
-        path, header[0] == kLlmcWideMark ? "U32" : "U16", {header[2]}, {file.data, file.data.get() + kLlmcHeaderBytes}};
-    if (kLlmcHeaderBytes + header[2] * tokens.element_bytes() == bytes) return tokens;
-    throw InputError("{} has llm.c's header for {}, but {} follow it. It may be cut short.", path.string(),
-                     plural(header[2], "token"), plural(bytes - kLlmcHeaderBytes, "byte"));
-  }
-  if (!looks_like_text(path, content)) {
-    StoredArray tokens{path, "U16", {bytes / 2}, file.data};
-    refuse_wide_tokens(tokens);
-    if (bytes % 2 == 0) return tokens;
-    throw InputError(
-        "{} has an odd number of bytes, so it is not tokens of 16 bits. It may be cut short; if it is text, name it "
-        ".txt.",
-        path.string());
-  }
-  if (vocabulary != kByteVocabulary) {
-    throw InputError(
-        "{} is text, which only a model with a vocabulary of 256 can take, and this has {}. Make tokens of it with the "
-        "model's tokenizer; docs/transformers.md says how.",
-        path.string(), format_count(vocabulary));
-  }
-  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff"))
-    throw InputError("{} is UTF-16 text; save it as UTF-8", path.string());
-  const int64_t mark = content.starts_with("\xef\xbb\xbf") ? 3 : 0;
-  return {path, "U8", {bytes - mark}, {file.data, file.data.get() + mark}};
-}
-
-/// What is left after the last whole row is not used.
-std::unique_ptr<Dataset> cut_into_rows(StoredArray tokens, const DataRequest::Tokens& request, DataParts& parts) {
-  if (tokens.shape[0] < request.context)
-    throw InputError("{} has {}, which is less than a row of {}. Lower --context.", tokens.source,
-                     plural(tokens.shape[0], "token"), request.context);
-  tokens.shape = {tokens.shape[0] / request.context, request.context};
-  return make_token_rows({std::move(tokens)}, request, parts);
-}
-
-/// A tokenizer gives one text as a single row, which is a stream if the model cannot take it whole.
-std::unique_ptr<Dataset> rows_or_stream(TokenArrays arrays, const DataRequest::Tokens& request, DataParts& parts) {
-  Shape& shape = arrays.ids.shape;
-  if (!arrays.labels && !arrays.mask && shape.size() == 2 && shape[0] == 1 &&
-      shape[1] > (request.context_is_given ? request.context : request.positions))
-    shape.erase(shape.begin());
-  return shape.size() == 1 && !arrays.labels && !arrays.mask ? cut_into_rows(arrays.ids, request, parts)
-                                                             : make_token_rows(std::move(arrays), request, parts);
-}
-
-std::unique_ptr<Dataset> open_token_file(const std::filesystem::path& path, const DataRequest::Tokens& request,
-                                         DataParts& parts) {
-  const std::string kind = kind_of_file(path).value_or(FileKind()).noun;
-  if (kind == "a NumPy array") return rows_or_stream({read_npy(path)}, request, parts);
-  if (kind == "a Parquet table")
-    throw InputError("{} is a Parquet table. Save its tokens as .npy or .npz; docs/transformers.md says how.",
-                     path.string());
-  if (kind != "a safetensors file" && kind != "an archive of NumPy arrays" && !has_extension(path, ".safetensors")) {
-    // The first tokens of a file may be the bytes that mark another kind, and text may be a web page.
-    if (!has_extension(path, ".bin .txt .html") || kind == "a git-lfs pointer" || kind == "an archive")
-      refuse_known_kind(path, "tokens or text");
-    return cut_into_rows(read_token_stream(path, request.vocabulary), request, parts);
-  }
+TokenArrays read_named_tokens(const std::filesystem::path& path, std::vector<std::string>& warnings) {
   StoredArrays arrays = read_arrays(path);
   const auto take = [&](const char* name) {
     auto entry = arrays.extract(name);
@@ -124,8 +38,87 @@ std::unique_ptr<Dataset> open_token_file(const std::filesystem::path& path, cons
     throw InputError("{} has no tensor '{}', which a language model needs{}", path.string(), kTokensField,
                      others.empty() ? "" : "; it has " + join_some(others));
   if (!others.empty())
-    parts.warnings.push_back(fmt::format("{} has tensors that are not used: {}", path.string(), join_some(others)));
-  return rows_or_stream(std::move(rows), request, parts);
+    warnings.push_back(fmt::format("{} has tensors that are not used: {}", path.string(), join_some(others)));
+  return rows;
+}
+
+TokenArrays read_token_file(const std::filesystem::path& path, int64_t vocabulary, std::vector<std::string>& warnings) {
+  const FileKind kind = kind_of_file(path).value_or(FileKind());
+  if (kind.noun == "a NumPy array") return {read_npy(path)};
+  if (kind.noun == "a safetensors file" || kind.noun == "an archive of NumPy arrays" ||
+      has_extension(path, ".safetensors"))
+    return read_named_tokens(path, warnings);
+  if (kind.noun == "a Parquet table" || has_extension(path, ".arrow .feather"))
+    throw table_of_datasets(path, path, kind.noun != "a Parquet table");
+  // A short mark may be a stream's first token, and text may be a web page.
+  const bool is_raw = has_extension(path, ".bin");
+  const bool may_be_chance =
+      is_raw ? kind.has_short_mark : has_extension(path, ".txt .html") && kind.noun == "a web page";
+  if (!kind.noun.empty() && !may_be_chance) {
+    throw InputError(
+        "{} is {}, not tokens or text. {}", path.string(), kind.noun,
+        kind.noun.ends_with("pickle") ? "Load it in Python, and save its tokens with numpy.save." : kind.advice);
+  }
+  if (is_raw) return {read_raw_tokens(path, vocabulary)};
+  if (has_extension(path, ".jsonl .json .ndjson") && (vocabulary != kByteVocabulary || starts_with_token_line(path)))
+    return read_token_lines(path, warnings);
+  return {read_text_bytes(path, vocabulary)};
+}
+
+/// A tokenizer gives one text as a single row, which is a stream if the model cannot take it whole.
+bool is_stream(const TokenArrays& arrays, const DataRequest::Tokens& request) {
+  const Shape& shape = arrays.ids.shape;
+  const bool is_one_row = arrays.starts.empty() ? shape.size() == 2 && shape[0] == 1 : arrays.starts.size() == 2;
+  if (arrays.labels || arrays.mask) return false;
+  return is_one_row ? shape.back() > (request.context_is_given ? request.context : request.positions)
+                    : shape.size() == 1 && arrays.starts.empty();
+}
+
+/// Each stream is cut into rows by itself, and what is left after its last whole row is not used.
+std::unique_ptr<Dataset> open_token_files(const TokenFiles& files, const DataRequest::Tokens& request,
+                                          DataParts& parts) {
+  std::vector<TokenArrays> shards;
+  int64_t longest = 0;
+  for (const std::filesystem::path& path : files) {
+    TokenArrays arrays = read_token_file(path, request.vocabulary, parts.warnings);
+    if (is_stream(arrays, request)) {
+      const int64_t tokens = arrays.ids.shape.back();
+      longest = std::max(longest, tokens);
+      if (tokens < request.context) continue;
+      arrays.ids.shape = {tokens / request.context, request.context};
+      arrays.starts.clear();
+    }
+    shards.push_back(std::move(arrays));
+  }
+  if (!shards.empty()) return make_token_rows(std::move(shards), request, parts);
+  throw InputError("{} {} {}, which is less than a row of {}. Lower --context.", files.front().string(),
+                   files.size() > 1 ? "and the other shards have at most" : "has", plural(longest, "token"),
+                   request.context);
+}
+
+/// A folder's files of tokens by their split, which their own names give, or else their sub-folder's.
+std::map<DataSplit, TokenFiles> find_token_files(const std::filesystem::path& root) {
+  std::map<DataSplit, TokenFiles> files;
+  TokenFiles folders = visible_folders(root);
+  std::erase_if(folders, [](const auto& folder) { return split_named(folder.filename().string()) == DataSplit::None; });
+  folders.insert(folders.begin(), root);
+  std::optional<std::filesystem::path> table;
+  for (const std::filesystem::path& folder : folders) {
+    for (const std::filesystem::directory_entry& entry : visible_entries(folder)) {
+      const std::filesystem::path& path = entry.path();
+      if (!table && has_extension(path, ".arrow .parquet")) table = path;
+      if (has_extension(path, ".bin .txt .safetensors .npy .npz .jsonl"))
+        files[split_named((folder == root ? path.stem() : folder.filename()).string())].push_back(path);
+    }
+  }
+  // Text whose name has no split is more likely a note, or the source of the tokens, than a shard.
+  std::erase_if(files[DataSplit::None], [](const std::filesystem::path& path) { return has_extension(path, ".txt"); });
+  if (files[DataSplit::Train].empty()) files[DataSplit::Train] = files[DataSplit::None];
+  files.erase(DataSplit::None);
+  if (table && std::ranges::all_of(files, [](const auto& split) { return split.second.empty(); }))
+    throw table_of_datasets(root, table->parent_path() / ("*" + table->extension().string()),
+                            has_extension(*table, ".arrow"));
+  return files;
 }
 
 }  // namespace
@@ -134,23 +127,21 @@ DataParts open_tokens(const std::filesystem::path& path, const DataRequest::Toke
   DataParts parts;
   std::error_code ignored;
   if (!exists(path, ignored))
-    throw InputError(
-        "there is no data at {}; give a file of tokens, a safetensors file with input_ids, a text file or 'synthetic'",
-        path.string());
+    throw InputError("there is no data at {}; give a file or a folder of tokens, a text file or 'synthetic'",
+                     path.string());
   if (!is_directory(path, ignored)) {
-    parts.train = open_token_file(path, request, parts);
+    parts.train = open_token_files({path}, request, parts);
     return parts;
   }
-  std::map<DataSplit, std::vector<std::string>> files;
-  for (const std::filesystem::directory_entry& entry : visible_entries(path)) {
-    if (has_extension(entry.path(), ".bin .txt .safetensors .npy .npz"))
-      files[split_named(entry.path().stem().string())].push_back(entry.path());
-  }
+  std::map<DataSplit, TokenFiles> files = find_token_files(path);
   const auto open = [&](DataSplit split) -> std::unique_ptr<Dataset> {
-    if (files[split].size() > 1)
-      throw InputError("{} has several files for one part of the data: {}. Join them, or give one.", path.string(),
-                       join_some(files[split]));
-    return files[split].empty() ? nullptr : open_token_file(files[split].front(), request, parts);
+    TokenFiles& shards = files[split];
+    std::ranges::sort(shards);
+    const auto other = std::ranges::adjacent_find(shards, std::not_equal_to<>(), &std::filesystem::path::extension);
+    if (other != shards.end())
+      throw InputError("{} and {} are for one part of the data, but are not shards of one kind. Move one away.",
+                       other[0].string(), other[1].string());
+    return shards.empty() ? nullptr : open_token_files(shards, request, parts);
   };
   parts.train = open(DataSplit::Train);
   parts.is_test = files[DataSplit::Validation].empty();

@@ -184,7 +184,7 @@ class NcclCommunicator final : public Communicator {
       for (const int peer : issued.peers) {
         if (peer != worker_) peers.push_back(std::to_string(peer));
       }
-      return fmt::format("{} with worker {}", issued.what, join(peers, ", "));
+      return fmt::format("{} with worker {}", issued.what, fmt::join(peers, ", "));
     }
     return "this GPU's own kernels";
   }

@@ -59,12 +59,6 @@ bool Box::contains(const Box& part) const {
   return !absent_;
 }
 
-Strides Box::strides() const {
-  SOYBEAN_ASSERT(rank_ <= kMaxRank);
-  const DimArray all = dim_strides();
-  return {all[0], all[1], all[2], all[3]};
-}
-
 DimArray Box::dim_strides() const {
   DimArray result{};
   int64_t stride = 1;
@@ -120,7 +114,7 @@ std::string to_string(const Box& box) {
   std::vector<std::string> ranges;
   ranges.reserve(box.rank());
   for (int dim = 0; dim < box.rank(); ++dim) ranges.push_back(fmt::format("{}:{}", box[dim].begin, box[dim].end));
-  return "[" + join(ranges, ", ") + "]";
+  return fmt::format("[{}]", fmt::join(ranges, ", "));
 }
 
 }  // namespace soybean

@@ -39,7 +39,6 @@ inline Range intersect(Range a, Range b) {
   return {begin, std::max(begin, std::min(a.end, b.end))};
 }
 
-using Strides = std::array<int64_t, kMaxRank>;
 /// One number for each dimension of a tensor of any rank.
 using DimArray = std::array<int64_t, kMaxDims>;
 
@@ -79,8 +78,6 @@ class Box {
 
   /// The distance in this box's tile between neighbours along each logical dimension.
   DimArray dim_strides() const;
-  /// `dim_strides` for a rank of up to 4.
-  Strides strides() const;
   /// Where `part` starts in this box's tile.
   int64_t offset_of(const Box& part) const;
   /// Whether `part` is one unbroken run of this box's tile.

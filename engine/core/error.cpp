@@ -48,7 +48,7 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
     }
   }
   if (nearest != nullptr) return fmt::format("did you mean '{}'?", *nearest);
-  return choices.empty() ? "it takes none" : "choose from " + join(choices, ", ");
+  return choices.empty() ? "it takes none" : fmt::format("choose from {}", fmt::join(choices, ", "));
 }
 
 }  // namespace soybean

@@ -31,6 +31,11 @@ FileKind pytorch_pickle(const std::filesystem::path& path) {
 
 constexpr const char* kExportAdvice = "Export the model as ONNX; docs/onnx.md says how.";
 
+FileKind by_short_mark(FileKind kind) {
+  kind.has_short_mark = true;
+  return kind;
+}
+
 /// By the names of its first members, and its own.
 FileKind kind_of_zip(std::string_view start, const std::filesystem::path& path) {
   const auto has = [&](std::string_view name) { return start.find(name) != std::string_view::npos; };
@@ -54,12 +59,13 @@ std::optional<FileKind> kind_of_content(std::string_view start, const std::files
       text.starts_with("<!doctype html") || text.starts_with("<html"))
     return FileKind{"a web page", "Download the file itself, and not the page that shows it."};
   if (has(0, "PK\3\4")) return kind_of_zip(start, path);
-  if (has(0, "\x80\2")) return pytorch_pickle(path);
+  if (has(0, "\x80\2")) return by_short_mark(pytorch_pickle(path));
   if (has(0, "\x80\3") || has(0, "\x80\4") || has(0, "\x80\5"))
-    return FileKind{"a Python pickle", "Save its arrays as safetensors."};
+    return by_short_mark({"a Python pickle", "Save its arrays as safetensors."});
   if (has(0, "\x89HDF\r\n"))
     return FileKind{"an HDF5 file, as Keras writes", "Export a model as ONNX, and save arrays as .npz or safetensors."};
-  if (has(0, "\x1f\x8b") ||
+  // The third byte of gzip's mark is its one method.
+  if (has(0, "\x1f\x8b\x08") ||
       has(0,
           "\xfd"
           "7zXZ") ||
@@ -70,7 +76,7 @@ std::optional<FileKind> kind_of_content(std::string_view start, const std::files
   if (has(0, "PAR1"))
     return FileKind{"a Parquet table", "Save its images in a folder for each class, or its arrays as .npz."};
   if (has(4, "TFL3")) return FileKind{"a TensorFlow Lite model", kExportAdvice};
-  if (has(0, "\xff\xd8\xff") || has(0, "\x89PNG")) return FileKind{"an image"};
+  if (has(0, "\xff\xd8\xff") || has(0, "\x89PNG")) return FileKind{"an image", "", false, !has(0, "\x89PNG")};
   return std::nullopt;
 }
 

@@ -14,6 +14,8 @@ struct FileKind {
   /// A sentence on what to do about it, or nothing.
   std::string advice = {};
   bool holds_weights = false;
+  /// Whether it is known by so few bytes that a file with no header may start with them by chance.
+  bool has_short_mark = false;
 };
 
 /// From a file's first few hundred bytes. Nothing for text, and for all that it does not know.

@@ -16,10 +16,6 @@ int64_t volume(const Shape& shape) {
   return count;
 }
 
-std::string to_string(const Shape& shape) {
-  std::vector<std::string> extents;
-  for (const int64_t extent : shape) extents.push_back(std::to_string(extent));
-  return "[" + join(extents, ", ") + "]";
-}
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 }  // namespace soybean

@@ -11,8 +11,6 @@ using Shape = std::vector<int64_t>;
 
 /// The most dimensions that a tensor may have.
 inline constexpr int kMaxDims = 6;
-/// The rank of a batch of images, and the most that `Strides` holds.
-inline constexpr int kMaxRank = 4;
 
 /// The most elements one tensor may have. It keeps every count of bytes far from overflowing.
 inline constexpr int64_t kMaxElements = int64_t{1} << 44;

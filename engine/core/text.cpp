@@ -6,7 +6,6 @@
 #include <utf8proc.h>
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -32,17 +31,10 @@ std::optional<Number> parse_number(std::string_view text) {
 
 /// The bytes of the first character, or 0 if that is a control character or not UTF-8.
 size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((static_cast<unsigned char>(byte) & 0xc0U) != 0x80) return 0;
-    code = code << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
-  }
-  constexpr std::array<uint32_t, 3> kLeast = {0xa0, 0x800, 0x10000};
-  return code >= kLeast[length - 2] && (code < 0xd800 || code >= 0xe000) && code <= 0x10ffff ? length : 0;
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t length =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  return length > 0 && utf8proc_category(code) != UTF8PROC_CATEGORY_CC ? length : 0;
 }
 
 }  // namespace
@@ -67,21 +59,12 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
-std::string join(const std::vector<std::string>& words, std::string_view separator) {
-  std::string result;
-  for (size_t i = 0; i < words.size(); ++i) {
-    if (i > 0) result += separator;
-    result += words[i];
-  }
-  return result;
-}
-
 std::string short_hash(uint64_t hash) { return fmt::format("hash {:08x}", hash >> 32U); }
 
 std::string join_some(const std::vector<std::string>& words) {
   constexpr int64_t kMost = 10;
-  if (std::ssize(words) <= kMost) return join(words, ", ");
-  return fmt::format("{}, and {} more", join({words.begin(), words.begin() + kMost}, ", "),
+  if (std::ssize(words) <= kMost) return fmt::to_string(fmt::join(words, ", "));
+  return fmt::format("{}, and {} more", fmt::join(words.begin(), words.begin() + kMost, ", "),
                      format_count(std::ssize(words) - kMost));
 }
 
@@ -127,6 +110,17 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result;
+}
+
+int64_t columns_of(std::string_view text) {
+  int64_t columns = 0;
+  for (utf8proc_int32_t code = 0; !text.empty();) {
+    const utf8proc_ssize_t length =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+    columns += length > 0 ? utf8proc_charwidth(code) : 1;
+    text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
+  }
+  return columns;
 }
 
 bool is_plain_text(std::string_view text) { return printable(text) == text; }

@@ -6,6 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 namespace soybean {
 
 std::string lower_case(std::string_view text);
@@ -15,7 +18,6 @@ std::string composed(std::string_view text);
 inline bool same_name(std::string_view a, std::string_view b) { return a == b || composed(a) == composed(b); }
 /// Whether a shell pattern matches all of a name.
 bool matches_pattern(std::string_view pattern, std::string_view name);
-std::string join(const std::vector<std::string>& words, std::string_view separator);
 /// The first ten, as "a, b, ..., j, and 5 more".
 std::string join_some(const std::vector<std::string>& words);
 /// "hash 1a2b3c4d", from the high half. Runs store it, so it must not change.
@@ -31,6 +33,9 @@ std::optional<int64_t> parse_bytes(std::string_view text);
 /// `text` with control characters and bytes that are not UTF-8 written as \xNN, so that it cannot steer a terminal
 /// or forge a line of a log.
 std::string printable(std::string_view text);
+
+/// The columns that `text` takes in a terminal.
+int64_t columns_of(std::string_view text);
 
 /// Whether `text` is UTF-8 without control characters, and so can go into JSON and safetensors headers.
 bool is_plain_text(std::string_view text);

@@ -19,7 +19,7 @@ std::string describe_operands(const Signature& signature, const std::vector<Tens
   std::vector<std::string> operands;
   for (size_t i = 0; i < inputs.size(); ++i)
     operands.push_back(signature.inputs()[i].name + " " + to_string(inputs[i].shape));
-  return join(operands, " and ");
+  return fmt::to_string(fmt::join(operands, " and "));
 }
 
 StorageOrder order_of(const Signature& signature, const Signature::Operand& operand, size_t rank,
@@ -87,7 +87,7 @@ bool IndexSpace::learn(const Signature::Dim& dim, int64_t extent) {
     if (indices_[index].extent > 0) {
       known *= indices_[index].extent;
     } else if (std::exchange(unknown, index) >= 0) {
-      throw InputError("the compound index ({}) has two unknown extents; give one with extent()", join(dim, ","));
+      throw InputError("the compound index ({}) has two unknown extents; give one with extent()", fmt::join(dim, ","));
     }
   }
   if (unknown < 0) return known == extent;
@@ -151,7 +151,7 @@ void IndexSpace::learn_shapes(const Signature& signature, const std::vector<Tens
     }
     for (size_t dim = 0; dim < dims.size(); ++dim) {
       if (learn(dims[dim], inputs[i].shape[dim])) continue;
-      throw InputError("{} do not fit in index {}", describe_operands(signature, inputs), join(dims[dim], ","));
+      throw InputError("{} do not fit in index {}", describe_operands(signature, inputs), fmt::join(dims[dim], ","));
     }
   }
   for (const Signature::WindowMark& mark : signature.windows()) learn_window(mark);

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <tuple>
 #include <vector>
 
 #include "engine/core/box.h"
@@ -25,20 +24,6 @@ struct Tile {
   std::vector<Shape> input_shapes;
   /// That of the operands whose type the signature leaves to the run (Signature::any_float).
   ElementType type = ElementType::Float32;
-
-  // Programs written for release 0.1 unpack a tile into the first three, so `auto [a, b, c] = tile` gives those.
-  template <size_t I>
-  auto& get() & {
-    return std::get<I>(std::tie(inputs, outputs, input_shapes));
-  }
-  template <size_t I>
-  const auto& get() const& {
-    return std::get<I>(std::tie(inputs, outputs, input_shapes));
-  }
-  template <size_t I>
-  auto&& get() && {
-    return std::move(get<I>());
-  }
 };
 
 /// The few numbers that change from step to step.
@@ -49,7 +34,8 @@ struct StepState {
   double lr = 0;
 };
 
-/// An optimizer's numbers for one parameter at one step, for a front whose user may change any of them between steps.
+/// An optimizer's numbers for one parameter at one step. Every update reads them in this form, whether a recipe fixed
+/// them or a front feeds them with each step.
 struct UpdateSettings {
   float lr = 0;
   /// How often the parameter will have been updated.
@@ -57,16 +43,16 @@ struct UpdateSettings {
   /// The decay that is added to the gradient, and AdamW's, which is not.
   float l2 = 0;
   float weight_decay = 0;
-  /// What the first and the second moment take in: 1 - dampening or 1 - beta1, and 1 - beta2.
-  float intake = 1;
-  float square_intake = 1;
+  /// The gradient's weight in the first moment, 1 - dampening or 1 - beta1; and its square's in the second, 1 - beta2.
+  float gradient_weight = 1;
+  float square_weight = 1;
   float eps = 0;
   float momentum = 0;
   /// 1 or 0.
   float nesterov = 0;
 };
 
-/// Of one step.
+/// The most parameters that one step may feed settings for.
 inline constexpr int kMostUpdateSettings = 4096;
 
 /// All that a GPU's kernels need to know of a pass. They read it from the GPU's memory, so that a step can be replayed.
@@ -119,11 +105,3 @@ class Kernel {
 };
 
 }  // namespace soybean
-
-template <>
-struct std::tuple_size<soybean::Tile> : std::integral_constant<size_t, 3> {};
-
-template <size_t I>
-struct std::tuple_element<I, soybean::Tile> {
-  using type = std::vector<std::conditional_t<(I < 2), soybean::Box, soybean::Shape>>;
-};

@@ -27,8 +27,6 @@ class GradientArgs {
   /// `dys` has a default tensor for each output that the loss does not depend on.
   GradientArgs(Tensors inputs, Tensors outputs, Tensors dys, std::vector<bool> wanted)
       : inputs_(std::move(inputs)), outputs_(std::move(outputs)), dys_(std::move(dys)), wanted_(std::move(wanted)) {}
-  GradientArgs(Tensors inputs, Tensors outputs, Tensor dy, std::vector<bool> wanted)
-      : GradientArgs(std::move(inputs), std::move(outputs), Tensors{dy}, std::move(wanted)) {}
 
   template <size_t N>
   std::array<Tensor, N> inputs() const {
@@ -57,7 +55,7 @@ class Op : public std::enable_shared_from_this<Op> {
  public:
   virtual ~Op() = default;
 
-  /// For people only: nothing recognises an op by its name.
+  /// Saved plans and exports know an op by its name. The engine and the planner never do.
   virtual std::string name() const = 0;
   virtual Signature signature() const = 0;
 

@@ -49,7 +49,8 @@ std::string to_string(const Graph& graph) {
       outputs.push_back(graph.tensor(id).kind == TensorKind::Value ? declaration_of(graph, id)
                                                                    : reference_to(graph, id));
     }
-    text += fmt::format("  {} = {}({})\n", join(outputs, ", "), printable(node.op->name()), join(inputs, ", "));
+    text +=
+        fmt::format("  {} = {}({})\n", fmt::join(outputs, ", "), printable(node.op->name()), fmt::join(inputs, ", "));
   }
   for (const int id : graph.results()) text += fmt::format("result {}\n", reference_to(graph, id));
   return text;

@@ -127,9 +127,9 @@ Signature& Signature::alias(std::string_view output, std::string_view input) {
 
 std::string Signature::Operand::indices() const {
   std::vector<std::string> words;
-  for (const Dim& dim : dims) words.push_back(dim.size() == 1 ? dim.front() : "(" + join(dim, ",") + ")");
+  for (const Dim& dim : dims) words.push_back(dim.size() == 1 ? dim.front() : fmt::format("({})", fmt::join(dim, ",")));
   if (open) words.emplace_back("...");
-  return "[" + join(words, ",") + "]";
+  return fmt::format("[{}]", fmt::join(words, ","));
 }
 
 Signature& Signature::never_in_place() {

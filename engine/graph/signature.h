@@ -123,11 +123,11 @@ class Signature {
 
 /// What the built-in ops call the batch, and the first four indices that `...` stands for.
 inline constexpr std::string_view kBatchIndex = "n";
-inline constexpr std::array<const char*, kMaxRank> kOpenIndices = {"n", "c", "h", "w"};
+inline constexpr std::array kOpenIndices = {"n", "c", "h", "w"};
 
 /// The index that `...` has at any dimension.
 inline std::string open_index(size_t dim) {
-  return dim < kMaxRank ? kOpenIndices[dim] : std::string{'d', static_cast<char>('0' + dim)};
+  return dim < kOpenIndices.size() ? kOpenIndices[dim] : std::string{'d', static_cast<char>('0' + dim)};
 }
 
 }  // namespace soybean

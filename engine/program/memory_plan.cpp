@@ -214,7 +214,6 @@ void place_buffers(DeviceProgram& program) {
 }
 
 void plan_memory(DeviceProgram& program) {
-  order_by_buffers(program);
   place_buffers(program);
   order_by_addresses(program);
 }

@@ -4,7 +4,7 @@
 
 namespace soybean {
 
-/// Gives every buffer its offset and every instruction its wait.
+/// Gives every buffer its offset and every instruction its wait, starting from the waits of `order_by_buffers`.
 ///
 /// Scratch buffers share memory where their lives do not overlap, and an op that allows it writes over an input
 /// that nothing reads later. Sharing never makes a kernel wait for a transfer that it would not wait for anyway.

@@ -145,7 +145,7 @@ void TransformerConfig::require_architecture(const std::vector<std::string>& nam
   const std::vector<std::string> given = fields_.texts("architectures");
   if (given.empty() || std::ranges::count(names, given.front()) > 0) return;
   throw InputError("{}: 'architectures' has {}, whose head is not supported; it must be {}",
-                   fields_.require("architectures").origin, given.front(), join(names, " or "));
+                   fields_.require("architectures").origin, given.front(), fmt::join(names, " or "));
 }
 
 std::vector<std::string> TransformerConfig::check_rest(const YamlNode* typed) const {
@@ -168,7 +168,7 @@ std::vector<std::string> TransformerConfig::check_rest(const YamlNode* typed) co
   }
   if (!lacked.empty())
     throw InputError("the config has what would change the model's arithmetic and is not supported: {}",
-                     join(lacked, ", "));
+                     fmt::join(lacked, ", "));
   return unknown;
 }
 

@@ -14,6 +14,7 @@ namespace {
 
 /// A language model's rows, unless it is told otherwise or has fewer positions.
 constexpr int64_t kUsualContext = 1024;
+constexpr const char* kTieKey = "tie_word_embeddings";
 
 /// As a ViTImageProcessor has it.
 std::string preprocessing_in(const std::filesystem::path& file) {
@@ -48,6 +49,22 @@ bool has_readable_weights(const std::filesystem::path& folder) {
       folder.string(), join_some({others.begin(), others.end()}));
 }
 
+/// Whether a folder's weights have a language model's head that differs from its table of tokens.
+bool has_own_head(const std::filesystem::path& folder) {
+  try {
+    const WeightsFile file(folder);
+    const auto head = file.entries().find("lm_head.weight");
+    const auto is_other_table = [&](const auto& entry) {
+      return (entry.first.ends_with("embed_tokens.weight") || entry.first.ends_with("wte.weight")) &&
+             !file.are_equal(entry.second, head->second);
+    };
+    return head != file.entries().end() && std::ranges::any_of(file.entries(), is_other_table);
+  } catch (const InputError&) {
+    // A command that needs the weights reports what is wrong with them.
+    return false;
+  }
+}
+
 /// The rotary settings have had several spellings, and one that is typed must win over all of those in the file.
 ConfigJson merged_rope_settings(ConfigJson json, const YamlNode& typed) {
   ConfigJson rope = json.value("rope_scaling", ConfigJson());
@@ -71,7 +88,15 @@ ConfigJson merged_rope_settings(ConfigJson json, const YamlNode& typed) {
 
 /// Sets what depends on the type of model.
 Architecture read_architecture(const Fields& top, TransformerConfig& config, Shape& input) {
-  const std::string type = config.choice("model_type", {"gpt2", "llama", "vit"});
+  const std::vector<std::string> types = {"gpt2", "llama", "vit"};
+  if (const YamlNode* given = config.take("model_type");
+      given != nullptr && !given->text.empty() && std::ranges::count(types, lower_case(given->text)) == 0) {
+    throw InputError(
+        "{}: 'model_type' is '{}', and the command reads only gpt2, llama and vit. Train any other from Python, with "
+        "soybean.parallelize; docs/guide.md says how.",
+        given->origin, given->text);
+  }
+  const std::string type = config.choice("model_type", types);
   if (type == "vit") {
     top.allow({"version", "name", "hugging_face", "config", "names", "classes", "train", "data"});
     const auto classes =
@@ -125,6 +150,11 @@ void read_transformer(const Fields& top, Model& model) {
   const bool merges_rope = typed != nullptr && json.value("model_type", ConfigJson()) == "llama" &&
                            std::ranges::any_of(typed->items, is_of_rope);
   if (merges_rope) json = merged_rope_settings(json, *typed);
+  // Merging an adapter leaves a folder so, and transformers then keeps both matrices.
+  const bool unties = !folder.empty() &&
+                      json.value(kTieKey, ConfigJson(json.value("model_type", ConfigJson()) == "gpt2")) == true &&
+                      (typed == nullptr || typed->find(kTieKey) == nullptr) && has_own_head(folder);
+  if (unties) json[kTieKey] = false;
   YamlNode keys = as_yaml(json, folder.empty() ? typed->origin : (folder / kHuggingFaceConfig).string());
   for (const YamlNode& entry : typed != nullptr ? typed->items : std::vector<YamlNode>()) {
     if (merges_rope && is_of_rope(entry)) continue;
@@ -135,6 +165,9 @@ void read_transformer(const Fields& top, Model& model) {
   TransformerConfig config(keys);
   Architecture& architecture = model.architecture.emplace(read_architecture(top, config, model.input));
   architecture.words = config.words();
+  if (unties)
+    architecture.warnings.emplace_back(
+        "the config has tie_word_embeddings, but the weights have a head of their own, so the two are not tied");
   if (const std::vector<std::string> unknown = config.check_rest(typed); !unknown.empty())
     architecture.warnings.push_back(fmt::format(
         "the config has keys that mean nothing to this type of model, and are left unread: {}", join_some(unknown)));

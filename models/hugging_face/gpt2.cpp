@@ -34,9 +34,9 @@ class Gpt2 {
     Modules modules(builder, "transformer.", deviation);
     builder.leave_unread({"*.attn.bias", "*.attn.masked_bias"});
     const Tensor words = ops::embedding(inputs[0], modules.at("transformer.wte").table(vocabulary, features_, is_tied));
-    const Tensor places =
+    const Tensor by_position =
         ops::slice(modules.at("transformer.wpe").matrix({positions, features_}), 0, 0, words.shape()[1]);
-    Tensor x = modules.dropout(ops::plus(words, places), embedding_dropout_);
+    Tensor x = modules.dropout(ops::plus(words, by_position), embedding_dropout_);
     for (int64_t i = 0; i < blocks_; ++i) x = block(modules, x, inputs[1], i);
     return modules.at("transformer.ln_f").layer_norm(x, eps_);
   }

@@ -3,7 +3,7 @@
 #include "engine/core/text.h"
 #include "models/hugging_face/modules.h"
 #include "models/hugging_face/transformers.h"
-#include "models/layers.h"
+#include "models/windows.h"
 #include "ops/ops.h"
 
 namespace soybean {

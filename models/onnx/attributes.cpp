@@ -30,7 +30,7 @@ std::vector<std::string> unsupported_attributes(const OnnxNode& node, std::strin
     };
     const bool is_free = !name.empty() && std::ranges::count(words, name) > 0;
     if (!is_free && (values.empty() || !std::ranges::all_of(values, allows)))
-      unsupported.push_back(name + "=" + join(values, ","));
+      unsupported.push_back(name + fmt::format("={}", fmt::join(values, ",")));
   }
   return unsupported;
 }

@@ -18,7 +18,7 @@ inline constexpr const char* kOnnxLossKey = "soybean.loss";
 /// Whether a file has ONNX's extension, or starts as one does.
 bool looks_like_onnx(const std::filesystem::path& path);
 
-/// The file's graph as layers if those can hold it, and otherwise as general ops, with its weights. `source` names it
+/// The file's graph, with its weights, as a function whose result is the first output. `source` names it
 /// in messages. Throws InputError, listing every node that is not supported. `input`, if given, is one of our samples,
 /// and fixes the sizes that the file leaves free.
 ImportedModel import_onnx(const OnnxFile& file, const std::string& source, const Shape& input = {});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/core/text.h"
+
 namespace soybean {
 namespace {
 
@@ -25,6 +27,16 @@ bool moves_channels_first(const OnnxFile& file) {
 
 }  // namespace
 
+bool is_operator_in(const std::string& op, std::string_view list) {
+  return std::ranges::count(split_text(list, ' '), op) > 0;
+}
+
+std::string first_free(const std::string& wanted, const std::set<std::string>& taken) {
+  std::string name = wanted;
+  for (int number = 2; taken.contains(name); ++number) name = fmt::format("{}_{}", wanted, number);
+  return name;
+}
+
 std::vector<const OnnxNode*> live_nodes(const OnnxFile& file) {
   std::set<std::string> needed = {file.outputs.front().name};
   std::vector<const OnnxNode*> nodes;
@@ -46,11 +58,9 @@ OnnxInput find_input(const OnnxFile& file, const std::string& source, const Shap
     throw InputError("{}: its input '{}' has shape {}, but must be floating-point images or vectors", source,
                      input.name, to_string(input.shape));
   }
-  OnnxInput found = sample.size() == 1   ? OnnxInput{sample, false, {-1, sample, {0}}}
-                    : sample.size() == 2 ? OnnxInput{{1, sample[0], sample[1]}, false, {-1, sample, {1, 2}}}
-                    : moves_channels_first(file)
-                        ? OnnxInput{{sample[2], sample[0], sample[1]}, true, {-1, sample, {1, 2, 0}}}
-                        : OnnxInput{sample, false, {-1, sample, {0, 1, 2}}};
+  OnnxInput found{sample, sample, sample.size() == 3 && moves_channels_first(file)};
+  if (sample.size() == 2) found.shape = {1, sample[0], sample[1]};
+  if (found.channels_last) found.shape = {sample[2], sample[0], sample[1]};
   if (given.empty() && std::ranges::count(sample, -1) > 0) {
     throw InputError(
         "{}: its input '{}' has shape {}, and needs a fixed size. Give one as in --set 'input={}', or as 'input' in a "
@@ -63,7 +73,8 @@ OnnxInput find_input(const OnnxFile& file, const std::string& source, const Shap
                      to_string(found.shape), to_string(given));
   }
   found.shape = given;
-  for (size_t dim = 0; dim < sample.size(); ++dim) found.view.shape[dim] = given[found.view.order[dim]];
+  found.own_shape =
+      found.channels_last ? Shape{given[1], given[2], given[0]} : Shape(given.end() - std::ssize(sample), given.end());
   return found;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "models/onnx/translation.h"
+#include "models/onnx/onnx_file.h"
 
 namespace soybean {
 
@@ -13,14 +15,21 @@ namespace soybean {
 std::vector<const OnnxNode*> live_nodes(const OnnxFile& file);
 
 struct OnnxInput {
-  /// Of one of our samples: [c, h, w] or [features].
+  /// The shape of one of our samples: [c, h, w] or [features].
   Shape shape;
+  /// The shape of one as the file takes it, and whether that is [h, w, c].
+  Shape own_shape;
   bool channels_last = false;
-  OnnxActivation view;
 };
 
 /// Throws InputError unless the input is a batch of images or vectors, whose size the file or `given` fixes.
 OnnxInput find_input(const OnnxFile& file, const std::string& source, const Shape& given);
+
+/// `list` has names with spaces between.
+bool is_operator_in(const std::string& op, std::string_view list);
+
+/// `wanted`, or else the first of wanted_2, wanted_3 and so on that is not taken.
+std::string first_free(const std::string& wanted, const std::set<std::string>& taken);
 
 /// PyTorch's default exporter, known by its names for nodes.
 inline bool is_from_dynamo(const OnnxFile& file) {

@@ -5,15 +5,16 @@
 #include <set>
 #include <span>
 
-#include "models/onnx/operators.h"
+#include "models/onnx/reading.h"
 
 namespace soybean {
 
-// Layers that exporters spell out in many nodes, through tensors that no layer of ours could hold.
+// Ops that exporters spell out in many nodes, through tensors that mix the batch with other dimensions.
 
-/// The file with one node in place of the last of each LocalResponseNorm of PyTorch's, and the rule for that node.
+inline constexpr const char* kGatheredLrn = "PyTorch's LocalResponseNorm";
+
+/// The file with a node of that operator in place of the last of each LocalResponseNorm's.
 OnnxFile gather_lrn_nodes(OnnxFile file);
-OperatorRules gathered_lrn_operator();
 
 struct SpelledPool {
   std::string input;
@@ -30,7 +31,7 @@ struct SpelledPool {
 class PoolFinder {
  public:
   /// The pool that starts at the first of `nodes`, if one does.
-  std::optional<SpelledPool> find(const Translation& t, std::span<const OnnxNode* const> nodes);
+  std::optional<SpelledPool> find(const Reading& r, std::span<const OnnxNode* const> nodes);
 
  private:
   /// The elements that may still be worked out for the file.

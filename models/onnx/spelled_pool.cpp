@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/core/random.h"
+#include "models/onnx/attributes.h"
 #include "models/onnx/fold.h"
 #include "models/onnx/shapes.h"
 #include "models/onnx/spelled_out.h"
@@ -102,13 +103,15 @@ bool is_adaptive_pool_of(const OnnxTensor& y, const OnnxTensor& x) {
 }
 
 /// PyTorch starts by moving rows and columns to the front, and our own export with a product by a fixed matrix.
-std::string input_of_pool(const Translation& t, const OnnxNode& first) {
+std::string input_of_pool(const Reading& r, const OnnxNode& first) {
   if (first.op != "MatMul" && (first.op != "Transpose" || first.integers("perm") != Shape{2, 3, 0, 1})) return "";
   std::string image;
   for (const std::string& input : first.inputs) {
-    if (t.constants.contains(input) && t.constants.at(input).is_initializer) return "";
-    const auto x = t.activations.find(input);
-    if (x != t.activations.end() && x->second.shape.size() == 3 && x->second.expanded.empty()) image = input;
+    if (const Folded* constant = r.constants.find(input); constant != nullptr && constant->is_initializer) return "";
+    const auto x = r.terms.find(input);
+    if (x != r.terms.end() && x->second.varies && x->second.shape.size() == 4 && x->second.batch.dim <= 0 &&
+        x->second.shape[0] == r.context.file_batch)
+      image = input;
   }
   return image;
 }
@@ -120,7 +123,7 @@ int64_t work_of(const FoldArgs& args, const OnnxTensor& result) {
 }
 
 /// Runs `nodes` on random images of `shape` in place of `input`, until one gives their pool.
-std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const OnnxNode* const> nodes,
+std::optional<SpelledPool> probe_pool(const Reading& r, std::span<const OnnxNode* const> nodes,
                                       const std::string& input, const Shape& shape, int64_t& room) {
   if (volume(shape) > room) return std::nullopt;
   room -= volume(shape);
@@ -134,11 +137,11 @@ std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const Onnx
     FoldArgs args{*node, {}, room};
     bool is_probed = false;
     for (const std::string& name : node->inputs) {
-      const auto earlier = t.constants.find(name);
+      const Folded* earlier = r.constants.find(name);
       is_probed = is_probed || probed.contains(name);
-      args.inputs.push_back(probed.contains(name)                                        ? probed[name]
-                            : earlier != t.constants.end() && !earlier->second.has_batch ? earlier->second.tensor
-                                                                                         : constants[name]);
+      args.inputs.push_back(probed.contains(name)                        ? probed[name]
+                            : earlier != nullptr && !earlier->from_batch ? earlier->tensor
+                                                                         : constants[name]);
     }
     const std::map<std::string, FoldRule>& rules = is_probed ? probe_rules() : fold_rules();
     const auto rule = rules.find(node->op);
@@ -160,7 +163,7 @@ std::optional<SpelledPool> probe_pool(const Translation& t, std::span<const Onnx
 
 }  // namespace
 
-std::optional<SpelledPool> PoolFinder::find(const Translation& t, std::span<const OnnxNode* const> nodes) {
+std::optional<SpelledPool> PoolFinder::find(const Reading& r, std::span<const OnnxNode* const> nodes) {
   if (room_ <= 0) return std::nullopt;
   // Several pools of one image share their first node.
   std::vector<const OnnxNode*> with_start;
@@ -171,12 +174,12 @@ std::optional<SpelledPool> PoolFinder::find(const Translation& t, std::span<cons
     nodes = with_start;
   }
   try {
-    const std::string input = input_of_pool(t, *nodes.front());
+    const std::string input = input_of_pool(r, *nodes.front());
     if (input.empty()) return std::nullopt;
-    const Shape& image = t.activations.at(input).shape;
+    const Shape& image = r.terms.at(input).shape;
     // Nodes that pick or mix samples or channels could pass for a pool with one count of them, but not with both.
-    std::optional<SpelledPool> pool = probe_pool(t, nodes, input, {2, 3, image[1], image[2]}, room_);
-    if (!pool || probe_pool(t, nodes, input, {3, 2, image[1], image[2]}, room_) != pool) return std::nullopt;
+    std::optional<SpelledPool> pool = probe_pool(r, nodes, input, {2, 3, image[2], image[3]}, room_);
+    if (!pool || probe_pool(r, nodes, input, {3, 2, image[2], image[3]}, room_) != pool) return std::nullopt;
     if (nodes.front()->op == "Transpose") starts_.emplace(nodes.front()->outputs.front(), nodes.front());
     return pool;
   } catch (const InputError&) {

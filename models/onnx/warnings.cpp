@@ -9,7 +9,8 @@
 namespace soybean {
 namespace {
 
-std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) {
+/// Only a plain network's layers say what it should have had.
+std::string sign_of_inference(const OnnxFile& file, const std::vector<Parameter>& parameters, bool is_plain) {
   constexpr int64_t kWideLayer = 1024;
   constexpr const char* kFoldedSign = "batch norm is folded into its convolutions, and names are lost";
   bool has_batch_norm = false;
@@ -28,20 +29,21 @@ std::string sign_of_inference(const OnnxFile& file, const ImportedModel& model) 
   if (std::ranges::any_of(file.initializers, is_folded_filter)) return kFoldedSign;
   int64_t convolutions = 0;
   int64_t unbiased = 0;
-  int64_t wide = 0;
-  for (const Layer& layer : model.layers) {
-    if (layer.op.type == "linear" && model.weights.at(layer.name_of("weight")).shape[0] >= kWideLayer &&
-        &layer != &model.layers.back())
-      ++wide;
-    if (layer.op.type != "conv") continue;
-    if (layer.name_of("bias").ends_with(".weight_bias")) return kFoldedSign;
+  for (const OnnxNode& node : file.nodes) {
+    if (node.op != "Conv" || !is_plain) continue;
+    if (node.has_input(2) && node.inputs[2].ends_with(".weight_bias")) return kFoldedSign;
     ++convolutions;
-    unbiased += layer.names.contains("bias") ? 0 : 1;
+    unbiased += node.has_input(2) ? 0 : 1;
   }
+  const auto is_wide = [](const Parameter& parameter) {
+    return parameter.shape.size() == 2 && parameter.shape[0] >= kWideLayer && !parameter.follows_classes;
+  };
   if (unbiased > 1) return "its convolutions have neither biases nor batch norm, which were probably folded away";
   if (has_dropout) return convolutions > 0 ? "the default exporter folds away any batch norm" : "";
   if (is_from_dynamo(file)) return "the default exporter folds away any batch norm and dropout";
-  return wide > 0 ? "its wide linear layers have no dropout, which was probably dropped" : "";
+  return is_plain && std::ranges::any_of(parameters, is_wide)
+             ? "its wide linear layers have no dropout, which was probably dropped"
+             : "";
 }
 
 /// The entries of a PyTorch state dict that did not become parameters.
@@ -73,9 +75,15 @@ std::vector<std::string> saved_inputs(const OnnxFile& file, const std::set<std::
 
 }  // namespace
 
-std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model,
-                                       const std::set<std::string>& saved) {
+std::vector<std::string> find_warnings(const OnnxFile& file, const std::vector<Parameter>& parameters, bool is_plain) {
+  std::set<std::string> saved;
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.is_constant) saved.insert(parameter.name);
+  }
   std::vector<std::string> warnings;
+  if (file.outputs.size() > 1)
+    warnings.push_back(fmt::format("only the first of the model's {} outputs, '{}', is trained", file.outputs.size(),
+                                   printable(file.outputs.front().name)));
   const auto is_keras_batch_norm = [](const auto& initializer) {
     return initializer.first.find("/batchnorm/") != std::string::npos;
   };
@@ -86,7 +94,8 @@ std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel
   }
   if (file.producer != "pytorch") return warnings;
 
-  if (const std::string sign = sign_of_inference(file, model); !sign.empty()) {
+  const std::string sign = sign_of_inference(file, parameters, is_plain);
+  if (!sign.empty()) {
     warnings.push_back(
         fmt::format("the model looks exported for inference: {}. To train the real one, export it with dynamo=False, "
                     "training=torch.onnx.TrainingMode.TRAINING and do_constant_folding=False.",
@@ -104,13 +113,13 @@ std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel
   const auto is_users = [&](const std::string& name) {
     return !name.starts_with("val_") && !name.starts_with("onnx::");
   };
-  if (sign_of_inference(file, model).empty()) {
+  if (sign.empty()) {
     warn_of(
         "these weights have lost their names, and so will not load into the model. Export it with "
         "do_constant_folding=False",
         [](const OnnxNode& /*node*/, const std::string& name) { return name.starts_with("onnx::"); });
   }
-  if (model.general) {
+  if (!is_plain) {
     warn_of("these tables will train, since the file does not tell buffers from parameters; --freeze any buffer",
             [&](const OnnxNode& node, const std::string& name) {
               return (node.op == "Add" || node.op == "Mul" || node.op == "Slice") && is_users(name) &&

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "models/model.h"
+#include <string>
+#include <vector>
+
+#include "models/network.h"
 #include "models/onnx/onnx_file.h"
 
 namespace soybean {
 
-/// The ways in which training `model`, read from `file`, looks as if it will differ from training what was exported.
-std::vector<std::string> find_warnings(const OnnxFile& file, const ImportedModel& model,
-                                       const std::set<std::string>& saved);
+/// The ways in which training a file's `parameters` looks as if it will differ from training what was exported.
+std::vector<std::string> find_warnings(const OnnxFile& file, const std::vector<Parameter>& parameters, bool is_plain);
 
 }  // namespace soybean

@@ -2,12 +2,13 @@
 
 #include <string>
 
-#include "models/layers.h"
 #include "models/onnx/onnx_file.h"
+#include "models/windows.h"
+#include "ops/lrn/lrn.h"
 
 namespace soybean {
 
-// What both readers make of the attributes of operators on images. Each throws InputError, as "name=value".
+// The attributes of operators on images. Each throws InputError, as "name=value".
 
 inline constexpr const char* kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
 inline constexpr const char* kMaxPoolAttributes =

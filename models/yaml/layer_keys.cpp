@@ -71,6 +71,7 @@ Layer read_layer(const YamlNode& node, const std::vector<Layer>& earlier, const 
   std::vector<int> inputs = read_from(fields, type, earlier);
   return {name,
           node.origin,
+          type.name,
           type.read(fields, init),
           std::move(inputs),
           any.texts("split"),

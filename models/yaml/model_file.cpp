@@ -39,14 +39,14 @@ void read_layers(const Fields& top, Model& model) {
     const Layer& layer = model.layers[i];
     if (!read.contains(i))
       throw InputError("{}: no layer reads {} '{}'; remove it, or name it in a later layer's 'from'", layer.origin,
-                       layer.op.type, layer.name);
+                       layer.type, layer.name);
   }
 }
 
 /// The head, whose size is the number of classes, is the last layer that has a size of its own.
 std::optional<int> find_head(const Model& model) {
   for (auto i = static_cast<int>(model.layers.size()) - 1; i >= 0; --i) {
-    if (model.layers[i].op.with_outputs) return i;
+    if (model.layers[i].type == "conv" || model.layers[i].type == "linear") return i;
   }
   return std::nullopt;
 }
@@ -56,7 +56,7 @@ int require_head(const Model& model) {
   throw InputError("--classes: the model has no layer with an 'out' to change");
 }
 
-void read_onnx_layers(const Fields& top, Model& model) {
+void read_onnx_model(const Fields& top, Model& model) {
   if (const YamlNode* layers = top.find("layers")) {
     throw InputError(
         "{}: the model has both 'onnx' and 'layers'; remove one. Of an ONNX file's layers, only --classes can change "
@@ -69,20 +69,8 @@ void read_onnx_layers(const Fields& top, Model& model) {
   if (!model.imported || (!input.empty() && input != model.imported->input))
     model.imported = std::make_shared<ImportedModel>(import_onnx(read_onnx(path), path, input));
   model.input = model.imported->input;
-  model.layers = model.imported->layers;
-  if (model.imported->general) {
-    model.architecture = model.imported->general(
-        top.find("classes") != nullptr ? std::optional(top.integer("classes", kCount)) : std::nullopt);
-    return;
-  }
-  if (top.find("classes") == nullptr) return;
-  Layer& head = model.layers[require_head(model)];
-  const int64_t classes = top.integer("classes", kCount);
-  try {
-    head.op = head.op.with_outputs(classes);
-  } catch (const InputError& error) {
-    throw InputError("{} cannot have {}", head.describe(), error.what());
-  }
+  model.architecture = model.imported->architecture(
+      top.find("classes") != nullptr ? std::optional(top.integer("classes", kCount)) : std::nullopt);
 }
 
 /// An architecture whose scores are not a vector has a label for each of their positions.
@@ -170,7 +158,7 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
   Model model;
   model.imported = std::move(imported);
   if (top.find("onnx") != nullptr) {
-    read_onnx_layers(top, model);
+    read_onnx_model(top, model);
   } else if (top.find("hugging_face") != nullptr || top.find("config") != nullptr) {
     read_transformer(top, model);
   } else {
@@ -201,7 +189,7 @@ Model read_model(YamlNode file, std::shared_ptr<const ImportedModel> imported) {
 
 Model with_classes(const Model& model, int64_t classes) {
   YamlNode file = model.file;
-  if (model.imported || model.architecture) {
+  if (model.architecture) {
     override_yaml(file, "classes", std::to_string(classes), "--classes");
   } else {
     override_yaml(file.find("layers")->items[require_head(model)], "out", std::to_string(classes), "--classes");

@@ -6,11 +6,10 @@
 
 namespace soybean {
 
-/// y = a + b, for tensors of one shape.
+/// `ops::plus` for tensors of one shape.
 Tensor add(Tensor a, Tensor b);
 
-/// y = a * b. They have one shape, or one of them has a value for each channel, [c], or for each channel of each
-/// image, [n, c, 1, 1].
+/// `ops::times` for tensors of one shape, and otherwise `ops::multiply_channels`, with the factor on either side.
 Tensor multiply(Tensor a, Tensor b);
 
 /// y[n, c, ...] = scale[c] * x[n, c, ...] + shift[c], with fixed numbers: one for all channels, or one for each of up

@@ -6,26 +6,6 @@
 
 namespace soybean {
 
-/// a, b -> y, where each row of b, which is float32, serves `rows` rows of a.
-struct FactorBody {
-  Divisor rows;
-  int64_t channels = 1;
-
-  template <typename At>
-  SOYBEAN_PORTABLE auto operator()(const At& at) const {
-    return each([](float a, float b) { return a * b; }, at.load(0),
-                at.load_float(1, rows.quotient(at.row) * channels + at.column));
-  }
-};
-
-/// dy, a -> db
-struct FactorGradientSums : PlainSums {
-  template <typename At>
-  SOYBEAN_PORTABLE std::array<typename At::Values, 1> operator()(const At& at) const {
-    return {each([](float dy, float a) { return dy * a; }, at.load(0), at.load(1))};
-  }
-};
-
 inline constexpr int kMostAffineChannels = 16;
 
 /// x -> y
@@ -51,8 +31,6 @@ struct AffineBody {
   }
 };
 
-SOYBEAN_ELEMENTWISE(FactorBody);
-SOYBEAN_COLUMN_SUMS(FactorGradientSums);
 SOYBEAN_ELEMENTWISE(AffineBody);
 
 }  // namespace soybean

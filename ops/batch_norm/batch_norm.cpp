@@ -1,6 +1,7 @@
 #include "ops/batch_norm/batch_norm.h"
 
 #include "ops/batch_norm/batch_norm_body.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/parameter_op.h"
 #include "ops/kernels/reduction.h"
 #include "ops/kernels/unary.h"
@@ -58,12 +59,13 @@ class GatedNorm final : public ElementwiseOp<GatedNorm<kIsGradient>> {
   std::string name_;
 };
 
-class BatchNorm final : public ElementwiseOp<BatchNorm> {
+class BatchNorm final : public ElementwiseOp<BatchNorm>, public FormedOp {
  public:
   BatchNorm(double eps, bool frozen) : statistics_{static_cast<float>(eps), !frozen} {}
 
   std::string name() const override { return "batch_norm"; }
 
+  Form form() const override { return {.settings = {statistics_.eps}}; }
   Signature signature() const override { return forward_signature(statistics_).in_place("y", "x"); }
   BatchNormBody body(const Tile& tile) const { return forward_body(statistics_, tile); }
 

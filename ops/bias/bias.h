@@ -16,5 +16,8 @@ namespace ops {
 /// y[..., c] = x[..., c] + b[c], which a product can take over as it does `add_bias`.
 Tensor add_last_bias(Tensor x, Tensor b);
 
+/// x[n, c, ...] times a factor for each channel, [c], or for each channel of each image, [n, c, 1, 1].
+Tensor multiply_channels(Tensor x, Tensor factor);
+
 }  // namespace ops
 }  // namespace soybean

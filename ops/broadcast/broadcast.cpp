@@ -3,13 +3,43 @@
 #include <algorithm>
 
 #include "engine/core/error.h"
-#include "ops/arithmetic/arithmetic.h"
+#include "ops/activation/self_gate.h"
 #include "ops/bias/bias.h"
+#include "ops/kernels/chain.h"
 #include "ops/kernels/mapping.h"
 
 namespace soybean::ops {
 
 namespace {
+
+/// The sum or the product of two tensors of one shape, which the kernel that computes either can take over.
+class PairOfLike final : public SingleStep, public FormedOp {
+ public:
+  explicit PairOfLike(ChainStep::Kind kind) : kind_(kind) {}
+
+  std::string name() const override { return adds() ? "add" : "multiply"; }
+  Form form() const override {
+    return adds() ? Form{Form::Kind::Add, std::plus<>()} : Form{Form::Kind::Multiply, std::multiplies<>()};
+  }
+  Signature signature() const override {
+    return Signature("a[...], b[...] -> y[...]").in_place("y", "a").any_order().any_float();
+  }
+  std::optional<ChainStep> step(size_t /*input*/) const override { return ChainStep{kind_}; }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    if (adds()) return {args.dy(), args.dy()};
+    const auto [a, b] = args.inputs<2>();
+    Tensors gradients(2);
+    if (args.wants(1)) gradients[1] = apply_op<PairOfLike>({args.dy(), a}, kind_);
+    if (args.wants(0)) gradients[0] = apply_op<PairOfLike>({args.dy(), b}, kind_);
+    return gradients;
+  }
+
+ private:
+  bool adds() const { return kind_ == ChainStep::Kind::Add; }
+
+  ChainStep::Kind kind_;
+};
 
 /// x lined up with the end of `output`. A batch keeps its index even when it has one sample, so that every size of it
 /// can have the same plan.
@@ -52,7 +82,6 @@ Tensor broadcast(const char* name, Formula::Kind kind, const Tensors& inputs, Fo
   return apply_mapping(mapping, inputs, described);
 }
 
-/// Such a pair has an op that other kernels can take over.
 bool are_like_values(Tensor a, Tensor b) {
   const auto is_value = [](Tensor x) { return x.graph().tensor(x.id()).kind == TensorKind::Value; };
   return a.shape() == b.shape() && is_value(a) && is_value(b) &&
@@ -87,15 +116,19 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
 }
 
 Tensor plus(Tensor a, Tensor b) {
-  if (are_like_values(a, b)) return add(a, b);
+  if (are_like_values(a, b)) return apply_op<PairOfLike>({a, b}, ChainStep::Kind::Add);
   if (is_last_bias(b, a)) std::swap(a, b);
   return is_last_bias(a, b) ? add_last_bias(a, b) : broadcast("add", Formula::Kind::Add, {a, b}, Form::Kind::Add);
 }
 
 Tensor times(Tensor a, Tensor b) {
-  return (are_like_values(a, b) && a.shape().size() > 1) || gates_images(a, b) || gates_images(b, a)
-             ? multiply(a, b)
-             : broadcast("multiply", Formula::Kind::Multiply, {a, b}, Form::Kind::Multiply);
+  if (are_like_values(a, b) && a.shape().size() > 1) {
+    const Tensor both = self_gated(a, b);
+    return both ? both : apply_op<PairOfLike>({a, b}, ChainStep::Kind::Multiply);
+  }
+  if (gates_images(b, a)) std::swap(a, b);
+  return gates_images(a, b) ? multiply_channels(a, b)
+                            : broadcast("multiply", Formula::Kind::Multiply, {a, b}, Form::Kind::Multiply);
 }
 
 Tensor minus(Tensor a, Tensor b) { return broadcast("subtract", Formula::Kind::Subtract, {a, b}); }

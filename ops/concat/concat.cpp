@@ -23,7 +23,7 @@ std::string index_of(const Inset& inset, size_t number, const Shape& whole, size
 std::string indices_of(const Inset& inset, size_t number, const Shape& whole) {
   std::vector<std::string> names;
   for (size_t dim = 0; dim < whole.size(); ++dim) names.push_back(index_of(inset, number, whole, dim));
-  return "[" + join(names, ",") + "]";
+  return fmt::format("[{}]", fmt::join(names, ","));
 }
 
 /// The copy of `part`, a tile of an input, to or from its place in `outer`, a tile of the output.
@@ -88,7 +88,11 @@ class Concat final : public CopyingOp, public FormedOp {
 
   Form form() const override {
     const auto dim = std::ranges::mismatch(insets_.front().extents, whole_).in2 - whole_.begin();
-    return {.kind = insets_.size() > 1 ? Form::Kind::Concat : Form::Kind::Other, .dims = {static_cast<int>(dim)}};
+    if (insets_.size() > 1) return {.kind = Form::Kind::Concat, .dims = {static_cast<int>(dim)}};
+    // A pad's settings are what it adds before each dimension, and then its value.
+    Form form{.settings = {insets_[0].offsets.begin(), insets_[0].offsets.begin() + std::ssize(whole_)}};
+    form.settings.push_back(fill_);
+    return form;
   }
 
   std::string name() const override { return name_; }
@@ -97,7 +101,7 @@ class Concat final : public CopyingOp, public FormedOp {
     std::vector<std::string> inputs;
     for (size_t i = 0; i < insets_.size(); ++i)
       inputs.push_back(fmt::format("x{}{}", i, indices_of(insets_[i], i, whole_)));
-    Signature signature(join(inputs, ", ") + " -> y[...]");
+    Signature signature(fmt::format("{} -> y[...]", fmt::join(inputs, ", ")));
     for (size_t i = 0; i < insets_.size(); ++i) {
       for (size_t dim = 0; dim < whole_.size(); ++dim) {
         const int64_t around = whole_[dim] - insets_[i].extents[dim];

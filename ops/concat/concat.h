@@ -15,7 +15,7 @@ Tensor pad(Tensor x, const std::array<int64_t, 4>& sides, double value = 0);
 
 namespace ops {
 
-/// The same for any rank, with so many places before and after x along each dimension.
+/// `pad` for any rank, with so many elements before and after x along each dimension.
 Tensor pad_dims(Tensor x, const Shape& before, const Shape& after, double value);
 
 }  // namespace ops

@@ -7,13 +7,14 @@
 #include "ops/conv/winograd_plan.h"
 #include "ops/kernels/chain.h"
 #include "ops/kernels/cpu_loops.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/gemm.h"
 #include "ops/view/view.h"
 
 namespace soybean {
 namespace {
 
-class Conv final : public ChainHost {
+class Conv final : public ChainHost, public FormedOp {
  public:
   /// `image` is the size of x, for a pass that is given nothing that shows it.
   Conv(ConvPass pass, const Windows& windows, int64_t groups, std::array<int64_t, 2> image = {})
@@ -23,6 +24,7 @@ class Conv final : public ChainHost {
     return is_transposed() ? "conv_transpose" : by_pass<const char*>("conv", "conv dx", "conv df");
   }
 
+  Form form() const override { return {.settings = {static_cast<double>(groups_)}, .windows = windows_}; }
   Signature signature() const override {
     const char* c = groups_ > 1 ? "(groups,c)" : "c";
     const char* k = groups_ > 1 ? "(groups,k)" : "k";

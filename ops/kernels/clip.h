@@ -3,15 +3,17 @@
 #include <string>
 
 #include "ops/kernels/chain.h"
+#include "ops/kernels/form.h"
 
 namespace soybean {
 
 /// y = min(max(x, least), most), of which ReLU is one. No gradient passes where y is at a bound.
-class Clip final : public SingleStep {
+class Clip final : public SingleStep, public FormedOp {
  public:
   Clip(std::string name, float least, float most) : name_(std::move(name)), least_(least), most_(most) {}
 
   std::string name() const override { return name_; }
+  Form form() const override { return {.settings = {least_, most_}}; }
   Signature signature() const override;
   std::optional<ChainStep> step(size_t /*input*/) const override {
     return ChainStep{ChainStep::Kind::Clip, least_, most_};

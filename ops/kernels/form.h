@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/graph/graph.h"
+#include "ops/kernels/sliding.h"
 
 namespace soybean {
 
@@ -41,6 +42,9 @@ struct Form {
   /// A sum's weight, a dropout's probability, or the first index of a slice.
   double number = 0;
   std::string key = {};
+  /// The numbers that its function was given, in their order, for writing the op to a file.
+  std::vector<double> settings = {};
+  Windows windows = {};
 };
 
 /// A second base class for an op that has a Form.

@@ -16,8 +16,9 @@ Signature signature_of(const std::vector<Indexed>& inputs, const std::vector<Ind
   const auto text_of = [](const std::vector<Indexed>& operands) {
     std::vector<std::string> texts;
     texts.reserve(operands.size());
-    for (const Indexed& operand : operands) texts.push_back(operand.name + "[" + join(operand.dims, ",") + "]");
-    return join(texts, ", ");
+    for (const Indexed& operand : operands)
+      texts.push_back(operand.name + fmt::format("[{}]", fmt::join(operand.dims, ",")));
+    return fmt::to_string(fmt::join(texts, ", "));
   };
   Signature signature(text_of(inputs) + " -> " + text_of(outputs));
   for (const std::vector<Indexed>* side : {&inputs, &outputs}) {

@@ -131,19 +131,4 @@ Tensor softmax_cross_entropy(Tensor x, Tensor labels) {
   return loss;
 }
 
-Tensor label_rank(Tensor loss) {
-  Graph& graph = loss.graph();
-  const Node& node = graph.producer(loss.id());
-  const Tensor x(graph, node.inputs.at(0));
-  const Tensor labels(graph, node.inputs.at(2));
-  const Graph::Joining joining(graph, node.group);
-  const Tensor score = apply_op<LogitsReduction<LabelScoreBody>>(
-      {x, labels}, "label score", logits_signature("x[n,classes], label[n] -> score[n]"), [](Grid logits) {
-        return Grid{logits.rows, 1};
-      });
-  return apply_op<LogitsReduction<LabelRankBody>>({x, score, labels}, "label rank",
-                                                  logits_signature("x[n,classes], score[n], label[n] -> rank[n]"),
-                                                  [](Grid logits) { return logits; });
-}
-
 }  // namespace soybean

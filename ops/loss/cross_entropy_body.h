@@ -106,48 +106,10 @@ struct SoftLossGradientBody {
   }
 };
 
-/// x, label -> score, as a row of one column for each sample.
-struct LabelScoreBody : Logits {
-  static constexpr bool kOneByOne = true;
-  using Sum = float;
-
-  template <typename At>
-  SOYBEAN_PORTABLE float operator()(const At& at) const {
-    const int64_t k = column(at.operands.template input<int32_t>(1)[at.row]);
-    return holds(k) ? at.element(0, at.row * classes + k) : 0;
-  }
-
-  template <typename At>
-  SOYBEAN_PORTABLE void finish(const At& at, float score) const {
-    at.store_float(0, {score});
-  }
-};
-
-/// x, score, label -> rank
-struct LabelRankBody : Logits {
-  static constexpr bool kOneByOne = true;
-  using Sum = int;
-
-  template <typename At>
-  SOYBEAN_PORTABLE int operator()(const At& at) const {
-    const float x = at.load(0)[0];
-    const float score = at.operands.inputs[1][at.row];
-    // Written so that NaN counts against the label.
-    return (at.column < column(at.operands.template input<int32_t>(2)[at.row]) ? x < score : x <= score) ? 0 : 1;
-  }
-
-  template <typename At>
-  SOYBEAN_PORTABLE void finish(const At& at, int ahead) const {
-    at.store_float(0, {static_cast<float>(ahead)});
-  }
-};
-
 SOYBEAN_ROW_REDUCTION(LogSumExpBody);
 SOYBEAN_ROW_REDUCTION(LossBody);
 SOYBEAN_ELEMENTWISE(CrossEntropyGradientBody);
 SOYBEAN_ROW_REDUCTION(SoftLossBody);
 SOYBEAN_ELEMENTWISE(SoftLossGradientBody);
-SOYBEAN_ROW_REDUCTION(LabelScoreBody);
-SOYBEAN_ROW_REDUCTION(LabelRankBody);
 
 }  // namespace soybean

@@ -3,6 +3,7 @@
 #include "engine/core/error.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/form.h"
 #include "ops/lrn/lrn_body.h"
 #include "ops/lrn/lrn_tile.h"
 
@@ -31,11 +32,14 @@ class LrnGradient final : public Op {
   LrnSettings settings_;
 };
 
-class Lrn final : public Op {
+class Lrn final : public Op, public FormedOp {
  public:
   explicit Lrn(const LrnSettings& settings) : settings_(settings) {}
 
   std::string name() const override { return "lrn"; }
+  Form form() const override {
+    return {.settings = {static_cast<double>(settings_.size), settings_.alpha, settings_.beta, settings_.k}};
+  }
   Signature signature() const override {
     return Signature("x[n,d,h,w] -> y[n,c,h,w]")
         .window("d", "c", {.size = settings_.size, .padding = settings_.size / 2})

@@ -1,7 +1,6 @@
 #include "ops/norm/norm.h"
 
 #include "engine/core/error.h"
-#include "ops/arithmetic/arithmetic.h"
 #include "ops/bias/bias.h"
 #include "ops/kernels/indexed.h"
 #include "ops/kernels/loops.h"
@@ -80,7 +79,7 @@ Tensor normalise_rows(const std::string& name, Tensor x, Tensor weight, Tensor b
   const Signature signature =
       signature_of(operands, norm.with_weight({rows.named("y")}, rows.named("normal"))).flops(2);
   return apply_loops(name, signature, inputs, by_elements(NormBody{norm.settings}),
-                     [norm](const GradientArgs& args) { return norm.gradient(args); })
+                     [norm](const GradientArgs& args) { return norm.gradient(args); }, {.settings = {eps}})
       .front();
 }
 
@@ -98,7 +97,7 @@ Tensor group_norm(Tensor x, int64_t groups, Tensor weight, Tensor bias, double e
     throw InputError("group_norm: its {} groups do not divide the channels of {}", groups, to_string(shape));
   const Tensor rows = reshape(x, {shape[0], groups, volume(shape) / shape[0] / groups});
   Tensor y = reshape(normalise_rows("group_norm", rows, {}, {}, eps, true), shape);
-  if (weight) y = multiply(y, weight);
+  if (weight) y = multiply_channels(y, weight);
   return bias ? add_bias(y, bias) : y;
 }
 

@@ -20,9 +20,9 @@ namespace {
 Tensor sum_scalars(const Tensors& terms) {
   std::vector<std::string> operands;
   while (operands.size() < terms.size()) operands.push_back(fmt::format("x{}[]", operands.size()));
-  return apply_op<StoringOp<ScalarSumBody>>(terms, "sum",
-                                            Signature(join(operands, ", ") + " -> squares[]").on_partials(),
-                                            ScalarSumBody{static_cast<int>(terms.size())});
+  return apply_op<StoringOp<ScalarSumBody>>(
+      terms, "sum", Signature(fmt::format("{} -> squares[]", fmt::join(operands, ", "))).on_partials(),
+      ScalarSumBody{static_cast<int>(terms.size())});
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ void add_node(const char* name, const Signature& signature, const Body& body, co
 }
 
 template <typename Rule>
-void add_update(const char* name, Rule rule, double flops, Tensor parameter, Tensor gradient,
+void add_update(const char* name, const UpdateSettings& numbers, double flops, Tensor parameter, Tensor gradient,
                 const UpdateOptions& options) {
   std::vector<const char*> states(Rule::kStates.begin(), Rule::kStates.end());
   if (options.ema > 0) states.push_back(kAverageState);
@@ -43,30 +43,40 @@ void add_update(const char* name, Rule rule, double flops, Tensor parameter, Ten
     signature.type("factor", ElementType::Float32);
   }
   if (options.ema == 0)
-    return add_node(name, signature, UpdateBody<Rule, false>{rule, options.lr_scale, scaled, options.settings}, inputs);
+    return add_node(name, signature, UpdateBody<Rule, false>{numbers, options.lr_scale, scaled, options.settings},
+                    inputs);
   add_node(
       name, signature,
-      UpdateBody<Rule, true>{rule, options.lr_scale, scaled, options.settings, static_cast<float>(1 - options.ema)},
+      UpdateBody<Rule, true>{numbers, options.lr_scale, scaled, options.settings, static_cast<float>(1 - options.ema)},
       inputs);
+}
+
+template <typename AnyAdam>
+UpdateSettings settings_of(const AnyAdam& adam, float UpdateSettings::*decay) {
+  UpdateSettings numbers{.gradient_weight = static_cast<float>(1 - adam.beta1),
+                         .square_weight = static_cast<float>(1 - adam.beta2),
+                         .eps = static_cast<float>(adam.eps)};
+  numbers.*decay = static_cast<float>(adam.weight_decay);
+  return numbers;
 }
 
 }  // namespace
 
 void update(const Sgd& sgd, Tensor parameter, Tensor gradient, const UpdateOptions& options) {
-  if (sgd.momentum == 0) return add_update("sgd", PlainSgdRule(sgd), 4, parameter, gradient, options);
-  add_update("sgd", MomentumRule(sgd), 8, parameter, gradient, options);
+  const UpdateSettings numbers{.l2 = static_cast<float>(sgd.weight_decay),
+                               .gradient_weight = static_cast<float>(1 - sgd.dampening),
+                               .momentum = static_cast<float>(sgd.momentum),
+                               .nesterov = sgd.nesterov ? 1.0F : 0.0F};
+  if (sgd.momentum == 0) return add_update<PlainSgdRule>("sgd", numbers, 4, parameter, gradient, options);
+  add_update<MomentumRule>("sgd", numbers, 8, parameter, gradient, options);
 }
 
 void update(const AdamW& adamw, Tensor parameter, Tensor gradient, const UpdateOptions& options) {
-  add_update("adamw", AdamWRule(adamw), 14, parameter, gradient, options);
+  add_update<AdamRule>("adamw", settings_of(adamw, &UpdateSettings::weight_decay), 14, parameter, gradient, options);
 }
 
 void update(const Adam& adam, Tensor parameter, Tensor gradient, const UpdateOptions& options) {
-  add_update("adam", AdamWRule({adam.beta1, adam.beta2, adam.eps, 0}, adam.weight_decay), 14, parameter, gradient,
-             options);
+  add_update<AdamRule>("adam", settings_of(adam, &UpdateSettings::l2), 14, parameter, gradient, options);
 }
-
-void update(const Sgd& sgd, Tensor parameter, Tensor gradient) { update(sgd, parameter, gradient, {}); }
-void update(const AdamW& adamw, Tensor parameter, Tensor gradient) { update(adamw, parameter, gradient, {}); }
 
 }  // namespace soybean

@@ -43,15 +43,13 @@ struct UpdateOptions {
   double lr_scale = 1;
   /// Above 0, the state kAverageState is the new w at step 1, and ema * itself + (1 - ema) * w after.
   double ema = 0;
-  /// From 0, the place among each step's UpdateSettings of those that take the place of the optimizer's numbers.
+  /// From 0, the index among each step's fed UpdateSettings of those that replace the optimizer's numbers.
   int settings = -1;
 };
 
 inline constexpr const char* kAverageState = "ema";
 
 /// Adds the update of `parameter` to its graph.
-void update(const Sgd& sgd, Tensor parameter, Tensor gradient);
-void update(const AdamW& adamw, Tensor parameter, Tensor gradient);
 void update(const Sgd& sgd, Tensor parameter, Tensor gradient, const UpdateOptions& options);
 void update(const AdamW& adamw, Tensor parameter, Tensor gradient, const UpdateOptions& options);
 void update(const Adam& adam, Tensor parameter, Tensor gradient, const UpdateOptions& options);

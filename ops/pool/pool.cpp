@@ -3,6 +3,7 @@
 #include "engine/core/error.h"
 #include "engine/graph/graph.h"
 #include "ops/kernels/elementwise.h"
+#include "ops/kernels/form.h"
 #include "ops/pool/pool_body.h"
 #include "ops/pool/pool_tile.h"
 
@@ -55,10 +56,11 @@ class PoolGradient final : public PoolBase {
   PoolTile shape(const Tile& tile) const { return {windows_, tile.outputs[0], tile.inputs[0], x_, count_padding_}; }
 };
 
-class Pool final : public PoolBase {
+class Pool final : public PoolBase, public FormedOp {
  public:
   using PoolBase::PoolBase;
 
+  Form form() const override { return {.settings = {count_padding_ ? 1.0 : 0.0}, .windows = windows_}; }
   Signature signature() const override {
     return with_marks(Signature(is_max() ? "x[n,c,h,w] -> y[n,c,p,q], choice[n,c,p,q]" : "x[n,c,h,w] -> y[n,c,p,q]")
                           .window("h", "p", windows_[0])

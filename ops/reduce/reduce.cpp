@@ -25,7 +25,7 @@ class Mean final : public TotalOp {
     std::vector<std::string> indices;
     while (indices.size() < x.shape().size()) indices.push_back(open_index(indices.size()));
     const Signature signature =
-        Signature("dy[] -> dx[" + join(indices, ",") + "]").order(x.graph().tensor(x.id()).order);
+        Signature(fmt::format("dy[] -> dx[{}]", fmt::join(indices, ","))).order(x.graph().tensor(x.id()).order);
     return {apply_op<BodyOp<SpreadBody>>({args.dy()}, "mean dx", signature, SpreadBody{static_cast<float>(weight())})};
   }
 };

@@ -56,7 +56,7 @@ Tensor resize_images(Tensor x, const std::array<int64_t, 2>& size, Resampling::M
 Tensor resample(Tensor x, int dim, const Resampling& resampling) {
   dim = checked_dim("resize", x, dim);
   if (resampling.size < 1 || !(resampling.scale >= 0) || !std::isfinite(resampling.scale + resampling.shift))
-    throw InputError("resize: it cannot make {} places at a scale of {}", resampling.size, resampling.scale);
+    throw InputError("resize: it cannot make {} elements at a scale of {}", resampling.size, resampling.scale);
   const int64_t extent = x.shape()[dim];
   if (resampling.size == extent && resampling.scale == 1 && resampling.shift == 0) return x;
   const Indexed from = indexed("x", x);
@@ -67,8 +67,10 @@ Tensor resample(Tensor x, int dim, const Resampling& resampling) {
     return apply_loops("resize dx", signature_of({to.named("dy")}, {from.named("dx")}).flops(flops), {args.dy()},
                        resample_kernel(dim, resampling, extent, true));
   };
-  return apply_loops("resize", signature_of({from}, {to}).extent("resized", resampling.size).flops(flops), {x},
-                     resample_kernel(dim, resampling, extent, false), gradient)
+  return apply_loops(
+             "resize", signature_of({from}, {to}).extent("resized", resampling.size).flops(flops), {x},
+             resample_kernel(dim, resampling, extent, false), gradient,
+             {.dims = {dim}, .settings = {resampling.scale, resampling.shift, static_cast<double>(resampling.mode)}})
       .front();
 }
 

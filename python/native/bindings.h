@@ -20,7 +20,8 @@ namespace nb = nanobind;
 
 // python/soybean/_native.pyi describes what these add to the module.
 
-void bind_graph_calls(nb::module_& module);
+void bind_builder_calls(nb::module_& module);
+void bind_op_calls(nb::module_& module);
 void bind_session(nb::module_& module);
 
 /// A Python function of a Builder. It may be called, copied and destroyed without the GIL.

@@ -67,6 +67,7 @@ NB_MODULE(_native, module) {
   nb::exception<InputError>(module, "InputError", PyExc_ValueError).attr("__module__") = "soybean";
   nb::exception<RunError>(module, "RunError", PyExc_RuntimeError).attr("__module__") = "soybean";
   python::bind_ranks(module);
-  python::bind_graph_calls(module);
+  python::bind_builder_calls(module);
+  python::bind_op_calls(module);
   python::bind_session(module);
 }

@@ -196,6 +196,21 @@ void bind_settings(nb::module_& module) {
       .value("EVALUATION", Mode::Evaluation)
       .value("PREVIEW", Mode::Preview);
   nb::class_<StepKind>(module, "StepKind").def(nb::init<Mode, int64_t, int>()).def_ro("variant", &StepKind::variant);
+  // NumPy makes the type of a row from this, so Python names the numbers and never counts them.
+#define SOYBEAN_FIELD(name)                         \
+  {                                                 \
+#name, { "f4", offsetof(UpdateSettings, name) } \
+  }
+  module.attr("update_fields") = std::map<std::string, std::pair<std::string, size_t>>{SOYBEAN_FIELD(lr),
+                                                                                       SOYBEAN_FIELD(step),
+                                                                                       SOYBEAN_FIELD(l2),
+                                                                                       SOYBEAN_FIELD(weight_decay),
+                                                                                       SOYBEAN_FIELD(gradient_weight),
+                                                                                       SOYBEAN_FIELD(square_weight),
+                                                                                       SOYBEAN_FIELD(eps),
+                                                                                       SOYBEAN_FIELD(momentum),
+                                                                                       SOYBEAN_FIELD(nesterov)};
+#undef SOYBEAN_FIELD
   module.attr("most_trained") = kMostUpdateSettings;
   module.attr("most_threads") = kMaxThreads;
 }

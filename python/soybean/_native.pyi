@@ -8,8 +8,11 @@ import torch
 
 version: str
 most_trained: int
+# The type and the offset of each of an optimizer's numbers in the engine's UpdateSettings.
+update_fields: dict[str, tuple[str, int]]
 most_threads: int
-# The functions of ops/ops.h, by their own names.
+# The functions of ops/ops.h, by their own names. They take every argument by position, and None for a tensor
+# that is left out.
 ops: Any
 
 class InputError(ValueError):

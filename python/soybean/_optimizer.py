@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 # The count of steps keys the masks of dropout. As an entry of the first group, it travels in the `state_dict`.
 STEPS_KEY = "soybean_steps"
 STATES = ((), ("momentum_buffer",), ("exp_avg", "exp_avg_sq"))
-# The columns of a step's settings, as the engine's UpdateSettings has them.
-LR, STEP, L2, WEIGHT_DECAY, INTAKE, SQUARE_INTAKE, EPS, MOMENTUM, NESTEROV = range(9)
+# One parameter's numbers for one step.
+SETTINGS: Any = numpy.dtype(dict[str, Any](_native.update_fields))
 
 
 def kind_of(optimizer: Any) -> Any:
@@ -75,16 +75,25 @@ def moments_of(optimizer: torch.optim.Optimizer) -> int:
     return int(any(group.get("momentum") for group in optimizer.param_groups))
 
 
-def _row_of(group: Mapping[str, Any]) -> list[float]:
+def _numbers_of(group: Mapping[str, Any]) -> dict[str, float]:
     lr, decay = float(group["lr"]), float(group["weight_decay"])
     if "betas" in group:
         first, second = map(float, group["betas"])
-        decays = [0, decay] if group["decoupled_weight_decay"] else [decay, 0]
-        return [lr, 0, *decays, 1 - first, 1 - second, group["eps"], 0, 0]
+        moments = {"gradient_weight": 1 - first, "square_weight": 1 - second, "eps": group["eps"]}
+        return {"lr": lr, "weight_decay" if group["decoupled_weight_decay"] else "l2": decay, **moments}
     # With no momentum, Nesterov's update is the plain one.
-    momentum = float(group["momentum"])
-    intake = 1 - group["dampening"] if momentum else 0
-    return [lr, 0, decay, 0, intake, 0, 0, momentum, group["nesterov"] or not momentum]
+    if not (momentum := float(group["momentum"])):
+        return {"lr": lr, "l2": decay, "nesterov": 1}
+    moments = {"gradient_weight": 1 - group["dampening"], "momentum": momentum, "nesterov": group["nesterov"]}
+    return {"lr": lr, "l2": decay, **moments}
+
+
+def _table_of(groups: Sequence[Mapping[str, Any]]) -> Any:
+    table = numpy.zeros(len(groups), SETTINGS)
+    for row, group in zip(table, groups, strict=True):
+        for name, number in _numbers_of(group).items():
+            row[name] = number
+    return table
 
 
 @dataclass(frozen=True)
@@ -156,8 +165,7 @@ class Updates:
 
     def turn(self, places: Mapping[str, int], state: State) -> Turn:
         """For a step that trains the parameters at `places`. It gives `state` the names of their states."""
-        table = numpy.array([_row_of(group) for group in self.optimizer.param_groups] if places else [], numpy.float32)
-        table = table[self._groups] if places else table.reshape(0, NESTEROV + 1)
+        table = _table_of(self.optimizer.param_groups)[self._groups] if places else _table_of([])
         states, new_states, counters = [], {}, {}
         for name, place in places.items() if self.moments else ():
             parameter = self.parameters[place]
@@ -178,17 +186,18 @@ class Updates:
         # Those of fused groups lie on the GPU.
         together = [x.to(next(iter(counters.values())).device) for x in counters.values()]
         counts = dict(zip(counters, torch.stack(together).tolist() if counters else (), strict=True))
-        table[:, STEP] = 1 if self.moments == 2 else 2
-        table[list(counts), STEP] += list(counts.values())
+        table["step"] = 1 if self.moments == 2 else 2
+        table["step"][list(counts)] += list(counts.values())
         # A first buffer is the gradient itself. The engine would take any step 1 for that.
-        table[list(new_states.values()) if self.moments == 1 else [], INTAKE] = 1
+        table["gradient_weight"][list(new_states.values()) if self.moments == 1 else []] = 1
+        rows = table.view(numpy.float32).reshape(-1, len(_native.update_fields))
         if _ranks.are_several():
             _ranks.require_same(
                 "the optimizer's rates and settings", f"{_ranks.digest(table.tobytes())} at step {self.steps}"
             )
-        if not numpy.isfinite(table).all():
+        if not numpy.isfinite(rows).all():
             raise _native.InputError("the optimizer's rates and other numbers must be finite")
-        return Turn(places, table, states, new_states, counts)
+        return Turn(places, rows, states, new_states, counts)
 
     def allocate(self, turn: Turn) -> dict[str, torch.Tensor]:
         """For the states that are new. It may fail, so it comes before the step."""

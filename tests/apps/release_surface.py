@@ -1,8 +1,7 @@
-"""What scripts can rely on: each command's flags and JSON keys, and how checkpoints describe an ONNX file's model."""
+"""What scripts can rely on: each command's flags and JSON keys."""
 
 import json
 import re
-import struct
 
 COMMANDS = ("train", "eval", "predict", "export", "plan", "verify", "bench", "profile", "show", "devices")
 
@@ -41,9 +40,3 @@ def json_keys(test, fixtures):
     texts = {name: test.soybean(*command, "--json").stdout for name, command in commands.items()}
     texts["metrics.jsonl"] = (test.folder / "keys" / "metrics.jsonl").read_text()
     return {name: sorted(key_paths([json.loads(line) for line in text.splitlines()])) for name, text in texts.items()}
-
-
-def checkpoint_model(test, onnx):
-    """The lines by which --resume knows the model of a run of this file."""
-    content = (test.train("--batch", 2, "--steps", 1, model=onnx, devices=1) / "checkpoint.safetensors").read_bytes()
-    return json.loads(content[8 : 8 + struct.unpack_from("<Q", content)[0]])["__metadata__"]["model"]

@@ -46,6 +46,11 @@ NET_PARAMETERS = 1148
 STRUCT_CODES = {"F16": "e", "F32": "f", "F64": "d", "I32": "i", "I64": "q", "U8": "B", "I16": "h"}
 
 
+def share_of(cases):
+    """All of them; or with SOYBEAN_TEST_SHARE=n, as the slower builds set it, the first and every n-th after it."""
+    return cases[:: int(os.environ.get("SOYBEAN_TEST_SHARE", 1))]
+
+
 class Tensor(NamedTuple):
     shape: list[int]
     values: list[float]

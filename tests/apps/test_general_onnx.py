@@ -5,7 +5,7 @@ import unittest
 from collections import Counter
 
 from fixture_support import ONNX, FixtureTest, beside, changed, data_of, read_json, read_state, state
-from support import Tensor, column, read_safetensors, write_safetensors
+from support import Tensor, column, read_safetensors, share_of, write_safetensors
 
 GENERAL = ONNX / "general"
 MODELS = sorted(GENERAL.glob("*.onnx"))
@@ -56,7 +56,7 @@ class GeneralTest(FixtureTest):
                 self.assert_close(self.outputs(model, data_of(model), "--devices", "cpu:2", "--batch", 3), expected)
 
     def test_every_export_passes_verify_on_three_workers(self):
-        for number, model in enumerate(MODELS):
+        for number, model in enumerate(share_of(MODELS)):
             for flags in (["--strategy", "auto"], ["--strategy", f"random:{number}", "--set", "train.microbatches=2"]):
                 with self.subTest(model.name, flags=flags):
                     self.assertTrue(self.json("verify", model, "--devices", "cpu:3", "--batch", 5, *flags)["passed"])
@@ -123,6 +123,13 @@ class GeneralTest(FixtureTest):
         flat = spoilt(UNET, "d", lambda t: t.update(y=Tensor([4], [0, 1, 2, 3], "I64")))
         self.assert_train_refused([], "[4]", "[8, 8]", **flat)
         self.assert_train_refused(["--set", "data.augment=[flip]"], "flipped", model=UNET, data=data_of(UNET))
+
+    def test_a_convolutional_file_is_exported_and_another_op_is_refused_by_its_layer(self):
+        model = GENERAL / "convnext-recipe.onnx"
+        run = self.fit(model, devices=1)
+        self.soybean("export", run, "--onnx", "again.onnx")
+        self.assert_close(self.outputs("again.onnx", data_of(model)), self.outputs(run, data_of(model)))
+        self.assert_refused(["export", GENERAL / "vit-recipe.onnx", "--onnx", "vit.onnx"], "in layer", "PyTorch")
 
     def test_the_model_file_s_layers_verify_and_come_back_from_onnx(self):
         self.write("layers.yaml", LAYERS)

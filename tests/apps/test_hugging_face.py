@@ -74,6 +74,23 @@ class RunTest(FolderTest):
         self.write("model/model.safetensors.index.json", json.dumps({"weight_map": shards}))
         self.assertEqual(self.loss("model", data), self.loss(FOLDERS / "gpt2", data))
 
+    def test_a_folder_that_says_tied_and_has_its_own_head_keeps_both_matrices(self):
+        for name, table in (("gpt2", "transformer.wte.weight"), ("llama_grouped", "model.embed_tokens.weight")):
+            losses = []
+            for tied in (False, True):
+                data = self.copy(name, tie_word_embeddings=tied)
+                tensors = state(FOLDERS / name)
+                tensors["lm_head.weight"] = tensors[table]._replace(values=tensors[table].values[::-1])
+                write_safetensors(self.folder / "model" / "model.safetensors", tensors)
+                losses.append(self.loss("model", data))
+            self.assertEqual(losses[1], losses[0])
+            self.assertIn("tie_word_embeddings", self.warnings_of_training("model", "--data", data, "--steps", 1))
+            self.assertIs(read_json(self.folder / f"run{self.runs}" / "config.json")["tie_word_embeddings"], False)
+
+    def test_another_model_type_points_to_python(self):
+        self.copy("llama_grouped", model_type="qwen3")
+        self.assert_refused(["show", "model"], "qwen3", "soybean.parallelize")
+
     def test_a_vit_takes_new_classes_and_says_so_in_its_config(self):
         data = self.copy("vit", id2label=dict(enumerate("abcd🐈")))
         self.assertEqual(self.json("eval", "model", "--data", data)["per_class"][4]["class"], "🐈")

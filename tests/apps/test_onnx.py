@@ -5,7 +5,7 @@ import shutil
 import unittest
 
 from fixture_support import ONNX, PYTORCH, FixtureTest, beside, changed, data_of, read_json, read_state, state
-from support import NET, column, read_safetensors, write_safetensors
+from support import NET, column, read_safetensors, share_of, write_safetensors
 
 MODELS = sorted(ONNX.glob("*.onnx"))
 # Between them, they have every operator and every way to write one.
@@ -76,7 +76,7 @@ class OutputTest(OnnxTest):
 
 class TrainingTest(OnnxTest):
     def test_three_workers_give_the_result_of_one(self):
-        for number, model in enumerate(VARIED):
+        for number, model in enumerate(share_of(VARIED)):
             start, alone = self.own_weights(model), self.fit(model)
             for strategy in ("auto", f"random:{number}"):
                 with self.subTest(model.name, strategy=strategy):
@@ -216,7 +216,7 @@ class ExportTest(OnnxTest):
         self.assert_probabilities(self.probabilities(out, data, "--batch", 3), self.probabilities(model, data, *flags))
 
     def test_a_trained_onnx_model_reads_back(self):
-        for model in VARIED:
+        for model in share_of(VARIED):
             with self.subTest(model.name):
                 self.assert_exports(model, data_of(model), "--weights", self.fit(model) / "model.safetensors")
 

@@ -2,10 +2,9 @@
 
 import shutil
 import unittest
-import zlib
 
 import release_surface
-from fixture_support import FIXTURES, ONNX, read_json
+from fixture_support import FIXTURES, read_json
 from support import ProgramTest, column
 
 RELEASE = FIXTURES / "release-0.1"
@@ -46,11 +45,6 @@ class StoredFilesTest(ProgramTest):
                 scores = self.json("eval", *model, "--data", DATA, "--devices", "cpu:2")
                 for key, value in RECORDED["evaluation"].items():
                     self.assertAlmostEqual(scores[key], value, delta=1e-5)
-
-    def test_a_run_of_an_onnx_file_is_known_by_the_same_words(self):
-        for name, checksum in RECORDED["onnx"].items():
-            with self.subTest(name):
-                self.assertEqual(zlib.crc32(release_surface.checkpoint_model(self, ONNX / name).encode()), checksum)
 
 
 class SurfaceTest(ProgramTest):

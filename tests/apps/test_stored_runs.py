@@ -55,6 +55,12 @@ class StoredRunsTest(FixtureTest):
                     run = self.restore(name)
                     self.assert_resumes(name, run, run / "config.yaml", devices=devices)
 
+    def test_a_checkpoint_of_onnx_layers_resumes_without_its_config(self):
+        for name in LAYERED:
+            case, run = RECORDED["runs"][name], self.restore(name)
+            (run / "config.yaml").unlink()
+            self.assert_resumes(name, run, FIXTURES / case["model"], *case["flags"])
+
     def test_the_weights_score_the_same(self):
         for name, case in RECORDED["runs"].items():
             run = self.restore(name)

@@ -1,5 +1,6 @@
 """The forms of data for a language model."""
 
+import json
 import math
 import struct
 import unittest
@@ -34,7 +35,6 @@ class TokenTest(FixtureTest):
         self.assertEqual(expected[1], 35)
         files = {
             "flat.bin": struct.pack("<45H", *TOKENS),
-            "no-extension": struct.pack("<45H", *TOKENS),
             "narrow.bin": llmc(20240520, "H", TOKENS),
             "wide.bin": llmc(20240801, "I", TOKENS),
         }
@@ -43,6 +43,54 @@ class TokenTest(FixtureTest):
             self.assertEqual(self.score(name, "--context", 6), expected, name)
         for tokens in (rows(TOKENS, 45), Tensor([45], TOKENS, "I64")):
             self.assertEqual(self.score(self.save("one", input_ids=tokens), "--context", 6), expected)
+
+    def test_raw_tokens_have_32_bits_where_the_vocabulary_needs_them(self):
+        tokens = [70_000 - 1_500 * i for i in range(45)]
+        flags = [*TINY[:4], "--set", "config.vocab_size=70001", "--context", 6, "--steps", 2, "--batch", 3]
+        (self.folder / "wide.bin").write_bytes(struct.pack("<45I", *tokens))
+        raw, stored = (
+            column(self.train(*flags, model="gpt-small", data=data, devices=1), "loss")
+            for data in ("wide.bin", self.save("rows", input_ids=rows(tokens[:42], 6)))
+        )
+        self.assertEqual(raw, stored)
+        for bits, content in ((16, struct.pack("<44H", *TOKENS[:44])), (64, struct.pack("<45q", *tokens))):
+            (self.folder / "other.bin").write_bytes(content)
+            self.assert_train_refused(flags, "32 bits", f"may have {bits}", model="gpt-small", data="other.bin")
+
+    def test_json_lines_of_unequal_rows_give_the_loss_of_padded_ones(self):
+        ids = [TOKENS[:7], TOKENS[7:10], TOKENS[10:15]]
+        labels = [[-100, -100, *row[2:]] for row in ids]
+        lines = [json.dumps({"input_ids": a, "labels": b, "source": "web"}) for a, b in zip(ids, labels, strict=True)]
+        (self.folder / "rows.jsonl").write_bytes(("\ufeff" + "\r\n".join(lines) + "\r\n\r\n").encode())
+
+        def padded(lists, fill):
+            return rows([value for row in lists for value in row + [fill] * (7 - len(row))], 7)
+
+        mask = padded([[1] * len(row) for row in ids], 0)
+        stored = self.save("rows", input_ids=padded(ids, 0), labels=padded(labels, -100), attention_mask=mask)
+        self.assert_close(self.score("rows.jsonl"), self.score(stored))
+        self.assertIn("not used: source", self.warnings_of_training(MODEL, "--data", "rows.jsonl", "--steps", 1))
+
+    def test_a_folder_of_shards_has_the_rows_of_all_in_order(self):
+        flags = ["--context", 6, "--batch", 2, "--epochs", 1, "--no-shuffle"]
+        whole = self.save("whole", input_ids=rows(TOKENS[:18] + TOKENS[20:44], 6))
+        expected = column(self.train(*flags, model=MODEL, data=whole, devices=1), "loss")
+        for folder, pattern in (("named", "web_train_{}.bin"), ("bare", "{}.bin"), ("nested", "train/{}.bin")):
+            # The last is shorter than a row.
+            for number, tokens in enumerate((TOKENS[:20], TOKENS[20:], TOKENS[:3])):
+                path = self.folder / folder / pattern.format(number)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(llmc(20240520, "H", tokens))
+            self.write(f"{folder}/README.txt", "Notes.")
+            self.assertEqual(column(self.train(*flags, model=MODEL, data=folder, devices=1), "loss"), expected, folder)
+        self.write("named/train.txt", "Text.")
+        self.assert_train_refused([], "train.txt", "one kind", model=MODEL, data="named")
+
+    def test_a_folder_that_datasets_saved_is_named(self):
+        (self.folder / "saved" / "train").mkdir(parents=True)
+        self.write("saved/dataset_dict.json", "{}")
+        self.write("saved/train/data-00000-of-00001.arrow", "")
+        self.assert_train_refused([], "Arrow", 'data_files="saved/train/*.arrow"', model=MODEL, data="saved")
 
     def test_a_file_with_no_counted_label_gets_a_warning(self):
         data = self.save("void", input_ids=rows(TOKENS[:12], 4), labels=rows([3, -100, -100, -100] * 3, 4))
@@ -87,7 +135,15 @@ class TokenTest(FixtureTest):
             ("short.bin", llmc(20240520, "H", TOKENS)[:-2], "cut short"),
             ("int32.bin", struct.pack("<45i", *TOKENS), "32 or 64 bits"),
             ("int64.bin", struct.pack("<45q", *TOKENS), "32 or 64 bits"),
-            ("table.parquet", b"PAR1" + bytes(40), ".npy"),
+            ("table.parquet", b"PAR1" + bytes(40), 'load_dataset("parquet", data_files="table.parquet"'),
+            ("rows.arrow", b"\xff" * 4 + bytes(40), 'load_dataset("arrow"'),
+            ("no-extension", struct.pack("<45H", *TOKENS), "named .bin"),
+            ("corpus.idx", b"MMIDIDX\0\0" + bytes(41), "named .bin"),
+            ("saved.bin", b"PK\3\4" + bytes(26) + b"saved/data.pkl", "PyTorch pickle"),
+            ("text.jsonl", b'{"text": "Hello"}\n', "tokenizer"),
+            ("cut.jsonl", b'{"input_ids": [1, 2]}\n\n{"input_ids": [1,', "cut.jsonl:3"),
+            ("nested.jsonl", b'{"input_ids": [[1, 2]]}', "whole numbers"),
+            ("uneven.jsonl", b'{"input_ids": [1, 2]}\n{"input_ids": [1, 2], "labels": [1, 2]}', "every line"),
             ("few.bin", b"\1\0" * 3, "3 tokens"),
             ("book.txt", b"Some words. " * 9, "tokenizer"),
         ):

@@ -181,6 +181,19 @@ class NanTest(ProgramTest):
     def test_a_diverging_run_stops(self):
         self.assertEqual(self.stopped("--data", "synthetic", "--steps", 50, "--lr", 1e30), 2)
 
+    def test_a_diverged_run_points_to_its_last_sound_checkpoint(self):
+        def train(*flags, status=0):
+            common = ["--data", "synthetic", "--devices", "cpu:1", "--out", "sound", "--resume"]
+            return self.soybean("train", "net.yaml", *common, *flags, status=status).stderr
+
+        train("--steps", 3)
+        self.assertRegex(train("--steps", 9, "--lr", 1e30, status=1), "sound/checkpoint.safetensors, of step 3")
+        log = train("--steps", 9, "--lr", 1e30, "--checkpoint-every", 1, status=1)
+        self.assertRegex(log, "sound/checkpoint.previous.safetensors: remove sound/checkpoint.safetensors")
+        (self.folder / "sound" / "checkpoint.safetensors").unlink()
+        train("--steps", 9)
+        self.assertEqual(column(self.folder / "sound", "loss"), column(self.train("--steps", 9, devices=1), "loss"))
+
     def test_a_nan_in_the_data_stops_the_step_that_takes_it(self):
         images, labels = quadrants(32)
         samples = [[pixel / 255 for pixel in image] for image in images]

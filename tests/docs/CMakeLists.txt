@@ -1,28 +1,31 @@
-# Builds the op of docs/contributing/adding-an-op.md, with the model readers and the op tests as that page changes them.
+# Builds the op of docs/contributing/adding-an-op.md. Only the files that the page adds or changes are compiled, and
+# the linker takes them in place of the libraries' own.
 set(page ${PROJECT_SOURCE_DIR}/docs/contributing/adding-an-op.md)
 set(overlay ${CMAKE_CURRENT_BINARY_DIR}/overlay)
 execute_process(COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/apply_page.py ${page} ${PROJECT_SOURCE_DIR} ${overlay}
   OUTPUT_VARIABLE changed COMMAND_ERROR_IS_FATAL ANY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page} apply_page.py)
+soybean_list_op_functions(${overlay}/op_functions.inc ${overlay} ${PROJECT_SOURCE_DIR})
 
-get_target_property(sources soybean-models SOURCES)
-list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/models/ REGEX "^[^/]")
 foreach(file IN LISTS changed)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${file})
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
   endif()
-  list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/${file})
-  list(APPEND sources ${overlay}/${file})
-  if(SOYBEAN_WITH_CUDA AND file MATCHES "_body.h$")
+  if(file MATCHES "^models/")
+    # The linker can leave out only a whole object.
+    set_source_files_properties(${PROJECT_SOURCE_DIR}/${file} TARGET_DIRECTORY soybean-models
+      PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+  if(file MATCHES "\\.cpp$")
+    list(APPEND sources ${overlay}/${file})
+  elseif(SOYBEAN_WITH_CUDA AND file MATCHES "_body.h$")
     file(CONFIGURE OUTPUT bodies.cu CONTENT
       "#define SOYBEAN_COMPILES_LAUNCHES\n#include \"engine/device/cuda/launch.cuh\"\n#include \"${file}\"\n")
     list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/bodies.cu)
   endif()
 endforeach()
-set_source_files_properties(${PROJECT_SOURCE_DIR}/models/onnx/onnx_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-get_target_property(libraries soybean-models LINK_LIBRARIES)
-soybean_test_program(new-op-tests LINK ${libraries} soybean-tiling TAGS ops readers)
+soybean_test_program(new-op-tests LINK soybean-models soybean-tiling TAGS new-op)
 target_sources(new-op-tests PRIVATE ${sources} new_op_test.cpp ../ops/op_test.cpp ../support/cpu_under_test.cpp)
 target_include_directories(new-op-tests BEFORE PRIVATE ${overlay})
 soybean_settings(new-op-tests)

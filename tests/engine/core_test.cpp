@@ -20,7 +20,7 @@ TEST_CASE("a range's parts are consecutive and nearly equal", "[engine]") {
 
 TEST_CASE("images are stored channels-last", "[engine]") {
   const Box box(Shape{2, 3, 4, 5});
-  CHECK(box.strides() == Strides{60, 1, 15, 3});
+  CHECK(box.dim_strides() == DimArray{60, 1, 15, 3});
   CHECK(box.is_run({{1, 2}, {0, 3}, {1, 3}, {0, 5}}));
   CHECK_FALSE(box.is_run({{1, 2}, {0, 2}, {1, 3}, {0, 5}}));
 

@@ -1,9 +1,9 @@
 #include "engine/core/error.h"
 #include "engine/graph/autograd.h"
 #include "ops/conv/conv.h"
-#include "ops/flatten/flatten.h"
 #include "ops/linear/linear.h"
 #include "ops/relu/relu.h"
+#include "ops/view/view.h"
 #include "tests/support/catch.h"
 
 namespace soybean {

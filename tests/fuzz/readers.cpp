@@ -60,6 +60,12 @@ void read_samples(const Dataset& data, const Shape& input) {
 
 DataRequest small_images() { return {{3, 5, 6}, {{0}, {1}, 7, true, true}}; }
 
+void read_tokens(const fs::path& path) {
+  const DataParts parts = open_data(path, {.input = {}, .tokens = DataRequest::Tokens{256, 64, 4}});
+  std::vector<float> labels(parts.row_length);
+  parts.train->read_field(parts.train->size() - 1, kLabelsField, labels);
+}
+
 void read_image(const fs::path& path) {
   // A legal image may be a gigabyte, which says nothing new and takes seconds.
   const ImageHeader header = EncodedImage(read_image_file(path)).header();
@@ -177,11 +183,14 @@ std::vector<FileReader> list_readers() {
          return Contents{files_in("tests/fixtures/transformers/gpt2", "data.safetensors").at(0),
                          "\x88\xd8\x34\1\1\0\0\0\4"s + std::string(1015, '\0') + "\1\0\2\0\3\0\4\0"s};
        },
-       [](const fs::path& path) {
-         const DataParts parts = open_data(path, {.input = {}, .tokens = DataRequest::Tokens{256, 64, 4}});
-         std::vector<float> labels(parts.row_length);
-         parts.train->read_field(parts.train->size() - 1, kLabelsField, labels);
-       }},
+       read_tokens, "tokens.bin"},
+      {"token-lines",
+       [] {
+         return Contents{R"({"input_ids": [1, 2, 3], "labels": [-100, 2, 3], "attention_mask": [1, 1, 0]})"
+                         "\n"
+                         R"({"input_ids": [4], "labels": [4], "attention_mask": [1], "id": "a"})"};
+       },
+       read_tokens, "tokens.jsonl"},
       {"image", [] { return files_in("tests/fixtures/images/odd", ""); }, read_image},
   };
   if (has_onnx()) {

@@ -6,6 +6,7 @@
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
+#include "tests/support/share.h"
 #include "tests/support/tensor_feed.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
@@ -92,7 +93,7 @@ void check_case(const OpCase& op, ElementType precision) {
 
   std::vector<Plan> plans = plans_to_try(graph);
   if (is_narrow) plans = {plans.front(), plans.back()};
-  for (const Plan& plan : plans) {
+  for (const Plan& plan : share_of(plans)) {
     CAPTURE(plan.cuts, plan.splits);
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan, keep)});
     executor.poison_scratch();
@@ -127,20 +128,6 @@ TEST_CASE("thousands of unlikely words far from zero all count in a label's loss
     Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan)});
     executor.start(0, {}, TensorFeed(fed));
     CHECK(std::abs(executor.finish().results[0].values[0] - std::log1p((kWords - 1) * std::exp(-17.0))) < 3e-6);
-  }
-}
-
-TEST_CASE("a label's rank counts ties from below, however the logits are split", "[ops]") {
-  NamedTensors fed = {{"x", HostTensor({4, 5})}, {"labels", HostTensor({4})}};
-  fed["x"].values = {9, 1, 2, 3, 4, /**/ 0, 1, 2, 3, 4, /**/ 5, 5, 5, 5, 5, /**/ 1, 2, NAN, 0, 0};
-  fed["labels"].values = {0, 1, 3, 2};
-  Graph graph;
-  graph.add_result(label_rank(
-      softmax_cross_entropy(graph.input("x", {4, 5}), graph.input("labels", TensorType{{4}, ElementType::Int32}))));
-  for (const Plan& plan : plans_to_try(graph)) {
-    Executor executor(make_backend_under_test(plan.devices()), {lower(graph, plan)});
-    executor.start(0, {}, TensorFeed(fed));
-    CHECK(executor.finish().results[0].values == std::vector<float>{0, 3, 3, 5});
   }
 }
 

@@ -80,7 +80,7 @@ def test_lora_logs_generates_and_saves_as_plain_pytorch_would(run, tmp_path, mon
     text.write_text("\n\n".join(" ".join((words.split() * 3)[i % 5 : 9 + i // 2]) for i in range(30)))
     save_tiny_llama(base := tmp_path / "base", words)
     if "SOYBEAN_LORA_MODEL" in os.environ:
-        text, base = EXAMPLES.parents[1] / "docs" / "architecture.md", os.environ["SOYBEAN_LORA_MODEL"]
+        text, base = EXAMPLES.parents[1] / "docs" / "contributing/architecture.md", os.environ["SOYBEAN_LORA_MODEL"]
     ours = run("lora.py", text, "--model", base, "--out", tmp_path / "ours")
     monkeypatch.setattr(soybean, "parallelize", PlainStep)
     theirs = run("lora.py", text, "--model", base, "--out", tmp_path / "theirs")

@@ -7,12 +7,6 @@ std::unique_ptr<Backend> make_backend_under_test(int workers) {
   return make_cpu_backend(workers, workers == 1 ? 3 : 1);
 }
 
-std::vector<int> worker_counts_under_test() {
-#ifdef __SANITIZE_ADDRESS__
-  return {1, 2, 3, 4, 6};
-#else
-  return {1, 2, 3, 4, 6, 7, 8};
-#endif
-}
+std::vector<int> worker_counts_under_test() { return {1, 2, 3, 4, 6, 7, 8}; }
 
 }  // namespace soybean

@@ -77,11 +77,10 @@ Model random_branched_model(uint64_t seed, int depth) {
     std::vector<std::string> from;
     while (std::ssize(from) < (kind < 2 ? 2 : 1))
       unread.erase(from.emplace_back(std::to_string(below(2) == 0 ? layer - 1 : below(layer))));
-    yaml += fmt::format("- {{{}, from: [{}]}}\n", kinds[kind], join(from, ", "));
+    yaml += fmt::format("- {{{}, from: [{}]}}\n", kinds[kind], fmt::join(from, ", "));
     unread.insert(std::to_string(layer));
   }
-  if (unread.size() > 1)
-    yaml += fmt::format("- {{type: concat, from: [{}]}}\n", join({unread.begin(), unread.end()}, ", "));
+  if (unread.size() > 1) yaml += fmt::format("- {{type: concat, from: [{}]}}\n", fmt::join(unread, ", "));
   return model_from(yaml + "- {type: flatten}\n");
 }
 

@@ -4,6 +4,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tests/training/small_run.h"
+#include "tiling/cost/group_memory.h"
 #include "tiling/plan/baselines.h"
 #include "tiling/plan/topology.h"
 #include "tiling/report/explain.h"
@@ -93,7 +94,7 @@ TEST_CASE("the estimate of memory for large machines is near the real plan's", "
     const Plan plan = make_plan(*network.graph, {request.cuts, {}, Search::Recursive}).plan;
     const auto real = static_cast<double>(Forecaster(*network.graph, request).footprint(plan).bytes);
     CAPTURE(name);
-    CHECK(std::abs(static_cast<double>(estimate_footprint(*network.graph, plan, 1).bytes) / real - 1) < 0.25);
+    CHECK(std::abs(static_cast<double>(GroupMemory(*network.graph, plan).footprint(1).bytes) / real - 1) < 0.25);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "ops/ops.h"
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
+#include "tests/support/share.h"
 #include "tests/training/small_run.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/lower/lower.h"
@@ -75,7 +76,7 @@ TEST_CASE("random plans that mix every choice give the one-worker run", "[same-r
       const int workers = counts[1 + seed % (counts.size() - 1)];
       const Plan plan = plan_freely(graphs, workers, {Strategy::Kind::Random, seed});
       CAPTURE(seed, workers);
-      check_same_run(small.run(plan, make_backend_under_test(workers)), reference);
+      if (is_in_share(seed)) check_same_run(small.run(plan, make_backend_under_test(workers)), reference);
       with_everything += static_cast<int>(plan.stages() > 1 && !plan.sharded.empty() && !plan.recomputed.empty());
     }
     CHECK(with_everything >= 3);

@@ -2,6 +2,7 @@
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
+#include "tests/support/share.h"
 #include "tests/support/tensor_feed.h"
 #include "tests/training/small_run.h"
 #include "tiling/cost/traffic.h"
@@ -16,6 +17,7 @@ constexpr ElementType kBf16 = ElementType::BFloat16;
 TEST_CASE("in BF16, random models under random plans stay near float32, and send exactly the plan's bytes", "[bf16]") {
   const std::vector<int> counts = worker_counts_under_test();
   for (uint64_t seed = 0; seed < 120; ++seed) {
+    if (!is_in_share(seed)) continue;
     Model model = seed < 60 ? random_model(seed, 5) : random_branched_model(seed, 8);
     if (seed % 4 == 1) model.recipe.clip_norm = 0.5;
     const ModelGraphs graphs = graphs_of(model).in_precision(kBf16);
@@ -37,7 +39,7 @@ TEST_CASE("five steps in BF16, whole or in micro-batches, follow float32's under
       small.model.recipe.microbatches = microbatches;
       const ModelGraphs graphs = graphs_of(small.model).in_precision(kBf16);
       const SmallRun reference = small.reference();
-      for (const int workers : {1, 3, 4}) {
+      for (const int workers : share_of<int>({1, 3, 4})) {
         const Plan plan = random_plan(*graphs.planned().graph, factor_devices(workers), microbatches);
         CAPTURE(small.model.name, microbatches, workers);
         const SmallRun run = train_five_steps(small.model, plan, make_backend_under_test(workers), *small.data,

@@ -1,6 +1,7 @@
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
+#include "tests/support/share.h"
 #include "tests/training/small_run.h"
 #include "tiling/plan/baselines.h"
 #include "tiling/search/planner.h"
@@ -45,7 +46,7 @@ TEST_CASE("splitting every image by height, or by width, gives the one-worker ru
   for (const SmallModel& small : small_models()) {
     const SmallRun reference = small.reference();
     const Graph& graph = *small.network.graph;
-    for (const int workers : worker_counts_under_test()) {
+    for (const int workers : share_of(worker_counts_under_test())) {
       for (const auto& names : {std::array{"p", "h"}, std::array{"q", "w"}}) {
         Plan plan = data_parallel_plan(graph, factor_devices(workers));
         for (size_t group = 0; group < plan.splits.size(); ++group) {
@@ -87,6 +88,7 @@ TEST_CASE("the same run twice gives the same bits", "[same-run]") {
 TEST_CASE("verify passes on random models under random plans", "[same-run]") {
   const std::vector<int> counts = worker_counts_under_test();
   for (uint64_t seed = 0; seed < 200; ++seed) {
+    if (!is_in_share(seed)) continue;
     const Model model = seed < 60 || seed >= 160 ? random_model(seed, 5) : random_branched_model(seed, 8);
     const Network network = build_network(model, model.recipe.batch);
     const int workers = counts[seed % counts.size()];

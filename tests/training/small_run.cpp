@@ -6,6 +6,7 @@
 #include "engine/core/file.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
+#include "tests/support/share.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/baselines.h"
 #include "train/run/batch_feed.h"
@@ -20,7 +21,7 @@ std::vector<Strategy> strategies_to_try(int workers, int randoms) {
   if (workers == 1) return strategies;
   strategies.insert(strategies.end(), kBaselines.begin(), kBaselines.end());
   for (int seed = 0; seed < randoms; ++seed) strategies.push_back({Strategy::Kind::Random, 100ULL * workers + seed});
-  return strategies;
+  return share_of(strategies);
 }
 
 Plan plan_freely(const ModelGraphs& graphs, int workers, Strategy strategy) {

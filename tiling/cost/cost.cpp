@@ -5,7 +5,6 @@
 #include <set>
 
 #include "engine/core/error.h"
-#include "tiling/cost/footprint.h"
 #include "tiling/lower/bucket.h"
 
 namespace soybean {
@@ -211,7 +210,7 @@ const std::vector<double>& PlanCost::own(int group, const std::vector<Split>& sp
       cost += term.flows * flow_cost(term, written, same ? written : views(group, term.later(), split, cuts));
     }
     if (weights_.memory_price > 0)
-      cost += weights_.memory_price * static_cast<double>(group_bytes(graph_, skeleton_, group, split, cuts));
+      cost += weights_.memory_price * static_cast<double>(memory_->bytes(group, split, cuts));
     costs.push_back(cost);
   }
   return costs;

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "tiling/cost/group_memory.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/machine.h"
 
@@ -30,6 +31,9 @@ struct Edge {
 /// What the search minimises: the sum of each group's own cost and each edge's. The graphs must outlive it. It caches
 /// what it computes, so one thread uses it at a time.
 ///
+/// Groups and edges that are alike, as in repeated blocks, are costed once. A tied weight joins its first reader to
+/// each of the others, as a branch does.
+///
 /// Each call takes the cuts to count, which may be just the first few of the plan's.
 class PlanCost {
  public:
@@ -50,6 +54,7 @@ class PlanCost {
   const std::vector<Edge>& edges() const { return edges_; }
   void set_weights(CostWeights weights) {
     weights_ = weights;
+    if (weights.memory_price > 0 && !memory_) memory_.emplace(graph_, skeleton_);
     owns_.clear();
   }
 
@@ -99,6 +104,8 @@ class PlanCost {
   Pins pins_;
   Ownership ownership_;
   CostWeights weights_;
+  /// Made once memory has a price.
+  std::optional<GroupMemory> memory_;
   /// By group.
   std::vector<std::vector<Term>> own_terms_;
   std::vector<int> first_like_group_;

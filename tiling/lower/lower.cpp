@@ -104,16 +104,12 @@ ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan) {
 }
 
 std::vector<PassesToLower> programs_of(const Workload& step, const Plan& plan) {
+  std::vector<PassToLower> all;
+  for (const auto& [graph, count] : step.passes) all.insert(all.end(), count, {graph, Workload(*graph).batch()});
   std::vector<PassesToLower> programs;
-  if (!is_pipelined(plan, step.microbatches())) {
-    for (const Workload::Pass& pass : step.passes) programs.push_back({{{pass.graph}}, pass.count});
-    return programs;
-  }
-  int64_t first_sample = 0;
-  std::vector<PassToLower>& all = programs.emplace_back().passes;
-  for (const Workload::Pass& pass : step.passes) {
-    for (int i = 0; i < pass.count; ++i, first_sample += Workload(*pass.graph).batch())
-      all.push_back({pass.graph, first_sample});
+  for (std::vector<PassToLower>& passes : group_into_programs(plan, all)) {
+    if (programs.empty() || programs.back().passes != passes) programs.push_back({std::move(passes), 0});
+    ++programs.back().count;
   }
   return programs;
 }
@@ -135,7 +131,8 @@ Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToL
   if (passes.size() == 1) return std::move(distinct.begin()->second);
   Program program = interleave(each, plan);
   program.first_samples.clear();
-  for (const PassToLower& pass : passes) program.first_samples.push_back(pass.first_sample);
+  int64_t first = 0;
+  for (const PassToLower& pass : passes) program.first_samples.push_back(std::exchange(first, first + pass.samples));
   for (DeviceProgram& device : program.devices) order_by_buffers(device);
   return program;
 }

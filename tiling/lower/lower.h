@@ -38,8 +38,10 @@ Program lower(const Graph& graph, const Plan& plan, const std::set<int>& keep = 
 /// A graph of the model that a plan was made for, such as a micro-batch's or one for evaluation.
 struct PassToLower {
   const Graph* graph = nullptr;
-  int64_t first_sample = 0;
+  int64_t samples = 0;
   std::set<int> keep = {};
+
+  bool operator==(const PassToLower&) const = default;
 };
 
 /// Lowers passes that share their parameters with the graph `planned`. They may leave some of those unread, and have

@@ -11,9 +11,15 @@ namespace soybean {
 /// A step of more micro-batches than this is not interleaved: they go through a plan's stages one at a time.
 inline constexpr int64_t kMostPipelinedPasses = 256;
 
-/// Whether a step of so many passes is one program, which interleaves them.
-inline bool is_pipelined(const Plan& plan, int64_t passes) {
-  return passes > 1 && passes <= kMostPipelinedPasses && plan.stages() > 1;
+/// Groups a training step's passes into the programs that run them: a pipeline's into one, which interleaves them, and
+/// otherwise each into its own.
+template <typename Pass>
+std::vector<std::vector<Pass>> group_into_programs(const Plan& plan, const std::vector<Pass>& passes) {
+  if (plan.stages() > 1 && std::ssize(passes) <= kMostPipelinedPasses) return {passes};
+  std::vector<std::vector<Pass>> programs;
+  programs.reserve(passes.size());
+  for (const Pass& pass : passes) programs.push_back({pass});
+  return programs;
 }
 
 /// The graphs that one step runs: one pass for each micro-batch. They must outlive it.

@@ -27,7 +27,7 @@ std::string index_in_words(const Graph& graph, int group, int index) {
   if (role == IndexRole::Batch) return "batch";
   if (role == IndexRole::Sequence) return "sequence";
   if (role == IndexRole::Head) return "heads";
-  if (name.size() > 1) return join(split_text(name, '_'), " ");
+  if (name.size() > 1) return fmt::to_string(fmt::join(split_text(name, '_'), " "));
   const Binding& binding = graph.nodes()[graph.groups()[group].nodes.front()].binding;
   const int read = binding.inputs.front().dim_of(index);
   const int written = binding.outputs.front().dim_of(index);
@@ -85,7 +85,7 @@ std::string split_in_words(const Graph& graph, const Plan& plan, int group) {
     runs.push_back(index_in_words(graph, group, split[cut]) + " " + how);
     parts = 1;
   }
-  return runs.empty() ? "whole" : join(runs, " × ");
+  return runs.empty() ? "whole" : fmt::to_string(fmt::join(runs, " × "));
 }
 
 std::string keeping_in_words(const Graph& graph, const Plan& plan, int group) {

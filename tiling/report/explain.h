@@ -26,4 +26,9 @@ std::string keeping_in_words(const Graph& graph, const Plan& plan, int group);
 /// A sentence each for idle devices, stages, added micro-batches and unequal shares, where the plan has them.
 std::vector<std::string> devices_in_words(const Plan& plan);
 
+/// A group's split, and then how it keeps its weights and values.
+inline std::string layer_in_words(const Graph& graph, const Plan& plan, int group) {
+  return split_in_words(graph, plan, group) + keeping_in_words(graph, plan, group);
+}
+
 }  // namespace soybean

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -26,19 +27,33 @@ std::vector<int> split_groups(const Graph& graph) {
   return groups;
 }
 
+using IndexNumbers = std::map<std::string, int>;
+
+/// The group's index for each of an entry's. One op has several kernels, which name their indices differently, so
+/// indices that are not found by name are matched in order, leaving out those of extent 1.
+IndexNumbers match_indices(const PlanJson& entry, const Group& group) {
+  const auto name = entry.at("name").get<std::string>();
+  IndexNumbers numbers;
+  int next = 0;
+  for (const auto& [index, extent] : entry.at("extents").items()) {
+    int found = group.indices.find(index);
+    if (found < 0 && extent == 1) continue;
+    while (next < group.indices.size() && group.indices[next].extent == 1) ++next;
+    if (found < 0 && next < group.indices.size()) found = next;
+    if (found < 0 || extent != group.indices[found].extent) {
+      throw InputError("in {} '{}', index {} has extent {} there and {} in this model", group.op, name, index,
+                       extent.dump(), found < 0 ? "none" : std::to_string(group.indices[found].extent));
+    }
+    numbers[index] = found;
+    if (extent != 1) ++next;
+  }
+  return numbers;
+}
+
 Split read_split(const PlanJson& entry, const Group& group, const Cuts& cuts) {
   const auto name = entry.at("name").get<std::string>();
-  const auto op = entry.at("op").get<std::string>();
-  if (name != group.layer || op != group.op) {
-    throw InputError("it has {} '{}' where this model has {} '{}'", op, name, group.op, group.layer);
-  }
-  for (const auto& [index, extent] : entry.at("extents").items()) {
-    const int found = group.indices.find(index);
-    if (found < 0 || extent != group.indices[found].extent) {
-      throw InputError("in {} '{}', index {} has extent {} there and {} in this model", op, name, index, extent.dump(),
-                       found < 0 ? "none" : std::to_string(group.indices[found].extent));
-    }
-  }
+  const std::string& op = group.op;
+  const IndexNumbers numbers = match_indices(entry, group);
   Split split;
   for (const PlanJson& index : entry.at("split")) {
     if (index.is_number_integer()) {
@@ -47,7 +62,10 @@ Split read_split(const PlanJson& entry, const Group& group, const Cuts& cuts) {
       split.push_back(placed_on(index.get<int>()));
       continue;
     }
-    split.push_back(group.indices.find(index.get<std::string>()));
+    const auto found = numbers.find(index.get<std::string>());
+    // An index of extent 1 that the group lacks gave no device but the first any work.
+    const bool is_idle = entry.at("extents").value(index.get<std::string>(), 0) == 1;
+    split.push_back(found != numbers.end() ? found->second : is_idle ? batch_index(group.indices) : -1);
     if (split.back() < 0 || !group.indices[split.back()].splittable()) {
       throw InputError("{} '{}' cannot split index {}", op, name, index.dump());
     }
@@ -55,6 +73,67 @@ Split read_split(const PlanJson& entry, const Group& group, const Cuts& cuts) {
   if (split.size() != cuts.size())
     throw InputError("{} '{}' has {} splits for {} cuts", op, name, split.size(), cuts.size());
   return split;
+}
+
+void read_entry(const PlanJson& entry, const Graph& graph, int group, Plan& plan) {
+  plan.splits[group] = read_split(entry, graph.groups()[group], plan.cuts);
+  if (entry.value("sharded", false)) plan.sharded.insert(group);
+  if (entry.value("recomputed", false)) plan.recomputed.insert(group);
+}
+
+void read_entries(const PlanJson& entries, const Graph& graph, Plan& plan) {
+  const std::vector<int> groups = split_groups(graph);
+  for (size_t i = 0; i < std::min(entries.size(), groups.size()); ++i) {
+    const Group& group = graph.groups()[groups[i]];
+    const auto name = entries.at(i).at("name").get<std::string>();
+    const auto op = entries.at(i).at("op").get<std::string>();
+    if (name != group.layer || op != group.op)
+      throw InputError("it has {} '{}' where this model has {} '{}'", op, name, group.op, group.layer);
+    read_entry(entries.at(i), graph, groups[i], plan);
+  }
+  if (entries.size() != groups.size())
+    throw InputError("it has {} ops, and this model has {}", entries.size(), groups.size());
+}
+
+/// Whether the plan is of an ONNX file that was read as a model file's layers, which had no op to take the samples in.
+bool is_of_onnx_layers(const PlanJson& entries, const Graph& graph) {
+  return graph.groups().front().layer == "input" && !entries.empty() && entries.front().at("name") != "input";
+}
+
+/// Migrates such a plan. Its convolutions and linear layers are the graph's, in order. Any other op keeps its split if
+/// it is still there, and otherwise splits the batch, in the stage of the op before it.
+void migrate_entries(const PlanJson& entries, const Graph& graph, Plan& plan) {
+  const auto is_product = [](const auto& op) { return op == "conv" || op == "linear"; };
+  const auto is_product_entry = [&](const PlanJson& entry) { return is_product(entry.at("op")); };
+  auto next = entries.begin();
+  for (const int id : split_groups(graph)) {
+    const Group& group = graph.groups()[id];
+    const auto product = std::find_if(next, entries.end(), is_product_entry);
+    const auto is_same = [&](const PlanJson& entry) {
+      const auto fits = [&](const auto& item) {
+        const int index = group.indices.find(item.key());
+        return index >= 0 && item.value() == group.indices[index].extent;
+      };
+      const auto extents = entry.at("extents").items();
+      return entry.at("name") == group.layer && entry.at("op") == group.op &&
+             std::all_of(extents.begin(), extents.end(), fits);
+    };
+    const auto own = is_product(group.op) ? product : std::find_if(next, product, is_same);
+    if (is_product(group.op) && (own == entries.end() || own->at("op") != group.op))
+      throw InputError("it has no {} '{}'", group.op, group.layer);
+    if (is_product(group.op) || own != product) {
+      read_entry(*own, graph, id, plan);
+      next = own + 1;
+      continue;
+    }
+    const PlanJson& neighbour = (next == entries.begin() ? next : next - 1)->at("split");
+    for (size_t cut = 0; cut < plan.cuts.size(); ++cut) {
+      const bool is_staged =
+          neighbour.at(cut).is_number_integer() && neighbour[cut] >= 0 && neighbour[cut] < plan.cuts[cut];
+      plan.splits[id][cut] = is_staged ? placed_on(neighbour[cut].get<int>()) : batch_index(group.indices);
+    }
+  }
+  if (std::any_of(next, entries.end(), is_product_entry)) throw InputError("it has more layers than this model");
 }
 
 Shares read_shares(const PlanJson& file, const char* key, const Cuts& cuts) {
@@ -115,15 +194,8 @@ Plan parse_plan(const PlanJson& file, const Workload& step, const StepInParts& i
   read_device_ids(file, plan);
   const Graph& graph = *(plan.microbatches > 0 ? in_parts(plan.microbatches) : step).graph;
   const PlanJson& layers = file.at("layers");
-  const std::vector<int> groups = split_groups(graph);
   plan.splits.assign(graph.groups().size(), Split(plan.cuts.size(), kReplicated));
-  for (size_t i = 0; i < std::min(layers.size(), groups.size()); ++i) {
-    plan.splits[groups[i]] = read_split(layers.at(i), graph.groups()[groups[i]], plan.cuts);
-    if (layers.at(i).value("sharded", false)) plan.sharded.insert(groups[i]);
-    if (layers.at(i).value("recomputed", false)) plan.recomputed.insert(groups[i]);
-  }
-  if (layers.size() != groups.size())
-    throw InputError("it has {} ops, and this model has {}", layers.size(), groups.size());
+  (is_of_onnx_layers(layers, graph) ? migrate_entries : read_entries)(layers, graph, plan);
   return plan;
 }
 

@@ -10,6 +10,7 @@
 
 #include "engine/core/text.h"
 #include "engine/program/memory_plan.h"
+#include "tiling/cost/group_memory.h"
 #include "tiling/lower/draft.h"
 #include "tiling/lower/interleave.h"
 
@@ -122,7 +123,7 @@ Footprint Forecaster::Trial::footprint() {
     for (DeviceProgram& device : program.devices) place_buffers(device);
   }
   if (programs_.empty())
-    return estimate_footprint(*step_.graph, plan_, slots, std::min(passes_in_flight(plan_), step_.microbatches()));
+    return GroupMemory(*step_.graph, plan_).footprint(slots, std::min(passes_in_flight(plan_), step_.microbatches()));
   Footprint found = measure_footprint(programs_, slots);
   for (std::vector<int64_t>* bytes : {&found.per_device, &found.lasting}) {
     for (size_t device = 0; device < like_.size(); ++device) (*bytes)[device] = (*bytes)[like_[device]];
@@ -169,7 +170,7 @@ std::string largest_tensors(const Footprint& footprint) {
   std::vector<std::string> tensors;
   for (const Buffer& buffer : footprint.largest)
     tensors.push_back(buffer.name + " holds " + format_bytes(buffer.bytes()));
-  return join(tensors, ", ");
+  return fmt::to_string(fmt::join(tensors, ", "));
 }
 
 double pipeline_stretch(int stages, int64_t microbatches) {

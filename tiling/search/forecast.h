@@ -14,14 +14,15 @@ namespace soybean {
 
 /// Predicts the time and memory of plans for one step and request. Its graphs and the request must outlive it.
 ///
-/// It lowers a plan as a run would. For a large model it lowers just one device of each kind, and takes those that
-/// have the same stage, shares and speed to be like it.
+/// It lowers a plan as a run would. Once groups times devices pass 3,000, it lowers just one device of each kind, and
+/// takes those that have the same stage, shares and speed to be like it.
 class Forecaster {
  public:
   Forecaster(Workload step, const PlanRequest& request);
 
-  /// Whether plans are lowered and simulated. Finding routes takes time quadratic in the devices, so for large machines
-  /// the time is the search's additive estimate, with no overlap, and the memory is estimated too.
+  /// Whether plans are lowered and simulated. Finding routes takes time quadratic in the devices, so beyond 128 of
+  /// them the time is the search's sum over groups, with no overlap, the memory is GroupMemory's, and no stages are
+  /// tried.
   bool simulates() const { return simulates_; }
 
   /// The step in the plan's micro-batches.

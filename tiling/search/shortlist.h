@@ -9,8 +9,9 @@
 
 namespace soybean {
 
-/// The plans that a search has tried, judged by the objective itself and held to the limits. The step's graphs and
-/// the request must outlive it.
+/// The plans that a search has tried, judged by the objective itself and held to the limits. Under time each is
+/// lowered and simulated, and under bytes its traffic is counted. It logs its progress every three seconds. The step's
+/// graphs and the request must outlive it.
 class Shortlist {
  public:
   struct Verdict {

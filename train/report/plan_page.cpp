@@ -137,7 +137,7 @@ std::string plan_page(const PlanReport& report, const Graph& graph) {
       title, kStyle, format_count(graph.parameter_count()), batch_in_words(report.recipe), escape_html(report.machine),
       report.simulated ? "" : " At this size, times and memory are estimates.", baselines_section(report),
       cuts_section(report), layers_section(report, graph),
-      report.notes.empty() ? "" : "<p><b>" + escape_html(join(report.notes, " ")) + "</b></p>");
+      report.notes.empty() ? "" : "<p><b>" + escape_html(fmt::to_string(fmt::join(report.notes, " "))) + "</b></p>");
 }
 
 }  // namespace soybean

@@ -3,6 +3,7 @@
 #include <cctype>
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "tiling/cost/group_memory.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/report/explain.h"
 #include "train/report/table.h"
@@ -19,10 +20,6 @@ Range block_number(const std::string& name) {
       return {static_cast<int64_t>(begin), static_cast<int64_t>(end)};
   }
   return {};
-}
-
-std::string layer_in_words(const Graph& graph, const Plan& plan, int group) {
-  return split_in_words(graph, plan, group) + keeping_in_words(graph, plan, group);
 }
 
 std::optional<std::string> beside_one_device(const Plan& plan, double seconds, double alone) {
@@ -77,7 +74,7 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
   const Forecaster forecaster(planning.step, request);
   const Plan& plan = planned.plan;
   simulated = forecaster.simulates();
-  std::vector<Forecast> known = planned.forecasts;
+  std::vector<Forecast> known = std::exchange(planned.forecasts, {});
   const auto add_contender = [&](const std::string& label, const Plan& own) {
     const Workload step = forecaster.step_of(own);
     Forecast forecast = forecaster.of(own, known);
@@ -103,6 +100,7 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
   if (advice && contenders.back().fits) notes.push_back(*advice);
 
   const std::vector<int> starts = layer_starts(graph);
+  const GroupMemory memory(graph, plan);
   for (int group = 0; group < std::ssize(graph.groups()); ++group) {
     if (starts[group] == group) {
       layers.push_back({group, graph.groups()[group].layer, graph.groups()[group].op,
@@ -110,7 +108,7 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
     }
     layers.back().bytes += contenders[0].traffic.per_group[group];
     layers.back().seconds += contenders[0].timeline.per_group[group];
-    layers.back().memory_bytes += group_bytes(graph, plan, group, plan.splits[group], plan.cuts);
+    layers.back().memory_bytes += memory.bytes(group, plan.splits[group], plan.cuts);
   }
 }
 
@@ -121,7 +119,8 @@ std::vector<std::string> plan_in_brief(const Session& session) {
   const Plan& plan = planning.plan();
   const std::vector<std::string> notes = devices_in_words(plan);
   if (plan.devices_used() == 1) {
-    const std::string more = join(notes, " ") + (plan.recomputed.empty() ? "" : " It recomputes to save memory.");
+    const std::string more =
+        fmt::to_string(fmt::join(notes, " ")) + (plan.recomputed.empty() ? "" : " It recomputes to save memory.");
     return {"Plan: one device, so nothing is split." + (notes.empty() ? more : " " + more)};
   }
   const std::vector<int> starts = layer_starts(graph);

@@ -25,7 +25,7 @@ std::string list_holders(const std::vector<int>& holders) {
   }
   std::vector<std::string> numbers;
   for (const int holder : holders) numbers.push_back(std::to_string(holder));
-  return join(numbers, ",");
+  return fmt::to_string(fmt::join(numbers, ","));
 }
 
 class Painter {

@@ -13,7 +13,7 @@ void agree_on_model(Job& job, const Model& model) {
   // An ONNX file or a folder may lie elsewhere on each machine.
   YamlNode file = model.file;
   for (const char* key : {"onnx", "hugging_face"}) {
-    if (YamlNode* source = file.find(key)) source->text = join(model_in_words(model), ";");
+    if (YamlNode* source = file.find(key)) source->text = fmt::to_string(fmt::join(model_in_words(model), ";"));
   }
   job.require_same("the model", fmt::format("{} ({})", model.name, short_hash(Random::hash(format_yaml(file)))));
 }

@@ -7,6 +7,7 @@
 #include "data/loader.h"
 #include "engine/core/error.h"
 #include "engine/core/stopwatch.h"
+#include "train/checkpoint.h"
 #include "train/run/batch_feed.h"
 
 namespace soybean {
@@ -103,7 +104,7 @@ class BatchRunner {
 
 void require_finite_loss(double loss, const StepState& state) {
   if (std::isfinite(loss)) return;
-  throw RunError("the loss became {} at step {}, with a learning rate of {:.3g}. {}",
+  throw Diverged("the loss became {} at step {}, with a learning rate of {:.3g}. {}",
                  std::isnan(loss) ? "NaN" : "infinite", state.step, state.lr,
                  state.step == 1 ? "Check the data and the weights for NaN or huge values."
                                  : "Lower --lr or add warmup_steps, and check the data for NaN.");
@@ -134,7 +135,7 @@ bool train_epoch(Runner& runner, const Dataset& data, const TrainSettings& setti
     const StepState state = state_of(i);
     require_finite_loss(result.loss, state);
     if (!std::isfinite(result.grad_norm.value_or(0))) {
-      throw RunError(
+      throw Diverged(
           "the gradients' norm became NaN or infinite at step {}. Lower --lr, and check the data for huge values.",
           state.step);
     }

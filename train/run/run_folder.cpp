@@ -15,6 +15,8 @@
 #include "engine/core/text.h"
 #include "models/hugging_face/folder.h"
 #include "models/hugging_face/run_output.h"
+#include "models/model_words.h"
+#include "models/yaml/model_file.h"
 #include "tiling/report/plan_file.h"
 #include "train/run/run_files.h"
 
@@ -28,7 +30,7 @@ constexpr const char* kHashMark = "# The model, batch and data have the ";
 
 /// It tells a finished run from another, once the checkpoint has been deleted.
 std::string hash_comment(const RunIdentity& run) {
-  const uint64_t hash = Random::hash(fmt::format("{};{};{}", join(run.model, ";"), run.batch, run.data));
+  const uint64_t hash = Random::hash(fmt::format("{};{};{}", fmt::join(run.model, ";"), run.batch, run.data));
   return kHashMark + short_hash(hash) + ".";
 }
 
@@ -163,8 +165,25 @@ void RunFolder::open_checkpoint() {
   logged_ = read_metrics(path_ / kMetricsFile, checkpoint_->step());
 }
 
-void RunFolder::require_same_run(const RunIdentity& run) const {
-  if (checkpoint_) return checkpoint_->require_same_run(run);
+// A checkpoint may describe an ONNX file layer by layer. It is migrated by describing the file that its run was of. If
+// that is gone, only the names and shapes of its tensors tell its model from another.
+std::vector<std::string> RunFolder::stored_model(const RunIdentity& run) const {
+  std::vector<std::string> stored = checkpoint_.value().run().model;
+  if (run.model.size() != 2 || !matches_pattern("* ONNX node*", run.model.back()) || stored.size() < 2 ||
+      !matches_pattern("* from=input*", stored[1]))
+    return stored;
+  if (!fs::exists(path_ / kConfigFile)) return {stored.front(), run.model.back()};
+  const YamlNode config = open_model_file(path_ / kConfigFile);
+  const YamlNode* onnx = config.find("onnx");
+  if (onnx == nullptr) return stored;
+  return {stored.front(), fs::exists(onnx->text) ? model_in_words(read_model(config)).back() : run.model.back()};
+}
+
+void RunFolder::require_same_run(const RunIdentity& run, const Network& network) const {
+  if (checkpoint_) {
+    checkpoint_->require_same_run(run, stored_model(run));
+    return checkpoint_->require_tensors(network);
+  }
   if (logged_.step == 0) return;
   std::ifstream config(path_ / kConfigFile);
   for (std::string line; std::getline(config, line) && line.starts_with('#');) {
@@ -233,6 +252,20 @@ void RunFolder::save(const RunIdentity& run, Session& session) {
     fs::create_hard_link(path_ / kCheckpointFile, path_ / kPreviousCheckpointFile, ignored);
   }
   session.save_checkpoint(path_ / kCheckpointFile, run);
+}
+
+std::string RunFolder::way_back(int64_t saved, bool is_proven) const {
+  const fs::path latest = path_ / kCheckpointFile;
+  const fs::path previous = path_ / kPreviousCheckpointFile;
+  if (std::error_code ignored; !leads_ || saved == 0 || !fs::exists(latest, ignored)) return "";
+  if (is_proven)
+    return fmt::format(" The last sound checkpoint is {}, of step {}; add --resume to go on from it.", latest.string(),
+                       saved);
+  const std::string doubt = fmt::format(" The checkpoint of step {} has the weights that diverged", saved);
+  if (std::error_code ignored; !fs::exists(previous, ignored))
+    return doubt + ", and there is no earlier one. Start again with --overwrite.";
+  return fmt::format("{}. The last sound one is {}: remove {}, and add --resume.", doubt, previous.string(),
+                     latest.string());
 }
 
 void RunFolder::finish(Session& session, WeightsOptions options) {

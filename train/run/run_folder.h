@@ -44,7 +44,7 @@ class RunFolder {
   /// The model file of the run that is being resumed, until `begin`. Throws InputError if it cannot be read.
   std::optional<YamlNode> earlier_config() const;
   /// Throws InputError if the folder has a run to resume, and `run` is another.
-  void require_same_run(const RunIdentity& run) const;
+  void require_same_run(const RunIdentity& run, const Network& network) const;
 
   /// Makes the folder, --out or a new one under runs/, clears what follows the checkpoint, and writes config.yaml and
   /// plan.json.
@@ -54,6 +54,9 @@ class RunFolder {
     if (metrics_) metrics_->record(record...);
   }
   void save(const RunIdentity& run, Session& session);
+  /// For a run that has diverged: sentences that name its last sound checkpoint, or nothing if it has none at all. The
+  /// latest is of step `saved`, and `is_proven` if a later step has had a finite loss.
+  std::string way_back(int64_t saved, bool is_proven) const;
   /// Writes the weights as the best so far. Only the last evaluation of a run may be within an epoch.
   void save_best(Session& session, const WeightsOptions& options, bool ends_epoch);
   /// Takes back a best that was saved within an epoch, for a run that goes on from there.
@@ -64,6 +67,8 @@ class RunFolder {
  private:
   void lock_and_check();
   void open_checkpoint();
+  /// The lines by which the checkpoint's model is known today.
+  std::vector<std::string> stored_model(const RunIdentity& run) const;
   /// Throws RunError if the path now leads elsewhere, as to another run of the same name.
   void require_own_folder() const;
 

@@ -69,7 +69,7 @@ TrainingRun::TrainingRun(const Devices& devices, const ModelChoice& model, const
                point_.seed,
                point_.shuffle,
                persistent_shapes(*graphs_.planned().graph)};
-  folder_.require_same_run(identity_);
+  folder_.require_same_run(identity_, graphs_.planned());
   summary_ = {point_.step, point_.step, folder_.logged().loss, folder_.logged().evaluation};
   settle_best();
   if (point_.step > 0 && !point_.has_checkpoint && !is_finished()) {
@@ -169,7 +169,7 @@ bool TrainingRun::evaluate_held_out(int64_t step, const RunHooks& hooks) {
       evaluate(session_.value().runner(), *data_.held_out, {settings_.loader_threads, hooks.should_stop, model_.loss});
   if (!scores) return false;
   if (!std::isfinite(scores->loss)) {
-    throw RunError(
+    throw Diverged(
         "the validation loss became NaN or infinite after step {}. Lower --lr, and check the validation data for NaN.",
         step);
   }
@@ -232,6 +232,8 @@ bool TrainingRun::train(const RunHooks& hooks) {
   } catch (const InputError&) {
     if (saved > 0 && saved == summary_.steps) say_how_to_resume();
     throw;
+  } catch (const Diverged& error) {
+    throw RunError("{}{}", error.what(), folder_.way_back(saved, saved < summary_.steps));
   }
   folder_.finish(session, weights_options());
   return true;

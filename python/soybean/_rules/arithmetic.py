@@ -55,7 +55,7 @@ def clip(x: Value, least: float = -math.inf, most: float = math.inf) -> Value:
 def mean_of_all(x: Value) -> Value:
     """Over a micro-batch it stands for the whole batch's, as long as all that follows is linear."""
     x.graph.totals += x.is_batched
-    return Value.of(x.graph, ops.mean_of_all(x.tensor) if x.tensor.shape else x.tensor, False)
+    return Value.of(x.graph, ops.mean(x.tensor) if x.tensor.shape else x.tensor, False)
 
 
 def sum_of_all(x: Value) -> Value:

@@ -215,7 +215,9 @@ def as_asked(x: Value, dtype: torch.dtype | None) -> Value:
     """Every Value is float32, with 1 for true, but under BF16 the engine may have less until the script asks for
     that."""
     return (
-        x.map(lambda tensor: x.graph.once(("widened", tensor.id), lambda: [ops.widened(tensor)])[0])
+        x.map(
+            lambda tensor: x.graph.once(("widened", tensor.id), lambda: [ops.cast(tensor, ops.ElementType.FLOAT32)])[0]
+        )
         if dtype == torch.float32
         else x
     )

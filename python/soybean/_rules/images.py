@@ -156,7 +156,7 @@ def _upsample(
             step = (old - 1) / (new - 1) if new > 1 else 0
         settings = (new, step, step / 2 - 0.5 if is_linear and not align_corners else 0, is_linear)
         if old != new:
-            x = along(lambda y, place, given=settings: ops.resample(y, place, *given), x, dim)  # type: ignore[misc]
+            x = along(lambda y, place, given=settings: ops.resample(y, place, ops.Resampling(*given)), x, dim)  # type: ignore[misc]
     return x
 
 
@@ -206,8 +206,8 @@ def _batch_norm(
     if training:
         if x.is_batched and math.prod(x.shape) * r.graph.samples == x.shape[1] * r.graph.batch:
             raise InputError("a micro-batch that has only one value for each channel")
-        return _on_channels(x, lambda y: ops.batch_norm(y, tensors, eps, momentum))
-    return _on_channels(x, lambda y: ops.frozen_batch_norm(y, tensors, eps))
+        return _on_channels(x, lambda y: ops.batch_norm(y, ops.BatchNormTensors(*tensors), eps, momentum))
+    return _on_channels(x, lambda y: ops.frozen_batch_norm(y, ops.BatchNormTensors(*tensors), eps))
 
 
 @rule("group_norm")

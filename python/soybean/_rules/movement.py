@@ -246,4 +246,4 @@ def _pad(r: Reading, x: Value, pad: list[int], mode: str = "constant", value: fl
     starts, ends = [0] * len(inner.shape), [0] * len(inner.shape)
     for dim, added in sides.items():
         starts[aligned.place(dim)], ends[aligned.place(dim)] = added
-    return aligned.leave(ops.pad(inner, starts, ends, value or 0))
+    return aligned.leave(ops.pad_dims(inner, starts, ends, value or 0))

@@ -139,7 +139,7 @@ class Reading:
             if isinstance(loss, Host):
                 return self.problems.add("a loss that depends on none of the model's parameters")
             is_total = not loss.tensor.shape and loss.tensor.is_computed
-            builder.loss(loss.tensor if is_total else ops.mean_of_all(loss.tensor))
+            builder.loss(loss.tensor if is_total else ops.mean(loss.tensor))
         for call in capture.handed:
             x = self._terms[call]
             builder.result(call.key, x.tensor if x.tensor.is_computed else ops.own_copy(x.tensor), x.is_batched)
