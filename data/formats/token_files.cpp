@@ -16,12 +16,30 @@ namespace {
 
 using TokenFiles = std::vector<std::filesystem::path>;
 
-/// `files` is one file, or a pattern for a folder's.
-InputError table_of_datasets(const std::filesystem::path& given, const std::filesystem::path& files, bool is_arrow) {
+/// `load` is the call of the datasets package that gives the training rows.
+InputError table_of_datasets(const std::filesystem::path& path, bool is_arrow, const std::string& load) {
   return InputError(
       "{} holds {} data, which cannot be read. Convert it to JSON Lines in Python: import datasets; "
-      "datasets.load_dataset(\"{}\", data_files={:?}, split=\"train\").to_json(\"tokens.jsonl\")",
-      given.string(), is_arrow ? "Arrow" : "Parquet", is_arrow ? "arrow" : "parquet", files.string());
+      "datasets.{}.to_json(\"tokens.jsonl\")",
+      path.string(), is_arrow ? "Arrow" : "Parquet", load);
+}
+
+/// A folder that the datasets package has saved, or one of its repositories. Only the package knows which of the files
+/// hold the training rows.
+void refuse_folder_of_tables(const std::filesystem::path& root) {
+  const bool has_splits = exists(root / "dataset_dict.json");
+  if (has_splits || exists(root / "state.json"))
+    throw table_of_datasets(root, true,
+                            fmt::format("load_from_disk({:?}){}", root.string(), has_splits ? "[\"train\"]" : ""));
+  TokenFiles folders = visible_folders(root);
+  folders.push_back(root);
+  for (const std::filesystem::path& folder : folders) {
+    for (const std::filesystem::directory_entry& entry : visible_entries(folder)) {
+      if (has_extension(entry.path(), ".arrow .parquet"))
+        throw table_of_datasets(root, has_extension(entry.path(), ".arrow"),
+                                fmt::format("load_dataset({:?}, split=\"train\")", root.string()));
+    }
+  }
 }
 
 TokenArrays read_named_tokens(const std::filesystem::path& path, std::vector<std::string>& warnings) {
@@ -48,8 +66,11 @@ TokenArrays read_token_file(const std::filesystem::path& path, int64_t vocabular
   if (kind.noun == "a safetensors file" || kind.noun == "an archive of NumPy arrays" ||
       has_extension(path, ".safetensors"))
     return read_named_tokens(path, warnings);
-  if (kind.noun == "a Parquet table" || has_extension(path, ".arrow .feather"))
-    throw table_of_datasets(path, path, kind.noun != "a Parquet table");
+  if (const bool is_arrow = kind.noun != "a Parquet table"; !is_arrow || has_extension(path, ".arrow .feather")) {
+    throw table_of_datasets(path, is_arrow,
+                            fmt::format(R"(load_dataset("{}", data_files={:?}, split="train"))",
+                                        is_arrow ? "arrow" : "parquet", path.string()));
+  }
   // A short mark may be a stream's first token, and text may be a web page.
   const bool is_raw = has_extension(path, ".bin");
   const bool may_be_chance =
@@ -96,28 +117,42 @@ std::unique_ptr<Dataset> open_token_files(const TokenFiles& files, const DataReq
                    request.context);
 }
 
+/// A shard that is still packed counts, so that it is refused and not left out.
+bool is_shard(const std::filesystem::path& path) {
+  if (has_extension(path, ".gz .zst .xz .bz2")) {
+    const std::filesystem::path unpacked = path.parent_path() / path.stem();
+    return !exists(unpacked) && has_extension(unpacked, ".bin .npy .jsonl .ndjson .json");
+  }
+  return has_extension(path, ".bin .txt .safetensors .npy .npz .jsonl .ndjson") ||
+         (has_extension(path, ".json") && starts_with_token_line(path));
+}
+
 /// A folder's files of tokens by their split, which their own names give, or else their sub-folder's.
-std::map<DataSplit, TokenFiles> find_token_files(const std::filesystem::path& root) {
+std::map<DataSplit, TokenFiles> find_token_files(const std::filesystem::path& root,
+                                                 std::vector<std::string>& warnings) {
   std::map<DataSplit, TokenFiles> files;
   TokenFiles folders = visible_folders(root);
   std::erase_if(folders, [](const auto& folder) { return split_named(folder.filename().string()) == DataSplit::None; });
   folders.insert(folders.begin(), root);
-  std::optional<std::filesystem::path> table;
   for (const std::filesystem::path& folder : folders) {
     for (const std::filesystem::directory_entry& entry : visible_entries(folder)) {
       const std::filesystem::path& path = entry.path();
-      if (!table && has_extension(path, ".arrow .parquet")) table = path;
-      if (has_extension(path, ".bin .txt .safetensors .npy .npz .jsonl"))
+      if (is_shard(path))
         files[split_named((folder == root ? path.stem() : folder.filename()).string())].push_back(path);
     }
   }
+  TokenFiles unnamed = std::move(files[DataSplit::None]);
   // Text whose name has no split is more likely a note, or the source of the tokens, than a shard.
-  std::erase_if(files[DataSplit::None], [](const std::filesystem::path& path) { return has_extension(path, ".txt"); });
-  if (files[DataSplit::Train].empty()) files[DataSplit::Train] = files[DataSplit::None];
-  files.erase(DataSplit::None);
-  if (table && std::ranges::all_of(files, [](const auto& split) { return split.second.empty(); }))
-    throw table_of_datasets(root, table->parent_path() / ("*" + table->extension().string()),
-                            has_extension(*table, ".arrow"));
+  std::erase_if(unnamed, [](const std::filesystem::path& path) { return has_extension(path, ".txt"); });
+  if (files[DataSplit::Train].empty()) {
+    files[DataSplit::Train] = std::move(unnamed);
+  } else if (!unnamed.empty()) {
+    std::vector<std::string> names;
+    for (const std::filesystem::path& path : unnamed) names.push_back(path.filename().string());
+    warnings.push_back(
+        fmt::format("{} has files that are not used, since their names have no 'train' as others' do: {}",
+                    root.string(), join_some(names)));
+  }
   return files;
 }
 
@@ -133,22 +168,22 @@ DataParts open_tokens(const std::filesystem::path& path, const DataRequest::Toke
     parts.train = open_token_files({path}, request, parts);
     return parts;
   }
-  std::map<DataSplit, TokenFiles> files = find_token_files(path);
+  std::map<DataSplit, TokenFiles> files = find_token_files(path, parts.warnings);
   const auto open = [&](DataSplit split) -> std::unique_ptr<Dataset> {
     TokenFiles& shards = files[split];
     std::ranges::sort(shards);
     const auto other = std::ranges::adjacent_find(shards, std::not_equal_to<>(), &std::filesystem::path::extension);
     if (other != shards.end())
-      throw InputError("{} and {} are for one part of the data, but are not shards of one kind. Move one away.",
+      throw InputError("{} and {} are for one part of the data, but are not shards of one kind. Unpack or move one.",
                        other[0].string(), other[1].string());
     return shards.empty() ? nullptr : open_token_files(shards, request, parts);
   };
   parts.train = open(DataSplit::Train);
   parts.is_test = files[DataSplit::Validation].empty();
   parts.held_out = open(parts.is_test ? DataSplit::Test : DataSplit::Validation);
-  if (!parts.train && !parts.held_out)
-    throw InputError("{} has no file such as train.bin or val.bin; give a file of tokens or text", path.string());
-  return parts;
+  if (parts.train || parts.held_out) return parts;
+  refuse_folder_of_tables(path);
+  throw InputError("{} has no file such as train.bin or val.bin; give a file of tokens or text", path.string());
 }
 
 }  // namespace soybean

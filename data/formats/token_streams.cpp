@@ -22,10 +22,14 @@ void refuse_other_width(const StoredArray& tokens, int64_t vocabulary) {
   constexpr int64_t kFewest = 32;
   const int64_t count = std::min<int64_t>(tokens.shape[0], 4096);
   std::array<long double, 2> most{};
-  for (int64_t i = 0; i < count; ++i) most[i % 2] = std::max(most[i % 2], tokens.at(i));
+  int64_t outside = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    most[i % 2] = std::max(most[i % 2], tokens.at(i));
+    outside += tokens.at(i) >= vocabulary ? 1 : 0;
+  }
   const bool are_wider = count >= kFewest && most[0] >= 8 && most[1] == 0;
   const bool is_wide = tokens.element_bytes() == 4;
-  if (!are_wider && !(is_wide && std::max(most[0], most[1]) >= vocabulary)) return;
+  if (!are_wider && !(is_wide && 2 * outside > count)) return;
   throw InputError(
       "{} does not hold tokens of {} bits, as a .bin file with no header must for a vocabulary of {}. They may have {} "
       "bits; save them with numpy.save, which records that.",

@@ -59,6 +59,8 @@ std::optional<FileKind> kind_of_content(std::string_view start, const std::files
       text.starts_with("<!doctype html") || text.starts_with("<html"))
     return FileKind{"a web page", "Download the file itself, and not the page that shows it."};
   if (has(0, "PK\3\4")) return kind_of_zip(start, path);
+  // Before it wrote zip archives, torch.save started with this number.
+  if (has(0, "\x80\2\x8a\n\x6c\xfc\x9c\x46")) return pytorch_pickle(path);
   if (has(0, "\x80\2")) return by_short_mark(pytorch_pickle(path));
   if (has(0, "\x80\3") || has(0, "\x80\4") || has(0, "\x80\5"))
     return by_short_mark({"a Python pickle", "Save its arrays as safetensors."});

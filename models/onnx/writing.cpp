@@ -36,6 +36,9 @@ void Writing::write(const Group& group) {
   } catch (const InputError& error) {
     throw InputError("{}{} in layer '{}'", last.op->name(), error.what(), layer_);
   }
+  // An op that needed no node goes by its input's name, which the input's other readers read too.
+  const int read = last.inputs.front();
+  if (names_[read] == names_[output_.id()]) readers_[output_.id()] += readers_[read] - 1;
 }
 
 std::string Writing::name_of(Tensor x) {

@@ -45,6 +45,19 @@ class PyTorchTest(RecordedTest):
                 self.assertEqual(report["bytes_sent"], report["bytes_per_step"])
 
 
+class OrderTest(FixtureTest):
+    def test_the_images_may_be_joined_to_their_own_transpose(self):
+        def losses(first, joined):
+            layers = (
+                f"{first}{{name: t, type: transpose, order: [2, 0, 1]}}, {{type: concat, from: [t, {joined}]}}, "
+                "{type: flatten}, {name: fc, type: linear, out: 3}"
+            )
+            self.write("net.yaml", f"{{input: [4, 4, 4], layers: [{layers}], train: {{batch: 6}}}}")
+            return column(self.train("--steps", 3, model="net.yaml", data="synthetic", devices=2), "loss")
+
+        self.assert_losses(losses("", "input"), losses("{name: same, type: affine, scale: 1}, ", "same"))
+
+
 class RunningStatisticsTest(RecordedTest):
     def test_evaluation_leaves_them_alone(self):
         self.assert_matches_pytorch(self.fit(RESIDUAL, "--val", RESIDUAL / "data.safetensors"), RESIDUAL)

@@ -239,6 +239,16 @@ class ExportTest(OnnxTest):
                     run = self.train(model="pool.yaml", data="digits", devices=1)
                     self.assert_exports("pool.yaml", "digits", "--weights", run / "model.safetensors")
 
+    def test_a_bias_joins_only_a_convolution_that_nothing_else_reads(self):
+        self.write_quadrants("digits", 5)
+        layers = (
+            "{name: c, type: conv, out: 2, kernel: 1, bias: false}, {type: affine, scale: 1}, {name: b, type: bias}, "
+            "{type: multiply, from: [c, b]}, {type: flatten}, {type: linear, out: 4}"
+        )
+        self.write("gate.yaml", f"{{input: [1, 8, 8], layers: [{layers}]}}")
+        run = self.train("--steps", 4, "--epochs", 4, "--lr", 0.1, model="gate.yaml", data="digits", devices=1)
+        self.assert_exports("gate.yaml", "digits", "--weights", run / "model.safetensors")
+
     def test_a_yaml_model_reads_back(self):
         for folder in (PYTORCH / "residual", PYTORCH / "alexnet_momentum"):
             with self.subTest(folder.name):

@@ -56,6 +56,8 @@ class TokenTest(FixtureTest):
         for bits, content in ((16, struct.pack("<44H", *TOKENS[:44])), (64, struct.pack("<45q", *tokens))):
             (self.folder / "other.bin").write_bytes(content)
             self.assert_train_refused(flags, "32 bits", f"may have {bits}", model="gpt-small", data="other.bin")
+        (self.folder / "other.bin").write_bytes(struct.pack("<45I", 70_005, *tokens[1:]))
+        self.assert_train_refused(flags, "70005", "vocabulary", model="gpt-small", data="other.bin")
 
     def test_json_lines_of_unequal_rows_give_the_loss_of_padded_ones(self):
         ids = [TOKENS[:7], TOKENS[7:10], TOKENS[10:15]]
@@ -86,11 +88,27 @@ class TokenTest(FixtureTest):
         self.write("named/train.txt", "Text.")
         self.assert_train_refused([], "train.txt", "one kind", model=MODEL, data="named")
 
-    def test_a_folder_that_datasets_saved_is_named(self):
-        (self.folder / "saved" / "train").mkdir(parents=True)
-        self.write("saved/dataset_dict.json", "{}")
-        self.write("saved/train/data-00000-of-00001.arrow", "")
-        self.assert_train_refused([], "Arrow", 'data_files="saved/train/*.arrow"', model=MODEL, data="saved")
+    def test_no_shard_is_left_out_in_silence(self):
+        (self.folder / "set").mkdir()
+        line = json.dumps({"input_ids": [3.0, 4, 5], "attention_mask": [True] * 3}) + "\n"
+        for name in ("val_0.json", "val_1.json", "val_1.json.gz", "train.ndjson", "part-1.jsonl"):
+            self.write(f"set/{name}", line)
+        self.write("set/val_info.json", "{}")
+        self.assertEqual(self.score("set")[1], 4)
+        self.assertIn("part-1.jsonl", self.warnings_of_training(MODEL, "--data", "set", "--steps", 1))
+        self.write("set/train_1.jsonl.gz", line)
+        self.assert_train_refused([], "train_1.jsonl.gz", "Unpack", model=MODEL, data="set")
+
+    def test_a_folder_of_tables_gets_the_line_that_loads_its_training_rows(self):
+        for folder, names, call in (
+            ("splits", ["dataset_dict.json", "test/data-0.arrow"], 'load_from_disk("splits")["train"].to_json'),
+            ("single", ["state.json", "data-0.arrow", "cache-1.arrow"], 'load_from_disk("single").to_json'),
+            ("hub", ["data/test-0.parquet", "data/train-0.parquet"], 'load_dataset("hub", split="train").to_json'),
+        ):
+            for name in names:
+                (self.folder / folder / name).parent.mkdir(parents=True, exist_ok=True)
+                self.write(f"{folder}/{name}", "{}")
+            self.assert_train_refused([], call, model=MODEL, data=folder)
 
     def test_a_file_with_no_counted_label_gets_a_warning(self):
         data = self.save("void", input_ids=rows(TOKENS[:12], 4), labels=rows([3, -100, -100, -100] * 3, 4))
@@ -140,6 +158,9 @@ class TokenTest(FixtureTest):
             ("no-extension", struct.pack("<45H", *TOKENS), "named .bin"),
             ("corpus.idx", b"MMIDIDX\0\0" + bytes(41), "named .bin"),
             ("saved.bin", b"PK\3\4" + bytes(26) + b"saved/data.pkl", "PyTorch pickle"),
+            ("legacy.bin", b"\x80\2\x8a\nl\xfc\x9cF" + bytes(range(40)), "PyTorch pickle"),
+            ("nan.jsonl", b'{"input_ids": [1, 2], "score": NaN}', '"score": NaN'),
+            ("blank.jsonl", b'{"input_ids": []}', "blank texts"),
             ("text.jsonl", b'{"text": "Hello"}\n', "tokenizer"),
             ("cut.jsonl", b'{"input_ids": [1, 2]}\n\n{"input_ids": [1,', "cut.jsonl:3"),
             ("nested.jsonl", b'{"input_ids": [[1, 2]]}', "whole numbers"),

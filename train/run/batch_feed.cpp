@@ -1,5 +1,6 @@
 #include "train/run/batch_feed.h"
 
+#include "engine/core/host_tensor.h"
 #include "engine/core/parallel.h"
 #include "engine/core/text.h"
 
@@ -75,8 +76,13 @@ void BatchFeed::fill(const std::string& name, const Box& box, ElementPointer til
   if (rule_.fields.contains(name)) return batch_.batch().read_field(name, rule_.fields.at(name), box, tile);
   if (name == kLabelsInput) return batch_.batch().read_labels(box[0], tile.as<int32_t>());
   if (name == kTargetsInput) return read_targets(rule_, batch_.batch(), box, tile.as<float>());
-  SOYBEAN_ASSERT(name == kSamplesInput && box.order() == unmarked_order(box.rank()));
-  batch_.read_samples(box, tile);
+  SOYBEAN_ASSERT(name == kSamplesInput);
+  const StorageOrder loaded = unmarked_order(box.rank());
+  if (box.order() == loaded) return batch_.read_samples(box, tile);
+  // Images are loaded channels-last, and this tile's reader wants them row-major.
+  std::vector<float> values(box.volume());
+  batch_.read_samples(box.in_order(loaded), values.data());
+  copy_from_tile(box.shape(), tile.as<float>(), Box(box.shape(), loaded), values.data());
 }
 
 }  // namespace soybean

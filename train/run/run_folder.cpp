@@ -246,10 +246,15 @@ void RunFolder::save(const RunIdentity& run, Session& session) {
   require_own_folder();
   if (leads_) sync_to_disk(path_ / kMetricsFile);
   if (leads_ && fs::exists(path_ / kCheckpointFile)) {
-    // With a second name, the latest is there at every moment. A file system without links keeps no previous one.
-    std::error_code ignored;
-    fs::remove(path_ / kPreviousCheckpointFile);
-    fs::create_hard_link(path_ / kCheckpointFile, path_ / kPreviousCheckpointFile, ignored);
+    // With a second name, the latest is there at every moment. So is the previous one, which a rename replaces at once.
+    // A file system without links keeps no previous one.
+    const fs::path link = path_ / (std::string(kPreviousCheckpointFile) + ".partial");
+    std::error_code failure;
+    fs::remove(link);
+    fs::create_hard_link(path_ / kCheckpointFile, link, failure);
+    if (!failure) fs::rename(link, path_ / kPreviousCheckpointFile);
+    // A rename leaves both names if they were already of one file.
+    fs::remove(failure ? path_ / kPreviousCheckpointFile : link);
   }
   session.save_checkpoint(path_ / kCheckpointFile, run);
 }
