@@ -1,5 +1,7 @@
 // The functions of ops/ops.h, under their own names. The build lists them, so an op needs no binding of its own.
 
+#include <type_traits>
+
 #include "ops/ops.h"
 #include "python/native/bindings.h"
 
@@ -10,7 +12,7 @@ namespace {
 template <typename Parameter>
 struct FromPython {
   using Type = Parameter;
-  static Parameter value(Type given) { return given; }
+  static std::remove_cvref_t<Parameter> value(Type given) { return given; }
 };
 
 template <>

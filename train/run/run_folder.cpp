@@ -80,7 +80,8 @@ void refuse_models_folder(const fs::path& folder) {
 void remove_partial_files(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    for (const char* file : {kWeightsFile, kAverageFile, kBestFile, kCheckpointFile, kConfigFile, kPlanFile}) {
+    for (const char* file :
+         {kWeightsFile, kAverageFile, kBestFile, kCheckpointFile, kPreviousCheckpointFile, kConfigFile, kPlanFile}) {
       if (name.starts_with(file) && name.ends_with(".partial")) fs::remove(entry.path());
     }
   }
