@@ -91,11 +91,13 @@ def judge(soybean: Path, case, folder: Path) -> tuple[str, str]:
                 return "wrong", str(error)
             verdict = "refused", str(error)
             continue
+        # The package's runner allows a bfloat16 output two units in its last place.
+        rtol = max(case.rtol, 2**-6) if np.asarray(expected).dtype.name == "bfloat16" else case.rtol
         expected = np.asarray(expected).astype(np.float64).reshape(-1)
         if is_training(case, "BatchNormalization", inputs):
             if (distance := training_distance(soybean, sample, expected, folder)) > 1e-5:
                 return "wrong", f"{value.name} is {distance:.1e} away in training"
-        elif found.shape != expected.shape or not np.allclose(found, expected, case.rtol, max(case.atol, 1e-6)):
+        elif found.shape != expected.shape or not np.allclose(found, expected, rtol, max(case.atol, 1e-6)):
             return "wrong", f"{value.name} has {found[:4]}, against {expected[:4]}"
     return verdict
 
