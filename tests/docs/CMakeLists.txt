@@ -5,6 +5,9 @@ set(overlay ${CMAKE_CURRENT_BINARY_DIR}/overlay)
 execute_process(COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/apply_page.py ${page} ${PROJECT_SOURCE_DIR} ${overlay}
   OUTPUT_VARIABLE changed COMMAND_ERROR_IS_FATAL ANY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page} apply_page.py)
+if(NOT changed)
+  return()
+endif()
 soybean_list_op_functions(${overlay}/op_functions.inc ${overlay} ${PROJECT_SOURCE_DIR})
 
 foreach(file IN LISTS changed)

@@ -1,7 +1,7 @@
 """Usage: apply_page.py PAGE ROOT OVERLAY. Writes the files that a page adds or changes under OVERLAY, and lists them.
 
 A `cpp` block whose first line is a comment with a path is a new file. A `diff` block names a file of ROOT, and adds
-its `+` lines after the one line that it quotes.
+its `+` lines after the one line that it quotes. It lists nothing if a reader has already followed the page in ROOT.
 """
 
 import re
@@ -20,7 +20,9 @@ def files_of(page, root):
 
 if __name__ == "__main__":
     page, root, overlay = map(Path, sys.argv[1:])
-    files = dict(files_of(page.read_text(encoding="utf-8"), root))
+    content = page.read_text(encoding="utf-8")
+    first_new_file, _ = next(files_of(content, root))
+    files = {} if (root / first_new_file).exists() else dict(files_of(content, root))
     for name, text in files.items():
         path = overlay / name
         path.parent.mkdir(parents=True, exist_ok=True)
