@@ -68,6 +68,37 @@ def test_all_causes_come_at_once_with_their_lines():
     assert "amsgrad" in message
 
 
+class Attaching(torch.autograd.Function):
+    """As a mixture of experts attaches its balancing loss."""
+
+    @staticmethod
+    def forward(context, x, penalty):
+        return x
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient, torch.ones(())
+
+
+class AttachingWithoutContext(Attaching):
+    @staticmethod
+    def forward(x, penalty):
+        return x.clone()
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        pass
+
+
+@pytest.mark.parametrize("function", [Attaching, AttachingWithoutContext])
+@pytest.mark.parametrize("carrier", [lambda model, x: x, lambda model, x: x + model(x).detach().mean()])
+def test_a_function_is_refused_though_its_forward_pass_touches_nothing_with_a_gradient(function, carrier):
+    def loss(model, x, y):
+        return classify(model, function.apply(carrier(model, x), model(x).square().mean()), y)
+
+    assert "torch.autograd.Function" in refusal(mlp(), loss)
+
+
 def test_a_refusal_prints_nothing_else(capfd):
     model = Odd(*mlp())
     assert "RMSprop" in refusal(model, optimizer=optim.RMSprop(model.parameters()))

@@ -92,7 +92,9 @@ class Autograd:
             with torch.enable_grad():
                 return recorder.call(function, [recorder.writing.stand_in(x) for x in args], None)
         kind, variables = stack.running_function(recording.outermost)
-        if any(self._requires_grad(x) for x in tensors_in((args, kwargs, variables)) if self._is_deferred(x)):
+        seen = tensors_in((args, kwargs, variables))
+        # Where the Function cannot be told, neither can its arguments, and any of them may want a gradient.
+        if kind is None or any(self._requires_grad(x) for x in seen if self._is_deferred(x)):
             if kind is None or kind.__name__ == "BackwardHookFunction":
                 recording.problems.add("a backward hook, or a torch.autograd.Function", recording.line())
             else:
