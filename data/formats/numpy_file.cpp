@@ -13,7 +13,7 @@ namespace {
 
 /// The header is a Python dict, which is YAML once its tuple is a list.
 StoredArray parse_npy(const std::string& source, const MappedFile& file) {
-  const std::string_view bytes(reinterpret_cast<const char*>(file.data.get()), file.bytes);
+  const std::string_view bytes = file.text();
   const auto broken = [&] {
     return InputError("{} is truncated or damaged, or not a NumPy array. Save or copy it again.", source);
   };

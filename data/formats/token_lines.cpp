@@ -15,10 +15,6 @@
 namespace soybean {
 namespace {
 
-std::string_view text_of(const MappedFile& file) {
-  return {reinterpret_cast<const char*>(file.data.get()), file.bytes};
-}
-
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
@@ -67,7 +63,7 @@ StoredArray as_array(const std::filesystem::path& path, std::vector<int32_t> num
 
 bool starts_with_token_line(const std::filesystem::path& path) {
   const MappedFile file = map_file(path, "JSON Lines");
-  std::string_view text = text_of(file);
+  std::string_view text = file.text();
   return nlohmann::json::parse(take_line(text), nullptr, false).contains(kTokensField);
 }
 
@@ -76,7 +72,7 @@ TokenArrays read_token_lines(const std::filesystem::path& path, std::vector<std:
   std::map<std::string, std::vector<int32_t>> columns;
   std::vector<int64_t> starts = {0};
   std::set<std::string> unused;
-  std::string_view text = text_of(file);
+  std::string_view text = file.text();
   for (int64_t number = 1; !text.empty(); ++number) {
     const std::string_view line = take_line(text);
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;

@@ -64,7 +64,7 @@ StoredArray read_raw_tokens(const std::filesystem::path& path, int64_t vocabular
 
 StoredArray read_text_bytes(const std::filesystem::path& path, int64_t vocabulary) {
   const MappedFile file = map_file(path, "a file of tokens or text");
-  const std::string_view content(reinterpret_cast<const char*>(file.data.get()), file.bytes);
+  const std::string_view content = file.text();
   // Text has no control characters but for its spacing.
   if (!has_extension(path, ".txt .md .text .json .jsonl .csv") &&
       std::ranges::any_of(content.substr(0, 4096), [](unsigned char c) { return c < '\t'; })) {

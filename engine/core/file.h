@@ -54,6 +54,8 @@ bool has_extension(const std::filesystem::path& path, std::string_view extension
 struct MappedFile {
   std::shared_ptr<const std::byte> data;
   size_t bytes = 0;
+
+  std::string_view text() const { return {reinterpret_cast<const char*>(data.get()), bytes}; }
 };
 /// Throws InputError if it cannot be read, or is not a plain file and so not `wanted`, as in "a safetensors file".
 MappedFile map_file(const std::filesystem::path& path, std::string_view wanted);

@@ -128,7 +128,7 @@ Tensor FileGraph::build(const Tensors& inputs, Builder& builder, std::optional<i
 Term FileGraph::input_term(Tensor x) const {
   Shape shape = x.shape();
   if (images_) {
-    // Samples can be fed only in their own order.
+    // The samples are thus fed channels-last, as they are loaded, whatever order their first reader wants.
     if (is_plain_ || !images_->channels_last) x = ops::own_copy(x);
     if (images_->channels_last) x = ops::permute(x, {0, 2, 3, 1});
     shape = images_->own_shape;
