@@ -26,7 +26,7 @@ if(SOYBEAN_WITH_MPI)
   target_link_libraries(soybean-engine PRIVATE ${CMAKE_DL_LIBS})
 endif()
 if(SOYBEAN_WITH_CUDA)
-  target_sources(soybean-engine PRIVATE device/cuda/bodies.cu)
+  target_sources(soybean-engine PRIVATE device/cuda/bodies.cu device/cuda/sort.cu)
   # The tests' stand-in replaces it.
   set_source_files_properties(device/cuda/open_library.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_compile_definitions(soybean-engine PUBLIC SOYBEAN_WITH_CUDA)

@@ -43,7 +43,9 @@ soybean_test_objects(backend-tests
   ops/op_test.cpp
   training/fed_update_test.cpp
   training/general_model_test.cpp
+  training/language_step.cpp
   training/mixed_plan_test.cpp
+  training/packing_test.cpp
   training/precision_test.cpp
   training/pytorch_test.cpp
   training/recipe_test.cpp

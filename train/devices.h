@@ -53,6 +53,7 @@ class Devices {
            : precision() == Precision::Tf32  ? "tf32"
                                              : "bf16";
   }
+  const CudaSettings& gpu_settings() const { return settings_; }
   void set_precision(Precision precision) { settings_.precision = precision; }
   /// That of the graphs' products.
   ElementType element_type() const {

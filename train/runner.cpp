@@ -6,6 +6,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "engine/program/keep.h"
 #include "tiling/lower/lower.h"
 #include "train/counting_feed.h"
 
@@ -91,16 +92,37 @@ void Runner::prepare(const std::vector<StepKind>& kinds) {
   }
   if (!executor_) executor_ = std::make_unique<Executor>(make_backend_(), std::vector<Program>(), options_.timed);
   require_room(programs);
-  int number = executor_->load(std::move(programs));
+  int number = options_.own_memory ? load_with_spare_memory(std::move(programs)) : executor_->load(std::move(programs));
   for (const Passes& passes : wanted) programs_[passes] = number++;
+}
+
+int64_t Runner::bytes_with(const std::vector<Program>& more, int worker) const {
+  ArenaSize size(more, worker);
+  for (const auto& [passes, number] : programs_) size.cover(executor_->program(number).devices[worker]);
+  return size.total(executor_->backend().steps_in_flight());
+}
+
+int Runner::load_with_spare_memory(std::vector<Program> more) {
+  std::vector<Program> faster = more;
+  for (int worker = 0; worker < executor_->backend().workers(); ++worker) {
+    const int64_t room = options_.own_memory(worker);
+    const int64_t spare = (room - ArenaSize(more, worker).total(executor_->backend().steps_in_flight())) / 2;
+    for (Program& program : faster) keep_in_spare_memory(program.devices[worker], spare);
+    if (bytes_with(faster, worker) <= room) continue;
+    for (size_t i = 0; i < more.size(); ++i) faster[i].devices[worker] = more[i].devices[worker];
+  }
+  try {
+    return executor_->load(std::move(faster));
+  } catch (const InputError&) {
+    // Others have taken memory since it was counted.
+    return executor_->load(std::move(more));
+  }
 }
 
 // The plan was held to the limit for a full batch. Uneven tiles of a shorter one may need other buffers.
 void Runner::require_room(const std::vector<Program>& more) const {
   for (int worker = 0; options_.memory_limit && worker < executor_->backend().workers(); ++worker) {
-    ArenaSize size(more, worker);
-    for (const auto& [passes, number] : programs_) size.cover(executor_->program(number).devices[worker]);
-    const int64_t bytes = size.total(executor_->backend().steps_in_flight());
+    const int64_t bytes = bytes_with(more, worker);
     if (bytes <= options_.memory_limit(worker)) continue;
     throw InputError(
         "with its short and held-out batches this run needs {} per device, and the limit is {}. Change --batch.",

@@ -25,6 +25,9 @@ struct RunnerOptions {
   bool timed = false;
   /// The most that a worker's arena may take.
   std::function<int64_t(int worker)> memory_limit = {};
+  /// How much of that a worker is known to have for itself, as a GPU's has. Half of what its plan leaves of this may be
+  /// used to save work (engine/program/keep.h).
+  std::function<int64_t(int worker)> own_memory = {};
 };
 
 /// Runs whole steps, of any mode and size, as passes on one executor. All its programs are lowered from one plan. With
@@ -96,6 +99,9 @@ class Runner {
 
   std::vector<Passes> programs_for(StepKind kind) const;
   void require_room(const std::vector<Program>& more) const;
+  int load_with_spare_memory(std::vector<Program> more);
+  /// Of the arena of a worker that had these programs too.
+  int64_t bytes_with(const std::vector<Program>& more, int worker) const;
   void drop_programs(FunctionRef<bool(const Passes&)> is_dropped);
   void finish_program(FunctionRef<bool()> asks_to_stop);
 

@@ -23,6 +23,7 @@
 #include "train/rehearsal.h"
 #include "train/runner.h"
 #include "train/save_weights.h"
+#include "train/self_test/self_test.h"
 #include "train/verification.h"
 
 namespace soybean {
@@ -46,8 +47,18 @@ struct Session::State {
         settings(std::move(given)),
         model(std::make_unique<PlannedModel>(std::move(graphs), devices, settings)),
         seed(first_seed),
-        runner(model->graphs, model->planning.plan(), [this] { return devices.make_backend(); },
-               {timed, [this](int worker) { return model->planning.request.limit_of(worker); }}) {}
+        runner(
+            model->graphs, model->planning.plan(), [this] { return make_tested_backend(devices); },
+            runner_options(timed)) {}
+
+  RunnerOptions runner_options(bool timed) const {
+    RunnerOptions options{timed, [this](int worker) { return model->planning.request.limit_of(worker); }};
+    if (devices.memory_per_worker().empty()) return options;
+    options.own_memory = [this](int worker) {
+      return std::min(model->planning.request.limit_of(worker), devices.memory_per_worker()[worker]);
+    };
+    return options;
+  }
 
   Job& job() const { return devices.job(); }
 

@@ -1,5 +1,5 @@
 // A *body* is a small struct with the arithmetic of a kernel. The same one runs on the host and on GPUs, where one of
-// three launchers (cuda/launch.h) calls it. Each call is for a Spot, and may not depend on what another writes.
+// the launchers (cuda/launch.h) calls it. Each call is for a Spot, and may not depend on what another writes.
 //
 // An element-wise body returns the values of its first output, or stores its outputs itself and returns nothing:
 //
@@ -16,7 +16,7 @@
 // These members are optional:
 //
 //     void prepare(const PassState& pass);      element-wise: called on a copy, first
-//     void begin_row(uint32_t row);             element-wise: called on that copy before each row
+//     void begin_row(uint32_t row);             but for column sums: called on a copy before each row
 //     void begin_row(uint32_t row, const Operands& operands);    the same, for what it reads once for a row
 //     void once(const At& at) const;            element-wise: called once for each column
 //     std::array<float, kCoefficients> coefficients(const At& at) const;    for a column, ahead of its elements

@@ -19,7 +19,7 @@ class BatchKernel {
   virtual void run(const PassState* pass, Stream& stream) = 0;
 };
 
-/// A second base class for an element-wise op on parameters, which needs no workspace.
+/// A second base class for an op on parameters or their gradients, of which several can share a launch.
 class BatchOp {
  public:
   virtual ~BatchOp() = default;

@@ -10,11 +10,7 @@ class Fusion {
  public:
   explicit Fusion(DeviceProgram& program)
       : program_(program), users_(program.buffers.size()), absorbed_(program.instructions.size()) {
-    for (int at = 0; at < std::ssize(program.instructions); ++at) {
-      program.instructions[at].for_each_operand([&](Address address, bool written) {
-        users_[address.buffer].push_back({at, written});
-      });
-    }
+    for (int at = 0; at < std::ssize(program.instructions); ++at) note_uses(at);
     // The host reads these after the last instruction.
     for (const auto* placements : {&program.results, &program.kept}) {
       for (const Placement& placement : *placements) {
@@ -24,13 +20,18 @@ class Fusion {
   }
 
   void run() {
-    for (auto at = static_cast<int>(absorbed_.size()) - 1; at >= 0; --at) drop_if_unread(at);
-    std::vector<Instruction> remaining;
-    for (int at = 0; at < std::ssize(absorbed_); ++at) {
-      if (absorbed_[at]) continue;
-      while (absorb_reader(at)) {
+    const auto count = static_cast<int>(absorbed_.size());
+    for (int at = count - 1; at >= 0; --at) drop_if_unread(at);
+    for (int at = 0; at < count; ++at) {
+      while (!absorbed_[at] && absorb_reader(at)) {
       }
-      remaining.push_back(std::move(program_.instructions[at]));
+    }
+    for (int at = 0; at < count; ++at) {
+      for (int changed = at; changed >= 0;) changed = meet_writers(changed);
+    }
+    std::vector<Instruction> remaining;
+    for (int at = 0; at < count; ++at) {
+      if (!absorbed_[at]) remaining.push_back(std::move(program_.instructions[at]));
     }
     program_.instructions = std::move(remaining);
   }
@@ -44,7 +45,7 @@ class Fusion {
   };
 
   Compute* kernel_at(int at) const {
-    if (at == kHost || program_.instructions[at].lane != Lane::Compute) return nullptr;
+    if (at == kHost || absorbed_[at] || program_.instructions[at].lane != Lane::Compute) return nullptr;
     return std::get_if<Compute>(&program_.instructions[at].action);
   }
 
@@ -56,10 +57,20 @@ class Fusion {
     };
     if (kernel == nullptr || !std::ranges::all_of(kernel->outputs, is_unread)) return;
     for (const Address output : kernel->outputs) program_.buffers[output.buffer].count = 0;
+    forget_uses(at);
+    absorbed_[at] = true;
+  }
+
+  void note_uses(int at) {
+    program_.instructions[at].for_each_operand([&](Address address, bool written) {
+      users_[address.buffer].push_back({at, written});
+    });
+  }
+
+  void forget_uses(int at) {
     program_.instructions[at].for_each_operand([&](Address address, bool /*written*/) {
       std::erase_if(users_[address.buffer], [&](const Use& use) { return use.at == at; });
     });
-    absorbed_[at] = true;
   }
 
   /// Whether no instruction between the two needs the later one to stay where it is.
@@ -121,6 +132,69 @@ class Fusion {
     program_.buffers[between.buffer].count = 0;
     absorbed_[later] = true;
     return true;
+  }
+
+  /// The one instruction that writes a scratch buffer, or kHost.
+  int writer_of(Address address) const {
+    if (address.buffer < 0 || program_.buffers[address.buffer].region != Region::Scratch) return kHost;
+    const std::vector<Use>& uses = users_[address.buffer];
+    return std::ranges::count_if(uses, &Use::written) == 1 ? std::ranges::find_if(uses, &Use::written)->at : kHost;
+  }
+
+  /// Makes one change that a kernel and the writer of one of its inputs offer. Returns where the changed kernel is, or
+  /// -1.
+  int meet_writers(int at) {
+    const Compute* later = kernel_at(at);
+    if (later == nullptr) return -1;
+    for (const Address input : later->inputs) {
+      const int writer = writer_of(input);
+      const Compute* earlier = kernel_at(writer);
+      if (earlier == nullptr || earlier->tile.type != later->tile.type) continue;
+      for (const Compute* kernel : {later, earlier}) {
+        const auto* op = dynamic_cast<const JoiningOp*>(kernel->op.get());
+        if (op != nullptr && join(*op, writer, at)) return writer;
+        if (op != nullptr && bypass(*op, writer, at)) return at;
+      }
+    }
+    return -1;
+  }
+
+  bool join(const JoiningOp& op, int earlier, int later) {
+    const std::vector<Address> outputs = kernel_at(earlier)->outputs;
+    const auto is_passed_on = [&](Address output) {
+      return writer_of(output) == earlier && std::ranges::all_of(users_[output.buffer], [&](const Use& use) {
+               return use.at == earlier || use.at == later;
+             });
+    };
+    std::optional<Compute> both =
+        op.join(*kernel_at(earlier), *kernel_at(later), std::ranges::all_of(outputs, is_passed_on));
+    if (!both || !can_move_up(later, earlier)) return false;
+    program_.instructions[earlier].label += " + " + kernel_at(later)->op->name();
+    forget_uses(later);
+    absorbed_[later] = true;
+    replace(earlier, std::move(*both));
+    for (const Address output : outputs) {
+      if (users_[output.buffer].empty()) program_.buffers[output.buffer].count = 0;
+    }
+    return true;
+  }
+
+  bool bypass(const JoiningOp& op, int earlier, int later) {
+    std::optional<Compute> direct = op.bypass(*kernel_at(earlier), *kernel_at(later));
+    const auto stays_as_it_is = [&](Address input) {
+      return std::ranges::none_of(users_[input.buffer],
+                                  [&](const Use& use) { return use.written && use.at > earlier; });
+    };
+    if (!direct || !std::ranges::all_of(kernel_at(earlier)->inputs, stays_as_it_is)) return false;
+    replace(later, std::move(*direct));
+    drop_if_unread(earlier);
+    return true;
+  }
+
+  void replace(int at, Compute kernel) {
+    forget_uses(at);
+    program_.instructions[at].action = std::move(kernel);
+    note_uses(at);
   }
 
   DeviceProgram& program_;

@@ -1,5 +1,6 @@
 #include "engine/runtime/cuda_backend.h"
 
+#include <fstream>
 #include <map>
 #include <optional>
 
@@ -25,6 +26,15 @@ std::string why_no_gpu(cudaError_t status) {
   if (driver == 0) return "no NVIDIA driver is installed";
   return fmt::format("the NVIDIA driver supports CUDA {}, and this build needs {}; update the driver",
                      cuda_version(driver), cuda_version(CUDART_VERSION));
+}
+
+/// CUDA tells only which of its own versions the driver supports. The kernel's module tells the driver's.
+std::string describe_driver() {
+  int supported = 0;
+  SOYBEAN_CUDA(cudaDriverGetVersion, &supported);
+  std::string module;
+  std::getline(std::ifstream("/proc/driver/nvidia/version"), module);
+  return fmt::format("for CUDA {}{}{}", cuda_version(supported), module.empty() ? "" : ", ", module);
 }
 
 /// Makes a GPU the calling thread's current one for a while. The thread may be PyTorch's too, whose new tensors go to
@@ -110,7 +120,7 @@ class CudaBackend final : public Backend {
     // The worker's thread also loads its inputs. Two cores of its share are left for NCCL's threads.
     const int64_t on_machine = std::ssize(gpus_) * job_->neighbours().size();
     set_thread_count(static_cast<int>(std::clamp<int64_t>(available_cores() / on_machine - 2, 1, 16)));
-    return make_cuda_device(gpus_[worker % gpus_.size()], settings_, workspace_limit_);
+    return make_cuda_device(gpus_[worker % gpus_.size()], settings_, workspace_limit_, notices_);
   }
 
   std::unique_ptr<Communicator> connect(int worker, Device& device, const Connections& connections) override {
@@ -147,6 +157,7 @@ class CudaBackend final : public Backend {
   /// How many workers each GPU has.
   std::map<int, int> sharers_;
   int64_t workspace_limit_ = kMostWorkspaceBytes;
+  std::shared_ptr<Notices> notices_ = std::make_shared<Notices>();
   std::optional<NcclNetwork> nccl_;
   std::optional<LocalNetwork> local_;
 };
@@ -171,6 +182,7 @@ GpuSurvey survey_gpus(bool opens_libraries) {
                            fmt::format("{}.{}", properties.major, properties.minor),
                            std::string(properties.uuid.bytes, sizeof properties.uuid.bytes)});
   }
+  survey.driver = describe_driver();
   if (opens_libraries) survey.libraries = describe_cuda_libraries(true);
   return survey;
 }
@@ -194,8 +206,8 @@ std::unique_ptr<Backend> make_cuda_backend(const std::vector<int>& gpus, const C
     }
     if (settings.precision == Precision::Bf16 && std::stoi(survey.gpus[gpu].capability) < 8) {
       throw InputError(
-          "GPU {} ({}) has no BF16 instructions: its compute capability is {}, and they came with 8.0. Use --precision "
-          "fp32 or tf32, or leave it out.",
+          "GPU {} ({}) has no BF16 instructions: its compute capability is {}, and they came with 8.0, as did TF32. "
+          "Leave out --precision, and it trains in float32.",
           gpu, survey.gpus[gpu].name, survey.gpus[gpu].capability);
     }
   }

@@ -28,6 +28,8 @@ struct GpuSurvey {
   std::vector<Gpu> gpus;
   /// Why there are no GPUs, if there are none.
   std::string problem;
+  /// The driver's name and version, if there are GPUs.
+  std::string driver = {};
 };
 
 /// Works without a driver. The versions are those of the build, unless there is a GPU and it `opens_libraries`.

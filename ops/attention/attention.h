@@ -19,12 +19,18 @@ struct AttentionSettings {
   /// `key`.
   double dropout = 0;
   std::string key = {};
+  /// If it is not 0, a query sees only the keys that are fewer than this many positions from its own.
+  int64_t window = 0;
 };
 
 /// o[n, t, (heads, d)] = softmax(scale * q kᵀ) v for each head, from q like it, and k and v of [n, s, (kv_heads, d)].
-/// Keys whose int32 `mask[n, s]` is 0 are not seen, and a query that sees none gives zeros.
+///
+/// Keys whose int32 `mask[n, s]` is 0 are not seen, as for padding. With int32 `segments[n, s]`, a query sees only the
+/// keys that have the same number as its own position, as for documents that are packed in one row; t must then equal
+/// s. A query that sees no key gives zeros.
 ///
 /// It splits by batch, by the heads of the keys or by query, and holds the scores of only a block of queries at a time.
-Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings, Tensor mask = {});
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings, Tensor mask = {},
+                 Tensor segments = {});
 
 }  // namespace soybean::ops

@@ -1,3 +1,5 @@
+#include "engine/core/error.h"
+#include "engine/core/log.h"
 #include "engine/device/grids.h"
 #include "ops/conv/conv_cudnn.h"
 #include "ops/conv/conv_frontend.h"
@@ -17,28 +19,53 @@ std::string describe(const ConvTile& conv) {
                      conv.groups, conv.inputs, conv.outputs, axis(conv.rows), axis(conv.columns));
 }
 
+/// Fewer images need less workspace, and have other algorithms.
+std::unique_ptr<Kernel> plain_conv(const ConvTile& conv, CudaContext& context) {
+  for (ConvPieces pieces(conv, kCudnnElementLimit);; pieces.batch = pieces.batch > 32 ? pieces.batch / 32 * 8 : 1) {
+    try {
+      return cudnn_conv(pieces, context);
+    } catch (const std::runtime_error& error) {
+      cudaGetLastError();
+      if (pieces.batch == 1) throw;
+      if (context.notices().is_news("smaller convolutions"))
+        log_info(fmt::format("Trying {} on fewer images at a time, since: {}", describe(conv), error.what()));
+    }
+  }
+}
+
 }  // namespace
 
-std::unique_ptr<Kernel> gpu_conv(const ConvTile& conv, const Tile& tile, const Chain& chain, CudaContext& context) {
+std::unique_ptr<Kernel> gpu_conv(const ConvTile& conv, const Tile& tile, const Chain& chain, MakePlain on_cpu,
+                                 CudaContext& context) {
   std::vector<FastPath> fast;
 #ifdef SOYBEAN_WITH_CUDNN_FRONTEND
-  if (!chain.empty())
-    fast.push_back({"cudnn-frontend with an epilogue", [&] { return ConvGraph(conv, chain).kernels(context); }});
+  const CudnnTarget target = CudnnTarget::of(context);
+  // An engine with an epilogue is compiled when it is built, so fewer of those are tried.
+  const auto fused = [&] { return conv_graph(conv, chain, target)->kernels(context, 2); };
   const auto unfused = [&] {
-    Kernels kernels = ConvGraph(conv, {}).kernels(context);
+    Kernels kernels = conv_graph(conv, {}, target)->kernels(context, 4);
     for (std::unique_ptr<Kernel>& kernel : kernels) kernel = then_on_gpu(std::move(kernel), tile, chain);
     return kernels;
   };
+  if (!chain.empty()) fast.push_back({"cudnn-frontend with an epilogue", fused});
   fast.push_back({"cudnn-frontend", unfused});
 #endif
-  const ProductTile product{describe(conv),           tile.type, {tile.inputs[0].volume(), tile.inputs[1].volume()},
-                            grid_of(tile.outputs[0]), chain,     context.settings().precision != Precision::Fp32};
-  return choose_proven(
-      product,
-      [&] {
-        return then_on_gpu(cudnn_conv({conv, kCudnnElementLimit}, context), tile, chain);
-      },
-      fast, context);
+  const TrialTile trial =
+      TrialTile::of_product(describe(conv), tile.type, {tile.inputs[0].volume(), tile.inputs[1].volume()},
+                            grid_of(tile.outputs[0]), chain, context.settings().precision != Precision::Fp32);
+  bool is_refused = false;
+  const auto plain = [&] {
+    is_refused = true;
+    std::unique_ptr<Kernel> kernel = plain_conv(conv, context);
+    is_refused = false;
+    return then_on_gpu(std::move(kernel), tile, chain);
+  };
+  try {
+    return prove(trial, plain, fast, context).share();
+  } catch (const std::runtime_error&) {
+    if (!is_refused || !prove_against_cpu(trial, on_cpu, fast, context).kernel) throw;
+    return context.proven().at(trial.key()).share();
+  }
 }
 
 }  // namespace soybean

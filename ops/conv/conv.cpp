@@ -14,7 +14,7 @@
 namespace soybean {
 namespace {
 
-class Conv final : public ChainHost, public FormedOp {
+class Conv final : public ChainHost, public FormedOp, public ConvOp {
  public:
   /// `image` is the size of x, for a pass that is given nothing that shows it.
   Conv(ConvPass pass, const Windows& windows, int64_t groups, std::array<int64_t, 2> image = {})
@@ -86,8 +86,9 @@ class Conv final : public ChainHost, public FormedOp {
 
 #ifdef SOYBEAN_WITH_CUDA
   std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
-    return sees_only_padding(tile) ? then_on_gpu(zeros(tile), tile, chain)
-                                   : gpu_conv(shape(tile), tile, chain, context);
+    if (sees_only_padding(tile)) return then_on_gpu(zeros(tile), tile, chain);
+    const auto on_cpu = [&] { return cpu_kernel_with(tile, chain); };
+    return gpu_conv(shape(tile), tile, chain, on_cpu, context);
   }
 #endif
 
@@ -100,7 +101,7 @@ class Conv final : public ChainHost, public FormedOp {
 
   bool is_transposed() const { return image_[0] > 0; }
 
-  ConvTile shape(const Tile& tile) const { return {pass_, windows_, tile}; }
+  ConvTile shape(const Tile& tile) const override { return {pass_, windows_, tile}; }
 
   /// oneDNN's layouts pad an image's few channels to a vector, or fall back to unfolding more slowly than ours.
   static bool suits_onednn(const ConvTile& conv) { return conv.groups > 1 || conv.inputs >= 8; }

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "engine/core/function_ref.h"
 #include "ops/conv/conv_pieces.h"
 
 namespace soybean {
@@ -9,7 +10,10 @@ namespace soybean {
 class CudaContext;
 
 /// A convolution and then `chain`: the plain path below, or a graph of cudnn-frontend's that has proved itself faster.
-std::unique_ptr<Kernel> gpu_conv(const ConvTile& conv, const Tile& tile, const Chain& chain, CudaContext& context);
+/// Where cuDNN refuses the plain path, it is tried on fewer images at a time, and then the graphs are held against the
+/// kernel that `on_cpu` makes. Throws InputError if nothing works.
+std::unique_ptr<Kernel> gpu_conv(const ConvTile& conv, const Tile& tile, const Chain& chain,
+                                 FunctionRef<std::unique_ptr<Kernel>()> on_cpu, CudaContext& context);
 
 /// Chooses each piece's algorithm now, by timing unless the run is deterministic. `context` must outlive the kernel.
 std::unique_ptr<Kernel> cudnn_conv(const ConvPieces& pieces, CudaContext& context);

@@ -8,10 +8,6 @@ namespace {
 
 namespace fe = cudnn_frontend;
 
-/// An engine with an epilogue is compiled when it is built, which takes far longer.
-constexpr size_t kMostEngines = 4;
-constexpr size_t kMostFusedEngines = 2;
-
 Shape channels_last(const Shape& dims) { return {dims[1] * dims[2] * dims[3], 1, dims[1] * dims[3], dims[1]}; }
 template <typename Attributes>
 Attributes window_of(const ConvTile& conv) {
@@ -42,9 +38,9 @@ FrontendGraph::Value add_step(const FrontendGraph& graph, const FrontendGraph::V
 
 }  // namespace
 
-ConvGraph::ConvGraph(const ConvTile& conv, const Chain& chain)
-    : graph_(std::make_shared<FrontendGraph>(conv.type)), is_fused_(!chain.empty()) {
-  FrontendGraph& graph = *graph_;
+std::unique_ptr<CudnnGraph> conv_graph(const ConvTile& conv, const Chain& chain, const CudnnTarget& target) {
+  auto made = std::make_unique<FrontendGraph>(conv.type, target);
+  FrontendGraph& graph = *made;
   const auto input = [&](const Shape& dims, ElementType type) { return graph.input(dims, channels_last(dims), type); };
   const Shape x = {conv.batch, conv.groups * conv.inputs, conv.rows.inputs, conv.columns.inputs};
   const Shape f = {conv.groups * conv.outputs, conv.inputs, conv.rows.size, conv.columns.size};
@@ -70,11 +66,7 @@ ConvGraph::ConvGraph(const ConvTile& conv, const Chain& chain)
     value->set_dim(result).set_stride(channels_last(result));
   }
   graph.output(value, result, channels_last(result), conv.type);
-  graph.validate();
-}
-
-Kernels ConvGraph::kernels(CudaContext& context) {
-  return graph_->kernels(context, is_fused_ ? kMostFusedEngines : kMostEngines);
+  return made;
 }
 
 }  // namespace soybean

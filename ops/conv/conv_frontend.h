@@ -1,26 +1,12 @@
 #pragma once
 
-#include "engine/device/cuda/fast_path.h"
 #include "ops/conv/conv_tile.h"
+#include "ops/kernels/cudnn_graph.h"
 
 namespace soybean {
 
-class FrontendGraph;
-
-/// A convolution and the steps that follow it, as a graph of cudnn-frontend's; only in a build with its headers. The
-/// padding may differ at the two ends, so x is never copied.
-class ConvGraph {
- public:
-  /// Throws RunError if cudnn-frontend refuses the description. It needs no GPU.
-  ConvGraph(const ConvTile& conv, const Chain& chain);
-
-  /// A kernel for each of the first few engines that cuDNN suggests and the settings allow. Throws if there is none.
-  /// Call it once. `context` must outlive the kernels.
-  Kernels kernels(CudaContext& context);
-
- private:
-  std::shared_ptr<FrontendGraph> graph_;
-  bool is_fused_;
-};
+/// A convolution and the steps that follow it; only in a build with cudnn-frontend. The padding may differ at the two
+/// ends, so x is never copied.
+std::unique_ptr<CudnnGraph> conv_graph(const ConvTile& conv, const Chain& chain, const CudnnTarget& target);
 
 }  // namespace soybean

@@ -96,4 +96,11 @@ std::unique_ptr<Kernel> direct_conv(const ConvTile& tile, const Chain& chain = {
 /// oneDNN's kernel for bfloat16. Null if the processor or the library has no fast way with it.
 std::unique_ptr<Kernel> onednn_conv(const ConvTile& tile);
 
+/// A second base class for the op of a convolution, or of one of its gradients.
+class ConvOp {
+ public:
+  virtual ~ConvOp() = default;
+  virtual ConvTile shape(const Tile& tile) const = 0;
+};
+
 }  // namespace soybean

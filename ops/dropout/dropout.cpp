@@ -18,7 +18,7 @@ int64_t samples_behind(Tensor x) {
              : 0;
 }
 
-class Dropout final : public ElementwiseOp<Dropout>, public FormedOp {
+class Dropout final : public ElementwiseOp<Dropout>, public FormedOp, public DropoutOp {
  public:
   /// With `by_sample`, there is one draw for each place along the first dimension.
   Dropout(int64_t samples, double p, std::string_view key, bool by_sample)
@@ -32,7 +32,7 @@ class Dropout final : public ElementwiseOp<Dropout>, public FormedOp {
     return Signature("x[...] -> y[...]").in_place("y", "x").any_order().any_float();
   }
 
-  DropoutBody body(const Tile& tile) const {
+  DropoutBody body(const Tile& tile) const override {
     const Box& box = tile.inputs[0];
     const Box whole(tile.input_shapes[0], StorageOrder::RowMajor);
     const DimArray logical = by_sample_ ? DimArray{1} : whole.dim_strides();

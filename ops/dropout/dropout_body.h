@@ -36,6 +36,13 @@ struct DropoutBody {
   }
 };
 
+/// A second base class for an op whose kernel is a DropoutBody.
+class DropoutOp {
+ public:
+  virtual ~DropoutOp() = default;
+  virtual DropoutBody body(const Tile& tile) const = 0;
+};
+
 SOYBEAN_ELEMENTWISE(DropoutBody);
 
 }  // namespace soybean

@@ -1,5 +1,7 @@
 #include "ops/gather/gather.h"
 
+#include <bit>
+
 #include "engine/core/box_op.h"
 #include "engine/core/stream.h"
 #include "ops/cast/cast.h"
@@ -28,15 +30,46 @@ void scatter_on_cpu(const GatherTile& tile, int64_t blocks, const KernelArgs& ar
   });
 }
 
-std::unique_ptr<Kernel> scatter_kernel(const Tile& tile, int dim, int64_t extent, int64_t padding, Loops loops) {
+#ifdef SOYBEAN_WITH_CUDA
+std::unique_ptr<Kernel> scatter_on_gpu(const GatherTile& tile, int64_t blocks, ElementType type) {
+  const SortedIndices sorted{tile};
+  const Grid runs = checked_grid(blocks * tile.indices, tile.inner);
+  constexpr int kFirstBit = SortedIndices::kPlaceBits;
+  const KeySort sort{tile.indices, kFirstBit, kFirstBit + static_cast<int>(std::bit_width<uint64_t>(tile.held))};
+  const int64_t sort_bytes = sort_workspace_bytes(sort);
+  WorkspaceLayout layout(sort_bytes);
+  const auto keys = layout.add(tile.indices, ElementType::Float64);
+  const auto in_order = layout.add(tile.indices, ElementType::Float64);
+  const auto pieces = layout.add(blocks * sorted.pieces() * tile.inner);
+  const auto run = [=](const KernelArgs& args) {
+    args.stream->apply(BoxOp::run(args.outputs[0], blocks * tile.held * tile.inner));
+    launch_elementwise(IndexKeys{sorted},
+                       Launch{{1, tile.indices}, type, {{args.inputs[0]}, {keys.in(args)}}, args.stream});
+    launch_sort(sort, reinterpret_cast<uint64_t*>(keys.in(args)), reinterpret_cast<uint64_t*>(in_order.in(args)),
+                {args.workspace, static_cast<size_t>(sort_bytes)}, *args.stream);
+    launch_elementwise(PieceSums{sorted, Divisor(sorted.pieces())},
+                       Launch{{blocks * sorted.pieces(), tile.inner},
+                              type,
+                              {{in_order.in(args), args.inputs[1]}, {pieces.in(args)}},
+                              args.stream});
+    launch_elementwise(
+        RunSums{sorted, Divisor(tile.indices)},
+        Launch{runs, type, {{in_order.in(args), args.inputs[1], pieces.in(args)}, args.outputs}, args.stream});
+  };
+  return make_kernel(run, layout.bytes());
+}
+#endif
+
+std::unique_ptr<Kernel> scatter_kernel(const Tile& tile, int dim, int64_t extent, int64_t padding,
+                                       [[maybe_unused]] Loops loops) {
   const AroundDim dx(tile.outputs[0], dim);
-  const ScatterBody body{gather_tile(dx, extent, tile.inputs[0], padding),
-                         static_cast<uint32_t>(std::min<int64_t>(dx.range.size(), ScatterBody::kLanes))};
-  const Grid grid = checked_grid(dx.outer * body.lanes, dx.inner);
+  const GatherTile shape = gather_tile(dx, extent, tile.inputs[0], padding);
+#ifdef SOYBEAN_WITH_CUDA
+  if (loops.gpu() != nullptr) return scatter_on_gpu(shape, dx.outer, tile.type);
+#endif
   return make_kernel([=, type = tile.type, count = tile.outputs[0].volume()](const KernelArgs& args) {
     args.stream->apply(BoxOp::run(args.outputs[0], count));
-    if (loops.gpu() != nullptr) return launch_elementwise(body, Launch{grid, type, args, args.stream});
-    with_floating_type(type, [&]<typename T>(T) { scatter_on_cpu<T>(body.tile, dx.outer, args); });
+    with_floating_type(type, [&]<typename T>(T) { scatter_on_cpu<T>(shape, dx.outer, args); });
   });
 }
 

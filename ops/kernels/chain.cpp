@@ -1,5 +1,6 @@
 #include "ops/kernels/chain.h"
 
+#include "engine/program/fuse.h"
 #include "ops/kernels/chain_body.h"
 #include "ops/kernels/elementwise.h"
 
@@ -10,7 +11,7 @@ namespace {
 std::shared_ptr<const Op> extend(std::shared_ptr<const ChainHost> host, const std::string& name, const Chain& chain,
                                  const Op& next, size_t input);
 
-class WithChain final : public Op {
+class WithChain final : public Op, public JoiningOp {
  public:
   WithChain(std::shared_ptr<const ChainHost> host, std::string name, const Chain& chain)
       : host_(std::move(host)), name_(std::move(name)), chain_(chain) {}
@@ -28,6 +29,14 @@ class WithChain final : public Op {
     return extend(host_, name_, chain_, *next, input);
   }
 
+  std::optional<Compute> join(const Compute& earlier, const Compute& later, bool only_reader) const override {
+    const auto* op = dynamic_cast<const JoiningOp*>(host_.get());
+    return op != nullptr ? op->join(earlier, later, only_reader) : std::nullopt;
+  }
+
+  const ChainHost& host() const { return *host_; }
+  const Chain& chain() const { return chain_; }
+
  private:
   std::shared_ptr<const ChainHost> host_;
   std::string name_;
@@ -36,8 +45,7 @@ class WithChain final : public Op {
 
 std::shared_ptr<const Op> extend(std::shared_ptr<const ChainHost> host, const std::string& name, const Chain& chain,
                                  const Op& next, size_t input) {
-  const auto* op = dynamic_cast<const StepOp*>(&next);
-  const std::optional<ChainStep> step = op != nullptr ? op->step(input) : std::nullopt;
+  const std::optional<ChainStep> step = host->step_of(next, input);
   // One step of the chain is left free for the host's own.
   if (!step || chain.length + 1 == Chain::kMostSteps) return nullptr;
   return std::make_shared<WithChain>(std::move(host), name + " + " + next.name(), chain.then(*step));
@@ -75,6 +83,18 @@ std::unique_ptr<Kernel> one_after_another(const std::shared_ptr<Kernel>& first, 
 std::shared_ptr<const Op> ChainHost::fused_with(const std::shared_ptr<const Op>& next, size_t input) const {
   const Chain none{{}, 0, static_cast<int>(signature().inputs().size())};
   return extend(std::static_pointer_cast<const ChainHost>(shared_from_this()), name(), none, *next, input);
+}
+
+std::optional<ChainStep> ChainHost::step_of(const Op& next, size_t input) const {
+  const auto* op = dynamic_cast<const StepOp*>(&next);
+  return op != nullptr ? op->step(input) : std::nullopt;
+}
+
+Unchained::Unchained(const Op& op) : host(&op) {
+  if (const auto* fused = dynamic_cast<const WithChain*>(&op)) {
+    host = &fused->host();
+    chain = fused->chain();
+  }
 }
 
 Chain SingleStep::before(const Chain& chain) const {

@@ -22,6 +22,17 @@ class ChainHost : public Op {
     return cuda_kernel_with(tile, {}, context);
   }
   std::shared_ptr<const Op> fused_with(const std::shared_ptr<const Op>& next, size_t input) const override;
+
+  /// `next` as a step on this op's first output, which is its input number `input`.
+  virtual std::optional<ChainStep> step_of(const Op& next, size_t input) const;
+};
+
+/// An op as the one that its kernel starts with, and the steps that have been fused into that.
+struct Unchained {
+  const Op* host;
+  Chain chain;
+
+  explicit Unchained(const Op& op);
 };
 
 /// An op that is nothing but a step on its first input.
@@ -30,7 +41,7 @@ class SingleStep : public ChainHost, public StepOp {
   std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override;
   std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override;
 
- private:
+  /// This step, and then `chain`.
   Chain before(const Chain& chain) const;
 };
 

@@ -28,6 +28,8 @@ struct Form {
     /// A slice of consecutive indices.
     Slice,
     Unbind,
+    /// The reverse of Unbind.
+    Stack,
     Concat,
     /// The first of the two ops of `label_losses`.
     LabelScores

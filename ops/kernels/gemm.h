@@ -65,8 +65,9 @@ void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const 
 /// As `cpu_gemm`, for each of `count` products, which share the threads.
 void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c);
 
-/// Multiplies on the compute stream, with cuBLAS's plain calls; only in a build with CUDA.
-void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, float* c, CudaContext& context);
+/// Multiplies on the compute stream, with cuBLAS's plain calls; only in a build with CUDA. C may be float32 where A and
+/// B are not.
+void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, ElementPointer c, CudaContext& context);
 
 /// A, B -> C and then `chain` on the CPU, as `cpu_gemm` takes it.
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain = {});
@@ -86,5 +87,13 @@ std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);
 
 /// A, B -> C and then `chain`, on a GPU; only in a build with CUDA. `context` must outlive the kernel.
 std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context);
+
+/// A product and GELU's tanh form on a GPU, in one kernel if that proves faster than `apart`; only in a build with
+/// CUDA.
+///
+///     A, B, [bias] -> gelu(C), C           with `chain` nothing but any bias
+///     A, B, x -> C * the slope of GELU at x       if it `is_gradient`
+std::unique_ptr<Kernel> cublas_gemm_with_gelu(const Gemm& gemm, const Chain& chain, bool is_gradient,
+                                              FunctionRef<std::unique_ptr<Kernel>()> apart, CudaContext& context);
 
 }  // namespace soybean

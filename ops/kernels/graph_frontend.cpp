@@ -27,13 +27,17 @@ fe::DataType_t frontend_type(ElementType type) {
 
 }  // namespace
 
-FrontendGraph::FrontendGraph(ElementType type) : type_(type) {
+FrontendGraph::FrontendGraph(ElementType type, const CudnnTarget& target) : type_(type), target_(target) {
   static std::once_flag opened;
   std::call_once(opened, [] { fe::cudnn_dlhandle = library_with("cudnn"); });
   graph_ = std::make_shared<fe::graph::Graph>();
   graph_->set_io_data_type(frontend_type(type))
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
+  // Told these, cudnn-frontend has no need of CUDA's runtime, which it would open a second copy of. A worker's
+  // recordings go before its kernels do, so no graph has to keep a plan alive.
+  graph_->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
+  graph_->set_sm_version(target.compute_capability);
 }
 
 FrontendGraph::Value FrontendGraph::input(const Shape& dims, const Shape& strides, ElementType type) {
@@ -50,25 +54,42 @@ void FrontendGraph::output(const Value& value, const Shape& dims, const Shape& s
       .set_data_type(frontend_type(type));
 }
 
-void FrontendGraph::validate() const { check_frontend(graph_->validate()); }
-
-Kernels FrontendGraph::kernels(CudaContext& context, size_t most) const {
-  // Told these, cudnn-frontend has no need of CUDA's runtime, which it would open a second copy of. A worker's
-  // recordings go before its kernels do, so no graph has to keep a plan alive.
-  graph_->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
-  graph_->set_sm_version(context.compute_capability());
-  check_frontend(graph_->build_operation_graph(context.cudnn()));
-  check_frontend(graph_->create_execution_plans({fe::HeurMode_t::A}));
+void FrontendGraph::find_engines(cudnnHandle_t handle) {
+  check_frontend(graph_->validate());
+  check_frontend(graph_->build_operation_graph(handle));
+  check_frontend(graph_->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
 
   using enum fe::NumericalNote_t;
   std::vector<fe::NumericalNote_t> barred = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
-  if (context.settings().deterministic) barred.push_back(NONDETERMINISTIC);
-  if (type_ == ElementType::Float32 && context.settings().precision == Precision::Fp32) barred.push_back(TENSOR_CORE);
-  graph_->deselect_numeric_notes(barred).deselect_workspace_greater_than(context.workspace_limit());
+  if (target_.settings.deterministic) barred.push_back(NONDETERMINISTIC);
+  if (type_ == ElementType::Float32 && target_.settings.precision == Precision::Fp32) barred.push_back(TENSOR_CORE);
+  graph_->deselect_numeric_notes(barred).deselect_workspace_greater_than(target_.workspace_limit);
+}
 
+void FrontendGraph::compile_without_gpu(const std::string& properties) {
+  const auto device = std::make_shared<fe::DeviceProperties>();
+  check_frontend(device->deserialize({properties.begin(), properties.end()}));
+  graph_->set_device_properties(device);
+  find_engines(nullptr);
+  std::string problem;
+  for (int64_t plan = 0; plan < graph_->get_execution_plan_count(); ++plan) {
+    fe::error_t status = graph_->build_plan_at_index(plan);
+    problem = status.get_message();
+    // That is the driver's call that loads the compiled code.
+    if (status.is_good() || problem.find("cuLibraryLoadData") != std::string::npos) return;
+  }
+  throw RunError("cuDNN has no engine for it: {}", problem);
+}
+
+Kernels FrontendGraph::kernels(CudaContext& context, size_t most) {
+  find_engines(context.cudnn());
   Kernels kernels;
+  std::string problem;
   for (int64_t plan = 0; plan < graph_->get_execution_plan_count() && kernels.size() < most; ++plan) {
-    if (graph_->build_plan_at_index(plan).is_bad()) continue;
+    if (fe::error_t status = graph_->build_plan_at_index(plan); status.is_bad()) {
+      problem = status.get_message();
+      continue;
+    }
     int64_t workspace = 0;
     check_frontend(graph_->get_workspace_size_plan_at_index(plan, workspace));
     const auto body = [graph = graph_, inputs = inputs_, outputs = outputs_, plan, &context,
@@ -80,7 +101,7 @@ Kernels FrontendGraph::kernels(CudaContext& context, size_t most) const {
     };
     kernels.push_back(make_kernel(body, workspace));
   }
-  if (kernels.empty()) throw RunError("cuDNN has no engine for it");
+  if (kernels.empty()) throw RunError("cuDNN has no engine for it: {}", problem);
   return kernels;
 }
 

@@ -109,7 +109,39 @@ MakeKernel by_elements(const Body& body) {
 /// An op's gradient, as Op::gradient gives it. An empty function means that the op has none.
 using MakeGradient = std::function<Tensors(const GradientArgs& args)>;
 
-/// Adds a node for an op that is given as functions, and returns its outputs. An alias needs no `kernel`.
+/// An op that is given as functions.
+class OpOfFunctions : public Op, public FormedOp {
+ public:
+  OpOfFunctions(std::string name, Signature signature, MakeKernel kernel, MakeGradient gradient, Form form)
+      : name_(std::move(name)),
+        signature_(std::move(signature)),
+        kernel_(std::move(kernel)),
+        gradient_(std::move(gradient)),
+        form_(std::move(form)) {}
+
+  std::string name() const override { return name_; }
+  Signature signature() const override { return signature_; }
+  Form form() const override { return form_; }
+  Tensors gradient(const GradientArgs& args) const override { return gradient_ ? gradient_(args) : Op::gradient(args); }
+
+  Work work(const Tile& tile, double flops, DeviceKind kind) const override {
+    return kernel_ ? Op::work(tile, flops, kind) : Work();
+  }
+
+  std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return kernel_(tile, Loops()); }
+  std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& context) const override {
+    return kernel_(tile, Loops(&context));
+  }
+
+ private:
+  std::string name_;
+  Signature signature_;
+  MakeKernel kernel_;
+  MakeGradient gradient_;
+  Form form_;
+};
+
+/// Adds a node for such an op, and returns its outputs. An alias needs no `kernel`.
 Tensors apply_loops(std::string name, const Signature& signature, const Tensors& inputs, MakeKernel kernel,
                     MakeGradient gradient = {}, Form form = {});
 

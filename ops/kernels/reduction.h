@@ -134,8 +134,11 @@ void run_row_reduction_on_cpu(const Body& body, Grid grid, ElementType type, con
   with_type_for<Body>(type, [&]<typename T>(T) {
     parallel_for_balanced(grid.rows, grid.columns, [&](Range rows) {
       with_best_instructions([=, operands = given] {
-        for (auto row = static_cast<uint32_t>(rows.begin); row < rows.end; ++row)
-          body.finish(Spot<T, 1>{operands, row, 0, row}, sum_of_row<T>(body, operands, grid.columns, row));
+        LocalBody<Body> local = body;
+        for (auto row = static_cast<uint32_t>(rows.begin); row < rows.end; ++row) {
+          begin_row(local, row, operands);
+          body.finish(Spot<T, 1>{operands, row, 0, row}, sum_of_row<T>(local, operands, grid.columns, row));
+        }
       });
     });
   });

@@ -2,9 +2,11 @@
 
 #include "engine/device/grids.h"
 #include "engine/graph/graph.h"
+#include "engine/program/fuse.h"
 #include "ops/kernels/chain.h"
 #include "ops/kernels/form.h"
 #include "ops/kernels/indexed.h"
+#include "ops/linear/product_gelu.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
 
@@ -13,7 +15,7 @@ namespace {
 
 /// A product of two matrices, as in "dy[n,k], x[n,c] -> dw[k,c]", where any index may be several. The output's first
 /// indices are the first input's.
-class Contraction : public ChainHost {
+class Contraction : public ChainHost, public JoiningOp {
  public:
   Contraction(std::string name, const Indexed& a, const Indexed& b, const Indexed& c)
       : name_(std::move(name)), signature_(signature_of({a, b}, {c})) {
@@ -22,25 +24,47 @@ class Contraction : public ChainHost {
     if (b.find("parts") >= 0 || a.find("parts") >= 0) signature_.whole("parts");
     for (const std::string& index : a.dims) is_summed_.push_back(c.find(index) < 0);
     b_transposed_ = c.find(b.dims.back()) < 0;
+    column_dims_ = std::ranges::count_if(c.dims, [&](const std::string& index) { return a.find(index) < 0; });
   }
 
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }
 
   std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
-    return fuses(tile) ? cpu_gemm_kernel(gemm(tile), chain) : then_on_cpu(cpu_gemm_kernel(gemm(tile)), tile, chain);
+    return cpu_gemm_kernel(gemm(tile), chain);
   }
 
 #ifdef SOYBEAN_WITH_CUDA
   std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
-    return then_on_gpu(cublas_gemm(gemm(tile), fuses(tile) ? chain : Chain(), context), tile,
-                       fuses(tile) ? Chain() : chain);
+    return cublas_gemm(gemm(tile), chain, context);
   }
 #endif
 
+  /// A bias must have a value for each of the product's columns, which may be several dimensions.
+  std::optional<ChainStep> step_of(const Op& next, size_t input) const override {
+    const auto* formed = dynamic_cast<const FormedOp*>(&next);
+    if (column_dims_ > 1 && input == 0 && formed != nullptr && formed->form().kind == Form::Kind::Add &&
+        adds_to_last_dims(next.signature(), column_dims_))
+      return ChainStep{ChainStep::Kind::Bias};
+    const std::optional<ChainStep> step = ChainHost::step_of(next, input);
+    return step && step->kind == ChainStep::Kind::Bias && column_dims_ != 1 ? std::nullopt : step;
+  }
+
+  std::optional<Compute> join(const Compute& earlier, const Compute& later, bool only_reader) const override {
+    if (Unchained(*earlier.op).host != this) return std::nullopt;
+    return product_with_gelu(gemm(earlier.tile), earlier, later, only_reader);
+  }
+
  private:
-  /// A bias has a value for each place of the last dimension, and a product's for each of its columns.
-  bool fuses(const Tile& tile) const { return gemm(tile).n == grid_of(tile.outputs[0]).columns; }
+  /// Whether the second input is float32, and lies as the last `count` dimensions of the first and of the output do.
+  static bool adds_to_last_dims(const Signature& sum, int64_t count) {
+    const Signature::Operand& y = sum.outputs().front();
+    const Signature::Operand& bias = sum.inputs().back();
+    const auto is_row_major = [](const Signature::Operand& operand) { return operand.order == StorageOrder::RowMajor; };
+    return sum.inputs().front().dims == y.dims && std::ssize(bias.dims) == count && std::ssize(y.dims) > count &&
+           std::equal(bias.dims.begin(), bias.dims.end(), y.dims.end() - count) && bias.type == ElementType::Float32 &&
+           is_row_major(y) && std::ranges::all_of(sum.inputs(), is_row_major);
+  }
 
   Gemm gemm(const Tile& tile) const {
     int64_t depth = 1;
@@ -54,6 +78,8 @@ class Contraction : public ChainHost {
   /// For each dimension of the first input.
   std::vector<bool> is_summed_;
   bool b_transposed_ = false;
+  /// How many of the output's dimensions are the columns of the product.
+  int64_t column_dims_ = 1;
 };
 
 class WeightGradient final : public Contraction {

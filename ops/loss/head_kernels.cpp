@@ -24,33 +24,43 @@ class HeadChunks {
     // Scores that stay in a CPU's last cache, or that keep all of a GPU busy.
     const int64_t elements = loops.gpu() != nullptr ? 1 << 26 : 1 << 21;
     width_ = std::min(words_.size(), std::max<int64_t>(round_up(elements / tokens_, 64), 1024));
-    for (const int64_t words : {width_, words_.size() % width_}) {
-      for (const Product product : words > 0 ? products : std::vector<Product>()) {
-        const Gemm gemm = product == Scores          ? Gemm::dense(tokens_, words, features_, false, true, type_)
-                          : product == InputGradient ? Gemm::dense(tokens_, features_, words, false, false, type_)
-                                                     : Gemm::dense(words, features_, tokens_, true, false, type_);
-        const auto& kernel = kernels_[{product, words}] = loops.product(gemm);
+    // Tensor cores are fast only on rows of a multiple of 8, so the few words past the last such are a chunk apart.
+    const int64_t aligned = loops.gpu() != nullptr ? words_.size() / 8 * 8 : words_.size();
+    for (int64_t first = 0; first < aligned; first += width_) starts_.push_back(first);
+    if (aligned < words_.size()) starts_.push_back(aligned);
+    starts_.push_back(words_.size());
+    for (int64_t chunk = 0; chunk < count(); ++chunk) {
+      const int64_t words = scores(chunk).columns;
+      for (const Product product : products) {
+        if (kernels_.contains({product, words})) continue;
+        const auto& kernel = kernels_[{product, words}] = loops.product(gemm(product, words));
         workspace_bytes_ = std::max(workspace_bytes_, kernel->workspace_bytes());
       }
     }
   }
 
+  Gemm gemm(Product product, int64_t words) const {
+    return product == Scores          ? Gemm::dense(tokens_, words, features_, false, true, type_)
+           : product == InputGradient ? Gemm::dense(tokens_, features_, words, false, false, type_)
+                                      : Gemm::dense(words, features_, tokens_, true, false, type_);
+  }
+
   int64_t workspace_bytes() const { return workspace_bytes_; }
   int64_t most_scores() const { return tokens_ * width_; }
-  int64_t count() const { return divide_up(words_.size(), width_); }
-  int64_t first_word(int64_t chunk) const { return words_.begin + chunk * width_; }
-  Grid scores(int64_t chunk) const { return {tokens_, std::min(width_, words_.end - first_word(chunk))}; }
+  int64_t count() const { return std::ssize(starts_) - 1; }
+  int64_t first_word(int64_t chunk) const { return words_.begin + starts_[chunk]; }
+  Grid scores(int64_t chunk) const { return {tokens_, starts_[chunk + 1] - starts_[chunk]}; }
 
   /// The chunk's rows in a tile of the weight or of its gradient.
   template <typename Pointer>
   auto* rows(Pointer weight, int64_t chunk) const {
-    return (weight + chunk * width_ * features_).template as<float>();
+    return (weight + starts_[chunk] * features_).template as<float>();
   }
 
   /// Its scores among those that are kept.
   template <typename Pointer>
   auto* kept(Pointer scores, int64_t chunk) const {
-    return (scores + chunk * most_scores()).template as<float>();
+    return (scores + starts_[chunk] * tokens_).template as<float>();
   }
 
   void multiply(Product product, int64_t chunk, const Operands& operands, const KernelArgs& args) const {
@@ -63,6 +73,8 @@ class HeadChunks {
   int64_t tokens_;
   ElementType type_;
   int64_t width_ = 0;
+  /// Where each chunk starts among the tile's words, and then their number.
+  std::vector<int64_t> starts_;
   std::map<std::pair<Product, int64_t>, std::shared_ptr<Kernel>> kernels_;
   int64_t workspace_bytes_ = 0;
 };
@@ -108,6 +120,15 @@ std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool
         chunks.multiply(HeadChunks::WeightGradient, i,
                         {{scores.in(args), in[0]}, {chunks.rows(args.output(wants_dx ? 1 : 0, type), i)}}, args);
       if (!wants_dx) continue;
+#ifdef SOYBEAN_WITH_CUDA
+      if (loops.gpu() != nullptr && chunks.count() > 1) {
+        Gemm term = chunks.gemm(HeadChunks::InputGradient, chunks.scores(i).columns);
+        term.accumulate = i > 0;
+        run_gemm_on_gpu(term, scores.in(args), w, sum.in(args), *loops.gpu());
+        if (i + 1 == chunks.count()) args.stream->apply(BoxOp::run(args.output(0, type), elements, sum.in(args)));
+        continue;
+      }
+#endif
       // Each chunk's term is written in dx, and the terms are summed in float32.
       chunks.multiply(HeadChunks::InputGradient, i, {{scores.in(args), w}, {args.outputs[0]}}, args);
       const ElementPointer term = args.output(0, type);

@@ -1,5 +1,6 @@
 #include "ops/loss/label_losses.h"
 
+#include "engine/program/keep.h"
 #include "ops/cast/cast.h"
 #include "ops/kernels/indexed.h"
 #include "ops/kernels/loops.h"
@@ -52,6 +53,21 @@ struct PerLabel {
   }
 };
 
+/// A head, or its gradient, whose scores the graph does not keep.
+class ChunkedHead final : public OpOfFunctions, public KeepingOp {
+ public:
+  using OpOfFunctions::OpOfFunctions;
+
+  bool is_gradient() const override { return name() != "head"; }
+  Box keepable(const Tile& tile) const override { return Box(Shape{tile.inputs[2].volume(), tile.inputs[1].size(0)}); }
+};
+
+Tensors apply_head(bool keeps, const std::string& name, const Signature& signature, const Tensors& inputs,
+                   const MakeKernel& kernel, const MakeGradient& gradient = {}) {
+  if (keeps) return apply_loops(name, signature, inputs, kernel, gradient);
+  return inputs.front().graph().apply(std::make_shared<ChunkedHead>(name, signature, kernel, gradient, Form()), inputs);
+}
+
 }  // namespace
 
 Tensor label_losses(Tensor x, Tensor labels, int dim) {
@@ -83,6 +99,7 @@ Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
   const Indexed tokens{"x", joined(each.label.dims, {"features"})};
   const Indexed table{"w", {"vocabulary", "features"}};
   // Scores that take no more room than the weight's gradient are kept, which saves a quarter of the head's work.
+  // A GPU keeps larger ones too, if it has memory to spare.
   std::vector<Indexed> kept;
   if (volume(labels.shape()) <= w.shape().back()) kept.push_back({"scores", joined(each.label.dims, {"vocabulary"})});
   const auto gradient = [=](const GradientArgs& args) -> Tensors {
@@ -95,13 +112,14 @@ Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
     Tensors inputs = {in, weight, answers, args.output(0), args.dy(1)};
     if (!kept.empty()) inputs.push_back(args.output(2));
     const auto products = static_cast<double>(wanted.size() + 1 - kept.size());
-    const Tensors found = apply_loops(
-        "head gradients", each.backward({tokens, table}, wanted, kept).product().flops(2 * products), inputs,
-        [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
+    const Tensors found = apply_head(
+        !kept.empty(), "head gradients", each.backward({tokens, table}, wanted, kept).product().flops(2 * products),
+        inputs, [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
     return {wants_dx ? found.front() : Tensor(), wants_dw ? found.back() : Tensor(), {}};
   };
-  const Tensors scores = apply_loops("head", each.forward({tokens, table}, kept).whole("features").product().flops(2),
-                                     {x, w, labels}, head_kernel, gradient);
+  const Tensors scores =
+      apply_head(!kept.empty(), "head", each.forward({tokens, table}, kept).whole("features").product().flops(2),
+                 {x, w, labels}, head_kernel, gradient);
   return each.losses(labels, scores, w.shape().front());
 }
 

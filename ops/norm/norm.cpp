@@ -4,7 +4,7 @@
 #include "ops/bias/bias.h"
 #include "ops/kernels/indexed.h"
 #include "ops/kernels/loops.h"
-#include "ops/norm/norm_body.h"
+#include "ops/norm/norm_kernels.h"
 #include "ops/view/view.h"
 
 namespace soybean::ops {
@@ -52,12 +52,10 @@ struct RowNorm {
         apply_loops(name + " sums", signature_of(with_weight({dy, normal}, weight), {sums}).flops(2),
                     with_weight(both, gain), by_rows(NormGradientSums{{}, settings}))
             .front();
-    gradients[0] = apply_loops(name + " dx",
-                               signature_of(with_weight({dy, normal, moments, sums}, weight), {x.named("dx")})
-                                   .in_place("dx", "dy")
-                                   .flops(3),
-                               with_weight({both[0], both[1], input_of(args.output(), 1), row_sums}, gain),
-                               by_elements(NormGradientBody{settings}))
+    Signature signature = signature_of(with_weight({dy, normal, moments, sums}, weight), {x.named("dx")});
+    gradients[0] = row_sums.graph()
+                       .apply(norm_gradient_op(name + " dx", signature.in_place("dx", "dy").flops(3), settings),
+                              with_weight({both[0], both[1], input_of(args.output(), 1), row_sums}, gain))
                        .front();
     return gradients;
   }
@@ -78,9 +76,8 @@ Tensor normalise_rows(const std::string& name, Tensor x, Tensor weight, Tensor b
   std::ranges::copy(norm.parameters(), std::back_inserter(operands));
   const Signature signature =
       signature_of(operands, norm.with_weight({rows.named("y")}, rows.named("normal"))).flops(2);
-  return apply_loops(name, signature, inputs, by_elements(NormBody{norm.settings}),
-                     [norm](const GradientArgs& args) { return norm.gradient(args); }, {.settings = {eps}})
-      .front();
+  const auto gradient = [norm](const GradientArgs& args) { return norm.gradient(args); };
+  return x.graph().apply(normalising_op(name, signature, norm.settings, eps, gradient), inputs).front();
 }
 
 }  // namespace

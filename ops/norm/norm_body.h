@@ -2,6 +2,8 @@
 
 #include "engine/device/body.h"
 #include "engine/device/cuda/launch.h"
+#include "ops/dropout/dropout_body.h"
+#include "ops/kernels/chain_body.h"
 
 namespace soybean {
 
@@ -12,15 +14,6 @@ struct RowPairs {
     double second = 0;
     SOYBEAN_PORTABLE Sum operator+(Sum other) const { return {first + other.first, second + other.second}; }
   };
-
-  /// The sums of a, and of a * b.
-  template <int W>
-  SOYBEAN_PORTABLE static Sum of(const Pack<W>& a, const Pack<W>& b) {
-    Sum sum;
-    SOYBEAN_UNROLL
-    for (int lane = 0; lane < W; ++lane) sum = sum + Sum{a[lane], static_cast<double>(a[lane]) * b[lane]};
-    return sum;
-  }
 
   template <typename At>
   SOYBEAN_PORTABLE void finish(const At& at, Sum sum) const {
@@ -33,7 +26,17 @@ struct RowPairs {
 struct RowMoments : RowPairs {
   template <typename At>
   SOYBEAN_PORTABLE Sum operator()(const At& at) const {
-    return of(at.load(0), at.load(0));
+    const typename At::Values x = at.load(0);
+    const double first = x[0];
+    if constexpr (At::kWidth == 1) {
+      return {first, first * first};
+    } else {
+      // Most GPUs are slow in float64. The distances from one element have no large mean, so float32 holds their sums.
+      const typename At::Values gaps = each([&](float value) { return value - x[0]; }, x);
+      const double sum = lane_sum(gaps);
+      const double squares = lane_sum(each([](float gap) { return gap * gap; }, gaps));
+      return {At::kWidth * first + sum, first * (At::kWidth * first + 2 * sum) + squares};
+    }
   }
 };
 
@@ -81,7 +84,8 @@ struct NormGradientSums : RowPairs {
 
   template <typename At>
   SOYBEAN_PORTABLE Sum operator()(const At& at) const {
-    return of(norm.weighted(at.load(0), at, 2), at.load(1));
+    const typename At::Values g = norm.weighted(at.load(0), at, 2);
+    return {lane_sum(g), lane_sum(each([](float a, float b) { return a * b; }, g, at.load(1)))};
   }
 };
 
@@ -122,6 +126,18 @@ struct NormParameterSums {
   }
 };
 
+/// x -> x after any dropout. With the residual sum as its chain, it is the start of a kernel for a norm.
+struct BranchBody : DropoutBody {
+  explicit BranchBody(const DropoutBody& dropout = {RowOffsets({}, {})}) : DropoutBody(dropout) {}
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return p > 0 ? DropoutBody::operator()(at) : at.load(0);
+  }
+};
+
+SOYBEAN_ROW_PASS(BranchBody, RowMoments, NormBody);
+SOYBEAN_ROW_PASS(ChainStart, NormGradientSums, NormGradientBody);
 SOYBEAN_ROW_REDUCTION(RowMoments);
 SOYBEAN_ELEMENTWISE(NormBody);
 SOYBEAN_ROW_REDUCTION(NormGradientSums);

@@ -17,10 +17,63 @@
 namespace soybean {
 namespace {
 
+/// Finds the squared norms of any number of gradients in two launches.
+class SquaredNorms final : public BatchKernel {
+ public:
+  SquaredNorms(std::span<const Compute> parts, Device& device) : type_(parts.front().tile.type) {
+    for (const Compute& part : parts) {
+      const int64_t elements = part.tile.inputs[0].volume();
+      const int64_t rows = divide_up(elements, NormedGradient::kColumns);
+      gradients_.push_back({nullptr, elements, std::exchange(rows_, rows_ + rows), rows});
+      most_rows_ = std::max(most_rows_, rows);
+    }
+    table_ = device.allocate(table_bytes());
+    row_sums_ = device.allocate(rows_ * kElementBytes);
+  }
+
+  void locate(std::span<const KernelArgs> parts) override {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      gradients_[i].values = parts[i].inputs[0];
+      gradients_[i].squares = parts[i].outputs[0];
+    }
+    parts.front().stream->copy(table_.get(), gradients_.data(), table_bytes());
+  }
+
+  void run(const PassState* /*pass*/, Stream& stream) override {
+    const auto* table = reinterpret_cast<const NormedGradient*>(table_.get());
+    auto* sums = reinterpret_cast<float*>(row_sums_.get());
+    const Grid rows = checked_grid(rows_, NormedGradient::kColumns);
+    launch_row_reduction(GradientRowSquares{{}, table, static_cast<int>(gradients_.size())},
+                         Launch{rows, type_, {{}, {sums}}, &stream}, rows.elements());
+    const Grid all{std::ssize(gradients_), most_rows_};
+    launch_row_reduction(GradientSquares{table}, Launch{all, ElementType::Float32, {{sums}}, &stream}, all.elements());
+  }
+
+ private:
+  int64_t table_bytes() const { return static_cast<int64_t>(gradients_.size() * sizeof(NormedGradient)); }
+
+  ElementType type_;
+  std::vector<NormedGradient> gradients_;
+  int64_t rows_ = 0;
+  int64_t most_rows_ = 1;
+  Memory table_;
+  Memory row_sums_;
+};
+
+/// Holding it back costs no memory, since the update needs the gradient later still.
+class SquaredNorm final : public TotalOp, public BatchOp {
+ public:
+  SquaredNorm() : TotalOp("squared norm", Signature("g[...] -> squares[]").flops(2), RowTotal{1, true}) {}
+
+  std::unique_ptr<BatchKernel> cuda_batch_kernel(std::span<const Compute> parts, Device& device) const override {
+    return std::make_unique<SquaredNorms>(parts, device);
+  }
+};
+
 Tensor sum_scalars(const Tensors& terms) {
   std::vector<std::string> operands;
   while (operands.size() < terms.size()) operands.push_back(fmt::format("x{}[]", operands.size()));
-  return apply_op<StoringOp<ScalarSumBody>>(
+  return apply_op<ParameterOp<ScalarSumBody>>(
       terms, "sum", Signature(fmt::format("{} -> squares[]", fmt::join(operands, ", "))).on_partials(),
       ScalarSumBody{static_cast<int>(terms.size())});
 }
@@ -39,9 +92,7 @@ Tensor accumulate(Tensor parameter, Tensor gradient) {
 }
 
 Tensor squared_norm(Tensor parameter, Tensor gradient) {
-  const auto op =
-      std::make_shared<TotalOp>("squared norm", Signature("g[...] -> squares[]").flops(2), RowTotal{1, true});
-  return parameter.graph().apply_to(parameter, op, {gradient}).front();
+  return parameter.graph().apply_to(parameter, std::make_shared<SquaredNorm>(), {gradient}).front();
 }
 
 Clipping clip_by_norm(Tensors squares, double limit) {

@@ -107,7 +107,8 @@ Tensors cut_up(const std::string& name, Tensor x, const Cutting& cutting, const 
   const auto gradient = [=](const GradientArgs& args) {
     Tensors dys;
     while (dys.size() < parts.size()) dys.push_back(args.dy(dys.size()));
-    return apply_loops(name + " dx", signature_of(parts, {whole.named("dx")}).flops(0), dys, cutting.kernel(false));
+    return apply_loops(name + " dx", signature_of(parts, {whole.named("dx")}).flops(0), dys, cutting.kernel(false), {},
+                       {.kind = cutting.drops_dim ? Form::Kind::Stack : Form::Kind::Other, .dims = {cutting.dim}});
   };
   const bool is_run = sizes.size() == 1 && cutting.picks.front().step == 1;
   const Form form{.kind = cutting.drops_dim ? Form::Kind::Unbind

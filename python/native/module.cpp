@@ -1,4 +1,5 @@
 #include "engine/core/error.h"
+#include "engine/core/log.h"
 #include "python/native/bindings.h"
 #include "train/ranks.h"
 #include "train/settings.h"
@@ -63,6 +64,8 @@ NB_MODULE(_native, module) {
   namespace nb = nanobind;
   // A step that a script's globals hold outlives the interpreter's last collection.
   nb::set_leak_warnings(false);
+  // The engine's few lines of information say how a GPU is used, which nothing else shows.
+  set_log_sink([](LogLevel /*level*/, const std::string& line) { fmt::print(stderr, "soybean: {}\n", line); });
   module.attr("version") = SOYBEAN_VERSION;
   nb::exception<InputError>(module, "InputError", PyExc_ValueError).attr("__module__") = "soybean";
   nb::exception<RunError>(module, "RunError", PyExc_RuntimeError).attr("__module__") = "soybean";

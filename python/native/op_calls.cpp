@@ -40,7 +40,7 @@ void bind_op_settings(nb::module_& calls) {
   nb::enum_<ElementType>(calls, "ElementType").value("FLOAT32", ElementType::Float32);
   nb::class_<Window>(calls, "Window").def(nb::init<int64_t, int64_t, int64_t, int64_t, bool, int64_t>());
   nb::class_<ops::AttentionSettings>(calls, "AttentionSettings")
-      .def(nb::init<int64_t, int64_t, bool, double, double, std::string>());
+      .def(nb::init<int64_t, int64_t, bool, double, double, std::string, int64_t>());
   nb::class_<ops::Resampling>(calls, "Resampling")
       .def("__init__", [](ops::Resampling* self, int64_t size, double step, double shift, bool is_linear) {
         using enum ops::Resampling::Mode;

@@ -139,7 +139,7 @@ TEST_CASE("a library that is missing or too old is named, with the version that 
 TEST_CASE("a GPU without BF16 says so, and names the other precisions", "[cuda]") {
   standin::Settings machine = roomy_gpus(0);
   machine.compute_capability = 75;
-  CHECK_FAILS(InputError, "is 7.5, and they came with 8.0. Use --precision fp32 or tf32",
+  CHECK_FAILS(InputError, "is 7.5, and they came with 8.0, as did TF32. Leave out --precision",
               make_standin_backend({0}, {Precision::Bf16}, machine));
 }
 

@@ -12,7 +12,7 @@ TEST_CASE("a convolution past cuDNN's limit runs in pieces, with and without une
   standin::reset(roomy_gpus(5));
   SOYBEAN_CUDA(cudaSetDevice, 0);
   CudaStream stream(false);
-  CudaContext context(stream, {Precision::Fp32}, 1 << 20);
+  CudaContext context(stream, {Precision::Fp32}, 1 << 20, std::make_shared<Notices>());
   const auto run = [&](const ConvTile& tile, const std::vector<float>& a, const std::vector<float>& b,
                        std::vector<float>& c) {
     const ConvPieces pieces(tile, 500);

@@ -1,9 +1,7 @@
 // Linked with the real cuDNN, whose descriptors work without a GPU.
 
 #include "models/classifier.h"
-#include "ops/attention/attention_frontend.h"
 #include "ops/conv/conv_cudnn.h"
-#include "ops/conv/conv_frontend.h"
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/search/planner.h"
@@ -15,17 +13,6 @@ void check_descriptors(const ConvPieces& pieces, const Box& y) {
   for (const int64_t images : pieces.batches()) {
     CHECK(cudnn_output_shape(pieces, images) == Shape{images, y.size(1), y.size(2), y.size(3)});
   }
-#ifdef SOYBEAN_WITH_CUDNN_FRONTEND
-  const Chain chain =
-      Chain{{}, 0, 2}.then({ChainStep::Kind::Bias}).then({ChainStep::Kind::Add}).then({ChainStep::Kind::Clip});
-  ConvTile tile = pieces.tile;
-  CHECK_NOTHROW(ConvGraph(tile, chain));
-  tile.type = ElementType::BFloat16;
-  for (const ConvPass pass : {ConvPass::InputGradient, ConvPass::FilterGradient}) {
-    tile.pass = pass;
-    CHECK_NOTHROW(ConvGraph(tile, Chain{{}, 0, 2}.then({ChainStep::Kind::Mask})));
-  }
-#endif
 }
 
 /// Returns how many tiles it checked. The three passes of a tile share their descriptors.
@@ -61,21 +48,6 @@ TEST_CASE("cuDNN accepts every tile of AlexNet and VGG on 8 devices, and agrees 
     }
   }
 }
-
-#ifdef SOYBEAN_WITH_CUDNN_FRONTEND
-TEST_CASE("cudnn-frontend accepts attention and its gradient, for the tiles that suit it", "[cudnn]") {
-  for (const bool is_gradient : {false, true}) {
-    for (const Range queries : {Range{0, 384}, Range{0, 128}, Range{128, 256}, Range{256, 384}}) {
-      CAPTURE(is_gradient, queries.begin);
-      const Tile tile{{{{0, 2}, queries, {192, 576}}, {{0, 2}, {0, 384}, {64, 192}}}, {}, {{2, 384, 576}}};
-      const AttentionTile attention({9, 3, true, 0.125}, tile, is_gradient);
-      CHECK_FALSE(suits_cudnn(attention, ElementType::Float32, 90));
-      REQUIRE(suits_cudnn(attention, ElementType::BFloat16, 90) == (queries.begin != 128));
-      if (queries.begin != 128) CHECK_NOTHROW(check_attention_graph(attention, 90));
-    }
-  }
-}
-#endif
 
 TEST_CASE("a tile past 2^31 elements, which cuDNN refuses whole, is accepted in pieces", "[cudnn]") {
   const Box x(Shape{700, 64, 224, 224});

@@ -1,31 +1,15 @@
+#include "engine/device/cuda/fast_path.h"
 #include "data/formats/pixel_data.h"
-#include "engine/core/log.h"
+#include "engine/core/box_op.h"
 #include "tests/cuda/strict_backend.h"
 #include "tests/support/catch.h"
+#include "tests/support/log_lines.h"
 #include "tests/support/samples.h"
 #include "tests/training/small_run.h"
 #include "tiling/plan/baselines.h"
 
 namespace soybean {
 namespace {
-
-/// Collects the library's log lines while it lives.
-class LogLines {
- public:
-  LogLines() {
-    set_log_sink([lines = lines_](LogLevel, const std::string& line) { *lines += line + "\n"; });
-  }
-  LogLines(const LogLines&) = delete;
-  LogLines& operator=(const LogLines&) = delete;
-  ~LogLines() {
-    set_log_sink([](LogLevel, const std::string&) {});
-  }
-
-  bool has(const std::string& text) const { return lines_->find(text) != std::string::npos; }
-
- private:
-  std::shared_ptr<std::string> lines_ = std::make_shared<std::string>();
-};
 
 /// Trains on one GPU, checks the run against the CPU's, and returns what the stand-in counted.
 standin::Counts check_run_on(const standin::Settings& machine, const CudaSettings& settings) {
@@ -67,6 +51,46 @@ TEST_CASE("a fast path that would hide a NaN is dropped", "[cuda]") {
   check_run_on(machine, {Precision::Fp32});
   CHECK(log.has("it turns NaN into a number"));
   CHECK_FALSE(log.has("cuBLASLt with a bias"));
+}
+
+TEST_CASE("a convolution that cuDNN refuses is tried on fewer images, and only then refused", "[cuda]") {
+  const std::vector<SmallModel> models = small_models();
+  const SmallModel& small = models[2];
+  const Plan plan = data_parallel_plan(*small.network.graph, {});
+  standin::Settings machine = roomy_gpus(6);
+  machine.most_images = 1;
+  const LogLines log;
+  check_same_run(small.run(plan, make_standin_backend({0}, {Precision::Fp32}, machine)), small.reference());
+  CHECK(log.count("on fewer images at a time") == 1);
+  machine.most_images = 0;
+  CHECK_FAILS(InputError, "cuDNN has no algorithm",
+              small.run(plan, make_standin_backend({0}, {Precision::Fp32}, machine)));
+}
+
+TEST_CASE("where a tile has no plain kernel, a fast path is taken only if it agrees with the CPU", "[cuda]") {
+  constexpr int64_t kElements = 100;
+  const auto copying = [](int input) {
+    return make_kernel([=](const KernelArgs& args) {
+      args.stream->apply(BoxOp::run(args.outputs[0], kElements, args.inputs[input]));
+    });
+  };
+  const auto path = [&](int input) {
+    return FastPath{fmt::format("copy {}", input), [=] {
+                      Kernels kernels;
+                      kernels.push_back(copying(input));
+                      return kernels;
+                    }};
+  };
+  const LogLines log;
+  with_standin_context({}, 0, [&](CudaContext& context) {
+    const TrialTile tile =
+        TrialTile::of_product("a copy", ElementType::Float32, {kElements, kElements}, {1, kElements}, {}, true);
+    const auto on_cpu = [&] { return copying(0); };
+    CHECK_FALSE(prove_against_cpu(tile, on_cpu, {path(1)}, context).kernel);
+    CHECK(prove_against_cpu(tile, on_cpu, {path(1), path(0)}, context).kernel);
+  });
+  CHECK(log.count("Dropped the fast path 'copy 1'") == 2);
+  CHECK_FALSE(log.has("copy 0"));
 }
 
 TEST_CASE("steps that cannot be recorded are queued one by one", "[cuda]") {

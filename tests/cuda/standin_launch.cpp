@@ -9,8 +9,10 @@
 namespace soybean {
 namespace {
 
+template <typename Body>
 void start(const Launch& launch, Pair blocks, Pair threads, std::function<void()> kernel,
            const void* workspace = nullptr) {
+  if (standin::is_idle(typeid(Body).name())) kernel = [] {};
   std::vector<const void*> pointers = {launch.pass, workspace};
   pointers.insert(pointers.end(), launch.operands.inputs.begin(), launch.operands.inputs.end());
   pointers.insert(pointers.end(), launch.operands.outputs.begin(), launch.operands.outputs.end());
@@ -28,13 +30,21 @@ void for_each(Pair count, FunctionRef<void(Pair)> visit) {
   }
 }
 
+template <typename T, int W, typename Body>
+void reduce_row(const Body& body, const Operands& operands, int64_t columns, int64_t elements, uint32_t row) {
+  typename Body::Sum sum{};
+  for (int thread = 0; thread < kWarpThreads; ++thread)
+    sum = sum + row_thread<T, W>(body, operands, columns, elements, row, thread);
+  body.finish(Spot<T, 1>{operands, row, 0, row}, sum);
+}
+
 }  // namespace
 
 template <typename Body>
 void launch_elementwise(const Body& body, const Launch& launch) {
   with_spot<Body>(launch, 0, [&]<typename T, int W>() {
     const Geometry geometry = Geometry::for_elements<Body>(launch.grid, W);
-    start(launch, geometry.blocks, geometry.threads, [=] {
+    start<Body>(launch, geometry.blocks, geometry.threads, [=] {
       for_each(geometry.blocks, [&](Pair block) {
         for_each({geometry.threads.x, std::min(geometry.threads.y, geometry.rows + 1)}, [&](Pair thread) {
           elementwise_thread<T, W>(body, launch.operands, launch.chain, launch.pass, geometry, block, thread);
@@ -57,7 +67,7 @@ void launch_column_sums(const Body& body, const Launch& launch, ColumnParts part
         for_each(geometry.threads, [&](Pair thread) { block.sum_threads(thread, shared.data(), workspace); });
       });
     };
-    start(launch, geometry.blocks, geometry.threads, kernel, workspace);
+    start<Body>(launch, geometry.blocks, geometry.threads, kernel, workspace);
   });
   launch_sum_of_parts(body, launch, parts, workspace);
 }
@@ -66,15 +76,44 @@ template <typename Body>
 void launch_row_reduction(const Body& body, const Launch& launch, int64_t elements) {
   with_spot<Body>(launch, elements, [&]<typename T, int W>() {
     const Pair rows{static_cast<uint32_t>(launch.grid.rows), 1};
-    start(launch, rows, {kWarpThreads, 1}, [=] {
+    start<Body>(launch, rows, {kWarpThreads, 1}, [=] {
+      for_each(rows, [&](Pair row) { reduce_row<T, W>(body, launch.operands, launch.grid.columns, elements, row.x); });
+    });
+  });
+}
+
+template <typename First, typename Sums, typename Last>
+void launch_row_pass(const RowPass<First, Sums, Last>& pass, const Launch& launch) {
+  with_spot<Last>(launch, 0, [&]<typename T, int W>() {
+    const Pair rows{static_cast<uint32_t>(launch.grid.rows), 1};
+    start<Last>(launch, rows, {kWarpThreads, 1}, [=] {
       for_each(rows, [&](Pair row) {
-        typename Body::Sum sum{};
-        for (int thread = 0; thread < kWarpThreads; ++thread)
-          sum = sum + row_thread<T, W>(body, launch.operands, launch.grid.columns, elements, row.x, thread);
-        body.finish(Spot<T, 1>{launch.operands, row.x, 0, row.x}, sum);
+        const auto run = [&](const auto& stage) {
+          for (int thread = kWarpThreads; thread-- > 0;)
+            row_stage_thread<T, W>(stage, launch.pass, launch.grid.columns, row.x, thread);
+        };
+        run(pass.first);
+        reduce_row<T, W>(pass.sums.body, pass.sums.operands, launch.grid.columns, launch.grid.elements(), row.x);
+        run(pass.last);
       });
     });
   });
+}
+
+int64_t sort_workspace_bytes(KeySort sort) { return sort.count * int64_t{sizeof(uint64_t)}; }
+
+void launch_sort(KeySort sort, const uint64_t* keys, uint64_t* sorted, std::span<std::byte> workspace, Stream& stream) {
+  const auto kernel = [=] {
+    std::ranges::fill(workspace, std::byte{0xff});
+    std::copy_n(keys, sort.count, sorted);
+    std::ranges::stable_sort(sorted, sorted + sort.count, {}, [&](uint64_t key) {
+      return key << (64 - sort.end_bit) >> (64 - sort.end_bit + sort.first_bit);
+    });
+  };
+  check_status(std::ssize(workspace) < sort_workspace_bytes(sort)
+                   ? cudaErrorInvalidValue
+                   : standin::launch(native_stream(stream), kernel, {keys, sorted, workspace.data()}),
+               "a sort");
 }
 
 }  // namespace soybean

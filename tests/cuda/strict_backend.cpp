@@ -4,6 +4,8 @@
 #include <numeric>
 #include <optional>
 
+#include "engine/device/cuda/cuda_context.h"
+#include "engine/device/cuda/cuda_stream.h"
 #include "tests/support/backend_under_test.h"
 #include "tests/support/catch.h"
 #include "tests/support/forwarding_backend.h"
@@ -86,6 +88,18 @@ std::unique_ptr<Backend> make_standin_backend(const std::vector<int>& gpus, cons
                                               const standin::Settings& machine) {
   standin::reset(machine);
   return std::make_unique<BanningBackend>(make_cuda_backend(gpus, settings));
+}
+
+void with_standin_context(const CudaSettings& settings, int64_t workspace_limit, FunctionRef<void(CudaContext&)> use) {
+  standin::reset(roomy_gpus(1));
+  {
+    CudaStream stream(false);
+    CudaContext context(stream, settings, workspace_limit, std::make_shared<Notices>());
+    use(context);
+  }
+  const std::vector<std::string> violations = standin::take_violations();
+  CAPTURE(violations);
+  CHECK(violations.empty());
 }
 
 // Each back end gets a new order of work. With SOYBEAN_TEST_SHARED_GPUS set, workers share two GPUs and so copy

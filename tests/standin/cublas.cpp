@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
 #include "tests/standin/elements.h"
 #include "tests/standin/library_handle.h"
@@ -87,6 +88,9 @@ void multiply(float alpha, const Matrix& a, const Matrix& b, float beta, float* 
   }
 }
 
+double gelu(double x) { return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))); }
+float gelu_slope(double x) { return static_cast<float>((gelu(x + 1e-5) - gelu(x - 1e-5)) / 2e-5); }
+
 struct Product {
   Matrix a, b, c;
   float alpha, beta;
@@ -94,7 +98,13 @@ struct Product {
   /// One for each row of c, and of its type.
   const void* bias = nullptr;
   bool relu = false;
+  /// What beta multiplies, if that is not c itself.
+  const void* addend = nullptr;
+  /// GELU's input, which lies as c does. It is written, or else read for GELU's gradient.
+  void* gelu_input = nullptr;
+  bool is_gelu_gradient = false;
 
+  Range like_c(const void* data) const { return {data, data ? c.range().bytes : 0}; }
   Range bias_range() const { return {bias, bias ? static_cast<size_t>(c.rows * element_bytes(c.type)) : 0}; }
 
   void run(Settings::Flaw flaw) const {
@@ -104,7 +114,8 @@ struct Product {
     scribble(scratch + (workspace.bytes - spoiled), spoiled);
     const std::vector<float> left = widened(a.range(), a.type), right = widened(b.range(), b.type),
                              biases = widened(bias_range(), c.type);
-    std::vector<float> result = widened(c.range(), c.type);
+    std::vector<float> result = widened(addend ? like_c(addend) : c.range(), c.type);
+    std::vector<float> before_gelu = widened(like_c(gelu_input), c.type);
     multiply(alpha, {left.data(), a.rows, a.columns, a.leading, a.transposed},
              {right.data(), b.rows, b.columns, b.leading, b.transposed}, beta, result.data(), c.leading);
     for (int64_t j = 0; j < c.columns; ++j) {
@@ -112,29 +123,47 @@ struct Product {
         float& value = result[i + j * c.leading];
         if (bias && flaw != Settings::Flaw::IgnoresBias) value += biases[i];
         if (relu && (value < 0 || (std::isnan(value) && flaw == Settings::Flaw::LosesNan))) value = 0;
+        if (gelu_input && is_gelu_gradient) value *= gelu_slope(before_gelu[i + j * c.leading]);
+        if (gelu_input && !is_gelu_gradient) value = static_cast<float>(gelu(before_gelu[i + j * c.leading] = value));
+        if (flaw == Settings::Flaw::SkewsProducts && i == c.rows - 1) value *= 1.01F;
       }
     }
+    if (gelu_input && !is_gelu_gradient) store_as(c.type, before_gelu, gelu_input);
     store_as(c.type, result, const_cast<float*>(c.data));
   }
 
-  void submit(const std::shared_ptr<Stream>& stream, bool tf32) const {
-    require(a.type == c.type && b.type == c.type, Fault::Unsupported, "mixed types are not modelled");
-    if (c.rows == 0 || c.columns == 0) return;
-    Uses uses;
-    for (const auto& [range, name] :
-         {std::pair{a.range(), "A"}, {b.range(), "B"}, {c.range(), "C"}, {bias_range(), "the bias"}}) {
-      if (range.bytes > 0) uses.push_back(locate_elements(stream->device, range, c.type, name));
+  /// Checks the operands, and adds them to `uses`.
+  void locate(int device, Uses& uses) const {
+    require(a.type == b.type && (a.type == c.type || c.type == ElementType::Float32), Fault::Unsupported,
+            "cuBLAS has no product of these types");
+    for (const auto& [range, type, name] : {std::tuple{a.range(), a.type, "A"},
+                                            {b.range(), b.type, "B"},
+                                            {c.range(), c.type, "C"},
+                                            {bias_range(), c.type, "the bias"},
+                                            {like_c(addend), c.type, "the addend"},
+                                            {like_c(gelu_input), c.type, "GELU's input"}}) {
+      if (range.bytes > 0) uses.push_back(locate_elements(device, range, type, name));
       require(!overlap(range, workspace), Fault::Value, name, " overlaps the workspace");
     }
-    if (workspace.bytes > 0) uses.push_back(locate_on(stream->device, workspace, "the workspace"));
+    if (workspace.bytes > 0) uses.push_back(locate_on(device, workspace, "the workspace"));
     // An operand may lie in the gaps between the columns of C.
     require(c.leading > c.rows || !(overlap(c.range(), a.range()) || overlap(c.range(), b.range())), Fault::Value,
             "C overlaps an operand");
-    enqueue(stream, {.run = [*this, flaw = machine().settings.flaw] { run(flaw); }, .uses = std::move(uses)});
-    ++machine().counts.gemms;
-    machine().counts.tf32_gemms += tf32 && c.type == ElementType::Float32;
   }
 };
+
+/// One launch for products of one size.
+void submit(const std::vector<Product>& products, const std::shared_ptr<Stream>& stream, bool tf32) {
+  if (products.empty() || products.front().c.rows == 0 || products.front().c.columns == 0) return;
+  Uses uses;
+  for (const Product& product : products) product.locate(stream->device, uses);
+  const auto run = [products, flaw = machine().settings.flaw] {
+    for (const Product& product : products) product.run(flaw);
+  };
+  enqueue(stream, {.run = run, .uses = std::move(uses)});
+  ++machine().counts.gemms;
+  machine().counts.tf32_gemms += tf32 && products.front().a.type == ElementType::Float32;
+}
 
 /// Any of cuBLASLt's descriptors. What it was made with is kept as attributes too.
 struct LtObject : Object {
@@ -239,38 +268,38 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   });
 }
 
-cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int64_t m,
-                               int64_t n, int64_t k, const void* alpha, const void* a, cudaDataType a_type, int64_t lda,
-                               const void* b, cudaDataType b_type, int64_t ldb, const void* beta, void* c,
-                               cudaDataType c_type, int64_t ldc, cublasComputeType_t compute,
-                               cublasGemmAlgo_t /*algorithm*/) {
-  return blas_call("cublasGemmEx_64", handle, [&](BlasHandle& blas) {
-    const auto stream = open_stream(blas.stream);
-    require(!blas.workspace_discarded, Fault::Usage, "cublasSetStream discarded the workspace; set it afterwards");
-    const Product product{matrix("A", a, a_type, m, k, lda, transa),
-                          matrix("B", b, b_type, k, n, ldb, transb),
-                          matrix("C", c, c_type, m, n, ldc, CUBLAS_OP_N),
-                          host_scalar(alpha, "alpha"),
-                          host_scalar(beta, "beta"),
-                          {blas.workspace, blas.workspace_bytes}};
-    product.submit(stream, blas.tf32 || compute == CUBLAS_COMPUTE_32F_FAST_TF32);
-  });
-}
-
 cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
                                              int64_t m, int64_t n, int64_t k, const void* alpha, const void* a,
                                              cudaDataType a_type, int64_t lda, long long a_step, const void* b,
                                              cudaDataType b_type, int64_t ldb, long long b_step, const void* beta,
                                              void* c, cudaDataType c_type, int64_t ldc, long long c_step, int64_t count,
-                                             cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
-  const int64_t bytes = c_type == CUDA_R_16BF ? 2 : 4;
-  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  for (int64_t i = 0; i < count && status == CUBLAS_STATUS_SUCCESS; ++i) {
-    status = cublasGemmEx_64(handle, transa, transb, m, n, k, alpha, static_cast<const char*>(a) + i * a_step * bytes,
-                             a_type, lda, static_cast<const char*>(b) + i * b_step * bytes, b_type, ldb, beta,
-                             static_cast<char*>(c) + i * c_step * bytes, c_type, ldc, compute, algorithm);
-  }
-  return status;
+                                             cublasComputeType_t compute, cublasGemmAlgo_t /*algorithm*/) {
+  return blas_call("a product of cuBLAS's", handle, [&](BlasHandle& blas) {
+    const auto stream = open_stream(blas.stream);
+    require(!blas.workspace_discarded, Fault::Usage, "cublasSetStream discarded the workspace; set it afterwards");
+    const auto after = [](const void* first, int64_t elements, cudaDataType type) {
+      return static_cast<const char*>(first) + elements * (type == CUDA_R_16BF ? 2 : 4);
+    };
+    std::vector<Product> products;
+    for (int64_t i = 0; i < count; ++i) {
+      products.push_back({matrix("A", after(a, i * a_step, a_type), a_type, m, k, lda, transa),
+                          matrix("B", after(b, i * b_step, b_type), b_type, k, n, ldb, transb),
+                          matrix("C", after(c, i * c_step, c_type), c_type, m, n, ldc, CUBLAS_OP_N),
+                          host_scalar(alpha, "alpha"),
+                          host_scalar(beta, "beta"),
+                          {blas.workspace, blas.workspace_bytes}});
+    }
+    submit(products, stream, blas.tf32 || compute == CUBLAS_COMPUTE_32F_FAST_TF32);
+  });
+}
+
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int64_t m,
+                               int64_t n, int64_t k, const void* alpha, const void* a, cudaDataType a_type, int64_t lda,
+                               const void* b, cudaDataType b_type, int64_t ldb, const void* beta, void* c,
+                               cudaDataType c_type, int64_t ldc, cublasComputeType_t compute,
+                               cublasGemmAlgo_t algorithm) {
+  return cublasGemmStridedBatchedEx_64(handle, transa, transb, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0,
+                                       beta, c, c_type, ldc, 0, 1, compute, algorithm);
 }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComputeType_t compute,
@@ -293,7 +322,10 @@ cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
-  return lt_set(handle, attribute, value, bytes, attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER ? 8 : 4);
+  const bool is_wide = attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER ||
+                       attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER ||
+                       attribute == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD;
+  return lt_set(handle, attribute, value, bytes, is_wide ? 8 : 4);
 }
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
@@ -321,7 +353,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                               cudaStream_t stream) {
   return lt_call([&] {
     current_handle<BlasHandle>(handle);
-    require(c == d && c_layout == d_layout, Fault::Unsupported, "only a product in place is modelled");
+    require(c_layout == d_layout, Fault::Unsupported, "C and D that lie differently are not modelled");
     auto& set = lookup<LtObject>(description)->attributes;
     Product product{lt_matrix("A", a, a_layout, set[CUBLASLT_MATMUL_DESC_TRANSA]),
                     lt_matrix("B", b, b_layout, set[CUBLASLT_MATMUL_DESC_TRANSB]),
@@ -335,7 +367,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     if ((set[CUBLASLT_MATMUL_DESC_EPILOGUE] & CUBLASLT_EPILOGUE_BIAS) != 0)
       std::memcpy(&product.bias, &set[CUBLASLT_MATMUL_DESC_BIAS_POINTER], sizeof product.bias);
     product.relu = (set[CUBLASLT_MATMUL_DESC_EPILOGUE] & CUBLASLT_EPILOGUE_RELU) != 0;
-    product.submit(open_stream(stream), set[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32);
+    if (c != d) product.addend = lt_matrix("C", c, c_layout, CUBLAS_OP_N).data;
+    product.is_gelu_gradient = set[CUBLASLT_MATMUL_DESC_EPILOGUE] == CUBLASLT_EPILOGUE_DGELU;
+    if (product.is_gelu_gradient ||
+        (set[CUBLASLT_MATMUL_DESC_EPILOGUE] & CUBLASLT_EPILOGUE_GELU_AUX) == CUBLASLT_EPILOGUE_GELU_AUX) {
+      const int64_t leading = set[CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD];
+      require(leading % 8 == 0 && leading == product.c.leading, Fault::Value, "GELU's input has rows of ", leading);
+      std::memcpy(&product.gelu_input, &set[CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER], sizeof product.gelu_input);
+    }
+    submit({product}, open_stream(stream), set[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32);
     ++machine().counts.fused_gemms;
   });
 }

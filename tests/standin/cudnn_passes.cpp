@@ -98,7 +98,7 @@ cudnnStatus_t workspace_size(const char* name, cudnnHandle_t handle, const Descr
     current_handle<DnnHandle>(handle);
     require(bytes != nullptr, Fault::Value, "the place for the result is null");
     const auto offer = supported_offer(described.shape(), described.pass, algorithm);
-    if (!offer) return CUDNN_STATUS_NOT_SUPPORTED;
+    if (!offer || described.shape().images > machine().settings.most_images) return CUDNN_STATUS_NOT_SUPPORTED;
     *bytes = offer->workspace_bytes;
     return CUDNN_STATUS_SUCCESS;
   });

@@ -104,6 +104,12 @@ std::vector<std::string> take_violations() {
   return std::exchange(machine().violations, {});
 }
 
+bool is_idle(const std::string& body) {
+  const std::lock_guard lock(machine_mutex());
+  const std::string& idle = machine().settings.idle_kernel;
+  return !idle.empty() && body.find(idle) != std::string::npos;
+}
+
 Counts counts() {
   const std::lock_guard lock(machine_mutex());
   Counts result = machine().counts;

@@ -103,6 +103,7 @@ void deliver(const Seat& seat, T* target) {
   const bool sums = own.kind == Kind::AllReduce || own.kind == Kind::ReduceScatter;
   for (size_t from = 0; from < parts.size(); ++from) {
     const T* piece = reinterpret_cast<const T*>(parts[from]->data.data()) + offset;
+    if (sums && from == 1 && machine().settings.flaw == Settings::Flaw::DropsAddend) continue;
     if (sums && from > 0) {
       for (size_t i = 0; i < count; ++i)
         target[i] = soybean::combine_partials(target[i], piece[i], soybean::Reduction::Sum);

@@ -25,8 +25,12 @@ struct Settings {
   int nccl_version = 22809;
   std::string missing_library = {};  ///< the start of a file name that cannot be opened
   bool can_capture = true;
-  /// How cuBLASLt's epilogues go wrong.
-  enum class Flaw { None, IgnoresBias, LosesNan } flaw = Flaw::None;
+  /// What goes wrong: one of cuBLASLt's epilogues, the last row of every product, or NCCL's sums.
+  enum class Flaw { None, IgnoresBias, LosesNan, SkewsProducts, DropsAddend } flaw = Flaw::None;
+  /// Our kernels whose bodies have this in their names do nothing.
+  std::string idle_kernel = {};
+  /// cuDNN has no algorithm for more images than this.
+  int most_images = INT32_MAX;
   int patience_ms = 60'000;  ///< a blocking call stuck for this long is a violation, instead of a hang
 };
 
@@ -40,6 +44,9 @@ std::vector<std::string> take_violations();
 /// Stands for a kernel launch. `pointers` are the kernel's device pointers; null ones are ignored. `kernel` is run
 /// and destroyed under the stand-in's lock, so it must not call the stand-in.
 cudaError_t launch(cudaStream_t stream, std::function<void()> kernel, const std::vector<const void*>& pointers);
+
+/// Whether the machine's `idle_kernel` is a part of this name.
+bool is_idle(const std::string& body);
 
 /// While one lives, its thread may not allocate or free device or pinned memory, or make streams, events, handles or
 /// communicators.

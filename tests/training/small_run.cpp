@@ -110,8 +110,9 @@ SmallRun recorded_run(const std::filesystem::path& folder, const char* first_wei
 }
 
 void check_same_run(const SmallRun& tested, const SmallRun& reference) {
-  REQUIRE(tested.losses.size() == 5);
-  for (size_t step = 0; step < 5; ++step) {
+  REQUIRE_FALSE(reference.losses.empty());
+  REQUIRE(tested.losses.size() == reference.losses.size());
+  for (size_t step = 0; step < tested.losses.size(); ++step) {
     CAPTURE(step);
     CHECK(std::abs(tested.losses[step] - reference.losses[step]) <=
           1e-4 * std::max(1.0, std::abs(reference.losses[step])));

@@ -11,7 +11,7 @@
 
 namespace soybean {
 
-/// Five steps of training, and what they changed.
+/// Some steps of training, and what they changed.
 struct SmallRun {
   std::vector<double> losses;
   /// Empty without a norm limit.

@@ -2,6 +2,7 @@
 
 #include <cublasLt.h>
 #include <map>
+#include <mutex>
 #include <set>
 #include <span>
 #include <string>
@@ -11,10 +12,36 @@
 
 namespace soybean {
 
+/// What the workers of one run have logged, for lines that would repeat. Any thread may use it.
+class Notices {
+ public:
+  /// Whether this is the first time that it is asked about `subject`.
+  bool is_news(const std::string& subject) {
+    const std::lock_guard lock(mutex_);
+    return told_.insert(subject).second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> told_;
+};
+
+/// The kernel that a tile's trials chose (fast_path.h).
+struct ProvenKernel {
+  std::shared_ptr<Kernel> kernel;
+  /// Why it is the plain one; empty if it is not.
+  std::string why_plain;
+
+  /// The kernel, for one of the instructions that share it.
+  std::unique_ptr<Kernel> share() const {
+    return make_kernel([shared = kernel](const KernelArgs& args) { shared->run(args); }, kernel->workspace_bytes());
+  }
+};
+
 /// What one worker's GPU kernels share: the libraries' handles, bound to its compute stream, and its settings.
 class CudaContext {
  public:
-  CudaContext(Stream& compute, const CudaSettings& settings, int64_t workspace_limit);
+  CudaContext(Stream& compute, const CudaSettings& settings, int64_t workspace_limit, std::shared_ptr<Notices> notices);
 
   cublasHandle_t cublas() const { return cublas_.get(); }
   /// A cuBLAS handle holds one of cuBLASLt's, and may be used as it.
@@ -29,10 +56,10 @@ class CudaContext {
   /// The most workspace that a kernel should let a library use to go faster.
   int64_t workspace_limit() const { return workspace_limit_; }
 
-  /// Kernels that were chosen by timing, under a description of all that they do, so that equal tiles are timed once.
-  std::map<std::string, std::shared_ptr<Kernel>>& tuned() { return tuned_; }
-  /// Whether this is the first time that it is asked about `subject`: for log lines that would repeat.
-  bool is_news(const std::string& subject) { return told_.insert(subject).second; }
+  /// Kernels under a description of all that they do, so that equal tiles are tried once, and compiled once.
+  std::map<std::string, ProvenKernel>& proven() { return proven_; }
+  std::map<std::string, std::shared_ptr<Kernel>>& compiled() { return compiled_; }
+  Notices& notices() const { return *notices_; }
   /// Fast paths, each with a type and a chain, that are not worth building for any other tile.
   std::set<std::string>& barred() { return barred_; }
 
@@ -45,12 +72,14 @@ class CudaContext {
   Memory cublas_workspace_;
   Owned<cublasHandle_t, SOYBEAN_LAZY(cublasDestroy)> cublas_;
   Owned<cudnnHandle_t, SOYBEAN_LAZY(cudnnDestroy)> cudnn_;
-  std::map<std::string, std::shared_ptr<Kernel>> tuned_;
-  std::set<std::string> told_;
+  std::map<std::string, ProvenKernel> proven_;
+  std::map<std::string, std::shared_ptr<Kernel>> compiled_;
+  std::shared_ptr<Notices> notices_;
   std::set<std::string> barred_;
 };
 
 /// Makes `gpu` the calling thread's current one, and opens a device on it.
-std::unique_ptr<Device> make_cuda_device(int gpu, const CudaSettings& settings, int64_t workspace_limit);
+std::unique_ptr<Device> make_cuda_device(int gpu, const CudaSettings& settings, int64_t workspace_limit,
+                                         std::shared_ptr<Notices> notices);
 
 }  // namespace soybean

@@ -62,9 +62,9 @@ class CudaRecording final : public Recording {
 class CudaDevice final : public Accelerator {
  public:
   // Transfers are urgent: their kernels are small, and a peer may be waiting for them.
-  CudaDevice(const CudaSettings& settings, int64_t workspace_limit)
+  CudaDevice(const CudaSettings& settings, int64_t workspace_limit, std::shared_ptr<Notices> notices)
       : streams_{CudaStream(false), CudaStream(true), CudaStream(false)},
-        context_(streams_[0], settings, workspace_limit) {}
+        context_(streams_[0], settings, workspace_limit, std::move(notices)) {}
 
   Memory allocate(int64_t bytes) override {
     Memory memory = allocate_on_gpu(bytes);
@@ -124,14 +124,16 @@ class CudaDevice final : public Accelerator {
 
 }  // namespace
 
-CudaContext::CudaContext(Stream& compute, const CudaSettings& settings, int64_t workspace_limit)
+CudaContext::CudaContext(Stream& compute, const CudaSettings& settings, int64_t workspace_limit,
+                         std::shared_ptr<Notices> notices)
     : stream_(compute),
       settings_(settings),
       workspace_limit_(workspace_limit),
       compute_capability_(current_compute_capability()),
       // What NVIDIA recommends: more from Hopper on.
       cublas_workspace_bytes_(size_t{compute_capability_ >= 90 ? 32U : 4U} << 20U),
-      cublas_workspace_(allocate_on_gpu(static_cast<int64_t>(cublas_workspace_bytes_))) {
+      cublas_workspace_(allocate_on_gpu(static_cast<int64_t>(cublas_workspace_bytes_))),
+      notices_(std::move(notices)) {
   create_into(cublas_, "cublasCreate", SOYBEAN_LAZY(cublasCreate));
   // Setting the stream discards the workspace, so it comes first.
   SOYBEAN_LIBRARY(cublasSetStream, cublas(), native_stream(compute));
@@ -145,9 +147,10 @@ CudaContext::CudaContext(Stream& compute, const CudaSettings& settings, int64_t 
   SOYBEAN_LIBRARY(cudnnSetStream, cudnn(), native_stream(compute));
 }
 
-std::unique_ptr<Device> make_cuda_device(int gpu, const CudaSettings& settings, int64_t workspace_limit) {
+std::unique_ptr<Device> make_cuda_device(int gpu, const CudaSettings& settings, int64_t workspace_limit,
+                                         std::shared_ptr<Notices> notices) {
   SOYBEAN_CUDA(cudaSetDevice, gpu);
-  return std::make_unique<CudaDevice>(settings, workspace_limit);
+  return std::make_unique<CudaDevice>(settings, workspace_limit, std::move(notices));
 }
 
 }  // namespace soybean

@@ -17,6 +17,8 @@ struct CudaSettings {
   double timeout_seconds = 300;
   /// Whether cudnn-frontend, cuBLASLt and the replay of steps may be used.
   bool fast_paths = true;
+  /// False leaves out the first two of those alone, whose kernels take seconds to compile and prove.
+  bool tries_kernels = true;
 };
 
 }  // namespace soybean

@@ -1,200 +1,57 @@
 #include "engine/device/cuda/fast_path.h"
 
 #include <cmath>
-#include <span>
 
-#include "engine/core/box_op.h"
 #include "engine/core/error.h"
 #include "engine/core/log.h"
-#include "engine/device/cuda/cuda_stream.h"
-#include "engine/device/cuda/proof_body.h"
+#include "engine/device/cuda/trial.h"
 
 namespace soybean {
 namespace {
 
-constexpr int64_t kDistanceColumns = 4096;
-constexpr int kTimedRuns = 3;
-/// Time enough for the host to queue the timed runs of any library.
-constexpr int64_t kPauseNanoseconds = 500'000;
-
-bool needs_float32(const ProductTile& tile) { return tile.type == ElementType::Float32 && !tile.allows_tf32; }
-
-/// The tile's element type and chain, as text.
-std::string describe_epilogue(const ProductTile& tile) {
-  std::string words = name_of(tile.type);
-  for (int i = 0; i < tile.chain.length; ++i) {
-    const ChainStep step = tile.chain.steps[i];
-    words += fmt::format(", {} {} {}", static_cast<int>(step.kind), step.least, step.most);
-  }
-  return words;
-}
-
-/// Operands of a tile's sizes, on which kernels are tried.
-class Trial {
- public:
-  Trial(const ProductTile& tile, CudaContext& context)
-      : tile_(tile), context_(context), outputs_{{tile.output.elements(), tile.type}} {
-    outputs_.insert(outputs_.end(), tile.more_outputs.begin(), tile.more_outputs.end());
-    args_.stream = &context.stream();
-    int input = 0;
-    add_input(input++, tile.inputs[0], tile.type, 1);
-    // These values lie about halfway between two numbers of TF32, so an engine that rounds them is over the limit.
-    add_input(input++, tile.inputs[1], tile.type, needs_float32(tile) ? 1 + 0x1.5p-12F : 1);
-    for (int i = 0; i < tile.chain.length; ++i) {
-      const ChainStep step = tile.chain.steps[i];
-      const bool is_bias = step.kind == ChainStep::Kind::Bias;
-      // Beside a sum of thousands of terms, a wrong operand of their size would go unseen.
-      if (step.has_operand())
-        add_input(input++, is_bias ? tile.output.columns : tile.output.elements(),
-                  is_bias ? ElementType::Float32 : tile.type, 32);
-    }
-    for (const auto& [elements, type] : tile.more_inputs) add_input(input++, elements, type, 1);
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      for (Outputs* outputs : {&reference_, &tested_})
-        (*outputs)[i] = allocate(outputs_[i].elements * element_bytes(outputs_[i].type));
-      sums_.resize(std::max<size_t>(sums_.size(), divide_up(outputs_[i].elements, kDistanceColumns)));
-    }
-    sums_on_gpu_ = allocate(std::ssize(sums_) * int64_t{sizeof(DistanceBody::Sum)});
-  }
-
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
-  ~Trial() { cudaStreamSynchronize(native_stream(context_.stream())); }
-
-  void take_reference(Kernel& plain) {
-    plain_keeps_nan_ = keeps_nan(plain);
-    run(plain, reference_);
-  }
-
-  bool loses_nan(Kernel& kernel) { return plain_keeps_nan_ && !keeps_nan(kernel); }
-
-  /// The largest ‖tested − reference‖ / ‖reference‖ among the outputs, or NaN.
-  double distance(Kernel& kernel) {
-    for (size_t i = 0; i < outputs_.size(); ++i) fill(tested_[i], outputs_[i].elements, outputs_[i].type, NAN);
-    run(kernel, tested_);
-    float most = 0;
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      const auto [gap, whole] = squares(tested_[i], reference_[i], outputs_[i]);
-      most = larger(most, gap == 0 ? 0 : static_cast<float>(std::sqrt(gap / whole)));
-    }
-    return most;
-  }
-
-  /// Times a kernel that has run before.
-  float milliseconds(Kernel& kernel) {
-    Stream& stream = context_.stream();
-    CudaEvent begin(true);
-    CudaEvent end(true);
-    // The GPU is busy while the timed runs are queued, so that the host's time does not count.
-    launch_elementwise(PauseBody{kPauseNanoseconds}, Launch{{1, 1}, ElementType::Float32, {}, args_.stream});
-    stream.record(begin);
-    for (int i = 0; i < kTimedRuns; ++i) run(kernel, tested_);
-    stream.record(end);
-    synchronize();
-    float elapsed = 0;
-    SOYBEAN_CUDA(cudaEventElapsedTime, &elapsed, begin.get(), end.get());
-    return elapsed;
-  }
-
- private:
-  using Outputs = std::array<float*, kMaxOperands>;
-
-  float* allocate(int64_t bytes) {
-    return reinterpret_cast<float*>(memory_.emplace_back(allocate_on_gpu(bytes)).get());
-  }
-  void synchronize() const { SOYBEAN_CUDA(cudaStreamSynchronize, native_stream(context_.stream())); }
-
-  void fill(const float* values, int64_t count, ElementType type, float scale, int seed = 0) const {
-    launch_elementwise(NoiseBody{Random(seed), scale},
-                       Launch{{1, count}, type, {{}, {const_cast<float*>(values)}}, args_.stream});
-  }
-
-  void add_input(int input, int64_t count, ElementType type, float scale) {
-    args_.inputs[input] = allocate(count * element_bytes(type));
-    fill(args_.inputs[input], count, type, scale, input);
-  }
-
-  void run(Kernel& kernel, const Outputs& outputs) {
-    if (kernel.workspace_bytes() > workspace_bytes_) {
-      synchronize();
-      workspace_.reset();
-      workspace_bytes_ = 0;
-      workspace_ = allocate_on_gpu(kernel.workspace_bytes());
-      workspace_bytes_ = kernel.workspace_bytes();
-    }
-    args_.workspace = workspace_.get();
-    args_.outputs = outputs;
-    kernel.run(args_);
-  }
-
-  /// A ReLU that made NaN into zero would hide a run that has diverged.
-  bool keeps_nan(Kernel& kernel) {
-    fill(args_.inputs[0], tile_.inputs[0], tile_.type, NAN);
-    run(kernel, tested_);
-    fill(args_.inputs[0], tile_.inputs[0], tile_.type, 1);
-    return std::isnan(squares(tested_[0], tested_[0], outputs_[0]).second);
-  }
-
-  /// The sums of the squares of a − b, and of b.
-  std::pair<double, double> squares(const float* a, const float* b, ProductTile::Operand operand) {
-    const int64_t rows = divide_up(operand.elements, kDistanceColumns);
-    launch_row_reduction(DistanceBody(),
-                         Launch{{rows, kDistanceColumns}, operand.type, {{a, b}, {sums_on_gpu_}}, args_.stream},
-                         operand.elements);
-    args_.stream->copy(sums_.data(), sums_on_gpu_, rows * int64_t{sizeof(DistanceBody::Sum)});
-    synchronize();
-    std::pair<double, double> total;
-    for (const DistanceBody::Sum sum : std::span(sums_).first(rows))
-      total = {total.first + sum.gap, total.second + sum.whole};
-    return total;
-  }
-
-  const ProductTile& tile_;
-  CudaContext& context_;
-  std::vector<ProductTile::Operand> outputs_;
-  std::vector<DistanceBody::Sum> sums_;
-  std::vector<Memory> memory_;
-  Memory workspace_;
-  int64_t workspace_bytes_ = 0;
-  KernelArgs args_;
-  Outputs reference_{};
-  Outputs tested_{};
-  float* sums_on_gpu_ = nullptr;
-  bool plain_keeps_nan_ = true;
-};
+bool needs_float32(const TrialTile& tile) { return tile.type == ElementType::Float32 && !tile.allows_tf32; }
 
 /// Rounding a result to bfloat16 moves it by about 0.002, and Winograd's algorithm in TF32 by as much. The limit allows
 /// for a few of those, and one wrong row of pixels among thousands is still over it.
-double most_distance(const ProductTile& tile) { return needs_float32(tile) ? 2e-4 : 8e-3; }
+double most_distance(const TrialTile& tile) { return needs_float32(tile) ? 2e-4 : 8e-3; }
 
-/// The best kernel so far, if that is not the plain one.
 class Contest {
  public:
-  Contest(const ProductTile& tile, Kernel& plain, CudaContext& context)
+  /// Unless the `reference` `competes`, any kernel that agrees with it wins against it.
+  Contest(const TrialTile& tile, Kernel& reference, bool competes, CudaContext& context)
       : tile_(tile), context_(context), trial_(tile, context) {
-    trial_.take_reference(plain);
-    if (!context.settings().deterministic) best_time_ = trial_.milliseconds(plain);
+    trial_.take_reference(reference);
+    if (competes && !context.settings().deterministic) best_time_ = trial_.milliseconds(reference);
   }
 
+  /// The best fast kernel; or null, and why.
+  ProvenKernel hold(const std::vector<FastPath>& fast) && {
+    for (const FastPath& path : fast) {
+      if (!context_.settings().deterministic || !best_.kernel) enter(path);
+    }
+    if (best_.kernel) best_.why_plain.clear();
+    return std::move(best_);
+  }
+
+ private:
   void enter(const FastPath& path) {
-    const std::string kind = path.name + ", " + describe_epilogue(tile_);
+    const std::string kind = path.name + ", " + name_of(tile_.type) + tile_.variant;
     Kernels kernels;
+    best_.why_plain = path.name + " turns NaN into a number";
     if (!context_.barred().contains(kind)) attempt(path, [&] { kernels = path.build(); });
     for (std::unique_ptr<Kernel>& kernel : kernels) {
-      if ((context_.settings().deterministic && best) || context_.barred().contains(kind)) return;
+      if ((context_.settings().deterministic && best_.kernel) || context_.barred().contains(kind)) return;
       attempt(path, [&] { judge(path, kind, kernel); });
     }
   }
 
-  std::unique_ptr<Kernel> best;
-
- private:
   void attempt(const FastPath& path, FunctionRef<void()> work) {
     try {
       work();
     } catch (const std::exception& error) {
       cudaGetLastError();
-      if (context_.is_news(path.name))
+      best_.why_plain = path.name + " failed";
+      if (context_.notices().is_news(path.name))
         log_info(fmt::format("Dropped the fast path '{}' for {}, and any tile that it fails for too: {}", path.name,
                              tile_.description, error.what()));
     }
@@ -202,6 +59,7 @@ class Contest {
 
   void judge(const FastPath& path, const std::string& kind, std::unique_ptr<Kernel>& kernel) {
     if (const double distance = trial_.distance(*kernel); !(distance <= most_distance(tile_))) {
+      best_.why_plain = path.name + " gave other results";
       return log_warning(fmt::format("Dropped the fast path '{}' for {}: it differs from the plain path by {:.2g}.",
                                      path.name, tile_.description, distance));
     }
@@ -211,44 +69,73 @@ class Contest {
       throw RunError("it turns NaN into a number");
     }
     const float time = context_.settings().deterministic ? 0 : trial_.milliseconds(*kernel);
-    if (time > best_time_ || (best && time == best_time_)) return;
+    best_.why_plain = path.name + " was slower";
+    if (time > best_time_ || (best_.kernel && time == best_time_)) return;
     best_time_ = time;
-    best = std::move(kernel);
+    best_.kernel = std::move(kernel);
   }
 
-  const ProductTile& tile_;
+  const TrialTile& tile_;
   CudaContext& context_;
   Trial trial_;
-  float best_time_ = 0;
+  ProvenKernel best_;
+  float best_time_ = INFINITY;
 };
 
-/// The fast paths count on the alignment that they were tried with.
+/// The fast paths count on the alignment that they were tried with. `plain` may be null.
 std::unique_ptr<Kernel> where_aligned(const std::shared_ptr<Kernel>& fast, const std::shared_ptr<Kernel>& plain) {
   const auto body = [fast, plain](const KernelArgs& args) {
-    auto addresses = reinterpret_cast<uintptr_t>(args.outputs[0]);
+    uintptr_t addresses = 0;
     for (const float* input : args.inputs) addresses |= reinterpret_cast<uintptr_t>(input);
+    for (const float* output : args.outputs) addresses |= reinterpret_cast<uintptr_t>(output);
+    if (addresses % 16 != 0 && !plain) throw RunError("the only kernel for a tile needs operands that are aligned");
     (addresses % 16 == 0 ? fast : plain)->run(args);
   };
-  return make_kernel(body, std::max(fast->workspace_bytes(), plain->workspace_bytes()));
+  return make_kernel(body, std::max(fast->workspace_bytes(), plain ? plain->workspace_bytes() : 0));
 }
 
-std::unique_ptr<Kernel> hold_contest(const ProductTile& tile, std::unique_ptr<Kernel> plain,
-                                     const std::vector<FastPath>& fast, CudaContext& context) {
-  if (fast.empty() || !context.settings().fast_paths) return plain;
-  Contest contest(tile, *plain, context);
-  for (const FastPath& path : fast) {
-    if (!context.settings().deterministic || !contest.best) contest.enter(path);
-  }
-  return contest.best ? where_aligned(std::move(contest.best), std::move(plain)) : std::move(plain);
+bool may_try(const std::vector<FastPath>& fast, const CudaContext& context) {
+  return !fast.empty() && context.settings().fast_paths && context.settings().tries_kernels;
 }
 
 }  // namespace
 
-std::unique_ptr<Kernel> choose_proven(const ProductTile& tile, FunctionRef<std::unique_ptr<Kernel>()> plain,
-                                      const std::vector<FastPath>& fast, CudaContext& context) {
-  std::shared_ptr<Kernel>& chosen = context.tuned()[tile.description + " " + describe_epilogue(tile)];
-  if (!chosen) chosen = hold_contest(tile, plain(), fast, context);
-  return make_kernel([kernel = chosen](const KernelArgs& args) { kernel->run(args); }, chosen->workspace_bytes());
+TrialTile TrialTile::of_product(std::string description, ElementType type, std::array<int64_t, 2> inputs, Grid output,
+                                const Chain& chain, bool allows_tf32) {
+  TrialTile tile{std::move(description), type, "", {}, {{output.elements(), type}}, allows_tf32};
+  // These values lie about halfway between two numbers of TF32, so an engine that rounds them is over the limit.
+  tile.inputs = {{inputs[0], type}, {inputs[1], type, needs_float32(tile) ? 1 + 0x1.5p-12F : 1}};
+  for (int i = 0; i < chain.length; ++i) {
+    const ChainStep step = chain.steps[i];
+    tile.variant += fmt::format(", {} {} {}", static_cast<int>(step.kind), step.least, step.most);
+    // Beside a sum of thousands of terms, a wrong operand of their size would go unseen.
+    if (step.kind == ChainStep::Kind::Bias) {
+      tile.inputs.push_back({output.columns, ElementType::Float32, 32});
+    } else if (step.has_operand()) {
+      tile.inputs.push_back({output.elements(), type, 32});
+    }
+  }
+  return tile;
+}
+
+const ProvenKernel& prove(const TrialTile& tile, MakePlain plain, const std::vector<FastPath>& fast,
+                          CudaContext& context) {
+  ProvenKernel& chosen = context.proven()[tile.key()];
+  if (chosen.kernel) return chosen;
+  const std::shared_ptr<Kernel> reference = plain();
+  if (!may_try(fast, context)) return chosen = {reference, "the fast paths are off"};
+  chosen = Contest(tile, *reference, true, context).hold(fast);
+  chosen.kernel = chosen.kernel ? where_aligned(chosen.kernel, reference) : reference;
+  return chosen;
+}
+
+const ProvenKernel& prove_against_cpu(const TrialTile& tile, MakePlain on_cpu, const std::vector<FastPath>& fast,
+                                      CudaContext& context) {
+  ProvenKernel& chosen = context.proven()[tile.key()];
+  if (chosen.kernel || !may_try(fast, context)) return chosen;
+  chosen = Contest(tile, *through_host(on_cpu(), tile), false, context).hold(fast);
+  if (chosen.kernel) chosen.kernel = where_aligned(chosen.kernel, nullptr);
+  return chosen;
 }
 
 }  // namespace soybean

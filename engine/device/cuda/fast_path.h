@@ -19,32 +19,45 @@ struct FastPath {
   std::function<Kernels()> build;
 };
 
-/// A tile of a product or a convolution, with the element-wise steps that follow it.
-struct ProductTile {
-  /// All that tells its kernels from another tile's.
+/// What kernels of a tile are tried on.
+struct TrialTile {
+  struct Operand {
+    int64_t elements = 0;
+    /// Noise for a floating type, and short runs of small numbers for int32.
+    ElementType type = ElementType::Float32;
+    /// The largest noise: a power of two, unless only float32 is to hold it exactly.
+    float scale = 1;
+  };
+
+  /// For the log.
   std::string description;
   ElementType type = ElementType::Float32;
-  /// The elements of the two inputs.
-  std::array<int64_t, 2> inputs{};
-  /// The output's columns are its channels.
-  Grid output;
-  Chain chain;
+  /// With the two above, all that tells its kernels from another tile's.
+  std::string variant = {};
+  std::vector<Operand> inputs = {};
+  std::vector<Operand> outputs = {};
   /// Whether the libraries may round float32 inputs to TF32.
   bool allows_tf32 = false;
 
-  struct Operand {
-    int64_t elements = 0;
-    ElementType type = ElementType::Float32;
-  };
-  /// The further operands of an op that has more, and no chain.
-  std::vector<Operand> more_inputs = {};
-  std::vector<Operand> more_outputs = {};
+  /// A product or a convolution of two inputs of so many elements, with the element-wise steps that follow it. The
+  /// output's columns are its channels.
+  static TrialTile of_product(std::string description, ElementType type, std::array<int64_t, 2> inputs, Grid output,
+                              const Chain& chain, bool allows_tf32);
+
+  std::string key() const { return description + ", " + name_of(type) + variant; }
 };
+
+using MakePlain = FunctionRef<std::unique_ptr<Kernel>()>;
 
 /// The fastest of the `plain` kernel and the `fast` paths' kernels that give its results on noise, and keep NaN as it
 /// does. A deterministic run takes the first such fast kernel. A path that cannot be built, or disagrees, is dropped
 /// with a log line. Equal tiles share one kernel, so a kernel may keep nothing from one run to the next.
-std::unique_ptr<Kernel> choose_proven(const ProductTile& tile, FunctionRef<std::unique_ptr<Kernel>()> plain,
-                                      const std::vector<FastPath>& fast, CudaContext& context);
+const ProvenKernel& prove(const TrialTile& tile, MakePlain plain, const std::vector<FastPath>& fast,
+                          CudaContext& context);
+
+/// As `prove` for a tile that has no plain kernel: the fast paths are held against a kernel of the CPU's, which is
+/// slow. The kernel is null if none of them passes.
+const ProvenKernel& prove_against_cpu(const TrialTile& tile, MakePlain on_cpu, const std::vector<FastPath>& fast,
+                                      CudaContext& context);
 
 }  // namespace soybean

@@ -29,19 +29,37 @@ __global__ void __launch_bounds__(kBlockThreads)
 
 inline constexpr int kBlockWarps = kBlockThreads / kWarpThreads;
 
+/// What the calling warp does for a row of a reduction.
+template <typename T, int W, typename Body>
+__device__ void reduce_row(const Body& body, const Operands& operands, int64_t columns, int64_t elements,
+                           uint32_t row) {
+  using Sum = typename Body::Sum;
+  using Reduce = cub::WarpReduce<Sum>;
+  __shared__ typename Reduce::TempStorage storage[kBlockWarps];
+  const Sum own = row_thread<T, W>(body, operands, columns, elements, row, static_cast<int>(threadIdx.x));
+  const Sum sum = Reduce(storage[threadIdx.y]).Reduce(own, [](const Sum& a, const Sum& b) { return a + b; });
+  if (threadIdx.x == 0) body.finish(Spot<T, 1>{operands, row, 0, row}, sum);
+}
+
 /// Each warp has a row.
 template <typename T, int W, typename Body>
 __global__ void __launch_bounds__(kBlockThreads)
     row_reduction_kernel(const __grid_constant__ Body body, const __grid_constant__ Operands operands, const Grid grid,
                          const int64_t elements) {
-  using Sum = typename Body::Sum;
-  using Reduce = cub::WarpReduce<Sum>;
-  __shared__ typename Reduce::TempStorage storage[kBlockWarps];
+  const uint32_t row = blockIdx.x * kBlockWarps + threadIdx.y;
+  if (row < grid.rows) reduce_row<T, W>(body, operands, grid.columns, elements, row);
+}
+
+template <typename T, int W, typename Pass>
+__global__ void __launch_bounds__(kBlockThreads)
+    row_pass_kernel(const __grid_constant__ Pass stages, const PassState* pass, const Grid grid) {
   const uint32_t row = blockIdx.x * kBlockWarps + threadIdx.y;
   if (row >= grid.rows) return;
-  const Sum own = row_thread<T, W>(body, operands, grid.columns, elements, row, static_cast<int>(threadIdx.x));
-  const Sum sum = Reduce(storage[threadIdx.y]).Reduce(own, [](const Sum& a, const Sum& b) { return a + b; });
-  if (threadIdx.x == 0) body.finish(Spot<T, 1>{operands, row, 0, row}, sum);
+  row_stage_thread<T, W>(stages.first, pass, grid.columns, row, static_cast<int>(threadIdx.x));
+  reduce_row<T, W>(stages.sums.body, stages.sums.operands, grid.columns, grid.rows * grid.columns, row);
+  // The warp's other threads may now read what its first has finished.
+  __syncwarp();
+  row_stage_thread<T, W>(stages.last, pass, grid.columns, row, static_cast<int>(threadIdx.x));
 }
 
 template <typename... Parameters>
@@ -78,6 +96,15 @@ void launch_row_reduction(const Body& body, const Launch& launch, int64_t elemen
     const Pair blocks{static_cast<uint32_t>(divide_up(launch.grid.rows, kBlockWarps)), 1};
     start(row_reduction_kernel<T, W, Body>, blocks, {kWarpThreads, kBlockWarps}, launch, body, launch.operands,
           launch.grid, elements);
+  });
+}
+
+template <typename First, typename Sums, typename Last>
+void launch_row_pass(const RowPass<First, Sums, Last>& pass, const Launch& launch) {
+  with_spot<Last>(launch, 0, [&]<typename T, int W>() {
+    const Pair blocks{static_cast<uint32_t>(divide_up(launch.grid.rows, kBlockWarps)), 1};
+    start(row_pass_kernel<T, W, RowPass<First, Sums, Last>>, blocks, {kWarpThreads, kBlockWarps}, launch, pass,
+          launch.pass, launch.grid);
   });
 }
 

@@ -1,6 +1,7 @@
-// The three ways that the project starts a kernel on a GPU. engine/device/body.h says what their bodies are.
+// The ways that the project starts a kernel on a GPU. engine/device/body.h says what their bodies are.
 #pragma once
 
+#include <span>
 #include <stdexcept>
 
 #include "engine/device/body.h"
@@ -31,6 +32,30 @@ struct ColumnParts {
   }
 };
 
+/// One body of a RowPass, with its own operands.
+template <typename Body>
+struct RowStage {
+  Body body;
+  Operands operands = {};
+  Chain chain = {};
+};
+
+/// A row reduction between two element-wise bodies that give values and have no coefficients, all in one kernel. The
+/// last may read what the reduction has finished for its row. The first is left out if it has no output.
+template <typename First, typename Sums, typename Last>
+struct RowPass {
+  RowStage<First> first;
+  RowStage<Sums> sums;
+  RowStage<Last> last;
+};
+
+/// Sorts `count` keys, stably, by their bits from `first_bit` up to `end_bit`.
+struct KeySort {
+  int64_t count = 0;
+  int first_bit = 0;
+  int end_bit = 64;
+};
+
 #ifdef SOYBEAN_WITH_CUDA
 template <typename Body>
 void launch_elementwise(const Body& body, const Launch& launch);
@@ -42,6 +67,14 @@ void launch_column_sums(const Body& body, const Launch& launch, ColumnParts part
 /// Only the grid's first `elements` count, so that the last row may be short.
 template <typename Body>
 void launch_row_reduction(const Body& body, const Launch& launch, int64_t elements);
+
+/// The launch's operands are all those of the stages.
+template <typename First, typename Sums, typename Last>
+void launch_row_pass(const RowPass<First, Sums, Last>& pass, const Launch& launch);
+
+/// For the calling thread's GPU.
+int64_t sort_workspace_bytes(KeySort sort);
+void launch_sort(KeySort sort, const uint64_t* keys, uint64_t* sorted, std::span<std::byte> workspace, Stream& stream);
 #else
 [[noreturn]] inline void launch_elementwise(const auto&... /*arguments*/) {
   throw std::logic_error("this build has no CUDA back end");
@@ -59,7 +92,9 @@ void launch_row_reduction(const Body& body, const Launch& launch, int64_t elemen
 #define SOYBEAN_COLUMN_SUMS(...) \
   template void launch_column_sums(const __VA_ARGS__&, const Launch&, ColumnParts, float*)
 #define SOYBEAN_ROW_REDUCTION(...) template void launch_row_reduction(const __VA_ARGS__&, const Launch&, int64_t)
+#define SOYBEAN_ROW_PASS(...) template void launch_row_pass(const RowPass<__VA_ARGS__>&, const Launch&)
 #else
+#define SOYBEAN_ROW_PASS(...) static_assert(true)
 #define SOYBEAN_ELEMENTWISE(...) static_assert(true)
 #define SOYBEAN_COLUMN_SUMS(...) static_assert(true)
 #define SOYBEAN_ROW_REDUCTION(...) static_assert(true)

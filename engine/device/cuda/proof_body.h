@@ -20,6 +20,19 @@ struct NoiseBody {
   }
 };
 
+/// int32 in runs, as padding and packed documents have them. The first few are zeros.
+struct RunsBody {
+  static constexpr bool kOneByOne = true;
+  static constexpr bool kFloat32 = true;
+  int seed = 0;
+
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
+    at.operands.template output<int32_t>(0)[at.offset] =
+        static_cast<int32_t>(at.offset % (151 + seed) / (3 * seed + 1));
+  }
+};
+
 /// tested, reference -> for each row, the sums of the squares of their difference and of the reference
 struct DistanceBody {
   static constexpr bool kOneByOne = true;
@@ -61,6 +74,7 @@ struct PauseBody {
 
 SOYBEAN_ELEMENTWISE(PauseBody);
 SOYBEAN_ELEMENTWISE(NoiseBody);
+SOYBEAN_ELEMENTWISE(RunsBody);
 SOYBEAN_ROW_REDUCTION(DistanceBody);
 
 }  // namespace soybean

@@ -1,4 +1,4 @@
-// What each of a GPU's threads does in the three launchers. It is portable, so that the tests run it on the host too.
+// What each of a GPU's threads does in the launchers. It is portable, so that the tests run it on the host too.
 
 #pragma once
 
@@ -190,8 +190,10 @@ void launch_sum_of_parts(const Body& body, Launch launch, ColumnParts parts, con
 /// What one thread of a row's warp adds up: a stretch at a time, so that many small terms are not each lost against a
 /// large one.
 template <typename T, int W, typename Body>
-SOYBEAN_PORTABLE typename Body::Sum row_thread(const Body& body, const Operands& operands, int64_t columns,
+SOYBEAN_PORTABLE typename Body::Sum row_thread(const Body& given, const Operands& operands, int64_t columns,
                                                int64_t elements, uint32_t row, int thread) {
+  LocalBody<Body> body = given;
+  begin_row(body, row, operands);
   typename Body::Sum sum{};
   const int64_t start = row * columns;
   const int64_t end = elements - start < columns ? elements - start : columns;
@@ -202,6 +204,21 @@ SOYBEAN_PORTABLE typename Body::Sum row_thread(const Body& body, const Operands&
     sum = sum + stretch;
   }
   return sum;
+}
+
+/// One thread's part of an element-wise stage of a RowPass. It has the same spots as in `row_thread`, so it reads there
+/// only what it has written itself.
+template <typename T, int W, typename Body>
+SOYBEAN_PORTABLE void row_stage_thread(const RowStage<Body>& stage, const PassState* pass, int64_t columns,
+                                       uint32_t row, int thread) {
+  if (stage.operands.outputs[0] == nullptr) return;
+  LocalBody<Body> body = stage.body;
+  prepare_body(body, pass);
+  begin_row(body, row, stage.operands);
+  for (int64_t column = int64_t{thread} * W; column < columns; column += kWarpThreads * W) {
+    const Spot<T, W> at{stage.operands, row, column, row * columns + column};
+    at.store(0, apply_chain(stage.chain, body(at), at));
+  }
 }
 
 }  // namespace soybean
