@@ -8,6 +8,7 @@ import sys
 # stands on it, which for the engine would be everything. Each takes a minute or so on two cores.
 PYTHON_ROWS = [
     (r"tests/python/(test_.*)", r"\1"),
+    (r"python/soybean/_rules/(attention|masks)", "test_masks.py"),
     (r"python/soybean/_rules/losses", "test_losses.py"),
     (r"python/(soybean/(_rules|_trace)/|native/op_calls)", "test_ops.py"),
     (r"python/soybean/_record/", "test_recording.py"),
@@ -16,7 +17,7 @@ PYTHON_ROWS = [
     (r"python/soybean/_plan", "test_plans.py"),
     (r"python/soybean/_ranks|tests/python/on_ranks", "test_ranks.py"),
     (r"examples/pytorch/", "test_examples.py"),
-    (r"pyproject|python/(CMakeLists|soybean_command)|scripts/(build-wheel|test-python)", "test_wheel.py"),
+    (r"pyproject|python/(CMakeLists|soybean_command)|scripts/(build-wheel|test-python|lib/wheel_)", "test_wheel.py"),
     (r"python/|tests/python/", "test_loops.py"),
 ]
 GPU_TESTS = "standin|gpu-tests"
@@ -26,7 +27,8 @@ ROWS = [
     (r"docs/library.md", "documented-program"),
     (r"(docs|benchmarks|tests/pytorch|\.ci)/|.*\.md$", "test_includes"),
     (r"scripts/", "^scripts/"),
-    (r"engine/device/cuda/|engine/.*(nccl|cuda|gpus)|ops/.*_cu(dnn|blas)|tests/(cuda|standin)/", GPU_TESTS),
+    (r"engine/device/cuda/|engine/.*(nccl|cuda|gpus)|ops/.*_(cudnn|cublas|frontend)", GPU_TESTS),
+    (r"train/self_test/|tests/(cuda|standin)/", GPU_TESTS),
     (r"engine/comm/|train/ranks", "cpu-tests:engine|test_mpi|test_session"),
     (r"engine/core/(yaml|fields|text|file)", "cpu-tests:(engine|readers)|test_(model_text|bad_files|run_folder)"),
     (r"engine/|tiling/lower/", "cpu-tests:(engine|ops|same-run|bf16|pytorch|tiling|api)"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -10,53 +11,35 @@ import torch
 from soybean._native import ops
 from soybean._rules.arithmetic import plus, times, where
 from soybean._rules.elementwise import dropped
+from soybean._rules.masks import MaskForm, form_of, seen_keys, segments_of
 from soybean._rules.movement import repeat_each
 from soybean._rules.products import product
 from soybean._rules.rows import along
 from soybean._rules.table import rule
 from soybean._trace.alignment import Alignment
-from soybean._trace.host import Host, without_repeats
+from soybean._trace.host import Host
 from soybean._trace.value import Value
 
 if TYPE_CHECKING:
+    from soybean._native import Tensor
     from soybean._trace.reading import Reading
 
 
-class MaskKind(NamedTuple):
-    """A mask that the engine's op can stand for."""
+class Masking(NamedTuple):
+    """A mask in the terms of the engine's op."""
 
-    is_causal: bool
-    # For a mask that hides keys too, as padding does.
-    of_keys: Host | None = None
-
-
-def _seen(mask: torch.Tensor) -> torch.Tensor:
-    mask = without_repeats(mask, by_value=False)
-    return (mask if mask.dtype == torch.bool else mask == 0).view(*[1] * (4 - mask.ndim), *mask.shape)
+    form: MaskForm
+    # What the keys that are hidden, and the segments, are found from at each step.
+    source: Host | None = None
 
 
-def _kind_of(mask: torch.Tensor, queries: int, keys: int) -> tuple[bool, bool] | None:
-    """Whether it is causal and whether it hides keys, if it does nothing else."""
-    seen = _seen(mask)
-    if mask.dtype != torch.bool:
-        # A score that is only lowered still counts where all of its row are.
-        mask = without_repeats(mask, by_value=False)
-        if not ((mask == 0) | (mask <= -1e30)).all() or not seen.any(-1).all():
-            return None
-    # The last query sees every key that any does.
-    of_keys = seen[..., :1, -1:, :]
-    triangle = torch.ones(queries, keys, dtype=torch.bool, device=mask.device).tril()
-    for is_causal in (False, True):
-        if torch.equal(*torch.broadcast_tensors(seen, of_keys & triangle if is_causal else of_keys)):
-            return is_causal, not of_keys.all()
-    return None
-
-
-def _kind_of_mask(r: Reading, mask: Host | Value | None, is_causal: bool, queries: int, keys: int) -> MaskKind | None:
+def _masking_of(r: Reading, mask: Host | Value | None, is_causal: bool, queries: int, keys: int) -> Masking | None:
     if not isinstance(mask, Host):
-        return MaskKind(is_causal) if mask is None else None
-    kind = r.observe(f"{mask.key} for {queries} by {keys}", lambda x: _kind_of(x, queries, keys), mask)
-    return kind and MaskKind(is_causal or kind[0], mask if kind[1] else None)
+        return Masking(MaskForm(is_causal)) if mask is None else None
+    form = r.observe(f"{mask.key} for {queries} by {keys}", lambda x: form_of(x, queries, keys), mask)
+    if form is None:
+        return None
+    return Masking(form._replace(is_causal=is_causal or form.is_causal), mask if form.varies else None)
 
 
 def _distinct_heads(x: Value) -> Value:
@@ -70,23 +53,28 @@ def _as_tokens(x: Value) -> Value:
     return x.transpose(-3, -2).reshape(*x.shape[:-3], x.shape[-2], x.shape[-3] * x.shape[-1])
 
 
-def _fused(r: Reading, q: Value, k: Value, v: Value, masking: MaskKind, scale: float, dropout: float) -> Value | None:
+def _fused(r: Reading, q: Value, k: Value, v: Value, masking: Masking, scale: float, dropout: float) -> Value | None:
     """None for a mask over several rows of each sample."""
     q, k, v = (x.map(ops.before_casts) for x in (q, k, v))
     if _distinct_heads(k).shape == _distinct_heads(v).shape:
         k, v = _distinct_heads(k), _distinct_heads(v)
     aligned = Alignment([_as_tokens(x) for x in (q, k, v)], [-2, -1], rows=True)
-    mask = None
-    if masking.of_keys:
-        if len(aligned.outer_shape()) > 1:
-            return None
-        shape = (q.shape[0], k.shape[-2])
-        keys = r.derive(
-            f"keys of {masking.of_keys.key} for {shape}", lambda x: _seen(x)[:, 0, -1].expand(shape), masking.of_keys
-        )
-        mask = r.feed(keys, aligned.is_batched, torch.int32)
-    settings = ops.AttentionSettings(q.shape[-3], k.shape[-3], masking.is_causal, scale, dropout, r.call.noise)
-    y = aligned.leave(ops.attention(*aligned.entered(), settings, mask))
+    form, source = masking
+    if source and len(aligned.outer_shape()) > 1:
+        return None
+    shape = (q.shape[0], k.shape[-2])
+
+    def fed(name: str, find: Callable[[torch.Tensor], torch.Tensor]) -> Tensor:
+        assert source is not None
+        found = r.derive(f"{name} of {source.key} for {shape}", lambda x: find(x).expand(shape), source)
+        return r.feed(found, aligned.is_batched, torch.int32)
+
+    mask = fed("keys", seen_keys) if form.hides_keys else None
+    segments = fed("segments", segments_of) if form.has_segments else None
+    settings = ops.AttentionSettings(
+        q.shape[-3], k.shape[-3], form.is_causal, scale, dropout, r.call.noise, form.window
+    )
+    y = aligned.leave(ops.attention(*aligned.entered(), settings, mask, segments))
     return y.reshape(*y.shape[:-1], q.shape[-3], q.shape[-1]).transpose(-3, -2)
 
 
@@ -104,11 +92,11 @@ def _attention(
 ) -> Value:
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     queries, keys = query.shape[-2], key.shape[-2]
-    masking = _kind_of_mask(r, attn_mask, is_causal, queries, keys)
-    if masking and not masking.of_keys and query.rank < 4:
+    masking = _masking_of(r, attn_mask, is_causal, queries, keys)
+    if masking and not masking.source and query.rank < 4:
         query, key, value = (x.unsqueeze(-3) for x in (query, key, value))
     is_plain = query.rank >= 4 and key.shape == value.shape and query.shape[:-3] == key.shape[:-3]
-    if masking and is_plain and query.shape[-3] % key.shape[-3] == 0 and (query.rank == 4 or not masking.of_keys):
+    if masking and is_plain and query.shape[-3] % key.shape[-3] == 0 and (query.rank == 4 or not masking.source):
         fused = _fused(r, query, key, value, masking, scale, dropout_p)
         if fused is not None:
             return fused.reshape(*r.shape)
