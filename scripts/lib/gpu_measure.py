@@ -23,10 +23,7 @@ DEFAULT_PRECISION = "default"  # float32, with TF32 in convolutions
 # The reference of `verify` runs on the CPU.
 VERIFY_BATCHES = {"alexnet": 8, "vgg16": 4, "resnet50": 8, "gpt2": 2}
 BENCH_BATCHES = {"alexnet": 256, "vgg16": 64, "resnet50": 128, "gpt2": 16}
-# GPT-2 is checked and timed as it is pretrained, without dropout, which cuDNN's attention cannot draw as we do.
-OUR_MODEL_OPTIONS = {"gpt2": [f"--set=config.{key}_pdrop=0" for key in ("embd", "attn", "resid")]}
-PYTORCH_MODEL_OPTIONS = {"gpt2": ["--no-dropout"]}
-VERIFY_OPTIONS = {"gpt2": ["--context", "128", *OUR_MODEL_OPTIONS["gpt2"]]}
+VERIFY_OPTIONS = {"gpt2": ["--context", "128"]}
 BENCH_STEPS, PYTORCH_WARM_UP_STEPS = 30, 10
 # PyTorch's time over ours.
 EAGER_TARGET, COMPILED_TARGET = 1.1, 1.0
@@ -156,7 +153,6 @@ class Checks:
     def run_bench(self, step: Step) -> dict[str, float]:
         # On one device, all plans are the same.
         options = [*step.options(), "--strategies", "auto" if step.devices == ONE_GPU else "auto,data"]
-        options += OUR_MODEL_OPTIONS.get(step.model, [])
         report = self.soybean("bench", step.model, *options, *([] if step.fast_paths else ["--no-fast-paths"]))
         return {result["strategy"]: result["seconds_per_step"] for result in report["results"]}
 
@@ -221,7 +217,6 @@ class Checks:
     def time_pytorch(self, step: Step, compiled: bool) -> Any:
         command = [self.python, "benchmarks/pytorch_step.py", f"configs/models/{step.model}.yaml", *step.options()]
         command += ["--warmup", PYTORCH_WARM_UP_STEPS, *(["--compile"] if compiled else [])]
-        command += PYTORCH_MODEL_OPTIONS.get(step.model, [])
         timeout = LONG_TIMEOUT if compiled else TIMEOUT
         # Tensor cores work channels-last. Plain float32 does not use them, so there either layout may win.
         layouts = ["channels_last", *(["contiguous"] if step.precision == "fp32" else [])]

@@ -39,6 +39,13 @@ class GpuCheckTest(MockMachineTest):
         self.assertNotIn("compute-sanitizer", self.log)
         self.assertNotIn("build-wheel", self.log)
 
+    def test_gpt2_keeps_its_dropout_on_both_sides(self) -> None:
+        self.check("--only", "bench/gpt2,verify/gpt2/bf16")
+        options = "--batch 16 --devices cuda:0 --steps 30 --precision bf16 --resident"
+        self.assertIn(f"soybean bench gpt2 {options} --strategies auto --json |", self.log)
+        self.assertIn(f"gpt2.yaml {options} --warmup 10 --compile --memory-format channels_last |", self.log)
+        self.assertIn("--precision bf16 --context 128 --json |", self.log)
+
     def test_several_gpus_add_nccl_and_ddp_at_the_same_batch_and_precision(self) -> None:
         self.check("--only", "verify/resnet50,bench/vgg16", "--precision", "fp32", gpus=16)
         self.assertEqual(self.results("passed"), list(self.rows))
