@@ -69,6 +69,8 @@ def all_rows(only_precision: str | None) -> list[Row]:
         verify("alexnet", "fp32", ALL_GPUS),
         verify("alexnet", "fp32", FOUR_WORKERS),
         python("fp32", FOUR_WORKERS),
+        python("fp32", ALL_GPUS),
+        python("bf16", ALL_GPUS),
         *(row for model in MODELS[1:] for row in (verify(model, "bf16"), versus(model, first, "eager"))),
         verify("resnet50", "tf32"),
         *(versus(model, precision, "eager") for precision in others for model in MODELS),

@@ -62,11 +62,18 @@ class GpuCheckTest(MockMachineTest):
         self.environment["PYTHONPATH"] = "mine"
         self.check("--only", "python", fail="yaml")
         names = ["python/fp32", "python/bf16", "python/fp32-4-workers"]
+        self.assertEqual(self.rows.pop("over NCCL"), "skipped: two GPUs are needed for 2 of the rows")
         self.assertEqual(self.rows, dict.fromkeys(names, "passed: trained with cp312-abi3; 0 dropped"))
         calls = re.findall(r"transformer.py --devices (\S+) --precision (\S+) \| \n", self.log)
         self.assertEqual(calls, [("cuda:0", "fp32"), ("cuda:0", "bf16"), ("cuda:0,0,0,0", "fp32")])
         (unpacked,) = set(re.findall(r"PYTHONPATH=(.*):mine\n", self.log))
         self.assertFalse(Path(unpacked).exists())
+
+    def test_with_several_gpus_the_example_also_runs_on_all(self) -> None:
+        write_wheel(self.checkout / "dist")
+        self.check("--only", "python", gpus=2)
+        self.assertEqual(self.results("passed")[3:], ["python/fp32-nccl", "python/bf16-nccl"])
+        self.assertEqual(re.findall(r"transformer.py --devices cuda --precision (\S+)", self.log), ["fp32", "bf16"])
 
     def test_the_example_needs_pytorch_and_a_wheel_that_suits_the_interpreter(self) -> None:
         def row(**machine: str) -> str:
@@ -88,7 +95,7 @@ class GpuCheckTest(MockMachineTest):
         self.assertEqual(self.results("FAILED"), ["python/bf16", "python/fp32-4-workers"])
         wheel.write_bytes(wheel.read_bytes()[:50])
         self.check("--only", "python", status=1)
-        self.assertEqual(self.results("FAILED: cannot unpack"), list(self.rows))
+        self.assertEqual(self.results("FAILED: cannot unpack"), list(self.rows)[:-1])
 
     def test_the_longer_parts(self) -> None:
         self.check("--only", "sanitizer,plans/vgg16,input")
