@@ -12,9 +12,8 @@ import os
 import re
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
-from itertools import pairwise, repeat
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +22,12 @@ import yaml
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 
 import loopback
+from pytorch_clock import Clock
 from pytorch_gpt2 import Gpt2Model
 from pytorch_model import Model
 
 MEMORY_FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune")
-
-
-def mark(device: torch.device) -> Any:
-    """The present moment in the device's work. A GPU is not made to wait, as it is not in a training loop."""
-    if device.type != "cuda":
-        return time.perf_counter()
-    event = torch.cuda.Event(enable_timing=True)
-    event.record()
-    return event
 
 
 def send_as_bf16(group: Any, bucket: torch.distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
@@ -93,7 +84,7 @@ def time_steps(
     labels = torch.randint(model.classes, (args.warmup + args.steps, batch, *model.label_shape), device=device)
     clip_norm = model.file["train"].get("clip_norm", 0)
 
-    marks = [mark(device)]
+    clock = Clock(device)
     for y in labels:
         optimizer.zero_grad()
         with torch.autocast(device.type, torch.bfloat16, enabled=args.precision == "bf16"):
@@ -102,11 +93,8 @@ def time_steps(
         if clip_norm:
             torch.nn.utils.clip_grad_norm_(network.parameters(), clip_norm)
         optimizer.step()
-        marks.append(mark(device))
-    if device.type != "cuda":
-        return [end - start for start, end in pairwise(marks)]
-    torch.cuda.synchronize(device)
-    return [start.elapsed_time(end) / 1e3 for start, end in pairwise(marks)]
+        clock.tick()
+    return clock.seconds()
 
 
 def share(args: argparse.Namespace, rank: int) -> int:
