@@ -14,12 +14,7 @@ import torch
 import transformers
 
 from harness import resident_bytes
-
-
-def batch_of(lengths: list[int], words: int) -> dict[str, torch.Tensor]:
-    mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
-    ids = torch.randint(words, mask.shape)
-    return {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.masked_fill(~mask, -100)}
+from pytorch_llama import padded_batch
 
 
 def loss(model: Any, batch: dict[str, torch.Tensor]) -> Any:
@@ -41,7 +36,7 @@ def main() -> None:
 
     for line in sys.stdin:
         call, lengths = json.loads(line)
-        batch = batch_of(lengths, model.config.vocab_size)
+        batch = padded_batch(lengths, model.config.vocab_size)
         start = time.perf_counter()
         if args.plain:
             optimizer.zero_grad()

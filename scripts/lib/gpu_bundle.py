@@ -66,7 +66,7 @@ def gather(build: Path, folder: Path) -> int:
         (folder / WHEELS).mkdir()
         shutil.copy(wheel, folder / WHEELS)
     else:
-        say(f"{build / WHEELS} has no wheel for Python 3.12, so the bundle will skip its python rows")
+        say(f"{build / WHEELS} has no wheel for Python 3.12, so the bundle will skip its python and LoRA rows")
 
     sizes = {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
     size = sum(sizes.values())

@@ -24,10 +24,13 @@ DEFAULT_PRECISION = "default"  # float32, with TF32 in convolutions
 VERIFY_BATCHES = {"alexnet": 8, "vgg16": 4, "resnet50": 8, "gpt2": 2}
 BENCH_BATCHES = {"alexnet": 256, "vgg16": 64, "resnet50": 128, "gpt2": 16}
 VERIFY_OPTIONS = {"gpt2": ["--context", "128"]}
-BENCH_STEPS, PYTORCH_WARM_UP_STEPS = 30, 10
+BENCH_STEPS, WARM_UP_STEPS = 30, 10
 # PyTorch's time over ours.
 EAGER_TARGET, COMPILED_TARGET = 1.1, 1.0
 TIMEOUT, LONG_TIMEOUT = 90, 200
+# LoRA's first loss checks the forward pass, and its fall over a few updates checks the gradients and the optimizer.
+# Each may differ from PyTorch's by a share of it.
+FIRST_LOSS_TOLERANCE, FALL_TOLERANCE, COMPARED_UPDATES = 0.01, 0.1, 4
 
 PASSED, MISSED, SKIPPED, NOT_RUN, FAILED = "passed", "missed", "skipped", "not run", "FAILED"
 Outcome = tuple[str, str]  # one of those, and a few words
@@ -78,6 +81,25 @@ def milliseconds(seconds: float) -> str:
 def speed_up(theirs: float, ours: float) -> float:
     """Rounded down, so that a ratio that misses its target is never printed as the target."""
     return math.floor(100 * theirs / ours + 1e-9) / 100
+
+
+def race(seconds: float, ours: str, pytorch: Any, target: float) -> Outcome:
+    """Holds our `seconds`, which `ours` puts in words, against the step in PyTorch's report."""
+    ratio = speed_up(pytorch["seconds_per_step"], seconds)
+    theirs = f"PyTorch {pytorch['version']} {milliseconds(pytorch['seconds_per_step'])}"
+    return PASSED if ratio >= target else MISSED, f"{ratio:.2f}x, target {target:.1f}x: {ours}, {theirs}"
+
+
+def compare_losses(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """Raises CheckError if the two sides did not train alike."""
+    (first, later), (their_first, their_later) = ((each[0], each[COMPARED_UPDATES]) for each in (ours, theirs))
+    finding = (
+        f"the loss went from {first:.3f} to {later:.3f}, and PyTorch's from {their_first:.3f} to {their_later:.3f}"
+    )
+    starts_alike = math.isclose(first, their_first, rel_tol=FIRST_LOSS_TOLERANCE)
+    if not starts_alike or not math.isclose(first - later, their_first - their_later, rel_tol=FALL_TOLERANCE):
+        raise CheckError(f"in {COMPARED_UPDATES} updates {finding}")
+    return finding
 
 
 @contextlib.contextmanager
@@ -189,7 +211,7 @@ class Checks:
         return gpu_wheel.newest_wheel(self.build, minor) or gpu_wheel.newest_wheel(ROOT, minor)
 
     @cached_property
-    def why_no_example(self) -> str:
+    def why_no_package(self) -> str:
         if self.wheel:
             problem = self.probe_pytorch("numpy")
             return problem and f"no PyTorch to run it with, see --python: {problem}"
@@ -206,8 +228,8 @@ class Checks:
         return {"PYTHONPATH": os.pathsep.join(filter(None, [gpu_wheel.unpack(self.wheel), os.getenv("PYTHONPATH")]))}
 
     def python_example(self, precision: str, devices: str) -> Outcome:
-        if self.why_no_example:
-            return SKIPPED, self.why_no_example
+        if self.why_no_package:
+            return SKIPPED, self.why_no_package
         command = [self.python, "examples/pytorch/transformer.py", "--devices", devices, "--precision", precision]
         output = self.runner.run(command, self.wheel_environment, TIMEOUT).strip()
         if not output:
@@ -216,7 +238,7 @@ class Checks:
 
     def time_pytorch(self, step: Step, compiled: bool) -> Any:
         command = [self.python, "benchmarks/pytorch_step.py", f"configs/models/{step.model}.yaml", *step.options()]
-        command += ["--warmup", PYTORCH_WARM_UP_STEPS, *(["--compile"] if compiled else [])]
+        command += ["--warmup", WARM_UP_STEPS, *(["--compile"] if compiled else [])]
         timeout = LONG_TIMEOUT if compiled else TIMEOUT
         # Tensor cores work channels-last. Plain float32 does not use them, so there either layout may win.
         layouts = ["channels_last", *(["contiguous"] if step.precision == "fp32" else [])]
@@ -234,10 +256,28 @@ class Checks:
         except CheckError as error:
             # torch.compile needs Triton and a C compiler, which a machine that can train may lack.
             return SKIPPED if compiled else FAILED, str(error)
-        ratio = speed_up(report["seconds_per_step"], seconds["auto"])
-        target = COMPILED_TARGET if compiled else EAGER_TARGET
-        theirs = f"PyTorch {report['version']} {milliseconds(report['seconds_per_step'])}"
-        return PASSED if ratio >= target else MISSED, f"{ratio:.2f}x, target {target:.1f}x: {ours}, {theirs}"
+        return race(seconds["auto"], ours, report, COMPILED_TARGET if compiled else EAGER_TARGET)
+
+    def time_lora(self, side: str, environment: dict[str, str]) -> Any:
+        command = [self.python, "benchmarks/padded_lora.py", side, "--device", ONE_GPU]
+        options = ["--steps", BENCH_STEPS, "--warmup", WARM_UP_STEPS]
+        return last_json(self.runner.run([*command, *options], environment, LONG_TIMEOUT))
+
+    def padded_lora(self) -> Outcome:
+        if self.why_no_package:
+            return SKIPPED, self.why_no_package
+        report = self.time_lora("soybean", self.wheel_environment)
+        ours = milliseconds(report["seconds_per_step"])
+        if not all(map(math.isfinite, report["losses"])):
+            raise CheckError("a loss was not finite")
+        try:
+            with keeping(f"{ours}; PyTorch"):
+                pytorch = self.time_lora("compiled", {})
+        except CheckError as error:
+            return SKIPPED, str(error)
+        losses = compare_losses(report["losses"], pytorch["losses"])
+        result, times = race(report["seconds_per_step"], ours, pytorch, COMPILED_TARGET)
+        return result, f"{times}; {losses}"
 
     def against_plain_paths(self, step: Step) -> Outcome:
         # The plain paths go first, since their time is worth most when the fast ones fail.

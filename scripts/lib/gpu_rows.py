@@ -53,10 +53,16 @@ def all_rows(only_precision: str | None) -> list[Row]:
     """The most telling come first. ResNet-50 leads, since it has the most kinds of kernel and the most launches.
 
     Two rows that hang, each twice, still leave time for the first benchmark. Compiling PyTorch's networks is slow and
-    tests nothing of ours, so only ResNet-50's and GPT-2's come before the last check of correctness.
+    tests nothing of ours, so only GPT-2's, LoRA's and ResNet-50's come before the last check of correctness.
     """
     first, *others = precisions = [only_precision] if only_precision else ["bf16", DEFAULT_PRECISION]
-    compiled = [versus(model, "bf16", "compiled") for model in (MODELS[0], "gpt2", *MODELS[1:]) if first == "bf16"]
+    compiled = [
+        versus("gpt2", "bf16", "compiled"),
+        Row("bench/lora/bf16/compiled", Checks.padded_lora, "bf16"),
+        *(versus(model, "bf16", "compiled") for model in MODELS),
+    ]
+    if first != "bf16":
+        compiled.clear()
     return [
         verify("alexnet", "fp32"),
         verify("resnet50", "bf16"),
@@ -76,7 +82,7 @@ def all_rows(only_precision: str | None) -> list[Row]:
         *(versus(model, precision, "eager") for precision in others for model in MODELS),
         versus("resnet50", first, "no-fast-paths"),
         tests("ops"),
-        *compiled[:2],
+        *compiled[:3],
         verify("gpt2", "fp32"),
         verify("gpt2", "bf16", FOUR_WORKERS, "tensor"),
         verify("gpt2", "bf16", ALL_GPUS, "tensor"),
@@ -87,7 +93,7 @@ def all_rows(only_precision: str | None) -> list[Row]:
         tests("same-run"),
         tests("pytorch"),
         tests("transformers"),
-        *compiled[2:],
+        *compiled[3:],
         *(versus(model, precision, "ddp") for precision in precisions for model in MODELS),
         Row("sanitizer", Checks.sanitizer),
         *(

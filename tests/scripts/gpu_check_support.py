@@ -41,6 +41,10 @@ case $call in
   *cache_tag*) echo "cpython-${MOCK_VERSION:-312}" ;;
   *transformer.py*) echo "PYTHONPATH=$PYTHONPATH" >>"$MOCK_HOME/log"
     [[ -f $1 ]] && echo "step 1" && "${PYTHONPATH%%:*}/soybean/bin/soybean" ;;
+  *"padded_lora.py soybean"*) [[ -f $1 && -f ${PYTHONPATH%%:*}/soybean/bin/soybean ]] &&
+    echo '{"seconds_per_step": 0.016, "losses": ['"${MOCK_LOSSES:-6.03, 5.8, 5.6, 5.3, 5.1, 4.8}"']}' ;;
+  *"padded_lora.py compiled"*)
+    echo '{"seconds_per_step": '"${MOCK_PYTORCH:-0.02}"', "losses": [6, 5.8, 5.5, 5.2, 5, 4], "version": "2.0"}' ;;
   *channels_last*) echo '{"seconds_per_step": '"${MOCK_PYTORCH:-0.02}"', "version": "2.0"}' ;;
   *contiguous*) echo '{"seconds_per_step": 0.015, "version": "2.0"}' ;;
 esac

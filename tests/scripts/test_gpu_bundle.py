@@ -52,15 +52,15 @@ class GpuBundleTest(MockMachineTest):
         self.assertIn("channels_last | \n", self.log)
         self.check("--bundle", moved, root=moved, status=2)
 
-    def test_a_bundle_runs_the_example_with_its_own_wheel(self) -> None:
+    def test_a_bundle_runs_the_example_and_lora_with_its_own_wheel(self) -> None:
         bundle = self.home / "bundle"
         self.assertIn("cannot build the wheel", self.check("--bundle", bundle, status=1, fail="build-wheel"))
         self.check("--bundle", bundle)
         out = self.checkout / "build/bundle-build/dist"
         self.assertIn(f"build-wheel --preset bundle --python {self.home}/bin/torch --out {out} |", self.log)
         shutil.rmtree(self.checkout)
-        self.check("--only", "python", root=bundle)
-        self.assertIn("3 passed", self.table)
+        self.check("--only", "python,bench/lora", root=bundle)
+        self.assertIn("4 passed", self.table)
         self.check("--only", "python", root=bundle, version="311")
         self.assertIn("skipped: the bundle's wheel needs Python 3.12", self.rows["python/fp32"])
 

@@ -16,7 +16,7 @@ class GpuCheckTest(MockMachineTest):
         write_wheel(self.checkout / "dist")
         self.check()
         self.assertIn("1 x Mock H1 (80 GiB, capability 9.0)", self.table)
-        self.assertIn("32 passed, 1 skipped", self.table)
+        self.assertIn("33 passed, 1 skipped", self.table)
         self.assertEqual(self.results("skipped"), ["over NCCL"])
         self.assertIn("bench/resnet50/bf16/eager", list(self.rows)[:3])
         self.assertRegex(self.log, r"provide_cudnn_frontend\n.*\ncmake --build --preset release .* soybean gpu-tests")
@@ -45,6 +45,34 @@ class GpuCheckTest(MockMachineTest):
         self.assertIn(f"soybean bench gpt2 {options} --strategies auto --json |", self.log)
         self.assertIn(f"gpt2.yaml {options} --warmup 10 --compile --memory-format channels_last |", self.log)
         self.assertIn("--precision bf16 --context 128 --json |", self.log)
+
+    def lora_row(self, status: int = 0, **machine: str) -> str:
+        self.check("--only", "bench/lora", status=status, **machine)
+        return self.rows["bench/lora/bf16/compiled"]
+
+    def test_lora_runs_through_the_wheel_beside_compiled_pytorch(self) -> None:
+        self.assertIn("skipped: no wheel", self.lora_row())
+        write_wheel(self.checkout / "dist")
+        self.assertEqual(
+            self.lora_row(fail="yaml"),
+            "passed: 1.25x, target 1.0x: 16.0 ms, PyTorch 2.0 20.0 ms; "
+            "the loss went from 6.030 to 5.100, and PyTorch's from 6.000 to 5.000; 0 dropped",
+        )
+        sides = re.findall(r"padded_lora.py (\w+) --device cuda:0 --steps 30 --warmup 10 \| \n", self.log)
+        self.assertEqual(sides, ["soybean", "compiled"])
+        self.assertIn("missed: 0.99x", self.lora_row(pytorch="0.0159"))
+        self.assertIn("skipped: 16.0 ms; PyTorch: status 1", self.lora_row(fail="lora.py compiled"))
+        self.assertIn("FAILED: status 1", self.lora_row(status=1, fail="lora.py soybean"))
+
+    def test_a_fast_lora_step_with_other_losses_fails(self) -> None:
+        write_wheel(self.checkout / "dist")
+        for losses, expected in {
+            "6.1, 5.9, 5.6, 5.3, 5.1": "from 6.100 to 5.100, and PyTorch's from 6.000 to 5.000",
+            "6, 5.8, 5.6, 5.4, 5.2": "from 6.000 to 5.200, and PyTorch's from 6.000 to 5.000",
+            "6, 5.8, 5.5, 5.2, 5, NaN": "not finite",
+        }.items():
+            with self.subTest(losses):
+                self.assertRegex(self.lora_row(status=1, losses=losses), f"^FAILED: .*{expected}")
 
     def test_several_gpus_add_nccl_and_ddp_at_the_same_batch_and_precision(self) -> None:
         self.check("--only", "verify/resnet50,bench/vgg16", "--precision", "fp32", gpus=16)
