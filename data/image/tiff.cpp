@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <tiffio.h>
 #include <algorithm>
 #include <array>
@@ -8,20 +9,39 @@
 
 #include "data/image/codec.h"
 
+// libtiff is opened at the first TIFF file. A wheel holds all that we link, and libtiff often links libjbig, which is
+// under the GPL.
+#define SOYBEAN_TIFF(function)                                                                 \
+  [] {                                                                                         \
+    static const auto found = reinterpret_cast<decltype(&(function))>(tiff_symbol(#function)); \
+    return found;                                                                              \
+  }()
+
 namespace soybean {
 namespace {
+
+void* tiff_symbol(const char* name) {
+  void* library = dlopen(SOYBEAN_TIFF_FILE, RTLD_LAZY | RTLD_LOCAL);
+  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
+  if (symbol != nullptr) return symbol;
+  // Not a BadImage, since the file is not at fault and must not be skipped.
+  throw InputError(
+      "TIFF images need libtiff 4.5 or later, which cannot be opened: {}. Install it, as with `apt install libtiff6`, "
+      "or add the folder of {} to LD_LIBRARY_PATH.",
+      dlerror(), SOYBEAN_TIFF_FILE);
+}
 
 /// The first page of a file.
 class TiffReader {
  public:
   explicit TiffReader(ByteSpan file) : file_(file) {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
-                                                                               TIFFOpenOptionsFree);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), 8 * kMaxImagePixels);
-    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep_error, this);
-    TIFFOpenOptionsSetWarningHandlerExtR(
-        options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
-    tiff_.reset(TIFFClientOpenExt(
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(SOYBEAN_TIFF(TIFFOpenOptionsAlloc)(),
+                                                                               SOYBEAN_TIFF(TIFFOpenOptionsFree));
+    SOYBEAN_TIFF(TIFFOpenOptionsSetMaxSingleMemAlloc)(options.get(), 8 * kMaxImagePixels);
+    SOYBEAN_TIFF(TIFFOpenOptionsSetErrorHandlerExtR)(options.get(), keep_error, this);
+    const auto ignore = [](TIFF*, void*, const char*, const char*, va_list) { return 1; };
+    SOYBEAN_TIFF(TIFFOpenOptionsSetWarningHandlerExtR)(options.get(), ignore, nullptr);
+    tiff_.reset(SOYBEAN_TIFF(TIFFClientOpenExt)(
         "TIFF", "rm", this, take, [](thandle_t, void*, tmsize_t) { return tmsize_t{0}; }, seek,
         [](thandle_t) { return 0; },
         [](thandle_t self) { return toff_t{static_cast<TiffReader*>(self)->file_.size()}; }, nullptr, nullptr,
@@ -55,13 +75,14 @@ class TiffReader {
       return view_decoded(pixels, size, channels, true, part);
     }
     // Told these, libtiff leaves the rows in their order, and does not multiply the colours by alpha.
-    TIFFSetField(tiff_.get(), TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
+    SOYBEAN_TIFF(TIFFSetField)(tiff_.get(), TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
     if (const uint16_t alpha = EXTRASAMPLE_ASSOCALPHA;
         channels == (is_grey ? 2 : 4) && colours != PHOTOMETRIC_SEPARATED)
-      TIFFSetField(tiff_.get(), TIFFTAG_EXTRASAMPLES, 1, &alpha);
+      SOYBEAN_TIFF(TIFFSetField)(tiff_.get(), TIFFTAG_EXTRASAMPLES, 1, &alpha);
     pixels.resize(std::max<size_t>(pixels.size(), 4 * size.height * size.width));
-    if (TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, reinterpret_cast<uint32_t*>(pixels.data()),
-                                  ORIENTATION_TOPLEFT, 1) == 0)
+    if (SOYBEAN_TIFF(TIFFReadRGBAImageOriented)(tiff_.get(), size.width, size.height,
+                                                reinterpret_cast<uint32_t*>(pixels.data()), ORIENTATION_TOPLEFT,
+                                                1) == 0)
       fail();
     return view_decoded(pixels, size, 4, false, part);
   }
@@ -70,20 +91,20 @@ class TiffReader {
   template <typename T>
   T field(uint32_t tag) const {
     T value = 0;
-    TIFFGetFieldDefaulted(tiff_.get(), tag, &value);
+    SOYBEAN_TIFF(TIFFGetFieldDefaulted)(tiff_.get(), tag, &value);
     return value;
   }
 
   /// libtiff's own conversion keeps only 8 bits. A strip is a tile as wide as the image.
   void read_as_stored(const ImageHeader& size, int64_t pixel_bytes, std::vector<uint8_t>& pixels) {
-    const bool is_tiled = TIFFIsTiled(tiff_.get()) != 0;
+    const bool is_tiled = SOYBEAN_TIFF(TIFFIsTiled)(tiff_.get()) != 0;
     const int64_t height = is_tiled ? field<uint32_t>(TIFFTAG_TILELENGTH)
                                     : std::min<int64_t>(field<uint32_t>(TIFFTAG_ROWSPERSTRIP), size.height);
     const int64_t width = is_tiled ? field<uint32_t>(TIFFTAG_TILEWIDTH) : size.width;
     if (height < 1 || width < 1 || height > kMaxImagePixels / width) throw BadImage("it is damaged");
     std::vector<uint8_t> tile(height * width * pixel_bytes);
     pixels.resize(std::max<size_t>(pixels.size(), size.height * size.width * pixel_bytes));
-    const auto read = is_tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
+    const auto read = is_tiled ? SOYBEAN_TIFF(TIFFReadEncodedTile) : SOYBEAN_TIFF(TIFFReadEncodedStrip);
     uint32_t number = 0;
     for (int64_t top = 0; top < size.height; top += height) {
       for (int64_t left = 0; left < size.width; left += width) {
@@ -122,7 +143,7 @@ class TiffReader {
   ByteSpan file_;
   toff_t place_ = 0;
   std::array<char, 128> message_{};
-  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFClose};
+  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, SOYBEAN_TIFF(TIFFClose)};
 };
 
 }  // namespace
