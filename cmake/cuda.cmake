@@ -54,9 +54,14 @@ if(nccl_version LESS 22200)
   return()
 endif()
 
-# Machine code for Turing to Hopper, and PTX that newer GPUs compile when they load it.
+# Machine code for Turing to Blackwell, and PTX that other GPUs compile when they load it. The PTX is Hopper's, since a
+# GPU cannot use that of a later architecture than its own, and some lie between Blackwell's two.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90 CACHE STRING "GPU architectures")
+  set(architectures 75-real 80-real 86-real 89-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPU architectures")
 endif()
 enable_language(CUDA)
 if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION) # before CMake 3.25.2
