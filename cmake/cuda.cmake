@@ -1,9 +1,22 @@
-# Sets SOYBEAN_WITH_CUDA and, if it is on, enables the language and defines soybean::cuda.
+# Sets SOYBEAN_WITH_CUDA and, if it is on, enables the language and defines soybean::cuda. If it is off,
+# SOYBEAN_WHY_NO_CUDA has the reason and the remedy, which the engine gives to whoever asks for a GPU.
 set(SOYBEAN_WITH_CUDA OFF)
 set(SOYBEAN_WITH_CUDNN_FRONTEND OFF)
-if(NOT SOYBEAN_CUDA)
-  message(STATUS "SoyBean: no GPU back end, since SOYBEAN_CUDA is off")
+
+macro(soybean_do_without_cuda reason remedy)
+  if(SKBUILD AND NOT SOYBEAN_PREBUILT)
+    # pip would otherwise keep what is installed, or take the same wheel from its cache.
+    set(again "install SoyBean again with `pip install --force-reinstall --no-deps --no-cache-dir`")
+  else()
+    set(again "build SoyBean again")
+  endif()
+  set(SOYBEAN_WHY_NO_CUDA "${reason}. ${remedy}, and ${again}")
+  message(STATUS "SoyBean: no GPU back end, since ${reason}. ${remedy}.")
   return()
+endmacro()
+
+if(NOT SOYBEAN_CUDA)
+  soybean_do_without_cuda("SOYBEAN_CUDA was off" "Turn it on")
 endif()
 
 include(CheckLanguage)
@@ -16,42 +29,56 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   endif()
 endif()
 check_language(CUDA)
-if(CMAKE_CUDA_COMPILER)
-  cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
-  find_program(CUDAToolkit_NVCC_EXECUTABLE nvcc HINTS ${nvcc_folder})
-  find_package(CUDAToolkit 12 QUIET)
+if(NOT CMAKE_CUDA_COMPILER AND DEFINED ENV{CUDACXX})
+  soybean_do_without_cuda("$ENV{CUDACXX} could not compile a test program"
+                          "Set CUDAHOSTCXX to a C++ compiler that it supports, or CUDACXX to another nvcc")
+elseif(NOT CMAKE_CUDA_COMPILER)
+  soybean_do_without_cuda("nvcc was not found" "Install the CUDA toolkit 12 or later, or set CUDA_HOME to its folder")
 endif()
+cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
+find_program(CUDAToolkit_NVCC_EXECUTABLE nvcc HINTS ${nvcc_folder})
+find_package(CUDAToolkit 12 QUIET)
 if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
-  message(STATUS "SoyBean: no GPU back end, since no working nvcc of CUDA 12 or later, with cuBLAS, was found")
-  return()
+  soybean_do_without_cuda("${CMAKE_CUDA_COMPILER} was not of CUDA 12 or later, or had no cuBLAS beside it"
+                          "Install such a toolkit, or set CUDA_HOME to its folder")
 endif()
 
-# NVIDIA's pip packages put each library in site-packages/nvidia/<name>, under its versioned name only.
+# The folders that pip installs into. An isolated build hides the user's, where PyTorch's libraries lie. pip does so with
+# variables, which -E ignores. uv builds in an environment of its own, and puts that before the user's on PATH.
 find_package(Python3 QUIET COMPONENTS Interpreter)
-if(Python3_FOUND)
-  execute_process(
-    COMMAND ${Python3_EXECUTABLE} -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
-    OUTPUT_VARIABLE wheel_folders ERROR_QUIET)
+set(pythons ${Python3_EXECUTABLE})
+if(SKBUILD)
+  cmake_path(CONVERT "$ENV{PATH}" TO_CMAKE_PATH_LIST folders)
+  list(TRANSFORM folders APPEND /python3)
+  list(APPEND pythons ${folders})
 endif()
+set(site_packages "")
+foreach(python IN LISTS pythons)
+  foreach(flag "" -E)
+    execute_process(COMMAND ${python} ${flag} -c "import sys; print(*sys.path, sep=';', end='')"
+      OUTPUT_VARIABLE folders ERROR_QUIET)
+    list(APPEND site_packages ${folders})
+  endforeach()
+endforeach()
+
+# NVIDIA's pip packages put each library in site-packages/nvidia/<name>, under its versioned name only.
 foreach(library cudnn.so.9 nccl.so.2)
   string(REGEX MATCH "^[a-z]+" name ${library})
-  list(TRANSFORM wheel_folders APPEND /${name} OUTPUT_VARIABLE wheels)
+  list(TRANSFORM site_packages APPEND /nvidia/${name} OUTPUT_VARIABLE wheels)
   set(places ${wheels} $ENV{CONDA_PREFIX} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
   find_path(SOYBEAN_${name}_INCLUDE ${name}.h HINTS ${places} PATH_SUFFIXES include)
   # Asking for the versioned name also passes over cuDNN 8.
   find_library(SOYBEAN_${name}_LIBRARY lib${library} HINTS ${SOYBEAN_${name}_INCLUDE}/.. ${places} PATH_SUFFIXES lib lib64)
   if(NOT SOYBEAN_${name}_INCLUDE OR NOT SOYBEAN_${name}_LIBRARY)
-    message(STATUS "SoyBean: no GPU back end, since lib${library} or ${name}.h was not found; "
-                   "try: pip install nvidia-${name}-cu${CUDAToolkit_VERSION_MAJOR}")
-    return()
+    soybean_do_without_cuda("lib${library} or ${name}.h was not found"
+                            "Install PyTorch for CUDA, or run `pip install nvidia-${name}-cu${CUDAToolkit_VERSION_MAJOR}`")
   endif()
 endforeach()
 
 file(STRINGS ${SOYBEAN_nccl_INCLUDE}/nccl.h nccl_version REGEX "^#define NCCL_VERSION_CODE [0-9]+")
 string(REGEX MATCH "[0-9]+" nccl_version "${nccl_version}")
 if(nccl_version LESS 22200)
-  message(STATUS "SoyBean: no GPU back end, since ${SOYBEAN_nccl_LIBRARY} is older than NCCL 2.22")
-  return()
+  soybean_do_without_cuda("${SOYBEAN_nccl_LIBRARY} was older than NCCL 2.22" "Install a newer NCCL")
 endif()
 
 # Machine code for Turing to Blackwell, and PTX that other GPUs compile when they load it. The PTX is Hopper's, since a
@@ -87,20 +114,22 @@ foreach(library ${CUDA_cublas_LIBRARY} ${SOYBEAN_cudnn_LIBRARY} ${SOYBEAN_nccl_L
   list(APPEND CMAKE_INSTALL_RPATH ${folder})
 endforeach()
 
-list(TRANSFORM wheel_folders APPEND /.. OUTPUT_VARIABLE site_packages)
-find_path(SOYBEAN_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h
+# Other packages install older versions, which must not hide one that will do.
+function(soybean_check_cudnn_frontend result folder)
+  file(STRINGS ${folder}/cudnn_frontend_version.h version REGEX "_(MAJOR|MINOR)_VERSION [0-9]+$")
+  list(TRANSFORM version REPLACE ".* " "")
+  list(JOIN version . version)
+  if(NOT version VERSION_GREATER_EQUAL 1.35)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_path(SOYBEAN_CUDNN_FRONTEND_INCLUDE cudnn_frontend_version.h VALIDATOR soybean_check_cudnn_frontend
   HINTS ENV CUDNN_FRONTEND_PATH ${site_packages} ${SOYBEAN_cudnn_INCLUDE} PATH_SUFFIXES include)
 if(SOYBEAN_CUDNN_FRONTEND_INCLUDE)
-  file(STRINGS ${SOYBEAN_CUDNN_FRONTEND_INCLUDE}/cudnn_frontend_version.h frontend REGEX "_(MAJOR|MINOR)_VERSION [0-9]+$")
-  list(TRANSFORM frontend REPLACE ".* " "")
-  list(JOIN frontend . frontend)
-endif()
-if(frontend VERSION_GREATER_EQUAL 1.35)
   set(SOYBEAN_WITH_CUDNN_FRONTEND ON)
-  message(STATUS "SoyBean: convolutions may use cudnn-frontend ${frontend}")
+  message(STATUS "SoyBean: attention and convolutions use cudnn-frontend, from ${SOYBEAN_CUDNN_FRONTEND_INCLUDE}")
 else()
-  unset(SOYBEAN_CUDNN_FRONTEND_INCLUDE CACHE)
-  message(STATUS "SoyBean: convolutions use cuDNN's plain calls alone, since cudnn-frontend 1.35 or later was not "
+  message(STATUS "SoyBean: no fused attention or convolutions, since cudnn-frontend 1.35 or later was not "
                  "found; try: pip install --no-deps nvidia-cudnn-frontend")
 endif()
 

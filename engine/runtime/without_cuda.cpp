@@ -3,8 +3,11 @@
 
 namespace soybean {
 
+/// What the build lacked, and what to do about it. CMake writes this function.
+const char* why_no_cuda();
+
 GpuSurvey survey_gpus(bool /*opens_libraries*/) {
-  return {"", {}, "this build has no CUDA back end; install the CUDA toolkit, cuDNN and NCCL, and build again"};
+  return {"", {}, fmt::format("this build has no CUDA back end: when it was compiled, {}", why_no_cuda())};
 }
 
 int64_t free_gpu_memory(int /*gpu*/) { return 0; }
