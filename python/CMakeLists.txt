@@ -21,3 +21,7 @@ install(TARGETS _native DESTINATION soybean COMPONENT python)
 install(FILES soybean_command.py DESTINATION . COMPONENT python)
 install(PROGRAMS $<TARGET_FILE:soybean> DESTINATION soybean/bin COMPONENT python)
 install(CODE "execute_process(COMMAND ${CMAKE_STRIP} \${CMAKE_INSTALL_PREFIX}/soybean/bin/soybean)" COMPONENT python)
+# The notices of the code that was compiled in. scripts/build-wheel adds those of the libraries that it bundles.
+set(collect ${Python_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/lib/wheel_notices.py compiled
+  ${SKBUILD_METADATA_DIR}/licenses ${PROJECT_BINARY_DIR} ${SOYBEAN_PREBUILT})
+install(CODE "set(collect [[${collect}]])\nexecute_process(COMMAND \${collect} COMMAND_ERROR_IS_FATAL ANY)" COMPONENT python)
