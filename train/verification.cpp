@@ -8,6 +8,7 @@
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "engine/device/host.h"
+#include "engine/program/keep.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
 #include "train/adopting.h"
@@ -107,6 +108,10 @@ std::set<int> choices_of(const Graph& graph) {
   return choices;
 }
 
+/// Training may keep values in spare memory. The tested step does so where they are small, so that both ways are
+/// checked.
+constexpr int64_t kMostKeptBytes = int64_t{16} << 20U;
+
 /// One step, with a graph of its own for each micro-batch, since each makes its own choices.
 class StepUnderTest {
  public:
@@ -134,7 +139,10 @@ class StepUnderTest {
   VerifiedStep run_tested(const Plan& plan, std::unique_ptr<Backend> backend, StepUnderTest& reference, double margin) {
     std::vector<Program> all = programs(plan, Keeps::GradientsAndChoices);
     const auto first_plain = static_cast<int>(all.size());
-    for (Program& program : programs(plan, Keeps::Nothing)) all.push_back(std::move(program));
+    for (Program& program : programs(plan, Keeps::Nothing)) {
+      for (DeviceProgram& device : program.devices) keep_in_spare_memory(device, kMostKeptBytes);
+      all.push_back(std::move(program));
+    }
     Executor executor(std::move(backend), std::move(all));
     VerifiedStep outcome = run(executor, first_plain, [](int) {});
     const auto keep = [&](const std::string& name, HostTensor tensor) { outcome.keep(name, std::move(tensor)); };

@@ -31,6 +31,19 @@ TrialTile attention_trial(const AttentionTile& shape, const Tile& tile) {
     trial.outputs.push_back(
         {output.volume(), std::ssize(trial.outputs) < shape.typed_outputs() ? tile.type : ElementType::Float32});
   }
+  // Scores and lse near -120, as trained models can have. Up to 9.25, cuDNN's backward pass on Hopper then overflows at
+  // some lengths.
+  constexpr float kLowScore = -120;
+  const auto shift = static_cast<float>(
+      std::sqrt(-kLowScore / (static_cast<double>(shape.width) * std::max(settings.scale.value(), 1e-3))));
+  trial.extreme_inputs = trial.inputs;
+  trial.extreme_inputs[0].shift = shift;
+  if (shape.qkv_is_one) {
+    trial.extreme_inputs[0].shift_run = shape.query_stride(false);
+  } else {
+    trial.extreme_inputs[1].shift = -shift;
+  }
+  if (shape.is_gradient) trial.extreme_inputs[shape.typed_inputs()].shift = kLowScore;
   return trial;
 }
 
@@ -62,6 +75,9 @@ CudnnAttention::CudnnAttention(const AttentionTile& shape, ElementType type, con
     obstacle = fmt::format("cuDNN's fused attention needs heads of a multiple of 8 elements, not {}", tile.width);
   } else if (tile.settings.dropout == 1 || tile.all_queries - tile.behind() > tile.keys) {
     obstacle = "cuDNN's fused attention cannot drop all weights, or have a window that holds no key";
+  } else if (tile.is_gradient && target.library_version <= 91500 && (tile.keys | tile.queries.size()) % 128 != 0) {
+    // Such releases read out of bounds there, which a trial could not recover from.
+    obstacle = "cuDNN's fused attention needs cuDNN 9.15.1 for lengths that are not multiples of 128";
   } else if (samples * masks > target.workspace_limit) {
     obstacle = fmt::format("the masks for cuDNN's fused attention would take {}, and the workspace has {}",
                            format_bytes(samples * masks), format_bytes(target.workspace_limit));
@@ -134,7 +150,7 @@ std::unique_ptr<Kernel> attention_on_gpu(const AttentionTile& shape, const Tile&
   if (obstacle.empty()) obstacle = "this build lacks cudnn-frontend, which cuDNN's fused attention needs";
 #endif
   const std::string way = kernel ? "cuDNN's fused kernel" : "matrix products, since " + obstacle;
-  if (context.notices().is_news("attention as " + way))
+  if (context.settings().tries_kernels && context.notices().is_news("attention as " + way))
     log_info(fmt::format("Attention{} runs as {}.", shape.is_gradient ? "'s backward pass" : "", way));
   return kernel ? std::move(kernel) : own();
 }

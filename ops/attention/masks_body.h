@@ -8,7 +8,7 @@ namespace soybean {
 
 /// What is added to the score of a key that is not seen. Minus infinity would make NaN of a query that sees none, and
 /// so might a much larger number, by the rounding of its product with log2(e).
-inline constexpr float kHiddenScore = -65536;
+inline constexpr float kHiddenScore = -0x1p22F;
 
 /// mask, segments -> a bias for the scores of one head
 struct ScoreBias {
@@ -67,7 +67,7 @@ struct BlindQueries {
   SOYBEAN_PORTABLE void operator()(const At& at) const {
     using T = typename At::Element;
     float& lse = at.operands.outputs[1][at.row];
-    if (!(lse < kHiddenScore / 2)) return;
+    if (!(lse < kHiddenScore / 2 && lse > -INFINITY)) return;
     lse = 0;
     const Query query = rows.query_of(at.row);
     const int64_t token = query.sample * rows.tile_queries + query.position - rows.tile_start;

@@ -27,7 +27,7 @@ std::unique_ptr<Kernel> plain_conv(const ConvTile& conv, CudaContext& context) {
     } catch (const std::runtime_error& error) {
       cudaGetLastError();
       if (pieces.batch == 1) throw;
-      if (context.notices().is_news("smaller convolutions"))
+      if (context.settings().tries_kernels && context.notices().is_news("smaller convolutions"))
         log_info(fmt::format("Trying {} on fewer images at a time, since: {}", describe(conv), error.what()));
     }
   }

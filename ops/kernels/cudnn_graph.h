@@ -12,6 +12,7 @@ struct CudnnTarget {
   int compute_capability = 0;
   CudaSettings settings;
   int64_t workspace_limit = 0;
+  int64_t library_version = cudnn_version();
 
   static CudnnTarget of(const CudaContext& context) {
     return {context.compute_capability(), context.settings(), context.workspace_limit()};

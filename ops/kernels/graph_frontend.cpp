@@ -34,8 +34,8 @@ FrontendGraph::FrontendGraph(ElementType type, const CudnnTarget& target) : type
   graph_->set_io_data_type(frontend_type(type))
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
-  // Told these, cudnn-frontend has no need of CUDA's runtime, which it would open a second copy of. A worker's
-  // recordings go before its kernels do, so no graph has to keep a plan alive.
+  // Told these, cudnn-frontend can do without a second copy of CUDA's runtime, though it opens one if it finds one. A
+  // worker's recordings go before its kernels do, so no graph has to keep a plan alive.
   graph_->set_cuda_graph_retention(fe::CudaGraphRetention_t::NONE);
   graph_->set_sm_version(target.compute_capability);
 }

@@ -142,6 +142,14 @@ TEST_CASE("the bias, dropout mask and bounds that cuDNN is given make it compute
           trial.take_reference(*attention_by_products(tile, kNarrow, context));
           // The start-up proof allows 8e-3 between two kernels that both round their weights.
           CHECK(trial.distance(*fused.around(make_kernel(call))) < 4e-3);
+          CHECK_FALSE(trial.overflows(*fused.around(make_kernel(call))));
+          // A kernel that gave a score of 0 to the keys past the last would overflow only where lse is very low.
+          const auto careless = [&](const KernelArgs& args) {
+            call(args);
+            const auto spoil = [=] { args.output<BFloat16>(0)[0] = BFloat16(0 * std::exp(-args.inputs[5][0])); };
+            standin::launch(native_stream(*args.stream), spoil, {});
+          };
+          if (tile.is_gradient) CHECK(trial.overflows(*fused.around(make_kernel(careless))));
         });
       }
     }

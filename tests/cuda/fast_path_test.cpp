@@ -6,6 +6,7 @@
 #include "tests/support/log_lines.h"
 #include "tests/support/samples.h"
 #include "tests/training/small_run.h"
+#include "tiling/lower/lower.h"
 #include "tiling/plan/baselines.h"
 
 namespace soybean {
@@ -120,6 +121,14 @@ TEST_CASE("a step of ResNet-50 on one GPU makes at most 700 launches", "[cuda]")
     CAPTURE(name_of(type), launches);
     CHECK(launches <= 700);
     CHECK(launches > 3 * 53);
+  }
+}
+
+TEST_CASE("a step of GPT-2 on one GPU has at most 450 instructions", "[cuda]") {
+  for (const ElementType type : {ElementType::Float32, ElementType::BFloat16}) {
+    const ModelGraphs graphs = graphs_of(built_in_model("gpt2")).in_precision(type);
+    const Graph& graph = *graphs.planned().graph;
+    CHECK(lower(graph, data_parallel_plan(graph, {})).devices[0].instructions.size() <= 450);
   }
 }
 

@@ -88,6 +88,16 @@ TEST_CASE("a wrong kernel stops the run before any training, with a report, and 
   CHECK_NOTHROW(train_on(machine, "cuda:0"));
 }
 
+TEST_CASE("a convolution that cuDNN refuses in the self-test does not stop a model without one", "[cuda]") {
+  const FreshCache cache;
+  standin::Settings machine = roomy_gpus(4);
+  machine.most_images = 0;
+  const LogLines log;
+  for (int run = 0; run < 2; ++run) train_on(machine, "cuda:0");
+  CHECK(log.count("The self-test could not run on GPU 0, the convolutional network") == 2);
+  CHECK_FALSE(log.has("Attention"));
+}
+
 TEST_CASE("a wrong collective stops every rank with the same report", "[cuda]") {
   const FreshCache cache;
   standin::Settings machine = roomy_gpus(3);

@@ -12,11 +12,12 @@
 namespace soybean {
 namespace {
 
-constexpr int64_t kSamples = 4;
+constexpr int64_t kSamples = 2;
 constexpr int64_t kImageSize = 12;
 constexpr int64_t kClasses = 10;
-/// These two are no multiples of 8, so that the last few elements of a row take their own paths.
-constexpr int64_t kPositions = 21;
+/// These two are no multiples of 8, so that the last few elements of a row take their own paths. The positions fill
+/// more than one of attention's blocks.
+constexpr int64_t kPositions = 261;
 constexpr int64_t kWords = 67;
 constexpr int64_t kFeatures = 32;
 
@@ -80,7 +81,7 @@ std::vector<int32_t> tabulate(int64_t count, Value value) {
 }
 
 void check_model(const char* name, const ModelDefinition& model, const Recipe& recipe, const Inputs& inputs, int gpu,
-                 const CudaSettings& settings, std::vector<std::string>& faults) {
+                 const CudaSettings& settings, KernelFindings& findings) {
   constexpr size_t kMostLines = 4;
   const bool is_narrow = settings.precision == Precision::Bf16;
   const std::string subject = fmt::format("GPU {}, {} in {}", gpu, name, is_narrow ? "bf16" : "fp32");
@@ -92,36 +93,38 @@ void check_model(const char* name, const ModelDefinition& model, const Recipe& r
         verify_step(graphs, data_parallel_plan(*graphs.planned().graph, {}), make_cuda_backend({gpu}, settings),
                     {graphs.planned(), 1}, feed, kSamples, {1, 1, 0.01});
     for (size_t i = 0; i < kMostLines && found.differences.at(i).error > found.tolerance; ++i) {
-      faults.push_back(fmt::format("{}: {} differs from the CPU's by {:.2g}, where {:.2g} is allowed", subject,
-                                   found.differences[i].name, found.differences[i].error, found.tolerance));
+      findings.faults.push_back(fmt::format("{}: {} differs from the CPU's by {:.2g}, where {:.2g} is allowed", subject,
+                                            found.differences[i].name, found.differences[i].error, found.tolerance));
     }
+  } catch (const InputError& error) {
+    findings.refusals.push_back(subject + ": " + error.what());
   } catch (const RunError& error) {
-    faults.push_back(subject + ": " + error.what());
+    findings.faults.push_back(subject + ": " + error.what());
   }
 }
 
 }  // namespace
 
-std::vector<std::string> check_kernels(int gpu, const CudaSettings& settings) {
-  std::vector<std::string> faults;
+KernelFindings check_kernels(int gpu, const CudaSettings& settings) {
+  KernelFindings findings;
   const Random random(1);
   HostTensor images(Shape{kSamples, 3, kImageSize, kImageSize});
   random.fill_normal(images.values);
   const std::vector<int32_t> classes = tabulate(kSamples, [&](int64_t i) { return random.below(i, kClasses); });
   check_model("the convolutional network", small_convolutional_network, {.batch = kSamples},
-              {{"images", images}, {"classes", {{kSamples}, classes}}}, gpu, settings, faults);
+              {{"images", images}, {"classes", {{kSamples}, classes}}}, gpu, settings, findings);
 
   const Shape rows = {kSamples, kPositions};
   // Half are one word, whose gradient is a long sum.
   const auto ids = tabulate(volume(rows), [&](int64_t i) { return i % 2 * random.below(i, kWords); });
   const auto labels = tabulate(volume(rows), [&](int64_t i) { return i % 5 == 0 ? -100 : (7 * i) % kWords; });
-  const auto mask = tabulate(volume(rows), [](int64_t i) { return i % 40 >= 5; });
+  const auto mask = tabulate(volume(rows), [](int64_t i) { return i % 500 >= 5; });
   const auto segments = tabulate(volume(rows), [](int64_t i) { return i / 9; });
   check_model(
       "the transformer", small_transformer, {.batch = kSamples, .clip_norm = 0.1, .optimizer = AdamW()},
       {{"ids", {rows, ids}}, {"labels", {rows, labels}}, {"mask", {rows, mask}}, {"segments", {rows, segments}}}, gpu,
-      settings, faults);
-  return faults;
+      settings, findings);
+  return findings;
 }
 
 }  // namespace soybean

@@ -112,8 +112,10 @@ class SelfTest {
         if (!tried.insert(check).second || passes_.has(check)) continue;
         log_info(fmt::format("Testing SoyBean's {}, once.", check));
         settings.precision = precision;
-        if (std::vector<std::string> faults = check_kernels(gpu, settings); !faults.empty()) return faults;
-        passes_.add(check);
+        const auto [faults, refusals] = check_kernels(gpu, settings);
+        if (!faults.empty()) return faults;
+        for (const std::string& refusal : refusals) log_warning("The self-test could not run on " + refusal);
+        if (refusals.empty()) passes_.add(check);
       }
     }
     return {};

@@ -68,6 +68,7 @@ class Contest {
       context_.barred().insert(kind);
       throw RunError("it turns NaN into a number");
     }
+    if (trial_.overflows(*kernel)) throw RunError("it overflows where the plain path does not");
     const float time = context_.settings().deterministic ? 0 : trial_.milliseconds(*kernel);
     best_.why_plain = path.name + " was slower";
     if (time > best_time_ || (best_.kernel && time == best_time_)) return;

@@ -27,6 +27,10 @@ struct TrialTile {
     ElementType type = ElementType::Float32;
     /// The largest noise: a power of two, unless only float32 is to hold it exactly.
     float scale = 1;
+    /// What is added to the noise. With a `shift_run`, it is taken away from every third run of so many elements, from
+    /// the second on.
+    float shift = 0;
+    int64_t shift_run = 0;
   };
 
   /// For the log.
@@ -38,6 +42,8 @@ struct TrialTile {
   std::vector<Operand> outputs = {};
   /// Whether the libraries may round float32 inputs to TF32.
   bool allows_tf32 = false;
+  /// Other values for the inputs, if any, on which a kernel's results must be finite wherever the plain one's are.
+  std::vector<Operand> extreme_inputs = {};
 
   /// A product or a convolution of two inputs of so many elements, with the element-wise steps that follow it. The
   /// output's columns are its channels.

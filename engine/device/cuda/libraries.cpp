@@ -40,8 +40,6 @@ Library library_of(std::string_view function) {
           kCudaMajor == 12 ? "nvidia-cublas-cu12" : fmt::format("nvidia-cublas=={}.*", kCudaMajor)};
 }
 
-int64_t cudnn_version() { return static_cast<int64_t>(SOYBEAN_LAZY(cudnnGetVersion)()); }
-
 int64_t nccl_version() {
   int code = 0;
   SOYBEAN_LAZY(ncclGetVersion)(&code);
@@ -55,6 +53,8 @@ void require_version(const char* library, int64_t found, int64_t least) {
 }
 
 }  // namespace
+
+int64_t cudnn_version() { return static_cast<int64_t>(SOYBEAN_LAZY(cudnnGetVersion)()); }
 
 void* library_with(std::string_view function) {
   const Library library = library_of(function);

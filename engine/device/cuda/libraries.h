@@ -18,6 +18,9 @@ void require_cuda_libraries(bool with_nccl);
 /// the build's headers, for which nothing is opened.
 std::string describe_cuda_libraries(bool installed);
 
+/// That of the installed library, as in 91900 for 9.19.0.
+int64_t cudnn_version();
+
 /// The dlopen handle of the library that has a function of this name. Throws InputError if it is missing.
 void* library_with(std::string_view function);
 /// The function's address; null if the library is too old to have it.

@@ -13,10 +13,14 @@ struct NoiseBody {
   Random random;
   /// A power of two, or NaN. Any other makes noise that only float32 holds exactly.
   float scale = 1;
+  /// As a TrialTile's operand has them.
+  float shift = 0;
+  int64_t shift_run = 0;
 
   template <typename At>
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
-    return At::all(static_cast<float>(static_cast<int>(random.bits(at.offset) % 129) - 64) / 64 * scale);
+    const float noise = static_cast<float>(static_cast<int>(random.bits(at.offset) % 129) - 64) / 64 * scale;
+    return At::all(noise + (shift_run > 0 && at.offset / shift_run % 3 == 1 ? -shift : shift));
   }
 };
 

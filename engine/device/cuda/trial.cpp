@@ -42,6 +42,7 @@ Trial::~Trial() { cudaStreamSynchronize(native_stream(*args_.stream)); }
 
 void Trial::take_reference(Kernel& plain) {
   plain_keeps_nan_ = keeps_nan(plain);
+  plain_stays_finite_ = !tile_.extreme_inputs.empty() && stays_finite(plain);
   run(plain, reference_);
 }
 
@@ -79,8 +80,9 @@ void Trial::synchronize() const { SOYBEAN_CUDA(cudaStreamSynchronize, native_str
 
 void Trial::fill(const float* values, TrialTile::Operand operand, int seed) const {
   const Launch launch{{1, operand.elements}, operand.type, {{}, {const_cast<float*>(values)}}, args_.stream};
-  operand.type == ElementType::Int32 ? launch_elementwise(RunsBody{seed}, launch)
-                                     : launch_elementwise(NoiseBody{Random(seed), operand.scale}, launch);
+  operand.type == ElementType::Int32
+      ? launch_elementwise(RunsBody{seed}, launch)
+      : launch_elementwise(NoiseBody{Random(seed), operand.scale, operand.shift, operand.shift_run}, launch);
 }
 
 void Trial::run(Kernel& kernel, const Outputs& outputs) {
@@ -103,6 +105,20 @@ bool Trial::keeps_nan(Kernel& kernel) {
   run(kernel, tested_);
   fill(args_.inputs[0], first);
   return std::isnan(squares(tested_[0], tested_[0], tile_.outputs[0]).second);
+}
+
+bool Trial::stays_finite(Kernel& kernel) {
+  const auto fill_all = [&](const std::vector<TrialTile::Operand>& inputs) {
+    for (int i = 0; i < std::ssize(inputs); ++i) fill(args_.inputs[i], inputs[i], i);
+  };
+  fill_all(tile_.extreme_inputs);
+  run(kernel, tested_);
+  fill_all(tile_.inputs);
+  // The distance of a value from itself is NaN unless it is finite.
+  for (size_t i = 0; i < tile_.outputs.size(); ++i) {
+    if (squares(tested_[i], tested_[i], tile_.outputs[i]).first != 0) return false;
+  }
+  return true;
 }
 
 std::pair<double, double> Trial::squares(const float* a, const float* b, TrialTile::Operand operand) {

@@ -20,6 +20,7 @@ class Trial {
   /// The largest ‖tested − reference‖ / ‖reference‖ among the outputs, or NaN.
   double distance(Kernel& kernel);
   bool loses_nan(Kernel& kernel) { return plain_keeps_nan_ && !keeps_nan(kernel); }
+  bool overflows(Kernel& kernel) { return plain_stays_finite_ && !stays_finite(kernel); }
   /// Times a kernel that has run before.
   float milliseconds(Kernel& kernel);
 
@@ -31,6 +32,7 @@ class Trial {
   void fill(const float* values, TrialTile::Operand operand, int seed = 0) const;
   void run(Kernel& kernel, const Outputs& outputs);
   bool keeps_nan(Kernel& kernel);
+  bool stays_finite(Kernel& kernel);
   /// The sums of the squares of a − b, and of b.
   std::pair<double, double> squares(const float* a, const float* b, TrialTile::Operand operand);
 
@@ -44,6 +46,7 @@ class Trial {
   Outputs tested_{};
   float* sums_on_gpu_ = nullptr;
   bool plain_keeps_nan_ = true;
+  bool plain_stays_finite_ = false;
 };
 
 /// Lets a kernel of the CPU's run in a trial, by copying its operands each way.
