@@ -164,7 +164,7 @@ TensorView SafetensorsFile::view(const std::string& name) const {
 }
 
 void write_safetensors(const std::filesystem::path& path, const SafetensorsContents& contents,
-                       FunctionRef<HostTensor(const std::string&)> read) {
+                       FunctionRef<HostTensor(const std::string&)> read, FunctionRef<void()> before_commit) {
   nlohmann::json header = {{"__metadata__", contents.metadata}};
   header["__metadata__"]["format"] = "pt";
   if (contents.checksum) header["__metadata__"]["checksum"] = kNoChecksum;
@@ -173,9 +173,23 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsConte
     const int64_t end = offset + volume(shape) * bytes_of(dtype);
     header[name] = {{"dtype", dtype}, {"shape", shape}, {"data_offsets", {std::exchange(offset, end), end}}};
   };
+  // Wider types come first, so that every element is aligned.
+  const auto for_raw_of = [&](std::initializer_list<int64_t> widths, auto visit) {
+    for (const int64_t width : widths) {
+      for (const auto& [name, tensor] : contents.raw) {
+        if (bytes_of(tensor.dtype) == width) visit(name, tensor);
+      }
+    }
+  };
+  const auto describe_raw = [&](const std::string& name, const RawTensor& tensor) {
+    SOYBEAN_ASSERT(std::ssize(tensor.bytes) == volume(tensor.shape) * bytes_of(tensor.dtype));
+    describe(name, tensor.dtype, tensor.shape);
+  };
   for (const auto& [name, count] : contents.counters) describe(name, "I64", {});
+  for_raw_of({8, 4}, describe_raw);
   for (const auto& [name, shape] : contents.shapes)
     describe(name, kTypeNames[static_cast<size_t>(contents.type)], shape);
+  for_raw_of({2, 1}, describe_raw);
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
@@ -189,6 +203,10 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsConte
   write(&length, sizeof length);
   write(text.data(), text.size());
   for (const auto& [name, count] : contents.counters) write(&count, sizeof count);
+  const auto write_raw = [&](const std::string& /*name*/, const RawTensor& tensor) {
+    write(tensor.bytes.data(), tensor.bytes.size());
+  };
+  for_raw_of({8, 4}, write_raw);
   for (const auto& [name, shape] : contents.shapes) {
     const HostTensor tensor = read(name);
     SOYBEAN_ASSERT(tensor.shape == shape && is_floating(contents.type));
@@ -199,9 +217,11 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsConte
       write(halves.data(), halves.size() * sizeof(BFloat16));
     }
   }
+  for_raw_of({2, 1}, write_raw);
   if (contents.checksum)
     file.patch(static_cast<int64_t>(sizeof length + text.find(kChecksumKey) + kChecksumKey.size()),
                fmt::format("{:08x}", crc));
+  before_commit();
   file.commit();
 }
 

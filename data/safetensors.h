@@ -55,6 +55,13 @@ class SafetensorsFile {
 std::string format_names(const std::vector<std::string>& names);
 std::optional<std::vector<std::string>> parse_names(const std::string& text);
 
+/// A tensor of any of the format's types, which is written as it is.
+struct RawTensor {
+  std::string dtype;
+  Shape shape;
+  std::string bytes;
+};
+
 struct SafetensorsContents {
   /// The shapes of the tensors that are stored as `type`.
   std::map<std::string, Shape> shapes;
@@ -65,10 +72,13 @@ struct SafetensorsContents {
   bool checksum = false;
   /// Float32 or BFloat16.
   ElementType type = ElementType::Float32;
+  std::map<std::string, RawTensor> raw = {};
 };
 
 /// Writes a file whole or not at all, holding one tensor at a time: `read(name)` gives each of the shapes in turn.
-void write_safetensors(const std::filesystem::path& path, const SafetensorsContents& contents,
-                       FunctionRef<HostTensor(const std::string&)> read);
+/// `before_commit` is called when all is written, and keeps the file from appearing if it throws.
+void write_safetensors(
+    const std::filesystem::path& path, const SafetensorsContents& contents,
+    FunctionRef<HostTensor(const std::string&)> read, FunctionRef<void()> before_commit = [] {});
 
 }  // namespace soybean

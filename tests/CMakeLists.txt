@@ -57,6 +57,7 @@ soybean_test_objects(host-tests
   api/session_test.cpp
   api/trainer_test.cpp
   engine/augmentation_test.cpp
+  engine/checkpoint_test.cpp
   engine/core_test.cpp
   engine/executor_test.cpp
   engine/graph_test.cpp

@@ -4,14 +4,15 @@
 #include <charconv>
 
 #include "engine/core/text.h"
+#include "train/checkpoint_parts.h"
 
 namespace soybean {
 namespace {
 
-SafetensorsFile open_whole(const std::filesystem::path& path) {
+SafetensorsFile open_whole(const std::filesystem::path& path, bool checks) {
   try {
     SafetensorsFile file(path);
-    if (file.checksum_holds()) return file;
+    if (!checks || file.checksum_holds()) return file;
   } catch (const InputError& error) {
     throw Checkpoint::Damaged("the checkpoint is damaged: {}", error.what());
   }
@@ -29,42 +30,9 @@ void require_same(const SafetensorsFile& file, std::string_view what, const Stor
 
 }  // namespace
 
-void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
-                  const std::map<std::string, std::string>& sources, const std::set<std::string>& constants) {
-  auto unread = contents.shapes.begin();
-  bool reading = false;
-  const auto read_next = [&] {
-    const std::string& name = (unread++)->first;
-    reading = true;
-    HostTensor value = executor.state().read(sources.contains(name) ? sources.at(name) : name);
-    reading = false;
-    return value;
-  };
-  const auto checked = [&](const std::string& name) {
-    HostTensor value = read_next();
-    if (!constants.contains(name) && !value.is_finite())
-      throw Diverged("'{}' holds NaN or infinity after the last step, so no weights were saved. Lower --lr.", name);
-    SOYBEAN_ASSERT(volume(value.shape) == volume(contents.shapes.at(name)));
-    value.shape = contents.shapes.at(name);
-    return value;
-  };
-  std::string fault;
-  try {
-    if (executor.job().leads()) write_safetensors(path, contents, checked);
-  } catch (const RunError& error) {
-    if (reading || executor.job().size() == 1) throw;
-    fault = error.what();
-  }
-  // The other ranks send every tensor, even if the leader has failed, and then wait to hear how it went. One that went
-  // ahead might end the job, or read the file, while the leader is still writing.
-  while (unread != contents.shapes.end()) read_next();
-  fault = executor.job().all_gather(fault, "writing " + path.filename().string()).front();
-  if (!fault.empty()) throw RunError("{}", fault);
-}
-
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
                      Executor& executor, const std::set<std::string>& constants) {
-  Metadata metadata = {{"format_version", std::to_string(kCheckpointFormatVersion)},
+  Metadata metadata = {{"format_version", std::to_string(kOneFileVersion)},
                        {"step", std::to_string(step)},
                        {"seed", std::to_string(run.seed)},
                        {"shuffle", run.shuffle ? "true" : "false"},
@@ -74,7 +42,9 @@ void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, 
                        {"classes", format_names(run.classes)}};
   metadata.insert(run.notes.begin(), run.notes.end());
   if (microbatches != step) metadata["microbatches"] = std::to_string(microbatches);
-  save_tensors(path, {run.shapes, {}, metadata, true}, executor, {}, constants);
+  StateWriter(path, StateWriter::Layout::OneFile, {{run.shapes, {}, metadata, true}, {}, constants}, &executor.state(),
+              executor.job())
+      .write();
 }
 
 std::map<std::string, Shape> persistent_shapes(const Graph& graph) {
@@ -85,7 +55,8 @@ std::map<std::string, Shape> persistent_shapes(const Graph& graph) {
   return shapes;
 }
 
-Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(path)) {
+Checkpoint::Checkpoint(const std::filesystem::path& path, int reader, int readers)
+    : file_(open_whole(path, reader == 0)) {
   const auto text = [&](const char* key) {
     const auto found = file_.metadata().find(key);
     if (found == file_.metadata().end())
@@ -97,9 +68,21 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(pat
     if (value < 0) throw Damaged("the checkpoint {} is damaged: its '{}' is not a count", path.string(), key);
     return value;
   };
-  if (count("format_version") != kCheckpointFormatVersion) {
-    throw InputError("{} has format version {}, and this release reads {}; use a later release", path.string(),
-                     text("format_version"), kCheckpointFormatVersion);
+  const int64_t version = count("format_version");
+  if (version != kOneFileVersion && version != kPartsVersion) {
+    throw InputError("{} has format version {}, and this release reads {} and {}; use a later release", path.string(),
+                     version, kOneFileVersion, kPartsVersion);
+  }
+  std::vector<SafetensorsFile> files = {file_};
+  for (const std::string& part : version == kPartsVersion ? file_.names(kPartsKey) : std::vector<std::string>()) {
+    if (!is_part_of(path, part))
+      throw Damaged("the checkpoint {} is damaged: '{}' is no part's name", path.string(), part);
+    files.push_back(open_whole(path.parent_path() / part, std::ssize(files) % readers == reader));
+  }
+  try {
+    tensors_ = CheckpointTensors(std::move(files));
+  } catch (const InputError& error) {
+    throw Damaged("the checkpoint {} is damaged: {}", path.string(), error.what());
   }
   step_ = count("step");
   uint64_t seed = 0;
@@ -109,9 +92,12 @@ Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(open_whole(pat
     throw Damaged("the checkpoint {} is damaged: its 'seed' is not a count", path.string());
   }
   microbatches_ = file_.metadata().contains("microbatches") ? count("microbatches") : step_;
-  run_ = {
-      file_.names("model"), count("batch"), text("data"), file_.names("classes"), seed, text("shuffle") == "true", {},
-      file_.metadata()};
+  run_ = {file_.names("model"), 0, "", file_.names("classes"), seed, false, {}, file_.metadata()};
+  if (version == kOneFileVersion) {
+    run_.batch = count("batch");
+    run_.data = text("data");
+    run_.shuffle = text("shuffle") == "true";
+  }
   for (std::string& name : run_.classes) name = composed(name);
 }
 
@@ -135,17 +121,17 @@ void Checkpoint::require_same_run(const RunIdentity& run, const std::vector<std:
 }
 
 bool Checkpoint::has(const std::string& name, const Shape& shape) const {
-  return file_.entries().contains(name) && file_.entries().at(name).shape == shape;
+  return tensors_.entries().contains(name) && tensors_.entries().at(name).shape == shape;
 }
 
 void Checkpoint::require_tensors(const Network& network) const {
   // The stored and the wanted type and shape of each.
   std::map<std::string, std::pair<std::string, std::string>> tensors;
   for (const auto& [name, shape] : persistent_shapes(*network.graph)) tensors[name].second = "F32 " + to_string(shape);
-  for (const auto& [name, entry] : file_.entries()) {
+  for (const auto& [name, entry] : tensors_.entries()) {
     // A file that an ONNX model wrote may have other constants, which no optimizer's state is among.
     const bool is_state =
-        file_.entries().contains(name.substr(0, name.rfind('.'))) && name.find('.') != std::string::npos;
+        tensors_.entries().contains(name.substr(0, name.rfind('.'))) && name.find('.') != std::string::npos;
     if (tensors.contains(name) || is_state || run_.model.empty())
       tensors[name].first = fmt::format("{} {}", entry.dtype, to_string(entry.shape));
   }

@@ -9,16 +9,10 @@
 #include "engine/graph/graph.h"
 #include "engine/runtime/executor.h"
 #include "models/network.h"
+#include "train/checkpoint_tensors.h"
+#include "train/state_writer.h"
 
 namespace soybean {
-
-inline constexpr int kCheckpointFormatVersion = 1;
-
-/// A run whose loss, gradients or weights are no longer finite.
-class Diverged : public RunError {
- public:
-  using RunError::RunError;
-};
 
 /// What makes a run the same run, beside the values of its tensors. Every random number, the learning rate and the
 /// place in the data follow from the seed and the step.
@@ -47,11 +41,6 @@ std::map<std::string, Shape> persistent_shapes(const Graph& graph);
 void save_checkpoint(const std::filesystem::path& path, const RunIdentity& run, int64_t step, int64_t microbatches,
                      Executor& executor, const std::set<std::string>& constants = {});
 
-/// The same for some of the executor's tensors, with any `contents`, whose shapes may have more extents of 1. `sources`
-/// has the tensor for each name that is not its own.
-void save_tensors(const std::filesystem::path& path, const SafetensorsContents& contents, Executor& executor,
-                  const std::map<std::string, std::string>& sources = {}, const std::set<std::string>& constants = {});
-
 /// A checkpoint on disk.
 class Checkpoint {
  public:
@@ -60,8 +49,9 @@ class Checkpoint {
     using InputError::InputError;
   };
 
-  /// Reads the whole file. Throws Damaged, or InputError for a later format.
-  explicit Checkpoint(const std::filesystem::path& path);
+  /// Opens the file and any parts, and reads all for their checksums. Several `readers` of one checkpoint share that
+  /// work. Throws Damaged, or InputError for a later format.
+  explicit Checkpoint(const std::filesystem::path& path, int reader = 0, int readers = 1);
 
   int64_t step() const { return step_; }
   int64_t microbatches() const { return microbatches_; }
@@ -73,10 +63,11 @@ class Checkpoint {
   /// there.
   void require_tensors(const Network& network) const;
   bool has(const std::string& name, const Shape& shape) const;
-  HostTensor read(const std::string& name) const { return file_.read(name); }
+  const CheckpointTensors& tensors() const { return tensors_; }
 
  private:
   SafetensorsFile file_;
+  CheckpointTensors tensors_;
   RunIdentity run_;
   int64_t step_ = 0;
   int64_t microbatches_ = 0;

@@ -22,15 +22,21 @@ std::shared_ptr<Job> process_job(double timeout_seconds) {
   return job;
 }
 
-void on_leader(Job& job, FunctionRef<void()> work, std::string_view activity) {
-  std::string fault;
+void on_every_rank(Job& job, FunctionRef<void()> work, std::string_view activity) {
+  std::string own;
   try {
-    if (job.leads()) work();
+    work();
   } catch (const InputError& error) {
-    fault = error.what();
+    own = job.leads() ? error.what() : fmt::format("{}: {}", job.name(job.rank()), error.what());
   }
-  fault = job.all_gather(fault, activity).front();
-  if (!fault.empty()) throw InputError("{}", fault);
+  for (const std::string& fault : job.all_gather(own, activity)) {
+    if (!fault.empty()) throw InputError("{}", fault);
+  }
+}
+
+void on_leader(Job& job, FunctionRef<void()> work, std::string_view activity) {
+  on_every_rank(
+      job, [&] { job.leads() ? work() : void(); }, activity);
 }
 
 }  // namespace soybean

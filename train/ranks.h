@@ -14,7 +14,9 @@ namespace soybean {
 /// the launcher ends them.
 std::shared_ptr<Job> process_job(double timeout_seconds);
 
-/// Runs `work` on the leading rank, and throws its InputError, if it has one, on all of them.
+/// Runs `work` on every rank, and throws the first rank's InputError, if any has one, on all of them.
+void on_every_rank(Job& job, FunctionRef<void()> work, std::string_view activity);
+/// The same for `work` that only the leading rank runs.
 void on_leader(Job& job, FunctionRef<void()> work, std::string_view activity);
 
 /// Gives every rank the leader's `values`. `activity` is for the message about a stall.

@@ -3,7 +3,7 @@
 #include "engine/core/random.h"
 #include "engine/core/text.h"
 #include "models/weights_export.h"
-#include "train/checkpoint.h"
+#include "train/state_writer.h"
 
 namespace soybean {
 
@@ -34,7 +34,7 @@ void save_weights(const std::filesystem::path& path, const Network& network, Exe
   }
   for (const std::string& counter : network.counters) contents.counters[counter] = microbatches;
   if (!options.classes.empty()) contents.metadata["classes"] = format_names(options.classes);
-  save_tensors(path, contents, executor, sources);
+  StateWriter(path, StateWriter::Layout::OneFile, {contents, sources}, &executor.state(), executor.job()).write();
 }
 
 }  // namespace soybean

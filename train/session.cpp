@@ -156,6 +156,8 @@ StateStore& Session::state() {
 
 void Session::set_steps(int64_t steps) { state_->runner.counts.steps = steps; }
 
+void Session::set_seed(uint64_t seed) { state_->seed = seed; }
+
 StepOutput Session::run(const StepKind& kind, const Feed& feed) { return state_->run(kind, feed, state_->next_step()); }
 
 Rehearsal Session::rehearse(const StepKind& kind, const Feed& feed) {
@@ -283,7 +285,7 @@ void Session::restore(const Checkpoint* checkpoint) {
     // Only a constant of the model may be missing.
     executor.state().write_from_leader(name, checkpoint == nullptr ? HostTensor()
                                              : checkpoint->has(name, shape)
-                                                 ? checkpoint->read(name)
+                                                 ? checkpoint->tensors().read(name)
                                                  : own.value_of(graphs().planned().parameter(name)));
   }
   std::array<uint64_t, 3> numbers{};

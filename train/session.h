@@ -94,6 +94,7 @@ class Session {
   /// The parameters and optimizer state. It keeps what it is given, and initial weights never replace that.
   StateStore& state();
   void set_steps(int64_t steps);
+  void set_seed(uint64_t seed);
   /// Runs a step that the runner has prepared. One that trains is counted, and a preview has the masks of the next.
   StepOutput run(const StepKind& kind, const Feed& feed);
   /// What the next step would do if it were this one. It changes nothing.

@@ -67,7 +67,7 @@ void Job::wait(const MessageRequest& request, int64_t bytes) {
       if (idle > timeout_seconds_) {
         // Abandoning the job is left to the caller, or the workers that it wakes might report before the cause does.
         stalled_ = true;
-        throw Stalled("gave up after {} s waiting for {}", timeout_seconds_, name(request.rank));
+        throw Stalled("gave up after {} s waiting for {}", timeout_seconds(), name(request.rank));
       }
     }
     if (idle < kEagerSeconds) {
@@ -76,6 +76,13 @@ void Job::wait(const MessageRequest& request, int64_t bytes) {
       std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 8, kLongestNapSeconds)));
     }
   }
+}
+
+bool Job::is_done(const MessageRequest& request) {
+  const std::lock_guard lock(mutex_);
+  if (abandoned_) throw Aborted();
+  advance();
+  return request.done >= request.bytes;
 }
 
 void Job::abandon() {

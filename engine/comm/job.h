@@ -44,11 +44,16 @@ struct MessageRequest {
   int64_t done = 0;
 };
 
+/// The tags of messages that pass beside the steps. The workers' tags count up from 1, and MPI's may end at 32767.
+inline constexpr int kCheckpointTag = 32767;
+inline constexpr int kSnapshotRequestTag = 32766;
+inline constexpr int kSnapshotReplyTag = 32765;
+
 /// The processes, or ranks, that run one command together. This class itself is a job of one. Ranks of one machine
 /// are numbered consecutively, and rank 0 leads: it alone prints and writes.
 ///
-/// Any thread may post and wait. The other calls are collective: every rank makes them in one order, from one thread
-/// at a time.
+/// Any thread may post, wait and pass, under a tag of its own. The other calls are collective: every rank makes them in
+/// one order, from one thread at a time.
 class Job {
  public:
   struct Member {
@@ -77,6 +82,7 @@ class Job {
   /// The workers of this rank, where each has `each`.
   Range workers(int each) const { return {int64_t{rank_} * each, int64_t{rank_ + 1} * each}; }
   void set_timeout(double seconds) { timeout_seconds_ = seconds; }
+  double timeout_seconds() const { return timeout_seconds_; }
   bool has_stalled() const { return stalled_; }
 
   /// Starts a request, which must stay where it is until it is done or the job is abandoned. Tag 0 is the job's own.
@@ -84,6 +90,8 @@ class Job {
   /// Moves all posted requests along, mostly asleep, until the first `bytes` of this one are done. Throws Stalled if it
   /// makes no progress for the timeout, and Aborted once the job is abandoned.
   void wait(const MessageRequest& request, int64_t bytes);
+  /// Moves all posted requests along once, for a request that may take any time. Throws Aborted as `wait` does.
+  bool is_done(const MessageRequest& request);
   /// Drops every request for good, so that their memory may be freed.
   void abandon();
 
@@ -105,14 +113,12 @@ class Job {
   virtual void start(MessageRequest& request);
   virtual void advance() {}
 
-  double timeout_seconds() const { return timeout_seconds_; }
-
  private:
   void pass_all(std::span<MessageRequest> requests, std::string_view activity);
 
   int rank_ = 0;
   std::vector<Member> members_ = {Member()};
-  double timeout_seconds_ = 300;
+  std::atomic<double> timeout_seconds_ = 300;
   std::mutex mutex_;
   bool abandoned_ = false;
   std::atomic<bool> stalled_ = false;

@@ -57,6 +57,8 @@ AtomicFile::AtomicFile(std::filesystem::path path)
       partial_(fmt::format("{}.{}.partial", path_.string(), getpid())),
       file_(std::fopen(partial_.c_str(), "wb")) {
   if (file_ == nullptr) fail();
+  // A process that is forked meanwhile would write any buffer again as it exits.
+  std::setvbuf(file_, nullptr, _IONBF, 0);
 }
 
 AtomicFile::~AtomicFile() {

@@ -86,6 +86,20 @@ class StateStore {
   /// Whether the tensor can go straight between the workers' GPUs and another's copy on a GPU.
   bool is_direct(const std::string& name) const;
 
+  // A tensor in pieces, which are row-major boxes. No values pass between ranks in these calls (state_pieces.cpp).
+
+  /// Whether the store has a place for the tensor, and no place of another shape.
+  bool holds(const std::string& name, const Shape& shape) const;
+  /// Whether it has the tensor's latest values in float32.
+  bool has_exact(const std::string& name) const;
+  /// This rank's share of a tensor that passes `has_exact`. The ranks' shares together have each element once.
+  std::vector<Box> own_pieces(const std::string& name) const;
+  /// The values in each of those boxes.
+  std::vector<HostTensor> read_own_pieces(const std::string& name);
+  /// Sets a tensor, which no program need use yet, from the values that `read` gives for this rank's boxes. Returns
+  /// false, and does nothing, if the store has the tensor in another shape.
+  bool write_pieces(const std::string& name, const Shape& shape, FunctionRef<HostTensor(const Box&)> read);
+
   /// Whether every copy of each element of a parameter has the same bits.
   bool copies_agree(const std::string& name);
 
