@@ -21,6 +21,7 @@ namespace nb = nanobind;
 // python/soybean/_native.pyi describes what these add to the module.
 
 void bind_builder_calls(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
 void bind_op_calls(nb::module_& module);
 void bind_session(nb::module_& module);
 

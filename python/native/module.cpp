@@ -72,5 +72,6 @@ NB_MODULE(_native, module) {
   python::bind_ranks(module);
   python::bind_builder_calls(module);
   python::bind_op_calls(module);
+  python::bind_checkpoints(module);
   python::bind_session(module);
 }

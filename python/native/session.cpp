@@ -293,6 +293,8 @@ void bind_session(nb::module_& module) {
                    [](Self self) { return self.on_gpus() && self.devices().precision() != Precision::Fp32; })
       .def_prop_rw(
           "steps", [](Self self) { return self->steps(); }, [](Self self, int64_t steps) { self->set_steps(steps); })
+      .def("set_seed", [](Self self, uint64_t seed) { self->set_seed(seed); })
+      .def_prop_ro("store", [](Self self) -> StateStore& { return self->state(); })
       .def("graph", [](Self self) { return self->graph(); })
       .def("report", &PythonSession::report, released)
       .def("prepare", &PythonSession::prepare, released)

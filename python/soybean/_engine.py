@@ -108,6 +108,10 @@ class Engine:
             self.plan(self.planned, self._moments)
         return self._state.session
 
+    def store(self) -> _native.Store | None:
+        """The session's tensors. It has none until it has a program."""
+        return self._state.session.store if self._state.session is not None and self._variants else None
+
     def _outgrows_plan(self, capture: Capture, moments: int, session: _native.Session) -> bool:
         planned = self.planned
         assert planned is not None

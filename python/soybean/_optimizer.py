@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # The count of steps keys the masks of dropout. As an entry of the first group, it travels in the `state_dict`.
 STEPS_KEY = "soybean_steps"
 STATES = ((), ("momentum_buffer",), ("exp_avg", "exp_avg_sq"))
+STATE_KEYS = (*STATES[1], *STATES[2])
 # One parameter's numbers for one step.
 SETTINGS: Any = numpy.dtype(dict[str, Any](_native.update_fields))
 
@@ -73,6 +74,11 @@ def moments_of(optimizer: torch.optim.Optimizer) -> int:
     if isinstance(optimizer, torch.optim.Adam):
         return 2
     return int(any(group.get("momentum") for group in optimizer.param_groups))
+
+
+def device_of_count(parameter: torch.Tensor, group: Mapping[str, Any]) -> torch.device:
+    """Where Adam keeps a parameter's count of updates."""
+    return parameter.device if group.get("fused") or group.get("capturable") else torch.device("cpu")
 
 
 def _numbers_of(group: Mapping[str, Any]) -> dict[str, float]:
@@ -222,8 +228,7 @@ class Updates:
             if self.moments == 2:
                 own = optimizer.state[parameter]
                 if "step" not in own:
-                    group = self.group_of(place)
-                    device = parameter.device if group.get("fused") or group.get("capturable") else "cpu"
+                    device = device_of_count(parameter, self.group_of(place))
                     own["step"] = torch.zeros((), dtype=torch.float32, device=device)
                 counters.append(own["step"])
         if counters:
@@ -243,7 +248,7 @@ class Updates:
         """To the counts of the last sync, and without the states that have been made since."""
         for parameter, keys, count in self._before.values():
             own = self.optimizer.state.get(parameter, {})
-            for key in own.keys() & {"step", *STATES[1], *STATES[2]} - keys:
+            for key in own.keys() & {"step", *STATE_KEYS} - keys:
                 del own[key]
             if count is not None and "step" in own:
                 own["step"].fill_(count)

@@ -14,7 +14,8 @@ import torch
 
 from soybean import _native, _ranks
 from soybean._live import Held, note_storages, plainly
-from soybean._native import InputError
+from soybean._native import InputError, RunError
+from soybean._snapshot import Synced, take_snapshot
 
 
 def wait_for(tensors: Iterable[torch.Tensor]) -> None:
@@ -31,7 +32,8 @@ class State:
     """The script's side of a session's state store. All but `fetch` and `note_use` are called `plainly`, with the lock.
 
     PyTorch's memory has each tensor as at the last sync, which `discard` goes back to. Where a tensor must be fetched
-    without a sync, a copy of its old values is put aside.
+    without a sync, a copy of its old values is put aside. A sync may also defer a tensor, which is then fetched when it
+    is wanted: from the engine in one process, and otherwise from a snapshot.
     """
 
     def __init__(self, is_alone: bool) -> None:
@@ -44,7 +46,10 @@ class State:
         self.is_used = False
         #: Whether any step has changed a tensor since the last sync.
         self.has_changes = False
-        self._aside: dict[Held, torch.Tensor] = {}
+        self._aside: dict[Held, torch.Tensor | Synced] = {}
+        # The stale tensors whose latest values are in a snapshot.
+        self._deferred: dict[Held, Synced] = {}
+        self._is_syncing = False
         # Those whose memory the script can reach unseen, so that they go both ways at every step.
         self._exposed: set[str] = set()
         self._is_alone = is_alone
@@ -80,6 +85,7 @@ class State:
             if held.is_stale:
                 self._read(held)
             held.owner = None
+        self._deferred.pop(held, None)
         held.current.discard(self)
         if not held.current and not held.is_stale:
             held.unguard()
@@ -87,10 +93,14 @@ class State:
     def _read(self, held: Held, together: bool = False) -> bool:
         """Returns whether this rank's workers had all of it, as they do `together` with the others'."""
         name, session, target = self.names[held], self.session, held.values()
+        if held in self._deferred and held.is_stale and not together:
+            self._deferred[held].copy_to(target)
+            return self._note_read(held)
         assert session is not None
         if self._process != os.getpid() and session.on_gpus:
             raise InputError(f"a forked process cannot fetch {name} from a GPU; call step.sync() before the fork")
-        if held.is_stale and not (self._is_alone and self.is_used) and held not in self._aside:
+        is_sync = self._is_syncing or (self._is_alone and self.is_used) or held in self._deferred
+        if held.is_stale and not is_sync and held not in self._aside:
             self._aside[held] = target.clone()
         takes_it = held.is_stale and _is_dense(target)
         if not (takes_it and (target.is_cpu or (not together and session.is_direct(name)))):
@@ -103,8 +113,12 @@ class State:
             return False
         if held.is_stale and buffer.data_ptr() != target.data_ptr():
             target.detach().copy_(buffer)
+        return self._note_read(held)
+
+    def _note_read(self, held: Held) -> bool:
         # As an optimizer's own update would.
-        torch.autograd.graph.increment_version(target)
+        torch.autograd.graph.increment_version(held.values())
+        self._deferred.pop(held, None)
         held.is_stale = False
         return True
 
@@ -186,6 +200,8 @@ class State:
         for name in names:
             held = self.held[name]
             held.owner, held.is_stale = self, True
+            if held in self._deferred:
+                self._aside[held] = self._deferred.pop(held)
             if name in self._exposed or not held.guard():
                 exposed.add(name)
             elif len(held.current) != 1 or self not in held.current:
@@ -196,27 +212,58 @@ class State:
         for name in exposed:
             self.held[name].current = set()
 
-    def sync(self) -> None:
-        """Makes every tensor PyTorch's own again. All ranks call it at once."""
-        self.is_used = True
-        self.refresh([name for name, held in self.held.items() if held.owner is self])
-        self.release()
+    def _defer(self, names: Collection[str]) -> set[Held]:
+        """Returns those of the tensors that no rank need fetch now."""
+        own = {name: self.held[name] for name in names}
+        wanted = {name for name, held in own.items() if not (held.is_stale and held.current == {self})}
+        deferred = {name: own[name] for name in sorted(own.keys() - _ranks.union(wanted))}
+        if not deferred or self.session is None:
+            return set()
+        if self._is_alone:
+            # A sync is how a script readies them for a forked process, which cannot reach a GPU.
+            return set() if self.session.on_gpus else {*deferred.values()}
+        snapshot = take_snapshot(self.session, deferred)
+        self._deferred.update(snapshot)
+        return {*snapshot}
 
-    def release(self) -> None:
+    def mark_sync(self, deferrable: Collection[str]) -> set[Held]:
+        """Makes the latest values those that `discard` goes back to, and returns the tensors that it has deferred. The
+        engine's copies stay in use. All ranks call it at once."""
+        self._aside.clear()
+        self._is_syncing = True
+        try:
+            deferred = self._defer(deferrable)
+            self.refresh([name for name, held in self.held.items() if held.owner is self and held not in deferred])
+        finally:
+            self._is_syncing = False
+        self.has_changes = self.is_used = self._is_alone and bool(deferred)
+        return deferred
+
+    def sync(self, deferrable: Collection[str] = ()) -> None:
+        """Makes every tensor PyTorch's own again, but for those that it defers. All ranks call it at once."""
+        self.release(self.mark_sync(deferrable))
+
+    def release(self, deferred: Collection[Held] = ()) -> None:
         """The same for this rank alone. A tensor of which it has only a part stays with the engine."""
         self.is_used = True
-        for held in list(self.held.values()):
-            if held.owner is not self or not held.is_stale or self._read(held):
-                self._let_go(held)
+        for held in [held for held in self.held.values() if held not in deferred]:
+            # Once the job has failed, the other ranks' parts of a snapshot are out of reach.
+            with contextlib.suppress(*[RunError] if held in self._deferred else []):
+                if held.owner is not self or not held.is_stale or self._read(held):
+                    self._let_go(held)
         self._aside.clear()
-        self.has_changes = self.is_used = False
+        self.has_changes = self.is_used = self._is_alone and bool(deferred)
 
     def discard(self) -> None:
         for held in self.held.values():
             if held.owner is self and (held.is_stale or held in self._aside):
-                if held in self._aside and held.values() is not None:
-                    held.values().detach().copy_(self._aside[held])
-                held.is_stale = False
+                old = self._aside.get(held) if held.values() is not None else None
+                if isinstance(old, Synced):
+                    self._deferred[held] = old
+                    held.guard()
+                elif old is not None:
+                    held.values().detach().copy_(old)
+                held.is_stale = held in self._deferred
                 held.current.clear()
         self.release()
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from soybean import _native, _ranks
+from soybean import _background, _checkpoint, _native, _ranks
 from soybean._batch import Batch
 from soybean._live import plainly, this_thread
 from soybean._native import InputError, Mode, RunError
@@ -146,6 +146,7 @@ class Step:
     def __call__(self, *batch: Any) -> float:
         """Trains on a batch, and returns its loss before the update."""
         with self._turn() as trainer:
+            _background.check()
             whole = self._whole(batch)
             with _noise(trainer), Run(trainer, whole, Mode.TRAINING, counts=True) as run:
                 trainer.follow_optimizer(run.problems)
@@ -164,10 +165,35 @@ class Step:
             return value
 
     def sync(self) -> None:
-        """Gives every rank's model and optimizer all of the latest values. In one process, nothing needs that."""
+        """Lets any rank use the latest values of the model and the optimizer. In one process, nothing needs that.
+
+        The model is gathered at once, and a tensor of the optimizer's state when a rank uses it.
+        """
         with self._turn() as trainer:
-            trainer.sync()
+            trainer.sync(defers=True)
             self._is_synced = True
+
+    def save(self, folder: str | os.PathLike[str], *, wait: bool = False) -> None:
+        """Writes a checkpoint of all that trains, with the buffers and `steps`, in place of any earlier one there.
+
+        Each rank writes its own part, in the background unless it is to `wait`. The folder always holds a whole
+        checkpoint, and the process does not end before the last is written.
+
+        Raises:
+            InputError: If the ranks cannot all write in that one folder.
+            RunError: If this write or an earlier one has failed. A step reports that too, before it trains.
+        """
+        with self._turn() as trainer:
+            _checkpoint.save(trainer, folder, wait)
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        """Goes on from the checkpoint that `save` wrote, on any devices and ranks. It counts as a sync.
+
+        Raises:
+            InputError: If the checkpoint is missing, damaged or another model's. Nothing has changed then.
+        """
+        with self._turn() as trainer:
+            _checkpoint.load(trainer, folder)
 
     def discard(self) -> None:
         """Forgets the steps since the last sync. In one process, any use of the model counts as a sync."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from soybean import _optimizer, _ranks
 from soybean._catalogue import Catalogue
 from soybean._compiler import Compiler
 from soybean._engine import Engine, Options
-from soybean._live import plainly
+from soybean._live import note_storages, plainly
 from soybean._native import InputError, Mode, RunError
 from soybean._optimizer import Updates
 from soybean._record.effects import Writes
@@ -46,6 +46,8 @@ class Trainer:
         self.carries = False
         #: How many tensors outlived the loss when that was last made sure of by collecting garbage, which is slow.
         self.usually_kept: dict[Mode, int] = {}
+        #: The names of the tensors that any step has changed, or that a checkpoint has given.
+        self.changed: set[str] = set()
         self.state = State(not runs or not _ranks.are_several())
         self.catalogue = Catalogue(model, optimizer, self.state, runs)
         self.engine = Engine(options, self.state, runs)
@@ -122,6 +124,7 @@ class Trainer:
                 updates.count(turn, fresh, state, session.steps)
                 self._count_microbatches(capture)
             if variant.changes:
+                self.changed.update(variant.changes)
                 state.note_changed([*variant.changes, *turn.states, *turn.new_states])
             return outcome
 
@@ -154,10 +157,26 @@ class Trainer:
         self._written.clear()
         self.updates.begin_anew()
 
-    def sync(self) -> None:
+    def _optimizers_states(self) -> list[str]:
+        return [name for name in self.state.held if name.rpartition(".")[2] in _optimizer.STATE_KEYS]
+
+    def sync(self, defers: bool = False) -> None:
+        """If it `defers`, each of the optimizer's states is fetched only when it is wanted."""
         with self.state.turn(), plainly():
-            self.state.sync()
+            self.state.sync(self._optimizers_states() if defers else ())
             self._begin_anew()
+
+    def note_loaded(self, in_engine: Collection[str], steps: int, seed: int) -> None:
+        """After a checkpoint has been read, with these tensors into the engine. `discard` goes back no further."""
+        note_storages()
+        self.state.note_changed(in_engine)
+        self.state.mark_sync(self._optimizers_states())
+        self._begin_anew()
+        self.updates.optimizer.param_groups[0][_optimizer.STEPS_KEY] = steps
+        if not self.options.seeds_noise:
+            self.options = self.engine.options = replace(self.options, seed=seed)
+            if self.state.session is not None:
+                self.state.session.set_seed(seed)
 
     def _go_back(self) -> None:
         self.state.discard()

@@ -14,6 +14,8 @@ PYTHON_ROWS = [
     (r"python/soybean/_record/", "test_recording.py"),
     (r"python/soybean/_(live|state|catalogue|hooks)", "test_live.py"),
     (r"python/soybean/_(verify|reference)", "test_verify.py"),
+    (r"python/(soybean/_|native/)(checkpoint|background|snapshot)", "test_checkpoints.py"),
+    (r"tests/python/(resumable|kill_saves|checkpoints_on_ranks)", "test_checkpoints.py"),
     (r"python/soybean/_plan", "test_plans.py"),
     (r"python/soybean/_ranks|tests/python/on_ranks", "test_ranks.py"),
     (r"examples/pytorch/", "test_examples.py"),
