@@ -24,7 +24,7 @@ ROWS = {
 HEADS, WIDTH = 12, 64
 
 
-class Attentions(torch.nn.Module):
+class Attentions(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, layers: int) -> None:
         super().__init__()
         self.layers = layers

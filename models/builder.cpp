@@ -127,7 +127,12 @@ Tensor Builder::declare(Parameter parameter) {
   }
   parameter.learned = parameter.learned && !parameter.is_constant;
   parameter.layer = state_.layer;
-  const Tensor tensor = state_.network.graph->parameter(parameter.name, parameter.shape, parameter.learned);
+  const auto freezes = [&](const std::string& pattern) {
+    return matches_pattern(pattern, parameter.name) || matches_pattern(pattern, state_.layer);
+  };
+  if (parameter.learned && std::ranges::any_of(state_.frozen, freezes)) parameter.stored = state_.frozen_type;
+  const Tensor tensor =
+      state_.network.graph->parameter(parameter.name, parameter.shape, parameter.learned, parameter.stored);
   claim_name(state_, parameter.name, tensor);
   match_patterns(state_, parameter.name, tensor);
   state_.network.parameters.push_back(std::move(parameter));

@@ -55,6 +55,8 @@ class Builder {
     bool always_updated = false;
     /// For a running statistic, the momentum that it moves with, which an export records.
     double momentum = 0.1;
+    /// For one that is never updated: the 16-bit type that holds all its values, or int32 for the words of NF4.
+    ElementType stored = ElementType::Float32;
   };
 
   struct State;

@@ -101,6 +101,7 @@ Network build_network(const ModelDefinition& model, const Recipe& recipe, const 
                       ElementType precision) {
   Builder::State state{pass, recipe.frozen, {std::make_unique<Graph>(precision)}};
   state.groups = recipe.groups;
+  state.frozen_type = recipe.frozen_type;
   Builder builder(state);
   model(builder);
   if (state.finds_patterns) rewrite_graph(state);

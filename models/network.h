@@ -89,6 +89,7 @@ struct Builder::State {
   /// Inputs and parameters, under each of their names.
   std::map<std::string, Tensor> named = {};
   std::set<int> frozen_ids = {};
+  ElementType frozen_type = ElementType::Float32;
   /// The patterns that have matched something.
   std::set<std::string> matched = {};
   /// The recipe's, and the place among them for each parameter that has one.

@@ -7,6 +7,8 @@
 #include <optional>
 #include "ops/optimizer/optimizer.h"
 
+#include "engine/core/element_type.h"
+
 namespace soybean {
 
 /// Settings of the optimizer for some of the parameters, as in one of PyTorch's parameter groups.
@@ -34,6 +36,8 @@ struct Recipe {
   std::vector<OptimizerGroup> groups = {};
   /// Above 0, each update also moves an average of the weights 1 - ema of the way to them.
   double ema = 0;
+  /// A 16-bit type that holds the values of all frozen parameters, if any does. The devices then keep them in it.
+  ElementType frozen_type = ElementType::Float32;
 };
 
 }  // namespace soybean

@@ -51,6 +51,7 @@ soybean_test_objects(backend-tests
   training/recipe_test.cpp
   training/same_run_test.cpp
   training/small_run.cpp
+  training/stored_weights_test.cpp
   training/transformer_test.cpp)
 
 soybean_test_objects(host-tests

@@ -2,6 +2,8 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "engine/device/host.h"
+#include "ops/kernels/gemm.h"
 #include "tiling/plan/cuts.h"
 #include "train/core_share.h"
 
@@ -37,10 +39,18 @@ Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool run
   choose(text, runs);
   if (runs || text == "cuda") share_memory(given.reserved_bytes);
   job_->require_same("the devices", plural(count_, "worker"));
-  std::vector<int64_t> memory(count());
-  std::ranges::copy(memory_per_worker_, memory.begin() + int64_t{job_->rank()} * count_);
-  job_->all_gather(std::as_writable_bytes(std::span(memory)), "comparing the devices");
-  memory_per_worker_ = std::ranges::max(memory) > 0 ? memory : std::vector<int64_t>();
+  const auto of_all_ranks = [&](const std::vector<int64_t>& own) {
+    std::vector<int64_t> all(count());
+    std::ranges::copy(own, all.begin() + int64_t{job_->rank()} * count_);
+    job_->all_gather(std::as_writable_bytes(std::span(all)), "comparing the devices");
+    return std::ranges::max(all) > 0 ? all : std::vector<int64_t>();
+  };
+  memory_per_worker_ = of_all_ranks(memory_per_worker_);
+  if (runs && kind_ == Kind::Cpu) {
+    // A tenth stays for the rest of the program.
+    const int64_t share = available_memory() / 10 * 9 / count_ / job_->neighbours().size();
+    host_memory_per_worker_ = of_all_ranks(std::vector(count_, std::max<int64_t>(share, 1)));
+  }
 
   const CoreShare share(*job_);
   cores_ = share.cores();
@@ -122,6 +132,13 @@ void Devices::share_memory(const std::map<int, int64_t>& reserved) {
     const int64_t usable = usable_gpu_memory(std::max<int64_t>(free, 0)) / std::ranges::count(gpus_, gpu);
     memory_per_worker_.push_back(gpu < present ? std::max<int64_t>(usable, 1) : 0);
   }
+}
+
+bool Devices::multiplies_bfloat16() const {
+  if (kind_ == Kind::Cpu) return cpu_multiplies_bfloat16();
+  const std::vector<Gpu> present = gpus_.empty() ? std::vector<Gpu>() : survey_gpus().gpus;
+  return std::ranges::all_of(
+      gpus_, [&](int gpu) { return gpu >= std::ssize(present) || std::stoi(present[gpu].capability) >= 8; });
 }
 
 std::unique_ptr<Backend> Devices::make_backend() const {

@@ -17,8 +17,9 @@ inline constexpr int kMaxThreads = 1024;
 
 using BackendFactory = std::function<std::unique_ptr<Backend>()>;
 
-/// What a GPU of so many bytes has for arenas. The driver, NCCL, the libraries and their workspace need the rest.
-inline int64_t usable_gpu_memory(int64_t bytes) { return bytes - std::min(bytes / 4, int64_t{4} << 30U); }
+/// What a GPU of so many bytes has for arenas and our kernels' workspace. The driver, NCCL and the libraries need the
+/// rest.
+inline int64_t usable_gpu_memory(int64_t bytes) { return bytes - std::min(bytes / 4, int64_t{2} << 30U); }
 
 /// The devices of every rank of a job.
 class Devices {
@@ -46,6 +47,8 @@ class Devices {
   int most_threads() const { return most_threads_; }
   /// For present GPUs, what each worker of the job can have of what is free on its own; nothing for other devices.
   const std::vector<int64_t>& memory_per_worker() const { return memory_per_worker_; }
+  /// For CPU workers that run, each one's share of what its machine has free; nothing for other devices.
+  const std::vector<int64_t>& host_memory_per_worker() const { return host_memory_per_worker_; }
   Precision precision() const { return settings_.precision; }
   const char* precision_name() const {
     return precision() == Precision::Default ? "the default"
@@ -59,6 +62,8 @@ class Devices {
   ElementType element_type() const {
     return precision() == Precision::Bf16 ? ElementType::BFloat16 : ElementType::Float32;
   }
+  /// Whether those of this rank have instructions for it. Devices that are not present are taken to.
+  bool multiplies_bfloat16() const;
   std::unique_ptr<Backend> make_backend() const;
 
  private:
@@ -74,6 +79,7 @@ class Devices {
   int cores_ = 1;
   std::vector<int> gpus_;
   std::vector<int64_t> memory_per_worker_;
+  std::vector<int64_t> host_memory_per_worker_;
   CudaSettings settings_;
 };
 

@@ -8,6 +8,7 @@
 #include "engine/core/text.h"
 #include "tiling/report/explain.h"
 #include "tiling/report/plan_file.h"
+#include "tiling/search/forecast.h"
 
 namespace soybean {
 namespace {
@@ -69,12 +70,12 @@ void choose_limits(const PlanSettings& settings, const Devices& devices, PlanReq
     if (request.memory_limit) return;
     throw InputError("--memory-limit must be a size such as 512MiB or 16GB, not '{}'", *settings.memory_limit);
   }
+  request.limits_cover_workspace = true;
   request.device_limits = devices.memory_per_worker();
   for (int device = 0; device < devices.count(); ++device) {
     const Processor& processor = request.machine.value().of(device);
     if (processor.memory == 0) continue;
-    request.limits_cover_workspace = processor.kind == DeviceKind::Cpu;
-    const int64_t usable = request.limits_cover_workspace ? processor.memory : usable_gpu_memory(processor.memory);
+    const int64_t usable = processor.kind == DeviceKind::Cpu ? processor.memory : usable_gpu_memory(processor.memory);
     request.device_limits.resize(devices.count());
     request.device_limits[device] = std::min(request.limit_of(device), usable);
   }
@@ -89,6 +90,7 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
   request.pins = find_pins(graphs, request.cuts);
   const bool gpus = devices.kind() == Devices::Kind::Any ? topology.processor.kind == DeviceKind::Gpu
                                                          : devices.kind() == Devices::Kind::Cuda;
+  request.kind = gpus ? DeviceKind::Gpu : DeviceKind::Cpu;
   request.input_slots = gpus ? 2 : 1;
   request.threads = std::max(devices.most_threads(), 1);
   request.in_parts = graphs.in_parts();
@@ -97,6 +99,23 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
   request.may_idle = settings.topology.has_value();
   choose_limits(settings, devices, request);
   return request;
+}
+
+/// Free host memory comes and goes, so it is a limit only for a search whose plan would not fit without one.
+void fit_to_hosts(const Workload& step, const Devices& devices, PlanRequest& request, Planned& planned) {
+  if (devices.host_memory_per_worker().empty() || request.is_limited() || request.strategy.kind != Strategy::Kind::Auto)
+    return;
+  PlanRequest limited = request;
+  limited.device_limits = devices.host_memory_per_worker();
+  const auto known = std::ranges::find(planned.forecasts, planned.plan, &Forecast::plan);
+  if (known == planned.forecasts.end() || fit_of(planned.plan, known->footprint, limited, 0).fits()) return;
+  try {
+    planned = make_plan(step, limited);
+    request = std::move(limited);
+  } catch (const NoRoomError&) {
+    // The workers of a rank share their frozen weights, which a plan does not count on.
+    if (devices.count() == devices.job().size()) throw;
+  }
 }
 
 }  // namespace
@@ -108,6 +127,7 @@ Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const Plan
       name(settings.plan ? "saved" : settings.strategy) {
   if (!settings.plan) {
     planned = make_plan(step, request);
+    fit_to_hosts(step, devices, request, planned);
     return;
   }
   planned.plan = read_plan(*settings.plan, step, request.in_parts);

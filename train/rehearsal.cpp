@@ -1,6 +1,7 @@
 #include "train/rehearsal.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -35,41 +36,57 @@ HostTensor shared(Runner& runner, const TensorInfo& info) {
 
 }  // namespace
 
-Rehearsal rehearse(Runner& runner, StepKind kind, const StepState& state, const Feed& feed) {
+Rehearsal rehearse(Runner& runner, StepKind kind, const StepState& state, const Feed& feed,
+                   const std::set<std::string>& checked) {
   const Graph& graph = *runner.network_of(kind).graph;
   StateStore& store = runner.executor().state();
   std::vector<const Node*> updates;
-  NamedTensors before;
+  std::vector<int> reported;
+  // None where all elements are zero.
+  std::map<std::string, std::optional<HostTensor>> before;
   for (const Node& node : graph.nodes()) {
     if (node.outputs.front() != node.parameter) continue;
-    if (graph.tensor(node.parameter).learned) updates.push_back(&node);
-    for (const int output : node.outputs) before[graph.tensor(output).name] = shared(runner, graph.tensor(output));
+    const TensorInfo& parameter = graph.tensor(node.parameter);
+    if (parameter.learned) updates.push_back(&node);
+    for (const int output : node.outputs) {
+      if (!parameter.learned || checked.contains(parameter.name)) reported.push_back(output);
+      HostTensor value = store.read(graph.tensor(output).name);
+      std::array<int32_t, 1> is_zero = {
+          std::ranges::all_of(value.values, [](float x) { return std::bit_cast<uint32_t>(x) == 0; })};
+      broadcast(runner.executor().job(), std::span<int32_t>(is_zero), "verifying");
+      before[graph.tensor(output).name] = is_zero[0] != 0 ? std::nullopt : std::optional(std::move(value));
+    }
   }
   const Runner::Counts counts = runner.counts;
   const auto restore = [&] {
-    for (const auto& [name, value] : before) store.write(name, value);
+    for (const auto& [name, value] : before) value ? store.write_from_leader(name, *value) : store.write_zeros(name);
     runner.counts = counts;
   };
 
+  NamedTensors starts;
+  for (const Node* update : updates) {
+    const TensorInfo& parameter = graph.tensor(update->parameter);
+    if (update->outputs.size() == 1 && checked.contains(parameter.name))
+      starts[parameter.name] = shared(runner, parameter);
+  }
   runner.start(kind, state, feed);
   Rehearsal rehearsal{runner.finish(), {}, {}};
-  for (const TensorInfo& info : graph.tensors()) {
-    if (before.contains(info.name)) rehearsal.changed[info.name] = shared(runner, info);
-  }
+  for (const int id : reported) rehearsal.changed[graph.tensor(id).name] = shared(runner, graph.tensor(id));
   restore();
 
   const bool has_moments = updates.front()->outputs.size() > 1;
   for (const Node* update : has_moments ? updates : std::vector<const Node*>())
-    store.write({{graph.tensor(update->outputs[1]).name, ForeignTensor()}});
+    store.write_zeros(graph.tensor(update->outputs[1]).name);
   runner.start(kind, state, RevealingFeed(feed, has_moments));
   const std::optional<double> norm = runner.finish().grad_norm;
   const auto unclipped =
       static_cast<float>(norm ? std::max(1.0, (*norm + 1e-6) / runner.graphs().recipe().clip_norm) : 1);
   for (const Node* update : updates) {
     const std::string& name = graph.tensor(update->parameter).name;
+    if (!checked.contains(name)) continue;
     std::vector<float>& values =
         (rehearsal.gradients[name] = shared(runner, graph.tensor(update->outputs[has_moments ? 1 : 0]))).values;
-    const std::vector<float>& start = before.at(name).values;
+    const std::vector<float>& start = starts[name].values;
     for (size_t i = 0; i < values.size(); ++i)
       values[i] = unclipped * (has_moments ? values[i] : (start[i] - values[i]) / kRevealingRate);
   }

@@ -160,8 +160,8 @@ void Session::set_seed(uint64_t seed) { state_->seed = seed; }
 
 StepOutput Session::run(const StepKind& kind, const Feed& feed) { return state_->run(kind, feed, state_->next_step()); }
 
-Rehearsal Session::rehearse(const StepKind& kind, const Feed& feed) {
-  return soybean::rehearse(state_->runner, kind, state_->next_step(), feed);
+Rehearsal Session::rehearse(const StepKind& kind, const Feed& feed, const std::set<std::string>& checked) {
+  return soybean::rehearse(state_->runner, kind, state_->next_step(), feed, checked);
 }
 
 PlanSummary Session::plan() const {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -98,7 +99,7 @@ class Session {
   /// Runs a step that the runner has prepared. One that trains is counted, and a preview has the masks of the next.
   StepOutput run(const StepKind& kind, const Feed& feed);
   /// What the next step would do if it were this one. It changes nothing.
-  Rehearsal rehearse(const StepKind& kind, const Feed& feed);
+  Rehearsal rehearse(const StepKind& kind, const Feed& feed, const std::set<std::string>& checked);
 
   void load(const StartingWeights& weights);
   void save(const std::filesystem::path& path, const WeightsOptions& options);

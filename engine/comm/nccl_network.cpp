@@ -14,7 +14,7 @@ namespace soybean {
 namespace {
 
 ncclDataType_t nccl_type(ElementType type) {
-  constexpr std::array kTypes = {ncclFloat32, ncclBfloat16, ncclInt32, ncclUint8, ncclFloat64};
+  constexpr std::array kTypes = {ncclFloat32, ncclBfloat16, ncclInt32, ncclUint8, ncclFloat64, ncclFloat16};
   return kTypes[static_cast<size_t>(type)];
 }
 

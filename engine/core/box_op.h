@@ -17,7 +17,7 @@ namespace soybean {
 ///     target = first ⊕ second       where `first` may be `target`
 ///
 /// The box is `row_count()` rows, each `length` elements in a run. The tiles have one element type, or any
-/// mix of float32 and bfloat16 for a copy or a sum, which is made in float32.
+/// mix of float32 and bfloat16 for a copy or a sum, which is made in float32. A copy may also be to or from float16.
 struct BoxOp {
   /// How many rows there are at each of `depth` levels, the innermost first, and how far apart they lie in each tile.
   int depth = 1;

@@ -18,6 +18,12 @@ class InputError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+/// A model that is too large for the devices' memory.
+class NoRoomError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// A run that failed although its input was accepted. Programs exit with status 1.
 class RunError : public std::runtime_error {
  public:

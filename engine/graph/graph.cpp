@@ -61,8 +61,10 @@ Tensor Graph::constant(Shape shape, float value) {
   return tensor;
 }
 
-Tensor Graph::parameter(std::string name, Shape shape, bool learned) {
-  const Tensor tensor = add_tensor(std::move(name), TensorKind::Parameter, {std::move(shape)});
+Tensor Graph::parameter(std::string name, Shape shape, bool learned, ElementType stored) {
+  TensorType type{std::move(shape), stored == ElementType::Int32 ? stored : ElementType::Float32};
+  if (element_bytes(stored) == 2) type.stored = stored;
+  const Tensor tensor = add_tensor(std::move(name), TensorKind::Parameter, std::move(type));
   tensors_.back().learned = learned;
   parameter_groups_.try_emplace(tensor.id());
   return tensor;
@@ -194,7 +196,7 @@ int64_t Graph::parameter_count() const {
 const Access& Graph::written_access(int value) const { return producer(value).binding.outputs[tensors_[value].output]; }
 
 Tile Graph::tile(const Node& node, std::span<const Range> ranges) const {
-  Tile result{{}, {}, {}, node.binding.type};
+  Tile result{{}, {}, {}, node.binding.type, node.binding.stored};
   for (const Access& access : node.binding.inputs) result.inputs.push_back(access.box(ranges));
   for (const Access& access : node.binding.outputs) result.outputs.push_back(access.box(ranges));
   for (const int input : node.inputs) result.input_shapes.push_back(tensors_[input].shape);

@@ -107,7 +107,8 @@ class Graph {
   /// A batch of float32, in `unmarked_order`.
   Tensor input(std::string name, Shape shape);
   Tensor constant(Shape shape, float value);
-  Tensor parameter(std::string name, Shape shape, bool learned = true);
+  /// One that is never updated may be `stored` in 16 bits, or be of int32.
+  Tensor parameter(std::string name, Shape shape, bool learned = true, ElementType stored = ElementType::Float32);
   /// A State or an Accumulator named `<parameter>.<name>`, which starts at zero.
   Tensor state(Tensor parameter, const std::string& name, TensorKind kind = TensorKind::State);
   /// If `indices` is an input, its values must be from 0 to `limit` - 1, or else `ignored`.

@@ -189,6 +189,10 @@ Binding IndexSpace::bind(const Signature& signature, const std::vector<TensorTyp
     }
   };
   for (const Signature::Operand& operand : signature.inputs()) add(operand, binding.inputs);
+  for (size_t i = 0; i < inputs.size() && type == ElementType::Float32; ++i) {
+    if (signature.inputs()[i].as_stored && inputs[i].stored)
+      binding.stored = binding.inputs[i].type = *inputs[i].stored;
+  }
   for (const Signature::Operand& operand : signature.outputs()) add(operand, binding.outputs);
   learn_roles(signature, binding, inputs);
   return binding;

@@ -63,6 +63,9 @@ struct TensorType {
   StorageOrder order = StorageOrder::RowMajor;
   /// The roles of the first dimensions; the rest have none.
   std::vector<IndexRole> roles = {};
+  /// For a frozen parameter whose values have only 16 bits, their type. Ops see it as float32 all the same, and some
+  /// can read it as it is (Signature::as_stored).
+  std::optional<ElementType> stored = {};
 
   /// Whether its first dimension is the batch.
   bool is_batched() const { return !roles.empty() && roles.front() == IndexRole::Batch; }
@@ -76,6 +79,8 @@ struct Binding {
   std::vector<int> indices;
   /// The element type of the operands that have no type of their own.
   ElementType type = ElementType::Float32;
+  /// As Tile::stored.
+  std::optional<ElementType> stored = {};
 };
 
 /// The indices that the ops of one group share.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/core/box.h"
@@ -24,6 +25,8 @@ struct Tile {
   std::vector<Shape> input_shapes;
   /// That of the operands whose type the signature leaves to the run (Signature::any_float).
   ElementType type = ElementType::Float32;
+  /// The type of an input that is marked Signature::as_stored, where that is not `type`.
+  std::optional<ElementType> stored = {};
 };
 
 /// The few numbers that change from step to step.

@@ -19,6 +19,9 @@ enum class DeviceKind { Cpu, Gpu };
 struct Work {
   double flops = 0;
   double bytes = 0;
+  /// On a GPU, the most workspace that our own kernels take, where that is more than a few rows. A CPU's kernels are
+  /// asked themselves.
+  int64_t workspace = 0;
 };
 
 /// What an op's gradient is written in terms of.

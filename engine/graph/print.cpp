@@ -20,8 +20,8 @@ std::string reference_to(const Graph& graph, int id) {
 std::string declaration_of(const Graph& graph, int id) {
   const TensorInfo& info = graph.tensor(id);
   const bool channels_last = info.order == StorageOrder::ChannelsLast && info.shape.size() > 2;
-  return fmt::format("{}: {}{}{}", reference_to(graph, id), name_of(info.element), to_string(info.shape),
-                     channels_last ? " channels-last" : "");
+  return fmt::format("{}: {}{}{}", reference_to(graph, id), name_of(info.stored.value_or(info.element)),
+                     to_string(info.shape), channels_last ? " channels-last" : "");
 }
 
 std::string group_of(const Graph& graph, const Node& node) {

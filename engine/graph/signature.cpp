@@ -165,6 +165,10 @@ Signature& Signature::type(std::string_view operand, ElementType type) {
   return mark_operand(operand, [=](Operand& marked) { marked.type = type; });
 }
 
+Signature& Signature::as_stored(std::string_view input) {
+  return mark_operand(input, [](Operand& marked) { marked.as_stored = true; });
+}
+
 Signature& Signature::order(std::string_view operand, StorageOrder order) {
   return mark_operand(operand, [=](Operand& marked) { marked.order = order; });
 }

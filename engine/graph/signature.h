@@ -42,6 +42,7 @@ class Signature {
     bool overwrites = false;
     std::optional<ElementType> type;
     std::optional<StorageOrder> order;
+    bool as_stored = false;
 
     /// The operand's indices as text, as in "[n,(c,h,w)]".
     std::string indices() const;
@@ -78,6 +79,9 @@ class Signature {
   Signature& any_float();
   /// As `any_float`, for a product: those operands have the graph's precision, whatever the inputs are.
   Signature& product();
+  /// The kernel can read this one input in the 16-bit type that a frozen parameter is stored in, which Tile::stored
+  /// then gives. Otherwise a float32 graph would hold the parameter in twice the memory.
+  Signature& as_stored(std::string_view input);
   /// The storage order of one operand, or of all. An input that is stored otherwise is copied first.
   Signature& order(std::string_view operand, StorageOrder order);
   Signature& order(StorageOrder order);

@@ -149,6 +149,8 @@ struct Placement {
   int pass = 0;
   /// False for an input that every micro-batch reads whole.
   bool is_batched = true;
+  /// For a parameter: whether the graph that the plan was made for leaves it as it is.
+  bool is_frozen = false;
 
   int64_t count() const { return part ? part->size() : box.volume(); }
   /// An input's box in the whole batch, for a pass that starts at `first_sample`.

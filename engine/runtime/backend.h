@@ -25,6 +25,8 @@ class Backend {
 
   /// Whether each program is recorded once and then replayed; its devices are Accelerators then. The same on all ranks.
   virtual bool replays() const { return false; }
+  /// Whether the workers of a rank can use each other's memory as their own.
+  virtual bool shares_memory() const { return false; }
   /// Whether images should be fed as 8-bit levels. That rounds a resized image, and sends a quarter of the bytes.
   virtual bool wants_levels() const { return false; }
   /// Throws InputError, with the need and what is free, unless each worker can have `bytes[worker]` more.

@@ -26,6 +26,7 @@ class CpuBackend final : public Backend {
     return fmt::format("{} with {}{}{}", plural(workers(), "CPU worker"), plural(threads_, "thread"),
                        workers() > 1 ? " each" : "", job_->in_words());
   }
+  bool shares_memory() const override { return true; }
   int steps_in_flight() const override { return 1; }
 
   void require_memory(const std::vector<int64_t>& bytes) override {

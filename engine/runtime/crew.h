@@ -24,6 +24,8 @@ class Crew {
   /// The numbers of this rank's workers.
   Range local() const { return job().workers(size() / job().size()); }
   int rank_of(int worker) const { return static_cast<int>(worker / local().size()); }
+  /// Whether the workers of a rank can use each other's memory as their own.
+  bool shares_memory() const { return backend_.shares_memory(); }
   bool is_open() const { return workers_[local().begin] != nullptr; }
   bool is_on_host() const { return workers_[local().begin]->device().is_host(); }
 

@@ -84,7 +84,7 @@ void Executor::require_memory(const std::vector<int64_t>& bytes, const Program& 
   }
   // Meeting here also starts the ranks' clocks together.
   problem = std::ranges::max(job().all_gather(problem, "preparing a run"));
-  if (!problem.empty()) throw InputError("{}", problem);
+  if (!problem.empty()) throw NoRoomError("{}", problem);
 }
 
 void Executor::prepare(int first) {

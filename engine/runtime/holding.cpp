@@ -8,6 +8,13 @@
 
 namespace soybean {
 
+void Holding::share_copies(int workers_in_rank) {
+  for (int worker = 0; is_frozen && worker < std::ssize(parts); ++worker) {
+    const auto first = parts.begin() + (worker - worker % workers_in_rank);
+    lenders.push_back(static_cast<int>(std::find(first, parts.end(), parts[worker]) - parts.begin()));
+  }
+}
+
 void Holding::take_part(int worker, const float* whole, float* values) const {
   const auto& [box, part] = parts[worker];
   if (!part) return copy_to_tile(shape, whole, box, values);
@@ -72,12 +79,14 @@ std::vector<KeptTensor> kept_tensors(const Program& program) {
       }
       KeptTensor& kept = all[place->second];
       kept.wanted.parts[worker] = {placement.box, placement.part};
+      kept.wanted.is_frozen = placement.is_frozen;
       if (placement.data.buffer < 0) continue;
       kept.wanted.type = device.buffers[placement.data.buffer].type;
       kept.buffers[worker] = placement.data.buffer;
       kept.is_written = kept.is_written || is_written[placement.data.buffer];
     }
   }
+  for (KeptTensor& kept : all) kept.wanted.is_frozen = kept.wanted.is_frozen && !kept.is_written;
   return all;
 }
 

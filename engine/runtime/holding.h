@@ -32,13 +32,23 @@ struct Holding {
   bool is_current = false;
   /// How many programs use it.
   int users = 0;
+  /// Whether no program writes it.
+  bool is_frozen = false;
+  /// By worker, the one whose memory it uses; empty if each has its own.
+  std::vector<int> lenders = {};
 
   bool lies_like(const Holding& other) const {
-    return shape == other.shape && type == other.type && is_master == other.is_master && parts == other.parts;
+    return shape == other.shape && type == other.type && is_master == other.is_master && is_frozen == other.is_frozen &&
+           parts == other.parts;
   }
   bool is_exact() const { return type == ElementType::Float32; }
   ElementPointer tile(int worker) const { return {memory[worker].get(), type}; }
-  int64_t bytes(int worker) const { return round_up(parts[worker].count() * element_bytes(type), kAlignment); }
+  int64_t bytes(int worker) const {
+    return borrows(worker) ? 0 : round_up(parts[worker].count() * element_bytes(type), kAlignment);
+  }
+  bool borrows(int worker) const { return !lenders.empty() && lenders[worker] != worker; }
+  /// If it is frozen, has the workers of a rank, which has so many, keep just one copy of each tile between them.
+  void share_copies(int workers_in_rank);
 
   /// Copies a worker's part out of the whole tensor, which is row-major.
   void take_part(int worker, const float* whole, float* values) const;

@@ -129,6 +129,7 @@ bool StateStore::write_pieces(const std::string& name, const Shape& shape, Funct
     }
   }
   note_written(own, nullptr);
+  own.has_changed = true;
   if (!own.has_exact()) own.on_host = crew_.job().leads() ? read(Box(shape, StorageOrder::RowMajor)) : HostTensor();
   return true;
 }

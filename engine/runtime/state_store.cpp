@@ -14,7 +14,7 @@ constexpr int64_t kTypicalElements = 100'000;
 void write_part(Worker& worker, const Holding& holding, const ForeignTensor& source) {
   const int index = worker.index();
   const int64_t count = holding.parts[index].count();
-  if (count == 0) return;
+  if (count == 0 || holding.borrows(index)) return;
   if (source.gpu >= 0) {
     return static_cast<Accelerator&>(worker.device())
         .copy_with_gpu(source.gpu, source.values + holding.run_of(index).value(), holding.tile(index).bytes,
@@ -24,6 +24,23 @@ void write_part(Worker& worker, const Holding& holding, const ForeignTensor& sou
     if (source.values != nullptr) return holding.take_part(index, source.values, values);
     std::fill_n(values, count, 0.0F);
   });
+}
+
+/// Returns the source's answer.
+bool write_part(Worker& worker, const Holding& holding, const WeightSource& source) {
+  const int index = worker.index();
+  const auto& [box, part] = holding.parts[index];
+  if (holding.parts[index].count() == 0 || holding.borrows(index)) return true;
+  Device& device = worker.device();
+  if (device.is_host() && !part) return source(holding.shape, box, holding.tile(index));
+  std::vector<std::byte> staging(box.volume() * element_bytes(holding.type));
+  const ElementPointer values(staging.data(), holding.type);
+  const bool is_good = source(holding.shape, box, values);
+  device.stream(Lane::Compute)
+      .copy(holding.tile(index).bytes, (values + (part ? part->begin : 0)).bytes,
+            holding.parts[index].count() * element_bytes(holding.type));
+  if (!device.is_host()) device.synchronize();
+  return is_good;
 }
 
 }  // namespace
@@ -62,6 +79,7 @@ StateStore::Lease StateStore::lease(const Program& program) {
     if (found == holdings.end()) {
       found = holdings.insert(found, std::move(kept.wanted));
       found->memory.resize(crew_.size());
+      if (crew_.shares_memory()) found->share_copies(static_cast<int>(crew_.local().size()));
       unallocated_.push_back(&*found);
     }
     ++found->users;
@@ -90,6 +108,11 @@ void StateStore::allocate() {
     for (Holding* holding : unallocated_)
       holding->memory[index] = {block, block.get() + std::exchange(offset, offset + holding->bytes(index))};
   });
+  for (Holding* holding : unallocated_) {
+    for (auto worker = static_cast<int>(crew_.local().begin); worker < crew_.local().end; ++worker) {
+      if (holding->borrows(worker)) holding->memory[worker] = holding->memory[holding->lenders[worker]];
+    }
+  }
   unallocated_.clear();
 }
 
@@ -141,6 +164,8 @@ void StateStore::refresh(const Lease& lease) {
 void StateStore::note_run(const Lease& lease) {
   for (const Lease::Item& item : lease.items) {
     if (!item.is_written) continue;
+    entry(item.holding->name).has_changed = true;
+    entry(item.holding->name).is_lossless = false;
     for (Holding& holding : entry(item.holding->name).holdings) holding.is_current = false;
   }
   for (const Lease::Item& item : lease.items) item.holding->is_current = true;
@@ -151,7 +176,8 @@ std::vector<std::string> StateStore::lacking(const Lease& lease) const {
   for (const Lease::Item& item : lease.items) {
     if (item.holding->is_current) continue;
     const Entry& own = entry(item.holding->name);
-    if (own.on_host || (item.holding->is_exact() ? own.has_exact() : own.best() != nullptr)) continue;
+    const bool has_it = own.on_host || (item.holding->is_exact() ? own.has_exact() : own.best() != nullptr);
+    if (has_it && (own.has_changed || !item.holding->is_frozen)) continue;
     names.push_back(item.holding->name);
   }
   return names;
@@ -168,7 +194,16 @@ void StateStore::hand_out(Holding& holding, const HostTensor& tensor) {
 void StateStore::note_written(Entry& entry, const HostTensor* exact) {
   for (Holding& holding : entry.holdings) holding.is_current = true;
   entry.on_host.reset();
-  if (exact != nullptr && !entry.has_exact()) entry.on_host = crew_.job().leads() ? *exact : HostTensor();
+  entry.is_lossless = false;
+  if (exact == nullptr || entry.has_exact()) return;
+  const auto holds_all = [&](const Holding& holding) {
+    return holding.is_frozen && with_weight_type(holding.type, [&]<typename T>(T) {
+             return std::ranges::all_of(exact->values, [](float x) { return static_cast<float>(T(x)) == x; });
+           });
+  };
+  const bool is_lossless = !entry.holdings.empty() && std::ranges::all_of(entry.holdings, holds_all);
+  entry.is_lossless = crew_.job().all_gather(is_lossless ? "yes" : "", "loading the weights").front() == "yes";
+  if (!entry.is_lossless) entry.on_host = crew_.job().leads() ? *exact : HostTensor();
 }
 
 void StateStore::write(const std::string& name, const HostTensor& tensor) {
@@ -198,6 +233,27 @@ void StateStore::write(const std::map<std::string, ForeignTensor>& tensors) {
     write_range({0, std::ssize(copies)});
   });
   for (const auto& named : tensors) note_written(entry(named.first), nullptr);
+}
+
+void StateStore::write(const std::map<std::string, WeightSource>& sources) {
+  std::vector<std::pair<Holding*, const WeightSource*>> copies;
+  for (const auto& [name, source] : sources) {
+    entry(name).on_host.reset();
+    for (Holding& holding : entry(name).holdings) copies.emplace_back(&holding, &source).first->is_current = false;
+  }
+  crew_.attempt([&](Worker& worker) {
+    std::vector<char> is_good(copies.size());
+    const auto write_range = [&](Range some) {
+      for (int64_t i = some.begin; i < some.end; ++i)
+        is_good[i] = write_part(worker, *copies[i].first, *copies[i].second) ? 1 : 0;
+    };
+    crew_.is_on_host() ? parallel_for_balanced(std::ssize(copies), kTypicalElements, write_range)
+                       : write_range({0, std::ssize(copies)});
+    if (const auto bad = std::ranges::find(is_good, 0); bad != is_good.end())
+      throw InputError("{} cannot be quantised, since it has a value that is not finite",
+                       copies[bad - is_good.begin()].first->name);
+  });
+  for (const auto& named : sources) note_written(entry(named.first), nullptr);
 }
 
 HostTensor StateStore::read(const std::string& name) {

@@ -9,6 +9,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/runtime/crew.h"
 #include "engine/runtime/holding.h"
+#include "engine/runtime/weight_source.h"
 
 namespace soybean {
 
@@ -66,16 +67,21 @@ class StateStore {
   void refresh(const Lease& lease);
   /// Notes that the program has changed the tensors that it writes.
   void note_run(const Lease& lease);
-  /// The program's tensors of which the store has no values, or only bfloat16 ones where it needs float32.
+  /// The program's tensors of which the store has no values, or only 16-bit ones where it needs float32. So are those
+  /// that no program has changed and that it needs in other tiles, since a rank that writes them again sends nothing.
   std::vector<std::string> lacking(const Lease& lease) const;
 
   /// Sets a whole tensor from a value that every rank has.
   void write(const std::string& name, const HostTensor& tensor);
+  void write_zeros(const std::string& name) { write(std::map<std::string, ForeignTensor>{{name, {}}}); }
   /// Sets a whole tensor from a value that only the leading rank has.
   void write_from_leader(const std::string& name, const HostTensor& tensor);
   /// Sets whole tensors of which the caller keeps a copy, so that the store need not keep one of those that the devices
   /// have only as bfloat16. A tensor that is on a GPU must pass `is_direct`.
   void write(const std::map<std::string, ForeignTensor>& tensors);
+  /// The same from sources of which each worker reads only its own tiles. Throws InputError on every rank, naming the
+  /// tensor, if one has a value that it cannot hold; none of them is then held.
+  void write(const std::map<std::string, WeightSource>& sources);
   /// A whole tensor on the leading rank; the others get an empty one. It is what was written or trained in float32,
   /// even where the tiles are bfloat16.
   HostTensor read(const std::string& name);
@@ -108,16 +114,21 @@ class StateStore {
     std::list<Holding> holdings;
     /// The latest values where no holding has them in float32. Only the leading rank's has any elements.
     std::optional<HostTensor> on_host;
+    /// Whether any program has written it.
+    bool has_changed = false;
+    /// Whether the values that it was last given lost nothing in any of the types that it is held in.
+    bool is_lossless = false;
 
     /// A holding that has the latest values, in float32 if any has; or null.
     const Holding* best() const;
-    bool has_exact() const { return best() != nullptr && best()->is_exact(); }
+    bool has_exact() const { return best() != nullptr && (best()->is_exact() || is_lossless); }
   };
 
   Entry& entry(const std::string& name);
   const Entry& entry(const std::string& name) const;
   void hand_out(Holding& holding, const HostTensor& tensor);
-  /// Notes that all of a tensor's holdings have new values. If none is float32, it keeps any `exact` ones on the host.
+  /// Notes that all of a tensor's holdings have new values. If they have lost bits, it keeps any `exact` ones on the
+  /// host.
   void note_written(Entry& entry, const HostTensor* exact);
 
   Crew& crew_;

@@ -264,8 +264,10 @@ ElementPointer Worker::address_of(int program, const Placement& placement) const
 }
 
 void Worker::access_tile(ElementPointer tile, int64_t count, bool writes, FunctionRef<void(float*)> access) {
+  // The words of NF4 pass as the floats that have their bits.
+  if (tile.type == ElementType::Int32) tile.type = ElementType::Float32;
   if (device_->is_host() && tile.type == ElementType::Float32) return access(tile.as<float>());
-  with_floating_type(tile.type, [&]<typename T>(T) {
+  with_weight_type(tile.type, [&]<typename T>(T) {
     const auto move = [&](void* target, const void* source) {
       if (device_->is_host()) return void(std::memcpy(target, source, count * sizeof(T)));
       device_->stream(Lane::Compute).copy(target, source, count * element_bytes(tile.type));

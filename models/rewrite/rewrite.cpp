@@ -110,7 +110,8 @@ class GraphReplay {
     const TensorInfo& info = from_.tensor(id);
     if (info.kind == TensorKind::Constant) return copy = to_->constant(info.shape, info.value);
     if (info.kind == TensorKind::Parameter)
-      return copy = to_->parameter(info.name, new_shapes_.contains(id) ? new_shapes_[id] : info.shape, info.learned);
+      return copy = to_->parameter(info.name, new_shapes_.contains(id) ? new_shapes_[id] : info.shape, info.learned,
+                                   info.stored.value_or(info.element));
     SOYBEAN_ASSERT(info.kind == TensorKind::Input);
     copy = to_->input(info.name, TensorType{info.shape, info.element, info.order, info.roles});
     if (info.limit > 0) to_->limit_input(copy, info.limit, info.ignored);

@@ -55,6 +55,12 @@ class Attention final : public AttentionOp, public JoiningOp {
     return gradients;
   }
 
+  Work work(const Tile& tile, double flops, DeviceKind kind) const override {
+    Work own = Op::work(tile, flops, kind);
+    own.workspace = kind == DeviceKind::Gpu ? AttentionTile(kind_, tile).workspace_on_gpu(tile.type) : 0;
+    return own;
+  }
+
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
     return through_float32(attention_on_cpu({kind_, tile}), tile, kind_.typed_inputs(), kind_.typed_outputs());
   }

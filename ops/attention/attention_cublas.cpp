@@ -14,7 +14,10 @@ namespace {
 class BatchedAttention final : public Kernel {
  public:
   BatchedAttention(const AttentionTile& tile, ElementType type, CudaContext& context)
-      : tile_(tile), type_(type), loops_(&context), queries_(std::min<int64_t>(tile.queries.size(), 256)) {
+      : tile_(tile),
+        type_(type),
+        loops_(&context),
+        queries_(std::min<int64_t>(tile.queries.size(), kMostQueriesOnGpu)) {
     const int64_t room = std::min(context.workspace_limit(), kAttentionWorkspaceBytes);
     while (queries_ > 16 && lay_out(1).layout.bytes() > room) queries_ /= 2;
     const int64_t most = std::clamp<int64_t>(room / lay_out(1).layout.bytes(), 1, tile.samples.size());

@@ -64,4 +64,14 @@ WeightDraws AttentionTile::draws() const {
           area};
 }
 
+int64_t AttentionTile::workspace_on_gpu(ElementType type) const {
+  constexpr int64_t kBuffers = 13;
+  const int64_t rows = heads() * std::min(queries.size(), kMostQueriesOnGpu);
+  const int64_t padded = round_up(keys, 8);
+  // The scores, the keys and the values are there in the tile's type and in float32, and a block's queries three times.
+  const int64_t each = 2 * (element_bytes(type) + kElementBytes) * (rows * padded + keys * key_stride(false)) +
+                       3 * rows * width * element_bytes(type) + (rows + padded) * kElementBytes;
+  return std::min(samples.size() * each + kBuffers * kAlignment, kAttentionWorkspaceBytes);
+}
+
 }  // namespace soybean

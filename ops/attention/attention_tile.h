@@ -82,6 +82,9 @@ struct AttentionTile : AttentionKind {
   /// The rows of scores for some samples and heads of the tile, and some positions of the whole row.
   ScoreRows rows(int64_t first_sample, Range some_heads, Range positions, int64_t first_key) const;
   WeightDraws draws() const;
+
+  /// The most workspace that our own kernels take on a GPU.
+  int64_t workspace_on_gpu(ElementType type) const;
 };
 
 /// The op of a kernel of attention.
@@ -101,6 +104,9 @@ std::unique_ptr<Kernel> attention_by_products(const AttentionTile& tile, Element
 /// cuDNN's kernel where that suits, and proves right and faster on this GPU; otherwise our own. It logs which. Only in
 /// a build with CUDA.
 std::unique_ptr<Kernel> attention_on_gpu(const AttentionTile& shape, const Tile& tile, CudaContext& context);
+
+/// How many queries our own kernel takes at once on a GPU.
+inline constexpr int64_t kMostQueriesOnGpu = 256;
 
 /// What attention's kernels on a GPU take for scores or masks, if the workspace has as much. More would gain nothing.
 inline constexpr int64_t kAttentionWorkspaceBytes = int64_t{512} << 20U;

@@ -92,8 +92,10 @@ Tensor apply_gather(const std::string& name, Tensor x, Tensor indices, int dim, 
   const auto kernel = [=](const Tile& tile, Loops loops) {
     const AroundDim held(tile.inputs[1], dim);
     const GatherTile shape = gather_tile(held, extent, tile.inputs[0]);
-    return loops.elementwise(GatherBody{shape, Divisor(shape.indices)},
-                             checked_grid(held.outer * shape.indices, held.inner), tile.type);
+    const GatherBody body{shape, Divisor(shape.indices)};
+    const Grid grid = checked_grid(held.outer * shape.indices, held.inner);
+    return tile.stored ? loops.elementwise(StoredGatherBody{body, {*tile.stored}}, grid, tile.type)
+                       : loops.elementwise(body, grid, tile.type);
   };
   const auto gradient = [=](const GradientArgs& args) -> Tensors {
     const Signature signature = signature_of({picks, to.named("dy")}, {from.named("dx").typed(ElementType::Float32)});
@@ -104,7 +106,8 @@ Tensor apply_gather(const std::string& name, Tensor x, Tensor indices, int dim, 
             .front()};
   };
   x.graph().limit_input(origin_of_indices(indices), extent);
-  return apply_loops(name, marked(signature_of({picks, from}, {to})), {indices, x}, kernel, gradient).front();
+  return apply_loops(name, marked(signature_of({picks, from}, {to}).as_stored("x")), {indices, x}, kernel, gradient)
+      .front();
 }
 
 }  // namespace

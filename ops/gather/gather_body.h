@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/core/stored_form.h"
 #include "engine/device/body.h"
 #include "engine/device/cuda/launch.h"
 
@@ -41,6 +42,18 @@ struct GatherBody {
   }
 };
 
+/// The same for an x that is stored in 16 bits, in a float32 tile.
+struct StoredGatherBody : GatherBody {
+  static constexpr bool kFloat32 = true;
+  StoredForm form;
+
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return At::by_lane(
+        [&](int lane) { return is_held ? form.value(at.operands.inputs[1], start + at.column + lane) : 0.0F; });
+  }
+};
+
 /// On a GPU, the gradient is summed in the order of the sorted indices, so that it needs no atomics. A *key* has an
 /// index's row in its upper half, and the index's place in the lower. The keys of one row are a *run*.
 struct SortedIndices {
@@ -63,7 +76,8 @@ struct SortedIndices {
       const int64_t place = static_cast<uint32_t>(keys[i]);
       sum = each([](float a, float b) { return a + b; }, sum,
                  at.load(1, (block * tile.indices + place) * tile.inner + at.column));
-    } while (++i < tile.indices && i % kPiece != 0 && row_of(keys[i]) == row_of(keys[first]));
+      ++i;
+    } while (i < tile.indices && i % kPiece != 0 && row_of(keys[i]) == row_of(keys[first]));
     return sum;
   }
 };
@@ -116,6 +130,7 @@ struct RunSums : SortedIndices {
 };
 
 SOYBEAN_ELEMENTWISE(GatherBody);
+SOYBEAN_ELEMENTWISE(StoredGatherBody);
 SOYBEAN_ELEMENTWISE(IndexKeys);
 SOYBEAN_ELEMENTWISE(PieceSums);
 SOYBEAN_ELEMENTWISE(RunSums);

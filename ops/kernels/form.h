@@ -25,6 +25,8 @@ struct Form {
     Softmax,
     Dropout,
     Linear,
+    /// The values of an NF4 matrix, whose block is the `number`.
+    Nf4,
     /// A slice of consecutive indices.
     Slice,
     Unbind,

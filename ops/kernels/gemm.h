@@ -1,11 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "engine/core/alignment.h"
 #include "engine/core/function_ref.h"
+#include "engine/core/stored_form.h"
 #include "engine/graph/chain.h"
 #include "engine/graph/op.h"
 
@@ -30,11 +34,31 @@ struct Gemm {
   /// `run_gemm_on_gpu` take several.
   int64_t count = 1;
   std::array<int64_t, 3> steps = {};
+  /// Set for a B that is stored in fewer bits than `type`, and is widened as it is used. Its stride still counts
+  /// elements. Only the kernels take one.
+  std::optional<StoredForm> b_stored = {};
 
   /// A product whose matrices have no gaps between rows.
   static Gemm dense(int64_t m, int64_t n, int64_t k, bool a_transposed, bool b_transposed,
                     ElementType type = ElementType::Float32) {
     return {m, n, k, a_transposed, b_transposed, a_transposed ? m : k, b_transposed ? k : n, n, false, type};
+  }
+
+  /// With a B that is the input of `tile` that may be stored in 16 bits.
+  Gemm with_weight_of(const Tile& tile) const {
+    Gemm own = *this;
+    if (tile.stored) own.b_stored = {*tile.stored};
+    return own;
+  }
+
+  /// What a GPU takes for the widened strip of a stored B. It is enough for any matrix of an 8B model but its head.
+  int64_t most_strip_bytes() const {
+    const int64_t bytes = element_bytes(type);
+    return b_stored ? round_up(std::min(n, std::max<int64_t>(
+                                               (int64_t{128} << 20U) / bytes / std::max<int64_t>(k, 1) / 64 * 64, 64)) *
+                                   k * bytes,
+                               kAlignment)
+                    : 0;
   }
 
   /// A and B as they are stored, with the gaps between their rows.
@@ -85,8 +109,14 @@ std::unique_ptr<Kernel> paired_bfloat16_gemm(const Gemm& gemm, const Chain& chai
 /// A kernel for the processor's matrix units, or null if it has none. Only in a build with oneDNN.
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);
 
+/// Whether the CPU multiplies bfloat16 as it is, and not by widening it.
+bool cpu_multiplies_bfloat16();
+
 /// A, B -> C and then `chain`, on a GPU; only in a build with CUDA. `context` must outlive the kernel.
 std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context);
+
+/// As `cublas_gemm` for a B that is stored in fewer bits, which it widens into the workspace, a strip at a time.
+std::unique_ptr<Kernel> cublas_widening_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context);
 
 /// A product and GELU's tanh form on a GPU, in one kernel if that proves faster than `apart`; only in a build with
 /// CUDA.

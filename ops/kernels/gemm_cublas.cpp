@@ -163,6 +163,7 @@ void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, ElementPo
 
 std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaContext& context) {
   SOYBEAN_ASSERT(!gemm.accumulate);
+  if (gemm.b_stored) return cublas_widening_gemm(gemm, chain, context);
   const Tile result{{}, {Box(Shape{gemm.m, gemm.n})}, {}, gemm.type};
   using enum Epilogue::Last;
   std::vector<FastPath> fast;
@@ -181,7 +182,7 @@ std::unique_ptr<Kernel> cublas_gemm(const Gemm& gemm, const Chain& chain, CudaCo
 std::unique_ptr<Kernel> cublas_gemm_with_gelu(const Gemm& gemm, const Chain& chain, bool is_gradient, MakePlain apart,
                                               CudaContext& context) {
   // cuBLASLt takes GELU's input only in rows of a multiple of 8.
-  if (gemm.n % 8 != 0) return apart();
+  if (gemm.n % 8 != 0 || gemm.b_stored) return apart();
   TrialTile trial = trial_of(gemm, chain, context);
   trial.variant += is_gradient ? ", gelu dx" : ", gelu";
   // Far from zero, GELU could not be told from ReLU.

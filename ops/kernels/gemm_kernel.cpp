@@ -10,7 +10,11 @@ namespace {
 
 /// Widens A and B into the workspace, without their gaps, and multiplies those.
 std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
-  const Gemm wide = Gemm::dense(gemm.m, gemm.n, gemm.k, gemm.a_transposed, gemm.b_transposed);
+  Gemm wide = Gemm::dense(gemm.m, gemm.n, gemm.k, gemm.a_transposed, gemm.b_transposed);
+  // A stored B is widened as it is packed.
+  const int operands = gemm.b_stored ? 1 : 2;
+  wide.b_stored = gemm.b_stored;
+  if (gemm.b_stored) wide.b_stride = gemm.b_stride;
   const std::shared_ptr<Kernel> product =
       through_float32(cpu_gemm_kernel(wide), {{}, {Box(Shape{gemm.m, gemm.n})}, {}, gemm.type}, 0);
   const std::array copies = {BoxOp::strided(wide.a_storage(), wide.a_storage(), gemm.a_storage(), gemm.a_storage()),
@@ -19,7 +23,7 @@ std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
   const std::array starts = {a_start, a_start + round_up(gemm.m * gemm.k * kElementBytes, kAlignment)};
   const auto body = [=](const KernelArgs& args) {
     KernelArgs widened = args;
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < operands; ++i) {
       BoxOp copy = copies[i];
       copy.target = reinterpret_cast<float*>(args.workspace + starts[i]);
       copy.first = args.input(i, gemm.type);
@@ -28,7 +32,7 @@ std::unique_ptr<Kernel> widening_gemm(const Gemm& gemm) {
     }
     product->run(widened);
   };
-  return make_kernel(body, starts[1] + gemm.k * gemm.n * kElementBytes);
+  return make_kernel(body, starts[1] + (operands - 1) * gemm.k * gemm.n * kElementBytes);
 }
 
 }  // namespace
@@ -42,6 +46,13 @@ void run_gemm_on_cpu(const Gemm& gemm, const float* a, const float* b, float* c)
   });
 }
 
+bool cpu_multiplies_bfloat16() {
+#ifdef SOYBEAN_WITH_ONEDNN
+  if (has_bfloat16_matrix_units()) return true;
+#endif
+  return multiplies_bfloat16_pairs();
+}
+
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain) {
   if (gemm.type == ElementType::Float32) {
     return make_kernel(
@@ -49,7 +60,8 @@ std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain) {
   }
   const Tile tile{{}, {Box(Shape{gemm.m, gemm.n})}, {}, gemm.type};
 #ifdef SOYBEAN_WITH_ONEDNN
-  if (std::unique_ptr<Kernel> native = onednn_bfloat16_gemm(gemm)) return then_on_cpu(std::move(native), tile, chain);
+  if (std::unique_ptr<Kernel> native = gemm.b_stored ? nullptr : onednn_bfloat16_gemm(gemm))
+    return then_on_cpu(std::move(native), tile, chain);
 #endif
   if (std::unique_ptr<Kernel> paired = paired_bfloat16_gemm(gemm, chain)) return paired;
   return then_on_cpu(widening_gemm(gemm), tile, chain);

@@ -9,6 +9,7 @@
 // clang-format off
 #include <hwy/foreach_target.h>
 #include "ops/kernels/gemm_thin.h"
+#include "ops/kernels/gemm_widen.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -63,7 +64,8 @@ class BlockedProduct {
 
   void start_block(Range columns, Range depth) {
     block_ = {columns, depth};
-    pack_b(b_, columns, depth, space_.b);
+    const bool widens = part_.gemm.b_stored.has_value();
+    widens ? pack_stored_b<T>(part_.gemm, part_.b, columns, depth, space_.b) : pack_b(b_, columns, depth, space_.b);
     const bool is_last = depth.end == part_.depth.end;
     const Range next_depth = depth_from(is_last ? part_.depth.begin : depth.end);
     // After the last block comes the first of any next product.
@@ -71,7 +73,8 @@ class BlockedProduct {
     const Range next_columns = goes_on   ? columns_from(part_.columns.begin)
                                : is_last ? columns_from(columns.end)
                                          : columns;
-    next_b_ = b_.lines(next_columns, next_depth, goes_on ? part_.gemm.steps[1] : 0);
+    next_b_ = widens ? stored_lines(part_.gemm, part_.b, next_columns, next_depth)
+                     : b_.lines(next_columns, next_depth, goes_on ? part_.gemm.steps[1] : 0);
     if (streams_) next_b_ = next_b_.doubled();
     first_of_next_a_ = next_columns.empty()
                            ? Prefetcher()
@@ -153,7 +156,7 @@ void multiply_in_blocks(const GemmPart& part) {
 #if HWY_TARGET <= HWY_AVX3
   if (part.gemm.type == ElementType::BFloat16) return BlockedProduct<BFloat16>(part).run();
 #endif
-  if (!is_thin(part.gemm) || !part.gemm.b_transposed) return BlockedProduct<float>(part).run();
+  if (!is_thin(part.gemm) || !part.gemm.b_transposed || part.gemm.b_stored) return BlockedProduct<float>(part).run();
   if (!part.helps) multiply_swapped(part);
 }
 

@@ -1,6 +1,7 @@
 #include "ops/kernels/joined.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/kernels/loops.h"
 
@@ -17,11 +18,11 @@ int place_of(Address address, const std::vector<Address>& list) {
 
 JoinedOp::JoinedOp(std::vector<Compute> parts) : parts_(std::move(parts)) {
   whole_.tile.type = parts_.front().tile.type;
-  for (auto part = parts_.rbegin(); part != parts_.rend(); ++part) {
-    for (size_t i = 0; i < part->outputs.size(); ++i) {
-      if (place_of(part->outputs[i], whole_.outputs) >= 0) continue;
-      whole_.outputs.push_back(part->outputs[i]);
-      whole_.tile.outputs.push_back(part->tile.outputs[i]);
+  for (const Compute& part : std::views::reverse(parts_)) {
+    for (size_t i = 0; i < part.outputs.size(); ++i) {
+      if (place_of(part.outputs[i], whole_.outputs) >= 0) continue;
+      whole_.outputs.push_back(part.outputs[i]);
+      whole_.tile.outputs.push_back(part.tile.outputs[i]);
     }
   }
   whole_.in_place.assign(whole_.outputs.size(), -1);
@@ -78,7 +79,7 @@ Work JoinedOp::work(const Tile& /*tile*/, double /*flops*/, DeviceKind kind) con
   Work all;
   for (const Compute& part : parts_) {
     const Work own = part.op->work(part.tile, part.flops, kind);
-    all = {all.flops + own.flops, all.bytes + own.bytes};
+    all = {all.flops + own.flops, all.bytes + own.bytes, std::max(all.workspace, own.workspace)};
   }
   return all;
 }

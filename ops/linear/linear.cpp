@@ -6,6 +6,7 @@
 #include "ops/kernels/chain.h"
 #include "ops/kernels/form.h"
 #include "ops/kernels/indexed.h"
+#include "ops/linear/nf4_linear.h"
 #include "ops/linear/product_gelu.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
@@ -21,6 +22,7 @@ class Contraction : public ChainHost, public JoiningOp {
       : name_(std::move(name)), signature_(signature_of({a, b}, {c})) {
     signature_.product().flops(2).role("k", IndexRole::Channel);
     if (std::max({a.dims.size(), b.dims.size(), c.dims.size()}) > 2) signature_.role("c", IndexRole::Channel);
+    if (b.name == "w") signature_.as_stored("w");
     if (b.find("parts") >= 0 || a.find("parts") >= 0) signature_.whole("parts");
     for (const std::string& index : a.dims) is_summed_.push_back(c.find(index) < 0);
     b_transposed_ = c.find(b.dims.back()) < 0;
@@ -29,6 +31,12 @@ class Contraction : public ChainHost, public JoiningOp {
 
   std::string name() const override { return name_; }
   Signature signature() const override { return signature_; }
+
+  Work work(const Tile& tile, double flops, DeviceKind kind) const override {
+    Work own = Op::work(tile, flops, kind);
+    own.workspace = tile.stored ? gemm(tile).most_strip_bytes() : 0;
+    return own;
+  }
 
   std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
     return cpu_gemm_kernel(gemm(tile), chain);
@@ -70,7 +78,8 @@ class Contraction : public ChainHost, public JoiningOp {
     int64_t depth = 1;
     for (int dim = 0; dim < tile.inputs[0].rank(); ++dim) depth *= is_summed_[dim] ? tile.inputs[0].size(dim) : 1;
     return Gemm::dense(tile.inputs[0].volume() / depth, tile.inputs[1].volume() / depth, depth, is_summed_.front(),
-                       b_transposed_, tile.type);
+                       b_transposed_, tile.type)
+        .with_weight_of(tile);
   }
 
   std::string name_;
@@ -128,7 +137,9 @@ Tensor apply_linear(Tensor x, Tensor w, const IndexNames& weight, const IndexNam
 
 }  // namespace
 
-Tensor linear(Tensor x, Tensor w) { return apply_linear(x, w, {"k", "c"}, {"k"}); }
+Tensor linear(Tensor x, Tensor w) {
+  return form_of(w).kind == Form::Kind::Nf4 ? nf4_linear(x, w) : apply_linear(x, w, {"k", "c"}, {"k"});
+}
 
 namespace ops {
 

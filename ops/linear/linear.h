@@ -16,5 +16,9 @@ Tensor project(Tensor x, Tensor w);
 /// y[n, ..., parts, k] from w[parts, k, c].
 Tensor linear_in_parts(Tensor x, Tensor w);
 
+/// The values [k, c] of a frozen matrix that is held as NF4: int32 `words` [k, c / block, 1 + block / 8], as
+/// engine/core/stored_form.h lays them out. `linear` multiplies by them without ever storing them.
+Tensor from_nf4(Tensor words, int64_t block);
+
 }  // namespace ops
 }  // namespace soybean

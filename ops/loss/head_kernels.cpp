@@ -11,6 +11,13 @@ namespace soybean {
 
 namespace {
 
+/// The words of a chunk: as many as have scores that stay in a CPU's last cache, or that keep all of a GPU busy.
+int64_t chunk_width(const Tile& tile, bool is_gpu) {
+  const int64_t elements = is_gpu ? 1 << 26 : 1 << 21;
+  return std::min(tile.inputs[1].size(0),
+                  std::max<int64_t>(round_up(elements / std::max<int64_t>(tile.inputs[2].volume(), 1), 64), 1024));
+}
+
 /// A tile of a head, as chunks of its words.
 class HeadChunks {
  public:
@@ -20,10 +27,8 @@ class HeadChunks {
       : words_(tile.inputs[1][0]),
         features_(tile.inputs[1].size(1)),
         tokens_(tile.inputs[2].volume()),
-        type_(tile.type) {
-    // Scores that stay in a CPU's last cache, or that keep all of a GPU busy.
-    const int64_t elements = loops.gpu() != nullptr ? 1 << 26 : 1 << 21;
-    width_ = std::min(words_.size(), std::max<int64_t>(round_up(elements / tokens_, 64), 1024));
+        type_(tile.type),
+        width_(chunk_width(tile, loops.gpu() != nullptr)) {
     // Tensor cores are fast only on rows of a multiple of 8, so the few words past the last such are a chunk apart.
     const int64_t aligned = loops.gpu() != nullptr ? words_.size() / 8 * 8 : words_.size();
     for (int64_t first = 0; first < aligned; first += width_) starts_.push_back(first);
@@ -33,7 +38,7 @@ class HeadChunks {
       const int64_t words = scores(chunk).columns;
       for (const Product product : products) {
         if (kernels_.contains({product, words})) continue;
-        const auto& kernel = kernels_[{product, words}] = loops.product(gemm(product, words));
+        const auto& kernel = kernels_[{product, words}] = loops.product(gemm(product, words).with_weight_of(tile));
         workspace_bytes_ = std::max(workspace_bytes_, kernel->workspace_bytes());
       }
     }
@@ -72,7 +77,7 @@ class HeadChunks {
   int64_t features_;
   int64_t tokens_;
   ElementType type_;
-  int64_t width_ = 0;
+  int64_t width_;
   /// Where each chunk starts among the tile's words, and then their number.
   std::vector<int64_t> starts_;
   std::map<std::pair<Product, int64_t>, std::shared_ptr<Kernel>> kernels_;
@@ -81,15 +86,27 @@ class HeadChunks {
 
 }  // namespace
 
+int64_t head_workspace_on_gpu(const Tile& tile) {
+  const int64_t tokens = tile.inputs[2].volume();
+  const int64_t width = chunk_width(tile, true);
+  const int64_t features = tile.inputs[1].size(1);
+  WorkspaceLayout layout;
+  layout.add(tokens * width, tile.type);
+  layout.add(tokens * features);
+  layout.add(tile.stored ? width * features : 0, tile.type);
+  return layout.bytes();
+}
+
 std::unique_ptr<Kernel> head_kernel(const Tile& tile, Loops loops) {
   const HeadChunks chunks(tile, loops, {HeadChunks::Scores});
   WorkspaceLayout layout(chunks.workspace_bytes());
   const bool keeps = tile.outputs.size() > 2;
   const auto passing = layout.add(keeps ? 0 : chunks.most_scores(), tile.type);
-  const auto run = [=, type = tile.type](const KernelArgs& args) {
+  const auto run = [=, type = tile.type, weight_type = tile.stored.value_or(tile.type)](const KernelArgs& args) {
     for (int64_t i = 0; i < chunks.count(); ++i) {
       float* scores = keeps ? chunks.kept(args.output(2, type), i) : passing.in(args);
-      chunks.multiply(HeadChunks::Scores, i, {{args.inputs[0], chunks.rows(args.input(1, type), i)}, {scores}}, args);
+      chunks.multiply(HeadChunks::Scores, i, {{args.inputs[0], chunks.rows(args.input(1, weight_type), i)}, {scores}},
+                      args);
       loops.run_row_reduction(LabelScores{chunks.first_word(i), chunks.scores(i).columns, i > 0}, chunks.scores(i),
                               type, {{scores, args.inputs[2]}, args.outputs}, args);
     }
@@ -108,10 +125,10 @@ std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool
   WorkspaceLayout layout(chunks.workspace_bytes());
   const auto scores = layout.add(chunks.most_scores(), tile.type);
   const auto sum = layout.add(wants_dx && chunks.count() > 1 ? elements : 0);
-  const auto run = [=, type = tile.type](const KernelArgs& args) {
+  const auto run = [=, type = tile.type, weight_type = tile.stored.value_or(tile.type)](const KernelArgs& args) {
     const auto& in = args.inputs;
     for (int64_t i = 0; i < chunks.count(); ++i) {
-      const float* w = chunks.rows(args.input(1, type), i);
+      const float* w = chunks.rows(args.input(1, weight_type), i);
       if (!kept) chunks.multiply(HeadChunks::Scores, i, {{in[0], w}, {scores.in(args)}}, args);
       const float* found = kept ? chunks.kept(args.input(5, type), i) : scores.in(args);
       loops.run_elementwise(LabelScoresGradient{chunks.first_word(i)}, chunks.scores(i), type,
@@ -121,7 +138,7 @@ std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool
                         {{scores.in(args), in[0]}, {chunks.rows(args.output(wants_dx ? 1 : 0, type), i)}}, args);
       if (!wants_dx) continue;
 #ifdef SOYBEAN_WITH_CUDA
-      if (loops.gpu() != nullptr && chunks.count() > 1) {
+      if (loops.gpu() != nullptr && chunks.count() > 1 && weight_type == type) {
         Gemm term = chunks.gemm(HeadChunks::InputGradient, chunks.scores(i).columns);
         term.accumulate = i > 0;
         run_gemm_on_gpu(term, scores.in(args), w, sum.in(args), *loops.gpu());

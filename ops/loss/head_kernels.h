@@ -13,4 +13,7 @@ std::unique_ptr<Kernel> head_kernel(const Tile& tile, Loops loops);
 /// that is wanted
 std::unique_ptr<Kernel> head_gradient_kernel(const Tile& tile, Loops loops, bool wants_dx, bool wants_dw);
 
+/// The most that either takes.
+int64_t head_workspace_on_gpu(const Tile& tile);
+
 }  // namespace soybean

@@ -53,10 +53,22 @@ struct PerLabel {
   }
 };
 
-/// A head, or its gradient, whose scores the graph does not keep.
-class ChunkedHead final : public OpOfFunctions, public KeepingOp {
+/// A head, or its gradient.
+class Head : public OpOfFunctions {
  public:
   using OpOfFunctions::OpOfFunctions;
+
+  Work work(const Tile& tile, double flops, DeviceKind kind) const override {
+    Work own = OpOfFunctions::work(tile, flops, kind);
+    own.workspace = head_workspace_on_gpu(tile);
+    return own;
+  }
+};
+
+/// One whose scores the graph does not keep.
+class ChunkedHead final : public Head, public KeepingOp {
+ public:
+  using Head::Head;
 
   bool is_gradient() const override { return name() != "head"; }
   Box keepable(const Tile& tile) const override { return Box(Shape{tile.inputs[2].volume(), tile.inputs[1].size(0)}); }
@@ -64,8 +76,9 @@ class ChunkedHead final : public OpOfFunctions, public KeepingOp {
 
 Tensors apply_head(bool keeps, const std::string& name, const Signature& signature, const Tensors& inputs,
                    const MakeKernel& kernel, const MakeGradient& gradient = {}) {
-  if (keeps) return apply_loops(name, signature, inputs, kernel, gradient);
-  return inputs.front().graph().apply(std::make_shared<ChunkedHead>(name, signature, kernel, gradient, Form()), inputs);
+  Graph& graph = inputs.front().graph();
+  if (keeps) return graph.apply(std::make_shared<Head>(name, signature, kernel, gradient, Form()), inputs);
+  return graph.apply(std::make_shared<ChunkedHead>(name, signature, kernel, gradient, Form()), inputs);
 }
 
 }  // namespace
@@ -113,13 +126,14 @@ Tensor head_losses(Tensor x, Tensor w, Tensor labels) {
     if (!kept.empty()) inputs.push_back(args.output(2));
     const auto products = static_cast<double>(wanted.size() + 1 - kept.size());
     const Tensors found = apply_head(
-        !kept.empty(), "head gradients", each.backward({tokens, table}, wanted, kept).product().flops(2 * products),
-        inputs, [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
+        !kept.empty(), "head gradients",
+        each.backward({tokens, table}, wanted, kept).as_stored("w").product().flops(2 * products), inputs,
+        [=](const Tile& tile, Loops loops) { return head_gradient_kernel(tile, loops, wants_dx, wants_dw); });
     return {wants_dx ? found.front() : Tensor(), wants_dw ? found.back() : Tensor(), {}};
   };
-  const Tensors scores =
-      apply_head(!kept.empty(), "head", each.forward({tokens, table}, kept).whole("features").product().flops(2),
-                 {x, w, labels}, head_kernel, gradient);
+  const Tensors scores = apply_head(
+      !kept.empty(), "head", each.forward({tokens, table}, kept).whole("features").as_stored("w").product().flops(2),
+      {x, w, labels}, head_kernel, gradient);
   return each.losses(labels, scores, w.shape().front());
 }
 

@@ -12,6 +12,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "engine/runtime/weight_source.h"
 #include "models/builder.h"
 
 namespace soybean::python {
@@ -23,6 +24,13 @@ namespace nb = nanobind;
 void bind_builder_calls(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_op_calls(nb::module_& module);
+/// A WeightSource, with the arrays of Python's that it reads.
+struct Source {
+  WeightSource read;
+  std::shared_ptr<void> arrays;
+};
+
+void bind_weight_sources(nb::module_& module);
 void bind_session(nb::module_& module);
 
 /// A Python function of a Builder. It may be called, copied and destroyed without the GIL.

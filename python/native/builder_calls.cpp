@@ -43,14 +43,16 @@ void bind_builder_calls(nb::module_& module) {
              std::copy_n(given.data(), given.size(), value->values.begin());
              return builder.whole_input(name, value->shape, ElementType::Float32, value);
            })
-      .def("parameter", [](Builder& builder, const std::string& name, const Shape& shape, int settings) {
-        return builder.declare({.name = name,
-                                .shape = shape,
-                                .learned = settings >= 0,
-                                .settings = settings,
-                                .may_reshape = true,
-                                .always_updated = settings >= 0});
-      });
+      .def("parameter",
+           [](Builder& builder, const std::string& name, const Shape& shape, int settings, ElementType stored) {
+             return builder.declare({.name = name,
+                                     .shape = shape,
+                                     .learned = settings >= 0,
+                                     .settings = settings,
+                                     .may_reshape = stored != ElementType::Int32,
+                                     .always_updated = settings >= 0,
+                                     .stored = stored});
+           });
 
   nb::class_<Builder::State>(module, "Draft")
       .def("__init__", [](Builder::State* self, const nb::callable& function, int64_t samples, bool in_bf16) {

@@ -67,11 +67,14 @@ NB_MODULE(_native, module) {
   // The engine's few lines of information say how a GPU is used, which nothing else shows.
   set_log_sink([](LogLevel /*level*/, const std::string& line) { fmt::print(stderr, "soybean: {}\n", line); });
   module.attr("version") = SOYBEAN_VERSION;
-  nb::exception<InputError>(module, "InputError", PyExc_ValueError).attr("__module__") = "soybean";
+  const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
+  input_error.attr("__module__") = "soybean";
+  nb::exception<NoRoomError>(module, "NoRoomError", input_error).attr("__module__") = "soybean._native";
   nb::exception<RunError>(module, "RunError", PyExc_RuntimeError).attr("__module__") = "soybean";
   python::bind_ranks(module);
   python::bind_builder_calls(module);
   python::bind_op_calls(module);
   python::bind_checkpoints(module);
+  python::bind_weight_sources(module);
   python::bind_session(module);
 }

@@ -37,7 +37,11 @@ void bind_op(nb::module_& calls, const char* name, Result (*op)(First, Others...
 
 /// The structures that ops take their settings in.
 void bind_op_settings(nb::module_& calls) {
-  nb::enum_<ElementType>(calls, "ElementType").value("FLOAT32", ElementType::Float32);
+  nb::enum_<ElementType>(calls, "ElementType")
+      .value("FLOAT32", ElementType::Float32)
+      .value("BFLOAT16", ElementType::BFloat16)
+      .value("FLOAT16", ElementType::Float16)
+      .value("INT32", ElementType::Int32);
   nb::class_<Window>(calls, "Window").def(nb::init<int64_t, int64_t, int64_t, int64_t, bool, int64_t>());
   nb::class_<ops::AttentionSettings>(calls, "AttentionSettings")
       .def(nb::init<int64_t, int64_t, bool, double, double, std::string, int64_t>());

@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include <nanobind/stl/set.h>
+
 #include "python/native/bindings.h"
 #include "train/judging.h"
 #include "train/planning.h"
@@ -123,8 +125,9 @@ class PythonSession {
   }
 
   /// As text, as JSON and as a page.
-  std::array<std::string, 3> report(const std::string& name) const {
-    const PlanReport report(*session_, name, has_topology_);
+  std::array<std::string, 3> report(const std::string& name, int64_t host_bytes) const {
+    PlanReport report(*session_, name, has_topology_);
+    report.host_bytes = host_bytes;
     const Graph& planned = *session_->graphs().planned().graph;
     return {plan_as_text(report, planned), plan_as_json(report, planned), plan_page(report, planned)};
   }
@@ -184,6 +187,15 @@ void bind_settings(nb::module_& module) {
           nb::arg("runs"), nb::arg("seed"), nb::arg("devices").none(), nb::arg("threads"), nb::arg("precision").none(),
           nb::arg("timeout"), nb::arg("reserved"), nb::arg("strategy"), nb::arg("topology").none(),
           nb::arg("memory_limit").none());
+  module.def("multiplies_bfloat16", [](const PythonSettings& settings) {
+    if (!settings.runs && !settings.devices.devices && settings.planning.topology) return true;
+    try {
+      return Devices(settings.devices, std::make_shared<Job>(), false).multiplies_bfloat16();
+    } catch (const InputError&) {
+      // A session says what is wrong with them.
+      return false;
+    }
+  });
   nb::class_<Recipe>(module, "Recipe")
       .def("__init__", [](Recipe* self, int64_t batch, int64_t microbatches, double clip_norm, int moments) {
         new (self) Recipe{batch, microbatches, clip_norm};
@@ -258,6 +270,12 @@ void bind_state(nb::class_<PythonSession>& session) {
              for (const std::string& name : zeros) tensors[name] = {};
              without_gil([&] { self->state().write(tensors); });
            })
+      .def("write_from",
+           [](Self self, const std::map<std::string, Source>& given) {
+             std::map<std::string, WeightSource> sources;
+             for (const auto& [name, source] : given) sources[name] = source.read;
+             without_gil([&] { self->state().write(sources); });
+           })
       .def("read_own",
            [](Self self, const std::string& name, const Floats& whole) {
              return without_gil([&] { return self->state().read_own(name, foreign(whole)); });
@@ -306,11 +324,12 @@ void bind_session(nb::module_& module) {
              StepOutput output = without_gil([&] { return self->run(kind, feed); });
              return nb::make_tuple(output.loss, output.grad_norm, as_arrays(output.results));
            })
-      .def("rehearse", [](Self self, const StepKind& kind, const ArrayFeed& feed) {
-        Rehearsal done = without_gil([&] { return self->rehearse(kind, feed); });
-        return nb::make_tuple(done.output.loss, done.output.grad_norm, as_arrays(done.output.results),
-                              as_arrays(done.gradients), as_arrays(done.changed));
-      });
+      .def("rehearse",
+           [](Self self, const StepKind& kind, const ArrayFeed& feed, const std::set<std::string>& checked) {
+             Rehearsal done = without_gil([&] { return self->rehearse(kind, feed, checked); });
+             return nb::make_tuple(done.output.loss, done.output.grad_norm, as_arrays(done.output.results),
+                                   as_arrays(done.gradients), as_arrays(done.changed));
+           });
   bind_state(session);
 }
 

@@ -48,6 +48,7 @@ def _options_of(
     topology: Any,
     memory_limit: Any,
     precision: Any,
+    quantize: Any,
     microbatches: Any,
     clip_norm: Any,
     timeout: Any,
@@ -60,6 +61,8 @@ def _options_of(
     _require("topology", topology, str | os.PathLike | None, "a name or a path")
     _require("memory_limit", memory_limit, str | int | None, "a size such as '16GiB', or a number of bytes")
     _require("precision", precision, str | None, "'fp32', 'tf32' or 'bf16'")
+    if quantize not in (None, "nf4"):
+        raise InputError(f"quantize must be 'nf4' or None, not {quantize!r:.80}")
     _require("microbatches", microbatches, int, "a whole number of at least 1", 1)
     # An infinite limit is a way to be told the norm.
     is_unlimited = clip_norm == math.inf
@@ -67,15 +70,8 @@ def _options_of(
     _require("seed", seed, int | None, "a whole number")
     devices, topology, memory_limit = (None if x is None else str(x) for x in (devices, topology, memory_limit))
     clip_norm = torch.finfo(torch.float32).max if is_unlimited else float(clip_norm or 0)
-    limits = (memory_limit, precision or _precision_of_pytorch(), microbatches, clip_norm, math.ceil(timeout))
-    return Options(devices, threads, strategy, topology, *limits, (seed or 0) % 2**64, seed is not None)
-
-
-def _precision_of_pytorch() -> str | None:
-    """None is its default, which has TF32 in a GPU's convolutions alone."""
-    if torch.backends.cudnn.conv.fp32_precision != "tf32":
-        return "fp32"
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else None
+    limits = (memory_limit, precision, microbatches, clip_norm, math.ceil(timeout))
+    return Options(devices, threads, strategy, topology, *limits, (seed or 0) % 2**64, seed is not None, quantize)
 
 
 def _beside_pytorch(options: Options, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Options:
@@ -103,6 +99,7 @@ def parallelize(
     topology: str | os.PathLike[str] | None = None,
     memory_limit: str | int | None = None,
     precision: str | None = None,
+    quantize: str | None = None,
     microbatches: int = 1,
     clip_norm: float | None = None,
     seed: int | None = None,
@@ -116,7 +113,7 @@ def parallelize(
     The loss is run once here, on the example.
 
     Args:
-        model: With float32 weights, on the CPU or one GPU.
+        model: On the CPU or one GPU, with weights in float32, bfloat16, float16 or bitsandbytes' NF4.
         optimizer: SGD, Adam or AdamW. Its rates and other numbers are read at each step.
         loss: Called as `loss(model, *batch)`, it returns a tensor of one number, and if it likes a dict of results.
         example: A batch: a tuple of those arguments, or the only one.
@@ -126,7 +123,9 @@ def parallelize(
         strategy: "auto", or a baseline such as "data", "fsdp", "tensor" or "pipeline".
         topology: The name or the file of one, such as `soybean profile` writes.
         memory_limit: For each device, as in "16GiB".
-        precision: "fp32", "tf32" or "bf16".
+        precision: "fp32", "tf32" or "bf16". By default that last where most weights have 16 bits or fewer, and the
+            devices multiply BF16.
+        quantize: "nf4" keeps the frozen linear layers, but for the head, in 4 bits.
         microbatches: The parts of a batch whose gradients are accumulated.
         clip_norm: As `clip_grad_norm_` on the optimizer's parameters.
         seed: For dropout, and for what the loss draws from PyTorch's generator. By default dropout goes by
@@ -139,7 +138,7 @@ def parallelize(
     """
     batch = _example_of(model, optimizer, loss, example)
     options = _options_of(
-        devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, timeout, seed
+        devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, clip_norm, timeout, seed
     )
     _native.set_timeout(options.timeout)
     seed = options.seed if options.seeds_noise else _ranks.leaders(torch.initial_seed())
@@ -159,6 +158,7 @@ def plan(
     topology: str | os.PathLike[str] | None = None,
     memory_limit: str | int | None = None,
     precision: str | None = None,
+    quantize: str | None = None,
     microbatches: int = 1,
     clip_norm: float | None = None,
     seed: int | None = None,
@@ -171,9 +171,9 @@ def plan(
     """
     batch = _example_of(model, optimizer, loss, example)
     options = _options_of(
-        devices, threads, strategy, topology, memory_limit, precision, microbatches, clip_norm, timeout, seed
+        devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, clip_norm, timeout, seed
     )
     trainer = Trainer(model, optimizer, options, runs=False)
     run_example(trainer, loss, batch)
     assert trainer.state.session is not None
-    return Plan(trainer.state.session, type(model).__name__)
+    return Plan(trainer.state.session, trainer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import weakref
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from typing import Any
 
 import torch
 
+from soybean import _quantised
 from soybean._live import Held, overlapping, plainly
+from soybean._native import InputError
 from soybean._optimizer import parameters_of
-from soybean._record.shapes import without_elements
 from soybean._record.tree import Variable
 from soybean._state import State
+from soybean._stored import NARROW, Nf4
 from soybean._trace.problems import Problems, defined_at
 
 CPU = torch.device("cpu")
@@ -26,6 +29,8 @@ class Entry:
     held: Held
     bit: int
     is_statistic: bool = False
+    # Whether it is bitsandbytes' codes. They are a real tensor to the script; only their layer reads them as a matrix.
+    is_packed: bool = False
     # As it is read without and with requires_grad.
     variables: tuple[Variable, ...] = ()
 
@@ -33,7 +38,9 @@ class Entry:
 class Catalogue:
     """It looks through the model again only when a step meets a parameter that it does not know."""
 
-    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, state: State, runs: bool) -> None:
+    def __init__(
+        self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, state: State, runs: bool, quantises: bool
+    ) -> None:
         self.model = model
         self.runs = runs
         #: By the tensor's id.
@@ -42,6 +49,10 @@ class Catalogue:
         self.modules: dict[int, str] = {}
         #: For a batch norm's running mean, its module.
         self.norms: dict[str, torch.nn.Module] = {}
+        #: bitsandbytes' 4-bit layers.
+        self.packed: list[torch.nn.Module] = []
+        #: Whether any tensor has had 16 bits, so that a loss sees that type as float32.
+        self.widens = False
         #: Set when the engine may hold tensors that are gone, or have another shape.
         self.is_outdated = False
         self.device = CPU
@@ -51,7 +62,13 @@ class Catalogue:
         self._others: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
         self._bits = itertools.count()
         self._taken: set[str] = set()
+        self.quantises = quantises
         self.scan()
+        if quantises and not state.forms:
+            raise InputError(
+                "quantize='nf4' is for frozen linear layers, and the model has none but for its head. Freeze the "
+                "base first, as peft.get_peft_model does."
+            )
 
     def _named(self) -> Iterator[tuple[str, torch.Tensor]]:
         yield from self.model.named_parameters()
@@ -69,12 +86,19 @@ class Catalogue:
         with self._state.lock, plainly():
             self._forget([key for key, entry in self.entries.items() if entry.held.reference() is None])
             self.modules, self.norms = {}, {}
+            _quantised.require_known(self.model)
+            self.packed = list(filter(_quantised.is_packed, self.model.modules()))
+            forms = _quantised.quantisable(self.model) if self.quantises else {}
+            for x in parameters_of(self._optimizer) if forms else ():
+                if x.requires_grad:
+                    forms.pop(id(x), None)
+            forms |= {id(layer.weight): _quantised.packed_form(layer.weight) for layer in self.packed}
             found = set()
             for name, x in self._named():
                 found.add(id(x))
                 # Whole numbers never train, so they are inputs like any buffer.
-                if x.is_floating_point() or x.is_complex():
-                    self.add(name, x)
+                if x.is_floating_point() or x.is_complex() or id(x) in forms:
+                    self.add(name, x, forms.get(id(x)))
             self._forget(
                 [key for key, entry in self.entries.items() if key not in found and not entry.name.startswith("<")]
             )
@@ -86,7 +110,7 @@ class Catalogue:
             self.is_outdated = self.is_outdated or bool(self.entries[key].variables)
             del self.entries[key]
 
-    def add(self, name: str, x: torch.Tensor) -> Entry:
+    def add(self, name: str, x: torch.Tensor, form: Nf4 | None = None) -> Entry:
         if id(x) not in self.entries:
             names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
             name = next(name for name in names if name not in self._taken)
@@ -95,9 +119,28 @@ class Catalogue:
             if self._pinned is not None:
                 self._pinned.append(x)
             self.entries[id(x)] = Entry(name, self._state.held[name], 1 << next(self._bits))
+            self.widens = self.widens or x.dtype in NARROW
+            if form is not None:
+                self._state.forms[name] = form
+                self.entries[id(x)].is_packed = bool(form.packed_run)
         return self.entries[id(x)]
 
+    def is_narrow(self) -> bool:
+        """Whether most of the weights have 16 bits or fewer."""
+        balance = 0
+        with plainly():
+            for entry in self.entries.values():
+                x, form = entry.held.values(), self._state.forms.get(entry.name)
+                count = math.prod(form.shape) if form else 0 if torch.nn.parameter.is_lazy(x) else x.numel()
+                balance += count if form or x.dtype in NARROW else -count
+        return balance > 0
+
     def find(self, x: torch.Tensor) -> Entry | None:
+        entry = self.find_any(x)
+        return None if entry is None or entry.is_packed else entry
+
+    def find_any(self, x: torch.Tensor) -> Entry | None:
+        """It finds a packed one too."""
         entry = self.entries.get(id(x))
         if entry is not None and entry.held.reference() is x:
             return entry
@@ -129,31 +172,41 @@ class Catalogue:
             return entry.variables[held.requires_grad]
         with torch._C.DisableTorchFunction():
             x = held.values()
-            self._check(entry.name, x, problems)
+            self._check(entry, x, problems)
             device = CPU if x.is_meta else x.device
-            if not entry.variables or entry.variables[0].outline != (
-                x.shape,
-                x.stride(),
-                None,
-                None,
-                x.dtype,
-                torch.strided,
-                device,
-            ):
-                self.is_outdated = self.is_outdated or bool(entry.variables)
+            stored = self._stored_form(entry, x)
+            if isinstance(stored, Nf4):
+                outline = (torch.Size(stored.shape), (stored.shape[1], 1), torch.float32)
+            else:
+                outline = (x.shape, x.stride(), torch.float32 if x.dtype in NARROW else x.dtype)
+            old = entry.variables[0] if entry.variables else None
+            if old is None or (*old.outline[:2], old.outline[4], old.device, old.stored) != (*outline, device, stored):
+                self.is_outdated = self.is_outdated or old is not None
                 with plainly():
-                    meta = without_elements(x)
+                    meta = torch.empty_strided(*outline[:2], dtype=outline[2], device="meta")
                 entry.variables = tuple(
-                    Variable(meta, device, flag, entry.name, sources=entry.bit) for flag in (False, True)
+                    Variable(meta, device, flag, entry.name, sources=entry.bit, stored=stored) for flag in (False, True)
                 )
             return entry.variables[bool(x.requires_grad)]
 
-    def _check(self, name: str, x: torch.Tensor, problems: Problems) -> None:
+    def _stored_form(self, entry: Entry, x: torch.Tensor) -> Nf4 | torch.dtype | None:
+        forms = self._state.forms
+        self.widens = self.widens or x.dtype in NARROW
+        if entry.is_packed:
+            forms[entry.name] = _quantised.packed_form(entry.held.reference())
+        elif entry.name in forms and forms[entry.name].shape != x.shape:
+            is_transposed = forms[entry.name].is_transposed
+            outputs, inputs = x.shape[:: -1 if is_transposed else 1]
+            forms[entry.name] = Nf4(outputs, inputs, is_transposed)
+        return forms.get(entry.name, x.dtype if x.dtype in NARROW and not entry.is_statistic else None)
+
+    def _check(self, entry: Entry, x: torch.Tensor, problems: Problems) -> None:
+        name = entry.name
         if torch.nn.parameter.is_lazy(x):
             problems.add("lazy parameters; run the model once first")
             raise problems.error()
-        if x.dtype != torch.float32 and (self.runs or x.is_complex()):
-            problems.add(f"weights of type {x.dtype}; call model.float(), and pass precision='bf16' to train in that")
+        if x.dtype not in (torch.float32, *NARROW) and not entry.is_packed and (self.runs or x.is_complex()):
+            problems.add(f"weights of type {x.dtype}; SoyBean has float32, bfloat16, float16 and NF4")
         if x.is_meta and self.runs:
             problems.add("weights on the meta device, which only soybean.plan takes")
             raise problems.error()

@@ -79,8 +79,8 @@ def _writer(trainer: Trainer, path: bytes) -> _native.CheckpointWriter:
         state.load(placed.values(), [], [])
         stored = {name: (own, tensors[name].shape) for name, own in placed.items() if store.has_exact(own)}
     others = {name: own for name, own in held.items() if name not in stored}
-    latest = state.tensors(others.values())
-    tensors |= {name: latest[own].float() for name, own in others.items()}
+    latest = state.weights(others.values())
+    tensors |= {name: latest[own].as_seen() for name, own in others.items()}
     raw = {name: _as_raw(name, x) for name, x in tensors.items() if name not in stored}
     return _native.CheckpointWriter(path, metadata, store, stored, raw)
 

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from soybean import _native
+from soybean._loading import wait_for
 from soybean._native import InputError, Mode
-from soybean._state import State, wait_for
+from soybean._state import State
 from soybean._trace.capture import Capture
 
 # A step of up to so many times the planned one's activations, or trained weights, keeps its plan.
@@ -32,6 +33,7 @@ class Options:
     seed: int
     # Whether the script gave the seed, which is then for the loss's own noise too.
     seeds_noise: bool = False
+    quantize: str | None = None
     is_local: bool = False
     # By GPU, what PyTorch will yet take there.
     reserved: Mapping[int, int] = field(default_factory=dict)
@@ -98,7 +100,7 @@ class Engine:
 
     def close(self, keeps_plan: bool) -> None:
         """Drops the session, which has nothing that PyTorch lacks."""
-        self._state.session = None
+        self._state.drop_session()
         self._variants.clear()
         self._captures = {}
         self.planned = self.planned if keeps_plan else None

@@ -78,7 +78,7 @@ class Held:
         #: While it is guarded: a tensor that has all that was the script's, but for the object.
         self.hidden: torch.Tensor | None = None
         self.requires_grad = False
-        self.dtype = None
+        self.dtype = torch.float32
         #: The states whose engines have the latest values.
         self.current: set[State] = set()
         #: The state whose engine changed it last, and whether PyTorch's memory is yet to get those values.
@@ -215,7 +215,9 @@ class Guard:
 
     @property
     def dtype(self) -> Any:
-        return _all[id(self)].dtype
+        dtype = _all[id(self)].dtype
+        # A loss sees a 16-bit weight as float32.
+        return dtype if dtype.itemsize > 2 else torch.Tensor.dtype.__get__(self)
 
     @classmethod
     @torch._disable_dynamo  # type: ignore[untyped-decorator]

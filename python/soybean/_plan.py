@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from soybean import _native
+from soybean import _memory, _native
+from soybean._trainer import Trainer
 
 
 class Plan:
@@ -14,8 +15,10 @@ class Plan:
     The keys of `soybean plan --json`, such as `bytes_per_step` and `predicted_seconds`, are its attributes.
     """
 
-    def __init__(self, session: _native.Session, model: str) -> None:
-        self._text, self._json, self._page = session.report(model)
+    def __init__(self, session: _native.Session, trainer: Trainer) -> None:
+        self._text, self._json, self._page = session.report(
+            type(trainer.model).__name__, _memory.host_bytes(trainer.catalogue, trainer.updates)
+        )
         #: The training graph, with a line for each of the engine's ops.
         self.graph = session.graph()
 

@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from soybean import _native
+from soybean import _native, _pages
 from soybean._batch import Batch
 
 Shared = TypeVar("Shared")
+# Of a tensor that is still as in its file, so many runs of so many bytes are compared.
+SAMPLES, SAMPLE_BYTES = 8, 256
 
 
 def are_several() -> bool:
@@ -51,6 +53,10 @@ def differ(values: Sequence[bytes]) -> list[bool]:
 
 def leaders(number: int) -> int:
     return int(_native.all_gather(str(number), "agreeing on a number")[0])
+
+
+def least(number: int) -> int:
+    return min(map(int, _native.all_gather(str(number), "agreeing on a number")))
 
 
 def leaders_object(own: Shared) -> Shared:
@@ -137,13 +143,24 @@ def _joined(own: torch.Tensor, rows: list[int]) -> torch.Tensor:
     return torch.cat([part[:count] for part, count in zip(padded, rows, strict=True)])
 
 
+def _sampled_digest(x: torch.Tensor) -> str:
+    data = _bytes_of(x)
+    starts = [(len(data) - SAMPLE_BYTES) * i // (SAMPLES - 1) for i in range(SAMPLES)]
+    sample = torch.cat([data[start : start + SAMPLE_BYTES] for start in starts])
+    _pages.let_go(x)
+    return digest(sample)
+
+
 def adopt_leaders(tensors: Mapping[str, torch.Tensor]) -> None:
     """Gives every rank the values that rank 0 has, as DDP does at its start. Only those that differ travel."""
     if not are_several():
         return
     shapes = json.dumps([(name, list(x.shape), str(x.dtype)) for name, x in tensors.items()])
     require_same("the tensors of the model and the optimizer", f"{len(tensors)} ({digest(shapes)})")
-    digests = _native.all_gather(" ".join(map(digest, tensors.values())), "comparing the weights")
+    # What a script has made or changed is in memory already, and may differ in a single row.
+    changed = union({name for name, x in tensors.items() if not _pages.is_as_in_file(x)})
+    own = (digest(x) if name in changed else _sampled_digest(x) for name, x in tensors.items())
+    digests = _native.all_gather(" ".join(own), "comparing the weights")
     for x, *each in zip(tensors.values(), *map(str.split, digests), strict=True):
         if len(set(each)) > 1:
             raw = _bytes_of(x).clone()

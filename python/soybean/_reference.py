@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.utils.weak import WeakIdKeyDictionary
 
 from soybean._batch import Batch
+from soybean._catalogue import Entry
+from soybean._copies import Copies
 from soybean._live import OUTLINES, plainly
-from soybean._optimizer import kind_of
+from soybean._optimizer import STATE_KEYS, kind_of
+from soybean._quantised import as_plain_layers
 from soybean._record.carried import Carried
 from soybean._record.deferred import mapped, tensors_in
 from soybean._record.effects import Writes
 from soybean._record.reals import statistics_of, written_by
+from soybean._record.widening import call_mixed, without_narrow_types
 from soybean._run import Loss, split_result, uncompiled
+from soybean._stored import Weight, widened
 from soybean._trainer import Trainer
 
 # Where each takes its probability.
@@ -75,50 +81,69 @@ class _Rounding(torch.autograd.Function):  # type: ignore[misc]
 
 class _AsTheEngine(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Gives every call copies of the held tensors, however the loss has reached them, and a batch norm one micro-batch
-    at a time. With `bits`, it rounds what is computed from them."""
+    at a time. It sees 16-bit types as a recording does. With `bits`, it rounds what is computed from the copies."""
 
-    def __init__(
-        self, copies: dict[int, torch.Tensor], samples: int, microbatches: int, bits: int | None, draw: random.Random
-    ) -> None:
+    def __init__(self, trainer: Trainer, copies: Copies, samples: int, bits: int | None, draw: random.Random) -> None:
         super().__init__()
         self.writes = Writes()
+        self._catalogue = trainer.catalogue
         self._copies = copies
         self._samples = samples
-        self._parts = min(microbatches, samples)
+        self._parts = min(trainer.options.microbatches, samples)
         self._bits = bits
         self._draw = draw
-        self._own = set(map(id, copies.values()))
-        self._own_memory = {x.untyped_storage().data_ptr() for x in copies.values()}
+        # What a recording would defer.
+        self._derived = WeakIdKeyDictionary()
+
+    def _entry_of(self, x: torch.Tensor) -> Entry | None:
+        entry = self._catalogue.entries.get(id(x))
+        return None if entry is None or entry.is_packed else entry
 
     def _copy_of(self, x: torch.Tensor) -> torch.Tensor:
-        if id(x) in self._copies:
-            return self._copies[id(x)]
+        if (entry := self._entry_of(x)) is not None:
+            return self.copy_of(entry)
         # Another model's parameter must get no gradient.
-        return x.detach() if isinstance(x, torch.nn.Parameter) else x
+        return x.detach() if isinstance(x, torch.nn.Parameter) and x.requires_grad else x
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in OUTLINES and args and id(args[0]) not in self._copies:
-            return function(*args, **(kwargs or {}))
-        args, kwargs = mapped(self._copy_of, (args, kwargs or {}))
-        for x in written_by(function, args, kwargs) + statistics_of(function, args, kwargs):
-            if not x.requires_grad and x.untyped_storage().data_ptr() not in self._own_memory:
+    def copy_of(self, entry: Entry) -> torch.Tensor:
+        copy = self._copies[entry.name]
+        self._derived[copy] = True
+        return copy
+
+    def _call(self, function: Any, args: Any, kwargs: Any, is_derived: bool) -> Any:
+        written = written_by(function, args, kwargs) + statistics_of(function, args, kwargs)
+        for x in written:
+            if not self._copies.keep_if_own(x) and not x.requires_grad:
                 self.writes.expect(x)
+        if self._catalogue.widens and is_derived:
+            function = torch.Tensor.float if function in (torch.Tensor.half, torch.Tensor.bfloat16) else function
+            args, kwargs = mapped(lambda x: x if any(x is y for y in written) else widened(x), (args, kwargs))
+            args, kwargs = without_narrow_types((args, kwargs))
         if function is functional.batch_norm and self._parts > 1 and len(args[0]) % self._samples == 0:
             parts = args[0].unflatten(0, (self._samples, -1)).tensor_split(self._parts)
-            result = torch.cat([function(part.flatten(0, 1), *args[1:], **kwargs) for part in parts])
-        else:
-            result = function(*args, **kwargs)
-        if (
-            self._bits is None
-            or not isinstance(result, torch.Tensor)
-            or result.dtype != torch.float32
-            or not result.ndim
-        ):
-            return result
+            return torch.cat([function(part.flatten(0, 1), *args[1:], **kwargs) for part in parts])
+        return call_mixed(function, args, kwargs, written)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        entry = self._entry_of(args[0]) if args else None
+        if function in OUTLINES and (entry is None or not self._copies.is_kept(entry.name)):
+            answer = function(*args, **(kwargs or {}))
+            return without_narrow_types(answer) if entry is not None else answer
+        args, kwargs = mapped(self._copy_of, (args, kwargs or {}))
         operands = tensors_in((args, kwargs))
-        is_new = not any(torch._C._is_alias_of(x, result) for x in operands)
-        is_engines = result.requires_grad or any(id(x) in self._own for x in operands)
-        return _Rounding.apply(result, self._bits, self._draw) if is_new and is_engines else result
+        is_derived = any(x in self._derived for x in operands)
+        result = self._call(function, args, kwargs, is_derived)
+        if (
+            self._bits is not None
+            and isinstance(result, torch.Tensor)
+            and result.dtype == torch.float32
+            and result.ndim
+        ):
+            is_new = not any(torch._C._is_alias_of(x, result) for x in operands)
+            result = _Rounding.apply(result, self._bits, self._draw) if is_new and is_derived else result
+        for x in tensors_in(result) if is_derived else ():
+            self._derived[x] = True
+        return result
 
 
 @contextlib.contextmanager
@@ -150,31 +175,45 @@ class ReferenceStep:
 
 
 class Reference:
-    def __init__(self, trainer: Trainer, loss: Loss, batch: Batch) -> None:
+    def __init__(self, trainer: Trainer, loss: Loss, batch: Batch, checked: Collection[str]) -> None:
+        """Only the `checked` parameters get gradients."""
         self._trainer = trainer
         self._loss = loss
         self._batch = batch
-        state = trainer.state
+        self._checked = checked
+        state, entries = trainer.state, trainer.catalogue.entries.values()
+        states = [f"{name}.{key}" for name in checked for key in STATE_KEYS if f"{name}.{key}" in state.held]
         with state.turn(), plainly():
-            self._latest = state.tensors(name for name, held in state.held.items() if held.values() is not None)
-            self._statistics = [entry.name for entry in trainer.catalogue.entries.values() if entry.is_statistic]
+            names = [*(entry.name for entry in entries), *states]
+            self._latest = state.weights(name for name in names if state.held[name].values() is not None)
+            self._statistics = [entry.name for entry in entries if entry.is_statistic]
             #: The running statistics.
-            self.before = {name: self._latest[name].cpu() for name in self._statistics}
+            self.before = {name: self._latest[name].as_seen().cpu() for name in self._statistics}
+
+    def _copy(self, name: str, bits: int | None, seed: int) -> torch.Tensor:
+        with plainly():
+            x = self._latest[name].as_seen()
+            if bits is not None and name not in self.before:
+                return _rounded(x, bits, random.Random(f"{seed} {name}"))
+            return x.clone() if torch._C._is_alias_of(x, self._latest[name].values) else x
 
     def step(self, bits: int | None, seed: int) -> ReferenceStep:
         """Up to the gradients. With `bits`, weights, values and gradients are rounded to so many, in a way that `seed`
         draws."""
-        trainer, draw = self._trainer, random.Random(seed)
-        named, copies = {}, {}
+        trainer = self._trainer
+        copies = Copies(lambda name: self._copy(name, bits, seed))
         with plainly():
-            for key, entry in trainer.catalogue.entries.items():
-                x = self._latest[entry.name]
-                copy = x.clone() if bits is None or entry.is_statistic else _rounded(x, bits, draw)
-                named[entry.name] = copies[key] = copy.requires_grad_(entry.held.values().requires_grad)
+            named = {name: copies.keep(name) for name in (*self._checked, *self._statistics)}
+            for name in self._checked:
+                named[name].requires_grad_(trainer.state.held[name].values().requires_grad)
             batch = self._batch.copied().with_tensors(
                 x.detach().clone().requires_grad_(x.requires_grad) for x in self._batch.tensors
             )
-        mode = _AsTheEngine(copies, batch.samples, trainer.options.microbatches, bits, draw)
+        mode = _AsTheEngine(trainer, copies, batch.samples, bits, random.Random(seed))
+
+        def matrix_of(packed: torch.Tensor) -> torch.Tensor:
+            return mode.copy_of(trainer.catalogue.entries[id(packed)])
+
         carried = Carried(self._loss, trainer.model)
         try:
             with (
@@ -182,6 +221,8 @@ class Reference:
                 _in_full_precision(),
                 torch.inference_mode(False),
                 torch.enable_grad(),
+                as_plain_layers(trainer.catalogue.packed, matrix_of),
+                copies.saved_by_name(),
                 mode,
                 _WithoutDropout(),
             ):
@@ -195,31 +236,29 @@ class Reference:
                 carried.undo()
                 mode.writes.undo()
         with plainly():
-            gradients = {
-                name: named[name].grad.cpu() for name in trainer.updates.places if named[name].grad is not None
-            }
+            gradients = {name: named[name].grad.cpu() for name in self._checked if named[name].grad is not None}
             statistics = {name: named[name].cpu() for name in self._statistics}
             weights = {name: named[name].detach().cpu() for name in gradients if bits is None}
             return ReferenceStep(float(loss), gradients, statistics, weights)
 
     def updates(
-        self, gradients: Mapping[str, Any], weights: Mapping[str, torch.Tensor]
+        self, gradients: Mapping[str, Any], norm: float | None, weights: Mapping[str, torch.Tensor]
     ) -> Iterator[tuple[str, str, torch.Tensor, torch.Tensor]]:
-        """What the optimizer makes of these: for each parameter, itself and its states by name, before and after."""
-        updates = self._trainer.updates
-        twins = {name: weights.get(name, self._latest[name]).to("cpu", copy=True) for name in gradients}
-        for name, twin in twins.items():
-            twin.grad = torch.tensor(gradients[name], device="cpu").view(twin.shape)
-        if self._trainer.options.clip_norm:
-            torch.nn.utils.clip_grad_norm_(twins.values(), self._trainer.options.clip_norm)
+        """What the optimizer makes of some gradients, of which all have that `norm`: for each parameter, itself and its
+        states by name, before and after."""
+        updates, limit = self._trainer.updates, self._trainer.options.clip_norm
         plain = {"foreach": False, "fused": None, "capturable": False}
-        for name, twin in twins.items():
+        for name, gradient in gradients.items():
+            twin = (weights[name] if name in weights else self._latest[name].as_seen()).to("cpu", copy=True)
+            twin.grad = torch.tensor(gradient, device="cpu").view(twin.shape)
+            if norm is not None:
+                torch.nn.utils.clip_grads_with_norm_([twin], limit, torch.tensor(norm, device="cpu"))
             place = updates.places[name]
             optimizer = kind_of(updates.optimizer)([updates.group_of(place) | plain | {"params": [twin]}])
             before = {name: twin.clone()}
             for key, x in updates.optimizer.state.get(updates.parameters[place], {}).items():
                 if isinstance(x, torch.Tensor):
-                    before[f"{name}.{key}"] = self._latest.get(f"{name}.{key}", x).cpu()
+                    before[f"{name}.{key}"] = self._latest.get(f"{name}.{key}", Weight(x)).as_seen().cpu()
                     optimizer.state[twin][key] = before[f"{name}.{key}"].clone()
             optimizer.step()
             yield name, name, before[name], twin

@@ -16,6 +16,7 @@ from soybean._batch import Batch
 from soybean._hooks import check_hooks
 from soybean._live import is_on_held_memory, plainly, this_thread
 from soybean._native import InputError, Mode
+from soybean._quantised import as_plain_layers
 from soybean._record.carried import Carried
 from soybean._record.deferred import Deferred, become
 from soybean._record.recorder import Recorder
@@ -95,6 +96,7 @@ class Run:
                 uncompiled(),
                 torch.inference_mode(False),
                 torch.set_grad_enabled(self._mode == Mode.TRAINING),
+                as_plain_layers(self._trainer.catalogue.packed, recorder.matrix_of),
                 recorder,
             ):
                 recorder.autograd.is_wanted = self._mode == Mode.TRAINING
@@ -171,10 +173,9 @@ class Run:
         if not capture.tail_reads:
             return {}
         with state.turn():
+            seen = {name: weight.as_seen() for name, weight in state.weights(capture.tail_reads).items()}
             # A step may change them, or what is computed from them.
-            return {
-                name: x.clone() if capture.uses_engine else x for name, x in state.tensors(capture.tail_reads).items()
-            }
+            return {name: x.clone() if capture.uses_engine else x for name, x in seen.items()}
 
     def _keep_aliases_read_by(self, capture: Capture) -> None:
         """The real tensors that PyTorch reads after the step, and that lie in the memory of weights which it

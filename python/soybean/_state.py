@@ -7,25 +7,16 @@ import os
 import threading
 import types
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
 
 import torch
 
-from soybean import _native, _ranks
+from soybean import _loading, _native, _ranks
 from soybean._live import Held, note_storages, plainly
+from soybean._loading import is_dense, wait_for
 from soybean._native import InputError, RunError
 from soybean._snapshot import Synced, take_snapshot
-
-
-def wait_for(tensors: Iterable[torch.Tensor]) -> None:
-    """The engine's streams know nothing of PyTorch's. No step may be under way."""
-    for device in {x.device for x in tensors if x.is_cuda}:
-        torch.cuda.current_stream(device).synchronize()
-
-
-def _is_dense(x: torch.Tensor) -> bool:
-    return bool(x.is_contiguous() and x.dtype == torch.float32)
+from soybean._stored import NARROW, Nf4, Weight
 
 
 class State:
@@ -42,6 +33,8 @@ class State:
         self.session: _native.Session | None = None
         self.held: dict[str, Held] = {}
         self.names: dict[Held, str] = {}
+        #: Those that the engine keeps in 4 bits.
+        self.forms: dict[str, Nf4] = {}
         #: Whether the script has used the model since the last step. In one process that counts as a sync.
         self.is_used = False
         #: Whether any step has changed a tensor since the last sync.
@@ -49,6 +42,8 @@ class State:
         self._aside: dict[Held, torch.Tensor | Synced] = {}
         # The stale tensors whose latest values are in a snapshot.
         self._deferred: dict[Held, Synced] = {}
+        # The 16-bit tensors that the engine has changed, and so has in float32.
+        self._with_masters: set[Held] = set()
         self._is_syncing = False
         # Those whose memory the script can reach unseen, so that they go both ways at every step.
         self._exposed: set[str] = set()
@@ -72,6 +67,7 @@ class State:
         if old is not None:
             self._let_go(old)
             del self.held[name], self.names[old]
+            self._with_masters.discard(old)
         if tensor is not None:
             held = Held.of(tensor)
             for other in [other for other in _states if other is not self and held in other.names]:
@@ -79,6 +75,10 @@ class State:
             if held in self.names:
                 self.name(self.names[held], None)
             self.held[name], self.names[held] = held, name
+
+    def drop_session(self) -> None:
+        self.session = None
+        self._with_masters.clear()
 
     def _let_go(self, held: Held) -> None:
         if held.owner is self:
@@ -102,7 +102,7 @@ class State:
         is_sync = self._is_syncing or (self._is_alone and self.is_used) or held in self._deferred
         if held.is_stale and not is_sync and held not in self._aside:
             self._aside[held] = target.clone()
-        takes_it = held.is_stale and _is_dense(target)
+        takes_it = held.is_stale and is_dense(target)
         if not (takes_it and (target.is_cpu or (not together and session.is_direct(name)))):
             buffer = torch.empty(target.shape, dtype=torch.float32, device="cpu")
         else:
@@ -167,6 +167,29 @@ class State:
         """Whether the engine has them as they are."""
         return all(self in self.held[name].current for name in names)
 
+    def weight(self, name: str) -> Weight:
+        held, form = self.held[name], self.forms.get(name)
+        is_packed = form is not None and form.packed_run
+        return Weight(held.values().detach(), form, getattr(held.reference(), "quant_state") if is_packed else None)  # noqa: B009
+
+    def _unrounded(self, name: str) -> torch.Tensor:
+        """A 16-bit tensor in float32, with the engine's further bits in each element that the script has not changed.
+        Without them, a script that looked at its weights after each step would round small updates away."""
+        x, session = self.held[name].values().detach(), self.session
+        assert session is not None
+        if not session.store.has_exact(name):
+            return x.float()
+        master = torch.empty(x.shape, dtype=torch.float32, device="cpu")
+        session.share(name, master)
+        master = master.to(x.device)
+        return torch.where(master.to(x.dtype) == x, master, x.float())
+
+    def adopt_leaders(self, names: Iterable[str]) -> None:
+        """Gives PyTorch's memory on every rank the values that rank 0's has."""
+        if _ranks.are_several():
+            parts = {name: self.weight(name).parts() for name in sorted(names)}
+            _ranks.adopt_leaders({f"{name} {i}": x for name, own in parts.items() for i, x in enumerate(own)})
+
     def load(self, needed: Iterable[str], lacking: Collection[str], zeros: Collection[str]) -> None:
         """Gives the engine the tensors of a step that it does not have as they are, and `zeros` for states that are
         new."""
@@ -176,15 +199,11 @@ class State:
         wanted = _ranks.union(wanted | {name for name in lacking if name in held and held[name].values() is not None})
         wanted -= {*zeros}
         self.refresh(wanted)
-        _ranks.adopt_leaders({name: held[name].values() for name in sorted(wanted)})
-        sources = {name: held[name].values().detach() for name in wanted}
-        direct = {name: x for name, x in sources.items() if _is_dense(x) and (x.is_cpu or session.is_direct(name))}
-        wait_for(direct.values())
-        if direct or zeros:
-            session.write(direct, list(zeros))
-        for name in sources.keys() - direct.keys():
-            session.write({name: sources[name].to("cpu", torch.float32).contiguous()}, [])
-        del sources, direct
+        self.adopt_leaders(wanted)
+        with_masters = sorted(name for name in wanted if held[name] in self._with_masters)
+        _loading.write(session, {name: self.weight(name) for name in wanted - {*with_masters}}, zeros)
+        for name in with_masters:
+            _loading.write(session, {name: Weight(self._unrounded(name))})
         if wanted:
             note_storages()
         for name in wanted:
@@ -200,6 +219,8 @@ class State:
         for name in names:
             held = self.held[name]
             held.owner, held.is_stale = self, True
+            if (held.values().dtype if held.hidden is None else held.dtype) in NARROW:
+                self._with_masters.add(held)
             if held in self._deferred:
                 self._aside[held] = self._deferred.pop(held)
             if name in self._exposed or not held.guard():
@@ -265,13 +286,17 @@ class State:
                     held.values().detach().copy_(old)
                 held.is_stale = held in self._deferred
                 held.current.clear()
+                self._with_masters.discard(held)
         self.release()
 
-    def tensors(self, names: Iterable[str]) -> Mapping[str, Any]:
+    def weights(self, names: Iterable[str]) -> dict[str, Weight]:
         """Their latest values, to be read only. All ranks call it at once."""
         names = list(names)
         self.refresh(names)
-        return {name: self.held[name].values().detach() for name in names}
+        return {
+            name: Weight(self._unrounded(name)) if self.held[name] in self._with_masters else self.weight(name)
+            for name in sorted(names)
+        }
 
     def drop(self) -> None:
         """When its step has been dropped, which may be anywhere."""

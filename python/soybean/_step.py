@@ -135,7 +135,7 @@ class Step:
             if (session := trainer.engine.session()) is None:
                 raise InputError("the model has changed since it was planned, and the next step plans again")
             if self._plan is None or self._plan[0] != trainer.engine.plans:
-                self._plan = trainer.engine.plans, Plan(session, type(trainer.model).__name__)
+                self._plan = trainer.engine.plans, Plan(session, trainer)
             return self._plan[1]
 
     @property

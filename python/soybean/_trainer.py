@@ -11,13 +11,14 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from soybean import _optimizer, _ranks
+from soybean import _memory, _optimizer, _ranks
 from soybean._catalogue import Catalogue
 from soybean._compiler import Compiler
 from soybean._engine import Engine, Options
 from soybean._live import note_storages, plainly
 from soybean._native import InputError, Mode, RunError
 from soybean._optimizer import Updates
+from soybean._precision import with_default_precision
 from soybean._record.effects import Writes
 from soybean._state import State
 from soybean._trace.capture import Capture
@@ -41,7 +42,6 @@ class Trainer:
 
     def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, options: Options, runs: bool) -> None:
         self.model = model
-        self.options = options
         #: Whether the loss keeps tensors for its next run, which a step that is refused must then put back.
         self.carries = False
         #: How many tensors outlived the loss when that was last made sure of by collecting garbage, which is slow.
@@ -49,7 +49,8 @@ class Trainer:
         #: The names of the tensors that any step has changed, or that a checkpoint has given.
         self.changed: set[str] = set()
         self.state = State(not runs or not _ranks.are_several())
-        self.catalogue = Catalogue(model, optimizer, self.state, runs)
+        self.catalogue = Catalogue(model, optimizer, self.state, runs, options.quantize is not None)
+        options = self.options = with_default_precision(options, self.catalogue.is_narrow(), runs)
         self.engine = Engine(options, self.state, runs)
         self.compiler = Compiler(not runs, options.precision == "bf16", self.engine.forget)
         self.updates = Updates(optimizer, self.catalogue)
@@ -91,24 +92,29 @@ class Trainer:
         """Every rank starts from rank 0's model, as under DDP."""
         if _ranks.are_several() and self.catalogue.device.type != "meta":
             with self.state.turn(), plainly():
-                names = [entry.name for entry in self.catalogue.entries.values()]
-                _ranks.adopt_leaders(self.state.tensors(names))
+                names = [entry.name for entry in self.catalogue.entries.values() if not entry.is_packed]
+                self.state.refresh(names)
+                self.state.adopt_leaders(names)
             self.agree_on_buffers()
 
     def prepare(self, capture: Capture) -> None:
-        with self.state.turn():
+        with self.state.turn(), _memory.advising(self.catalogue):
             if self.catalogue.runs:
                 self.engine.prepare(capture, self.updates.moments)
             else:
                 self.engine.plan(capture, self.updates.moments)
 
-    def run(self, capture: Capture, inputs: Mapping[str, torch.Tensor], rehearses: bool = False) -> Outcome:
-        """Raises InputError, which loses nothing, or RunError, after which the model is as at the last sync."""
-        state, updates = self.state, self.updates
+    def run(
+        self, capture: Capture, inputs: Mapping[str, torch.Tensor], checked: Collection[str] | None = None
+    ) -> Outcome:
+        """Raises InputError, which loses nothing, or RunError, after which the model is as at the last sync. Given tensors
+        that are to be `checked`, it only rehearses the step, and reports on those."""
+        state, updates, rehearses = self.state, self.updates, checked is not None
         with state.turn():
             if state.settle():
                 self._begin_anew()
-            variant = self.engine.prepare(capture, updates.moments)
+            with _memory.advising(self.catalogue):
+                variant = self.engine.prepare(capture, updates.moments)
             session = state.session
             assert session is not None
             turn = updates.turn(capture.places, state)
@@ -117,8 +123,8 @@ class Trainer:
             with self._discarding_on_failure():
                 state.load([*capture.parameters, *turn.states], session.lacking(variant.kind), turn.new_states)
                 session.steps = updates.steps
-                if rehearses:
-                    return Outcome(*session.rehearse(variant.kind, feed))
+                if checked is not None:
+                    return Outcome(*session.rehearse(variant.kind, feed, set(checked)))
                 outcome = Outcome(*session.run(variant.kind, feed))
             if capture.mode == Mode.TRAINING:
                 updates.count(turn, fresh, state, session.steps)

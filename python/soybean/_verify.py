@@ -17,6 +17,7 @@ from soybean._native import Comparison, Mode
 from soybean._record.effects import generators_kept, global_generators
 from soybean._reference import Reference, ReferenceStep, without_dropout
 from soybean._run import Loss, Run
+from soybean._scope import scope_of
 from soybean._trainer import Outcome, Trainer
 
 TOLERANCE = 1e-3
@@ -37,6 +38,8 @@ class Verification:
     #: For each of those, how large an error could have gone unseen.
     allowances: dict[str, float]
     tolerance: float = TOLERANCE
+    #: What was left out for lack of memory, in words; empty if nothing was.
+    left_out: str = ""
 
     @property
     def error(self) -> float:
@@ -46,6 +49,9 @@ class Verification:
         return self.verdict == "agrees"
 
     def __str__(self) -> str:
+        return f"{self._finding()} {self.left_out}".rstrip()
+
+    def _finding(self) -> str:
         losses = f"the loss is {self.loss:.6g} against {self.reference_loss:.6g}"
         if self.verdict == "inconclusive":
             name, allowance = max(self.allowances.items(), key=lambda item: item[1])
@@ -81,8 +87,10 @@ def _comparisons(
     rounded: Sequence[ReferenceStep],
     finest: Sequence[ReferenceStep],
     bits: int,
+    is_whole: bool,
 ) -> list[Comparison]:
-    """`rounded` are PyTorch's steps in the engine's precision, and `finest` in nearly float32's."""
+    """`rounded` are PyTorch's steps in the engine's precision, and `finest` in nearly float32's. The gradients' norm is
+    known only if the check `is_whole`."""
     assert ours.gradients is not None and ours.changed is not None
 
     def compared(
@@ -93,7 +101,7 @@ def _comparisons(
 
     found = [compared("the loss", ours.loss, lambda step: step.loss, abs(exact.loss), 1e-6)]
     total = math.hypot(*map(_norm, exact.gradients.values()))
-    if ours.grad_norm is not None:
+    if ours.grad_norm is not None and is_whole:
         norm_of = lambda step: math.hypot(*map(_norm, step.gradients.values()))  # noqa: E731
         found.append(compared("the gradients' norm", ours.grad_norm, norm_of, total, 0))
     zeros = set()
@@ -113,7 +121,7 @@ def _comparisons(
             compared(name, ours.changed.get(name, before), of, _distance(values, before), 2**-22 * _norm(before))
         )
     # The updates are held against those that PyTorch makes of our gradients, since Adam magnifies their rounding.
-    for parameter, name, before, after in reference.updates(ours.gradients, exact.weights):
+    for parameter, name, before, after in reference.updates(ours.gradients, ours.grad_norm, exact.weights):
         if parameter not in zeros:
             found.append(
                 Comparison(
@@ -129,14 +137,16 @@ def verify(trainer: Trainer, loss: Loss, batch: Batch, noise: Callable[[], Any])
     def draws() -> Any:
         return generators_kept(global_generators(trainer.device))
 
+    scope = scope_of(trainer, batch)
+    batch = scope.batch
     with draws(), noise(), Run(trainer, batch.copied(), Mode.TRAINING, counts=False) as run:
         trainer.follow_optimizer(run.problems)
         value = run.variable_of(run.record(without_dropout(loss)))
-        ours = run.train(value, lambda capture, inputs: trainer.run(capture, inputs, rehearses=True))
+        ours = run.train(value, lambda capture, inputs: trainer.run(capture, inputs, scope.parameters))
     assert ours is not None and trainer.state.session is not None
     in_tf32 = trainer.state.session.multiplies_in_tf32
     bits = BITS["bf16" if trainer.options.precision == "bf16" else "tf32" if in_tf32 else "fp32"]
-    reference = Reference(trainer, loss, batch)
+    reference = Reference(trainer, loss, batch, scope.parameters)
 
     def step(precision: int | None = None, seed: int = 0) -> ReferenceStep:
         with draws(), noise():
@@ -144,13 +154,15 @@ def verify(trainer: Trainer, loss: Loss, batch: Batch, noise: Callable[[], Any])
 
     def judged(rounded: Sequence[ReferenceStep], finest: Sequence[ReferenceStep]) -> Verification:
         with plainly():
-            verdict, found = _native.judge(_comparisons(ours, reference, exact, rounded, finest, bits), TOLERANCE)
+            comparisons = _comparisons(ours, reference, exact, rounded, finest, bits, scope.has_all_parameters)
+            verdict, found = _native.judge(comparisons, TOLERANCE)
         # Where rounding alone changes most gradients wholly, a few runs do not show how far it can move anything.
         unseen = [share for name, _, share in found if name.startswith(GRADIENT) and share]
         if unseen and statistics.median(unseen) > 1 and math.isfinite(found[0][1]):
             verdict = "inconclusive"
         errors: Mapping[str, float] = {name: error for name, error, _ in found}
-        return Verification(ours.loss, exact.loss, verdict, dict(errors), {name: unseen for name, _, unseen in found})
+        allowances = {name: unseen for name, _, unseen in found}
+        return Verification(ours.loss, exact.loss, verdict, dict(errors), allowances, left_out=scope.left_out)
 
     exact = step()
     verification = judged([], [])

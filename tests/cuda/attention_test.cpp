@@ -166,6 +166,7 @@ TEST_CASE("our own attention's launches grow with the batch only once its worksp
       with_standin_context({Precision::Bf16}, workspace_limit, [&](CudaContext& context) {
         const std::unique_ptr<Kernel> own = attention_by_products(tile_of(kernel), kNarrow, context);
         CHECK(own->workspace_bytes() <= workspace_limit);
+        CHECK(own->workspace_bytes() <= kernel.op->work(kernel.tile, 0, DeviceKind::Gpu).workspace);
         const TrialTile operands = attention_trial(tile_of(kernel), kernel.tile);
         Trial trial(operands, context);
         const auto counted = [&](const KernelArgs& args) {

@@ -72,8 +72,9 @@ TEST_CASE("sound GPUs pass the self-test, which is remembered for those cards an
 TEST_CASE("a wrong kernel stops the run before any training, with a report, and is not remembered", "[cuda]") {
   const FreshCache cache;
   standin::Settings machine = roomy_gpus(2);
-  for (const char* body : {"NormGradientBody", "ScoreSums", "KeyLabels", "PieceSums", "RunSums", "GradientSquares",
-                           "DropoutBody", "TurnBody", "PoolGradientBody", "MomentSums", "LabelScores"}) {
+  for (const char* body :
+       {"NormGradientBody", "ScoreSums", "KeyLabels", "PieceSums", "RunSums", "GradientSquares", "DropoutBody",
+        "TurnBody", "PoolGradientBody", "MomentSums", "LabelScores", "WidenBody", "StoredGatherBody"}) {
     CAPTURE(body);
     machine.idle_kernel = body;
     CHECK_FAILS(RunError, "differs from the CPU's", train_on(machine, "cuda:0"));

@@ -1,5 +1,6 @@
 #include "ops/kernels/gemm.h"
 
+#include <bit>
 #include <cmath>
 #include <map>
 
@@ -80,6 +81,26 @@ void check_bfloat16_product(const Shape& sizes, bool a_transposed, bool b_transp
   }
 }
 
+void check_stored_product(Gemm gemm, const StoredSample& b, Kernel& kernel) {
+  with_floating_type(gemm.type, [&]<typename T>(T) {
+    const auto widened = [](const std::vector<T>& values) { return std::vector<float>(values.begin(), values.end()); };
+    const std::vector<float> drawn = gaussian({gemm.m, gemm.k}, 1).values;
+    const std::vector<T> a(drawn.begin(), drawn.end());
+    std::vector<T> c(gemm.m * gemm.n, T(NAN));
+    std::vector<std::byte> workspace(kernel.workspace_bytes(), std::byte{0xFF});
+    InlineStream stream;
+    kernel.run(
+        {{{reinterpret_cast<const float*>(a.data()), b.stored.values.data()}, {reinterpret_cast<float*>(c.data())}},
+         workspace.data(),
+         {},
+         &stream});
+    std::vector<float> expected(c.size());
+    cpu_gemm(Gemm::dense(gemm.m, gemm.n, gemm.k, false, gemm.b_transposed), widened(a).data(), b.values.values.data(),
+             expected.data());
+    CHECK(relative_error(widened(c), {expected.begin(), expected.end()}) < (sizeof(T) == 4 ? 1e-6 : 6e-3));
+  });
+}
+
 std::vector<Shape> edge_sizes() {
   return {{1, 1, 1},      {3, 17, 2},    {13, 33, 15},   {8, 64, 16},     {109, 5, 385}, {25, 1100, 371},
           {19, 21, 3001}, {205, 70, 61}, {5, 515, 1031}, {35, 523, 3301}, {365, 371, 3}};
@@ -114,6 +135,41 @@ TEST_CASE("a product of bfloat16s is summed in float32 and rounded once", "[fast
     }
   }
   set_thread_count(before);
+}
+
+TEST_CASE("a product widens a B of 16 or 4 bits as it packs it", "[fast-conv]") {
+  const int before = thread_count();
+  int threads = 0;
+  for (const Shape& sizes :
+       std::vector<Shape>{{1, 1, 1}, {3, 24, 40}, {13, 64, 192}, {109, 1120, 96}, {35, 576, 1600}}) {
+    for (const ElementType stored : {ElementType::BFloat16, ElementType::Float16, ElementType::Int32}) {
+      for (unsigned kind = 0; kind < (stored == ElementType::Int32 ? 4 : 2); ++kind) {
+        CAPTURE(sizes, name_of(stored), kind);
+        set_thread_count(1 + threads++ % 3);
+        Gemm gemm = Gemm::dense(sizes[0], sizes[1], sizes[2], false, (kind & 1U) != 0,
+                                kind < 2 ? ElementType::Float32 : ElementType::BFloat16);
+        const StoredSample b(gemm.b_storage().shape(), stored, 2);
+        gemm.b_stored = b.form;
+        check_stored_product(gemm, b, *cpu_gemm_kernel(gemm));
+      }
+    }
+  }
+  set_thread_count(before);
+}
+
+TEST_CASE("float16 has each of its values, and rounds a tie to the even one", "[fast-conv]") {
+  CHECK(static_cast<float>(Float16(65504.0F)) == 65504);
+  CHECK(static_cast<float>(Float16(-65520.0F)) == -INFINITY);
+  CHECK(static_cast<float>(Float16(0x1p-24F)) == 0x1p-24F);
+  CHECK(std::isnan(static_cast<float>(Float16(NAN))));
+  int wrong = 0;
+  for (uint16_t bits = 0; bits < 0x7bff; ++bits) {
+    const auto value = static_cast<float>(std::bit_cast<Float16>(bits));
+    const auto next = static_cast<float>(std::bit_cast<Float16>(static_cast<uint16_t>(bits + 1)));
+    wrong +=
+        Float16(value).bits != bits || next <= value || Float16((value + next) / 2).bits != bits + bits % 2 ? 1 : 0;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("strips give each element of a product once", "[fast-conv]") {

@@ -42,8 +42,8 @@ def test_a_script_may_change_modes_numbers_and_buffers_between_steps():
 
 def test_weights_of_another_type_are_noticed():
     twins = Twins(mlp(), classify, vectors())
-    twins.model.half()
-    with pytest.raises(soybean.InputError, match="float16"):
+    twins.model.double()
+    with pytest.raises(soybean.InputError, match="float64"):
         twins.step(*vectors())
 
 

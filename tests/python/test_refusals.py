@@ -187,7 +187,7 @@ def test_a_bad_keyword(options, cause):
 
 
 def test_weights_that_cannot_train():
-    assert "model.float()" in refusal(mlp().bfloat16())
+    assert "weights of type torch.float64" in refusal(mlp().double())
     assert "none of the parameters" in refusal(mlp(), optimizer=sgd(mlp()))
     assert "all frozen" in refusal(nn.Identity(), optimizer=optim.SGD([{"params": []}]))
     assert "soybean.plan" in refusal(mlp().to("meta"))

@@ -187,11 +187,9 @@ ncclResult_t submit(const std::vector<Call>& calls) {
 ncclResult_t transfer(Call call, ncclDataType_t type, ncclRedOp_t operation = ncclSum) {
   const ncclResult_t result = enter(name_of(call.kind), nccl_code, [&] {
     using enum soybean::ElementType;
-    static const std::map<ncclDataType_t, soybean::ElementType> types = {{ncclFloat32, Float32},
-                                                                         {ncclBfloat16, BFloat16},
-                                                                         {ncclInt32, Int32},
-                                                                         {ncclUint8, UInt8},
-                                                                         {ncclFloat64, Float64}};
+    static const std::map<ncclDataType_t, soybean::ElementType> types = {
+        {ncclFloat32, Float32}, {ncclBfloat16, BFloat16}, {ncclInt32, Int32},
+        {ncclUint8, UInt8},     {ncclFloat64, Float64},   {ncclFloat16, Float16}};
     require(types.contains(type) && operation == ncclSum, Fault::Unsupported,
             "only the engine's types and sums are modelled");
     call.type = types.at(type);

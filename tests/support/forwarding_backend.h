@@ -13,6 +13,7 @@ class ForwardingBackend : public Backend {
 
   int workers() const override { return inner_->workers(); }
   std::string description() const override { return inner_->description(); }
+  bool shares_memory() const override { return inner_->shares_memory(); }
   int steps_in_flight() const override { return inner_->steps_in_flight(); }
   bool replays() const override { return inner_->replays(); }
   bool wants_levels() const override { return inner_->wants_levels(); }

@@ -2,10 +2,12 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <set>
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "engine/runtime/weight_source.h"
 #include "models/yaml/model_file.h"
 
 namespace soybean {
@@ -14,6 +16,17 @@ HostTensor gaussian(const Shape& shape, uint64_t seed) {
   HostTensor tensor(shape);
   Random(seed).fill_normal(tensor.values);
   return tensor;
+}
+
+StoredSample::StoredSample(const Shape& shape, ElementType type, uint64_t seed)
+    : form(type == ElementType::Int32 ? StoredForm::nf4(std::gcd(shape[1], 64)) : StoredForm{type}),
+      stored(form.is_nf4() ? Shape{shape[0], shape[1] / form.block(), form.block_words()} : shape),
+      values(gaussian(shape, seed)) {
+  for (float& value : values.values) value /= std::sqrt(static_cast<float>(shape[1]));
+  const WeightSource source =
+      form.is_nf4() ? quantised_weights(values.values.data(), false, form) : plain_weights(values.values.data());
+  source(stored.shape, Box(stored.shape), {reinterpret_cast<std::byte*>(stored.values.data()), type});
+  for (int64_t i = 0; i < volume(shape); ++i) values.values[i] = form.value(stored.values.data(), i);
 }
 
 double relative_error(const std::vector<float>& found, const std::vector<double>& expected) {

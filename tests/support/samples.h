@@ -4,11 +4,22 @@
 
 #include "data/dataset.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/stored_form.h"
 #include "models/classifier.h"
 
 namespace soybean {
 
 HostTensor gaussian(const Shape& shape, uint64_t seed);
+
+/// A Gaussian matrix in 16 bits, or for int32 as NF4.
+struct StoredSample {
+  StoredForm form;
+  /// The memory, which for NF4 has the shape of its words; and the matrix that it stands for.
+  HostTensor stored;
+  HostTensor values;
+
+  StoredSample(const Shape& shape, ElementType type, uint64_t seed);
+};
 
 /// ‖found − expected‖ / ‖expected‖, or infinity where a value is NaN.
 double relative_error(const std::vector<float>& found, const std::vector<double>& expected);

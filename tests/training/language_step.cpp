@@ -41,6 +41,7 @@ SmallRun train_one_step(const ModelGraphs& graphs, const Plan& plan, std::unique
   SmallRun run;
   run.losses = {runner.finish().loss};
   for (const Parameter& parameter : weights.parameters()) {
+    if (!parameter.learned) continue;
     HostTensor& update = run.updates[parameter.name] = runner.state().read(parameter.name);
     std::ranges::transform(update.values, weights.value_of(parameter).values, update.values.begin(), std::minus());
   }

@@ -4,8 +4,25 @@
 #include <map>
 
 #include "engine/core/parallel.h"
+#include "engine/program/keep.h"
 
 namespace soybean {
+namespace {
+
+void add_gpu_extras(const DeviceProgram& device, Footprint& footprint) {
+  for (const Instruction& instruction : device.instructions) {
+    const auto* compute = std::get_if<Compute>(&instruction.action);
+    if (compute == nullptr) continue;
+    const Work work = compute->op->work(compute->tile, compute->flops, DeviceKind::Gpu);
+    footprint.gpu_workspace = std::max(footprint.gpu_workspace, work.workspace);
+    if (const auto* keeper = dynamic_cast<const KeepingOp*>(compute->op.get())) {
+      footprint.keepable =
+          std::max(footprint.keepable, keeper->keepable(compute->tile).volume() * element_bytes(compute->tile.type));
+    }
+  }
+}
+
+}  // namespace
 
 Footprint measure_footprint(std::span<const Program> programs, int input_slots) {
   const Program& program = programs.back();
@@ -18,6 +35,7 @@ Footprint measure_footprint(std::span<const Program> programs, int input_slots) 
     footprint.lasting.push_back(size.persistent + size.accumulators);
     if (bytes > footprint.bytes) fullest = device;
     footprint.bytes = std::max(footprint.bytes, bytes);
+    add_gpu_extras(program.devices[device], footprint);
   }
   footprint.largest = program.devices[fullest].buffers;
   std::stable_sort(footprint.largest.begin(), footprint.largest.end(),

@@ -9,13 +9,17 @@ namespace soybean {
 
 /// The memory of a plan's devices.
 struct Footprint {
-  /// The largest arena. Kernels' workspace depends on the libraries, and comes on top.
+  /// The largest arena. Kernels' workspace comes on top.
   int64_t bytes = 0;
   /// That device's largest buffers, the largest first.
   std::vector<Buffer> largest;
   /// For each device that the plan uses, its arena, and how much of that outlasts a pass; 0 for one that was omitted.
   std::vector<int64_t> per_device;
   std::vector<int64_t> lasting;
+  /// On GPUs: the most workspace that our own kernels take, and the most that a device would keep in spare memory
+  /// (engine/program/keep.h).
+  int64_t gpu_workspace = 0;
+  int64_t keepable = 0;
   /// Whether some devices were only taken to be like others.
   bool is_partial = false;
 };

@@ -37,7 +37,11 @@ ParameterLayouts layouts_for(const Graph& graph, const Graph& planned, const Pla
     const auto [place, is_new] = places.try_emplace(info.name, layouts.size());
     ParameterLayout& layout = is_new ? layouts.emplace_back() : layouts[place->second];
     // An update works in the type of the parameter's first reader.
-    if (!is_new && layout.shape == info.shape && (group.nodes.empty() || layout.type == group.access.type)) continue;
+    const bool is_same = !is_new && layout.shape == info.shape;
+    if (is_same && (group.nodes.empty() || layout.type == group.access.type)) {
+      layout.frozen = layout.frozen && group.nodes.empty();
+      continue;
+    }
     if (own.empty()) own = parameter_layouts(graph, carry_over(plan, planned, graph));
     layout = own[number];
   }
@@ -97,8 +101,8 @@ ParameterLayouts parameter_layouts(const Graph& graph, const Plan& plan) {
       std::ranges::transform(boxes, boxes_of(graph, plan, own, split), boxes.begin(),
                              [](const Box& held, const Box& there) { return there.empty() ? held : there; });
     }
-    layouts.push_back(
-        {info.name, info.shape, std::move(boxes), own.access.type, sharded.contains(id), mirrored.contains(id)});
+    layouts.push_back({info.name, info.shape, std::move(boxes), own.access.type, sharded.contains(id),
+                       mirrored.contains(id), own.nodes.empty()});
   }
   return layouts;
 }

@@ -20,6 +20,8 @@ struct ParameterLayout {
   bool sharded = false;
   /// Whether several stages have copies (tiling/plan/keeping.h).
   bool mirrored = false;
+  /// Whether nothing updates it.
+  bool frozen = false;
 
   bool operator==(const ParameterLayout&) const = default;
 };

@@ -51,6 +51,7 @@ ParameterLowering::ParameterLowering(const Graph& graph, Draft& program, const P
     for (const int device : program.wanted) {
       program.devices[device].persistent.push_back(
           {id, stored.name, stored.shape, tiles[device].box, tiles[device].data});
+      program.devices[device].persistent.back().is_frozen = stored.frozen;
     }
     if (id < 0) continue;
     tiles_[id] = tiles;

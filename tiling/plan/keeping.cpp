@@ -73,8 +73,8 @@ std::map<int, std::vector<int>> mirrored_parameters(const Graph& graph, const Pl
   std::map<int, std::vector<int>> mirrored;
   for (const auto& [id, sharers] : all) {
     const bool all_give = std::ranges::equal(sharers.readers, sharers.givers, {}, &std::pair<const Split, int>::first);
-    if (!sharers.alike || sharers.readers.size() < 2 || !graph.tensor(id).learned ||
-        !(all_give || sharers.givers.empty()))
+    if (!sharers.alike || sharers.readers.size() < 2 ||
+        !((all_give && graph.tensor(id).learned) || sharers.givers.empty()))
       continue;
     for (const auto& [placement, group] : sharers.readers) mirrored[id].push_back(group);
   }

@@ -11,7 +11,7 @@
 namespace soybean {
 
 /// Vectors are too small to be worth a transfer each.
-inline bool is_shardable(const TensorInfo& parameter) { return parameter.learned && parameter.shape.size() > 1; }
+inline bool is_shardable(const TensorInfo& parameter) { return parameter.shape.size() > 1; }
 
 /// The parameters of a graph that are kept only as shards.
 class ShardedParameters {

@@ -56,7 +56,7 @@ class AutoPlanner {
     return list_.winner();
   }
 
-  InputError refusal() const { return list_.refusal(); }
+  NoRoomError refusal() const { return list_.refusal(); }
 
  private:
   bool wants_time() const { return request_.objective == Objective::Time; }

@@ -144,7 +144,8 @@ Forecast Forecaster::of(const Plan& plan, std::span<const Forecast> known) const
 
 Footprint Forecaster::whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
 
-int64_t Forecaster::cpu_workspace(const Plan& plan) const {
+int64_t Forecaster::workspace(const Plan& plan, const Footprint& footprint) const {
+  if (request_.kind == DeviceKind::Gpu) return footprint.gpu_workspace;
   return cpu_workspace_bytes(Trial(*this, plan).programs(), request_.threads);
 }
 
@@ -164,6 +165,12 @@ Fit fit_of(const Plan& plan, const Footprint& footprint, const PlanRequest& requ
 
 std::string Fit::need_in_words() const {
   return format_bytes(needed) + (workspace > 0 ? fmt::format(" with {} of workspace", format_bytes(workspace)) : "");
+}
+
+std::string Fit::advice() const {
+  return fmt::format("It takes {} more on each device, or more devices{}", format_bytes(needed - limit),
+                     state_fits ? ", shorter rows or a smaller batch."
+                                : ". The weights and their state are too large by themselves, whatever the batch.");
 }
 
 std::string largest_tensors(const Footprint& footprint) {

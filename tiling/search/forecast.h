@@ -37,8 +37,8 @@ class Forecaster {
   /// With no device left to another, and with the request's last step. Where plans are simulated, these are the arenas
   /// of a run.
   Footprint whole_footprint(const Plan& plan) const;
-  /// What CPU workers' kernels take beside that; 0 where plans are not simulated.
-  int64_t cpu_workspace(const Plan& plan) const;
+  /// What our own kernels take beside that; 0 where plans are not simulated.
+  int64_t workspace(const Plan& plan, const Footprint& footprint) const;
 
  private:
   class Trial;
@@ -60,6 +60,8 @@ struct Fit {
 
   bool fits() const { return needed <= limit; }
   std::string need_in_words() const;
+  /// Sentences on what would make it fit.
+  std::string advice() const;
   double load() const { return static_cast<double>(needed) / static_cast<double>(limit); }
 };
 

@@ -91,11 +91,12 @@ void require_fit(const Workload& step, const Plan& plan, const PlanRequest& requ
   if (!request.is_limited()) return;
   const Forecaster forecaster(step, request);
   const Footprint footprint = forecaster.whole_footprint(plan);
-  const Fit fit = fit_of(plan, footprint, request, request.limits_cover_workspace ? forecaster.cpu_workspace(plan) : 0);
+  const Fit fit =
+      fit_of(plan, footprint, request, request.limits_cover_workspace ? forecaster.workspace(plan, footprint) : 0);
   if (fit.fits()) return;
-  throw InputError(
-      "the {} plan needs {} per device, and the limit is {} ({}). Use --strategy auto, add devices or lower --batch.",
-      name, fit.need_in_words(), format_bytes(fit.limit), largest_tensors(footprint));
+  throw NoRoomError(
+      "the {} plan needs {} per device, and the limit is {} ({}). {} --strategy auto may find a plan that fits.", name,
+      fit.need_in_words(), format_bytes(fit.limit), largest_tensors(footprint), fit.advice());
 }
 
 Planned make_plan(const Workload& step, const PlanRequest& request) {

@@ -49,8 +49,10 @@ struct PlanRequest {
   int input_slots = 1;
   /// Without a `memory_limit`: a limit for each device, or 0 for one that has none.
   std::vector<int64_t> device_limits = {};
-  /// Whether the limits must hold the kernels' workspace too, as CPU workers of `threads` threads take it.
+  /// Whether the limits must hold the kernels' workspace too, as devices of this kind, or CPU workers of `threads`
+  /// threads, take it.
   bool limits_cover_workspace = false;
+  DeviceKind kind = DeviceKind::Cpu;
   int threads = 1;
   /// Set if a plan may run the step in more micro-batches, to fill a pipeline or to save memory. That cannot change the
   /// result if samples never meet before the loss.

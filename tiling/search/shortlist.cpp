@@ -33,7 +33,7 @@ void Shortlist::judge_memory(Entry& entry) {
   const Forecast& forecast = entry.forecast;
   Fit& fit = entry.verdict.fit = fit_of(forecast.plan, forecast.footprint, request_, 0);
   if (request_.limits_cover_workspace && fit.fits())
-    fit = fit_of(forecast.plan, forecast.footprint, request_, forecaster_.cpu_workspace(forecast.plan));
+    fit = fit_of(forecast.plan, forecast.footprint, request_, forecaster_.workspace(forecast.plan, forecast.footprint));
 }
 
 void Shortlist::show_progress() {
@@ -76,12 +76,12 @@ std::optional<Planned> Shortlist::winner() {
   return std::nullopt;
 }
 
-InputError Shortlist::refusal() const {
+NoRoomError Shortlist::refusal() const {
   const Entry& least =
       *std::ranges::min_element(entries_, {}, [](const Entry& entry) { return entry.verdict.fit.load(); });
-  return InputError("no plan fits {} per device; the smallest found needs {} ({}). Add devices or lower --batch.",
-                    format_bytes(least.verdict.fit.limit), least.verdict.fit.need_in_words(),
-                    largest_tensors(least.forecast.footprint));
+  return NoRoomError("no plan fits {} per device; the smallest found needs {} ({}). {}",
+                     format_bytes(least.verdict.fit.limit), least.verdict.fit.need_in_words(),
+                     largest_tensors(least.forecast.footprint), least.verdict.fit.advice());
 }
 
 }  // namespace soybean

@@ -33,7 +33,7 @@ class Shortlist {
   /// The cheapest that fits on every device, the earliest of equals; nothing if none does.
   std::optional<Planned> winner();
   /// The error for when none does.
-  InputError refusal() const;
+  NoRoomError refusal() const;
 
  private:
   struct Entry {

@@ -88,13 +88,12 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
     add_contender(baseline.name(), fixed_plan(planning.step, request, baseline));
   add_contender("single", single_device_plan(planning.step, request));
 
-  if (request.input_slots > 1) {
-    const int64_t memory = request.machine.value().processor.memory;
-    const int64_t spare = std::max<int64_t>(memory - contenders.front().peak_memory, 0);
-    workspace_bytes = memory > 0 ? std::min(kMostWorkspaceBytes, spare / 2) : kMostWorkspaceBytes;
-  } else {
-    workspace_bytes = forecaster.cpu_workspace(plan);
-  }
+  const Footprint& footprint = std::ranges::find(known, plan, &Forecast::plan)->footprint;
+  workspace_bytes = forecaster.workspace(plan, footprint);
+  spare_logit_bytes = request.kind == DeviceKind::Gpu ? footprint.keepable : 0;
+  // Weights and checkpoints pass through the host one tensor at a time, and each is copied once there.
+  for (const int id : graph.tensors_of(TensorKind::Parameter))
+    host_bytes = std::max(host_bytes, 2 * volume(graph.tensor(id).shape) * kElementBytes);
   notes = devices_in_words(plan);
   const auto advice = beside_one_device(plan, contenders.front().timeline.seconds, contenders.back().timeline.seconds);
   if (advice && contenders.back().fits) notes.push_back(*advice);

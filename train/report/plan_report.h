@@ -50,8 +50,12 @@ struct PlanReport {
   std::vector<LayerReport> layers;
   /// Whether the times and memory are of the lowered programs, and not estimates.
   bool simulated = true;
-  /// What kernels take beside the plan's arenas. For GPUs it is the most that the libraries are offered.
+  /// What our own kernels take beside the plan's arenas.
   int64_t workspace_bytes = 0;
+  /// The logits of a micro-batch, which a GPU keeps if it has memory to spare.
+  int64_t spare_logit_bytes = 0;
+  /// What a rank takes of its host's memory beside any arenas there.
+  int64_t host_bytes = 0;
   /// Sentences on the plan as a whole, and on how it compares with one device.
   std::vector<std::string> notes;
 

@@ -28,6 +28,8 @@ std::string plan_as_json(const PlanReport& report, const Graph& graph) {
   result.update(contender_as_json(report.contenders.front()));
   result.update({{"bytes_per_cut", report.contenders.front().traffic.per_cut},
                  {"workspace_bytes", report.workspace_bytes},
+                 {"spare_logit_bytes", report.spare_logit_bytes},
+                 {"host_bytes", report.host_bytes},
                  {"shares", plan.shares},
                  {"state_shares", plan.state_shares},
                  {"notes", report.notes},
@@ -83,9 +85,11 @@ std::string plan_as_text(const PlanReport& report, const Graph& graph) {
                                  format_count(graph.parameter_count()), batch_in_words(report.recipe),
                                  plural(report.planned.plan.devices(), "device"), layers.format(), plans.format(),
                                  printable(report.machine));
-  if (report.workspace_bytes > 0)
-    text +=
-        fmt::format("Kernels take up to {} of workspace beside that memory.\n", format_bytes(report.workspace_bytes));
+  text += fmt::format("Beside that memory, kernels take up to {} on a device, and a process {} on its host.\n",
+                      format_bytes(report.workspace_bytes), format_bytes(report.host_bytes));
+  if (report.spare_logit_bytes > 0)
+    text += fmt::format("A GPU with memory to spare also keeps {} of logits for each micro-batch under way.\n",
+                        format_bytes(report.spare_logit_bytes));
   for (const std::string& note : report.notes) text += note + "\n";
   if (!report.simulated) text += "At this size, times and memory are estimates, and the times count no overlap.\n";
   return text;

@@ -72,13 +72,28 @@ Model choose_model(const ModelChoice& choice, bool has_data) {
     model = read_model(with_flags(file, choice), model.imported);
   }
 
-  if (!choice.classes || (choice.classes == "auto" && has_data)) return model;
+  if (!choice.classes || (choice.classes == "auto" && has_data)) return with_frozen_type(std::move(model), choice);
   if (choice.classes == "auto") throw InputError("--classes auto needs real data to count them in; give a number");
   const int64_t classes = parse_integer(*choice.classes).value_or(0);
   if (classes < 1 || classes > kMaxClasses) {
     throw InputError("--classes must be auto or a whole number from 1 to {}, not '{}'", kMaxClasses, *choice.classes);
   }
-  return with_classes(model, classes);
+  return with_frozen_type(with_classes(model, classes), choice);
+}
+
+Model with_frozen_type(Model model, const ModelChoice& choice) {
+  const std::optional<std::string> path = weights_file_of(choice, model);
+  // A run that resumes needs no such file.
+  if (std::error_code ignored; model.recipe.frozen.empty() || !path || !std::filesystem::exists(*path, ignored))
+    return model;
+  const WeightsFile file(*path);
+  std::set<std::string> types;
+  for (const auto& [name, entry] : file.entries()) {
+    if (SafetensorsFile::is_real(entry.dtype)) types.insert(entry.dtype);
+  }
+  if (types == std::set<std::string>{"BF16"}) model.recipe.frozen_type = ElementType::BFloat16;
+  if (types == std::set<std::string>{"F16"}) model.recipe.frozen_type = ElementType::Float16;
+  return model;
 }
 
 void refuse_one_score(const Model& model) {

@@ -39,6 +39,9 @@ void open_run_folder(ModelChoice& choice);
 /// The model with every change made, except `--classes auto`, which only a run with data may have.
 Model choose_model(const ModelChoice& choice, bool has_data = false);
 
+/// Keeps its frozen parameters in 16 bits, if all the weights that it starts from have that type.
+Model with_frozen_type(Model model, const ModelChoice& choice);
+
 /// Throws InputError for an ONNX file with one output, as made for a sigmoid, unless --classes or the loss allows for
 /// that.
 void refuse_one_score(const Model& model);

@@ -83,6 +83,7 @@ TrainingRun::TrainingRun(const Devices& devices, const ModelChoice& model, const
 void TrainingRun::settle_classes(const ModelChoice& model, const DataChoice& data) {
   if (model.classes == "auto" || model_.is_language()) {
     model_ = model.classes == "auto" ? with_classes(model_, classes_of(data_, model_)) : fitted_to_rows(model_, data_);
+    model_ = with_frozen_type(std::move(model_), model);
     graphs_ = graphs_of(model_);
   }
   refuse_one_score(model_);

@@ -2,6 +2,7 @@
 
 #include "engine/core/random.h"
 #include "engine/core/text.h"
+#include "engine/runtime/weight_source.h"
 #include "ops/ops.h"
 #include "tiling/plan/baselines.h"
 #include "train/host_inputs.h"
@@ -73,6 +74,31 @@ void small_transformer(Builder& builder) {
   builder.loss(ops::head_losses(x, table, labels), labels);
 }
 
+/// Frozen weights in each of the forms that are widened as they are used.
+void small_frozen_model(Builder& builder) {
+  const auto tokens = [&](const char* name) { return builder.input(name, {kPositions}, {.type = ElementType::Int32}); };
+  const auto frozen = [&](const char* name, int64_t rows, ElementType type) {
+    return builder.declare(
+        {.name = name, .shape = {rows, kFeatures}, .deviation = 0.15, .learned = false, .stored = type});
+  };
+  const StoredForm form = StoredForm::nf4(16);
+  const Shape shape = {kFeatures, kFeatures / form.block(), form.block_words()};
+  HostTensor matrix(Shape{kFeatures, kFeatures});
+  Random(2).fill_normal(matrix.values, 0.15F);
+  const auto words = std::make_shared<HostTensor>(shape);
+  quantised_weights(matrix.values.data(), false, form)(shape, Box(shape),
+                                                       {reinterpret_cast<std::byte*>(words->values.data()), form.type});
+
+  builder.layer("model");
+  const Tensor table = frozen("table", kWords, ElementType::Float16);
+  Tensor x = linear(ops::embedding(tokens("ids"), table), builder.parameter("trained", {kFeatures, kFeatures}, 0.15));
+  x = linear(x, frozen("halves", kFeatures, ElementType::BFloat16));
+  const Tensor codes =
+      builder.declare({.name = "codes", .shape = shape, .learned = false, .value = words, .stored = form.type});
+  const Tensor labels = tokens("labels");
+  builder.loss(ops::head_losses(linear(x, ops::from_nf4(codes, form.block())), table, labels), labels);
+}
+
 template <typename Value>
 std::vector<int32_t> tabulate(int64_t count, Value value) {
   std::vector<int32_t> values(count);
@@ -92,7 +118,8 @@ void check_model(const char* name, const ModelDefinition& model, const Recipe& r
     const Verification found =
         verify_step(graphs, data_parallel_plan(*graphs.planned().graph, {}), make_cuda_backend({gpu}, settings),
                     {graphs.planned(), 1}, feed, kSamples, {1, 1, 0.01});
-    for (size_t i = 0; i < kMostLines && found.differences.at(i).error > found.tolerance; ++i) {
+    for (size_t i = 0;
+         i < std::min(kMostLines, found.differences.size()) && found.differences[i].error > found.tolerance; ++i) {
       findings.faults.push_back(fmt::format("{}: {} differs from the CPU's by {:.2g}, where {:.2g} is allowed", subject,
                                             found.differences[i].name, found.differences[i].error, found.tolerance));
     }
@@ -124,6 +151,8 @@ KernelFindings check_kernels(int gpu, const CudaSettings& settings) {
       "the transformer", small_transformer, {.batch = kSamples, .clip_norm = 0.1, .optimizer = AdamW()},
       {{"ids", {rows, ids}}, {"labels", {rows, labels}}, {"mask", {rows, mask}}, {"segments", {rows, segments}}}, gpu,
       settings, findings);
+  check_model("the model of frozen weights", small_frozen_model, {.batch = kSamples},
+              {{"ids", {rows, ids}}, {"labels", {rows, labels}}}, gpu, settings, findings);
   return findings;
 }
 

@@ -12,8 +12,8 @@ namespace {
 
 /// Applies a sum or a copy in which some tile is bfloat16 to part of a row.
 void apply_to_mixed_run(const BoxOp& op, int64_t row, Range part) {
-  with_floating_type(op.target.type, [&]<typename Target>(Target) {
-    with_floating_type(op.first.type, [&]<typename First>(First) {
+  with_weight_type(op.target.type, [&]<typename Target>(Target) {
+    with_weight_type(op.first.type, [&]<typename First>(First) {
       with_floating_type(op.second.type, [&]<typename Second>(Second) {
         Target* target = op.target.as<Target>() + op.row_start(row, op.target_steps);
         const First* first = op.first.as<First>() + op.row_start(row, op.first_steps);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/core/box_op.h"
+#include "engine/core/stored_form.h"
 #include "engine/device/cuda/launch.h"
 
 namespace soybean {
@@ -71,6 +72,27 @@ struct ExactBoxOpBody {
   }
 };
 
+/// A copy from or to float16, whose other side is of any floating type.
+struct Float16CopyBody {
+  static constexpr bool kOneByOne = true;
+  static constexpr bool kFloat32 = true;
+
+  BoxRows rows;
+  ElementType from;
+  ElementType to;
+  float fill;
+
+  template <typename At>
+  SOYBEAN_PORTABLE void operator()(const At& at) const {
+    const Operands& t = at.operands;
+    const std::array<int64_t, 3> offsets = rows.offsets(at.row, at.column);
+    const float value = t.inputs[0] == nullptr ? fill : StoredForm{from}.value(t.inputs[0], offsets[0]);
+    if (to == ElementType::Float16) t.output<Float16>(0)[offsets[2]] = Float16(value);
+    if (to == ElementType::BFloat16) t.output<BFloat16>(0)[offsets[2]] = BFloat16(value);
+    if (to == ElementType::Float32) t.outputs[0][offsets[2]] = value;
+  }
+};
+
 /// Copies a run of 16-bit words for each row. As many runs as fit in a kernel's 4 KiB of arguments travel with it.
 struct CopyRunsBody {
   static constexpr bool kOneByOne = true;
@@ -104,6 +126,7 @@ SOYBEAN_ELEMENTWISE(BoxOpBody);
 SOYBEAN_ELEMENTWISE(ExactBoxOpBody<int32_t>);
 SOYBEAN_ELEMENTWISE(ExactBoxOpBody<uint8_t>);
 SOYBEAN_ELEMENTWISE(ExactBoxOpBody<double>);
+SOYBEAN_ELEMENTWISE(Float16CopyBody);
 SOYBEAN_ELEMENTWISE(CopyRunsBody);
 
 }  // namespace soybean

@@ -34,6 +34,8 @@ void launch_box_op(const BoxOp& op, Stream& stream) {
     return launch_elementwise(ExactBoxOpBody<uint8_t>{BoxRows(op), op.reduction, op.fill}, launch);
   if (op.target.type == ElementType::Float64)
     return launch_elementwise(ExactBoxOpBody<double>{BoxRows(op), op.reduction, op.fill}, launch);
+  if (op.target.type == ElementType::Float16 || op.first.type == ElementType::Float16)
+    return launch_elementwise(Float16CopyBody{BoxRows(op), op.first.type, op.target.type, op.fill}, launch);
 
   launch.type = narrower(op.target.type, narrower(op.first.type, op.second.type));
   for (int level = 0; level < op.depth; ++level) {

@@ -10,6 +10,8 @@ import torch
 from soybean._record import stack
 from soybean._record.deferred import mapped, tensors_in
 from soybean._record.shapes import NeedsValues
+from soybean._record.tree import Variable
+from soybean._record.widening import without_narrow_types
 from soybean._trace.calls import DROPOUTS, name_of, writes_first
 
 if TYPE_CHECKING:
@@ -36,8 +38,8 @@ PURE_DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "binomial"}
 MASKS = (torch.bool, torch.uint8)
 
 
-def _blank(x: torch.Tensor, device: torch.device) -> torch.Tensor:
-    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+def _blank(x: Variable) -> torch.Tensor:
+    return torch.empty_strided(x.meta.shape, x.meta.stride(), dtype=x.meta.dtype, device=x.device)
 
 
 class Dispatch:
@@ -76,9 +78,10 @@ class Dispatch:
             args, kwargs = mapped(recorder.writing.stand_in, (args, kwargs))
         if not any(map(recorder.is_deferred, tensors_in((args, kwargs)))):
             return self._run(op, args, kwargs)
+        if recording.catalogue.widens and op is not aten.view.dtype:
+            args, kwargs = without_narrow_types((args, kwargs))
         if LIKE_FIRST.fullmatch(name) and recorder.is_deferred(args[0]):
-            blank = _blank(args[0], recording.variable_of(args[0]).device)
-            return self._call(op, (blank, *args[1:]), kwargs)
+            return self._call(op, (_blank(recording.variable_of(args[0])), *args[1:]), kwargs)
         if name in LIKE_SECOND:
             return self._call(*self._without_second(name, args[0], args[1]), {})
         if name == "broadcast_tensors":
@@ -89,7 +92,7 @@ class Dispatch:
             # It may give a view.
             return self.expand(op.decompose, args, kwargs)[0]
         if name in DRAWS_IN_PLACE and len(tensors_in((args, kwargs))) == 1:
-            drawn = self._run(op, (_blank(args[0], args[0].device), *args[1:]), kwargs)
+            drawn = self._run(op, (_blank(recording.variable_of(args[0])), *args[1:]), kwargs)
             return self._call(aten.copy_.default, (target, drawn), {})
         if any(spec.is_out for spec in op._schema.arguments) or (writes_first(op) and isinstance(target, list)):
             recording.problems.add(f"{name} with an out= that it must resize, or in place on a list", recording.line())
@@ -119,9 +122,10 @@ class Dispatch:
 
     def _without_second(self, name: str, x: torch.Tensor, other: torch.Tensor) -> tuple[Any, tuple[Any, ...]]:
         if name == "type_as":
-            device = self._recording.variable_of(other).device if self._recorder.is_deferred(other) else other.device
-            is_same = other.dtype == x.dtype and device == x.device
-            return (aten.alias.default, (x,)) if is_same else (aten.to.device, (x, device, other.dtype))
+            variable = self._recording.variable_of(other) if self._recorder.is_deferred(other) else None
+            device, dtype = (other.device, other.dtype) if variable is None else (variable.device, variable.meta.dtype)
+            is_same = dtype == x.dtype and device == x.device
+            return (aten.alias.default, (x,)) if is_same else (aten.to.device, (x, device, dtype))
         return getattr(aten, name.removesuffix("_as")).default, (x, list(other.shape))
 
     def _with_statistics(self, args: Any) -> Any:

@@ -17,7 +17,9 @@ from soybean._record.dispatch import Dispatch
 from soybean._record.reals import statistics_of, traits_of, written_by
 from soybean._record.recording import Recording
 from soybean._record.tree import Node, Operand, Shortcut, Variable
+from soybean._record.widening import DTYPE, call_mixed
 from soybean._record.writing import Writing
+from soybean._stored import NARROW
 
 Tensor = torch.Tensor
 Evaluate = Callable[[Recording, Sequence[Variable]], dict[Variable, torch.Tensor]]
@@ -93,6 +95,12 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def holds_any(self, args: Any) -> bool:
         return not self.has_returned.is_set() and any(map(self.is_deferred, tensors_in(args)))
+
+    def matrix_of(self, packed: torch.Tensor) -> torch.Tensor | None:
+        """The values of a weight that bitsandbytes has quantised, on the loss's own thread."""
+        entry = self._catalogue.find_any(packed) if threading.get_ident() == self._thread else None
+        recording = self.recording
+        return None if entry is None else recording.make(self._catalogue.variable_of(entry, recording.problems))
 
     def is_deferred(self, x: torch.Tensor) -> bool:
         return type(x) is Deferred or self._catalogue.find(x) is not None
@@ -183,7 +191,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         written = written_by(function, args, kwargs) + statistics_of(function, args, kwargs)
         for x in written:
             self.writing.expect(x)
-        result = function(*args, **kwargs)
+        result = call_mixed(function, args, kwargs, written) if self._catalogue.widens else function(*args, **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             self.recording.origins.follow(function, args, kwargs, operands, result, written)
         return result
@@ -239,7 +247,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return self.autograd.special(function, args, kwargs)
         if function in OUTLINES or function in GRADIENTS:
             if type(args[0] if args else None) is not Deferred:
-                return function(*args, **kwargs)
+                answer = function(*args, **kwargs)
+                is_widened = function == DTYPE and answer in NARROW and self._catalogue.find(args[0]) is not None
+                self._catalogue.widens = self._catalogue.widens or is_widened
+                return torch.float32 if is_widened else answer
             with torch._C.DisableTorchFunction():
                 return function(*args, **kwargs)
         operands = tensors_in((args, kwargs))

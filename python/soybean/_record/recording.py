@@ -16,6 +16,7 @@ from soybean._record.deferred import Deferred, mapped, tensors_in
 from soybean._record.reals import Origins
 from soybean._record.shapes import frozen, outcome_of, without_elements
 from soybean._record.tree import Node, Operand, Shortcut, Variable
+from soybean._stored import widened
 from soybean._trace.calls import CASTS, DETACHES, name_of, writes_first
 from soybean._trace.problems import Problems
 
@@ -127,8 +128,8 @@ class Recording:
         if flag and torch.is_grad_enabled():
             self._require_no_parameter_behind(x)
         # Another step may have newer values.
-        values = x.detach()
-        if self._go_to((x.shape, x.stride(), x.dtype, x.device, flag, varies, origin.place)):
+        values = widened(x.detach()) if self.catalogue.widens else x.detach()
+        if self._go_to((x.shape, values.stride(), values.dtype, x.device, flag, varies, origin.place)):
             meta = without_elements(values)
             self.node.leaves = (
                 Variable(meta, x.device, flag, given=len(self.given), varies=varies, place=origin.place),
@@ -158,7 +159,7 @@ class Recording:
     def keep_values(self, x: torch.Tensor) -> None:
         """Before a write to a real tensor, or to its shape."""
         for key, (other, variable) in list(self._reals.items()):
-            if other is x or torch._C._is_alias_of(self.given[variable.given], x):
+            if other is x or any(torch._C._is_alias_of(each, x) for each in (other, self.given[variable.given])):
                 self.given[variable.given] = self.given[variable.given].clone()
                 del self._reals[key]
 

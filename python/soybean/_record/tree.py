@@ -46,6 +46,8 @@ class Variable:
     base: Variable = field(init=False)
     # A bit for each held tensor that its value may depend on.
     sources: int = 0
+    # For a held tensor, the 16-bit type or the Nf4 in which the engine keeps it while it is frozen.
+    stored: Any = None
     # The first arguments of torch.Tensor._make_wrapper_subclass.
     outline: tuple[Any, ...] = field(init=False)
 

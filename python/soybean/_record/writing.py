@@ -13,6 +13,8 @@ from soybean._record.deferred import Deferred, become, mapped, tensors_in
 from soybean._record.effects import Writes
 from soybean._record.reals import written_by
 from soybean._record.tree import Node, Variable
+from soybean._record.widening import call_mixed
+from soybean._stored import NARROW
 from soybean._trace.calls import name_of
 from soybean._trace.problems import Line
 
@@ -176,7 +178,12 @@ class Writing:
         with plainly():
             for entry in entries:
                 self.writes.expect(entry.held.values())
-        return function(*args, **kwargs)
+        targets = written_by(function, args, kwargs)
+        return (
+            call_mixed(function, args, kwargs, targets)
+            if self._recording.catalogue.widens
+            else function(*args, **kwargs)
+        )
 
     def set_data(self, x: torch.Tensor, value: torch.Tensor) -> None:
         recorder = self._recorder
@@ -201,7 +208,9 @@ class Writing:
             value = self.alias_of(value) if self.is_on_held(value) else recorder.read([value])[0].clone()
         if entry is not None:
             self._settle(entry)
-            entry.held.use()
+            own = entry.held.use()
+            # What the loss has computed from a 16-bit weight only looks like float32.
+            value = value.to(own.dtype) if own.dtype in NARROW and value.dtype == torch.float32 else value
         self._recording.keep_values(x)
         with plainly():
             self.writes.expect(x)

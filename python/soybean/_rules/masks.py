@@ -73,7 +73,7 @@ def form_of(mask: torch.Tensor, queries: int, keys: int) -> MaskForm | None:
     hides_keys = not of_keys.all()
 
     def is_exact(candidate: torch.Tensor) -> bool:
-        return torch.equal(*torch.broadcast_tensors(seen, candidate))
+        return bool(torch.equal(*torch.broadcast_tensors(seen, candidate)))
 
     if is_exact(of_keys):
         return MaskForm(False, hides_keys)

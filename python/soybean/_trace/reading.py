@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,6 +14,7 @@ from soybean._native import Builder, Draft, InputError, Tensor, ops
 from soybean._record.deferred import mapped
 from soybean._record.tree import SampleAxis
 from soybean._rules import rule_of
+from soybean._stored import ELEMENT_TYPES, Nf4
 from soybean._trace.calls import RESHAPES, Call
 from soybean._trace.host import Host, RefusedBatch, without_repeats
 from soybean._trace.problems import Problems
@@ -146,7 +147,7 @@ class Reading:
             self.results[call] = _viewer(x)
         for call in capture.query.calls if capture.places.keys() - self.parameters.keys() else ():
             if call.key in capture.places:
-                self.parameter(call.key, call.meta.shape)
+                self.parameter(call)
         return builder.find_patterns()
 
     def _begin_layer(self) -> None:
@@ -168,7 +169,7 @@ class Reading:
     def _term(self, call: Call) -> Any:
         if (term := self._terms.get(call)) is not None:
             return term
-        return self.capture.given.get(call) or self.parameter(call.key, call.meta.shape)
+        return self.capture.given.get(call) or self.parameter(call)
 
     def _read(self, call: Call) -> Any:
         is_known = not any(isinstance(self._terms.get(earlier), _Unknown) for earlier in call.inputs)
@@ -241,14 +242,25 @@ class Reading:
     def key(self, purpose: str) -> str:
         return f"{self.call.key} {purpose}"
 
-    def parameter(self, name: str, shape: Sequence[int]) -> Value:
-        self.parameters[name] = tuple(shape)
-        builder = self.graph.builder
-        declare = lambda: [builder.parameter(name, list(shape) or [1], self.capture.places.get(name, -1))]  # noqa: E731
+    def parameter(self, call: Call) -> Value:
+        assert call.leaf is not None
+        name, shape, stored = call.key, tuple(call.meta.shape), call.leaf.stored
+        self.parameters[name] = shape
+        builder, place = self.graph.builder, self.capture.places.get(name, -1)
+
+        def declare() -> list[Tensor]:
+            if not isinstance(stored, Nf4):
+                kind = torch.float32 if stored is None or call.needs_gradient else stored
+                return [builder.parameter(name, list(shape) or [1], place, ELEMENT_TYPES[kind])]
+            if place >= 0:
+                self.problems.add(f"training {name}, which is quantised; unfreeze it before you call parallelize")
+            return [ops.from_nf4(builder.parameter(name, stored.words, -1, ops.ElementType.INT32), stored.block)]
+
         tensor = self.graph.once(("parameter", name), declare)[0]
         if name in self._statistics:
             self._moving.add(tensor.id)
-        return Value.of(self.graph, tensor, False).reshape(*shape)
+        x = Value.of(self.graph, tensor, False)
+        return x.transpose(0, 1) if isinstance(stored, Nf4) and stored.is_transposed else x.reshape(*shape)
 
     def number(self, value: float) -> Value:
         return Value.of(self.graph, self.graph.builder.constant([], value), False)

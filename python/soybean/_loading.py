@@ -1,0 +1,53 @@
+"""Copies tensors from PyTorch's memory to the engine's, each worker reading only its own tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import torch
+
+from soybean import _native, _pages
+from soybean._stored import Weight
+
+# No more than this, and one tensor, of a mapped file or of a GPU's tensors is in a rank's memory at once.
+BATCH_BYTES = 2**26
+
+
+def wait_for(tensors: Iterable[torch.Tensor]) -> None:
+    """The engine's streams know nothing of PyTorch's. No step may be under way."""
+    for device in {x.device for x in tensors if x.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
+
+
+def is_dense(x: torch.Tensor) -> bool:
+    return bool(x.is_contiguous() and x.dtype == torch.float32)
+
+
+def _batches(weights: Mapping[str, Weight]) -> Iterator[dict[str, Weight]]:
+    batch: dict[str, Weight] = {}
+    size = 0
+    for name in sorted(weights):
+        batch[name] = weights[name]
+        size += weights[name].values.nbytes
+        if size >= BATCH_BYTES:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch
+
+
+def write(session: _native.Session, weights: Mapping[str, Weight], zeros: Collection[str] = ()) -> None:
+    """All ranks call it at once. Raises InputError for a weight that cannot be quantised."""
+    if zeros:
+        session.write({}, list(zeros))
+    for batch in _batches(weights):
+        direct = {
+            name: x
+            for name, weight in batch.items()
+            if weight.form is None and (x := weight.values).is_cuda and is_dense(x) and session.is_direct(name)
+        }
+        wait_for(direct.values())
+        session.write(direct, [])
+        session.write_from({name: weight.source() for name, weight in batch.items() if name not in direct})
+        for weight in batch.values():
+            _pages.let_go(weight.values)
