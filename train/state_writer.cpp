@@ -9,6 +9,12 @@
 #include "train/checkpoint_tensors.h"
 
 namespace soybean {
+namespace {
+
+/// Touching new pages takes several times as long as the copy itself. So much is enough for adapters.
+constexpr int64_t kMostSpareBytes = int64_t{256} << 20U;
+
+}  // namespace
 
 StateWriter::StateWriter(std::filesystem::path path, Layout layout, SavedTensors tensors, StateStore* store, Job& job)
     : path_(std::move(path)), layout_(layout), tensors_(std::move(tensors)), store_(store), job_(job) {
@@ -26,7 +32,7 @@ const std::string& StateWriter::source_of(const std::string& name) const {
   return tensors_.sources.contains(name) ? tensors_.sources.at(name) : name;
 }
 
-bool StateWriter::copy_values() {
+bool StateWriter::copy_values(StateWriter* earlier) {
   SOYBEAN_ASSERT(layout_ == Layout::Parts);
   int64_t bytes = 0;
   for (const auto& [name, boxes] : boxes_) {
@@ -35,7 +41,11 @@ bool StateWriter::copy_values() {
   // The ranks of a machine leave half of its free memory to the steps that go on meanwhile.
   const bool fits = 2 * bytes * job_.neighbours().size() <= available_memory();
   if (std::ranges::count(job_.all_gather(fits ? "yes" : "no", "beginning a checkpoint"), "no") > 0) return false;
-  for (const auto& [name, boxes] : boxes_) values_[name] = store_->read_own_pieces(source_of(name));
+  for (const auto& [name, boxes] : boxes_) {
+    std::vector<HostTensor> spare = earlier != nullptr ? std::move(earlier->values_[name]) : std::vector<HostTensor>();
+    values_[name] = store_->read_own_pieces(source_of(name), std::move(spare));
+  }
+  keeps_values_ = bytes <= kMostSpareBytes;
   store_ = nullptr;
   return true;
 }
@@ -80,7 +90,8 @@ HostTensor StateWriter::take(const Item& item) {
     }
     is_reading_ = false;
   }
-  HostTensor value = std::move(values_.at(name).at(item.piece));
+  HostTensor& copied = values_.at(name).at(item.piece);
+  HostTensor value = keeps_values_ ? HostTensor(copied) : std::move(copied);
   if (tensors_.constants.contains(name) || value.is_finite()) return value;
   throw Diverged("'{}' holds NaN or infinity after the last step, so {}", name, tensors_.if_diverged);
 }

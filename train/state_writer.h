@@ -44,7 +44,8 @@ class StateWriter {
 
   /// For Parts: copies this rank's pieces, and returns true, if every host has memory to spare for that. The store is
   /// then free to change or go, and `write` may run on any thread, beside steps but not beside another `write`.
-  bool copy_values();
+  /// It takes over any memory that an `earlier` writer, which has ended, has kept for that.
+  bool copy_values(StateWriter* earlier = nullptr);
   /// Returns when all ranks' files are on disk and in place. Throws RunError on every rank if the system refuses any,
   /// or a value is not finite.
   void write();
@@ -77,6 +78,8 @@ class StateWriter {
   /// For OneFile, the tensors that the leader has yet to gather.
   std::set<std::string> ungathered_;
   bool is_reading_ = false;
+  /// Whether the values stay when they have been written, for the next writer to copy over.
+  bool keeps_values_ = false;
 };
 
 }  // namespace soybean

@@ -70,7 +70,13 @@ void HostTensor::add_tile(const Box& box, const float* tile) {
 }
 
 bool HostTensor::is_finite() const {
-  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
+  // Without an early exit, the loop is vectorised.
+  const float* data = values.data();
+  const size_t count = values.size();
+  int faults = 0;
+#pragma omp simd reduction(| : faults)
+  for (size_t i = 0; i < count; ++i) faults |= std::abs(data[i]) <= std::numeric_limits<float>::max() ? 0 : 1;
+  return faults == 0;
 }
 
 void TensorView::require_count(int64_t values) const {

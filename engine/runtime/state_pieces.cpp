@@ -84,7 +84,7 @@ std::vector<Box> StateStore::own_pieces(const std::string& name) const {
   return pieces;
 }
 
-std::vector<HostTensor> StateStore::read_own_pieces(const std::string& name) {
+std::vector<HostTensor> StateStore::read_own_pieces(const std::string& name, std::vector<HostTensor> spare) {
   const Entry& own = entry(name);
   std::vector<HostTensor> pieces;
   if (own.on_host) {
@@ -95,17 +95,23 @@ std::vector<HostTensor> StateStore::read_own_pieces(const std::string& name) {
   const Holding& holding = *own.best();
   const RankShare share = share_of_rank(holding, crew_);
   const bool joins = share.is_whole && share.workers.size() != 1;
-  if (joins) pieces.emplace_back(holding.shape);
+  const auto add_piece = [&](const Shape& shape) -> HostTensor& {
+    HostTensor& piece =
+        pieces.emplace_back(pieces.size() < spare.size() ? std::move(spare[pieces.size()]) : HostTensor());
+    piece.shape = shape;
+    piece.values.resize(volume(shape));
+    return piece;
+  };
+  if (joins) add_piece(holding.shape);
   for (const int worker : share.workers) {
     crew_.access(worker, holding.tile(worker), holding.parts[worker].count(), false, [&](const float* values) {
       for (const Box& run : runs_of(holding.parts[worker])) {
         if (joins) {
           pieces.back().write_tile(run, values);
         } else if (run.order() != StorageOrder::RowMajor) {
-          pieces.emplace_back(run.shape()).write_tile(Box(run.shape(), run.order()), values);
+          add_piece(run.shape()).write_tile(Box(run.shape(), run.order()), values);
         } else {
-          pieces.emplace_back().shape = run.shape();
-          pieces.back().values.assign(values, values + run.volume());
+          std::copy_n(values, run.volume(), add_piece(run.shape()).values.data());
         }
         values += run.volume();
       }

@@ -100,8 +100,8 @@ class StateStore {
   bool has_exact(const std::string& name) const;
   /// This rank's share of a tensor that passes `has_exact`. The ranks' shares together have each element once.
   std::vector<Box> own_pieces(const std::string& name) const;
-  /// The values in each of those boxes.
-  std::vector<HostTensor> read_own_pieces(const std::string& name);
+  /// The values in each of those boxes. It uses the memory of any `spare` tensors, whose pages need no first touch.
+  std::vector<HostTensor> read_own_pieces(const std::string& name, std::vector<HostTensor> spare = {});
   /// Sets a tensor, which no program need use yet, from the values that `read` gives for this rank's boxes. Returns
   /// false, and does nothing, if the store has the tensor in another shape.
   bool write_pieces(const std::string& name, const Shape& shape, FunctionRef<HostTensor(const Box&)> read);

@@ -105,7 +105,7 @@ void bind_writing(nb::module_& module) {
             new (self) StateWriter(main, StateWriter::Layout::Parts, std::move(tensors), store, joined_job());
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
-      .def("copy_values", &StateWriter::copy_values, WithoutGil())
+      .def("copy_values", &StateWriter::copy_values, nb::arg().none(), WithoutGil())
       .def("write", &StateWriter::write, WithoutGil());
 }
 

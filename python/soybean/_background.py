@@ -29,8 +29,10 @@ class _Writing(threading.Thread):
         self._work = [(writer, what)]
 
     def run(self) -> None:
+        writer, what = self._work.pop()
         try:
-            _write(*self._work.pop())
+            _write(writer, what)
+            _spare.append(writer)
         except RunError as error:
             self.error = str(error)
             # The script may make no further call that could raise it.
@@ -41,6 +43,8 @@ class _Writing(threading.Thread):
 _lock = threading.RLock()
 # At most one, whose outcome the script has yet to be told. All ranks have one or none.
 _untold: list[_Writing] = []
+# At most one, which has ended well, and whose memory the next may use.
+_spare: list[_native.CheckpointWriter] = []
 
 
 def finish() -> None:
@@ -73,7 +77,8 @@ def next_turn() -> Iterator[None]:
 def write(writer: _native.CheckpointWriter, what: str, waits: bool) -> None:
     """Within `next_turn`. A thread that starts while the interpreter ends would not be waited for."""
     is_ending = not threading.main_thread().is_alive()
-    if _ranks.union({"waits"} if waits or is_ending else set()) or not writer.copy_values():
+    earlier = _spare.pop() if _spare else None
+    if _ranks.union({"waits"} if waits or is_ending else set()) or not writer.copy_values(earlier):
         _write(writer, what)
     else:
         thread = _Writing(writer, what)

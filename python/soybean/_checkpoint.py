@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +61,11 @@ def _held_names(trainer: Trainer, tensors: dict[str, torch.Tensor]) -> dict[str,
 def _writer(trainer: Trainer, path: bytes) -> _native.CheckpointWriter:
     contents, state, store = Contents(trainer), trainer.state, trainer.engine.store()
     tensors = contents.trained | contents.buffers
-    held = _held_names(trainer, tensors)
+    held, counts = _held_names(trainer, tensors), {}
     for name, parameter in contents.trained.items():
         for key, x in contents.optimizer.state.get(parameter, {}).items():
             if key == COUNT_KEY:
-                tensors[f"{name}.{key}"] = torch.as_tensor(x, dtype=torch.float32)
+                counts[f"{name}.{key}"] = ("F32", (), struct.pack("<f", float(x)))
             elif key in STATE_KEYS and x is not None:
                 tensors[f"{name}.{key}"], held[f"{name}.{key}"] = x, f"{held[name]}.{key}"
                 state.name(held[f"{name}.{key}"], x)
@@ -75,14 +76,15 @@ def _writer(trainer: Trainer, path: bytes) -> _native.CheckpointWriter:
     stored = {}
     if store is not None:
         # As before a step, the engine is given whatever the script has changed.
-        placed = {name: own for name, own in held.items() if store.holds(own, tensors[name].shape)}
-        state.load(placed.values(), [], [])
-        stored = {name: (own, tensors[name].shape) for name, own in placed.items() if store.has_exact(own)}
+        sources = {name: (own, tuple(tensors[name].shape)) for name, own in held.items()}
+        placed = {name: source for name, source in sources.items() if store.holds(*source)}
+        state.load([own for own, _ in placed.values()], [], [])
+        stored = {name: source for name, source in placed.items() if store.has_exact(source[0])}
     others = {name: own for name, own in held.items() if name not in stored}
     latest = state.weights(others.values())
     tensors |= {name: latest[own].as_seen() for name, own in others.items()}
     raw = {name: _as_raw(name, x) for name, x in tensors.items() if name not in stored}
-    return _native.CheckpointWriter(path, metadata, store, stored, raw)
+    return _native.CheckpointWriter(path, metadata, store, stored, {**raw, **counts})
 
 
 def save(trainer: Trainer, folder: str | os.PathLike[str], waits: bool) -> None:
