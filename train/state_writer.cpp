@@ -28,7 +28,7 @@ StateWriter::StateWriter(std::filesystem::path path, Layout layout, SavedTensors
   }
 }
 
-const std::string& StateWriter::source_of(const std::string& name) const {
+std::string StateWriter::source_of(const std::string& name) const {
   return tensors_.sources.contains(name) ? tensors_.sources.at(name) : name;
 }
 

@@ -57,7 +57,7 @@ class StateWriter {
     size_t piece = 0;
   };
 
-  const std::string& source_of(const std::string& name) const;
+  std::string source_of(const std::string& name) const;
   /// Fills in `items_`, and returns what this rank's file has.
   SafetensorsContents own_contents();
   HostTensor take(const Item& item);

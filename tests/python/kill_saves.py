@@ -64,13 +64,15 @@ def run_until_killed(folder, number):
     ranks, draw = 2 + number % 2, random.Random(-number)
     words, environment = launcher(tcp=True, binding="none")
     placeholder = 'env -0 > "$0/$$" && mv "$0/$$" "$0/$$.env" && exec sleep "$1"'
-    with tempfile.TemporaryDirectory() as places:
+    with tempfile.TemporaryDirectory() as places, (folder / "mpirun.log").open("w") as log:
         command = [*words, "--mca", "odls_base_sigkill_timeout", "0", "-np", str(ranks), "sh", "-c", placeholder]
-        mpirun = subprocess.Popen([*command, places, str(SECONDS)], env=environment, stdin=subprocess.DEVNULL)
+        mpirun = subprocess.Popen(
+            [*command, places, str(SECONDS)], env=environment, stdin=subprocess.DEVNULL, stderr=log
+        )
         processes = []
         try:
             while len(files := list(Path(places).glob("*.env"))) < ranks:
-                assert mpirun.poll() is None
+                assert mpirun.poll() is None, Path(log.name).read_text()
                 time.sleep(0.01)
             victim = draw.randrange(ranks)
             for file in files:
