@@ -3,9 +3,9 @@
 
     benchmarks/large_model.py /disk/scratch
 
-It writes folders of 6 GiB there, and keeps them for the next run. A rank's peak is the most that it had resident, mapped
-files included, from its first line until it has saved the adapter. Loading is timed on a narrower model of 6 and of 60
-layers, as the time from `from_pretrained` to the end of a step on 8 tokens.
+It writes folders of 6 GiB there, and keeps them for the next run. A rank's peak is the most that it had resident,
+mapped files included, from its first line until it has saved the adapter. Loading is timed on a narrower model of 6 and
+of 60 layers, as the time from `from_pretrained` to the end of a step on 8 tokens.
 """
 
 import argparse

@@ -3,7 +3,7 @@
 
     benchmarks/qlora_curve.py README.md
 
-It then loads SoyBean's adapter on bitsandbytes' model. The interpreter needs the wheel, transformers, peft, accelerate and
+It then loads SoyBean's adapter on bitsandbytes' model. The interpreter needs the wheel, transformers, peft and
 bitsandbytes.
 """
 

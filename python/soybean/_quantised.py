@@ -75,15 +75,22 @@ def quantisable(model: torch.nn.Module) -> dict[int, Nf4]:
     return forms
 
 
+def _restore_order(layer: Any) -> None:
+    """On some CPUs, generating text leaves a layer's codes and scales in another order. Saving it puts back the codes,
+    but without double quantisation not the scales."""
+    state = layer.weight.quant_state
+    if getattr(state, "packing_format_for_cpu", False) or state.absmax.ndim == 2:
+        with plainly():
+            layer.state_dict()
+            state.absmax = state.absmax.T.flatten().float() if state.absmax.ndim == 2 else state.absmax
+
+
 @contextlib.contextmanager
 def as_plain_layers(layers: Iterable[Any], matrix_of: Callable[[torch.Tensor], torch.Tensor | None]) -> Iterator[None]:
-    """Makes each of bitsandbytes' layers an ordinary linear one, on what `matrix_of` gives for its weight, if anything."""
+    """Makes each of bitsandbytes' layers a plain linear one, on any matrix that `matrix_of` gives for its weight."""
 
     def forward(layer: Any, own: Any, x: torch.Tensor) -> torch.Tensor:
-        # On some CPUs, generating text leaves the codes in another order. Saving is what puts them back.
-        if getattr(layer.weight.quant_state, "packing_format_for_cpu", False):
-            with plainly():
-                layer.state_dict()
+        _restore_order(layer)
         matrix = matrix_of(layer.weight)
         return own(x) if matrix is None else torch.nn.functional.linear(x, matrix, layer.bias)
 

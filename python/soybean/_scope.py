@@ -63,8 +63,8 @@ def scope_of(trainer: Trainer, batch: Batch) -> Scope:
     chosen = _spread(sizes, min(on_host - undoing, on_device) / 2 / COPIES)
     if any(sizes.values()) and not any(sizes[name] for name in chosen):
         raise InputError(
-            f"verify needs over {undoing / 2**30:.1f} GiB of host memory to undo its step, and {on_host / 2**30:.1f} GiB "
-            "is free. Verify the same script on a model of fewer layers."
+            f"verify needs over {undoing / 2**30:.1f} GiB of host memory to undo its step, and {on_host / 2**30:.1f} "
+            "GiB is free. Verify the same script on a model of fewer layers."
         )
     planned = trainer.engine.planned
     each = _bytes_per_sample(planned) if planned is not None else 0

@@ -107,8 +107,8 @@ class Trainer:
     def run(
         self, capture: Capture, inputs: Mapping[str, torch.Tensor], checked: Collection[str] | None = None
     ) -> Outcome:
-        """Raises InputError, which loses nothing, or RunError, after which the model is as at the last sync. Given tensors
-        that are to be `checked`, it only rehearses the step, and reports on those."""
+        """Raises InputError, which loses nothing, or RunError, after which the model is as at the last sync. Given
+        tensors that are to be `checked`, it only rehearses the step, and reports on those."""
         state, updates, rehearses = self.state, self.updates, checked is not None
         with state.turn():
             if state.settle():
