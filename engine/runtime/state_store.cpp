@@ -242,16 +242,10 @@ void StateStore::write(const std::map<std::string, WeightSource>& sources) {
     for (Holding& holding : entry(name).holdings) copies.emplace_back(&holding, &source).first->is_current = false;
   }
   crew_.attempt([&](Worker& worker) {
-    std::vector<char> is_good(copies.size());
-    const auto write_range = [&](Range some) {
-      for (int64_t i = some.begin; i < some.end; ++i)
-        is_good[i] = write_part(worker, *copies[i].first, *copies[i].second) ? 1 : 0;
-    };
-    crew_.is_on_host() ? parallel_for_balanced(std::ssize(copies), kTypicalElements, write_range)
-                       : write_range({0, std::ssize(copies)});
-    if (const auto bad = std::ranges::find(is_good, 0); bad != is_good.end())
-      throw InputError("{} cannot be quantised, since it has a value that is not finite",
-                       copies[bad - is_good.begin()].first->name);
+    for (const auto& [holding, source] : copies) {
+      if (!write_part(worker, *holding, *source))
+        throw InputError("{} cannot be quantised, since it has a value that is not finite", holding->name);
+    }
   });
   for (const auto& named : sources) note_written(entry(named.first), nullptr);
 }

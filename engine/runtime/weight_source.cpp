@@ -1,11 +1,13 @@
 #include "engine/runtime/weight_source.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 
 #include "engine/core/box_op.h"
 #include "engine/core/error.h"
+#include "engine/core/parallel.h"
 #include "engine/core/simd.h"
 #include "engine/device/cpu/cpu_stream.h"
 
@@ -19,35 +21,40 @@ constexpr int64_t kScaledRun = 64;
 template <typename Read>
 void fill_words(const Shape& shape, const Box& box, StoredForm form, uint32_t* tile, Read read) {
   SOYBEAN_ASSERT(shape.size() == 3 && shape[2] == form.block_words() && box.order() == StorageOrder::RowMajor);
-  for (int64_t row = box[0].begin; row < box[0].end; ++row) {
+  const auto fill_row = [&](int64_t row, uint32_t* to) {
     for (int64_t block = box[1].begin; block < box[1].end; ++block) {
       std::array<uint32_t, kScaledRun> codes{};
       std::array<uint32_t, 1 + kScaledRun / 8> words{};
-      const float scale = read((row * shape[1] + block) * form.block(), codes.data());
-      std::memcpy(words.data(), &scale, sizeof scale);
-      for (size_t i = 0; i < codes.size(); ++i) words[1 + i / 8] |= codes[i] << (i % 8 * 4);
-      tile = std::copy(words.begin() + box[2].begin, words.begin() + box[2].end, tile);
+      words[0] = std::bit_cast<uint32_t>(read((row * shape[1] + block) * form.block(), codes.data()));
+      for (size_t word = 0; word < kScaledRun / 8; ++word) {
+#pragma GCC unroll 8
+        for (size_t i = 0; i < 8; ++i) words[1 + word] |= codes[8 * word + i] << (4 * i);
+      }
+      to = std::copy(words.begin() + box[2].begin, words.begin() + box[2].end, to);
     }
-  }
+  };
+  parallel_for(box.size(0), box.size(1) * form.block(), [&](Range rows) {
+    with_best_instructions([&] {
+      for (int64_t row = rows.begin; row < rows.end; ++row)
+        fill_row(box[0].begin + row, tile + row * box.size(1) * box.size(2));
+    });
+  });
 }
 
 /// Sets `codes` for `count` of a run's values, and returns the run's scale, which is NaN unless all are finite.
 float quantise_run(const std::array<float, kScaledRun>& run, int64_t first, int64_t count, uint32_t* codes) {
-  float scale = 0;
-  with_best_instructions([&] {
-    constexpr std::array<float, 16> kLevels = nf4_levels();
-    // The bits of floats that have no sign are in the order of their values, with infinity and NaN last.
-    uint32_t most = 0;
-    for (const float value : run) most = std::max(most, std::bit_cast<uint32_t>(value) & 0x7fffffffU);
-    scale = most < 0x7f800000U ? std::bit_cast<float>(most) : NAN;
-    const float factor = 1 / std::max(scale, 0x1p-126F);
-    vectorised({0, count}, [&](int64_t i) {
-      uint32_t code = 0;
+  constexpr std::array<float, 16> kLevels = nf4_levels();
+  // The bits of floats that have no sign are in the order of their values, with infinity and NaN last.
+  uint32_t most = 0;
+  for (const float value : run) most = std::max(most, std::bit_cast<uint32_t>(value) & 0x7fffffffU);
+  const float scale = most < 0x7f800000U ? std::bit_cast<float>(most) : NAN;
+  const float factor = 1 / std::max(scale, 0x1p-126F);
+  vectorised({0, count}, [&](int64_t i) {
+    uint32_t code = 0;
 #pragma GCC unroll 15
-      for (size_t level = 0; level < 15; ++level)
-        code += run[first + i] * factor > (kLevels[level] + kLevels[level + 1]) / 2 ? 1 : 0;
-      codes[i] = code;
-    });
+    for (size_t level = 0; level < 15; ++level)
+      code += run[first + i] * factor > (kLevels[level] + kLevels[level + 1]) / 2 ? 1 : 0;
+    codes[i] = code;
   });
   return scale;
 }
@@ -69,22 +76,22 @@ WeightSource quantised_weights(ConstElementPointer elements, bool is_transposed,
   return [=](const Shape& shape, const Box& box, ElementPointer tile) {
     const int64_t rows = shape[0];
     const int64_t columns = shape[1] * form.block();
-    bool is_finite = true;
+    std::atomic<bool> is_finite = true;
     with_weight_type(elements.type, [&]<typename T>(T) {
       const T* values = elements.as<T>();
       fill_words(shape, box, form, tile.as<uint32_t>(), [&](int64_t first, uint32_t* codes) {
         const int64_t start = first / kScaledRun * kScaledRun;
         const int64_t count = std::min(kScaledRun, rows * columns - start);
         std::array<float, kScaledRun> run{};
-        for (int64_t i = 0; i < count && !is_transposed; ++i) run[i] = static_cast<float>(values[start + i]);
+        vectorised({0, is_transposed ? 0 : count}, [&](int64_t i) { run[i] = static_cast<float>(values[start + i]); });
         for (int64_t i = 0; i < count && is_transposed; ++i)
           run[i] = static_cast<float>(values[(start + i) % columns * rows + (start + i) / columns]);
         const float scale = quantise_run(run, first - start, form.block(), codes);
-        is_finite = is_finite && !std::isnan(scale);
+        if (std::isnan(scale)) is_finite = false;
         return scale;
       });
     });
-    return is_finite;
+    return is_finite.load();
   };
 }
 

@@ -29,9 +29,14 @@ def _flags(mask: torch.Tensor) -> torch.Tensor:
     return (mask if mask.dtype == torch.bool else mask == 0).view(*[1] * (4 - mask.ndim), *mask.shape)
 
 
+def _any(flags: torch.Tensor, *dims: int) -> torch.Tensor:
+    """On a CPU, this is some twenty times as fast as `any`."""
+    return flags.view(torch.uint8).amax(dims).view(torch.bool)
+
+
 def seen_keys(mask: torch.Tensor) -> torch.Tensor:
     """[samples, keys]: whether any query sees the key."""
-    return _flags(mask)[:, 0].any(-2)
+    return _any(_flags(mask)[:, 0], -2)
 
 
 def _first_true(flags: torch.Tensor) -> torch.Tensor:
@@ -53,10 +58,10 @@ def segments_of(mask: torch.Tensor) -> torch.Tensor:
 def _reach(seen: torch.Tensor) -> int:
     """One more than the greatest distance between a query and a key that it sees."""
     queries, keys = seen.shape[-2:]
-    anywhere = seen.flatten(0, 1).any(0)
+    anywhere = _any(seen, 0, 1)
     behind = torch.arange(queries, device=seen.device) - _first_true(anywhere)
     ahead = torch.arange(keys, device=seen.device) - _first_true(anywhere.mT)
-    return int(max(behind[anywhere.any(1)].max(), ahead[anywhere.any(0)].max())) + 1
+    return int(max(behind[_any(anywhere, 1)].max(), ahead[_any(anywhere, 0)].max())) + 1
 
 
 def form_of(mask: torch.Tensor, queries: int, keys: int) -> MaskForm | None:
@@ -65,7 +70,7 @@ def form_of(mask: torch.Tensor, queries: int, keys: int) -> MaskForm | None:
     if mask.dtype != torch.bool:
         # A score that is only lowered still counts where all of its row are.
         mask = without_repeats(mask, by_value=False)
-        if not ((mask == 0) | (mask <= -1e30)).all() or not seen.any(-1).all():
+        if not ((mask == 0) | (mask <= -1e30)).all() or not _any(seen, -1).all():
             return None
     if seen.ndim > 4:
         seen = seen.flatten(0, -4)
@@ -73,7 +78,7 @@ def form_of(mask: torch.Tensor, queries: int, keys: int) -> MaskForm | None:
     hides_keys = not of_keys.all()
 
     def is_exact(candidate: torch.Tensor) -> bool:
-        return bool(torch.equal(*torch.broadcast_tensors(seen, candidate)))
+        return not _any(seen ^ candidate)
 
     if is_exact(of_keys):
         return MaskForm(False, hides_keys)
@@ -83,16 +88,16 @@ def form_of(mask: torch.Tensor, queries: int, keys: int) -> MaskForm | None:
     if seen.shape[-2:] != (queries, keys):
         return None
 
-    is_causal = not (seen & ~triangle).any()
+    is_causal = not _any(seen & ~triangle)
     unbounded = triangle if is_causal else torch.ones_like(triangle)
-    reach = _reach(seen)
-    near = unbounded.triu(1 - reach).tril_(reach - 1)
     if queries == keys:
         segments = segments_of(seen)[:, None]
         within = of_keys & (segments.unsqueeze(-1) == segments.unsqueeze(-2))
         # Without a window if that will do: the reach of packed rows is their longest document, which changes.
         if is_exact(within & unbounded):
             return MaskForm(is_causal, hides_keys, True)
+    reach = _reach(seen)
+    near = unbounded.triu(1 - reach).tril_(reach - 1)
     if is_exact(of_keys & near):
         return MaskForm(is_causal, hides_keys, False, reach)
     return MaskForm(is_causal, hides_keys, True, reach) if queries == keys and is_exact(within & near) else None
