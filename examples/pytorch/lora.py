@@ -19,13 +19,15 @@ parser.add_argument("--out", default="adapter")
 parser.add_argument("--context", type=int, default=128)
 parser.add_argument("--batch", type=int, default=4)
 parser.add_argument("--lr", type=float, default=5e-4)
+parser.add_argument("--dtype", default="auto", help="of the weights; by default the folder's own")
+parser.add_argument("--quantize", choices=["nf4"])
 parser.add_argument("--devices")
 args = parser.parse_args()
 
 torch.manual_seed(0)
 tokenizer = AutoTokenizer.from_pretrained(args.model)
 tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+model = AutoModelForCausalLM.from_pretrained(args.model, dtype=args.dtype)
 model = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear", task_type="CAUSAL_LM")).train()
 paragraphs = [
     words for each in re.split(r"\n\s*\n", args.text.read_text("utf-8-sig")) if len(words := each.split()) > 3
@@ -51,7 +53,7 @@ loader = DataLoader(paragraphs, args.batch, shuffle=True, collate_fn=collate)
 optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], args.lr)
 scheduler = get_cosine_schedule_with_warmup(optimizer, len(loader) // 10, len(loader))
 example = collate(sorted(paragraphs, key=len)[-args.batch :])
-step = soybean.parallelize(model, optimizer, loss, example, devices=args.devices, clip_norm=1.0)
+step = soybean.parallelize(model, optimizer, loss, example, devices=args.devices, quantize=args.quantize, clip_norm=1.0)
 for number, batch in enumerate(loader, 1):
     value = step(batch)
     scheduler.step()

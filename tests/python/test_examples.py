@@ -81,9 +81,9 @@ def test_lora_logs_generates_and_saves_as_plain_pytorch_would(run, tmp_path, mon
     save_tiny_llama(base := tmp_path / "base", words)
     if "SOYBEAN_LORA_MODEL" in os.environ:
         text, base = EXAMPLES.parents[1] / "docs" / "contributing/architecture.md", os.environ["SOYBEAN_LORA_MODEL"]
-    ours = run("lora.py", text, "--model", base, "--out", tmp_path / "ours")
+    ours = run("lora.py", text, "--model", base, "--dtype", "float32", "--out", tmp_path / "ours")
     monkeypatch.setattr(soybean, "parallelize", PlainStep)
-    theirs = run("lora.py", text, "--model", base, "--out", tmp_path / "theirs")
+    theirs = run("lora.py", text, "--model", base, "--dtype", "float32", "--out", tmp_path / "theirs")
 
     losses = [[float(loss) for loss in re.findall(r"loss (\S+),", output)] for output in (ours, theirs)]
     print(ours, "The losses differ by at most", max(abs(a - b) for a, b in zip(*losses, strict=True)))
