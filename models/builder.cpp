@@ -102,6 +102,8 @@ bool Builder::adopt(State& draft) {
   return true;
 }
 
+void Builder::split_step(Halves halves) { state_.network.halves = std::move(halves); }
+
 void Builder::keep_batch_whole() { state_.network.needs_whole_batch = true; }
 
 void Builder::layer(const std::string& name) { state_.network.graph->begin_layer(state_.layer = name); }

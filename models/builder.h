@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -110,6 +111,18 @@ class Builder {
   void result(const std::string& name, Tensor value);
 
   // The rest is for SoyBean's own fronts. It is not public, and may change.
+
+  /// A step in two halves. The first adds each gradient to the state `<parameter>.grad`, and gives the norm of all
+  /// those. The second updates parameters by them.
+  struct Halves {
+    /// The parameters that are updated, by SGD with no moment or with one, or by Adam with two.
+    std::set<std::string> updated;
+    int moments = 0;
+    /// Whether only the updates run. The graph has the first half all the same, since that decides where they do.
+    bool only_updates = false;
+  };
+  /// In place of the recipe's optimizer and clipping. Every trained parameter must have `settings`.
+  void split_step(Halves halves);
 
   /// Which form of the model is wanted, where it has several, as for several lengths of sequence. They share their
   /// parameters and their plan, which is made for form 0.

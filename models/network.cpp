@@ -36,6 +36,12 @@ Tensors trained_parameters(const Builder::State& state) {
                    network.parameters.empty() ? "add a conv or linear layer" : "every parameter is frozen");
 }
 
+void update_collected(const Builder::Halves& halves, Tensor parameter, Tensor sum, int settings) {
+  if (!halves.updated.contains(parameter.graph().tensor(parameter.id()).name)) return;
+  if (halves.moments == 2) return update(AdamW(), parameter, sum, {.settings = settings});
+  update(Sgd{.momentum = static_cast<double>(halves.moments)}, parameter, sum, {.settings = settings});
+}
+
 void add_training(Builder::State& state, const Recipe& recipe) {
   Network& network = state.network;
   Graph& graph = *network.graph;
@@ -61,6 +67,12 @@ void add_training(Builder::State& state, const Recipe& recipe) {
     reached.insert(parameter.id());
     if (pass.samples < pass.batch) gradient = accumulate(parameter, gradient);
     if (!pass.is_last) return;
+    if (network.halves) {
+      const int place = settings.at(parameter.id());
+      const Tensor sum = collect(parameter, gradient, place);
+      squares.push_back(squared_norm(parameter, sum));
+      return update_collected(*network.halves, parameter, sum, place);
+    }
     // With no norm to wait for, the update comes at once, and may be fused with the op that makes the gradient.
     if (recipe.clip_norm == 0) return apply_update(parameter, gradient, {});
     waiting.emplace_back(parameter, gradient);

@@ -73,6 +73,9 @@ struct Network {
   /// Patterns of what a file of weights may have beside the parameters.
   std::vector<std::string> unread_weights = {};
   bool needs_whole_batch = false;
+  std::optional<Builder::Halves> halves = {};
+
+  bool only_updates() const { return halves && halves->only_updates; }
 
   /// By any of its names. Throws InputError, with the nearest name, if there is none.
   const Parameter& parameter(const std::string& name) const;

@@ -63,6 +63,7 @@ Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend
 
 std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
   const Passes passes = graphs_->passes(kind.mode, kind.samples, kind.variant);
+  if (graphs_->network(passes.back()).only_updates()) return {{passes.back()}};
   // Only training is pipelined.
   return kind.mode == Mode::Training ? group_into_programs(plan_, passes) : group_into_programs(Plan(), passes);
 }
@@ -87,7 +88,10 @@ void Runner::prepare(const std::vector<StepKind>& kinds) {
   std::vector<Program> programs;
   for (const Passes& passes : wanted) {
     std::vector<PassToLower> each;
-    for (const Microbatch& pass : passes) each.push_back({graphs_->network(pass).graph.get(), pass.samples});
+    for (const Microbatch& pass : passes) {
+      const Network& network = graphs_->network(pass);
+      each.push_back({network.graph.get(), pass.samples, {}, network.only_updates()});
+    }
     programs.push_back(lower(*graphs_->planned().graph, plan_, each));
   }
   if (!executor_) executor_ = std::make_unique<Executor>(make_backend_(), std::vector<Program>(), options_.timed);
@@ -230,6 +234,7 @@ void Runner::finish_program(FunctionRef<bool()> asks_to_stop) {
   std::span<const HostTensor> results = result.results;
   for (const Microbatch& pass : passes) {
     const Network& network = graphs_->network(pass);
+    if (network.only_updates()) continue;
     const double share = static_cast<double>(pass.samples) / static_cast<double>(step.samples);
     if (network.loss) output.loss += share * results[*network.loss].values[0];
     if (network.grad_norm) output.grad_norm = results[*network.grad_norm].values[0];

@@ -53,6 +53,8 @@ struct UpdateSettings {
   float momentum = 0;
   /// 1 or 0.
   float nesterov = 0;
+  /// What the gradient is multiplied by first.
+  float gradient_scale = 1;
 };
 
 /// The most parameters that one step may feed settings for.

@@ -63,12 +63,26 @@ class SquaredNorms final : public BatchKernel {
 /// Holding it back costs no memory, since the update needs the gradient later still.
 class SquaredNorm final : public TotalOp, public BatchOp {
  public:
-  SquaredNorm() : TotalOp("squared norm", Signature("g[...] -> squares[]").flops(2), RowTotal{1, true}) {}
+  explicit SquaredNorm(bool is_collected)
+      : TotalOp("squared norm", in_float32(), RowTotal{1, true}), is_collected_(is_collected) {}
+
+  Signature signature() const override { return is_collected_ ? in_float32() : TotalOp::signature(); }
 
   std::unique_ptr<BatchKernel> cuda_batch_kernel(std::span<const Compute> parts, Device& device) const override {
     return std::make_unique<SquaredNorms>(parts, device);
   }
+
+ private:
+  static Signature in_float32() { return Signature("g[...] -> squares[]").flops(2); }
+
+  bool is_collected_;
 };
+
+using Accumulate = ParameterOp<AccumulateBody, UpdateOp>;
+
+Signature signature_of_sum() {
+  return Signature("sum[...], g[...] -> sum[...]").overwrites("sum").type("sum", ElementType::Float32).any_float();
+}
 
 Tensor sum_scalars(const Tensors& terms) {
   std::vector<std::string> operands;
@@ -82,17 +96,20 @@ Tensor sum_scalars(const Tensors& terms) {
 
 Tensor accumulate(Tensor parameter, Tensor gradient) {
   Graph& graph = parameter.graph();
-  const Signature signature = Signature("sum[...], g[...] -> sum[...]")
-                                  .overwrites("sum")
-                                  .type("sum", ElementType::Float32)
-                                  .any_float()
-                                  .on_partials();
-  const auto op = std::make_shared<ParameterOp<AccumulateBody, UpdateOp>>("accumulate", signature, AccumulateBody());
+  const auto op = std::make_shared<Accumulate>("accumulate", signature_of_sum().on_partials(), AccumulateBody());
   return graph.apply_to(parameter, op, {graph.state(parameter, "grad", TensorKind::Accumulator), gradient}).front();
 }
 
+Tensor collect(Tensor parameter, Tensor gradient, int settings) {
+  Graph& graph = parameter.graph();
+  const auto op = std::make_shared<Accumulate>("collect", signature_of_sum(), AccumulateBody{settings});
+  return graph.apply_to(parameter, op, {graph.state(parameter, "grad"), gradient}).front();
+}
+
 Tensor squared_norm(Tensor parameter, Tensor gradient) {
-  return parameter.graph().apply_to(parameter, std::make_shared<SquaredNorm>(), {gradient}).front();
+  Graph& graph = parameter.graph();
+  const bool is_collected = graph.tensor(gradient.id()).kind == TensorKind::State;
+  return graph.apply_to(parameter, std::make_shared<SquaredNorm>(is_collected), {gradient}).front();
 }
 
 Clipping clip_by_norm(Tensors squares, double limit) {

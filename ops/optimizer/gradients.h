@@ -10,6 +10,11 @@ namespace soybean {
 /// its own partial sums.
 Tensor accumulate(Tensor parameter, Tensor gradient);
 
+/// Adds a step's whole gradient to the state `grad`, which outlasts the step and lies as the optimizer's does, and
+/// returns that. The step's fed UpdateSettings at `settings` weigh the two: `momentum` the state, and `gradient_scale`
+/// the gradient.
+Tensor collect(Tensor parameter, Tensor gradient, int settings);
+
 /// The sum of the squares of a parameter's whole gradient. Only `clip_by_norm` may read it.
 Tensor squared_norm(Tensor parameter, Tensor gradient);
 

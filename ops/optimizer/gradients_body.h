@@ -9,14 +9,21 @@ namespace soybean {
 
 /// sum, g -> sum
 struct AccumulateBody {
-  bool is_first = false;
+  /// The index of the fed settings that give the weights of the two terms. With -1, the sum starts with each step.
+  int fed = -1;
+  float kept = 1;
+  float weight = 1;
 
-  SOYBEAN_PORTABLE void prepare(const PassState& pass) { is_first = pass.first_sample == 0; }
+  SOYBEAN_PORTABLE void prepare(const PassState& pass) {
+    const bool is_fed = fed >= 0 && pass.updates != nullptr;
+    kept = is_fed ? pass.updates[fed].momentum : pass.first_sample == 0 ? 0 : 1;
+    weight = is_fed ? pass.updates[fed].gradient_scale : 1;
+  }
 
   template <typename At>
   SOYBEAN_PORTABLE void operator()(const At& at) const {
-    at.store_float(
-        0, each([&](float earlier, float g) { return (is_first ? 0 : earlier) + g; }, at.load_float(0), at.load(1)));
+    const auto add = [&](float earlier, float g) { return (kept == 0 ? 0 : kept * earlier) + weight * g; };
+    at.store_float(0, each(add, at.load_float(0), at.load(1)));
   }
 };
 

@@ -38,17 +38,20 @@ void add_update(const char* name, const UpdateSettings& numbers, double flops, T
   Signature signature(fmt::format("w[...], g[...]{0}{1} -> w[...]{0}", operands, scaled ? ", factor[]" : ""));
   signature.overwrites("w").type("w", ElementType::Float32).any_float().flops(flops);
   for (const char* state : states) signature.overwrites(state).type(state, ElementType::Float32);
+  const bool is_collected = parameter.graph().tensor(gradient.id()).kind == TensorKind::State;
+  if (is_collected) signature.type("g", ElementType::Float32);
   if (scaled) {
     inputs.push_back(options.factor);
     signature.type("factor", ElementType::Float32);
   }
   if (options.ema == 0)
-    return add_node(name, signature, UpdateBody<Rule, false>{numbers, options.lr_scale, scaled, options.settings},
+    return add_node(name, signature,
+                    UpdateBody<Rule, false>{numbers, options.lr_scale, scaled, options.settings, 0, is_collected},
                     inputs);
-  add_node(
-      name, signature,
-      UpdateBody<Rule, true>{numbers, options.lr_scale, scaled, options.settings, static_cast<float>(1 - options.ema)},
-      inputs);
+  add_node(name, signature,
+           UpdateBody<Rule, true>{numbers, options.lr_scale, scaled, options.settings,
+                                  static_cast<float>(1 - options.ema), is_collected},
+           inputs);
 }
 
 template <typename AnyAdam>

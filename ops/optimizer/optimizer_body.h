@@ -74,7 +74,7 @@ class AdamRule {
 };
 
 /// w, g, states -> w, states. If `Averaged`, the last state is the average of w. If `scaled`, a last input is a scalar
-/// that g is multiplied by. Where g is bfloat16, a last output is the new w as that too.
+/// that g is multiplied by. Where the tile is bfloat16, a last output is the new w as that too.
 template <typename Rule, bool Averaged>
 struct UpdateBody {
   static constexpr int kStates = static_cast<int>(Rule::kStates.size());
@@ -87,13 +87,17 @@ struct UpdateBody {
   int fed = -1;
   /// The new weight's share of the average.
   float average_weight = 0;
+  /// Whether g is float32 whatever the tile's type, as a gradient that has been collected is.
+  bool is_collected = false;
   float factor = 1;
   Rule rule{fixed};
 
   SOYBEAN_PORTABLE void prepare(const PassState& pass) {
     fixed.lr = static_cast<float>(pass.step.lr * lr_scale);
     fixed.step = static_cast<float>(pass.step.step);
-    rule = Rule(fed >= 0 && pass.updates != nullptr ? pass.updates[fed] : fixed);
+    const UpdateSettings& settings = fed >= 0 && pass.updates != nullptr ? pass.updates[fed] : fixed;
+    rule = Rule(settings);
+    factor = settings.gradient_scale;
     if (pass.step.step == 1) average_weight = 1;
   }
 
@@ -109,7 +113,7 @@ struct UpdateBody {
   template <typename At, int... State>
   SOYBEAN_PORTABLE void update(const At& at, std::integer_sequence<int, State...> /*states*/) const {
     typename At::Values w = at.load_float(0);
-    const typename At::Values g = at.load(1);
+    const typename At::Values g = is_collected ? at.load_float(1) : at.load(1);
     [[maybe_unused]] std::array<typename At::Values, kStates> states = {at.load_float(2 + State)...};
     SOYBEAN_UNROLL
     for (int lane = 0; lane < At::kWidth; ++lane) rule.apply(factor * g[lane], w[lane], states[State][lane]...);

@@ -27,6 +27,10 @@ void bind_builder_calls(nb::module_& module) {
       .def("find_patterns", &Builder::find_patterns)
       .def("loss", nb::overload_cast<Tensor>(&Builder::loss))
       .def("result", nb::overload_cast<const std::string&, Tensor, bool>(&Builder::result))
+      .def("split_step",
+           [](Builder& builder, std::set<std::string> updated, int moments, bool only_updates) {
+             builder.split_step({std::move(updated), moments, only_updates});
+           })
       .def("adopt", &Builder::adopt)
       .def("input",
            [](Builder& builder, const std::string& name, const Shape& sample, bool is_integer) {

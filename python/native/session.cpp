@@ -4,8 +4,6 @@
 
 #include <set>
 
-#include <nanobind/stl/set.h>
-
 #include "python/native/bindings.h"
 #include "train/judging.h"
 #include "train/planning.h"
@@ -139,7 +137,7 @@ class PythonSession {
     const Graph& last = *runner.network_of(kind).graph;
     std::set<std::string> changed;
     for (const Node& node : last.nodes()) {
-      if (node.parameter >= 0) changed.insert(last.tensor(node.parameter).name);
+      if (node.outputs.front() == node.parameter) changed.insert(last.tensor(node.parameter).name);
     }
     return {changed.begin(), changed.end()};
   }
@@ -221,7 +219,8 @@ void bind_settings(nb::module_& module) {
                                                                                        SOYBEAN_FIELD(square_weight),
                                                                                        SOYBEAN_FIELD(eps),
                                                                                        SOYBEAN_FIELD(momentum),
-                                                                                       SOYBEAN_FIELD(nesterov)};
+                                                                                       SOYBEAN_FIELD(nesterov),
+                                                                                       SOYBEAN_FIELD(gradient_scale)};
 #undef SOYBEAN_FIELD
   module.attr("most_trained") = kMostUpdateSettings;
   module.attr("most_threads") = kMaxThreads;
@@ -313,6 +312,8 @@ void bind_session(nb::module_& module) {
           "steps", [](Self self) { return self->steps(); }, [](Self self, int64_t steps) { self->set_steps(steps); })
       .def("set_seed", [](Self self, uint64_t seed) { self->set_seed(seed); })
       .def_prop_ro("store", [](Self self) -> StateStore& { return self->state(); })
+      .def(
+          "brief", [](Self self) { return plan_in_brief(*self.operator->()); }, released)
       .def("graph", [](Self self) { return self->graph(); })
       .def("report", &PythonSession::report, released)
       .def("prepare", &PythonSession::prepare, released)

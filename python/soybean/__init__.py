@@ -1,14 +1,12 @@
 """Automatic parallel training of PyTorch models.
 
-step = soybean.parallelize(model, optimizer, loss, example=(x, y))
-for x, y in loader:
-    step(x, y)
+model, optimizer = soybean.prepare(model, optimizer)  # or: trainer = soybean.prepare(trainer)
 """
 
 # PyTorch comes first, so that the engine shares the libraries that it opens, such as NVIDIA's.
 import torch  # noqa: F401
 
-from soybean._api import parallelize, plan
+from soybean._api import parallelize, plan, plan_of, prepare, sync
 from soybean._native import InputError, RunError, rank, ranks
 from soybean._native import version as __version__
 from soybean._plan import Plan
@@ -24,6 +22,9 @@ __all__ = [
     "__version__",
     "parallelize",
     "plan",
+    "plan_of",
+    "prepare",
     "rank",
     "ranks",
+    "sync",
 ]

@@ -1,22 +1,23 @@
-"""The two calls that a script starts from."""
+"""The calls that a script starts from."""
 
 from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from soybean import _native, _optimizer, _ranks
+from soybean import _hugging_face, _native, _optimizer, _ranks
 from soybean._batch import Batch
 from soybean._engine import Options
 from soybean._native import InputError
 from soybean._plan import Plan
+from soybean._prepared import Prepared
 from soybean._run import Loss
-from soybean._step import Step, run_example
-from soybean._trainer import Trainer
+from soybean._step import Step, run_example, trainer_for
 
 
 def _require(
@@ -27,13 +28,23 @@ def _require(
         raise InputError(f"{name} must be {words}, not {value!r:.80}")
 
 
-def _example_of(model: Any, optimizer: Any, loss: Any, example: Any) -> Batch:
+def _optimizers_of(model: Any, optimizer: Any) -> list[Any]:
     _require("model", model, torch.nn.Module, "a torch.nn.Module")
-    _require("optimizer", optimizer, torch.optim.Optimizer, "a torch.optim.Optimizer")
+    optimizers = list(optimizer) if isinstance(optimizer, (list, tuple)) and optimizer else [optimizer]
+    for each in optimizers:
+        _require("optimizer", each, torch.optim.Optimizer, "a torch.optim.Optimizer, or a list of them")
+    _require_whole(model)
+    return optimizers
+
+
+def _require_whole(model: torch.nn.Module) -> None:
     if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
         raise InputError(f"pass the model itself, without {type(model).__name__}: SoyBean splits it")
     if any(type(module).__module__.startswith("torch.jit") for module in model.modules()):
         raise InputError("pass the model as it was before torch.jit compiled it")
+
+
+def _example_of(loss: Any, example: Any) -> Batch:
     if not callable(loss) or isinstance(loss, torch.nn.modules.loss._Loss):
         raise InputError(
             "loss must be a function of the model and a batch, as in lambda model, x, y: criterion(model(x), y)"
@@ -74,22 +85,25 @@ def _options_of(
     return Options(devices, threads, strategy, topology, *limits, (seed or 0) % 2**64, seed is not None, quantize)
 
 
-def _beside_pytorch(options: Options, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Options:
+def _for_running(options: Options, is_local: bool, model: torch.nn.Module, optimizers: list[Any]) -> Options:
     """A model on a GPU trains on GPUs or not at all, and leaves PyTorch room there for the optimizer's state."""
-    parameters = _optimizer.parameters_of(optimizer)
-    device = next((x.device for x in (*model.parameters(), *parameters)), torch.device("cpu"))
+    _native.set_timeout(options.timeout)
+    seed = options.seed if options.seeds_noise else _ranks.leaders(torch.initial_seed())
+    options = replace(options, seed=seed, is_local=is_local)
+    parameters = [(each, x) for each in optimizers for x in _optimizer.parameters_of(each)]
+    device = next((x.device for x in (*model.parameters(), *(x for _, x in parameters))), torch.device("cpu"))
     if device.type != "cuda":
         return options
     torch.cuda.empty_cache()
-    new = sum(x.nbytes for x in parameters if x.requires_grad and not optimizer.state.get(x))
-    return replace(
-        options, devices=options.devices or "cuda", reserved={device.index: _optimizer.moments_of(optimizer) * new}
+    new = sum(
+        _optimizer.moments_of(each) * x.nbytes for each, x in parameters if x.requires_grad and not each.state.get(x)
     )
+    return replace(options, devices=options.devices or "cuda", reserved={device.index: new})
 
 
 def parallelize(
     model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
+    optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer],
     loss: Loss,
     example: Any,
     *,
@@ -114,7 +128,7 @@ def parallelize(
 
     Args:
         model: On the CPU or one GPU, with weights in float32, bfloat16, float16 or bitsandbytes' NF4.
-        optimizer: SGD, Adam or AdamW. Its rates and other numbers are read at each step.
+        optimizer: Any, or a list of them. SGD, Adam and AdamW run on the devices, and others in PyTorch.
         loss: Called as `loss(model, *batch)`, it returns a tensor of one number, and if it likes a dict of results.
         example: A batch: a tuple of those arguments, or the only one.
         devices: Those of each rank, as in "cpu:4", "cuda" or "cuda:0,1". By default all GPUs, or else the CPU, but
@@ -136,19 +150,17 @@ def parallelize(
     Raises:
         InputError: With every op, option or hook that cannot be honoured, and its line.
     """
-    batch = _example_of(model, optimizer, loss, example)
+    optimizers, batch = _optimizers_of(model, optimizer), _example_of(loss, example)
     options = _options_of(
         devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, clip_norm, timeout, seed
     )
-    _native.set_timeout(options.timeout)
-    seed = options.seed if options.seeds_noise else _ranks.leaders(torch.initial_seed())
-    options = _beside_pytorch(replace(options, seed=seed, is_local=local_batch), model, optimizer)
-    return Step(Trainer(model, optimizer, options, runs=True), loss, batch)
+    options = _for_running(options, local_batch, model, optimizers)
+    return Step(trainer_for(model, optimizers, options, runs=True), loss, batch)
 
 
 def plan(
     model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
+    optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer],
     loss: Loss,
     example: Any,
     *,
@@ -169,11 +181,74 @@ def plan(
 
     The model may be on the meta device. The devices need not be present: give their number, or only a topology.
     """
-    batch = _example_of(model, optimizer, loss, example)
+    optimizers, batch = _optimizers_of(model, optimizer), _example_of(loss, example)
     options = _options_of(
         devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, clip_norm, timeout, seed
     )
-    trainer = Trainer(model, optimizer, options, runs=False)
+    trainer = trainer_for(model, optimizers, options, runs=False)
     run_example(trainer, loss, batch)
     assert trainer.state.session is not None
     return Plan(trainer.state.session, trainer)
+
+
+def prepare(
+    model: Any,
+    optimizer: Any = None,
+    *,
+    devices: str | torch.device | None = None,
+    threads: int = 0,
+    strategy: str = "auto",
+    topology: str | os.PathLike[str] | None = None,
+    memory_limit: str | int | None = None,
+    precision: str | None = None,
+    quantize: str | None = None,
+    microbatches: int = 1,
+    seed: int | None = None,
+    local_batch: bool = False,
+    timeout: float = 300,
+) -> Any:
+    """Has the devices run the forward and backward passes of a script that otherwise stays as it is.
+
+        model, optimizer = soybean.prepare(model, optimizer)
+        trainer = soybean.prepare(trainer)
+
+    It returns the very objects that it is given. The keywords are those of `parallelize`.
+
+    Args:
+        model: A module, or transformers' Trainer or a subclass of it.
+        optimizer: Any, or a list of them. The plan leaves room for their state.
+    """
+    options = _options_of(
+        devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, None, timeout, seed
+    )
+    is_trainer = _hugging_face.is_trainer(model)
+    if is_trainer and optimizer is not None:
+        raise InputError("give the optimizer to the Trainer, and only the Trainer to prepare")
+    module = model.model if is_trainer else model
+    _require("model", module, torch.nn.Module, "a torch.nn.Module or a Trainer")
+    _require_whole(module := getattr(module, "_orig_mod", module))
+    optimizers = [] if optimizer is None else _optimizers_of(module, optimizer)
+    if (earlier := Prepared.of(module)) is not None:
+        earlier.end()
+    options = _for_running(options, local_batch, module, optimizers)
+    if is_trainer:
+        _hugging_face.prepare_trainer(model, options)
+    else:
+        Prepared(module, optimizers, options)
+    return model if optimizer is None else (model, optimizer)
+
+
+def _prepared(model: Any) -> Prepared:
+    if (prepared := Prepared.of(model.model if _hugging_face.is_trainer(model) else model)) is None:
+        raise InputError("this model has not been given to soybean.prepare")
+    return prepared
+
+
+def plan_of(model: Any) -> Plan:
+    """The plan that a prepared model is using."""
+    return _prepared(model).plan()
+
+
+def sync(model: Any) -> None:
+    """Lets any rank use the latest values of a prepared model, its gradients and its optimizer. All ranks call it."""
+    _prepared(model).sync()

@@ -49,10 +49,14 @@ class Catalogue:
         self.modules: dict[int, str] = {}
         #: For a batch norm's running mean, its module.
         self.norms: dict[str, torch.nn.Module] = {}
-        #: bitsandbytes' 4-bit layers.
-        self.packed: list[torch.nn.Module] = []
+        #: bitsandbytes' 4-bit layers, with their weights.
+        self.packed: dict[Any, torch.Tensor] = {}
+        #: The places of the 16-bit buffers that the engine does not hold.
+        self.narrow_buffers: list[tuple[dict[str, Any], str]] = []
         #: Whether any tensor has had 16 bits, so that a loss sees that type as float32.
         self.widens = False
+        #: Whether it takes in any other parameter that a gradient could reach.
+        self.adopts = False
         #: Set when the engine may hold tensors that are gone, or have another shape.
         self.is_outdated = False
         self.device = CPU
@@ -87,8 +91,10 @@ class Catalogue:
             self._forget([key for key, entry in self.entries.items() if entry.held.reference() is None])
             self.modules, self.norms = {}, {}
             _quantised.require_known(self.model)
-            self.packed = list(filter(_quantised.is_packed, self.model.modules()))
-            forms = _quantised.quantisable(self.model) if self.quantises else {}
+            for layer, weight in self.packed.items():
+                _quantised.keep_weight(layer, weight)
+            self.packed = {layer: layer.weight for layer in self.model.modules() if _quantised.is_packed(layer)}
+            forms = _quantised.quantisable(self.model._modules.get("", self.model)) if self.quantises else {}
             for x in parameters_of(self._optimizer) if forms else ():
                 if x.requires_grad:
                     forms.pop(id(x), None)
@@ -102,6 +108,12 @@ class Catalogue:
             self._forget(
                 [key for key, entry in self.entries.items() if key not in found and not entry.name.startswith("<")]
             )
+            self.narrow_buffers = [
+                (module._buffers, key)
+                for module in self.model.modules()
+                for key, x in module._buffers.items()
+                if self.widens and x is not None and x.dtype in NARROW and id(x) not in self.entries
+            ]
             first = next((entry.held.values() for entry in self.entries.values()), None)
             self.device = CPU if first is None else first.device
 
@@ -136,6 +148,8 @@ class Catalogue:
         return balance > 0
 
     def find(self, x: torch.Tensor) -> Entry | None:
+        if id(x) not in self.entries and isinstance(x, torch.nn.Parameter) and x.dtype == torch.uint8:
+            return None
         entry = self.find_any(x)
         return None if entry is None or entry.is_packed else entry
 
@@ -144,9 +158,14 @@ class Catalogue:
         entry = self.entries.get(id(x))
         if entry is not None and entry.held.reference() is x:
             return entry
-        if entry is None and (not isinstance(x, torch.nn.Parameter) or id(x) in self._others):
+        if entry is None and not isinstance(x, torch.nn.Parameter):
             return None
-        self.scan()
+        is_adopted = self.adopts and torch.is_grad_enabled() and isinstance(x, torch.nn.Parameter) and x.requires_grad
+        if entry is not None or id(x) not in self._others:
+            self.scan()
+        if id(x) not in self.entries and is_adopted:
+            with self._state.lock, plainly():
+                self.add("<a parameter outside the model>", x)
         if id(x) not in self.entries:
             self._others[id(x)] = x
         return self.entries.get(id(x))

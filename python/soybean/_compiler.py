@@ -35,6 +35,8 @@ class Question:
     known: Mapping[Variable, Call]
     # What the ranks compare.
     digest: str
+    # The query as bytes, where the ranks compile a copy of it and not itself.
+    as_sent: bytes = b""
 
 
 def _captures_of(query: Query) -> Iterator[Capture]:
@@ -128,12 +130,15 @@ class Compiler:
     def _drop(self, question: Question) -> None:
         del self._questions[question], question.node.queries[question.key]
         question.node.prune()
-        for capture in _captures_of(question.query):
+        self.forget_captures(question.query)
+
+    def forget_captures(self, query: Query) -> None:
+        for capture in _captures_of(query):
             self._forget(capture)
 
     def tidy(self, last: Node) -> None:
         """After a step, whose recording ended at `last`."""
-        for question in [each for each in last.queries.values() if not each.query.captures]:
+        for question in [each for each in last.queries.values() if not (each.query.captures or each.as_sent)]:
             self._drop(question)
         last.prune()
         calls = sum(len(question.query.calls) for question in self._questions)
@@ -142,11 +147,11 @@ class Compiler:
             calls -= len(oldest.query.calls)
             self._drop(oldest)
 
-    def clear(self) -> None:
+    def clear(self, in_bf16: bool = False) -> None:
         """Drops all that was compiled. A recording may be under way, so its nodes stay."""
         for question in self._questions:
             del question.node.queries[question.key]
-            for capture in _captures_of(question.query):
-                self._forget(capture)
+            self.forget_captures(question.query)
         self._questions.clear()
+        self._options["in_bf16"] |= in_bf16
         self.root = Node()

@@ -54,6 +54,18 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Half:
+    """Of a step that is split, as the builder's `split_step` takes it."""
+
+    updated: frozenset[str] = frozenset()
+    moments: int = 0
+    only_updates: bool = False
+
+
+FIRST_HALF = Half()
+
+
+@dataclass(frozen=True)
 class Variant:
     """A capture whose programs are ready."""
 
@@ -72,23 +84,30 @@ class Engine:
         #: The capture that the plan was made for, and what is counted up whenever there is another plan.
         self.planned: Capture | None = None
         self.plans = 0
+        #: Whether a step of training comes in halves. The plan is then made for both together.
+        self.splits_steps = False
         self._state = state
         self._runs = runs
         self._moments = 0
-        self._variants: dict[Capture, Variant] = {}
+        self._variants: dict[tuple[Capture, Half | None], Variant] = {}
         # By variant number, for the engine to build graphs from.
-        self._captures: dict[int, Capture] = {}
+        self._captures: dict[int, tuple[Capture, Half | None]] = {}
         self._numbers = itertools.count(1)
 
     def plan(self, capture: Capture, moments: int) -> _native.Session:
         """Raises InputError, and loses nothing, if no plan suits it. It takes no memory yet."""
-        captures = {0: capture}
+        is_split = self.splits_steps and capture.mode == Mode.TRAINING
+        captures = {0: (capture, Half(frozenset(capture.places), moments) if is_split else None)}
 
         def define(builder: _native.Builder) -> None:
-            captures[builder.variant()].build(builder)
+            own, half = captures[builder.variant()]
+            own.build(builder)
+            if half is not None:
+                builder.split_step(set(half.updated), half.moments, half.only_updates)
 
         options, state = self.options, self._state
-        recipe = _native.Recipe(capture.samples, min(options.microbatches, capture.samples), options.clip_norm, moments)
+        clip_norm = 0 if self.splits_steps else options.clip_norm
+        recipe = _native.Recipe(capture.samples, min(options.microbatches, capture.samples), clip_norm, moments)
         if state.session is None:
             state.session = _native.Session(define, recipe, capture.mode, options.settings(self._runs))
         else:
@@ -100,7 +119,7 @@ class Engine:
 
     def close(self, keeps_plan: bool) -> None:
         """Drops the session, which has nothing that PyTorch lacks."""
-        self._state.drop_session()
+        self._state.session = None
         self._variants.clear()
         self._captures = {}
         self.planned = self.planned if keeps_plan else None
@@ -124,31 +143,33 @@ class Engine:
         sizes = ((capture.work, planned.work), (capture.trained, planned.trained))
         return session.devices > 1 and any(new > MOST_GROWTH * old for new, old in sizes)
 
-    def prepare(self, capture: Capture, moments: int) -> Variant:
-        """Raises InputError, and loses nothing, if it does not fit."""
-        if (variant := self._variants.get(capture)) is not None:
+    def has(self, capture: Capture, half: Half) -> bool:
+        return (capture, half) in self._variants
+
+    def prepare(self, capture: Capture, moments: int, half: Half | None = None) -> Variant:
+        """Raises InputError, and loses nothing, if it does not fit. A second half needs its first."""
+        if (variant := self._variants.get((capture, half))) is not None:
             return variant
         session = self.session()
-        if session is not None and not (
-            capture.mode == Mode.TRAINING and self._outgrows_plan(capture, moments, session)
-        ):
+        may_plan = capture.mode == Mode.TRAINING and not (half and half.only_updates)
+        if session is not None and not (may_plan and self._outgrows_plan(capture, moments, session)):
             try:
-                return self._add(capture, session)
+                return self._add(capture, half, session)
             except InputError:
-                if capture.mode != Mode.TRAINING or capture is self.planned:
+                if not may_plan or capture is self.planned:
                     raise
-        return self._add(capture, self.plan(capture, moments))
+        return self._add(capture, half, self.plan(capture, moments))
 
-    def _add(self, capture: Capture, session: _native.Session) -> Variant:
-        number = 0 if capture is self.planned else next(self._numbers)
-        self._captures[number] = capture
+    def _add(self, capture: Capture, half: Half | None, session: _native.Session) -> Variant:
+        number = 0 if capture is self.planned and half is None else next(self._numbers)
+        self._captures[number] = capture, half
         kind = _native.StepKind(capture.mode, capture.samples, number)
         try:
             changes = session.prepare(kind)
         except InputError:
             self._drop(number)
             raise
-        return self._variants.setdefault(capture, Variant(kind, changes))
+        return self._variants.setdefault((capture, half), Variant(kind, changes))
 
     def _drop(self, number: int) -> None:
         if number and self._state.session is not None:
@@ -156,9 +177,9 @@ class Engine:
             del self._captures[number]
 
     def forget(self, capture: Capture) -> None:
-        if capture in self._variants:
+        for key in [key for key in self._variants if key[0] is capture]:
             with self._state.lock:
-                self._drop(self._variants.pop(capture).kind.variant)
+                self._drop(self._variants.pop(key).kind.variant)
 
     def feed(self, variant: Variant, inputs: Mapping[str, torch.Tensor], settings: Any) -> _native.Feed:
         """Every tile of an input that is on a GPU is cut, and moved to its worker's, before any worker starts."""

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 
 from soybean._native import InputError
-from soybean._record.deferred import mapped, tensors_in
+from soybean._record.deferred import Deferred, mapped, tensors_in
 
 if TYPE_CHECKING:
     from soybean._state import State
@@ -40,12 +40,15 @@ OUTLINES = {
 }
 GRADIENTS = {torch.Tensor.grad.__get__, torch.Tensor.grad.__set__, torch.Tensor._version.__get__}
 GRADIENT_FLAGS = {torch.Tensor.requires_grad.__set__, torch.Tensor.requires_grad_}
+ZEROINGS = {torch.Tensor.zero_, torch._foreach_zero_}
 NEW_PARAMETER = torch.nn.Parameter.__new__.__code__
 
 
 class _Thread(threading.local):
     #: The recorder of the loss that is running on this thread.
     recorder: Any = None
+    #: A prepared model's run that has not ended, whether or not it is recording at the moment.
+    open_run: Any = None
 
 
 this_thread = _Thread()
@@ -86,6 +89,8 @@ class Held:
         self.is_stale = False
         #: Whether another held tensor has any of the same memory.
         self.has_twin = False
+        #: For a 16-bit tensor, the float32 values that it was last rounded from.
+        self.master: torch.Tensor | None = None
         self._storage = self._counted = 0
         self.note_storage()
 
@@ -96,11 +101,25 @@ class Held:
     def _forget(self, _: object) -> None:
         _all.pop(self.key, None)
         _known_on[self._storage] -= self._counted
-        self.hidden, self.is_stale, self._counted = None, False, 0
+        self.hidden, self.master, self.is_stale, self._counted = None, None, False, 0
 
     def values(self) -> Any:
         """PyTorch's memory, whatever it has; None once the script has dropped the tensor."""
         return self.reference() if self.hidden is None else self.hidden
+
+    def take(self, values: torch.Tensor) -> None:
+        """Sets PyTorch's memory. It keeps the tensor that it is given if that has more bits."""
+        x = self.values().detach().copy_(values)
+        self.master = values.cpu() if x.itemsize < values.itemsize else None
+
+    def unrounded(self) -> torch.Tensor:
+        """PyTorch's values, with the master's further bits in each element that the script has not changed. Without
+        those, a script that looked at its weights after each step would round small updates away."""
+        x, master = self.values().detach(), self.master
+        if master is None or master.shape != x.shape or x.itemsize != 2:
+            return x
+        master = master.to(x.device)
+        return torch.where(master.to(x.dtype) == x, master, x)
 
     def note_storage(self) -> None:
         x = self.values()
@@ -178,6 +197,10 @@ class Held:
         return own is not None and torch._C._is_alias_of(own, x) and bool(overlapping({0: own, 1: x}))
 
 
+def held_of(x: torch.Tensor) -> Held | None:
+    return _all.get(id(x))
+
+
 def overlapping(tensors: Mapping[Key, torch.Tensor]) -> list[tuple[Key, Key]]:
     """Pairs whose spans of memory meet. Each tensor that meets another is in some pair."""
     spans: list[tuple[int, int, Key]] = []
@@ -211,7 +234,23 @@ def _used(x: torch.Tensor) -> torch.Tensor:
 
 
 class Guard:
-    """The first base of a guarded tensor's class. Its commonest attribute is answered without PyTorch."""
+    """The first base of a guarded tensor's class. Its commonest attributes are answered without PyTorch."""
+
+    @property
+    def grad(self) -> Any:
+        with torch._C.DisableTorchFunction():
+            return _all[id(self)].values().grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if type(gradient) is Deferred:
+            raise InputError("a .grad cannot be set to a model's output before its backward pass")
+        with torch._C.DisableTorchFunction():
+            _all[id(self)].values().grad = gradient
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
 
     @property
     def dtype(self) -> Any:
@@ -223,6 +262,9 @@ class Guard:
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        for x in tensors_in(args) if function in ZEROINGS else ():
+            if isinstance(x, Guard) and (owner := _all[id(x)].owner) is not None and not owner.keeps_past:
+                _all[id(x)].is_stale = False
         if not (args and isinstance(args[0], Guard)) or not (
             function in OUTLINES or function in GRADIENTS or function in GRADIENT_FLAGS
         ):

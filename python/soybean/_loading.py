@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import torch
 
@@ -23,24 +23,27 @@ def is_dense(x: torch.Tensor) -> bool:
     return bool(x.is_contiguous() and x.dtype == torch.float32)
 
 
-def _batches(weights: Mapping[str, Weight]) -> Iterator[dict[str, Weight]]:
+def _batches(names: Iterable[str], weight_of: Callable[[str], Weight]) -> Iterator[dict[str, Weight]]:
     batch: dict[str, Weight] = {}
     size = 0
-    for name in sorted(weights):
-        batch[name] = weights[name]
-        size += weights[name].values.nbytes
-        if size >= BATCH_BYTES:
+    for name in names:
+        batch[name] = weight_of(name)
+        # It goes by elements, since a tensor may be in float32 on one rank and in 16 bits on another.
+        size += batch[name].values.numel()
+        if size >= BATCH_BYTES // 4:
             yield batch
             batch, size = {}, 0
     if batch:
         yield batch
 
 
-def write(session: _native.Session, weights: Mapping[str, Weight], zeros: Collection[str] = ()) -> None:
+def write(
+    session: _native.Session, names: Iterable[str], weight_of: Callable[[str], Weight], zeros: Collection[str]
+) -> None:
     """All ranks call it at once. Raises InputError for a weight that cannot be quantised."""
     if zeros:
         session.write({}, list(zeros))
-    for batch in _batches(weights):
+    for batch in _batches(names, weight_of):
         direct = {
             name: x
             for name, weight in batch.items()

@@ -15,7 +15,7 @@ from soybean._native import InputError, NoRoomError
 from soybean._optimizer import Updates
 
 
-def host_bytes(catalogue: Catalogue, updates: Updates) -> int:
+def host_bytes(catalogue: Catalogue, updates: Updates, moments: int) -> int:
     """At most: with the optimizer's state fetched, and a batch of weights on its way. A weight on the meta device is
     taken to be in a file."""
     total = largest = 0
@@ -26,7 +26,7 @@ def host_bytes(catalogue: Catalogue, updates: Updates) -> int:
             is_trained = x.requires_grad and entry.name in updates.places
             largest = max(largest, 4 * x.numel() if is_trained else x.nbytes)
             if is_trained and not x.is_cuda:
-                total += (1 + updates.moments) * x.nbytes
+                total += (1 + moments) * (x.nbytes + 4 * x.numel() * (x.itemsize == 2))
             elif x.is_cpu and not _pages.is_as_in_file(x):
                 total += x.nbytes
     return total + largest + min(_loading.BATCH_BYTES, len(catalogue.entries) * largest)

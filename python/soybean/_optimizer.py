@@ -13,7 +13,7 @@ from torch.optim import optimizer as optimizers
 
 from soybean import _native, _ranks
 from soybean._trace.division import ancestors, is_held
-from soybean._trace.problems import Problems, defined_at, is_users
+from soybean._trace.problems import Problems, is_users
 
 if TYPE_CHECKING:
     from soybean._catalogue import Catalogue
@@ -28,9 +28,13 @@ STATE_KEYS = (*STATES[1], *STATES[2])
 SETTINGS: Any = numpy.dtype(dict[str, Any](_native.update_fields))
 
 
+def _without_pytorchs_wrappers(step: Any) -> Any:
+    return inspect.unwrap(step, stop=lambda each: not hasattr(each, "__code__") or is_users(each.__code__.co_filename))
+
+
 def kind_of(optimizer: Any) -> Any:
     """SGD or Adam, of which AdamW is one; None for any other step."""
-    step = inspect.unwrap(getattr(type(optimizer), "step", kind_of))
+    step = _without_pytorchs_wrappers(getattr(type(optimizer), "step", kind_of))
     return next((kind for kind in (torch.optim.SGD, torch.optim.Adam) if step is inspect.unwrap(kind.step)), None)
 
 
@@ -39,7 +43,7 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
 
 
 def _is_ours(hook: Any) -> bool:
-    return getattr(hook, "__module__", None) == "soybean._trainer"
+    return getattr(hook, "__module__", None) in ("soybean._trainer", "soybean._stepping")
 
 
 def hooks_of(optimizer: torch.optim.Optimizer) -> list[Any]:
@@ -48,24 +52,28 @@ def hooks_of(optimizer: torch.optim.Optimizer) -> list[Any]:
     return [hook for hooks in own + shared for hook in hooks.values() if not _is_ours(hook)]
 
 
-def check(optimizer: torch.optim.Optimizer, problems: Problems) -> None:
-    if kind_of(optimizer) is None:
-        problems.add(f"the optimizer {type(optimizer).__name__}; SoyBean has SGD, Adam and AdamW")
+def is_plain(optimizer: Any, may_be_patched: bool = False) -> bool:
+    """Whether the engine's kernels do all that its `step` does, or with `may_be_patched` all that its class's does."""
     # A wrapper, as Accelerate's is, may have nothing else of an optimizer.
-    if "param_groups" not in vars(optimizer):
-        raise problems.error()
+    if kind_of(optimizer) is None or "_optimizer_step_pre_hooks" not in vars(optimizer) or hooks_of(optimizer):
+        return False
     # A scheduler wraps it to count the calls.
-    code = getattr(optimizer.step, "__code__", None)
-    if "step" in vars(optimizer) and (code is None or is_users(code.co_filename)):
-        problems.add("a step that the script has put in place of the optimizer's", defined_at(optimizer.step))
-    for option in ("amsgrad", "maximize", "differentiable"):
-        if any(group.get(option) for group in optimizer.param_groups):
-            problems.add(f"the optimizer's option {option}=True")
-    for hook in hooks_of(optimizer):
-        problems.add("a hook on the optimizer's step", defined_at(hook))
+    own = vars(optimizer).get("step")
+    if (
+        own is not None
+        and not may_be_patched
+        and _without_pytorchs_wrappers(own) is not inspect.unwrap(kind_of(optimizer).step)
+    ):
+        return False
     parameters = parameters_of(optimizer)
-    if len(set(map(id, parameters))) < len(parameters):
-        problems.add("a parameter that the optimizer has twice")
+    options = (
+        group.get(option) for group in optimizer.param_groups for option in ("amsgrad", "maximize", "differentiable")
+    )
+    return not any(options) and len(set(map(id, parameters))) == len(parameters)
+
+
+def check(optimizer: torch.optim.Optimizer, problems: Problems) -> None:
+    parameters = parameters_of(optimizer)
     if len(parameters) > _native.most_trained:
         problems.add(f"an optimizer of {len(parameters)} tensors; the limit is {_native.most_trained}")
 
@@ -74,6 +82,19 @@ def moments_of(optimizer: torch.optim.Optimizer) -> int:
     if isinstance(optimizer, torch.optim.Adam):
         return 2
     return int(any(group.get("momentum") for group in optimizer.param_groups))
+
+
+def moments_in_engine(optimizer: Any) -> int:
+    """Of the optimizer inside any wrappers."""
+    inner = next((x for x in vars(optimizer).values() if isinstance(x, torch.optim.Optimizer)), None)
+    return moments_in_engine(inner) if inner is not None else moments_of(optimizer) * is_plain(optimizer, True)
+
+
+def steps_of(optimizer: Any) -> int:
+    """A checkpoint of plain PyTorch's has only Adam's counts."""
+    steps = optimizer.param_groups[0].get(STEPS_KEY)
+    counts = (state.get("step", 0) for state in optimizer.state.values() if isinstance(state, Mapping))
+    return int(max(counts, default=0) if steps is None else steps)
 
 
 def device_of_count(parameter: torch.Tensor, group: Mapping[str, Any]) -> torch.device:
@@ -96,10 +117,24 @@ def _numbers_of(group: Mapping[str, Any]) -> dict[str, float]:
 
 def _table_of(groups: Sequence[Mapping[str, Any]]) -> Any:
     table = numpy.zeros(len(groups), SETTINGS)
+    table["gradient_scale"] = 1
     for row, group in zip(table, groups, strict=True):
         for name, number in _numbers_of(group).items():
             row[name] = number
     return table
+
+
+def _require_sound_moments(name: str, state: State) -> None:
+    """float16 rounds most of Adam's squares to zero, and a step would then divide by eps alone."""
+    first, second = (state.held.get(f"{name}.{key}") for key in STATES[2])
+    if first is None or second is None or state in second.current or second.is_stale or second.master is not None:
+        return
+    is_lost = second.values().dtype == torch.float16 and ((second.values() == 0) & (first.values() != 0)).any()
+    if is_lost:
+        raise _native.InputError(
+            f"Adam's state for {name} has lost its small values in float16, and would ruin the weights. Resume with "
+            "step.load, which keeps float32, or train a model of bfloat16 or float32 weights."
+        )
 
 
 @dataclass(frozen=True)
@@ -150,13 +185,7 @@ class Updates:
 
     @property
     def steps(self) -> int:
-        """A checkpoint of plain PyTorch's has only Adam's counts."""
-        steps = self.optimizer.param_groups[0].get(STEPS_KEY)
-        return int(
-            max((state.get("step", 0) for state in self.optimizer.state.values()), default=0)
-            if steps is None
-            else steps
-        )
+        return steps_of(self.optimizer)
 
     def why_nothing_trains(self, query: Query) -> str:
         assert query.loss is not None
@@ -187,6 +216,8 @@ class Updates:
                     raise _native.InputError(
                         f"the optimizer's {full} has shape {list(x.shape)}, and not its parameter's"
                     )
+            if self.moments == 2 and "exp_avg_sq" in own:
+                _require_sound_moments(name, state)
             if "step" in own and self.moments == 2:
                 counters[place] = own["step"]
         # Those of fused groups lie on the GPU.
@@ -212,11 +243,12 @@ class Updates:
             name: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for name, x in likes.items()
         }
 
-    def count(self, turn: Turn, fresh: Mapping[str, torch.Tensor], state: State, steps: int) -> None:
+    def count(self, turn: Turn, fresh: Mapping[str, torch.Tensor], state: State, steps: int | None = None) -> None:
         """After a step. States that are new get the `fresh` tensors, whose values are yet to be fetched."""
         optimizer, counters = self.optimizer, []
-        if self._steps_before is None:
-            self._steps_before = steps - 1
+        if steps is not None:
+            self._steps_before = steps - 1 if self._steps_before is None else self._steps_before
+            optimizer.param_groups[0][STEPS_KEY] = steps
         for place in turn.places.values() if self.moments else ():
             parameter = self.parameters[place]
             if id(parameter) not in self._before:
@@ -236,7 +268,6 @@ class Updates:
         for full, place in turn.new_states.items():
             optimizer.state[self.parameters[place]][full.rpartition(".")[2]] = fresh[full]
             state.name(full, fresh[full])
-        optimizer.param_groups[0][STEPS_KEY] = steps
         # Schedulers warn if they are stepped before their optimizer.
         optimizer._opt_called = True
 

@@ -17,7 +17,7 @@ class Plan:
 
     def __init__(self, session: _native.Session, trainer: Trainer) -> None:
         self._text, self._json, self._page = session.report(
-            type(trainer.model).__name__, _memory.host_bytes(trainer.catalogue, trainer.updates)
+            type(trainer.model).__name__, _memory.host_bytes(trainer.catalogue, trainer.updates, trainer.moments)
         )
         #: The training graph, with a line for each of the engine's ops.
         self.graph = session.graph()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from soybean._live import plainly
 from soybean._native import InputError
 from soybean._stored import Nf4
 
+HEADS = {"head", "lm_head", "classifier", "score"}
 ADVICE = "Load it in 16 bits and pass quantize='nf4', or load it with bitsandbytes and bnb_4bit_quant_type='nf4'."
 
 
@@ -61,7 +62,13 @@ def quantisable(model: torch.nn.Module) -> dict[int, Nf4]:
         for path, module in model.named_modules()
         if (isinstance(module, torch.nn.Linear) or _is_conv1d(module)) and "lora_" not in path
     ]
-    kept = layers[-1:] + [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
+    # The last is the head, unless it is in one of a list of blocks.
+    blocks = {layer for each in model.modules() if isinstance(each, torch.nn.ModuleList) for layer in each.modules()}
+    heads = [
+        module for path, module in model.named_modules() if path.rpartition(".")[2] in HEADS and module not in blocks
+    ]
+    kept = heads or [layer for layer in layers[-1:] if layer not in blocks]
+    kept += [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
     kept += [
         module.get_output_embeddings() for module in model.modules() if hasattr(type(module), "get_output_embeddings")
     ]
@@ -75,6 +82,14 @@ def quantisable(model: torch.nn.Module) -> dict[int, Nf4]:
     return forms
 
 
+def keep_weight(layer: Any, known: Any) -> None:
+    """Puts back a layer's weight, if the layer has only wrapped the same memory anew, as peft's DoRA does at each call."""
+    with plainly():
+        own = layer.weight
+        if own is not known and own.quant_state is known.quant_state and own.data_ptr() == known.data_ptr():
+            layer._parameters["weight"] = known
+
+
 def _restore_order(layer: Any) -> None:
     """On some CPUs, generating text leaves a layer's codes and scales in another order. Saving it puts back the codes,
     but without double quantisation not the scales."""
@@ -86,16 +101,20 @@ def _restore_order(layer: Any) -> None:
 
 
 @contextlib.contextmanager
-def as_plain_layers(layers: Iterable[Any], matrix_of: Callable[[torch.Tensor], torch.Tensor | None]) -> Iterator[None]:
+def as_plain_layers(
+    layers: Mapping[Any, Any], matrix_of: Callable[[torch.Tensor], torch.Tensor | None]
+) -> Iterator[None]:
     """Makes each of bitsandbytes' layers a plain linear one, on any matrix that `matrix_of` gives for its weight."""
 
     def forward(layer: Any, own: Any, x: torch.Tensor) -> torch.Tensor:
+        keep_weight(layer, layers[layer])
         _restore_order(layer)
         matrix = matrix_of(layer.weight)
         return own(x) if matrix is None else torch.nn.functional.linear(x, matrix, layer.bias)
 
     with contextlib.ExitStack() as undo:
         for layer in layers:
+            undo.callback(keep_weight, layer, layers[layer])
             attributes = vars(layer)
             # Accelerate's hooks call the method under this name.
             key = "_old_forward" if "_old_forward" in attributes else "forward"

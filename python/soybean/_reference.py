@@ -22,7 +22,7 @@ from soybean._record.carried import Carried
 from soybean._record.deferred import mapped, tensors_in
 from soybean._record.effects import Writes
 from soybean._record.reals import statistics_of, written_by
-from soybean._record.widening import call_mixed, without_narrow_types
+from soybean._record.widening import buffers_widened, call_mixed, without_narrow_types
 from soybean._run import Loss, split_result, uncompiled
 from soybean._stored import Weight, widened
 from soybean._trainer import Trainer
@@ -215,8 +215,12 @@ class Reference:
             return mode.copy_of(trainer.catalogue.entries[id(packed)])
 
         carried = Carried(self._loss, trainer.model)
+        with plainly():
+            for own, key in trainer.catalogue.narrow_buffers:
+                mode.writes.expect(own[key])
         try:
             with (
+                buffers_widened(trainer.catalogue.narrow_buffers),
                 uncompiled(),
                 _in_full_precision(),
                 torch.inference_mode(False),

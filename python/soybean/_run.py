@@ -7,12 +7,13 @@ import gc
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 
 from soybean import _ranks
 from soybean._batch import Batch
+from soybean._compiler import Question
 from soybean._hooks import check_hooks
 from soybean._live import is_on_held_memory, plainly, this_thread
 from soybean._native import InputError, Mode
@@ -22,12 +23,22 @@ from soybean._record.deferred import Deferred, become
 from soybean._record.recorder import Recorder
 from soybean._record.recording import Recording
 from soybean._record.tree import Variable
+from soybean._record.widening import buffers_widened
 from soybean._trace.capture import Capture, Occasion, Query
 from soybean._trace.host import RefusedBatch
 from soybean._trace.problems import Line, defined_at, is_users
 from soybean._trainer import Outcome, Trainer
 
 Loss = Callable[..., Any]
+Act = Callable[[Capture, Mapping[str, torch.Tensor]], Outcome | None]
+
+
+class Turn(NamedTuple):
+    """One rank's query, as every rank runs it."""
+
+    query: Query
+    occasion: Occasion
+    is_own: bool
 
 
 def split_result(returned: Any) -> tuple[Any, dict[str, Any]]:
@@ -55,19 +66,21 @@ class Run:
         # An error that every rank has met at the same call.
         self._shared_error: BaseException | None = None
         self._has_met = False
+        self._for_its_life = contextlib.ExitStack()
         compiler, in_bf16 = trainer.compiler, trainer.options.precision == "bf16"
         self._recorder = Recorder(compiler.root, trainer.catalogue, batch.samples, in_bf16, self._read)
         self._recording = self._recorder.recording
         self.problems = self._recording.problems
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> Self:
         self._trainer.catalogue.pin(True)
+        self._for_its_life.enter_context(buffers_widened(self._trainer.catalogue.narrow_buffers))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         trainer, recording = self._trainer, self._recording
         self._recorder.has_returned.set()
-        with contextlib.closing(self._recorder), plainly():
+        with self._for_its_life, contextlib.closing(self._recorder), plainly():
             if error is not None or not self._counts:
                 self._take_back()
             for x in recording.alive():
@@ -140,7 +153,21 @@ class Run:
     def _read(self, recording: Recording, wanted: Sequence[Variable]) -> dict[Variable, torch.Tensor]:
         mode = Mode.EVALUATION if self._mode == Mode.EVALUATION else Mode.PREVIEW
         with self._asking(mode, wanted, None, is_read=True) as (question, occasion):
-            return dict(zip(question.wanted, self._answer(question.query, occasion), strict=True))
+            return self._values_for(question, occasion)
+
+    def _meet(self, question: Question, is_read: bool) -> None:
+        _ranks.meet(question.digest, self._recording.given, self._recording.line if is_read else None)
+
+    def _turns(self, question: Question, occasion: Occasion) -> Iterator[Turn]:
+        yield Turn(question.query, occasion, is_own=True)
+
+    def _alive(self) -> list[Deferred]:
+        """Those that are to get their values."""
+        return self._recording.alive()
+
+    def _values_for(self, question: Question, occasion: Occasion) -> dict[Variable, torch.Tensor]:
+        answers = {turn.is_own: self._answer(turn.query, turn.occasion) for turn in self._turns(question, occasion)}
+        return dict(zip(question.wanted, answers[True], strict=True))
 
     @contextlib.contextmanager
     def _asking(
@@ -152,7 +179,7 @@ class Run:
         try:
             if trainer.catalogue.runs:
                 self._has_met = not is_read
-                _ranks.meet(question.digest, recording.given, recording.line if is_read else None)
+                self._meet(question, is_read)
             if trainer.catalogue.is_outdated:
                 trainer.follow_model()
                 question = trainer.compiler.question(recording, mode, wanted, loss, is_read=is_read)
@@ -200,7 +227,7 @@ class Run:
         for generation in (1, 2, None):
             targets = writing.kept_targets()
             stand_ins = {id(x) for _, x in writing.targets.values()}
-            kept = [x for x in recording.alive() if id(x) not in stand_ins]
+            kept = [x for x in self._alive() if id(x) not in stand_ins]
             variables = [*first, *(x._variable for x in kept if not x._variable.root.name), *(x for _, x in targets)]
             wanted = [x for x in dict.fromkeys(variables) if x not in recording.known]
             key = self._trainer.compiler.key_of(recording, self._mode, wanted, loss)
@@ -230,41 +257,44 @@ class Run:
         with torch.enable_grad():
             return self._recording.variable_of(value)
 
-    def evaluate(self, loss: Variable) -> float:
+    def evaluate(self, loss: Variable | None) -> float:
         with plainly():
-            kept, targets, wanted = self._kept(None, [loss])
+            kept, targets, wanted = self._kept(None, [loss] if loss else [])
             values = dict(self._recording.known)
             with self._asking(self._mode, wanted, None, is_read=False) as (question, occasion):
-                values.update(zip(question.wanted, self._answer(question.query, occasion), strict=True))
+                values.update(self._values_for(question, occasion))
             self._trainer.note_writes(self._recorder.writing.writes)
             self._hand_over(kept, targets, values)
-            return float(values[loss])
+            return float(values[loss]) if loss else 0
 
-    def train(
-        self, loss: Variable, act: Callable[[Capture, Mapping[str, torch.Tensor]], Outcome | None]
-    ) -> Outcome | None:
+    def train(self, loss: Variable, act: Act) -> Outcome | None:
         """`act` runs the capture, or rehearses it, or only prepares it and gives nothing."""
-        trainer, recording = self._trainer, self._recording
         with plainly():
             kept, targets, wanted = self._kept(loss, [])
             with self._asking(self._mode, wanted, loss, is_read=False) as (question, occasion):
-                capture, inputs = self._capture_for_training(question.query, occasion)
-                held = self._held_for(capture) if self._has_engine else {}
-                self._keep_aliases_read_by(capture)
-                outcome = act(capture, inputs)
-                if self._counts:
-                    trainer.note_writes(self._recorder.writing.writes)
-                    self._carried = None
+                outcome, values = {turn.is_own: self._act_on(turn, act) for turn in self._turns(question, occasion)}[
+                    True
+                ]
                 if outcome is not None:
-                    try:
-                        values = dict(zip(wanted, capture.finish(occasion, outcome.results, held), strict=True))
-                    except RefusedBatch as refusal:
-                        raise InputError("the step has trained, but " * self._counts + str(refusal)) from refusal
-                    self._hand_over(kept, targets, recording.known | values)
+                    self._hand_over(kept, targets, self._recording.known | dict(zip(wanted, values, strict=True)))
                     return outcome
             del kept, targets
             self._give_example_values()
             return None
+
+    def _act_on(self, turn: Turn, act: Act) -> tuple[Outcome | None, list[Any]]:
+        capture, inputs = self._capture_for_training(turn.query, turn.occasion)
+        held = self._held_for(capture) if self._has_engine else {}
+        if turn.occasion.given is self._recording.given:
+            self._keep_aliases_read_by(capture)
+        outcome = act(capture, inputs)
+        if self._counts:
+            self._trainer.note_writes(self._recorder.writing.writes)
+            self._carried = None
+        try:
+            return outcome, [] if outcome is None else capture.finish(turn.occasion, outcome.results, held)
+        except RefusedBatch as refusal:
+            raise InputError("the step has trained, but " * self._counts + str(refusal)) from refusal
 
     def _capture_for_training(self, query: Query, occasion: Occasion) -> tuple[Capture, dict[str, torch.Tensor]]:
         trainer, problems = self._trainer, self.problems

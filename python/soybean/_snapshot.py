@@ -21,11 +21,11 @@ class Synced:
     snapshot: _native.Snapshot
     place: int
 
-    def copy_to(self, target: torch.Tensor) -> None:
+    def fetch(self, shape: torch.Size) -> torch.Tensor:
         """Any one rank may call it: a thread on each of the others answers."""
-        whole = torch.empty(target.shape, dtype=torch.float32, device="cpu")
+        whole = torch.empty(shape, dtype=torch.float32, device="cpu")
         self.snapshot.fetch(self.place, whole)
-        target.detach().copy_(whole)
+        return whole
 
 
 def take_snapshot(session: _native.Session, tensors: Mapping[str, Key]) -> dict[Key, Synced]:

@@ -16,7 +16,7 @@ from soybean._live import Held, note_storages, plainly
 from soybean._loading import is_dense, wait_for
 from soybean._native import InputError, RunError
 from soybean._snapshot import Synced, take_snapshot
-from soybean._stored import NARROW, Nf4, Weight
+from soybean._stored import Nf4, Weight
 
 
 class State:
@@ -39,11 +39,13 @@ class State:
         self.is_used = False
         #: Whether any step has changed a tensor since the last sync.
         self.has_changes = False
+        #: Whether it can go back to the last sync. Otherwise a tensor is fetched only when it is used itself.
+        self.keeps_past = True
+        #: What the engine's values of a gradient are yet to be multiplied by.
+        self.scales: dict[Held, float] = {}
         self._aside: dict[Held, torch.Tensor | Synced] = {}
         # The stale tensors whose latest values are in a snapshot.
         self._deferred: dict[Held, Synced] = {}
-        # The 16-bit tensors that the engine has changed, and so has in float32.
-        self._with_masters: set[Held] = set()
         self._is_syncing = False
         # Those whose memory the script can reach unseen, so that they go both ways at every step.
         self._exposed: set[str] = set()
@@ -67,7 +69,7 @@ class State:
         if old is not None:
             self._let_go(old)
             del self.held[name], self.names[old]
-            self._with_masters.discard(old)
+            self.scales.pop(old, None)
         if tensor is not None:
             held = Held.of(tensor)
             for other in [other for other in _states if other is not self and held in other.names]:
@@ -75,10 +77,6 @@ class State:
             if held in self.names:
                 self.name(self.names[held], None)
             self.held[name], self.names[held] = held, name
-
-    def drop_session(self) -> None:
-        self.session = None
-        self._with_masters.clear()
 
     def _let_go(self, held: Held) -> None:
         if held.owner is self:
@@ -94,14 +92,14 @@ class State:
         """Returns whether this rank's workers had all of it, as they do `together` with the others'."""
         name, session, target = self.names[held], self.session, held.values()
         if held in self._deferred and held.is_stale and not together:
-            self._deferred[held].copy_to(target)
+            held.take(self._deferred[held].fetch(target.shape))
             return self._note_read(held)
         assert session is not None
         if self._process != os.getpid() and session.on_gpus:
             raise InputError(f"a forked process cannot fetch {name} from a GPU; call step.sync() before the fork")
         is_sync = self._is_syncing or (self._is_alone and self.is_used) or held in self._deferred
-        if held.is_stale and not is_sync and held not in self._aside:
-            self._aside[held] = target.clone()
+        if self.keeps_past and held.is_stale and not is_sync and held not in self._aside:
+            self._aside[held] = held.unrounded().clone()
         takes_it = held.is_stale and is_dense(target)
         if not (takes_it and (target.is_cpu or (not together and session.is_direct(name)))):
             buffer = torch.empty(target.shape, dtype=torch.float32, device="cpu")
@@ -111,8 +109,10 @@ class State:
             session.share(name, buffer)
         elif not session.read_own(name, buffer):
             return False
+        if held.is_stale and held in self.scales:
+            buffer.mul_(self.scales[held])
         if held.is_stale and buffer.data_ptr() != target.data_ptr():
-            target.detach().copy_(buffer)
+            held.take(buffer)
         return self._note_read(held)
 
     def _note_read(self, held: Held) -> bool:
@@ -128,7 +128,8 @@ class State:
             self.is_used = True
             if held.is_stale and not self._read(held):
                 raise InputError(
-                    f"this rank has only a part of the latest {self.names[held]}. Call step.sync() on every rank first."
+                    f"this rank has only a part of the latest {self.names[held]}. Call step.sync(), or for a "
+                    "prepared model soybean.sync(model), on every rank first."
                 )
 
     def note_use(self, held: Held) -> None:
@@ -155,7 +156,7 @@ class State:
 
     def settle(self) -> bool:
         """Before a step: makes a sync of any use since the last one, and returns whether there was one."""
-        is_sync = self._is_alone and self.is_used
+        is_sync = self._is_alone and self.is_used and self.keeps_past
         if is_sync and self.has_changes:
             self.refresh([name for name, held in self.held.items() if held.owner is self])
             self._aside.clear()
@@ -169,25 +170,17 @@ class State:
 
     def weight(self, name: str) -> Weight:
         held, form = self.held[name], self.forms.get(name)
-        is_packed = form is not None and form.packed_run
-        return Weight(held.values().detach(), form, getattr(held.reference(), "quant_state") if is_packed else None)  # noqa: B009
+        if form is not None and form.packed_run:
+            return Weight(held.values().detach(), form, vars(held.reference())["quant_state"])
+        return Weight(held.unrounded(), form)
 
-    def _unrounded(self, name: str) -> torch.Tensor:
-        """A 16-bit tensor in float32, with the engine's further bits in each element that the script has not changed.
-        Without them, a script that looked at its weights after each step would round small updates away."""
-        x, session = self.held[name].values().detach(), self.session
-        assert session is not None
-        if not session.store.has_exact(name):
-            return x.float()
-        master = torch.empty(x.shape, dtype=torch.float32, device="cpu")
-        session.share(name, master)
-        master = master.to(x.device)
-        return torch.where(master.to(x.dtype) == x, master, x.float())
+    def _packing(self, name: str) -> list[torch.Tensor]:
+        return self.weight(name).scales_as_stored() if name in self.forms else []
 
     def adopt_leaders(self, names: Iterable[str]) -> None:
         """Gives PyTorch's memory on every rank the values that rank 0's has."""
         if _ranks.are_several():
-            parts = {name: self.weight(name).parts() for name in sorted(names)}
+            parts = {name: [self.held[name].values().detach(), *self._packing(name)] for name in sorted(names)}
             _ranks.adopt_leaders({f"{name} {i}": x for name, own in parts.items() for i, x in enumerate(own)})
 
     def load(self, needed: Iterable[str], lacking: Collection[str], zeros: Collection[str]) -> None:
@@ -200,13 +193,13 @@ class State:
         wanted -= {*zeros}
         self.refresh(wanted)
         self.adopt_leaders(wanted)
-        with_masters = sorted(name for name in wanted if held[name] in self._with_masters)
-        _loading.write(session, {name: self.weight(name) for name in wanted - {*with_masters}}, zeros)
-        for name in with_masters:
-            _loading.write(session, {name: Weight(self._unrounded(name))})
+        for name in _ranks.union({name for name in wanted if held[name].master is None}) & wanted:
+            held[name].master = None
+        _loading.write(session, sorted(wanted), self.weight, zeros)
         if wanted:
             note_storages()
         for name in wanted:
+            self.scales.pop(held[name], None)
             if held[name].guard():
                 held[name].current.add(self)
                 self._exposed.discard(name)
@@ -219,8 +212,7 @@ class State:
         for name in names:
             held = self.held[name]
             held.owner, held.is_stale = self, True
-            if (held.values().dtype if held.hidden is None else held.dtype) in NARROW:
-                self._with_masters.add(held)
+            self.scales.pop(held, None)
             if held in self._deferred:
                 self._aside[held] = self._deferred.pop(held)
             if name in self._exposed or not held.guard():
@@ -283,20 +275,16 @@ class State:
                     self._deferred[held] = old
                     held.guard()
                 elif old is not None:
-                    held.values().detach().copy_(old)
+                    held.take(old)
                 held.is_stale = held in self._deferred
                 held.current.clear()
-                self._with_masters.discard(held)
         self.release()
 
     def weights(self, names: Iterable[str]) -> dict[str, Weight]:
         """Their latest values, to be read only. All ranks call it at once."""
         names = list(names)
         self.refresh(names)
-        return {
-            name: Weight(self._unrounded(name)) if self.held[name] in self._with_masters else self.weight(name)
-            for name in sorted(names)
-        }
+        return {name: self.weight(name) for name in names}
 
     def drop(self) -> None:
         """When its step has been dropped, which may be anywhere."""

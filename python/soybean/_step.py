@@ -5,50 +5,25 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import signal
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from soybean import _background, _checkpoint, _native, _ranks
+from soybean import _background, _checkpoint, _native, _optimizer, _ranks, _stepping
+from soybean._accumulator import Accumulator
 from soybean._batch import Batch
+from soybean._engine import Options
 from soybean._live import plainly, this_thread
 from soybean._native import InputError, Mode, RunError
 from soybean._plan import Plan
 from soybean._record.effects import generators_kept, global_generators, torch_generators
 from soybean._run import Loss, Run
+from soybean._signals import in_one_piece
 from soybean._trainer import Trainer
 from soybean._verify import Verification, verify
-
-SIGNALS = tuple(signal.Signals)
-
-
-@contextlib.contextmanager
-def _in_one_piece() -> Iterator[None]:
-    """Holds signals back, since a handler may save the model or raise. A second Ctrl-C stops a loss that hangs."""
-    is_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: handler for number in SIGNALS if is_main and callable(handler := signal.getsignal(number))}
-    caught: dict[int, Any] = {}
-
-    def hold(number: int, frame: Any) -> None:
-        is_in_loss = this_thread.recorder is not None and torch._C._is_torch_function_mode_enabled()
-        if number == signal.SIGINT and number in caught and is_in_loss:
-            del caught[number]
-            raise KeyboardInterrupt
-        caught[number] = frame
-
-    for number in handlers:
-        signal.signal(number, hold)
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for each, frame in caught.items():
-            handlers[signal.Signals(each)](each, frame)
 
 
 @contextlib.contextmanager
@@ -63,6 +38,14 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
         for module, mode in modes:
             if module.training != mode:
                 module.training = mode
+
+
+def trainer_for(model: torch.nn.Module, optimizers: Sequence[Any], options: Options, runs: bool) -> Trainer:
+    """One whose steps are in one piece if the engine has the optimizer."""
+    if len(optimizers) == 1 and _optimizer.is_plain(optimizers[0]):
+        return Trainer(model, optimizers[0], options, runs)
+    _stepping.install()
+    return Accumulator(model, optimizers, options, runs, trains_all=False)
 
 
 def run_example(trainer: Trainer, loss: Loss, example: Batch) -> None:
@@ -84,7 +67,7 @@ def _noise(trainer: Trainer) -> Any:
     if _ranks.are_several():
         others = global_generators(trainer.device)[len(seeded) :]
         seeded += itertools.compress(others, _ranks.differ([each.as_bytes() for each in others]))
-    return generators_kept(seeded, hash((trainer.options.seed, trainer.updates.steps)) % 2**63 if seeded else None)
+    return generators_kept(seeded, hash((trainer.options.seed, trainer.steps)) % 2**63 if seeded else None)
 
 
 class _Tie:
@@ -115,8 +98,11 @@ class Step:
             )
         trainer.agree_on_start()
         run_example(trainer, loss, whole)
+        self._tie_to(trainer)
+
+    def _tie_to(self, trainer: Trainer) -> None:
         # It goes last, so nothing is fetched for a model that is dropped together with its step.
-        self._tie = _Tie()
+        self._trainer, self._tie = trainer, _Tie()
         weakref.finalize(self._tie, trainer.state.drop).atexit = False
 
     @contextlib.contextmanager
@@ -125,8 +111,27 @@ class Step:
             raise InputError("a step cannot be used in a forked process; call parallelize there")
         if this_thread.recorder is not None:
             raise InputError("a loss function cannot use a step; use the model itself")
-        with _in_one_piece(), self._lock:
+        with in_one_piece(), self._lock:
+            trainer = self._trainer
+            if isinstance(trainer, Accumulator):
+                trainer.count = _optimizer.steps_of(trainer.optimizers[0])
+            elif not _optimizer.is_plain(optimizer := trainer.updates.optimizer):
+                trainer.sync()
+                self._plan = None
+                self._tie_to(trainer_for(trainer.model, [optimizer], trainer.options, runs=True))
             yield self._trainer
+
+    def _fused(self, trainer: Trainer, what: str, advice: str) -> Trainer:
+        if isinstance(trainer, Accumulator):
+            raise InputError(f"step.{what} needs a single SGD, Adam or AdamW with no hooks; {advice}")
+        return trainer
+
+    def _step_optimizers(self, trainer: Accumulator) -> None:
+        parameters, limit = _optimizer.parameters_of(trainer.updates.optimizer), trainer.options.clip_norm
+        self.grad_norm = float(torch.nn.utils.clip_grad_norm_(parameters, limit)) if limit else None
+        for optimizer in trainer.optimizers:
+            optimizer.step()
+        trainer.optimizers[0].param_groups[0][_optimizer.STEPS_KEY] = trainer.count + 1
 
     @property
     def plan(self) -> Plan:
@@ -141,18 +146,24 @@ class Step:
     @property
     def steps(self) -> int:
         """The updates so far, counting those of a checkpoint."""
-        return self._trainer.updates.steps
+        trainer = self._trainer
+        return _optimizer.steps_of(trainer.optimizers[0]) if isinstance(trainer, Accumulator) else trainer.steps
 
     def __call__(self, *batch: Any) -> float:
         """Trains on a batch, and returns its loss before the update."""
         with self._turn() as trainer:
             _background.check()
             whole = self._whole(batch)
-            with _noise(trainer), Run(trainer, whole, Mode.TRAINING, counts=True) as run:
-                trainer.follow_optimizer(run.problems)
-                outcome = run.train(run.variable_of(run.record(self._loss)), trainer.run)
-            assert outcome is not None
-            self.grad_norm, self.results = outcome.grad_norm, run.results
+            in_halves = trainer if isinstance(trainer, Accumulator) else None
+            with in_halves.without_gradients() if in_halves else contextlib.nullcontext():
+                with _noise(trainer), Run(trainer, whole, Mode.TRAINING, counts=True) as run:
+                    trainer.follow_optimizer(run.problems)
+                    act = in_halves.collect if in_halves else trainer.run
+                    outcome = run.train(run.variable_of(run.record(self._loss)), act)
+                assert outcome is not None
+                self.grad_norm, self.results = outcome.grad_norm, run.results
+                if in_halves:
+                    self._step_optimizers(in_halves)
             return outcome.loss
 
     def evaluate(self, *batch: Any) -> float:
@@ -184,7 +195,7 @@ class Step:
             RunError: If this write or an earlier one has failed. A step reports that too, before it trains.
         """
         with self._turn() as trainer:
-            _checkpoint.save(trainer, folder, wait)
+            _checkpoint.save(self._fused(trainer, "save", "save the state_dicts"), folder, wait)
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Goes on from the checkpoint that `save` wrote, on any devices and ranks. It counts as a sync.
@@ -193,12 +204,12 @@ class Step:
             InputError: If the checkpoint is missing, damaged or another model's. Nothing has changed then.
         """
         with self._turn() as trainer:
-            _checkpoint.load(trainer, folder)
+            _checkpoint.load(self._fused(trainer, "load", "load the state_dicts"), folder)
 
     def discard(self) -> None:
         """Forgets the steps since the last sync. In one process, any use of the model counts as a sync."""
         with self._turn() as trainer:
-            trainer.discard()
+            self._fused(trainer, "discard", "load state_dicts that you have copied").discard()
             self._is_synced = True
 
     def verify(self, *batch: Any) -> Verification:
@@ -207,6 +218,10 @@ class Step:
         Dropout is off in both, since SoyBean draws other masks. Raises RunError if they differ by more than rounding.
         """
         with self._turn() as trainer:
+            if isinstance(trainer, Accumulator):
+                # PyTorch makes the updates, so only the gradients are ours to check.
+                optimizer = torch.optim.SGD(_optimizer.parameters_of(trainer.updates.optimizer))
+                trainer = Trainer(trainer.model, optimizer, trainer.options, runs=True)
             verification = verify(trainer, self._loss, self._whole(batch), lambda: _noise(trainer))
         if verification.verdict == "differs":
             raise RunError(str(verification))

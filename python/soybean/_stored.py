@@ -54,11 +54,9 @@ class Weight:
     # bitsandbytes' QuantState, where `values` are its packed codes.
     packing: Any = None
 
-    def parts(self) -> list[torch.Tensor]:
-        """All the tensors that decide its values."""
+    def scales_as_stored(self) -> list[torch.Tensor]:
         state = self.packing
-        scales = [] if state is None else [state.absmax, *([state.state2.absmax, state.offset] if state.nested else [])]
-        return [self.values, *scales]
+        return [] if state is None else [state.absmax, *([state.state2.absmax, state.offset] if state.nested else [])]
 
     def _scales(self) -> torch.Tensor:
         state = self.packing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from soybean import _memory, _optimizer, _ranks
 from soybean._catalogue import Catalogue
 from soybean._compiler import Compiler
-from soybean._engine import Engine, Options
+from soybean._engine import FIRST_HALF, Engine, Half, Options, Variant
 from soybean._live import note_storages, plainly
 from soybean._native import InputError, Mode, RunError
 from soybean._optimizer import Updates
@@ -64,6 +64,18 @@ class Trainer:
     def device(self) -> torch.device:
         return torch.device("cpu") if self.catalogue.device.type == "meta" else self.catalogue.device
 
+    @property
+    def moments(self) -> int:
+        return self.updates.moments
+
+    @property
+    def steps(self) -> int:
+        return self.updates.steps
+
+    def collects(self, parameter: torch.Tensor) -> bool:
+        """Whether it gives that a `.grad`."""
+        return False
+
     def follow_optimizer(self, problems: Problems) -> None:
         optimizer = self.updates.optimizer
         _optimizer.check(optimizer, problems)
@@ -100,9 +112,18 @@ class Trainer:
     def prepare(self, capture: Capture) -> None:
         with self.state.turn(), _memory.advising(self.catalogue):
             if self.catalogue.runs:
-                self.engine.prepare(capture, self.updates.moments)
+                self.engine.prepare(capture, self.moments, FIRST_HALF if self.engine.splits_steps else None)
             else:
-                self.engine.plan(capture, self.updates.moments)
+                self.engine.plan(capture, self.moments)
+
+    def variant_of(self, capture: Capture, half: Half | None = None) -> Variant:
+        with _memory.advising(self.catalogue):
+            return self.engine.prepare(capture, self.moments, half)
+
+    def note_changed(self, names: Sequence[str], states: Sequence[str] = ()) -> None:
+        if names:
+            self.changed.update(names)
+            self.state.note_changed([*names, *states])
 
     def run(
         self, capture: Capture, inputs: Mapping[str, torch.Tensor], checked: Collection[str] | None = None
@@ -113,35 +134,33 @@ class Trainer:
         with state.turn():
             if state.settle():
                 self._begin_anew()
-            with _memory.advising(self.catalogue):
-                variant = self.engine.prepare(capture, updates.moments)
+            variant = self.variant_of(capture)
             session = state.session
             assert session is not None
             turn = updates.turn(capture.places, state)
             fresh = {} if rehearses else updates.allocate(turn)
             feed = self.engine.feed(variant, inputs, turn.settings)
-            with self._discarding_on_failure():
+            with self.discarding_on_failure():
                 state.load([*capture.parameters, *turn.states], session.lacking(variant.kind), turn.new_states)
-                session.steps = updates.steps
+                session.steps = self.steps
                 if checked is not None:
                     return Outcome(*session.rehearse(variant.kind, feed, set(checked)))
                 outcome = Outcome(*session.run(variant.kind, feed))
             if capture.mode == Mode.TRAINING:
                 updates.count(turn, fresh, state, session.steps)
                 self._count_microbatches(capture)
-            if variant.changes:
-                self.changed.update(variant.changes)
-                state.note_changed([*variant.changes, *turn.states, *turn.new_states])
+            self.note_changed(variant.changes, [*turn.states, *turn.new_states])
             return outcome
 
     @contextlib.contextmanager
-    def _discarding_on_failure(self) -> Iterator[None]:
+    def discarding_on_failure(self) -> Iterator[None]:
         try:
             yield
         except RunError as error:
             self._go_back()
             self.engine.close(keeps_plan=True)
-            raise RunError(f"a step failed, and the model is as at the last sync: {error}") from error
+            left = "the model is as at the last sync" if self.state.keeps_past else "each tensor is as it was last used"
+            raise RunError(f"a step failed, and {left}: {error}") from error
 
     def _count_microbatches(self, capture: Capture) -> None:
         """A batch norm has counted the whole batch as one."""
@@ -153,7 +172,7 @@ class Trainer:
 
     def note_writes(self, writes: Writes) -> None:
         written = self._written
-        for key, (x, _, values) in writes.earlier.items():
+        for key, (x, _, values) in writes.earlier.items() if self.state.keeps_past else ():
             if key not in written and key not in self.catalogue.entries:
                 written[key] = (weakref.ref(x, lambda _, key=key: written.pop(key, None)), values)  # type: ignore[misc]
         writes.earlier.clear()
@@ -205,7 +224,9 @@ _trainers: weakref.WeakSet[Trainer] = weakref.WeakSet()
 def _require_gradients(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
     """Before any step of PyTorch's own. A second optimizer, stepped after ours, would silently do nothing."""
     trainers, parameters = list(_trainers), _optimizer.parameters_of(optimizer)
-    if not trainers or any(each.updates.optimizer is optimizer for each in trainers) or len(args) > 1 or kwargs:
+    if not trainers or any(each.collects(p) for each in trainers for p in parameters[:1]):
+        return
+    if any(each.updates.optimizer is optimizer for each in trainers) or len(args) > 1 or kwargs:
         return
     if any(p.grad is not None for p in parameters):
         return

@@ -140,6 +140,35 @@ def test_a_trained_weight_keeps_updates_that_its_type_would_round_away(dtype, lo
     assert [resumed(*batch) for _ in range(3)] == [step(*batch) for _ in range(3)]
 
 
+def test_further_bits_outlive_a_step_and_adam_refuses_to_go_on_without_them():
+    model, batch = mlp().half(), (0.01 * vectors()[0], vectors()[1])
+    twin, optimizer = copy.deepcopy(model).float(), adam(model)
+    twins_optimizer = adam(twin)
+    steps = [soybean.parallelize(model, optimizer, classify, batch, precision="fp32") for _ in range(2)]
+    for number in range(12):
+        steps[number % 2](*batch)
+        pytorch_step(twin, twins_optimizer, classify, batch)
+        if number == 6:
+            steps[0].sync()
+            steps[0](*batch)
+            steps[0].discard()
+    assert steps[0].evaluate(*batch) == pytest.approx(classify(twin, *batch).item(), abs=1e-6)
+    optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    with pytest.raises(soybean.InputError, match="lost its small values in float16"):
+        steps[0](*batch)
+
+
+def test_dora_on_bitsandbytes_layers_plans_once():
+    model = frozen_mlp()
+    model[2], model.is_loaded_in_4bit = packed(model[2]), True
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["2"], use_dora=True, init_lora_weights=False))
+    step = soybean.parallelize(model, sgd(model), classify, vectors(), precision="fp32")
+    plan = step.plan
+    for _ in range(2):
+        step(*vectors())
+    assert step.plan is plan and step.verify(*vectors())
+
+
 def test_images_in_16_bits():
     model, loss, batch = resnet18()
     model.half().requires_grad_(False).fc.requires_grad_(True).float()
@@ -159,7 +188,7 @@ class Mixed(nn.Module):
         self.register_buffer("seen", torch.zeros(9))
 
     def forward(self, x):
-        h = self.first(x.to(self.first.weight.dtype) @ self.turn)
+        h = self.first((37 * x.to(self.turn.dtype)).sin().to(self.first.weight.dtype) @ self.turn)
         self.seen.copy_(h.detach().mean(0))
         h = h.float().tanh().to(self.turn.dtype) + self.first.bias.new_ones(9).type_as(self.turn)
         return self.last(h + torch.zeros_like(self.first.bias))

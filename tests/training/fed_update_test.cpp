@@ -77,6 +77,46 @@ TEST_CASE("each parameter is updated by the numbers that its step brings", "[sam
   }
 }
 
+TEST_CASE("a step in two halves collects any number of gradients, and updates the parameters that it is told to",
+          "[same-run]") {
+  const auto halves = [](Builder& builder) {
+    two_sums(builder);
+    builder.split_step({builder.variant() == 1 ? std::set<std::string>() : std::set<std::string>{kFedNames[0]}, 1,
+                        builder.variant() == 2});
+  };
+  for (const int workers : {1, 2, 3}) {
+    for (const Strategy strategy : strategies_to_try(workers, 2)) {
+      const ElementType precision = workers == 2 ? ElementType::BFloat16 : ElementType::Float32;
+      CAPTURE(workers, strategy.name());
+      ModelGraphs graphs(halves, {.batch = kRows}, Mode::Training, precision);
+      const Plan plan = plan_freely(graphs, workers, strategy);
+      graphs.follow(plan);
+      Runner runner(graphs, plan, only(make_backend_under_test(workers)));
+      runner.prepare({{Mode::Training, kRows, 1}, {Mode::Training, kRows, 2}});
+      load_weights(StartingWeights(graphs.planned(), 1), runner.executor());
+      const auto run = [&](int variant, const UpdateSettings& settings) {
+        UpdatingFeed feed;
+        feed.settings.fill(settings);
+        runner.start({Mode::Training, kRows, variant}, {0, 1, 0}, feed);
+        return runner.finish().grad_norm;
+      };
+      const double gradient = 2.0 / kColumns;
+      const double rounding = precision == ElementType::BFloat16 ? 1e-2 : 1e-5;
+      for (int step = 0; step < 3; ++step) {
+        run(1, {.momentum = 0, .gradient_scale = 1});
+        const double norm = run(1, {.momentum = 0.5F, .gradient_scale = 2}).value_or(0);
+        CHECK(std::abs(norm / (2.5 * gradient * std::sqrt(2.0 * kColumns)) - 1) < rounding);
+        run(2, {.lr = 0.25F, .step = 2, .gradient_scale = 0.4F});
+      }
+      for (int place = 0; place < 2; ++place) {
+        for (const float value : runner.state().read(kFedNames[place]).values)
+          CHECK(std::abs((1 - value) / (0.75 * gradient) - (1 - place)) < 10 * rounding);
+        CHECK(runner.state().copies_agree(kFedNames[place]));
+      }
+    }
+  }
+}
+
 TEST_CASE("an input may lie in the device's memory", "[same-run]") {
   const ModelGraphs graphs(two_sums, {.batch = kRows});
   Runner runner(graphs, data_parallel_plan(*graphs.planned().graph, {}), only(make_backend_under_test(1)));

@@ -98,6 +98,7 @@ void Bucket::gather(Draft& program) const {
   for (const int device : program.wanted) {
     LocalCopy in;
     for (size_t i = 0; i < members.size(); ++i) {
+      if (!members[i].is_updated) continue;
       const Shard& shard = members[i].shards[device];
       const Range place = places_[device][i];
       const Range own = {place.begin + shard.part->begin, place.begin + shard.part->end};

@@ -41,6 +41,8 @@ class Bucket {
     Tiles gradient;
     /// One shard for each device, after `scatter`.
     std::vector<Shard> shards = {};
+    /// Otherwise its gradient is only collected, and it has no new values to share.
+    bool is_updated = true;
   };
 
   /// For each device, the first with the same tile, or -1 if it has none. Members of a bucket agree on this.

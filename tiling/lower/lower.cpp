@@ -129,7 +129,7 @@ Program sketch(const Graph& planned, const Plan& plan, const std::vector<PassToL
     if (!is_new) continue;
     const Graph& graph = *pass.graph;
     found->second = lower_pass(graph, &graph == &planned ? plan : carry_over(plan, planned, graph), parameters,
-                               pass.keep, wanted, routes);
+                               pass.keep, pass.only_updates, wanted, routes);
     for (DeviceProgram& device : found->second.devices) order_by_buffers(device);
   }
   if (passes.size() == 1) return std::move(distinct.begin()->second);

@@ -42,6 +42,8 @@ struct PassToLower {
   const Graph* graph = nullptr;
   int64_t samples = 0;
   std::set<int> keep = {};
+  /// Whether only the updates run, which must read nothing but state. They are then the program's only pass.
+  bool only_updates = false;
 
   bool operator==(const PassToLower&) const = default;
 };

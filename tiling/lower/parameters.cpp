@@ -176,6 +176,9 @@ ParameterLowering::Queue& ParameterLowering::enqueue(const Node& node, const std
   queue.bucket.type = transfer.type;
   queue.bucket.members.push_back(
       {graph_.tensor(node.parameter).name, node.group, own.boxes, own.sharded, values, gradient.on_tiles});
+  queue.bucket.members.back().is_updated =
+      std::ranges::any_of(graph_.parameter_groups().at(node.parameter).nodes,
+                          [&](int id) { return graph_.nodes()[id].outputs.front() == node.parameter; });
   queue.tensors.emplace_back(node.parameter, node.inputs[i]);
   queue.on_shards = gradient.on_shards;
   if (!alone && queue.bucket.elements() < kBucketElements) return queue;
@@ -225,10 +228,58 @@ void ParameterLowering::run_waiting(Queue& queue) {
       sums_[node.outputs[i]].on_shards =
           add_tiles(program_, graph_.tensor(node.outputs[i]).name, Region::Scratch, Layout(shards.size()));
     }
-    for (const int device : program_.wanted) emit_on_shard(waiting, device, shards[device], queue.bucket.lane(device));
-    if (node.outputs.front() == node.parameter && ++queue.updates == queue.tensors.size())
-      queue.bucket.gather(program_);
+    const bool is_update = node.outputs.front() == node.parameter;
+    const bool trains = is_update && graph_.tensor(node.parameter).learned;
+    emit(trains, [&] {
+      for (const int device : program_.wanted)
+        emit_on_shard(waiting, device, shards[device], queue.bucket.lane(device));
+    });
+    queue.updates += is_update ? 1 : 0;
+    queue.trains = queue.trains || trains;
   }
+  if (queue.updates == 0 ||
+      queue.updates != std::ranges::count(queue.bucket.members, true, &Bucket::Member::is_updated))
+    return;
+  queue.updates = 0;
+  emit(queue.trains, [&] { queue.bucket.gather(program_); });
+}
+
+void ParameterLowering::emit(bool is_of_update, FunctionRef<void()> add_instructions) {
+  const auto end_on = [&](int device) { return std::ssize(program_.devices[device].instructions); };
+  if (!is_of_update) return add_instructions();
+  for (const int device : program_.wanted) updates_[device].push_back({end_on(device), 0});
+  add_instructions();
+  for (const int device : program_.wanted) updates_[device].back().end = end_on(device);
+}
+
+void ParameterLowering::drop_all_but_updates() {
+  for (const int index : program_.wanted) {
+    DeviceProgram& device = program_.devices[index];
+    std::vector<Instruction> all = std::exchange(device.instructions, {});
+    std::vector<bool> is_used(device.buffers.size());
+    for (const Range places : updates_[index]) {
+      for (int64_t at = places.begin; at < places.end; ++at) {
+        all[at].for_each_operand([&](Address address, bool /*written*/) { is_used[address.buffer] = true; });
+        device.instructions.push_back(std::move(all[at]));
+      }
+    }
+    for (size_t i = 0; i < is_used.size(); ++i) {
+      if (!is_used[i] && device.buffers[i].region != Region::Persistent) device.buffers[i].count = 0;
+    }
+    device.inputs.clear();
+    device.results.clear();
+  }
+}
+
+Address ParameterLowering::state_on(int device, int tensor, const Shard& shard, bool is_master) {
+  const auto [found, is_new] = states_.try_emplace({device, tensor});
+  if (!is_new) return found->second;
+  DeviceProgram& program = program_.devices[device];
+  const TensorInfo& info = graph_.tensor(tensor);
+  const std::string name = is_master ? master_of(info.name) : info.name;
+  found->second = add_tile(program, name, Region::Persistent, shard.elements()).data;
+  program.persistent.push_back({tensor, name, info.shape, shard.box, found->second, shard.part});
+  return found->second;
 }
 
 void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const Shard& shard, Lane lane) {
@@ -243,9 +294,7 @@ void ParameterLowering::emit_on_shard(const Waiting& waiting, int device, const 
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const TensorInfo& info = graph_.tensor(node.inputs[i]);
     if (info.kind == TensorKind::State || (has_master && node.inputs[i] == node.parameter)) {
-      const std::string name = info.kind == TensorKind::State ? info.name : master_of(info.name);
-      compute.inputs.push_back(add_tile(program, name, Region::Persistent, elements).data);
-      program.persistent.push_back({node.inputs[i], name, info.shape, shard.box, compute.inputs.back(), shard.part});
+      compute.inputs.push_back(state_on(device, node.inputs[i], shard, info.kind != TensorKind::State));
     } else if (!node.signature.inputs()[i].open) {
       compute.inputs.push_back(waiting.entering[i][device].data);
     } else {

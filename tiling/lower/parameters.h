@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/function_ref.h"
 #include "tiling/lower/bucket.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/keeping.h"
@@ -33,6 +34,8 @@ class ParameterLowering {
   void add(const Node& node, std::vector<Tiles> entering);
   /// Sends the buckets that are not full.
   void flush();
+  /// Leaves in the program only the updates, and the transfers of the new values. It comes last.
+  void drop_all_but_updates();
   /// The sets of partial sums that add up to a tensor that these groups made or took in; none for any other tensor.
   std::vector<Tiles> partials_of(int tensor) const;
 
@@ -56,7 +59,9 @@ class ParameterLowering {
     Tiles on_shards;
     std::vector<Waiting> waiting;
     bool scattered = false;
-    size_t updates = 0;
+    /// The updates since any last gathering, and whether any was of a parameter that trains.
+    int64_t updates = 0;
+    bool trains = false;
   };
 
   const ShardedSum& sharding_of(int parameter);
@@ -70,6 +75,9 @@ class ParameterLowering {
   Queue& enqueue(const Node& node, const std::vector<Tiles>& entering);
   void scatter(Queue& queue);
   void run_waiting(Queue& queue);
+  void emit(bool is_of_update, FunctionRef<void()> add_instructions);
+  /// A device's shard of a state, or with `is_master` of a parameter's master copy.
+  Address state_on(int device, int tensor, const Shard& shard, bool is_master);
   void emit_on_shard(const Waiting& waiting, int device, const Shard& shard, Lane lane);
   std::string label_of(const Node& node) const;
 
@@ -82,6 +90,11 @@ class ParameterLowering {
   std::map<int, Sum> sums_;
   /// Each parameter's queue, from its first node on shards until its update.
   std::map<int, Queue*> queue_of_;
+
+  /// By device and state.
+  std::map<std::pair<int, int>, Address> states_;
+  /// By device, the places of the instructions that update parameters or send their new values.
+  std::map<int, std::vector<Range>> updates_;
 
   std::deque<Queue> queues_;
   /// The queues that are not full yet, by which devices share tiles and by element type.

@@ -59,7 +59,7 @@ class Lowering {
     }
   }
 
-  Program run(const std::set<int>& keep) && {
+  Program run(const std::set<int>& keep, bool only_updates) && {
     for (const TensorKind kind : {TensorKind::Input, TensorKind::Constant}) {
       for (const int input : graph_.tensors_of(kind)) place_input(input);
     }
@@ -72,6 +72,7 @@ class Lowering {
       if (parts.empty()) parts.push_back(partials_of(value));
       for (const Tiles& part : parts) publish(value, part, &DeviceProgram::kept);
     }
+    if (only_updates) parameters_.drop_all_but_updates();
     for (DeviceProgram& device : program_.devices) {
       fuse(device);
       batch_small_kernels(device);
@@ -284,8 +285,8 @@ class Lowering {
 }  // namespace
 
 Program lower_pass(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters, const std::set<int>& keep,
-                   const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes) {
-  return Lowering(*RunGraph(graph, plan), plan, parameters, start_draft(plan, wanted, routes)).run(keep);
+                   bool only_updates, const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes) {
+  return Lowering(*RunGraph(graph, plan), plan, parameters, start_draft(plan, wanted, routes)).run(keep, only_updates);
 }
 
 }  // namespace soybean

@@ -10,6 +10,6 @@ namespace soybean {
 
 /// The fused instructions of one pass, under a plan for its own graph, with no waits yet. The arguments are `sketch`'s.
 Program lower_pass(const Graph& graph, const Plan& plan, const ParameterLayouts& parameters, const std::set<int>& keep,
-                   const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes);
+                   bool only_updates, const std::vector<int>& wanted, const std::shared_ptr<RouteBook>& routes);
 
 }  // namespace soybean

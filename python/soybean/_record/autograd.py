@@ -125,6 +125,19 @@ class Autograd:
             self.is_wanted = mode
         torch._C._set_grad_enabled(mode)
 
+    def backward(
+        self,
+        tensors: Any,
+        gradient: Any = None,
+        retain_graph: Any = None,
+        create_graph: bool = False,
+        inputs: Any = None,
+        grad_tensors: Any = None,
+    ) -> None:
+        if (run := self._recorder.owner) is None or run.depth:
+            raise self.refusal("a backward pass inside the loss")
+        run.backward(tensors, gradient if grad_tensors is None else grad_tensors, retain_graph, create_graph, inputs)
+
     def special(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function is torch._C._set_grad_enabled:
             return self._set_mode(*args)
@@ -132,8 +145,10 @@ class Autograd:
         if function in REFUSED or function in BACKWARDS:
             if not any(map(self._recorder.is_deferred, tensors_in((args, kwargs)))):
                 return function(*args, **kwargs)
+            if function in (Tensor.backward, torch.autograd.backward):
+                return self.backward(*args, **kwargs)
             if function in BACKWARDS:
-                raise self.refusal("a backward pass inside the loss")
+                raise self.refusal("torch.autograd.grad, a backward pass inside the loss")
             return self.refuse_hook(REFUSED[function])
         if type(x) is not Deferred:
             if function in FLAGS and (entry := recording.catalogue.find(x)) is not None:

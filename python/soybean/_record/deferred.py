@@ -41,6 +41,12 @@ class Deferred(torch.Tensor):  # type: ignore[misc]
     def dim(self) -> int:
         return len(self._variable.outline[0])
 
+    def backward(
+        self, gradient: Any = None, retain_graph: Any = None, create_graph: bool = False, inputs: Any = None
+    ) -> None:
+        """It is no call of PyTorch's, so that a recording can stop listening."""
+        self._recorder.autograd.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
     # The recorder sees nearly every call first. These get the rest: another thread's, and those made in C++.
 
     @classmethod

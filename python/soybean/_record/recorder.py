@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -61,6 +62,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         #: Set once the loss has returned, and once its tensors have their values.
         self.has_returned = threading.Event()
         self.has_ended = threading.Event()
+        #: The run of a prepared model that it serves, if any. That has a backward pass, and takes autocast for BF16.
+        self.owner: Any = None
+        self.saw_autocast = False
         self._catalogue = catalogue
         self._evaluate = evaluate
         self._thread = threading.get_ident()
@@ -76,6 +80,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.recording.close()
         self.writing.targets.clear()
         self.has_ended.set()
+        self.owner = None
         del self._evaluate, self._catalogue
 
     def has_ended_for_this_thread(self) -> bool:
@@ -164,6 +169,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def call(self, function: Any, args: Any, kwargs: Any, records_gradient: bool | None = None) -> Any:
         key = [function, _is_grad_enabled() if records_gradient is None else records_gradient, _is_autocast_enabled()]
+        if key[2] and self.owner is not None:
+            self.saw_autocast = self._catalogue.widens = True
         operands: list[Any] = []
         reals: list[int] = []
         self._outline(args, key, operands, reals)
@@ -210,7 +217,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         start = recording.node
         recording.numbers, recording.writes = [], []
         numbers, writes = recording.numbers, recording.writes
-        result, is_pure = self.dispatch.expand(function, args, kwargs)
+        with contextlib.nullcontext() if self.owner is None else torch._C._DisableAutocast():
+            result, is_pure = self.dispatch.expand(function, args, kwargs)
         if key is None or not is_pure:
             return result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import weakref
 from collections.abc import Hashable
 from types import FrameType
@@ -15,7 +16,7 @@ from soybean._record import stack
 from soybean._record.deferred import Deferred, mapped, tensors_in
 from soybean._record.reals import Origins
 from soybean._record.shapes import frozen, outcome_of, without_elements
-from soybean._record.tree import Node, Operand, Shortcut, Variable
+from soybean._record.tree import AFTER_BACKWARD, Node, Operand, Shortcut, Variable
 from soybean._stored import widened
 from soybean._trace.calls import CASTS, DETACHES, name_of, writes_first
 from soybean._trace.problems import Problems
@@ -52,6 +53,8 @@ class Recording:
         #: What the Python call that is under way has done, for its Shortcut.
         self.numbers: list[Any] = []
         self.writes: list[tuple[Variable, bool]] = []
+        #: Whether a script expects gradients for all that requires one, and not only for an optimizer's parameters.
+        self.passes_gradients_on = False
         self._keeps_casts = keeps_casts
         self._recorder = recorder
         self._deferred: list[weakref.ref[Deferred]] = []
@@ -98,6 +101,16 @@ class Recording:
         self._go_to(("requires_grad", variable, flag))
         self._flags[variable] = flag
 
+    def note_backward(self) -> None:
+        self.known.clear()
+        self._go_to(AFTER_BACKWARD)
+
+    def moves_statistics(self) -> bool:
+        """Whether a batch norm is yet to move its own."""
+        return any(
+            name_of(node.op) == "batch_norm" and node.args[5] and node.args[3] for node in self.node.since_backward()
+        )
+
     def _go_to(self, key: Hashable) -> bool:
         """Returns whether the node is new."""
         parent = self.node
@@ -127,6 +140,12 @@ class Recording:
         flag = x.requires_grad
         if flag and torch.is_grad_enabled():
             self._require_no_parameter_behind(x)
+            if self.passes_gradients_on and not self.problems:
+                self.problems.add(
+                    "a tensor that requires a gradient, and that no prepared model has just computed; prepare the model "
+                    "that it comes from, or detach it",
+                    self.line(),
+                )
         # Another step may have newer values.
         values = widened(x.detach()) if self.catalogue.widens else x.detach()
         if self._go_to((x.shape, values.stride(), values.dtype, x.device, flag, varies, origin.place)):
@@ -134,6 +153,7 @@ class Recording:
             self.node.leaves = (
                 Variable(meta, x.device, flag, given=len(self.given), varies=varies, place=origin.place),
             )
+        self.node.leaves[0].first_given = len(self.given) if varies else math.inf
         self.given.append(values)
         self._reals[id(x)] = (x, self.node.leaves[0])
         return self.node.leaves[0]
@@ -231,8 +251,9 @@ class Recording:
         sources = 0
         for x in inputs:
             sources |= x.sources | x.root.sources
-        first = inputs[0]
+        first, first_given = inputs[0], min(min(x.first_given, x.root.first_given) for x in inputs)
         if writes_first(node.op):
+            first.first_given = first.root.first_given = first_given
             first.sources |= sources
             first.root.sources |= sources
             return
@@ -244,7 +265,9 @@ class Recording:
             device = torch.device("cuda", torch.cuda.current_device())
         outputs = []
         for number, (meta, (_, is_view)) in enumerate(zip(tensors_in(node.meta), relations, strict=True)):
-            outputs.append(y := Variable(meta, device, flag and meta.is_floating_point(), sources=sources))
+            outputs.append(
+                y := Variable(meta, device, flag and meta.is_floating_point(), sources=sources, first_given=first_given)
+            )
             if is_view and device == first.device and node.args[0] is first and first.given < 0:
                 y.view, y.root, y.base = (node, number), first.root, y if is_detach else first.base
         node.outputs = tuple(outputs)

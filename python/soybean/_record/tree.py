@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +12,9 @@ from typing import Any, NamedTuple
 import torch
 
 from soybean._trace.problems import Line
+
+# The key of a node that stands for a backward pass, which has had all the effects of the calls before it.
+AFTER_BACKWARD = "after backward"
 
 
 class SampleAxis(NamedTuple):
@@ -46,6 +51,8 @@ class Variable:
     base: Variable = field(init=False)
     # A bit for each held tensor that its value may depend on.
     sources: int = 0
+    # The least `given` of the tensors from the batch that it depends on.
+    first_given: float = math.inf
     # For a held tensor, the 16-bit type or the Nf4 in which the engine keeps it while it is frozen.
     stored: Any = None
     # The first arguments of torch.Tensor._make_wrapper_subclass.
@@ -96,6 +103,8 @@ class Node:
     shortcuts: dict[Hashable, Shortcut] = field(default_factory=dict)
     # What has been asked of the recordings that end here.
     queries: dict[Hashable, Any] = field(default_factory=dict)
+    # For a loss and another variable here: whether that one keeps its history after the loss's backward pass.
+    survivals: dict[tuple[Variable, Variable], bool] | None = None
     is_pruned: bool = False
 
     def path(self) -> list[Node]:
@@ -105,6 +114,9 @@ class Node:
             nodes.append(node)
             node = node.parent
         return nodes[::-1]
+
+    def since_backward(self) -> list[Node]:
+        return list(itertools.takewhile(lambda node: node.key != AFTER_BACKWARD, reversed(self.path())))
 
     def prune(self) -> None:
         """Removes this node and those before it, as far as nothing else needs them."""

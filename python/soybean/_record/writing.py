@@ -142,7 +142,7 @@ class Writing:
         affected = [x for x in recording.alive() if (x._variable.sources | x._variable.root.sources) & entry.bit]
         stand_ins = [x for _, x in self.targets.values()]
         # A batch norm's statistics are moved only when the loss has returned.
-        moves = [node for node in recording.node.path() if name_of(node.op) == "batch_norm" and node.args[5]]
+        moves = [node for node in recording.node.since_backward() if name_of(node.op) == "batch_norm" and node.args[5]]
         is_pending = any(
             node.args[3] and (node.args[0].sources | node.args[3].sources | node.args[4].sources) & entry.bit
             for node in moves

@@ -131,6 +131,7 @@ class Flattener:
         self._written: set[Variable] = set()
         self._kept: set[Variable] = set()
         self._draws: Counter[str] = Counter()
+        self._pending = set(last.since_backward())
         self._node = last
         for self._node in last.path():
             for leaf in self._node.leaves:
@@ -183,8 +184,10 @@ class Flattener:
             operands.append(variable)
             return self.value_of(variable)
 
-        args, kwargs = mapped(value_of, (node.args, node.kwargs), Variable)
-        name = name_of(node.op)
+        args, name = node.args, name_of(node.op)
+        if name == "batch_norm" and args[5] and node not in self._pending:
+            args = (*args[:3], None, None, *args[5:])
+        args, kwargs = mapped(value_of, (args, node.kwargs), Variable)
         old: Any = args[0] if writes_first(node.op) else None
         if name in OVERWRITES:
             args = (Like(tuple(old.meta.shape), old.meta.dtype), *args[1:])

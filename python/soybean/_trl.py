@@ -1,0 +1,98 @@
+"""What TRL's trainers need beyond transformers' own."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from soybean._live import this_thread
+from soybean._native import InputError
+
+
+class Later:
+    """A number that TRL has asked of the model's output only to log it. The backward pass brings it for nothing, where
+    reading it at once would cost a forward pass."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    @staticmethod
+    def suits(caller: FrameType) -> bool:
+        trainer = caller.f_locals.get("self") if caller.f_globals.get("__name__", "").startswith("trl.") else None
+        return getattr(trainer, "_soybean_settles_metrics", False)
+
+    def value(self) -> Any:
+        return self._tensor.item()
+
+
+def _through_value(operation: Any, is_reflected: bool = False) -> Any:
+    return lambda self, *others: operation(*others, self.value()) if is_reflected else operation(self.value(), *others)
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow"):
+    setattr(Later, f"__{_name}__", _through_value(getattr(operator, _name)))
+    setattr(Later, f"__r{_name}__", _through_value(getattr(operator, _name), is_reflected=True))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs"):
+    setattr(Later, f"__{_name}__", _through_value(getattr(operator, _name)))
+for _kind in (bool, int, float, format, round, repr):
+    setattr(Later, f"__{_kind.__name__}__", _through_value(_kind))
+
+
+def settle_metrics(trainer: Any) -> None:
+    for metrics in trainer._metrics.values():
+        for values in metrics.values():
+            values[:] = [each.value() if isinstance(each, Later) else each for each in values]
+
+
+def _log_probabilities(
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    targets: torch.Tensor,
+    temperature: float,
+    chunk_size: int,
+    softcap: float | None,
+    logit_scale: float,
+    outputs: tuple[str, ...],
+    support_ids: Any = None,
+    score_ids: Any = None,
+    words: int | None = None,
+) -> tuple[torch.Tensor | None, ...]:
+    """TRL's fused head in ordinary ops, which the engine can split."""
+    if support_ids is not None or score_ids is not None:
+        raise InputError("SoyBean has TRL's fused head only without support_ids and score_ids")
+    logits = functional.linear(hidden, weight, bias)
+    logits = logits if words in (None, len(weight)) else logits[:, :words]
+    logits = logits if logit_scale == 1 else logits * logit_scale
+    logits = logits if softcap is None else (logits / softcap).tanh() * softcap
+    logits = logits if temperature == 1 else logits / temperature
+    formulas = {
+        "entropy": lambda: -((scores := logits.log_softmax(-1)).exp() * scores).sum(-1),
+        "log_sum_sq_probs": lambda: (2 * logits.detach().log_softmax(-1)).logsumexp(-1),
+        "mean_logits": lambda: logits.detach().mean(-1),
+        "is_top1": lambda: logits.argmax(-1) == targets,
+    }
+    others = (formula() if name in outputs else None for name, formula in formulas.items())
+    return -functional.cross_entropy(logits, targets, reduction="none"), *others, None
+
+
+@functools.cache
+def replace_fused_head() -> None:
+    """Only while a recording is under way."""
+    module: Any = sys.modules["trl.trainer.utils"]
+    if not hasattr(module, "_ChunkedLogProbFunction"):
+        return
+    fused, uses_triton = module._ChunkedLogProbFunction, module._use_triton
+
+    def apply(*given: Any) -> Any:
+        return (fused.apply if this_thread.recorder is None else _log_probabilities)(*given)
+
+    module._ChunkedLogProbFunction = type(fused.__name__, (), {"apply": staticmethod(apply)})
+    # With Triton, it picks out the labelled positions, and so has other shapes at each step.
+    module._use_triton = lambda device: this_thread.recorder is None and uses_triton(device)
