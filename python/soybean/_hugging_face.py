@@ -36,7 +36,7 @@ def _require_alone(trainer: Any) -> None:
         raise InputError("a Trainer with model_init makes a new model when it trains; give it the model itself")
     if args.world_size != _native.ranks():
         raise InputError(
-            f"this Trainer sees {args.world_size} processes, and SoyBean {_native.ranks()}; start the script with torchrun"
+            f"this Trainer sees {args.world_size} processes, and SoyBean {_native.ranks()}; start it with torchrun"
         )
 
 
@@ -83,6 +83,8 @@ def prepare_trainer(trainer: Any, options: Options) -> None:
     if hasattr(trainer, "_metrics") and "trl.trainer.utils" in sys.modules:
         _trl.replace_fused_head()
         trainer._soybean_settles_metrics = True
+        if args.world_size > 1:
+            _trl.postpone_gathering(trainer.accelerator)
         _around(trainer, "training_step", count_from_step, lambda: _trl.settle_metrics(trainer))
     else:
         _around(trainer, "training_step", count_from_step)

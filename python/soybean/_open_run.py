@@ -32,7 +32,7 @@ MOST_IDLE_CALLS = 8
 
 
 class _Listener(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Passes calls to the thread's open run. A mode cannot leave the stack from inside a call, so it may outlast that."""
+    """Passes calls to the thread's open run. It may outlast that, since no mode can leave from inside a call."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder = this_thread.recorder
@@ -41,7 +41,7 @@ class _Listener(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not run.depth:
             run.note_arguments((args, kwargs))
             if function is torch.Tensor.item and type(args[0]) is Deferred and Later.suits(sys._getframe(1)):
-                return Later(args[0])
+                return Later(torch.Tensor.item, args[0])
         return recorder.__torch_function__(function, types, args, kwargs)
 
 
@@ -63,8 +63,8 @@ class _WithoutHistory(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> None:
         raise InputError(
-            "this output's history is gone, since an optimizer has stepped, or the script has gone on to other batches. "
-            "Call backward before that."
+            "this output's history is gone, since an optimizer has stepped, or the script has gone on to other "
+            "batches. Call backward before that."
         )
 
 
@@ -118,8 +118,8 @@ class OpenRun(Run):
         return [x for x in variables if self._recording.requires_grad(x) and not x.root.name]
 
     def is_over(self) -> bool:
-        """Before another call: whether the script shows that no backward pass will come, as a validation does that lacks
-        `no_grad`."""
+        """Before another call: whether the script shows that no backward pass will come, as a validation does that
+        lacks `no_grad`."""
         if not (variables := self._with_history()):
             return True
         if not self._has_read or self._calls < 2:

@@ -83,7 +83,7 @@ def quantisable(model: torch.nn.Module) -> dict[int, Nf4]:
 
 
 def keep_weight(layer: Any, known: Any) -> None:
-    """Puts back a layer's weight, if the layer has only wrapped the same memory anew, as peft's DoRA does at each call."""
+    """Puts back a layer's weight if that has only been wrapped anew, as peft's DoRA does at each call."""
     with plainly():
         own = layer.weight
         if own is not known and own.quant_state is known.quant_state and own.data_ptr() == known.data_ptr():

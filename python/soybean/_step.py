@@ -113,12 +113,12 @@ class Step:
             raise InputError("a loss function cannot use a step; use the model itself")
         with in_one_piece(), self._lock:
             trainer = self._trainer
-            if isinstance(trainer, Accumulator):
-                trainer.count = _optimizer.steps_of(trainer.optimizers[0])
-            elif not _optimizer.is_plain(optimizer := trainer.updates.optimizer):
+            if not isinstance(trainer, Accumulator) and not _optimizer.is_plain(optimizer := trainer.updates.optimizer):
                 trainer.sync()
                 self._plan = None
                 self._tie_to(trainer_for(trainer.model, [optimizer], trainer.options, runs=True))
+            if isinstance(self._trainer, Accumulator):
+                self._trainer.count = self.steps
             yield self._trainer
 
     def _fused(self, trainer: Trainer, what: str, advice: str) -> Trainer:

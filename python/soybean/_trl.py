@@ -13,35 +13,64 @@ from torch.nn import functional
 
 from soybean._live import this_thread
 from soybean._native import InputError
+from soybean._record.deferred import Deferred
 
 
 class Later:
-    """A number that TRL has asked of the model's output only to log it. The backward pass brings it for nothing, where
-    reading it at once would cost a forward pass."""
+    """What TRL computes from the model's outputs only to log it. The backward pass brings those for nothing, where
+    reading them at once would cost a forward pass. It is worked out once the step has ended, or when it is needed."""
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor = tensor
+    def __init__(self, function: Any, *operands: Any) -> None:
+        self.value = functools.cache(lambda: function(*(x.value() if isinstance(x, Later) else x for x in operands)))
 
     @staticmethod
     def suits(caller: FrameType) -> bool:
         trainer = caller.f_locals.get("self") if caller.f_globals.get("__name__", "").startswith("trl.") else None
         return getattr(trainer, "_soybean_settles_metrics", False)
 
-    def value(self) -> Any:
-        return self._tensor.item()
+    def __getattr__(self, name: str) -> Any:
+        if name in ("item", "sum", "mean", "float", "detach"):
+            return lambda *given, **named: Later(operator.methodcaller(name, *given, **named), self)
+        return getattr(self.value(), name)
 
 
-def _through_value(operation: Any, is_reflected: bool = False) -> Any:
-    return lambda self, *others: operation(*others, self.value()) if is_reflected else operation(self.value(), *others)
+def _postponed(operation: Any, is_reflected: bool) -> Any:
+    return lambda self, other: Later(operation, other, self) if is_reflected else Later(operation, self, other)
+
+
+def _at_once(operation: Any) -> Any:
+    return lambda self, *others: Later(operation, self, *others).value()
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow"):
-    setattr(Later, f"__{_name}__", _through_value(getattr(operator, _name)))
-    setattr(Later, f"__r{_name}__", _through_value(getattr(operator, _name), is_reflected=True))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs"):
-    setattr(Later, f"__{_name}__", _through_value(getattr(operator, _name)))
-for _kind in (bool, int, float, format, round, repr):
-    setattr(Later, f"__{_kind.__name__}__", _through_value(_kind))
+    setattr(Later, f"__{_name}__", _postponed(getattr(operator, _name), is_reflected=False))
+    setattr(Later, f"__r{_name}__", _postponed(getattr(operator, _name), is_reflected=True))
+for _operation in (
+    *operator.attrgetter("lt", "le", "gt", "ge", "eq", "ne", "neg", "getitem")(operator),
+    bool,
+    int,
+    float,
+    len,
+    format,
+    round,
+    repr,
+):
+    setattr(Later, f"__{_operation.__name__}__", _at_once(_operation))
+
+
+def postpone_gathering(accelerator: Any) -> None:
+    """Every rank then gathers its metrics once the step has ended."""
+
+    def postponing(gather: Any) -> Any:
+        def call(x: Any, *given: Any, **named: Any) -> Any:
+            is_later = type(x) is Deferred and Later.suits(sys._getframe(1))
+            return Later(lambda: gather(x, *given, **named)) if is_later else gather(x, *given, **named)
+
+        return call
+
+    accelerator.gather, accelerator.gather_for_metrics = map(
+        postponing, (accelerator.gather, accelerator.gather_for_metrics)
+    )
 
 
 def settle_metrics(trainer: Any) -> None:

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from pathlib import Path
 
 import accelerate
 import bitsandbytes as bnb
@@ -10,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from families import llama
+from launch import run_python
 from torch import nn, optim
 from torch.nn.utils import clip_grad_norm_
 from twins import assert_same_changes, classify, mlp, sgd, values_of, vectors, with_norm
@@ -279,6 +281,10 @@ def test_generating_copying_and_saving_between_steps():
         return seen
 
     compare(script)
+
+
+def test_ranks_with_batches_of_their_own():
+    run_python(Path(__file__).with_name("prepared_on_ranks.py"), ranks=2)
 
 
 def test_what_a_prepared_model_refuses():

@@ -51,9 +51,7 @@ def test_all_causes_come_at_once_with_their_lines():
     model = Odd(*mlp())
     model[2].register_full_backward_hook(logs)
     model[2].bias.register_hook(logs)
-    optimizer = optim.Adam(model.parameters(), amsgrad=True)
-    optimizer.register_step_post_hook(logs)
-    message = refusal(model, loss, optimizer)
+    message = refusal(model, loss)
     for cause, line in [
         ("the op cumprod", line_of(Odd.forward, 1) + ": h = self[0](x).cumprod(1)"),
         ("the op sort", line_of(Odd.forward, 2)),
@@ -62,10 +60,8 @@ def test_all_causes_come_at_once_with_their_lines():
         ("div with rounding_mode='floor'", line_of(loss, 3)),
         ("a backward hook on 2", line_of(logs)),
         ("a hook on the gradient of 2.bias", line_of(logs)),
-        ("a hook on the optimizer's step", line_of(logs)),
     ]:
         assert f"{cause}\n    at {line}" in message
-    assert "amsgrad" in message
 
 
 class Attaching(torch.autograd.Function):
@@ -101,7 +97,7 @@ def test_a_function_is_refused_though_its_forward_pass_touches_nothing_with_a_gr
 
 def test_a_refusal_prints_nothing_else(capfd):
     model = Odd(*mlp())
-    assert "RMSprop" in refusal(model, optimizer=optim.RMSprop(model.parameters()))
+    assert "the op sort" in refusal(model)
     assert capfd.readouterr() == ("", "")
 
 
@@ -203,7 +199,6 @@ def test_weights_that_cannot_train():
         lambda model, optimizer: model[2].register_backward_hook(print),
         lambda model, optimizer: model[0].weight.register_hook(print),
         lambda model, optimizer: model[0].weight.register_post_accumulate_grad_hook(print),
-        lambda model, optimizer: optimizer.register_step_pre_hook(print),
     ],
 )
 def test_a_hook_that_comes_later_is_refused_too(add_hook):
@@ -237,12 +232,6 @@ def test_weights_that_come_to_share_memory():
     model[1].weight.data = model[0].weight.data[2:]
     with pytest.raises(soybean.InputError, match="shares its memory"):
         step(*vectors())
-
-
-def test_a_step_in_place_of_the_optimizers():
-    optimizer = sgd(model := mlp())
-    optimizer.step = lambda: None
-    assert "in place of the optimizer's" in refusal(model, optimizer=optimizer)
 
 
 def test_a_tensor_that_was_computed_from_a_weight_outside_the_loss():

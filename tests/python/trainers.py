@@ -1,4 +1,4 @@
-"""Small runs of transformers' Trainer and of TRL's, with or without SoyBean. As a script, it makes them under a launcher."""
+"""Small runs of transformers' Trainer and of TRL's, with or without SoyBean. It is also a script for torchrun."""
 
 import json
 import sys

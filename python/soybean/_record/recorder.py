@@ -207,6 +207,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         recording = self.recording
         if any(map(self.writing.reaches_held, written_by(function, args, kwargs))):
             return self.writing.write_held(function, args, kwargs)
+        if getattr(function, "__module__", None) == "torch.distributed.distributed_c10d":
+            return self._send(function, args, kwargs)
         if isinstance(out := kwargs.get("out"), Tensor):
             result = self.call(function, args, {name: x for name, x in kwargs.items() if name != "out"})
             if result.shape == out.shape:
@@ -231,6 +233,20 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 del start.shortcuts[next(iter(start.shortcuts))]
             start.shortcuts[key] = Shortcut(recording.node, mapped(part, result), tuple(numbers), tuple(writes))
         return result
+
+    def _send(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """For the script's own collectives, through which no gradient passes."""
+        if (
+            function.__name__ in ("all_reduce", "reduce", "broadcast")
+            and type(x := args[0] if args else kwargs["tensor"]) is Deferred
+        ):
+            if x._variable.view is not None or self.recording.requires_grad(x._variable):
+                raise self.autograd.refusal(f"{function.__name__} in place on an output; give it x.detach().clone()")
+            [values] = self.read([x])
+            with plainly():
+                become(x, values.clone())
+        args, kwargs = self.with_values((args, kwargs))
+        return self.run(function, args, kwargs, tensors_in((args, kwargs)))
 
     def read(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Their values now, which may cost a forward pass."""

@@ -142,8 +142,8 @@ class Recording:
             self._require_no_parameter_behind(x)
             if self.passes_gradients_on and not self.problems:
                 self.problems.add(
-                    "a tensor that requires a gradient, and that no prepared model has just computed; prepare the model "
-                    "that it comes from, or detach it",
+                    "a tensor that requires a gradient, and that no prepared model has just computed; prepare the "
+                    "model that it comes from, or detach it",
                     self.line(),
                 )
         # Another step may have newer values.

@@ -1,6 +1,7 @@
 """A loss on 16-bit weights sees them, and all that it computes from them, as float32.
 
-So are the model's buffers. The script's other 16-bit tensors keep their type, so a call may now mix the two where in PyTorch it did not.
+So are the model's buffers. The script's other 16-bit tensors keep their type, so a call may now mix the two where in
+PyTorch it did not.
 """
 
 from __future__ import annotations
