@@ -101,7 +101,7 @@ def _log_probabilities(
     logits = logits if logit_scale == 1 else logits * logit_scale
     logits = logits if softcap is None else (logits / softcap).tanh() * softcap
     logits = logits if temperature == 1 else logits / temperature
-    formulas = {
+    formulas: dict[str, Any] = {
         "entropy": lambda: -((scores := logits.log_softmax(-1)).exp() * scores).sum(-1),
         "log_sum_sq_probs": lambda: (2 * logits.detach().log_softmax(-1)).logsumexp(-1),
         "mean_logits": lambda: logits.detach().mean(-1),

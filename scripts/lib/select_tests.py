@@ -16,6 +16,13 @@ PYTHON_ROWS = [
     (r"python/soybean/_(verify|reference)", "test_verify.py"),
     (r"python/(soybean/_|native/)(checkpoint|background|snapshot)", "test_checkpoints.py"),
     (r"tests/python/(resumable|kill_saves|checkpoints_on_ranks)", "test_checkpoints.py"),
+    (
+        r"python/soybean/_(stored|quantised|pages|loading|copies|scope|memory|precision)|python/native/weight_",
+        "test_stored.py",
+    ),
+    (r"tests/python/(narrow|stored_on_ranks)", "test_stored.py"),
+    (r"python/soybean/_(accumulator|stepping|open_run|prepared|local)|tests/python/prepared_on", "test_prepare.py"),
+    (r"python/soybean/_(hugging_face|trl)|tests/python/trainers", "test_trainers.py"),
     (r"python/soybean/_plan", "test_plans.py"),
     (r"python/soybean/_ranks|tests/python/on_ranks", "test_ranks.py"),
     (r"examples/pytorch/", "test_examples.py"),

@@ -42,6 +42,22 @@ class RunTest(FolderTest):
                 shutil.rmtree(self.folder / "model")
                 self.assertTrue(math.isfinite(self.loss(run, data)))
 
+    def test_frozen_weights_of_a_16_bit_folder_are_kept_so_with_the_same_run(self):
+        data = self.copy("llama_grouped")
+        self.soybean("export", "model", "--safetensors", "narrow", "--dtype", "bf16")
+        self.soybean("export", "narrow", "--safetensors", "wide")
+        frozen = ["--freeze", "*proj*", "--freeze", "*embed*", "--freeze", "lm_head*"]
+        plans = [
+            self.json("plan", name, *frozen, "--devices", 1, "--batch", 1, "--context", 2)
+            for name in ("narrow", "wide")
+        ]
+        self.assertLess(plans[0]["peak_memory_bytes"], 0.9 * plans[1]["peak_memory_bytes"])
+        narrow, wide = (self.train(*RECORDED, *frozen, model=name, data=data, devices=2) for name in ("narrow", "wide"))
+        self.assert_losses(column(narrow, "loss"), column(wide, "loss"))
+        for name, tensor in state(narrow).items():
+            if "proj" in name:
+                self.assertEqual(tensor, state(self.folder / "wide")[name])
+
     def test_the_default_recipe_is_trainer_s(self):
         data = self.copy("gpt2")
         result = self.soybean("train", "model", "--data", data, "--devices", "cpu:1", "--out", "run")

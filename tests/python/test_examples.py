@@ -95,6 +95,19 @@ def test_lora_logs_generates_and_saves_as_plain_pytorch_would(run, tmp_path, mon
         assert (adapters[0][name] - expected).norm() < 0.01 * expected.norm()
 
 
+def test_sft_with_qlora_follows_the_script_without_its_one_line(run, tmp_path, monkeypatch):
+    words = "the quick brown fox jumps over a lazy dog ."
+    (text := tmp_path / "book.txt").write_text("\n".join(" ".join(words.split()[i % 4 :]) for i in range(24)))
+    save_tiny_llama(base := tmp_path / "base", words)
+    ours = run("sft.py", text, "--model", base, "--out", tmp_path / "ours")
+    monkeypatch.setattr(soybean, "prepare", lambda trainer: trainer)
+    theirs = run("sft.py", text, "--model", base, "--out", tmp_path / "theirs")
+    logs = [[float(x) for x in re.findall(r"'(?:loss|grad_norm)': '?([\d.]+)", output)] for output in (ours, theirs)]
+    # Both multiply in BF16.
+    assert len(logs[0]) == 6 and logs[0] == pytest.approx(logs[1], rel=0.03)
+    assert peft.load_peft_weights(tmp_path / "ours").keys() == peft.load_peft_weights(tmp_path / "theirs").keys()
+
+
 def test_a_language_model_is_tuned_on_text(run, tmp_path):
     text = "the quick brown fox jumps over a lazy dog . " * 26
     (tmp_path / "book.txt").write_text(text)

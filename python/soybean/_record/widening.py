@@ -37,8 +37,8 @@ def buffers_widened(places: Sequence[tuple[dict[str, Any], str]]) -> Iterator[No
         with plainly():
             for own, key, x in narrow:
                 if (now := own.get(key)) is copies[id(x)] and now.shape == x.shape:
-                    own[key] = x if torch.equal(now, x) else x.copy_(now)
-                elif type(now) is torch.Tensor and now.dtype == torch.float32:
+                    own[key] = x if x.is_meta or torch.equal(now, x) else x.copy_(now)
+                elif now is not None and type(now) is torch.Tensor and now.dtype == torch.float32:
                     own[key] = now.to(x.dtype)
 
 
