@@ -65,6 +65,7 @@ soybean_test_objects(host-tests
   engine/parallel_test.cpp
   engine/preprocessing_test.cpp
   engine/ranks_test.cpp
+  engine/relayed_job_test.cpp
   engine/verify_test.cpp
   fuzz/readers.cpp
   fuzz/readers_test.cpp

@@ -45,9 +45,14 @@ std::string Job::in_words() const {
 
 void Job::start(MessageRequest& /*request*/) { throw std::logic_error("a job of one has no other rank"); }
 
+void Job::require_running() const {
+  if (!loss_.empty()) throw RunError("{}", loss_);
+  if (abandoned_) throw Aborted();
+}
+
 void Job::post(MessageRequest& request) {
   const std::lock_guard lock(mutex_);
-  if (abandoned_) throw Aborted();
+  require_running();
   request.done = 0;
   if (request.bytes > 0) start(request);
 }
@@ -58,7 +63,7 @@ void Job::wait(const MessageRequest& request, int64_t bytes) {
   for (int64_t seen = 0;;) {
     {
       const std::lock_guard lock(mutex_);
-      if (abandoned_) throw Aborted();
+      require_running();
       for (int i = 0; i < kAdvancesPerNap && request.done < bytes; ++i) advance();
       if (request.done >= bytes) return;
       idle += std::min(clock.lap(), kLongestCountedSeconds);
@@ -80,7 +85,7 @@ void Job::wait(const MessageRequest& request, int64_t bytes) {
 
 bool Job::is_done(const MessageRequest& request) {
   const std::lock_guard lock(mutex_);
-  if (abandoned_) throw Aborted();
+  require_running();
   advance();
   return request.done >= request.bytes;
 }
@@ -88,6 +93,16 @@ bool Job::is_done(const MessageRequest& request) {
 void Job::abandon() {
   const std::lock_guard lock(mutex_);
   abandoned_ = true;
+}
+
+void Job::lose(int rank, std::string_view reason) {
+  const std::lock_guard lock(mutex_);
+  if (loss_.empty()) loss_ = fmt::format("lost {}: {}", name(rank), reason);
+}
+
+void Job::require_every_rank() {
+  const std::lock_guard lock(mutex_);
+  if (!loss_.empty()) throw RunError("{}", loss_);
 }
 
 void Job::pass_all(std::span<MessageRequest> requests, std::string_view activity) {
@@ -103,7 +118,7 @@ void Job::pass_all(std::span<MessageRequest> requests, std::string_view activity
 void Job::pass(MessageRequest request, std::string_view activity) { pass_all({&request, 1}, activity); }
 
 // Every pair talks directly, so that a stall is blamed on the right rank.
-void Job::all_gather(std::span<std::byte> all, std::string_view activity) {
+void Job::exchange_pieces(std::span<std::byte> all, std::string_view activity) {
   const int64_t piece = std::ssize(all) / size();
   all_gather_requests_.clear();
   for (int peer = 0; peer < size(); ++peer) {
@@ -114,15 +129,50 @@ void Job::all_gather(std::span<std::byte> all, std::string_view activity) {
   pass_all(all_gather_requests_, activity);
 }
 
+size_t Job::exchange_envelopes(std::span<const std::byte> own, std::string_view activity) {
+  envelopes_.assign(size(), Envelope());
+  Envelope& sent = envelopes_[rank_];
+  activity.copy(sent.activity.data(), sent.activity.size() - 1);
+  sent.bytes = own.size();
+  if (own.size() <= sent.piece.size()) std::ranges::copy(own, sent.piece.begin());
+  exchange_pieces(std::as_writable_bytes(std::span(envelopes_)), activity);
+  for (int rank = 1; rank < size(); ++rank) {
+    if (envelopes_[rank].activity == envelopes_[0].activity) continue;
+    throw InputError(
+        "the ranks make different calls: {} is {}, while {} is {}. Every rank must make the same calls, in the same "
+        "order.",
+        name(0), envelopes_[0].activity.data(), name(rank), envelopes_[rank].activity.data());
+  }
+  return std::ranges::max(envelopes_, {}, &Envelope::bytes).bytes;
+}
+
+void Job::finish_gathering(std::span<std::byte> all, std::string_view activity) {
+  const size_t piece = all.size() / size();
+  if (piece > envelopes_[0].piece.size()) return exchange_pieces(all, activity);
+  for (int rank = 0; rank < size(); ++rank)
+    std::copy_n(envelopes_[rank].piece.begin(), piece, all.subspan(rank * piece).begin());
+}
+
+void Job::all_gather(std::span<std::byte> all, std::string_view activity) {
+  if (size() == 1) return;
+  const size_t piece = all.size() / size();
+  exchange_envelopes(all.subspan(rank_ * piece, piece), activity);
+  for (int rank = 1; rank < size(); ++rank) {
+    if (envelopes_[rank].bytes == envelopes_[0].bytes) continue;
+    throw InputError("the ranks differ in {}: {} has {} bytes, and {} has {}. Give every rank the same work.", activity,
+                     name(0), envelopes_[0].bytes, name(rank), envelopes_[rank].bytes);
+  }
+  finish_gathering(all, activity);
+}
+
 std::vector<std::string> Job::all_gather(const std::string& own, std::string_view activity) {
-  std::vector<size_t> lengths(size(), own.size());
-  all_gather(std::as_writable_bytes(std::span(lengths)), activity);
-  const size_t longest = *std::max_element(lengths.begin(), lengths.end());
+  if (size() == 1) return {own};
+  const size_t longest = exchange_envelopes(std::as_bytes(std::span(own)), activity);
   std::string all(size() * longest, '\0');
   own.copy(all.data() + rank_ * longest, own.size());
-  all_gather(std::as_writable_bytes(std::span(all)), activity);
+  finish_gathering(std::as_writable_bytes(std::span(all)), activity);
   std::vector<std::string> texts;
-  for (int rank = 0; rank < size(); ++rank) texts.push_back(all.substr(rank * longest, lengths[rank]));
+  for (int rank = 0; rank < size(); ++rank) texts.push_back(all.substr(rank * longest, envelopes_[rank].bytes));
   return texts;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -53,7 +54,8 @@ inline constexpr int kSnapshotReplyTag = 32765;
 /// are numbered consecutively, and rank 0 leads: it alone prints and writes.
 ///
 /// Any thread may post, wait and pass, under a tag of its own. The other calls are collective: every rank makes them in
-/// one order, from one thread at a time.
+/// one order, from one thread at a time. A collective call throws InputError on every rank unless all give the same
+/// `activity`.
 class Job {
  public:
   struct Member {
@@ -94,6 +96,11 @@ class Job {
   bool is_done(const MessageRequest& request);
   /// Drops every request for good, so that their memory may be freed.
   void abandon();
+  /// Abandons the job because a rank is gone. Every present and future wait then throws a RunError that names the
+  /// first rank that was lost, and gives the `reason`. Any thread may call it, but not from within the transport.
+  void lose(int rank, std::string_view reason);
+  /// Throws that RunError if a rank has been lost. It is for waits on another transport.
+  void require_every_rank();
 
   /// Sends or receives one request. Here and below, `activity` is for the message about a stall.
   void pass(MessageRequest request, std::string_view activity);
@@ -114,15 +121,33 @@ class Job {
   virtual void advance() {}
 
  private:
+  /// The first message of a collective call. Its size is fixed, so ranks that make different calls can still read it.
+  struct Envelope {
+    std::array<char, 120> activity{};
+    size_t bytes = 0;
+    /// The rank's piece, if that fits.
+    std::array<std::byte, 256> piece{};
+  };
+
+  /// The caller holds the lock.
+  void require_running() const;
   void pass_all(std::span<MessageRequest> requests, std::string_view activity);
+  void exchange_pieces(std::span<std::byte> all, std::string_view activity);
+  /// Fills `envelopes_`, and returns the size of the largest piece.
+  size_t exchange_envelopes(std::span<const std::byte> own, std::string_view activity);
+  /// Follows `exchange_envelopes`, and fills in the other ranks' pieces of `all`.
+  void finish_gathering(std::span<std::byte> all, std::string_view activity);
 
   int rank_ = 0;
   std::vector<Member> members_ = {Member()};
   std::atomic<double> timeout_seconds_ = 300;
   std::mutex mutex_;
   bool abandoned_ = false;
+  /// The message about the first rank that was lost.
+  std::string loss_;
   std::atomic<bool> stalled_ = false;
   std::vector<MessageRequest> all_gather_requests_;
+  std::vector<Envelope> envelopes_;
 };
 
 }  // namespace soybean

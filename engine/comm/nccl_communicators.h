@@ -17,6 +17,7 @@ void check_nccl(ncclResult_t result, const char* call);
 #define SOYBEAN_NCCL(function, ...) ::soybean::check_nccl(SOYBEAN_LAZY(function)(__VA_ARGS__), #function)
 
 struct NcclNetwork::Shared {
+  Job* job = nullptr;
   int workers = 0;
   double timeout_seconds = 0;
   ncclUniqueId id{};

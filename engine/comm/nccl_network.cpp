@@ -108,6 +108,8 @@ class NcclCommunicator final : public Communicator {
 
   void await(Event& event) override {
     for (const Stopwatch stopwatch;;) {
+      // NCCL does not say which rank is gone, and does not notice a machine that has vanished.
+      shared_->job->require_every_rank();
       communicators_.check();
       if (static_cast<CudaEvent&>(event).reached()) return;
       if (shared_->aborted) throw Aborted();
@@ -206,6 +208,7 @@ class NcclCommunicator final : public Communicator {
 }  // namespace
 
 NcclNetwork::NcclNetwork(int workers, double timeout_seconds, Job& job) : shared_(std::make_shared<Shared>()) {
+  shared_->job = &job;
   shared_->workers = workers;
   shared_->timeout_seconds = timeout_seconds;
   // Unless the user says otherwise: connect collectives now and not in a step, and keep one machine's GPUs off the

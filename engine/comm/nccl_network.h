@@ -12,7 +12,8 @@ namespace soybean {
 class NcclNetwork {
  public:
   /// A wait of over `timeout_seconds` throws RunError, naming the transfer and its peers.
-  /// `workers` counts the workers of all ranks. Every rank makes its network at the same time.
+  /// `workers` counts the workers of all ranks. Every rank makes its network at the same time. The job must
+  /// outlive the network and its communicators.
   NcclNetwork(int workers, double timeout_seconds, Job& job);
 
   /// Every worker's thread must call it at once, with its GPU current and the same `connections`. When it returns, NCCL
