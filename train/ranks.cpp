@@ -7,9 +7,16 @@
 #include "engine/comm/launcher.h"
 
 namespace soybean {
+namespace {
+
+auto* job_joiner = &join_job;
+
+}  // namespace
+
+void set_job_joiner(std::shared_ptr<Job> (*join)(double timeout_seconds)) { job_joiner = join; }
 
 std::shared_ptr<Job> process_job(double timeout_seconds) {
-  static const std::shared_ptr<Job> job = join_job(timeout_seconds);
+  static const std::shared_ptr<Job> job = job_joiner(timeout_seconds);
   // Handlers run in the reverse of this order, so the job is still there.
   static std::once_flag registered;
   std::call_once(registered, [] {

@@ -13,6 +13,8 @@ namespace soybean {
 /// process leaves it when it exits with status 0. With any other status it does not wait for the other ranks, and so
 /// the launcher ends them.
 std::shared_ptr<Job> process_job(double timeout_seconds);
+/// What `process_job` joins the job with, in place of `join_job`. Call it before that.
+void set_job_joiner(std::shared_ptr<Job> (*join)(double timeout_seconds));
 
 /// Runs `work` on every rank, and throws the first rank's InputError, if any has one, on all of them.
 void on_every_rank(Job& job, FunctionRef<void()> work, std::string_view activity);

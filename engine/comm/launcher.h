@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -32,17 +33,25 @@ inline std::optional<int64_t> launched_ranks() {
   return std::getenv("PMIX_RANK") != nullptr ? std::optional<int64_t>(0) : std::nullopt;
 }
 
-/// Throws InputError under a launcher that gives its processes a WORLD_SIZE above 1 but no MPI job of that size, as
-/// torchrun does. Each would train alone, and take itself for rank 0.
-inline void require_joinable_launcher() {
+/// How many processes torchrun has started, or another launcher that gives them a WORLD_SIZE but no MPI job of that
+/// size. Nothing if there is no such launcher, or if SOYBEAN_ALONE is set.
+inline std::optional<int64_t> torchrun_ranks() {
   const char* given = std::getenv("WORLD_SIZE");
-  const int64_t processes = given != nullptr ? parse_integer(given).value_or(1) : 1;
-  if (processes <= 1 || std::getenv("SOYBEAN_ALONE") != nullptr) return;
+  if (given == nullptr || std::getenv("SOYBEAN_ALONE") != nullptr) return std::nullopt;
+  const int64_t processes = std::max<int64_t>(parse_integer(given).value_or(1), 1);
+  // torchrun may itself be a task of srun or mpirun.
+  if (std::getenv("TORCHELASTIC_RUN_ID") != nullptr) return processes;
   const std::optional<int64_t> ranks = launched_ranks();
-  if (std::getenv("TORCHELASTIC_RUN_ID") == nullptr && (ranks == processes || ranks == 0)) return;
+  return processes == 1 || ranks == processes || ranks == 0 ? std::nullopt : std::optional(processes);
+}
+
+/// Throws InputError if such a launcher has started several. Each would train alone, and take itself for rank 0.
+inline void require_joinable_launcher() {
+  const int64_t processes = torchrun_ranks().value_or(1);
+  if (processes == 1) return;
   throw InputError(
-      "WORLD_SIZE is {}, as under torchrun or accelerate launch, and SoyBean cannot join their processes. Start one "
-      "process, which uses all of a machine's GPUs, or launch with mpirun. If each is to train alone, set "
+      "WORLD_SIZE is {}, as under torchrun or accelerate launch, whose processes only a Python script can join. Start "
+      "one process, which uses all of a machine's GPUs, or launch with mpirun. If each is to train alone, set "
       "SOYBEAN_ALONE=1.",
       processes);
 }

@@ -25,6 +25,7 @@ namespace nb = nanobind;
 void bind_builder_calls(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_op_calls(nb::module_& module);
+void bind_ranks(nb::module_& module);
 /// A WeightSource, with the arrays of Python's that it reads.
 struct Source {
   WeightSource read;

@@ -40,17 +40,20 @@ void bind_exit_status(nb::module_& module) {
   module.def("fail_at_exit", [] { failed = getpid(); });
 }
 
+std::atomic<bool> serves_snapshots = false;
+
 /// It serves until the process exits: with status 0 until the other ranks are through, and otherwise no longer.
 SnapshotServer& process_server() {
   static const pid_t process = getpid();
   static SnapshotServer* const server = [] {
     auto* made = new SnapshotServer(joined_job());
+    serves_snapshots = true;
     on_exit(
         [](int status, void* started) {
           if (getpid() != process) return;
           const std::unique_ptr<SnapshotServer> ending(static_cast<SnapshotServer*>(started));
           try {
-            if (status == 0) ending->close();
+            if (status == 0 && serves_snapshots) ending->close();
           } catch (const RunError& error) {
             log_warning(error.what());
             exit_as_failed();
@@ -69,7 +72,10 @@ class PythonSnapshot {
   PythonSnapshot(const PythonSnapshot&) = delete;
   PythonSnapshot& operator=(const PythonSnapshot&) = delete;
   ~PythonSnapshot() {
-    if (getpid() == process_) process_server().release(number_);
+    if (getpid() != process_) return;
+    // Under torchrun, a message needs the GIL to travel.
+    const nb::gil_scoped_release released;
+    process_server().release(number_);
   }
 
   void fetch(int64_t tensor, const HostFloats& whole) const {
@@ -164,6 +170,10 @@ void bind_checkpoints(nb::module_& module) {
   nb::class_<PythonSnapshot>(module, "Snapshot")
       .def(nb::init<StateStore&, const std::vector<std::string>&>(), WithoutGil())
       .def("fetch", &PythonSnapshot::fetch, WithoutGil());
+  module.def("serves_snapshots", [] { return serves_snapshots.load(); });
+  module.def(
+      "close_snapshots", [] { process_server().close(); }, WithoutGil());
+  module.def("end_snapshots", [] { serves_snapshots = false; });
   bind_writing(module);
   bind_reading(module);
 }

@@ -1,43 +1,8 @@
 #include "engine/core/error.h"
 #include "engine/core/log.h"
 #include "python/native/bindings.h"
-#include "train/ranks.h"
-#include "train/settings.h"
 
 namespace soybean::python {
-namespace {
-
-Job& own_job() { return *process_job(static_cast<double>(DeviceSettings().timeout)); }
-
-void bind_ranks(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
-  // A session sets it too, but ranks meet before they have one.
-  module.def(
-      "set_timeout", [](double seconds) { process_job(seconds)->set_timeout(seconds); }, without_gil);
-  module.def(
-      "rank", [] { return own_job().rank(); }, without_gil);
-  module.def(
-      "ranks", [] { return own_job().size(); }, without_gil);
-  module.def(
-      "require_same", [](const std::string& what, const std::string& value) { own_job().require_same(what, value); },
-      without_gil);
-  module.def(
-      "all_gather", [](const std::string& own, const std::string& what) { return own_job().all_gather(own, what); },
-      without_gil);
-  using Bytes = nb::ndarray<uint8_t, nb::c_contig, nb::device::cpu>;
-  const auto span_of = [](const Bytes& bytes) { return std::span(bytes.data(), bytes.size()); };
-  module.def(
-      "all_gather_bytes",
-      [=](const Bytes& all, const std::string& what) {
-        own_job().all_gather(std::as_writable_bytes(span_of(all)), what);
-      },
-      without_gil);
-  module.def(
-      "broadcast", [=](const Bytes& bytes, const std::string& what) { broadcast(own_job(), span_of(bytes), what); },
-      without_gil);
-}
-
-}  // namespace
 
 ModelDefinition definition_of(nb::callable function) {
   const std::shared_ptr<nb::callable> shared(new nb::callable(std::move(function)), [](nb::callable* last) {

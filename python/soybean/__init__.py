@@ -6,6 +6,7 @@ model, optimizer = soybean.prepare(model, optimizer)  # or: trainer = soybean.pr
 # PyTorch comes first, so that the engine shares the libraries that it opens, such as NVIDIA's.
 import torch  # noqa: F401
 
+from soybean import _torchrun  # noqa: F401
 from soybean._api import parallelize, plan, plan_of, prepare, sync
 from soybean._native import InputError, RunError, rank, ranks
 from soybean._native import version as __version__

@@ -58,7 +58,7 @@ def finish() -> None:
 
 def check() -> None:
     """The same for a write that has ended, and nothing for another. All ranks call it at once."""
-    if (latest := _untold[:]) and not _ranks.union({"writing"} if latest[0].is_alive() else set()):
+    if (latest := _untold[:]) and not _ranks.union({"writing"} if latest[0].is_alive() else set(), "starting a step"):
         with _lock:
             if _untold == latest:
                 finish()

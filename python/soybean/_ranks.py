@@ -67,12 +67,9 @@ def leaders_object(own: Shared) -> Shared:
     )
 
 
-def union(names: set[str]) -> set[str]:
-    return (
-        {name for each in _gathered(sorted(names), "comparing the weights") for name in each}
-        if are_several()
-        else names
-    )
+def union(names: set[str], activity: str = "comparing the weights") -> set[str]:
+    """Ranks that give different activities are told that they make different calls."""
+    return {name for each in _gathered(sorted(names), activity) for name in each} if are_several() else names
 
 
 def _fingerprint(value: Any) -> list[float]:
@@ -117,19 +114,27 @@ def report_failure(error: BaseException) -> None:
         _gathered({"error": f"{type(error).__name__}: {error}"}, "comparing the steps")
 
 
+def _require_same_batch(what: str, own: str, advice: str) -> None:
+    first, *others = _native.all_gather(own, "comparing the batch")
+    for rank, other in enumerate(others, 1):
+        if other != first:
+            raise _native.InputError(
+                f"the ranks disagree on {what}: rank 0 has {first}, and rank {rank} has {other}. {advice}"
+            )
+
+
 def whole_batch(own: Batch, is_local: bool) -> Batch:
     """Raises InputError on every rank unless all have the same, or parts of one that can be joined."""
     if not are_several():
         return own
     if not is_local:
-        try:
-            require_same("the batch", f"{own.in_words()} with checksums {' '.join(map(digest, own.tensors))}")
-        except _native.InputError as error:
-            raise _native.InputError(
-                f"{error} If each has its own part, as under DDP, pass local_batch=True."
-            ) from None
+        checksums = " ".join(map(digest, own.tensors))
+        advice = "Seed the data loaders alike. If each has its own part, as under DDP, pass local_batch=True."
+        _require_same_batch("the batch", f"{own.in_words()} with checksums {checksums}", advice)
         return own
-    require_same("the shapes of a sample", [(x.dtype, list(x.shape[1:]) if x.ndim else x.item()) for x in own.tensors])
+    shapes = [(x.dtype, list(x.shape[1:]) if x.ndim else x.item()) for x in own.tensors]
+    advice = "Their parts may differ only in the number of samples, so pad the rows of all to one length."
+    _require_same_batch("the shapes of a sample", str(shapes), advice)
     counts = _gathered([len(x) if x.ndim else 0 for x in own.tensors], "joining a batch")
     return own.with_tensors(
         [_joined(x, [each[i] for each in counts]) if x.ndim else x for i, x in enumerate(own.tensors)]

@@ -1,6 +1,7 @@
-"""What test_ranks.py has each of two ranks do."""
+"""What test_ranks.py has each of two ranks do, with every so many of the families of models."""
 
 import random
+import sys
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ import soybean
 
 rank = soybean.rank()
 assert soybean.ranks() == 2
-for number, family in enumerate(FAMILIES):
+for number, family in list(enumerate(FAMILIES))[:: int(sys.argv[1])]:
     torch.manual_seed(0)
     check_family(family, devices="cpu", strategy=f"random:{number}" if number % 2 else "auto")
 
@@ -27,6 +28,8 @@ twins.optimizer.param_groups[0]["lr"] = 0.01 + rank
 with pytest.raises(soybean.InputError, match="rates"):
     twins.step(x, y)
 twins.optimizer.param_groups[0]["lr"] = 0.01
+with pytest.raises(soybean.InputError, match=r"different calls: rank 0 .* the batch, while rank 1 .* the weights"):
+    twins.step.sync() if rank else twins.step(x, y)
 twins.train(vectors(3))
 twins.check()
 
@@ -76,6 +79,8 @@ model = mlp()
 own = slice(0, 3) if rank == 0 else slice(3, 8)
 step = soybean.parallelize(model, sgd(model), classify, (x[own], y[own]), local_batch=True)
 assert step(x[own], y[own]) == pytest.approx(pytorch_step(leaders, sgd(leaders), classify, (x, y)), rel=1e-5)
+with pytest.raises(soybean.InputError, match=r"rank 1 has .*\[5\].* pad the rows"):
+    step(x[own, : 6 - rank], y[own])
 step.sync()
 torch.testing.assert_close(values_of(model), values_of(leaders))
 print(f"rank {rank} is through")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from launch import run_python
+from launch import LAUNCHERS, run_python
 from resumable import Resumable, adam, assert_agree, assert_equal, batch_of
 from safetensors import safe_open
 from safetensors.torch import load_file
@@ -261,8 +261,9 @@ def test_a_sync_in_one_process_fetches_the_optimizers_state_when_it_is_used():
     assert_equal(run.own_values(), Resumable(devices="cpu:2").train(2).own_values())
 
 
-def test_two_ranks_save_load_and_fetch(tmp_path):
-    assert run_python(HERE / "checkpoints_on_ranks.py", tmp_path, ranks=2).count("is through") == 2
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_two_ranks_save_load_and_fetch(tmp_path, launcher):
+    assert run_python(HERE / "checkpoints_on_ranks.py", tmp_path, ranks=2, launcher=launcher).count("is through") == 2
     sizes = [sum(x.nbytes for x in load_file(path).values()) for path in (tmp_path / "last").iterdir()]
     assert len(sizes) == 2 and min(sizes) > sum(sizes) / 4
     alone = Resumable(1)

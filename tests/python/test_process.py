@@ -109,5 +109,13 @@ def test_a_step_leaves_pytorchs_settings_alone():
 
 
 def test_a_launcher_that_cannot_be_joined_is_an_error():
-    script = "import soybean, pytest\nwith pytest.raises(soybean.InputError, match='WORLD_SIZE is 2'): soybean.rank()"
-    subprocess.run([sys.executable, "-c", script], env=os.environ | {"WORLD_SIZE": "2", "RANK": "1"}, check=True)
+    script = """
+import os, soybean, pytest
+with pytest.raises(soybean.InputError, match="WORLD_SIZE is 2, and RANK is 2"): soybean.rank()
+os.environ["RANK"] = "1"
+assert (soybean.rank(), soybean.ranks()) == (1, 2)
+with pytest.raises(soybean.InputError, match="WORLD_SIZE is 2, but MASTER_ADDR"): soybean._native.set_timeout(1)
+os.environ["SOYBEAN_ALONE"] = "1"
+assert (soybean.rank(), soybean.ranks()) == (0, 1)
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"WORLD_SIZE": "2", "RANK": "2"}, check=True)
