@@ -161,7 +161,7 @@ class Accumulator(Trainer):
         helds, state = self._norm[0], self.state
         is_same = len(gradients) == len(helds) and set(map(held_of, gradients)) == helds
         is_same = is_same and all(held.is_stale and held.owner is state and state in held.current for held in helds)
-        return not _ranks.union(set() if is_same and helds else {"differs"})
+        return not _ranks.union(set() if is_same and helds else {"differs"}, "clipping the gradients")
 
     def norm_of(self, gradients: Sequence[torch.Tensor]) -> float | None:
         return self._norm[1] if self._are_last_collected(gradients) else None
@@ -199,6 +199,7 @@ class Accumulator(Trainer):
         engine has collected all its gradients."""
         state = self.state
         with state.turn(), plainly():
+            _ranks.union(set(), "stepping an optimizer")
             updates = self._updates_of(optimizer)
             with_gradients = {name: held for name in updates.places if (held := self._name_gradient(name)) is not None}
             names = frozenset(with_gradients)

@@ -133,7 +133,9 @@ def whole_batch(own: Batch, is_local: bool) -> Batch:
         _require_same_batch("the batch", f"{own.in_words()} with checksums {checksums}", advice)
         return own
     shapes = [(x.dtype, list(x.shape[1:]) if x.ndim else x.item()) for x in own.tensors]
-    advice = "Their parts may differ only in the number of samples, so pad the rows of all to one length."
+    advice = (
+        "Their parts may differ only in the number of samples, so pad the rows of all to one length, or use prepare."
+    )
     _require_same_batch("the shapes of a sample", str(shapes), advice)
     counts = _gathered([len(x) if x.ndim else 0 for x in own.tensors], "joining a batch")
     return own.with_tensors(

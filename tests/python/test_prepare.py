@@ -284,7 +284,7 @@ def test_generating_copying_and_saving_between_steps():
 
 
 def test_ranks_with_batches_of_their_own():
-    run_python(Path(__file__).with_name("prepared_on_ranks.py"), ranks=2)
+    run_python(Path(__file__).with_name("prepared_on_ranks.py"), ranks=2, launcher="torchrun")
 
 
 def test_what_a_prepared_model_refuses():

@@ -1,7 +1,10 @@
 """transformers' Trainer and TRL's, with and without soybean.prepare."""
 
+from pathlib import Path
+
 import pytest
 import torch
+from launch import run_python
 from trainers import assert_same_run, dpo, plain, run, sft
 
 import soybean
@@ -24,6 +27,10 @@ def test_the_logs_and_checkpoints_are_those_without_us(kind, options, more, tmp_
     assert "SoyBean: Plan" in capfd.readouterr().err
     # The metrics cost no forward pass.
     assert compiled and all(query.mode != Mode.PREVIEW for query in compiled)
+
+
+def test_two_ranks_under_torchrun_follow_ddp(tmp_path):
+    run_python(Path(__file__).with_name("trainers.py"), tmp_path, ranks=2, launcher="torchrun")
 
 
 def test_resuming_from_us_and_to_us(tmp_path):
