@@ -14,6 +14,7 @@ from soybean import _hugging_face, _native, _optimizer, _ranks
 from soybean._batch import Batch
 from soybean._engine import Options
 from soybean._native import InputError
+from soybean._open_run import finish_open_run
 from soybean._plan import Plan
 from soybean._prepared import Prepared
 from soybean._run import Loss
@@ -154,6 +155,7 @@ def parallelize(
     options = _options_of(
         devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, clip_norm, timeout, seed
     )
+    finish_open_run()
     options = _for_running(options, local_batch, model, optimizers)
     return Step(trainer_for(model, optimizers, options, runs=True), loss, batch)
 
@@ -228,6 +230,7 @@ def prepare(
     _require("model", module, torch.nn.Module, "a torch.nn.Module or a Trainer")
     _require_whole(module := getattr(module, "_orig_mod", module))
     optimizers = [] if optimizer is None else _optimizers_of(module, optimizer)
+    finish_open_run()
     if (earlier := Prepared.of(module)) is not None:
         earlier.end()
     options = _for_running(options, local_batch, module, optimizers)

@@ -35,6 +35,7 @@ class Options:
     seeds_noise: bool = False
     quantize: str | None = None
     is_local: bool = False
+    is_prepared: bool = False
     # By GPU, what PyTorch will yet take there.
     reserved: Mapping[int, int] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from typing import Any
 from soybean import _native, _trl
 from soybean._engine import Options
 from soybean._native import InputError
+from soybean._open_run import finish_open_run
 from soybean._prepared import Prepared
 
 # Dropout's masks go by the step and the recordings within it, so a resumed run draws those of an unbroken one.
@@ -76,6 +77,8 @@ def prepare_trainer(trainer: Any, options: Options) -> None:
     if not optimizers:
         engine.planned_moments = 2 if str(getattr(args.optim, "value", args.optim)).startswith("adamw_torch") else 0
     _keep_model_whole(trainer)
+    for name in ("train", "evaluate", "predict", "save_model"):
+        _around(trainer, name, finish_open_run)
 
     def count_from_step() -> None:
         engine.count = max(engine.count, trainer.state.global_step * RECORDINGS_PER_STEP)

@@ -18,7 +18,7 @@ from soybean._live import plainly, this_thread
 from soybean._local import Exchange
 from soybean._native import InputError, Mode
 from soybean._record.deferred import Deferred, become, tensors_in
-from soybean._record.reals import UNKNOWN
+from soybean._record.reals import UNKNOWN, written_by
 from soybean._record.tree import Variable
 from soybean._run import Run, Turn
 from soybean._signals import in_one_piece
@@ -39,6 +39,8 @@ class _Listener(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if recorder is None or (run := recorder.owner) is None:
             return function(*args, **(kwargs or {}))
         if not run.depth:
+            if run.ends_for(function, args, kwargs or {}):
+                return function(*args, **(kwargs or {}))
             run.note_arguments((args, kwargs))
             if function is torch.Tensor.item and type(args[0]) is Deferred and Later.suits(sys._getframe(1)):
                 return Later(torch.Tensor.item, args[0])
@@ -71,6 +73,12 @@ class _WithoutHistory(torch.autograd.Function):  # type: ignore[misc]
 def open_run() -> OpenRun | None:
     run: OpenRun | None = this_thread.open_run
     return run
+
+
+def finish_open_run() -> None:
+    """Where a script starts on something new."""
+    if (run := open_run()) is not None and not run.depth:
+        run.finish()
 
 
 class OpenRun(Run):
@@ -107,6 +115,35 @@ class OpenRun(Run):
                 if type(x) is torch.Tensor and origins[x] is UNKNOWN and x.layout == torch.strided and not x.is_nested:
                     origins.note_argument(x)
 
+    def ends_for(self, function: Any, args: Any, kwargs: Any) -> bool:
+        """It finishes before a write to a weight that an output with a history has come from."""
+        written = args[:1] if function == torch.Tensor.data.__set__ else written_by(function, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            bits = sum({entry.bit for x in written if (entry := self._recorder.writing.entry_behind(x)) is not None})
+        recording = self._recording
+        if bits and (
+            recording.moves_statistics() or any((x.sources | x.root.sources) & bits for x in self._with_history())
+        ):
+            self.finish()
+            return True
+        return False
+
+    def _go_on(self) -> None:
+        """After the engine has had all the effects of the calls so far."""
+        self._survivors, self._has_met = set(), False
+        self._recorder.writing.targets.clear()
+        self._recording.note_backward()
+        self.listen()
+
+    def move_statistics(self) -> None:
+        """Before a call in evaluation mode, which may read them."""
+        if not self.depth and self._recording.moves_statistics():
+            with self._at_work():
+                mode, self._mode, self._survivors = self._mode, Mode.EVALUATION, set(self._with_history())
+                self.evaluate(None)
+                self._mode = mode
+            self._go_on()
+
     def begin_call(self, batch: Batch) -> None:
         self.note_arguments(batch.tensors)
         self._calls += 1
@@ -133,7 +170,9 @@ class OpenRun(Run):
             return
         self.pause()
         this_thread.open_run = None
-        self.trainer.saw_autocast = self.trainer.saw_autocast or self._recorder.saw_autocast
+        self.trainer.saw_autocast = self.trainer.saw_autocast or (
+            self._recorder.saw_autocast and self._mode == Mode.TRAINING
+        )
         self.trainer.count = self._count + (_native.ranks() if self._exchange else 1)
         # As in PyTorch, an error takes no write back.
         self._recorder.writing.writes.earlier.clear()
@@ -213,10 +252,8 @@ class OpenRun(Run):
             self.trainer.announce()
         if not self._survivors:
             return self.close()
-        self._survivors, self._has_met, self._calls = set(), False, 0
-        self._recorder.writing.targets.clear()
-        self._recording.note_backward()
-        return self.listen()
+        self._calls = 0
+        return self._go_on()
 
     def _leave_without_history(self, tensors: Iterable[torch.Tensor]) -> None:
         with plainly(), torch.enable_grad():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import types
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -43,7 +44,9 @@ class Prepared:
         # Other prepared models join it when they take part in the same backward pass.
         self._everyone = type(type(model).__name__, (torch.nn.Module,), {})()
         self._everyone._modules[""] = model
-        self.trainer = Accumulator(self._everyone, optimizers, options, runs=True, trains_all=True)
+        self.trainer = Accumulator(
+            self._everyone, optimizers, replace(options, is_prepared=True), runs=True, trains_all=True
+        )
         self.trainer.catalogue.adopts = True
         self._follows_autocast = options.precision is None
         self._exchange = Exchange(self.trainer.compiler) if options.is_local and _ranks.are_several() else None
@@ -69,7 +72,7 @@ class Prepared:
         """Accelerate turns it on inside the forward pass."""
         trainer = self.trainer
         is_on = torch.is_autocast_enabled(trainer.device.type) or hasattr(self.model, "_original_forward")
-        if self._follows_autocast and (is_on or trainer.saw_autocast):
+        if self._follows_autocast and torch.is_grad_enabled() and (is_on or trainer.saw_autocast):
             self._follows_autocast = False
             is_able = _native.multiplies_bfloat16(trainer.options.settings(True))
             if trainer.options.precision != "bf16" and not _ranks.union(set() if is_able else {"no"}):
@@ -104,6 +107,8 @@ class Prepared:
                 self.trainer, batch, Mode.TRAINING if torch.is_grad_enabled() else Mode.EVALUATION, self._exchange
             )
         self._join(run)
+        if not module.training and not is_first:
+            run.move_statistics()
         run.begin_call(batch)
         run.depth += 1
         try:
@@ -126,8 +131,6 @@ class Prepared:
 
     def end(self) -> None:
         """Before the model is prepared again."""
-        if (run := open_run()) is not None:
-            run.finish()
         self.trainer.sync()
         self.trainer.engine.close(keeps_plan=False)
 

@@ -18,6 +18,7 @@ from soybean._batch import Batch
 from soybean._engine import Options
 from soybean._live import plainly, this_thread
 from soybean._native import InputError, Mode, RunError
+from soybean._open_run import finish_open_run
 from soybean._plan import Plan
 from soybean._record.effects import generators_kept, global_generators, torch_generators
 from soybean._run import Loss, Run
@@ -109,6 +110,7 @@ class Step:
     def _turn(self) -> Iterator[Trainer]:
         if self._process != os.getpid():
             raise InputError("a step cannot be used in a forked process; call parallelize there")
+        finish_open_run()
         if this_thread.recorder is not None:
             raise InputError("a loss function cannot use a step; use the model itself")
         with in_one_piece(), self._lock:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.nn.utils import clip_grad
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from soybean import _optimizer
@@ -16,8 +17,14 @@ from soybean._live import Guard, held_of, plainly
 from soybean._open_run import open_run
 from soybean._signals import in_one_piece
 
-# Under this key, a group has its parameters while PyTorch is to find none.
-HIDDEN_KEY = "soybean_hidden"
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # Gives an optimizer its parameters back, and then lets signals through.
+        self.hiding = contextlib.ExitStack()
+
+
+_this_thread = _Thread()
 
 
 def _concerned(optimizer: Any) -> list[Accumulator]:
@@ -25,28 +32,25 @@ def _concerned(optimizer: Any) -> list[Accumulator]:
     return [each for each in accumulators() if any(map(each.collects, parameters))]
 
 
-def _show_parameters(optimizer: Any) -> None:
-    for group in optimizer.param_groups:
-        if HIDDEN_KEY in group:
-            group["params"] = group.pop(HIDDEN_KEY)
-
-
 def _ready(optimizer: Any, updates: bool) -> None:
     """Once the gradients are complete. If it `updates` the parameters itself, PyTorch's step then finds none."""
     if (run := open_run()) is not None:
         run.before_update(_optimizer.parameters_of(optimizer))
     concerned = _concerned(optimizer)
-    with in_one_piece():
+    with contextlib.ExitStack() as hiding:
+        hiding.enter_context(in_one_piece())
         if updates and any(each.update(optimizer) for each in concerned):
             for group in optimizer.param_groups:
-                group[HIDDEN_KEY], group["params"] = group["params"], []
+                hiding.callback(group.__setitem__, "params", group["params"])
+                group["params"] = []
+            _this_thread.hiding = hiding.pop_all()
             return
     for each in concerned:
         each.fetch_for(optimizer)
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
-    _show_parameters(optimizer)
+    _this_thread.hiding.close()
     if not accumulators():
         return None
     # A GradScaler leaves these for a fused step.
@@ -69,7 +73,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    _show_parameters(optimizer)
+    _this_thread.hiding.close()
     if (run := open_run()) is not None:
         run.listen()
 
@@ -114,10 +118,17 @@ def _with_our_scaling(clip: Callable[..., None]) -> Callable[..., None]:
     return ours
 
 
+def _wrap_inside(decorated: Any, wrap: Callable[[Any], Any]) -> None:
+    """Wraps the function within its decorator, so that this holds for all who have imported it already. These two are
+    the halves of `clip_grad_norm_`, which Accelerate calls apart."""
+    for cell in decorated.__closure__ or ():
+        if cell.cell_contents is getattr(decorated, "__wrapped__", None):
+            cell.cell_contents = wrap(cell.cell_contents)
+
+
 @functools.cache
 def install() -> None:
-    """`clip_grad_norm_` looks its two halves up at each call, however a script has imported it."""
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
-    clip_grad._get_total_norm = _with_our_norm(clip_grad._get_total_norm)
-    clip_grad._clip_grads_with_norm_ = _with_our_scaling(clip_grad._clip_grads_with_norm_)
+    _wrap_inside(torch.nn.utils.get_total_norm, _with_our_norm)
+    _wrap_inside(torch.nn.utils.clip_grads_with_norm_, _with_our_scaling)

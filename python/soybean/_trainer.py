@@ -50,7 +50,9 @@ class Trainer:
         self.changed: set[str] = set()
         self.state = State(not runs or not _ranks.are_several())
         self.catalogue = Catalogue(model, optimizer, self.state, runs, options.quantize is not None)
-        options = self.options = with_default_precision(options, self.catalogue.is_narrow(), runs)
+        # A script whose other weights are all float32 has bitsandbytes multiply in that.
+        keeps_float32 = options.is_prepared and not self.catalogue.widens and options.quantize is None
+        options = self.options = with_default_precision(options, self.catalogue.is_narrow() and not keeps_float32, runs)
         self.engine = Engine(options, self.state, runs)
         self.compiler = Compiler(not runs, options.precision == "bf16", self.engine.forget)
         self.updates = Updates(optimizer, self.catalogue)

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import signal
 from pathlib import Path
 
 import accelerate
@@ -283,6 +284,52 @@ def test_generating_copying_and_saving_between_steps():
     compare(script)
 
 
+def test_an_output_that_is_left_over_stands_in_no_ones_way():
+    def script(prepare):
+        model = with_norm()
+        model, optimizer = prepare(model, sgd(model))
+        best, seen = copy.deepcopy(model.state_dict()), []
+        for after in (
+            lambda: model.load_state_dict(best),
+            lambda: model.to("cpu"),
+            lambda: nn.init.constant_(model[2].bias, 0.1),
+            lambda: seen.append(torch.no_grad()(model.eval())(vectors()[0])),
+        ):
+            model.train()(vectors()[0])
+            seen.append(model(vectors()[0]))
+            after()
+            classify(model.train(), *vectors()).backward()
+            optimizer.step()
+        return [x.detach() for x in seen]
+
+    compare(script)
+
+
+def test_an_input_that_numpy_overwrites():
+    def script(prepare):
+        model = mlp()
+        model, optimizer = prepare(model, sgd(model))
+        observed = vectors()[0].numpy()
+        first = model(torch.from_numpy(observed)).detach()
+        observed[:] = 1
+        (first - model(torch.from_numpy(observed))).square().mean().backward()
+        optimizer.step()
+
+    compare(script)
+
+
+def test_ctrl_c_during_an_update_leaves_the_optimizer_whole(monkeypatch):
+    model, optimizer = soybean.prepare(model := mlp(), sgd(model), devices="cpu")
+    classify(model, *vectors()).backward()
+    update = soybean._accumulator.Accumulator.update
+    monkeypatch.setattr(
+        soybean._accumulator.Accumulator, "update", lambda *given: signal.raise_signal(signal.SIGINT) or update(*given)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        optimizer.step()
+    assert len(optimizer.state_dict()["state"]) == len(optimizer.param_groups[0]["params"]) == 4
+
+
 def test_ranks_with_batches_of_their_own():
     run_python(Path(__file__).with_name("prepared_on_ranks.py"), ranks=2, launcher="torchrun")
 
@@ -295,6 +342,8 @@ def test_what_a_prepared_model_refuses():
         model(nn.Linear(6, 6)(vectors()[0])).sum().backward()
     with pytest.raises(soybean.InputError, match="the op sort"):
         model(vectors()[0]).sort().values.square().sum().backward()
+    with pytest.raises(soybean.InputError, match="on a detached output"):
+        ((scores := model(vectors()[0])) * scores.detach().requires_grad_()).sum().backward()
     old = classify(model, *vectors())
     classify(model, *vectors()).backward()
     optimizer.step()

@@ -159,6 +159,8 @@ class Autograd:
             wanted = args[1] if len(args) > 1 else kwargs.get("requires_grad", True)
             if flag and not wanted and x._variable.requires_grad:
                 raise RuntimeError("you can only change requires_grad flags of leaf variables; use .detach()")
+            if wanted and not flag and (run := self._recorder.owner) is not None and not run.depth:
+                recording.problems.add("requires_grad on a detached output, which would get no .grad", recording.line())
             recording.set_requires_grad(x._variable, wanted)
             return x if function is Tensor.requires_grad_ else None
         if function == Tensor.requires_grad.__get__:

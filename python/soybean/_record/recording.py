@@ -139,15 +139,23 @@ class Recording:
         varies = origin.varies or isinstance(self.origins.root_of(x), torch.nn.Parameter)
         flag = x.requires_grad
         if flag and torch.is_grad_enabled():
-            self._require_no_parameter_behind(x)
-            if self.passes_gradients_on and not self.problems:
+            if self.passes_gradients_on:
                 self.problems.add(
-                    "a tensor that requires a gradient, and that no prepared model has just computed; prepare the "
-                    "model that it comes from, or detach it",
+                    "a tensor that requires a gradient, and that PyTorch computed before a prepared model was called; "
+                    "compute it after that call, prepare the model that it comes from, or detach it",
                     self.line(),
                 )
+            else:
+                self._require_no_parameter_behind(x)
         # Another step may have newer values.
         values = widened(x.detach()) if self.catalogue.widens else x.detach()
+        # NumPy may share its memory, and write there unseen before the backward pass.
+        if (
+            self.passes_gradients_on
+            and not isinstance(x, torch.nn.Parameter)
+            and not values.untyped_storage().resizable()
+        ):
+            values = values.clone()
         if self._go_to((x.shape, values.stride(), values.dtype, x.device, flag, varies, origin.place)):
             meta = without_elements(values)
             self.node.leaves = (

@@ -107,7 +107,7 @@ class Writing:
         """Those that outlive the loss, and so must get their values."""
         return [(root, x._variable) for reference, x in self.targets.values() if (root := reference()) is not None]
 
-    def _entry_behind(self, x: torch.Tensor) -> Entry | None:
+    def entry_behind(self, x: torch.Tensor) -> Entry | None:
         if type(x) is not Deferred:
             return self._recording.catalogue.find(x)
         name = x._variable.root.name
@@ -124,7 +124,7 @@ class Writing:
 
     def alias_of(self, x: torch.Tensor) -> torch.Tensor:
         """For a view of a parameter: the same view of PyTorch's own."""
-        entry = self._entry_behind(x)
+        entry = self.entry_behind(x)
         assert entry is not None
 
         def real(variable: Variable) -> Any:
@@ -165,7 +165,7 @@ class Writing:
             type(x) is Deferred and self._recording.requires_grad(x._variable) for x in written
         ):
             raise self._refuse("a write in place to a view of a parameter that requires a gradient")
-        entries = [entry for x in written if (entry := self._entry_behind(x)) is not None]
+        entries = [entry for x in written if (entry := self.entry_behind(x)) is not None]
         args, kwargs = self._recorder.with_values((args, kwargs), lambda x: not self.is_on_held(x))
         for x in [x for x in written if not self.is_on_held(x)]:
             self.expect(x)
@@ -195,7 +195,7 @@ class Writing:
             if x.shape != value.shape or x.dtype != value.dtype:
                 raise self._refuse("a .data of another shape or type for a model's output")
             return become(x, changed)
-        entry = self._entry_behind(x)
+        entry = self.entry_behind(x)
         is_alias = recorder.is_deferred(value) and self.is_on_held(value) and self.stand_in(x) is x
         if entry is None and not is_alias and (recorder.is_deferred(value) or self.stand_in(x) is not x):
             if x.shape == value.shape and x.dtype == value.dtype and self.stand_in(x) is x:

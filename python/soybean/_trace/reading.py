@@ -145,6 +145,9 @@ class Reading:
             x = self._terms[call]
             builder.result(call.key, x.tensor if x.tensor.is_computed else ops.own_copy(x.tensor), x.is_batched)
             self.results[call] = _viewer(x)
+        if capture.query.loss is None and not capture.handed:
+            # It only moves statistics, and a graph must give something.
+            builder.result("nothing", ops.own_copy(builder.constant([], 0)), False)
         for call in capture.query.calls if capture.places.keys() - self.parameters.keys() else ():
             if call.key in capture.places:
                 self.parameter(call)
