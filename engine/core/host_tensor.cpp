@@ -66,7 +66,7 @@ std::vector<float> HostTensor::tile(const Box& box) const {
 void HostTensor::write_tile(const Box& box, const float* tile) { copy_from_tile(shape, values.data(), box, tile); }
 
 void HostTensor::add_tile(const Box& box, const float* tile) {
-  for_each_element(shape, box, [&](int64_t whole, int64_t at) { values[whole] += tile[at]; });
+  for_each_element(shape, box, [tile, sums = values.data()](int64_t whole, int64_t at) { sums[whole] += tile[at]; });
 }
 
 bool HostTensor::is_finite() const {

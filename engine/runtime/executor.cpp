@@ -51,7 +51,7 @@ int Executor::load(std::vector<Program>&& programs) {
   if (programs.empty()) return first;
   for (Program& program : programs) {
     SOYBEAN_ASSERT(std::ssize(program.devices) == crew_.size());
-    loaded_.try_emplace(next_number_++, std::move(program), state_, timed_);
+    loaded_.try_emplace(next_number_++, std::move(program), state_);
   }
   try {
     prepare(first);
@@ -173,12 +173,11 @@ const StepResult& Executor::finish(FunctionRef<bool()> asks_to_stop) {
   SOYBEAN_ASSERT(unfinished() > 0);
   const auto slot = static_cast<int>(finished_++ % std::ssize(slot_programs_));
   const int program = slot_programs_[slot];
-  StepReports& reports = loaded_.at(program).reports;
   crew_.run([&](Worker& worker) {
     worker.finish(program, slot);
-    reports.add(worker.index(), worker.outcome(slot));
+    reports_.add(worker.index(), worker.outcome(slot));
   });
-  return reports.combine(job(), asks_to_stop());
+  return reports_.combine(loaded_.at(program).program, timed_, job(), asks_to_stop());
 }
 
 HostTensor Executor::read_kept(int program, int tensor, int pass) {

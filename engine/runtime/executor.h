@@ -61,11 +61,8 @@ class Executor {
   struct Loaded {
     Program program;
     StateStore::Lease lease;
-    /// Made once, so that no step allocates.
-    StepReports reports;
 
-    Loaded(Program given, StateStore& state, bool timed)
-        : program(std::move(given)), lease(state.lease(program)), reports(program, timed) {}
+    Loaded(Program given, StateStore& state) : program(std::move(given)), lease(state.lease(program)) {}
   };
 
   /// Readies the programs from the number `first` on.
@@ -78,6 +75,7 @@ class Executor {
   std::unique_ptr<Backend> backend_;
   Crew crew_;
   StateStore state_;
+  StepReports reports_{crew_.size()};
   std::map<int, Loaded> loaded_;
   int next_number_ = 0;
   std::vector<int> slot_programs_;

@@ -32,23 +32,31 @@ struct StepResult {
   const Program* program = nullptr;
 };
 
-/// Puts the outcomes of all ranks' workers together, without allocating. The program must outlive it.
+/// Puts the outcomes of all ranks' workers together. It allocates only for a step whose results are the largest yet.
 class StepReports {
  public:
-  StepReports(const Program& program, bool timed);
+  explicit StepReports(int workers) : outcomes_(workers) {}
 
-  void add(int worker, const StepOutcome& outcome);
-  /// Call it once every rank has added its own workers.
-  const StepResult& combine(Job& job, bool stop);
+  /// The outcome must last until `combine`.
+  void add(int worker, const StepOutcome& outcome) { outcomes_[worker] = &outcome; }
+  /// Call it once every rank has added its own workers. The program must outlive the result's use.
+  const StepResult& combine(const Program& program, bool timed, Job& job, bool stop);
 
  private:
-  /// Each worker has a record of `stride_` numbers: these, its results, and its spans.
+  /// Each worker has a record of `stride_` numbers: these, its spans, and among several ranks the bytes of its results.
   enum Field { Bytes, FeedSeconds, Stop, Rest };
 
+  void clear_result(const Program& program, bool timed);
+  void share_records(Job& job, bool stop);
+
+  /// Null for another rank's worker.
+  std::vector<const StepOutcome*> outcomes_;
   int64_t stride_ = 0;
   std::vector<double> records_;
-  std::vector<float> tile_;
+  std::vector<float> tiles_;
   StepResult result_;
+  /// Results that an earlier step had, the first of them last.
+  std::vector<HostTensor> spare_;
 };
 
 }  // namespace soybean
