@@ -219,11 +219,12 @@ class Step:
 
         Dropout is off in both, since SoyBean draws other masks. Raises RunError if they differ by more than rounding.
         """
-        with self._turn() as trainer:
+        with self._turn() as trainer, contextlib.ExitStack() as afterwards:
             if isinstance(trainer, Accumulator):
                 # PyTorch makes the updates, so only the gradients are ours to check.
                 optimizer = torch.optim.SGD(_optimizer.parameters_of(trainer.updates.optimizer))
                 trainer = Trainer(trainer.model, optimizer, trainer.options, runs=True)
+                afterwards.callback(trainer.state.drop)
             verification = verify(trainer, self._loss, self._whole(batch), lambda: _noise(trainer))
         if verification.verdict == "differs":
             raise RunError(str(verification))

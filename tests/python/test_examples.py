@@ -62,6 +62,13 @@ def test_the_photo_loop_is_a_short_diff_with_the_same_result(run, tmp_path):
     assert ours == pytest.approx(serial, abs=2e-4)
 
 
+def test_the_plain_loop_under_torchrun_follows_pytorch_alone(run, monkeypatch):
+    ours = run_python(EXAMPLES / "loop.py", ranks=2, launcher="torchrun")
+    monkeypatch.setattr(soybean, "prepare", lambda *given, **named: given)
+    losses = [[float(loss) for loss in re.findall(r"loss (\S+)", output)] for output in (ours, run("loop.py"))]
+    assert len(losses[0]) == 3 and losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
 def save_tiny_llama(folder, text):
     vocabulary = {word: number for number, word in enumerate(sorted({*text.split()}))}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "."))
