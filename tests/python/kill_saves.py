@@ -21,7 +21,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from launch import launcher
+from launch import mpi_support
 from resumable import Net, Resumable, adam, assert_agree
 
 import soybean
@@ -62,7 +62,7 @@ def be_rank(environment, folder, number, victim):
 def run_until_killed(folder, number):
     """Returns the step that was being saved."""
     ranks, draw = 2 + number % 2, random.Random(-number)
-    words, environment = launcher(tcp=True, binding="none")
+    words, environment = mpi_support.launcher(tcp=True, binding="none")
     placeholder = 'env -0 > "$0/$$" && mv "$0/$$" "$0/$$.env" && exec sleep "$1"'
     with tempfile.TemporaryDirectory() as places, (folder / "mpirun.log").open("w") as log:
         command = [*words, "--mca", "odls_base_sigkill_timeout", "0", "-np", str(ranks), "sh", "-c", placeholder]

@@ -41,7 +41,7 @@ for strategy in ("data", "fsdp", "tensor"):
     if rank == 0 and strategy == "data":
         torch.testing.assert_close(values_of(twins.model), values_of(twins.twin))
     elif rank == 0:
-        with pytest.raises(soybean.InputError, match=r"step\.sync\(\) on every rank"):
+        with pytest.raises(soybean.InputError, match=r"step\.sync\(\), .* on every rank"):
             values_of(twins.model)
     twins.train(vectors())
     twins.check()
