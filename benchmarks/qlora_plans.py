@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Plans QLoRA on Llama 3 8B and 70B for consumer cards on gigabit Ethernet. All figures are predictions.
+"""Plans QLoRA on Llama 3 8B and 70B and on Qwen3-30B-A3B, for consumer cards on gigabit Ethernet. All figures are predictions.
 
 The rows have 2,048 tokens, the adapters have rank 8 on every linear layer, and the optimizer is AdamW.
 """

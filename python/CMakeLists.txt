@@ -3,8 +3,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SK
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
-  native/builder_calls.cpp native/checkpoints.cpp native/module.cpp native/op_calls.cpp native/ranks.cpp
-  native/session.cpp native/weight_sources.cpp)
+  native/builder_calls.cpp native/checkpoints.cpp native/foreign_calls.cpp native/module.cpp native/op_calls.cpp
+  native/ranks.cpp native/session.cpp native/weight_sources.cpp)
 soybean_list_op_functions(op_functions.inc ${PROJECT_SOURCE_DIR})
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 soybean_settings(_native)

@@ -38,9 +38,12 @@ soybean_test_objects(test-support support/samples.cpp ops/conv_check.cpp ops/ref
 soybean_test_objects(backend-tests
   ops/fused_op_test.cpp
   ops/attention_test.cpp
+  ops/experts_test.cpp
   ops/general_op_test.cpp
   ops/op_cases.cpp
   ops/op_test.cpp
+  ops/picking_test.cpp
+  ops/scan_test.cpp
   training/fed_update_test.cpp
   training/general_model_test.cpp
   training/language_step.cpp

@@ -5,6 +5,7 @@
 #include "engine/core/error.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
+#include "engine/graph/host_bound.h"
 
 namespace soybean {
 namespace {
@@ -20,6 +21,16 @@ void add_connections(const Program& program, Connections& connections) {
       }
     }
   }
+}
+
+bool needs_host(const Program& program) {
+  const auto is_bound = [](const Compute& kernel) {
+    return dynamic_cast<const HostBound*>(kernel.op.get()) != nullptr;
+  };
+  return std::ranges::any_of(program.devices, [&](const DeviceProgram& device) {
+    return std::ranges::any_of(device.instructions,
+                               [&](const Instruction& each) { return std::ranges::any_of(each.kernels(), is_bound); });
+  });
 }
 
 }  // namespace
@@ -130,6 +141,12 @@ void Executor::prepare(int first) {
 // recordings.
 void Executor::record() {
   if (!replays_) return;
+  const auto stop_replaying = [&] {
+    crew_.run([](Worker& worker) { worker.discard_recordings(); });
+    replays_ = false;
+  };
+  if (std::ranges::any_of(loaded_, [](const auto& numbered) { return needs_host(numbered.second.program); }))
+    return stop_replaying();
   std::vector<std::string> problems(crew_.size());
   const auto worst = [&] { return std::ranges::max(job().all_gather(std::ranges::max(problems), "preparing a run")); };
   crew_.run([&](Worker& worker) { problems[worker.index()] = worker.has_recordings() ? "" : "none"; });
@@ -141,8 +158,7 @@ void Executor::record() {
   const std::string problem = worst();
   if (problem.empty()) return;
   log_warning(fmt::format("Dropped the fast path 'replay of a CUDA graph': {}", problem));
-  crew_.run([](Worker& worker) { worker.discard_recordings(); });
-  replays_ = false;
+  stop_replaying();
 }
 
 void Executor::unload(int program) {

@@ -16,27 +16,34 @@ namespace {
 
 constexpr int64_t kScaledRun = 64;
 
-/// Fills a box of words. `read(element, codes)` gives the codes of the block that starts at that element of the whole
-/// matrix, and returns its scale.
+/// Fills a box of words, whose tensor has whole blocks along its last dimension. `read(element, codes)` gives the codes
+/// of the block that starts at that element of all the values, and returns its scale.
 template <typename Read>
 void fill_words(const Shape& shape, const Box& box, StoredForm form, uint32_t* tile, Read read) {
-  SOYBEAN_ASSERT(shape.size() == 3 && shape[2] == form.block_words() && box.order() == StorageOrder::RowMajor);
+  const int64_t size = form.block_words();
+  SOYBEAN_ASSERT(shape.back() % size == 0 && box.order() == StorageOrder::RowMajor);
+  const Range columns = box[box.rank() - 1];
   const auto fill_row = [&](int64_t row, uint32_t* to) {
-    for (int64_t block = box[1].begin; block < box[1].end; ++block) {
+    int64_t first = columns.begin;
+    int64_t stride = shape.back();
+    for (int dim = box.rank() - 2; dim >= 0; row /= box.size(dim), stride *= shape[dim--])
+      first += (box[dim].begin + row % box.size(dim)) * stride;
+    for (int64_t block = first / size; block * size < first + columns.size(); ++block) {
       std::array<uint32_t, kScaledRun> codes{};
       std::array<uint32_t, 1 + kScaledRun / 8> words{};
-      words[0] = std::bit_cast<uint32_t>(read((row * shape[1] + block) * form.block(), codes.data()));
+      words[0] = std::bit_cast<uint32_t>(read(block * form.block(), codes.data()));
       for (size_t word = 0; word < kScaledRun / 8; ++word) {
 #pragma GCC unroll 8
         for (size_t i = 0; i < 8; ++i) words[1 + word] |= codes[8 * word + i] << (4 * i);
       }
-      to = std::copy(words.begin() + box[2].begin, words.begin() + box[2].end, to);
+      const Range own = intersect({first - block * size, first + columns.size() - block * size}, {0, size});
+      to = std::copy(words.begin() + own.begin, words.begin() + own.end, to);
     }
   };
-  parallel_for(box.size(0), box.size(1) * form.block(), [&](Range rows) {
+  if (box.empty()) return;
+  parallel_for(box.volume() / columns.size(), 8 * columns.size(), [&](Range rows) {
     with_best_instructions([&] {
-      for (int64_t row = rows.begin; row < rows.end; ++row)
-        fill_row(box[0].begin + row, tile + row * box.size(1) * box.size(2));
+      for (int64_t row = rows.begin; row < rows.end; ++row) fill_row(row, tile + row * columns.size());
     });
   });
 }
@@ -75,7 +82,7 @@ WeightSource plain_weights(ConstElementPointer elements) {
 WeightSource quantised_weights(ConstElementPointer elements, bool is_transposed, StoredForm form) {
   return [=](const Shape& shape, const Box& box, ElementPointer tile) {
     const int64_t rows = shape[0];
-    const int64_t columns = shape[1] * form.block();
+    const int64_t columns = volume(shape) / rows / form.block_words() * form.block();
     std::atomic<bool> is_finite = true;
     with_weight_type(elements.type, [&]<typename T>(T) {
       const T* values = elements.as<T>();

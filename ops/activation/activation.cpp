@@ -70,6 +70,8 @@ Tensor softplus(Tensor x) { return apply_unary(x, "softplus", Elementary{Element
 Tensor sqrt(Tensor x) { return apply_unary(x, "sqrt", Elementary{Elementary::Kind::Sqrt}); }
 Tensor erf(Tensor x) { return apply_unary(x, "erf", Elementary{Elementary::Kind::Erf}); }
 Tensor abs(Tensor x) { return apply_unary(x, "abs", Elementary{Elementary::Kind::Abs}); }
+Tensor sin(Tensor x) { return apply_unary(x, "sin", Elementary{Elementary::Kind::Sin}); }
+Tensor cos(Tensor x) { return apply_unary(x, "cos", Elementary{Elementary::Kind::Cos}); }
 
 }  // namespace ops
 }  // namespace soybean

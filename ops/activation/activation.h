@@ -45,6 +45,8 @@ Tensor softplus(Tensor x);
 Tensor sqrt(Tensor x);
 Tensor erf(Tensor x);
 Tensor abs(Tensor x);
+Tensor sin(Tensor x);
+Tensor cos(Tensor x);
 
 }  // namespace ops
 }  // namespace soybean

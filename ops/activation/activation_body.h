@@ -70,7 +70,7 @@ struct Elu {
 
 /// The functions that are mostly found inside a pattern, and so share one kernel.
 struct Elementary {
-  enum class Kind : uint8_t { Exp, Log, Expm1, Log1p, Softplus, Sqrt, Erf, Abs };
+  enum class Kind : uint8_t { Exp, Log, Expm1, Log1p, Softplus, Sqrt, Erf, Abs, Sin, Cos };
   static constexpr bool kSlopeOfInput = true;
   Kind kind = Kind::Exp;
 
@@ -81,6 +81,8 @@ struct Elementary {
     if (kind == Kind::Log1p) return log1pf(x);
     if (kind == Kind::Softplus) return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
     if (kind == Kind::Sqrt) return sqrtf(x);
+    if (kind == Kind::Sin) return sinf(x);
+    if (kind == Kind::Cos) return cosf(x);
     return kind == Kind::Erf ? erff(x) : fabsf(x);
   }
   SOYBEAN_PORTABLE float slope(float x) const {
@@ -90,6 +92,8 @@ struct Elementary {
     if (kind == Kind::Softplus) return 1 / (1 + expf(-x));
     if (kind == Kind::Sqrt) return 0.5F / sqrtf(x);
     if (kind == Kind::Erf) return 1.1283791671F * expf(-x * x);
+    if (kind == Kind::Sin) return cosf(x);
+    if (kind == Kind::Cos) return -sinf(x);
     return x == 0 ? 0 : copysignf(1, x);
   }
 };

@@ -4,7 +4,7 @@
 
 #include "engine/core/error.h"
 #include "engine/program/fuse.h"
-#include "ops/attention/attention_tile.h"
+#include "ops/attention/extras.h"
 
 namespace soybean::ops {
 
@@ -32,10 +32,15 @@ class Attention final : public AttentionOp, public JoiningOp {
 
   Signature signature() const override {
     Signature signature(fmt::format(
-        "q[n,t,(g,r,d)], k[n,s,(g,d)], v[n,s,(g,d)]{}{}{} -> {}",
+        "q[n,t,(g,r,d)], k[n,s,(g,d)], v[n,s,(g,d)]{}{}{}{}{} -> {}{}",
         kind_.is_gradient ? ", o[n,t,(g,r,d)], do[n,t,(g,r,d)], lse[n,(g,r),t]" : "",
         kind_.has_mask ? ", mask[n,s]" : "", kind_.has_segments ? ", segments[n,s]" : "",
-        kind_.is_gradient ? "dq[n,t,(g,r,d)], dk[n,s,(g,d)], dv[n,s,(g,d)]" : "o[n,t,(g,r,d)], lse[n,(g,r),t]"));
+        kind_.has_bias ? ", bias[n,(g,r),t,s]" : "", kind_.has_sinks ? ", sinks[(g,r)]" : "",
+        kind_.is_gradient ? "dq[n,t,(g,r,d)], dk[n,s,(g,d)], dv[n,s,(g,d)]" : "o[n,t,(g,r,d)], lse[n,(g,r),t]",
+        kind_.trains_bias ? ", dbias[n,(g,r),t,s]" : ""));
+    if (kind_.has_bias) signature.type("bias", ElementType::Float32).order("bias", StorageOrder::RowMajor);
+    if (kind_.trains_bias) signature.type("dbias", ElementType::Float32).order("dbias", StorageOrder::RowMajor);
+    if (kind_.has_sinks) signature.type("sinks", ElementType::Float32);
     if (kind_.has_mask) signature.type("mask", ElementType::Int32);
     if (kind_.has_segments) signature.type("segments", ElementType::Int32);
     const AttentionSettings& settings = kind_.settings;
@@ -48,10 +53,17 @@ class Attention final : public AttentionOp, public JoiningOp {
   Tensors gradient(const GradientArgs& args) const override {
     const auto [q, k, v] = args.inputs<3>();
     Tensors inputs = {q, k, v, args.output(0), args.dy(0), args.output(1)};
-    const size_t all = signature().inputs().size();
-    for (size_t i = 3; i < all; ++i) inputs.push_back(input_of(args.output(), i));
-    Tensors gradients = q.graph().apply(with(&AttentionKind::is_gradient), inputs);
-    gradients.resize(all);
+    const size_t own = signature().inputs().size() - (kind_.has_sinks ? 1 : 0);
+    for (size_t i = 3; i < own; ++i) inputs.push_back(input_of(args.output(), i));
+    AttentionKind kind = kind_;
+    kind.is_gradient = true;
+    kind.has_sinks = false;
+    kind.trains_bias = kind.has_bias && args.wants(3);
+    Tensors gradients = q.graph().apply(std::make_shared<Attention>(kind, seen_), inputs);
+    gradients.resize(own);
+    if (!kind_.has_sinks) return gradients;
+    const Tensor sinks = input_of(args.output(), own);
+    gradients.push_back(args.wants(own) ? sink_gradient(args.output(0), args.output(1), sinks, args.dy(0)) : Tensor());
     return gradients;
   }
 
@@ -62,12 +74,17 @@ class Attention final : public AttentionOp, public JoiningOp {
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    return through_float32(attention_on_cpu({kind_, tile}), tile, kind_.typed_inputs(), kind_.typed_outputs());
+    std::unique_ptr<Kernel> plain =
+        through_float32(attention_on_cpu({kind_, tile}), tile, kind_.typed_inputs(), kind_.typed_outputs());
+    return kind_.has_sinks ? with_sinks(std::move(plain), {kind_, tile}, tile, Loops()) : std::move(plain);
   }
 
 #ifdef SOYBEAN_WITH_CUDA
   std::unique_ptr<Kernel> cuda_kernel(const Tile& tile, CudaContext& context) const override {
-    return attention_on_gpu({kind_, tile}, tile, context);
+    if (!kind_.has_sinks) return attention_on_gpu({kind_, tile}, tile, context);
+    Tile plain = tile;
+    plain.inputs.pop_back();
+    return with_sinks(attention_on_gpu({kind_, plain}, plain, context), {kind_, tile}, tile, Loops(&context));
   }
 #endif
 
@@ -115,7 +132,8 @@ class Attention final : public AttentionOp, public JoiningOp {
 
 }  // namespace
 
-Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings, Tensor mask, Tensor segments) {
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings, Tensor mask, Tensor segments,
+                 Tensor bias, Tensor sinks) {
   AttentionSettings own = settings;
   if (own.kv_heads == 0) own.kv_heads = own.heads;
   const Shape shape = q.shape();
@@ -130,13 +148,22 @@ Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings
   if (segments && shape[1] != keys)
     throw InputError("attention: segments need as many queries as keys, but there are {} and {}", shape[1], keys);
   if (!own.scale) own.scale = std::sqrt(static_cast<double>(own.heads) / static_cast<double>(shape[2]));
+  if (!(own.cap >= 0)) throw InputError("attention: its cap must be positive, or 0 for none, not {}", own.cap);
+  if (bias && (mask || segments || own.cap > 0 || *own.scale == 0))
+    throw InputError("attention: a bias goes with no mask, segments or cap, and with no scale of 0");
 
   Tensors inputs = {q, k, v};
-  if (mask) inputs.push_back(mask);
-  if (segments) inputs.push_back(segments);
+  for (const Tensor more : {mask, segments, bias, sinks}) {
+    if (more) inputs.push_back(more);
+  }
   const double near =
       own.window > 0 ? std::min(2 * static_cast<double>(own.window) / static_cast<double>(keys), 1.0) : 1;
-  const AttentionKind kind{own, false, static_cast<bool>(mask), static_cast<bool>(segments)};
+  const AttentionKind kind{own,
+                           false,
+                           static_cast<bool>(mask),
+                           static_cast<bool>(segments),
+                           static_cast<bool>(bias),
+                           static_cast<bool>(sinks)};
   return q.graph().apply(std::make_shared<Attention>(kind, own.causal ? near / 2 : near), inputs).front();
 }
 

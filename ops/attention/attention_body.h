@@ -84,6 +84,9 @@ struct ScoreBlock {
   float scale = 1;
   /// The distance from one sample's labels to the next one's.
   int64_t label_step = 0;
+  /// A score's slope in its product is slope * (1 - (score * inverse_cap)²).
+  float slope = 1;
+  float inverse_cap = 0;
 
   NearKeys near = {};
   int32_t segment = 0;
@@ -173,13 +176,17 @@ struct ScoreWeights : ScoreBlock {
 
   template <typename At>
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
-    const typename At::Values weights = each([&](float score) { return exponential(score - lse); }, scores(at));
+    const typename At::Values seen = scores(at);
+    const typename At::Values weights = each([&](float score) { return exponential(score - lse); }, seen);
     const typename At::Values kept =
         At::by_lane([&](int lane) { return Drops ? draws.scale * draws.keeps(at.column + lane) : 1; });
     if constexpr (IsGradient) {
       const float mean = at.operands.inputs[5][at.row];
-      at.store(1, each([&](float weight, float keep, float dy) { return weight * (dy * keep - mean) * scale; }, weights,
-                       kept, at.load_float(4)));
+      const auto gradient = [&](float score, float weight, float keep, float dy) {
+        const float room = 1 - score * inverse_cap * score * inverse_cap;
+        return weight * (dy * keep - mean) * slope * (room > 0 ? room : 0);
+      };
+      at.store(1, each(gradient, seen, weights, kept, at.load_float(4)));
     }
     return each([](float weight, float keep) { return weight * keep; }, weights, kept);
   }

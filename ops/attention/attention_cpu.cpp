@@ -3,7 +3,7 @@
 
 #include "engine/core/box_op.h"
 #include "engine/core/stream.h"
-#include "ops/attention/attention_tile.h"
+#include "ops/attention/extras.h"
 
 namespace soybean {
 
@@ -19,6 +19,7 @@ class CpuAttention final : public Kernel {
         spans_(tile.samples.size()) {
     const int64_t queries = std::min(tile.queries.size(), kMostQueries);
     labels_ = layout_.add(tile.samples.size() * tile.keys);
+    extras_ = ScoreExtras(tile, layout_, Loops());
     for (int thread = 0; thread < threads_; ++thread) {
       buffers_.push_back({layout_.add(queries * tile.keys), layout_.add(tile.is_gradient ? queries * tile.keys : 0),
                           layout_.add(queries)});
@@ -35,6 +36,7 @@ class CpuAttention final : public Kernel {
     for (int64_t sample = 0; sample < tile_.samples.size(); ++sample) find_spans(sample, named, args);
     for (int i = tile_.gradients_are_one ? 0 : 1; tile_.is_gradient && i < tile_.typed_outputs(); ++i)
       args.stream->apply(BoxOp::run(args.outputs[i], tile_.samples.size() * tile_.keys * named.dk.stride));
+    extras_.begin(named, args);
     parallel_run_balanced(threads_, tasks_, tile_.repeats * tile_.queries.size() * tile_.keys * 4,
                           [&](int thread, Range own) {
                             for (int64_t task = own.begin; task < own.end; ++task)
@@ -129,8 +131,8 @@ class CpuAttention final : public Kernel {
   static Grid grid_for(const Block& block) { return {block.queries.size(), block.keys.size()}; }
 
   ScoreBlock scores_of(const Block& block) const {
-    return {tile_.rows(block.sample, {block.head, block.head + 1}, block.queries, block.keys.begin),
-            static_cast<float>(tile_.settings.scale.value()), tile_.keys};
+    return tile_.scores(tile_.rows(block.sample, {block.head, block.head + 1}, block.queries, block.keys.begin),
+                        tile_.keys);
   }
 
   template <bool IsGradient>
@@ -147,6 +149,7 @@ class CpuAttention final : public Kernel {
     const ScoreBlock body = scores_of(block);
     float* scores = buffers.scores.in(args);
     to_scores(block, t.q, t.k, scores);
+    extras_.apply(body, grid_for(block), {{scores, labels_.in(args), t.segments}}, t, args);
     Loops().run_row_reduction(ScoreSums{body}, grid_for(block), ElementType::Float32,
                               {{scores, labels_.in(args), t.segments}, {t.lse}}, args);
     weigh<false>(block, body, {{scores, labels_.in(args), t.segments, t.lse}, {scores}}, args);
@@ -160,11 +163,13 @@ class CpuAttention final : public Kernel {
     float* gradients = buffers.gradients.in(args);
     float* dots = buffers.dots.in(args);
     to_scores(block, t.q, t.k, weights);
+    extras_.apply(body, grid_for(block), {{weights, labels_.in(args), t.segments}}, t, args);
     to_scores(block, t.dy, t.v, gradients);
     Loops().run_row_reduction(OutputDots{{}, body.rows, tile_.width}, {block.queries.size(), tile_.width},
                               ElementType::Float32, {{t.o.first.as<float>(), t.dy.first.as<float>()}, {dots}}, args);
     weigh<true>(block, body, {{weights, labels_.in(args), t.segments, t.lse, gradients, dots}, {weights, gradients}},
                 args);
+    extras_.pass_gradient(body, grid_for(block), gradients, t, args);
     to_queries(block, gradients, t.k, t.dq);
     add_to_keys(block, gradients, t.q, t.dk);
     add_to_keys(block, weights, t.dy, t.dv);
@@ -178,6 +183,7 @@ class CpuAttention final : public Kernel {
   std::vector<std::vector<Span>> spans_;
   WorkspaceLayout layout_;
   WorkspaceLayout::Region labels_;
+  ScoreExtras extras_;
   std::vector<Buffers> buffers_;
 };
 

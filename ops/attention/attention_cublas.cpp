@@ -3,7 +3,7 @@
 #include "engine/core/box_op.h"
 #include "engine/core/stream.h"
 #include "engine/device/cuda/cuda_context.h"
-#include "ops/attention/attention_tile.h"
+#include "ops/attention/extras.h"
 
 namespace soybean {
 
@@ -31,6 +31,7 @@ class BatchedAttention final : public Kernel {
     const AttentionTile::Named t = tile_.name(args, type_);
     loops_.run_elementwise(KeyLabels{tile_.keys}, {tile_.samples.size(), padded_keys()}, ElementType::Float32,
                            {{t.mask, t.segments}, {buffers_.labels.in(args)}}, args);
+    buffers_.extras.begin(t, args);
     for (int64_t first = 0; first < tile_.samples.size(); first += samples_) {
       const Range samples{first, std::min(first + samples_, tile_.samples.size())};
       copy(Way::In, t.k, samples, {0, tile_.keys}, tile_.groups.size(), typed(buffers_.k, args), args);
@@ -59,6 +60,7 @@ class BatchedAttention final : public Kernel {
     Region labels, k, v, q, dy, result, weights, score_gradients;
     /// These are float32.
     Region scores, weight_gradients, dots, dk, dv;
+    ScoreExtras extras;
   };
 
   struct Block {
@@ -80,6 +82,7 @@ class BatchedAttention final : public Kernel {
     const int64_t rows = samples * tile_.heads() * queries_;
     const int64_t scores = rows * std::min(padded_keys(), queries_ + tile_.behind() + tile_.ahead() + 2 * kRowMultiple);
     const bool narrows = type_ != ElementType::Float32;
+    all.extras = ScoreExtras(tile_, all.layout, loops_);
     all.labels = all.layout.add(tile_.samples.size() * padded_keys());
     for (Region* region : {&all.k, &all.v}) *region = all.layout.add(key_elements(samples), type_);
     for (Region* region : {&all.q, &all.result}) *region = all.layout.add(rows * tile_.width, type_);
@@ -101,8 +104,7 @@ class BatchedAttention final : public Kernel {
             {positions.begin - tile_.queries.begin, positions.end - tile_.queries.begin},
             keys,
             checked_grid(samples.size() * tile_.heads() * positions.size(), round_up(keys.size(), kRowMultiple)),
-            {tile_.rows(samples.begin, {0, tile_.heads()}, positions, keys.begin),
-             static_cast<float>(tile_.settings.scale.value()), padded_keys()}};
+            tile_.scores(tile_.rows(samples.begin, {0, tile_.heads()}, positions, keys.begin), padded_keys())};
   }
 
   /// Between a part of an operand and its place in the workspace.
@@ -203,6 +205,7 @@ class BatchedAttention final : public Kernel {
   void forward(const Block& block, const AttentionTile::Named& t, const KernelArgs& args) const {
     const Buffers& b = buffers_;
     to_scores(block, t.q, b.q, b.k, b.scores, args);
+    b.extras.apply(block.scores, block.grid, {{b.scores.in(args), b.labels.in(args), t.segments}}, t, args);
     loops_.run_row_reduction(ScoreSums{block.scores}, block.grid, ElementType::Float32,
                              {{b.scores.in(args), b.labels.in(args), t.segments}, {t.lse}}, args);
     weigh<false>(block, t, args);
@@ -212,10 +215,12 @@ class BatchedAttention final : public Kernel {
   void backward(const Block& block, const AttentionTile::Named& t, const KernelArgs& args) const {
     const Buffers& b = buffers_;
     to_scores(block, t.q, b.q, b.k, b.scores, args);
+    b.extras.apply(block.scores, block.grid, {{b.scores.in(args), b.labels.in(args), t.segments}}, t, args);
     to_scores(block, t.dy, b.dy, b.v, b.weight_gradients, args);
     loops_.run_row_reduction(OutputDots{{}, block.scores.rows, tile_.width}, {block.grid.rows, tile_.width}, type_,
                              {{t.o.first.as<float>(), t.dy.first.as<float>()}, {b.dots.in(args)}}, args);
     weigh<true>(block, t, args);
+    b.extras.pass_gradient(block.scores, block.grid, typed(b.score_gradients, args), t, args);
     to_queries(block, b.score_gradients, b.k, t.dq, args);
     add_to_keys(block, b.score_gradients, b.q, b.dk, args);
     add_to_keys(block, b.weights, b.dy, b.dv, args);

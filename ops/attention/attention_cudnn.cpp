@@ -71,6 +71,8 @@ CudnnAttention::CudnnAttention(const AttentionTile& shape, ElementType type, con
     obstacle = "cuDNN's fused attention needs a GPU of compute capability 8.0 or more";
   } else if (type != kNarrow) {
     obstacle = "cuDNN's fused attention needs the precision bf16";
+  } else if (tile.has_bias || tile.settings.cap > 0) {
+    obstacle = "we give cuDNN's fused attention no soft cap and no learned bias";
   } else if (tile.width % 8 != 0) {
     obstacle = fmt::format("cuDNN's fused attention needs heads of a multiple of 8 elements, not {}", tile.width);
   } else if (tile.settings.dropout == 1 || tile.all_queries - tile.behind() > tile.keys) {

@@ -33,7 +33,9 @@ AttentionTile::Named AttentionTile::name(const Operands& operands, ElementType t
   named.lse = next(!is_gradient).as<float>();
   if (is_gradient) take_three(true, gradients_are_one, named.dq, named.dk, named.dv);
   if (has_mask) named.mask = operands.inputs[input++];
-  if (has_segments) named.segments = operands.inputs[input];
+  if (has_segments) named.segments = operands.inputs[input++];
+  if (has_bias) named.bias = operands.inputs[input];
+  if (trains_bias) named.dbias = operands.outputs[output];
   return named;
 }
 
@@ -52,6 +54,13 @@ ScoreRows AttentionTile::rows(int64_t first_sample, Range some_heads, Range posi
           .tile_heads = heads(),
           .tile_queries = queries.size(),
           .tile_start = queries.begin};
+}
+
+ScoreBlock AttentionTile::scores(const ScoreRows& rows, int64_t label_step) const {
+  const auto scale = static_cast<float>(settings.scale.value());
+  // ScoreExtras scales the products itself.
+  const bool is_scaled = has_bias || settings.cap > 0;
+  return {rows, is_scaled ? 1 : scale, label_step, scale, settings.cap > 0 ? static_cast<float>(1 / settings.cap) : 0};
 }
 
 WeightDraws AttentionTile::draws() const {

@@ -11,8 +11,8 @@ namespace soybean {
 
 /// What a kernel of attention, or of its gradient, computes from which operands:
 ///
-///     q, k, v, [mask], [segments] -> o, lse
-///     q, k, v, o, do, lse, [mask], [segments] -> dq, dk, dv
+///     q, k, v, [mask], [segments], [bias], [sinks] -> o, lse
+///     q, k, v, o, do, lse, [mask], [segments], [bias] -> dq, dk, dv, [dbias]
 ///
 /// lse[n, heads, t] is float32: for each query, the logarithm of the sum of its scores' exponentials, or 0 if it sees
 /// no key.
@@ -22,6 +22,9 @@ struct AttentionKind {
   bool is_gradient = false;
   bool has_mask = false;
   bool has_segments = false;
+  bool has_bias = false;
+  bool has_sinks = false;
+  bool trains_bias = false;
   /// Whether q, k and v are one operand [n, t, 3, c], as one product leaves them; and whether their gradients are.
   bool qkv_is_one = false;
   bool gradients_are_one = false;
@@ -50,6 +53,8 @@ struct AttentionTile : AttentionKind {
     float* lse = nullptr;
     const float* mask = nullptr;
     const float* segments = nullptr;
+    const float* bias = nullptr;
+    float* dbias = nullptr;
   };
 
   Range samples;
@@ -81,6 +86,8 @@ struct AttentionTile : AttentionKind {
 
   /// The rows of scores for some samples and heads of the tile, and some positions of the whole row.
   ScoreRows rows(int64_t first_sample, Range some_heads, Range positions, int64_t first_key) const;
+  /// How such rows are read, given the distance between the samples' labels.
+  ScoreBlock scores(const ScoreRows& rows, int64_t label_step) const;
   WeightDraws draws() const;
 
   /// The most workspace that our own kernels take on a GPU.

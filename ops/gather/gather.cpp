@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "engine/core/box_op.h"
+#include "engine/core/error.h"
 #include "engine/core/stream.h"
 #include "ops/cast/cast.h"
 #include "ops/gather/gather_body.h"
@@ -79,48 +80,71 @@ Tensor origin_of_indices(Tensor indices) {
   return form_of(earlier).kind == Form::Kind::Reshape ? origin_of_indices(input_of(earlier)) : earlier;
 }
 
-Tensor apply_gather(const std::string& name, Tensor x, Tensor indices, int dim, const IndexNames& names, bool is_table,
-                    int64_t padding = -1) {
-  const Indexed picks{"indices", plain_indices(indices.shape().size()), StorageOrder::RowMajor, ElementType::Int32};
-  const Indexed from{"x", names};
-  const Indexed to{
-      "y", joined(joined({names.begin(), names.begin() + dim}, picks.dims), {names.begin() + dim + 1, names.end()})};
-  const int64_t extent = x.shape()[dim];
-  const auto marked = [is_table](Signature signature) {
+/// The two directions between the rows of one tensor and those that some indices pick from it.
+struct Picking {
+  std::string name;
+  /// Those of the tensor that is picked from.
+  IndexNames names;
+  int dim = 0;
+  int64_t extent = 0;
+  bool is_table = false;
+  int64_t padding = -1;
+
+  /// With `adds`, it goes from the picked rows to all of them.
+  Signature signature(Tensor indices, bool adds) const {
+    const Indexed picks{"indices", plain_indices(indices.shape().size()), StorageOrder::RowMajor, ElementType::Int32};
+    const Indexed from{"x", names};
+    const Indexed to{
+        "y", joined(joined({names.begin(), names.begin() + dim}, picks.dims), {names.begin() + dim + 1, names.end()})};
+    Signature signature = adds ? signature_of({picks, to.named("dy")}, {from.named("dx").typed(ElementType::Float32)})
+                               : signature_of({picks, from}, {to}).as_stored("x");
+    if (adds) signature.extent(names[dim], extent);
     return is_table ? signature.flops(0).product().role("features", IndexRole::Channel) : signature.flops(0);
-  };
-  const auto kernel = [=](const Tile& tile, Loops loops) {
-    const AroundDim held(tile.inputs[1], dim);
-    const GatherTile shape = gather_tile(held, extent, tile.inputs[0]);
-    const GatherBody body{shape, Divisor(shape.indices)};
-    const Grid grid = checked_grid(held.outer * shape.indices, held.inner);
-    return tile.stored ? loops.elementwise(StoredGatherBody{body, {*tile.stored}}, grid, tile.type)
-                       : loops.elementwise(body, grid, tile.type);
-  };
-  const auto gradient = [=](const GradientArgs& args) -> Tensors {
-    const Signature signature = signature_of({picks, to.named("dy")}, {from.named("dx").typed(ElementType::Float32)});
-    return {
-        {},
-        apply_loops(name + " dx", marked(signature), {args.inputs<1>()[0], args.dy()},
-                    [=](const Tile& tile, Loops loops) { return scatter_kernel(tile, dim, extent, padding, loops); })
-            .front()};
-  };
-  x.graph().limit_input(origin_of_indices(indices), extent);
-  return apply_loops(name, marked(signature_of({picks, from}, {to}).as_stored("x")), {indices, x}, kernel, gradient)
-      .front();
+  }
+
+  Tensor apply(Tensor x, Tensor indices, bool adds, const std::string& suffix = "") const {
+    const auto kernel = [*this, adds](const Tile& tile, Loops loops) {
+      if (adds) return scatter_kernel(tile, dim, extent, padding, loops);
+      const AroundDim held(tile.inputs[1], dim);
+      const GatherTile shape = gather_tile(held, extent, tile.inputs[0]);
+      const GatherBody body{shape, Divisor(shape.indices)};
+      const Grid grid = checked_grid(held.outer * shape.indices, held.inner);
+      return tile.stored ? loops.elementwise(StoredGatherBody{body, {*tile.stored}}, grid, tile.type)
+                         : loops.elementwise(body, grid, tile.type);
+    };
+    const auto gradient = [*this, adds](const GradientArgs& args) -> Tensors {
+      return {{}, apply(args.dy(), args.inputs<1>()[0], !adds, " dx")};
+    };
+    x.graph().limit_input(origin_of_indices(indices), extent);
+    return apply_loops(name + suffix, signature(indices, adds), {indices, x}, kernel, gradient).front();
+  }
+};
+
+IndexNames axes(size_t rank) {
+  IndexNames names;
+  while (names.size() < rank) names.push_back("axis_" + std::to_string(names.size()));
+  return names;
 }
 
 }  // namespace
 
 Tensor gather(Tensor x, Tensor indices, int dim) {
-  IndexNames names;
-  while (names.size() < x.shape().size()) names.push_back("axis_" + std::to_string(names.size()));
-  return apply_gather("gather", x, indices, checked_dim("gather", x, dim), names, false);
+  dim = checked_dim("gather", x, dim);
+  return Picking{"gather", axes(x.shape().size()), dim, x.shape()[dim]}.apply(x, indices, false);
+}
+
+Tensor scatter_add(Tensor x, Tensor indices, int dim, int64_t extent) {
+  const int rank = static_cast<int>(x.shape().size() - indices.shape().size()) + 1;
+  if (dim < 0 || dim >= rank)
+    throw InputError("scatter_add: a tensor of shape {} cannot have indices of shape {} from its dimension {} on",
+                     to_string(x.shape()), to_string(indices.shape()), dim);
+  return Picking{"scatter_add", axes(rank), dim, extent}.apply(x, indices, true);
 }
 
 Tensor embedding(Tensor ids, Tensor table, std::optional<int64_t> padding) {
-  return apply_gather("embedding", table, ids, checked_dim("embedding", table, 0), {"vocabulary", "features"}, true,
-                      padding.value_or(-1));
+  const int64_t words = table.shape()[checked_dim("embedding", table, 0)];
+  return Picking{"embedding", {"vocabulary", "features"}, 0, words, true, padding.value_or(-1)}.apply(table, ids,
+                                                                                                      false);
 }
 
 }  // namespace soybean::ops

@@ -31,6 +31,15 @@ Signature signature_of(const std::vector<Indexed>& inputs, const std::vector<Ind
   return signature.any_float();
 }
 
+double points_of(const Signature& signature, const Tensors& inputs) {
+  std::vector<TensorType> types;
+  for (const Tensor& input : inputs) types.push_back(input.graph().tensor(input.id()));
+  IndexSpace indices;
+  double points = 1;
+  for (const int index : indices.bind(signature, types).indices) points *= static_cast<double>(indices[index].extent);
+  return points;
+}
+
 IndexNames plain_indices(size_t rank) {
   IndexNames names;
   while (names.size() < rank) names.push_back(names.empty() ? "n" : "dim_" + std::to_string(names.size()));

@@ -33,6 +33,10 @@ struct Indexed {
 /// A signature with each operand's order and type, marked `any_float`.
 Signature signature_of(const std::vector<Indexed>& inputs, const std::vector<Indexed>& outputs);
 
+/// The combinations of all indices that a signature has on these inputs. An op that knows its FLOPs divides them by
+/// this.
+double points_of(const Signature& signature, const Tensors& inputs);
+
 /// n, dim_1, dim_2 and so on.
 IndexNames plain_indices(size_t rank);
 

@@ -190,6 +190,7 @@ Tensor reshape(Tensor x, const Shape& shape) {
   if (own.size() > 2 && shape.size() > 1 && own[0] == shape[0] && own[1] == shape[1])
     view.from.order = view.to.order = indexed("x", x).order;
   if (x.graph().tensor(x.id()).is_batched() && view.to.find("n") == 0) view.batch = "n";
+  if (x.type() == ElementType::Int32) view.from.type = view.to.type = x.type();
   return apply_reshape(view, x);
 }
 

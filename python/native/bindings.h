@@ -24,6 +24,7 @@ namespace nb = nanobind;
 
 void bind_builder_calls(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
+void bind_foreign_calls(nb::module_& module);
 void bind_op_calls(nb::module_& module);
 void bind_ranks(nb::module_& module);
 /// A WeightSource, with the arrays of Python's that it reads.
@@ -34,6 +35,9 @@ struct Source {
 
 void bind_weight_sources(nb::module_& module);
 void bind_session(nb::module_& module);
+
+/// It may be copied and destroyed without the GIL.
+std::shared_ptr<nb::callable> shared_callable(nb::callable function);
 
 /// A Python function of a Builder. It may be called, copied and destroyed without the GIL.
 ModelDefinition definition_of(nb::callable function);

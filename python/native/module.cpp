@@ -4,12 +4,15 @@
 
 namespace soybean::python {
 
+std::shared_ptr<nb::callable> shared_callable(nb::callable function) {
+  return {new nb::callable(std::move(function)), [](nb::callable* last) {
+            const nb::gil_scoped_acquire gil;
+            delete last;
+          }};
+}
+
 ModelDefinition definition_of(nb::callable function) {
-  const std::shared_ptr<nb::callable> shared(new nb::callable(std::move(function)), [](nb::callable* last) {
-    const nb::gil_scoped_acquire gil;
-    delete last;
-  });
-  return [shared](Builder& builder) {
+  return [shared = shared_callable(std::move(function))](Builder& builder) {
     const nb::gil_scoped_acquire gil;
     try {
       (*shared)(nb::cast(&builder, nb::rv_policy::reference));
@@ -39,6 +42,7 @@ NB_MODULE(_native, module) {
   python::bind_ranks(module);
   python::bind_builder_calls(module);
   python::bind_op_calls(module);
+  python::bind_foreign_calls(module);
   python::bind_checkpoints(module);
   python::bind_weight_sources(module);
   python::bind_session(module);

@@ -44,7 +44,21 @@ void bind_op_settings(nb::module_& calls) {
       .value("INT32", ElementType::Int32);
   nb::class_<Window>(calls, "Window").def(nb::init<int64_t, int64_t, int64_t, int64_t, bool, int64_t>());
   nb::class_<ops::AttentionSettings>(calls, "AttentionSettings")
-      .def(nb::init<int64_t, int64_t, bool, double, double, std::string, int64_t>());
+      .def(nb::init<int64_t, int64_t, bool, double, double, std::string, int64_t, double>());
+  using Experts = ops::ExpertsSettings;
+  nb::enum_<Experts::Pairs>(calls, "Pairs")
+      .value("NONE", Experts::Pairs::None)
+      .value("HALVES", Experts::Pairs::Halves)
+      .value("INTERLEAVED", Experts::Pairs::Interleaved);
+  nb::enum_<Experts::Activation>(calls, "Activation")
+      .value("SELF_GATE", Experts::Activation::SelfGate)
+      .value("GELU", Experts::Activation::Gelu)
+      .value("RELU", Experts::Activation::Relu)
+      .value("SQUARED_RELU", Experts::Activation::SquaredRelu);
+  nb::class_<Experts>(calls, "ExpertsSettings")
+      .def(
+          nb::init<int64_t, Experts::Pairs, Experts::Activation, float, float, float, float, bool, int64_t, int64_t>());
+  calls.attr("most_ranked") = ops::kMostRanked;
   nb::class_<ops::Resampling>(calls, "Resampling")
       .def("__init__", [](ops::Resampling* self, int64_t size, double step, double shift, bool is_linear) {
         using enum ops::Resampling::Mode;

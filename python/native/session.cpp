@@ -130,6 +130,19 @@ class PythonSession {
     return {plan_as_text(report, planned), plan_as_json(report, planned), plan_page(report, planned)};
   }
 
+  double flops_per_step() const {
+    const Graph& graph = *session_->graphs().planned().graph;
+    double flops = 0;
+    for (const Node& node : graph.nodes()) {
+      if (node.parameter >= 0) continue;
+      const IndexSpace& indices = graph.groups()[node.group].indices;
+      std::vector<Range> whole(indices.size());
+      for (int i = 0; i < indices.size(); ++i) whole[i] = {0, indices[i].extent};
+      flops += node.flops(whole);
+    }
+    return flops * static_cast<double>(session_->graphs().microbatches());
+  }
+
   /// Returns the parameters and statistics that such a step changes.
   std::vector<std::string> prepare(const StepKind& kind) const {
     Runner& runner = session_->runner();
@@ -315,6 +328,7 @@ void bind_session(nb::module_& module) {
       .def(
           "brief", [](Self self) { return plan_in_brief(*self.operator->()); }, released)
       .def("graph", [](Self self) { return self->graph(); })
+      .def("flops_per_step", &PythonSession::flops_per_step)
       .def("report", &PythonSession::report, released)
       .def("prepare", &PythonSession::prepare, released)
       .def(

@@ -19,6 +19,7 @@ from soybean._engine import FIRST_HALF, Half, Options
 from soybean._live import Held, held_of, plainly
 from soybean._optimizer import SETTINGS, STATE_KEYS, Updates, parameters_of
 from soybean._trace.capture import Capture
+from soybean._trace.host import RefusedBatch
 from soybean._trace.problems import Problems
 from soybean._trainer import Outcome, Trainer
 
@@ -78,6 +79,15 @@ class Accumulator(Trainer):
         for p in (*more, *(p for optimizer in self.optimizers for p in parameters_of(optimizer))):
             self._trained.setdefault(id(p), p)
         self._everything.param_groups[0]["params"] = list(self._trained.values())
+
+    def plan_for(self, optimizer: Any) -> None:
+        """Leaves room for one that was made after the model was prepared."""
+        self.optimizers, self.planned_moments = [optimizer], _optimizer.moments_in_engine(optimizer)
+        self.options = self.engine.options = replace(self.options, reserved=_optimizer.bytes_to_come([optimizer]))
+
+    def stepped_by_pytorch(self) -> list[torch.Tensor]:
+        outside = filter(_optimizer.runs_in_pytorch, self.optimizers)
+        return [p for optimizer in outside for p in parameters_of(optimizer) if p.requires_grad]
 
     def collects(self, parameter: torch.Tensor) -> bool:
         return id(parameter) in self._trained
@@ -143,7 +153,15 @@ class Accumulator(Trainer):
                     state.scales.get(held, 1) for held in earlier.values()
                 ]
                 session.steps = self.steps
-                loss, norm, results = session.run(variant.kind, self.engine.feed(variant, inputs, self._rows(table)))
+                try:
+                    with self.feeding(capture, variant, inputs, self._rows(table)) as feed:
+                        loss, norm, results = session.run(variant.kind, feed)
+                except RefusedBatch as refusal:
+                    for name, held in earlier.items():
+                        held.is_stale, state.held[name].values().grad = False, None
+                        held.current.clear()
+                    dropped = "; the gradients of the backward passes before it are dropped" if earlier else ""
+                    raise RefusedBatch(f"{refusal}{dropped}") from refusal.__cause__
             names = [f"{name}.grad" for name in capture.places]
             state.note_changed(names)
             for name in fresh:

@@ -91,15 +91,12 @@ def _for_running(options: Options, is_local: bool, model: torch.nn.Module, optim
     _native.set_timeout(options.timeout)
     seed = options.seed if options.seeds_noise else _ranks.leaders(torch.initial_seed())
     options = replace(options, seed=seed, is_local=is_local)
-    parameters = [(each, x) for each in optimizers for x in _optimizer.parameters_of(each)]
-    device = next((x.device for x in (*model.parameters(), *(x for _, x in parameters))), torch.device("cpu"))
+    parameters = [x for each in optimizers for x in _optimizer.parameters_of(each)]
+    device = next((x.device for x in (*model.parameters(), *parameters)), torch.device("cpu"))
     if device.type != "cuda":
         return options
     torch.cuda.empty_cache()
-    new = sum(
-        _optimizer.moments_of(each) * x.nbytes for each, x in parameters if x.requires_grad and not each.state.get(x)
-    )
-    return replace(options, devices=options.devices or "cuda", reserved={device.index: new})
+    return replace(options, devices=options.devices or "cuda", reserved=_optimizer.bytes_to_come(optimizers))
 
 
 def parallelize(

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import weakref
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from soybean import _quantised
+from soybean._blocks.experts import shapes_of
+from soybean._blocks.standing_in import Blocks
 from soybean._live import Held, overlapping, plainly
 from soybean._native import InputError
 from soybean._optimizer import parameters_of
@@ -99,6 +102,8 @@ class Catalogue:
                 if x.requires_grad:
                     forms.pop(id(x), None)
             forms |= {id(layer.weight): _quantised.packed_form(layer.weight) for layer in self.packed}
+            self.blocks = Blocks(self.model)
+            self._layouts = {key: shape for each in self.blocks.experts for key, shape in shapes_of(each).items()}
             found = set()
             for name, x in self._named():
                 found.add(id(x))
@@ -170,6 +175,12 @@ class Catalogue:
             self._others[id(x)] = x
         return self.entries.get(id(x))
 
+    @contextlib.contextmanager
+    def as_recorded(self, matrix_of: Callable[[torch.Tensor], torch.Tensor | None]) -> Iterator[None]:
+        """Puts what the engine has in place of the model's quantised layers and blocks."""
+        with _quantised.as_plain_layers(self.packed, matrix_of), self.blocks.standing_in():
+            yield
+
     def pin(self, is_pinned: bool) -> None:
         """Keeps the tensors alive during a step, since a loss may drop a parameter that it has used."""
         self._pinned = [entry.held.reference() for entry in self.entries.values()] if is_pinned else None
@@ -195,7 +206,7 @@ class Catalogue:
             device = CPU if x.is_meta else x.device
             stored = self._stored_form(entry, x)
             if isinstance(stored, Nf4):
-                outline = (torch.Size(stored.shape), (stored.shape[1], 1), torch.float32)
+                outline = (torch.Size(stored.shape), torch.empty(stored.shape, device="meta").stride(), torch.float32)
             else:
                 outline = (x.shape, x.stride(), torch.float32 if x.dtype in NARROW else x.dtype)
             old = entry.variables[0] if entry.variables else None
@@ -203,8 +214,11 @@ class Catalogue:
                 self.is_outdated = self.is_outdated or old is not None
                 with plainly():
                     meta = torch.empty_strided(*outline[:2], dtype=outline[2], device="meta")
+                laid = self._layouts.get(held.key, ())
+                laid = laid if math.prod(laid) == meta.numel() else ()
                 entry.variables = tuple(
-                    Variable(meta, device, flag, entry.name, sources=entry.bit, stored=stored) for flag in (False, True)
+                    Variable(meta, device, flag, entry.name, sources=entry.bit, stored=stored, laid_as=laid)
+                    for flag in (False, True)
                 )
             return entry.variables[bool(x.requires_grad)]
 
@@ -214,9 +228,7 @@ class Catalogue:
         if entry.is_packed:
             forms[entry.name] = _quantised.packed_form(entry.held.reference())
         elif entry.name in forms and forms[entry.name].shape != x.shape:
-            is_transposed = forms[entry.name].is_transposed
-            outputs, inputs = x.shape[:: -1 if is_transposed else 1]
-            forms[entry.name] = Nf4(outputs, inputs, is_transposed)
+            forms[entry.name] = forms[entry.name].reshaped(x.shape)
         return forms.get(entry.name, x.dtype if x.dtype in NARROW and not entry.is_statistic else None)
 
     def _check(self, entry: Entry, x: torch.Tensor, problems: Problems) -> None:

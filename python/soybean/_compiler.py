@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,12 +37,6 @@ class Question:
     digest: str
     # The query as bytes, where the ranks compile a copy of it and not itself.
     as_sent: bytes = b""
-
-
-def _captures_of(query: Query) -> Iterator[Capture]:
-    for capture in query.captures:
-        yield capture
-        yield from _captures_of(capture.first) if capture.first else ()
 
 
 class Compiler:
@@ -108,8 +102,7 @@ class Compiler:
             if changed := capture.host.changed_constants(occasion.value_of):
                 self._changing.update(map(site_of, changed))
                 query.captures.remove(capture)
-                for each in (capture, *(_captures_of(capture.first) if capture.first else ())):
-                    self._forget(each)
+                self._forget(capture)
             elif (inputs := capture.inputs(occasion)) is not None:
                 problems.require_none()
                 return capture, inputs
@@ -133,7 +126,7 @@ class Compiler:
         self.forget_captures(question.query)
 
     def forget_captures(self, query: Query) -> None:
-        for capture in _captures_of(query):
+        for capture in query.captures:
             self._forget(capture)
 
     def tidy(self, last: Node) -> None:

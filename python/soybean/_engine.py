@@ -97,7 +97,7 @@ class Engine:
 
     def plan(self, capture: Capture, moments: int) -> _native.Session:
         """Raises InputError, and loses nothing, if no plan suits it. It takes no memory yet."""
-        is_split = self.splits_steps and capture.mode == Mode.TRAINING
+        is_split = (self.splits_steps or bool(capture.foreign)) and capture.mode == Mode.TRAINING
         captures = {0: (capture, Half(frozenset(capture.places), moments) if is_split else None)}
 
         def define(builder: _native.Builder) -> None:
@@ -162,7 +162,7 @@ class Engine:
         return self._add(capture, half, self.plan(capture, moments))
 
     def _add(self, capture: Capture, half: Half | None, session: _native.Session) -> Variant:
-        number = 0 if capture is self.planned and half is None else next(self._numbers)
+        number = 0 if half is None and self._captures.get(0) == (capture, None) else next(self._numbers)
         self._captures[number] = capture, half
         kind = _native.StepKind(capture.mode, capture.samples, number)
         try:

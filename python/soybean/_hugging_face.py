@@ -74,13 +74,13 @@ def prepare_trainer(trainer: Any, options: Options) -> None:
     prepared = Prepared(getattr(trainer.model, "_orig_mod", trainer.model), optimizers, replace(options, is_local=True))
     engine = prepared.trainer
     engine.announces = args.process_index == 0
-    if not optimizers:
-        engine.planned_moments = 2 if str(getattr(args.optim, "value", args.optim)).startswith("adamw_torch") else 0
     _keep_model_whole(trainer)
     for name in ("train", "evaluate", "predict", "save_model"):
         _around(trainer, name, finish_open_run)
 
-    def count_from_step() -> None:
+    def before_step() -> None:
+        if not engine.optimizers:
+            engine.plan_for(trainer.optimizer)
         engine.count = max(engine.count, trainer.state.global_step * RECORDINGS_PER_STEP)
 
     if hasattr(trainer, "_metrics") and "trl.trainer.utils" in sys.modules:
@@ -88,9 +88,9 @@ def prepare_trainer(trainer: Any, options: Options) -> None:
         trainer._soybean_settles_metrics = True
         if args.world_size > 1:
             _trl.postpone_gathering(trainer.accelerator)
-        _around(trainer, "training_step", count_from_step, lambda: _trl.settle_metrics(trainer))
+        _around(trainer, "training_step", before_step, lambda: _trl.settle_metrics(trainer))
     else:
-        _around(trainer, "training_step", count_from_step)
+        _around(trainer, "training_step", before_step)
     if args.world_size > 1:
         # Every rank makes these calls, and so can give the others its parts.
         _around(trainer, "_save_checkpoint", prepared.sync)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -15,11 +15,16 @@ from soybean._native import InputError, NoRoomError
 from soybean._optimizer import Updates
 
 
-def host_bytes(catalogue: Catalogue, updates: Updates, moments: int) -> int:
+def as_text(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.3g} MiB"
+
+
+def host_bytes(catalogue: Catalogue, updates: Updates, moments: int, outside: Sequence[torch.Tensor]) -> int:
     """At most: with the optimizer's state fetched, and a batch of weights on its way. A weight on the meta device is
-    taken to be in a file."""
-    total = largest = 0
+    taken to be in a file. Those `outside` the engine's optimizer have a gradient there too, and two tensors of state."""
+    largest = 0
     with plainly():
+        total = sum((3 - moments) * x.nbytes for x in outside if not x.is_cuda)
         for entry in catalogue.entries.values():
             if (x := entry.held.values()) is None or torch.nn.parameter.is_lazy(x):
                 continue
@@ -47,6 +52,5 @@ def advising(catalogue: Catalogue) -> Iterator[None]:
     except NoRoomError as error:
         text = str(error).replace("--strategy auto", "strategy='auto'").replace("--batch", "the batch")
         if not catalogue.quantises and (saved := _saved_by_quantising(catalogue)) > 0:
-            size = f"{saved / 2**30:.1f} GiB" if saved >= 2**30 else f"{saved / 2**20:.3g} MiB"
-            text += f" quantize='nf4' would keep the frozen layers in 4 bits, which saves {size} over all devices."
+            text += f" quantize='nf4' would keep the frozen layers in 4 bits, which saves {as_text(saved)} over all devices."
         raise InputError(text) from None

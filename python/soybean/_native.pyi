@@ -63,6 +63,31 @@ class Tensor:
     @property
     def is_computed(self) -> bool: ...
 
+class ForeignCall:
+    """As in ops/foreign/foreign.h. Its tensors lie in the worker's memory, and last only for the call."""
+
+    is_gradient: bool
+    inputs: list[torch.Tensor]
+    outputs: list[Any]
+    input_gradients: list[Any]
+    kept: torch.Tensor
+    samples: tuple[int, int]
+    seed: tuple[int, int]
+    gpu: int
+    stream: int
+    threads: int
+
+def foreign(
+    inputs: Sequence[Tensor],
+    name: str,
+    has_samples: Sequence[bool],
+    outputs: Sequence[Sequence[int]],
+    costs: tuple[int, int, float, float],
+    kernel: Callable[[ForeignCall], None],
+    /,
+) -> list[Tensor]:
+    """The costs are for one sample: the elements that it keeps, its scratch bytes, and the FLOPs of each pass."""
+
 class Builder:
     def variant(self) -> int: ...
     def samples(self) -> int: ...
@@ -168,6 +193,7 @@ class Session:
     def set_seed(self, seed: int, /) -> None: ...
     def brief(self) -> list[str]: ...
     def graph(self) -> str: ...
+    def flops_per_step(self) -> float: ...
     def report(self, model: str, host_bytes: int, /) -> list[str]: ...
     def prepare(self, kind: StepKind, /) -> list[str]: ...
     def forget(self, variant: int, /) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -84,10 +85,30 @@ def moments_of(optimizer: torch.optim.Optimizer) -> int:
     return int(any(group.get("momentum") for group in optimizer.param_groups))
 
 
-def moments_in_engine(optimizer: Any) -> int:
-    """Of the optimizer inside any wrappers."""
+def _innermost(optimizer: Any) -> Any:
+    """The optimizer inside any wrappers."""
     inner = next((x for x in vars(optimizer).values() if isinstance(x, torch.optim.Optimizer)), None)
-    return moments_in_engine(inner) if inner is not None else moments_of(optimizer) * is_plain(optimizer, True)
+    return optimizer if inner is None else _innermost(inner)
+
+
+def runs_in_pytorch(optimizer: Any) -> bool:
+    return not is_plain(_innermost(optimizer), may_be_patched=True)
+
+
+def moments_in_engine(optimizer: Any) -> int:
+    return 0 if runs_in_pytorch(optimizer) else moments_of(_innermost(optimizer))
+
+
+def bytes_to_come(optimizers: Sequence[Any]) -> dict[int, int]:
+    """By GPU, what PyTorch has yet to allocate. An optimizer that it runs itself needs the gradients there, and is taken
+    to keep as much as Adam."""
+    sizes: Counter[int] = Counter()
+    for optimizer in optimizers:
+        is_outside = runs_in_pytorch(optimizer)
+        moments = 2 if is_outside else moments_in_engine(optimizer)
+        for x in (x for x in parameters_of(optimizer) if x.is_cuda and x.requires_grad):
+            sizes[x.device.index] += (moments * (not optimizer.state.get(x)) + is_outside) * x.nbytes
+    return dict(sizes)
 
 
 def steps_of(optimizer: Any) -> int:

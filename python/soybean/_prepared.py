@@ -19,7 +19,6 @@ from soybean._local import Exchange
 from soybean._native import InputError, Mode
 from soybean._open_run import OpenRun, open_run
 from soybean._plan import Plan
-from soybean._quantised import as_plain_layers
 from soybean._record import stack
 from soybean._run import uncompiled
 
@@ -112,7 +111,7 @@ class Prepared:
         run.begin_call(batch)
         run.depth += 1
         try:
-            with uncompiled(), as_plain_layers(run.trainer.catalogue.packed, this_thread.recorder.matrix_of):
+            with uncompiled(), run.trainer.catalogue.as_recorded(this_thread.recorder.matrix_of):
                 result = module._call_impl(*args, **kwargs)
         except BaseException as error:
             if is_first:

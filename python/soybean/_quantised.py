@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from soybean._blocks import experts
 from soybean._live import plainly
 from soybean._native import InputError
 from soybean._stored import Nf4
@@ -56,7 +57,7 @@ def _is_conv1d(module: torch.nn.Module) -> bool:
 
 
 def quantisable(model: torch.nn.Module) -> dict[int, Nf4]:
-    """By id, the weights of its linear layers, but for the head's, a table's and an adapter's."""
+    """By id, the weights of its linear layers and experts, but for the head's, a table's and an adapter's."""
     layers = [
         module
         for path, module in model.named_modules()
@@ -79,6 +80,9 @@ def quantisable(model: torch.nn.Module) -> dict[int, Nf4]:
         if x is None or id(x) in left_out or is_packed(layer) or torch.nn.parameter.is_lazy(x) or not x.numel():
             continue
         forms[id(x)] = Nf4(x.shape[1], x.shape[0], is_transposed=True) if _is_conv1d(layer) else Nf4(*x.shape)
+    for module in filter(experts.is_experts, model.modules()):
+        stacks = [x for x in experts.weights_of(module) if x is not None and x.ndim == 3]
+        forms |= {id(x): Nf4(x.shape[0] * x.shape[1], x.shape[2], stack=x.shape[0]) for x in stacks}
     return forms
 
 

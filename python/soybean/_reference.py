@@ -32,6 +32,7 @@ DROPOUTS = {
     **dict.fromkeys((functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d), (1, "p")),
     **dict.fromkeys((functional.alpha_dropout, functional.feature_alpha_dropout, torch.dropout), (1, "p")),
     functional.scaled_dot_product_attention: (4, "dropout_p"),
+    **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), (5, "dropout")),
     functional.multi_head_attention_forward: (10, "dropout_p"),
 }
 
@@ -41,6 +42,8 @@ class _WithoutDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function in DROPOUTS:
             place, name = DROPOUTS[function]
+            # A packed sequence comes with its sizes.
+            place += name == "dropout" and isinstance(args[4], bool)
             if place < len(args):
                 args = (*args[:place], 0.0, *args[place + 1 :])
             else:

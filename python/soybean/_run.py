@@ -17,7 +17,6 @@ from soybean._compiler import Question
 from soybean._hooks import check_hooks
 from soybean._live import is_on_held_memory, plainly, this_thread
 from soybean._native import InputError, Mode
-from soybean._quantised import as_plain_layers
 from soybean._record.carried import Carried
 from soybean._record.deferred import Deferred, become
 from soybean._record.recorder import Recorder
@@ -109,7 +108,7 @@ class Run:
                 uncompiled(),
                 torch.inference_mode(False),
                 torch.set_grad_enabled(self._mode == Mode.TRAINING),
-                as_plain_layers(self._trainer.catalogue.packed, recorder.matrix_of),
+                self._trainer.catalogue.as_recorded(recorder.matrix_of),
                 recorder,
             ):
                 recorder.autograd.is_wanted = self._mode == Mode.TRAINING
@@ -175,7 +174,7 @@ class Run:
     ) -> Iterator[tuple[Any, Occasion]]:
         trainer, recording = self._trainer, self._recording
         question = trainer.compiler.question(recording, mode, wanted, loss, is_read=is_read)
-        occasion = Occasion(recording.samples, trainer.device, recording.given, self._answer)
+        occasion = Occasion(recording.samples, trainer.device, recording.given)
         try:
             if trainer.catalogue.runs:
                 self._has_met = not is_read

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ RUN = 64
 
 @dataclass(frozen=True)
 class Nf4:
-    """A linear layer's matrix, in bitsandbytes' 4-bit values."""
+    """A linear layer's matrix, or those of experts one after the other, in bitsandbytes' 4-bit values."""
 
     outputs: int
     inputs: int
@@ -28,10 +29,14 @@ class Nf4:
     is_transposed: bool = False
     # Set where bitsandbytes has quantised it already: how many of its elements share a scale.
     packed_run: int = 0
+    # For experts, their number.
+    stack: int = 0
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         """As the loss sees it."""
+        if self.stack:
+            return self.stack, self.outputs // self.stack, self.inputs
         return (self.inputs, self.outputs) if self.is_transposed else (self.outputs, self.inputs)
 
     @property
@@ -43,6 +48,17 @@ class Nf4:
     def words(self) -> list[int]:
         """The shape of the engine's tensor."""
         return [self.outputs, self.inputs // self.block, 1 + math.ceil(self.block / 8)]
+
+    def words_laid_as(self, shape: Sequence[int]) -> list[int]:
+        """For experts, whose op reads rows of whole blocks in this shape, if they are such."""
+        if not self.stack or shape[-1] % self.block:
+            return self.words
+        return [*shape[:-1], shape[-1] // self.block * self.words[2]]
+
+    def reshaped(self, shape: Sequence[int]) -> Nf4:
+        if self.stack:
+            return Nf4(shape[0] * shape[1], shape[2], stack=shape[0])
+        return Nf4(*shape[:: -1 if self.is_transposed else 1][:2], is_transposed=self.is_transposed)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -81,7 +97,7 @@ class Weight:
             return widened(self.values)
         matrix = torch.empty(form.outputs, form.inputs, dtype=torch.float32, device="cpu")
         self.source().widen_nf4(form.block, matrix)
-        return (matrix.T if form.is_transposed else matrix).to(self.values.device).contiguous()
+        return (matrix.T if form.is_transposed else matrix.view(form.shape)).to(self.values.device).contiguous()
 
 
 def widened(x: torch.Tensor) -> torch.Tensor:

@@ -16,12 +16,13 @@ from soybean._catalogue import Catalogue
 from soybean._compiler import Compiler
 from soybean._engine import FIRST_HALF, Engine, Half, Options, Variant
 from soybean._live import note_storages, plainly
-from soybean._native import InputError, Mode, RunError
-from soybean._optimizer import Updates
+from soybean._native import Feed, InputError, Mode, RunError
+from soybean._optimizer import SETTINGS, Updates
 from soybean._precision import with_default_precision
 from soybean._record.effects import Writes
 from soybean._state import State
 from soybean._trace.capture import Capture
+from soybean._trace.host import RefusedBatch
 from soybean._trace.problems import Problems
 
 
@@ -35,6 +36,13 @@ class Outcome:
     # Only of a rehearsal.
     gradients: Mapping[str, Any] | None = None
     changed: Mapping[str, Any] | None = None
+
+
+def _collecting(settings: Any) -> Any:
+    """For a first half whose gradients replace any earlier ones."""
+    rows = settings * 0
+    rows.view(SETTINGS)["gradient_scale"] = 1
+    return rows
 
 
 class Trainer:
@@ -74,6 +82,10 @@ class Trainer:
     def steps(self) -> int:
         return self.updates.steps
 
+    def stepped_by_pytorch(self) -> list[torch.Tensor]:
+        """The parameters whose optimizer the engine does not have."""
+        return []
+
     def collects(self, parameter: torch.Tensor) -> bool:
         """Whether it gives that a `.grad`."""
         return False
@@ -111,10 +123,14 @@ class Trainer:
                 self.state.adopt_leaders(names)
             self.agree_on_buffers()
 
+    def _in_halves(self, capture: Capture) -> bool:
+        """An op of PyTorch's may fail, so no update starts until all have run."""
+        return capture.mode == Mode.TRAINING and (self.engine.splits_steps or bool(capture.foreign))
+
     def prepare(self, capture: Capture) -> None:
         with self.state.turn(), _memory.advising(self.catalogue):
             if self.catalogue.runs:
-                self.engine.prepare(capture, self.moments, FIRST_HALF if self.engine.splits_steps else None)
+                self.engine.prepare(capture, self.moments, FIRST_HALF if self._in_halves(capture) else None)
             else:
                 self.engine.plan(capture, self.moments)
 
@@ -136,23 +152,56 @@ class Trainer:
         with state.turn():
             if state.settle():
                 self._begin_anew()
-            variant = self.variant_of(capture)
+            in_halves = self._in_halves(capture) and not rehearses
+            variant = self.variant_of(capture, FIRST_HALF if in_halves else None)
+            half = Half(frozenset(capture.places), self.moments, only_updates=True)
+            second = self.variant_of(capture, half) if in_halves else variant
             session = state.session
             assert session is not None
             turn = updates.turn(capture.places, state)
             fresh = {} if rehearses else updates.allocate(turn)
-            feed = self.engine.feed(variant, inputs, turn.settings)
             with self.discarding_on_failure():
-                state.load([*capture.parameters, *turn.states], session.lacking(variant.kind), turn.new_states)
+                lacking = {*session.lacking(variant.kind), *session.lacking(second.kind)}
+                state.load([*capture.parameters, *turn.states], lacking, turn.new_states)
                 session.steps = self.steps
                 if checked is not None:
-                    return Outcome(*session.rehearse(variant.kind, feed, set(checked)))
-                outcome = Outcome(*session.run(variant.kind, feed))
+                    with self.feeding(capture, variant, inputs, turn.settings) as feed:
+                        return Outcome(*session.rehearse(variant.kind, feed, set(checked)))
+                with self.feeding(
+                    capture, variant, inputs, _collecting(turn.settings) if in_halves else turn.settings
+                ) as feed:
+                    outcome = Outcome(*session.run(variant.kind, feed))
+                if in_halves:
+                    limit = self.options.clip_norm
+                    factor = min(limit / (float(outcome.grad_norm or 0) + 1e-6), 1) if limit else 1
+                    turn.settings.view(SETTINGS)["gradient_scale"] = factor
+                    session.run(second.kind, Feed({}, [], turn.settings))
+                    session.steps, outcome.grad_norm = self.steps + 1, outcome.grad_norm if limit else None
             if capture.mode == Mode.TRAINING:
                 updates.count(turn, fresh, state, session.steps)
                 self._count_microbatches(capture)
-            self.note_changed(variant.changes, [*turn.states, *turn.new_states])
+            self.note_changed([*{*variant.changes, *second.changes}], [*turn.states, *turn.new_states])
             return outcome
+
+    @contextlib.contextmanager
+    def feeding(self, capture: Capture, variant: Variant, inputs: Mapping[str, Any], settings: Any) -> Iterator[Feed]:
+        """Around a step. If one of PyTorch's ops fails in it, every rank raises RefusedBatch, and has the statistics
+        from before."""
+        feed = self.engine.feed(
+            variant, {name: x for name, x in inputs.items() if name not in capture.passed}, settings
+        )
+        if not capture.foreign:
+            yield feed
+            return
+        statistics = [name for name in variant.changes if name not in capture.places]
+        self.state.refresh(statistics)
+        with capture.call_backs.during({name: inputs[name] for name in capture.passed}):
+            yield feed
+        failure, capture.call_backs.failure = capture.call_backs.failure, None
+        if failures := _ranks.union({str(failure)} if failure else set(), "ending a step"):
+            for name in statistics:
+                self.state.held[name].current.discard(self.state)
+            raise failure or RefusedBatch(min(failures))
 
     @contextlib.contextmanager
     def discarding_on_failure(self) -> Iterator[None]:

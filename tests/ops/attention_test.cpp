@@ -10,12 +10,18 @@
 namespace soybean {
 namespace {
 
+enum class Extra : uint8_t { None, Bias, Sinks };
+
 OpCase attention_case(const std::string& name, const ops::AttentionSettings& settings, int64_t queries, int64_t keys,
-                      const std::vector<float>& mask = {}, const std::vector<float>& segments = {}) {
+                      const std::vector<float>& mask = {}, const std::vector<float>& segments = {},
+                      Extra extra = Extra::None) {
   constexpr int64_t kWidth = 2;
   const Shape q = {2, queries, settings.heads * kWidth};
   const Shape k = {2, keys, settings.kv_heads * kWidth};
   std::vector<HostTensor> inputs = {gaussian(q, 10), gaussian(k, 11), gaussian(k, 12)};
+  if (extra == Extra::Bias) inputs.push_back(gaussian({2, settings.heads, queries, keys}, 13));
+  if (extra == Extra::Sinks) inputs.push_back(gaussian({settings.heads}, 14));
+  const size_t floats = inputs.size();
   if (!mask.empty()) inputs.push_back(holding({2, keys}, mask));
   if (!segments.empty()) inputs.push_back(holding({2, keys}, segments));
   const Array kept = reference::dropout(tabulate({2, settings.heads, queries, keys}, [](const Shape&) { return 1; }),
@@ -23,7 +29,7 @@ OpCase attention_case(const std::string& name, const ops::AttentionSettings& set
   const auto element = [=](Given in, const Shape& at) {
     const int64_t head = at[2] / kWidth;
     const int64_t shared = head / (settings.heads / settings.kv_heads) * kWidth;
-    double weights = 0;
+    double weights = extra == Extra::Sinks ? std::exp(in[3].values[head]) : 0;
     double sum = 0;
     for (int64_t s = 0; s < (settings.causal ? at[1] + 1 : keys); ++s) {
       if (!mask.empty() && mask[at[0] * keys + s] == 0) continue;
@@ -32,7 +38,9 @@ OpCase attention_case(const std::string& name, const ops::AttentionSettings& set
       double score = 0;
       for (int64_t d = 0; d < kWidth; ++d)
         score += element_at(in[0], {at[0], at[1], head * kWidth + d}) * element_at(in[1], {at[0], s, shared + d});
-      const double weight = std::exp(score * settings.scale.value_or(std::sqrt(0.5)));
+      score *= settings.scale.value_or(std::sqrt(0.5));
+      if (settings.cap > 0) score = settings.cap * std::tanh(score / settings.cap);
+      const double weight = std::exp(score + (extra == Extra::Bias ? in[3].at(at[0], head, at[1], s) : 0));
       weights += weight;
       sum += weight * kept.at(at[0], head, at[1], s) * element_at(in[2], {at[0], s, shared + at[2] % kWidth});
     }
@@ -41,12 +49,13 @@ OpCase attention_case(const std::string& name, const ops::AttentionSettings& set
   return {name,
           inputs,
           [=](const Tensors& in) {
-            return ops::attention(in[0], in[1], in[2], settings, mask.empty() ? Tensor() : in[3],
-                                  segments.empty() ? Tensor() : in.back());
+            return ops::attention(in[0], in[1], in[2], settings, mask.empty() ? Tensor() : in[floats],
+                                  segments.empty() ? Tensor() : in.back(), extra == Extra::Bias ? in[3] : Tensor(),
+                                  extra == Extra::Sinks ? in[3] : Tensor());
           },
           [=](Given in) { return tabulate(q, [&](const Shape& at) { return element(in, at); }); },
-          3,
-          inputs.size() - 3};
+          floats,
+          inputs.size() - floats};
 }
 
 TEST_CASE("attention and its gradients match the reference under every split, and in bfloat16", "[ops]") {
@@ -59,6 +68,10 @@ TEST_CASE("attention and its gradients match the reference under every split, an
                           {1, 1, 2, 2, 0, 1, 1, 1}),
            attention_case("attention in a causal window", {2, 2, true, {}, 0, "", 3}, 7, 7),
            attention_case("attention in a window past the keys", {2, 1, false, {}, 0, "", 2}, 7, 4),
+           attention_case("capped attention", {4, 2, true, {}, 0.2, "key", 0, 0.8}, 5, 5),
+           attention_case("biased attention", {4, 2, true, 0.6, 0.2, "key"}, 5, 5, {}, {}, Extra::Bias),
+           attention_case("attention with sinks", {4, 2, true}, 4, 4, {0, 1, 1, 1, 1, 1, 1, 0},
+                          {1, 1, 2, 2, 0, 1, 1, 1}, Extra::Sinks),
        }) {
     CAPTURE(op.name);
     check_case(op);

@@ -193,6 +193,8 @@ std::vector<OpCase> elementwise_cases() {
           "log1p", ops::log1p, [](double x) { return std::log1p(x); }, true),
       function_case("softplus", ops::softplus, [](double x) { return std::log1p(std::exp(x)); }),
       function_case("erf", ops::erf, [](double x) { return std::erf(x); }),
+      function_case("sin", ops::sin, [](double x) { return std::sin(x); }),
+      function_case("cos", ops::cos, [](double x) { return std::cos(x); }),
       function_case("abs", ops::abs, [](double x) { return std::abs(x); }),
   };
 }

@@ -48,8 +48,8 @@ class Pair:
         assert_same_changes(self.start, trained_of(self.model), trained_of(self.twin), tolerance)
 
 
-def with_lora(model):
-    return peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False))
+def with_lora(model, targets="all-linear"):
+    return peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=targets, init_lora_weights=False))
 
 
 def lora_llama(form, inner=96, **options):

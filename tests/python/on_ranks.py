@@ -7,13 +7,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from families import FAMILIES, check_family
+from test_foreign import factorising
 from twins import Twins, classify, mlp, pytorch_step, sgd, values_of, vectors
+from wide_families import lstm, mixtral, qwen3_5
 
 import soybean
 
 rank = soybean.rank()
 assert soybean.ranks() == 2
-for number, family in list(enumerate(FAMILIES))[:: int(sys.argv[1])]:
+for number, family in list(enumerate([*FAMILIES, mixtral, lstm, qwen3_5]))[:: int(sys.argv[1])]:
     torch.manual_seed(0)
     check_family(family, devices="cpu", strategy=f"random:{number}" if number % 2 else "auto")
 
@@ -70,6 +72,14 @@ with pytest.raises(soybean.InputError, match="losses differ"):
 with pytest.raises(KeyError if rank else soybean.InputError, match="script's own"):
     step(x, y, "raises")
 assert step(x, y, "") > 0 and step.results["best"].shape == y.shape
+
+# An op of PyTorch's fails on the one rank that runs it.
+torch.manual_seed(0)
+twins = Twins(mlp(), factorising, (x, y, 1.0), devices="cpu", strategy="data")
+with pytest.raises(soybean.InputError, match="not positive-definite"):
+    twins.step(x, y, -1000.0)
+twins.train((x, y, 1.0))
+twins.check()
 
 # As under DDP: each has weights and a part of the batch of its own, here of unequal sizes.
 torch.manual_seed(0)

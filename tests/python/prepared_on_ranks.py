@@ -2,24 +2,28 @@
 
 import copy
 
+import accelerate
 import pytest
 import torch
 from families import llama
+from test_prepare import OPTIMIZERS
 from torch.nn.utils import clip_grad_norm_
-from twins import assert_same_changes, sgd, values_of
+from twins import assert_same_changes, classify, mlp, values_of, vectors
 
 import soybean
 
 rank = soybean.rank()
-for is_local, strategy, make_optimizer in (
-    (True, "pipeline", sgd),
-    (True, "random:1", lambda model: torch.optim.RMSprop(model.parameters(), 0.003, eps=1e-4)),
-    (False, "fsdp", sgd),
+for is_local, strategy, name in (
+    (True, "pipeline", "SGD"),
+    (True, "random:1", "RMSprop"),
+    (False, "fsdp", "AdamW"),
+    (False, "random:2", "Adafactor"),
+    (True, "data", "8-bit AdamW"),
 ):
     torch.manual_seed(0)
     model, _, batch = llama()
     twin, start = copy.deepcopy(model), values_of(model)
-    optimizer, twins_optimizer = make_optimizer(model), make_optimizer(twin)
+    [optimizer], [twins_optimizer] = OPTIMIZERS[name](model), OPTIMIZERS[name](twin)
     soybean.prepare(model, optimizer, threads=1, strategy=strategy, local_batch=is_local)
     for step in range(3):
         batches = [batch(4, 9)[0], batch(3, 6)[0]][: 1 + is_local]
@@ -43,3 +47,26 @@ for is_local, strategy, make_optimizer in (
         torch.testing.assert_close(model(**own).logits, twin(**own).logits, rtol=1e-3, atol=1e-4)
     soybean.sync(model)
     assert_same_changes(start, values_of(model), values_of(twin))
+
+# Accelerate gives each rank its own batches, and wraps the twin in DDP.
+accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+for name in ("SGD", "AdamW", "RMSprop", "Adafactor", "8-bit AdamW"):
+    ends = []
+    for is_ours in (True, False):
+        torch.manual_seed(0)
+        own, rows = mlp(), torch.utils.data.TensorDataset(*vectors(32))
+        start, [optimizer] = values_of(own), OPTIMIZERS[name](own)
+        if is_ours:
+            soybean.prepare(own, optimizer, threads=1, strategy="random:3", local_batch=True)
+        model, optimizer, loader = accelerator.prepare(own, optimizer, torch.utils.data.DataLoader(rows, 4))
+        for x, y in loader:
+            with accelerator.accumulate(model):
+                accelerator.backward(classify(model, x, y))
+                if accelerator.sync_gradients:
+                    accelerator.clip_grad_norm_(model.parameters(), 0.5)
+                optimizer.step()
+                optimizer.zero_grad()
+        if is_ours:
+            soybean.sync(own)
+        ends.append(values_of(own))
+    assert_same_changes(start, *ends)

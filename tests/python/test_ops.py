@@ -215,6 +215,28 @@ APART = {
         F.triplet_margin_loss(h[:, 0], h[:, 1], h[:, 2], swap=True),
         (h[..., 0] * (i > 0)).sum() / (i > 0).sum(),
     ],
+    "rankings": lambda h, m, i: [
+        h.topk(2).values,
+        h.topk(3, 1, largest=False).values,
+        h.tanh().gather(2, h.topk(3).indices),
+        torch.zeros_like(h).scatter(2, *h.topk(2)[::-1]),
+        h * F.one_hot(h.argmax(2), 6),
+        m.w[h.argmax(2)],
+        F.embedding(h.argmin(2), m.w),
+    ],
+    "sums by indices": lambda h, m, i: [
+        h.cumsum(1),
+        h.scatter_add(2, i[..., None], h[..., 1:2]),
+        h.index_add(2, PLACES[1], h[..., :2], alpha=2),
+        h.tril(1) + h.triu(),
+        h.sin() * (3 * h).cos(),
+    ],
+    "volumes": lambda h, m, i: [
+        F.conv3d(h.view(N, 2, 2, 2, 3), m.w.view(3, 2, 3, 1, 2), m.v[:3], (1, 2, 1), 1),
+        F.conv_transpose3d(h.view(N, 3, 2, 2, 2), m.w.view(3, 2, 2, 1, 3), m.v[:2], (2, 1, 3)),
+        F.max_pool3d(h.view(N, 1, 4, 2, 3), 2, 1, 1),
+        F.avg_pool3d(h.view(N, 1, 4, 2, 3), (3, 2, 2), 1, (1, 0, 1), count_include_pad=False),
+    ],
     "in place": lambda h, m, i: [written(h)],
     "without gradient": lambda h, m, i: [partly_without_gradient(h)],
 }

@@ -93,3 +93,14 @@ def test_a_hook_may_come_later():
     twins.train(vectors(), vectors())
     twins.check()
     assert twins.step.steps == 4
+
+
+def test_the_plan_counts_what_it_copies_and_keeps():
+    model = mlp()
+    size = sum(p.nbytes for p in model.parameters())
+    own, other = (
+        soybean.plan(model, kind(model.parameters()), classify, vectors()) for kind in (optim.SGD, optim.Rprop)
+    )
+    assert (own.optimizer_bytes_per_step, other.optimizer_bytes_per_step) == (0, 2 * size)
+    assert other.host_bytes == own.host_bytes + 3 * size
+    assert "PyTorch runs the optimizer" in str(other) and "PyTorch runs" not in str(own)

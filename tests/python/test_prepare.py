@@ -340,8 +340,9 @@ def test_what_a_prepared_model_refuses():
         soybean.plan_of(model)
     with pytest.raises(soybean.InputError, match="requires a gradient"):
         model(nn.Linear(6, 6)(vectors()[0])).sum().backward()
-    with pytest.raises(soybean.InputError, match="the op sort"):
-        model(vectors()[0]).sort().values.square().sum().backward()
+    with pytest.raises(soybean.InputError, match="retain_grad"):
+        (scores := model(vectors()[0])).retain_grad()
+        scores.sum().backward()
     with pytest.raises(soybean.InputError, match="on a detached output"):
         ((scores := model(vectors()[0])) * scores.detach().requires_grad_()).sum().backward()
     old = classify(model, *vectors())

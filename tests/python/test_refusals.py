@@ -22,82 +22,27 @@ def line_of(function, offset=0):
     return f"{__file__}:{inspect.getsourcelines(function)[1] + offset}"
 
 
-class Reversed(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
-
-
-class Odd(nn.Sequential):
-    def forward(self, x):
-        h = self[0](x).cumprod(1)
-        h = Reversed.apply(h.sort(1).values)
-        return self[2](h)
-
-
-def test_all_causes_come_at_once_with_their_lines():
+def test_all_causes_come_at_once_with_their_lines(capfd):
     def loss(model, x, y):
         scores = model(x)
         scores.register_hook(print)
-        return F.cross_entropy(torch.div(scores, 2, rounding_mode="floor"), y)
+        scores.retain_grad()
+        return F.cross_entropy(scores, y)
 
     def logs(*given):
         pass
 
-    model = Odd(*mlp())
+    model = mlp()
     model[2].register_full_backward_hook(logs)
     model[2].bias.register_hook(logs)
     message = refusal(model, loss)
     for cause, line in [
-        ("the op cumprod", line_of(Odd.forward, 1) + ": h = self[0](x).cumprod(1)"),
-        ("the op sort", line_of(Odd.forward, 2)),
-        ("Reversed, which has a backward of its own", line_of(Reversed.backward)),
-        ("a hook on a tensor's gradient", line_of(loss, 2)),
-        ("div with rounding_mode='floor'", line_of(loss, 3)),
+        ("a hook on a tensor's gradient", line_of(loss, 2) + ": scores.register_hook(print)"),
+        ("no tensor gets a .grad", line_of(loss, 3)),
         ("a backward hook on 2", line_of(logs)),
         ("a hook on the gradient of 2.bias", line_of(logs)),
     ]:
         assert f"{cause}\n    at {line}" in message
-
-
-class Attaching(torch.autograd.Function):
-    """As a mixture of experts attaches its balancing loss."""
-
-    @staticmethod
-    def forward(context, x, penalty):
-        return x
-
-    @staticmethod
-    def backward(context, gradient):
-        return gradient, torch.ones(())
-
-
-class AttachingWithoutContext(Attaching):
-    @staticmethod
-    def forward(x, penalty):
-        return x.clone()
-
-    @staticmethod
-    def setup_context(context, inputs, output):
-        pass
-
-
-@pytest.mark.parametrize("function", [Attaching, AttachingWithoutContext])
-@pytest.mark.parametrize("carrier", [lambda model, x: x, lambda model, x: x + model(x).detach().mean()])
-def test_a_function_is_refused_though_its_forward_pass_touches_nothing_with_a_gradient(function, carrier):
-    def loss(model, x, y):
-        return classify(model, function.apply(carrier(model, x), model(x).square().mean()), y)
-
-    assert "torch.autograd.Function" in refusal(mlp(), loss)
-
-
-def test_a_refusal_prints_nothing_else(capfd):
-    model = Odd(*mlp())
-    assert "the op sort" in refusal(model)
     assert capfd.readouterr() == ("", "")
 
 
@@ -143,8 +88,6 @@ def rounding_unseen(model, x, y):
         (freezing_a_used_weight, "freezing 0.weight after"),
         (writing_through_numpy, "a write to the array"),
         (penalising_a_gradient, "a backward pass inside the loss"),
-        (lambda model, x, y: model(x).half().sum(), "dtype=torch.float16"),
-        (lambda model, x, y: model(x).double().sum(), "dtype=torch.float64"),
         (lambda model, x, y: torch.add(model(x).detach(), 1, out=torch.empty(0)), "out="),
         (lambda model, x, y: model(x).argmax(1).float().mean(), "no trained parameter"),
         (lambda model, x, y: torch.vmap(model)(x).sum(), "torch.func"),

@@ -98,7 +98,10 @@ class Autograd:
             if kind is None or kind.__name__ == "BackwardHookFunction":
                 recording.problems.add("a backward hook, or a torch.autograd.Function", recording.line())
             else:
-                recording.problems.add(f"{kind.__name__}, which has a backward of its own", defined_at(kind))
+                recording.problems.add(
+                    f"{kind.__name__}.apply, which uses a parameter or an output that is not among its arguments",
+                    defined_at(kind),
+                )
             # So that what comes before it is checked too.
             if recorder.is_ordinary(function):
                 with torch.enable_grad():

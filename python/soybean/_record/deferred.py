@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 
 # The commonest arguments that hold no tensor, and are equal only if they mean the same.
 PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
+# These hand a tensor's values to Python.
+READS = {
+    *(getattr(torch.Tensor, name) for name in ("item", "tolist", "numpy", "data_ptr", "untyped_storage", "storage")),
+    *(getattr(torch.Tensor, f"__{name}__") for name in ("repr", "format", "bool", "int", "float", "complex", "index")),
+    *(getattr(torch.Tensor, f"__{name}__") for name in ("array", "dlpack", "reduce_ex", "contains")),
+}
 
 
 class Deferred(torch.Tensor):  # type: ignore[misc]

@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from soybean._foreign.samples import RECURRENT
+from soybean._foreign.watch import drawn_like
+from soybean._live import plainly
 from soybean._record import stack
+from soybean._record.decomposing import decomposition_of
 from soybean._record.deferred import mapped, tensors_in
-from soybean._record.shapes import NeedsValues
+from soybean._record.shapes import NeedsValues, Outcome, without_elements
 from soybean._record.tree import Variable
 from soybean._record.widening import without_narrow_types
 from soybean._trace.calls import DROPOUTS, name_of, writes_first
@@ -35,6 +39,10 @@ DRAWS_IN_PLACE = {
 }
 # No gradient passes through these, whatever their operands require.
 PURE_DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "binomial"}
+# Their results' shapes depend on their whole numbers alone, or on any of their values.
+SHAPED_BY_INDICES = {"repeat_interleave", "ctc_loss", "_ctc_loss", "_pack_padded_sequence", "_pad_packed_sequence"}
+SHAPED_BY_INDICES |= {"tensor_split", "narrow", "segment_reduce", "lstm", "gru", "rnn_tanh", "rnn_relu", "one_hot"}
+SHAPED_BY_VALUES = {"where", "nonzero_numpy", "argwhere", "unique_dim_consecutive", "linalg_lstsq", "combinations"}
 MASKS = (torch.bool, torch.uint8)
 
 
@@ -88,9 +96,8 @@ class Dispatch:
             # Whole numbers among them then stay PyTorch's.
             shape = list(torch.broadcast_shapes(*(x.shape for x in args[0])))
             return [self._call(aten.expand.default, (x, shape), {}) for x in args[0]]
-        if name == "einsum" and len(args[1]) == 1:
-            # It may give a view.
-            return self.expand(op.decompose, args, kwargs)[0]
+        if (parts := decomposition_of(op, args, kwargs)) is not None:
+            return self.expand(parts, args, kwargs)[0]
         if name in DRAWS_IN_PLACE and len(tensors_in((args, kwargs))) == 1:
             drawn = self._run(op, (_blank(recording.variable_of(args[0])), *args[1:]), kwargs)
             return self._call(aten.copy_.default, (target, drawn), {})
@@ -109,14 +116,16 @@ class Dispatch:
         given = len(recording.given) - len(recording.numbers)
         # A draw is made once, by PyTorch, however often its result is asked for.
         is_draw = torch.Tag.nondeterministic_seeded in op.tags and name.removesuffix("_") not in DROPOUTS
-        if is_draw and (name in PURE_DRAWS or not self._has_gradient((args, kwargs))):
+        if is_draw and name not in RECURRENT and (name in PURE_DRAWS or not self._has_gradient((args, kwargs))):
             with torch.no_grad():
-                return self._with_values(op, name, args, kwargs)
+                values, named = recorder.with_values((args, kwargs))
+                drawn = self._run(op, (values[0].clone(), *values[1:]) if writes_first(op) else values, named)
+                return self._call(aten.copy_.default, (target, drawn), {}) if writes_first(op) else drawn
         try:
             result = recording.apply(op, args, kwargs)
         except NeedsValues:
             self._is_pure = False
-            return self._with_values(op, name, args, kwargs)
+            result = self._with_values(op, name, args, kwargs)
         self._is_pure = self._is_pure and given == len(recording.given) - len(recording.numbers)
         return target if result is args[0] else result
 
@@ -160,10 +169,43 @@ class Dispatch:
                 is_mask = index is not None and index.dtype in MASKS
                 indices += self._run(aten.nonzero_numpy.default, (index,), {}) if is_mask else [index]
             return self._call(op, (args[0], indices), kwargs)
+        if name == "index_put_" or name == "index_put":
+            args = (args[0], recorder.with_values(args[1], lambda x: x.dtype in MASKS), *args[2:])
 
-        had_gradient = self._has_gradient((args, kwargs))
-        result = None if writes_first(op) else self._run(op, *recorder.with_values((args, kwargs)))
-        if writes_first(op) or (had_gradient and any(x.is_floating_point() for x in tensors_in(result))):
-            recording.problems.add(f"{name}, whose result or its size depends on a tensor's values", recording.line())
+        tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+        is_open = not tags.isdisjoint(op.tags) and name not in SHAPED_BY_INDICES
+        is_open = is_open or name in SHAPED_BY_VALUES or not any("Tensor" in str(x.type) for x in op._schema.returns)
+        trial = None if is_open else self._trial(op, args, kwargs)
+        if trial is None:
+            values, named = recorder.with_values((args, kwargs))
+            trial = self._run(op, (values[0].clone(), *values[1:]) if writes_first(op) else values, named)
+            is_inexact = any(x.is_floating_point() or x.is_complex() for x in tensors_in(trial))
+            if not writes_first(op) and not (is_inexact and self._has_gradient((args, kwargs))):
+                return trial
+        parts = tensors_in(trial)
+        if op.is_view or any(x.layout != torch.strided or x.is_nested or x.is_quantized for x in parts):
+            recording.problems.add(
+                f"{name}, which gives a sparse, nested or quantised tensor, or an odd view", recording.line()
+            )
             raise recording.problems.error()
-        return result
+        outcome = Outcome(mapped(without_elements, trial), ((writes_first(op), writes_first(op)),) * len(parts))
+        return recording.apply(op, args, kwargs, outcome)
+
+    def _trial(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """The result on random values in place of the model's real numbers; None if PyTorch refuses those."""
+        recorder, generator = self._recorder, torch.Generator().manual_seed(0)
+        if name_of(op) in SHAPED_BY_INDICES:
+            args, kwargs = recorder.with_values((args, kwargs), lambda x: not (x.is_floating_point() or x.is_complex()))
+
+        def drawn(x: torch.Tensor) -> torch.Tensor:
+            if not recorder.is_deferred(x):
+                return x
+            variable = self._recording.variable_of(x)
+            return drawn_like(variable.meta, variable.device, generator)
+
+        args, kwargs = mapped(drawn, (args, kwargs))
+        try:
+            with plainly(), torch.random.fork_rng([]):
+                return op(*args, **kwargs)
+        except (RuntimeError, IndexError, ValueError):
+            return None

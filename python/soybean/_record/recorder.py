@@ -12,8 +12,9 @@ import torch
 from soybean._catalogue import Catalogue
 from soybean._live import GRADIENTS, OUTLINES, plainly
 from soybean._native import InputError
+from soybean._record import functions  # noqa: F401
 from soybean._record.autograd import Autograd
-from soybean._record.deferred import PLAIN, Deferred, become, mapped, tensors_in
+from soybean._record.deferred import PLAIN, READS, Deferred, become, mapped, tensors_in
 from soybean._record.dispatch import Dispatch
 from soybean._record.reals import statistics_of, traits_of, written_by
 from soybean._record.recording import Recording
@@ -25,12 +26,6 @@ from soybean._stored import NARROW
 Tensor = torch.Tensor
 Evaluate = Callable[[Recording, Sequence[Variable]], dict[Variable, torch.Tensor]]
 
-# These hand a tensor's values to Python.
-READS = {
-    *(getattr(Tensor, name) for name in ("item", "tolist", "numpy", "data_ptr", "untyped_storage", "storage")),
-    *(getattr(Tensor, f"__{name}__") for name in ("repr", "format", "bool", "int", "float", "complex", "index")),
-    *(getattr(Tensor, f"__{name}__") for name in ("array", "dlpack", "reduce_ex", "contains")),
-}
 # These copy the values of any tensors in a list.
 CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 # They change a tensor's shape in place, and so its variable.

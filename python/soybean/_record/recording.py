@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from soybean._catalogue import Catalogue
+from soybean._foreign.applied import Applied
 from soybean._record import stack
 from soybean._record.deferred import Deferred, mapped, tensors_in
 from soybean._record.reals import Origins
-from soybean._record.shapes import frozen, outcome_of, without_elements
+from soybean._record.shapes import Outcome, frozen, outcome_of, without_elements
 from soybean._record.tree import AFTER_BACKWARD, Node, Operand, Shortcut, Variable
 from soybean._stored import widened
 from soybean._trace.calls import CASTS, DETACHES, name_of, writes_first
@@ -34,6 +35,10 @@ OPERANDS = {
 }
 
 _make = torch.Tensor._make_wrapper_subclass
+
+
+def _is_inexact(x: torch.Tensor) -> bool:
+    return bool(x.is_floating_point() or x.is_complex())
 
 
 class Recording:
@@ -195,6 +200,10 @@ class Recording:
         """With an Operand in place of each number that may change, and those numbers."""
         names = OPERANDS.get(name_of(op).removesuffix("_"))
         numbers: list[Any] = []
+        if isinstance(op, Applied):
+            numbers = [x for x in args if isinstance(x, float)]
+            places = itertools.count()
+            return tuple(Operand(next(places)) if isinstance(x, float) else x for x in args), kwargs, numbers
         if not names:
             return args, kwargs, numbers
 
@@ -207,19 +216,21 @@ class Recording:
         given = tuple(lifted(spec.name, value) for spec, value in zip(op._schema.arguments, args, strict=False))
         return given, {name: lifted(name, value) for name, value in kwargs.items()}, numbers
 
-    def apply(self, op: Any, args: Any, kwargs: Any, variable_of: Any = None) -> Any:
-        """Records a call. Raises what PyTorch would for operands that do not fit, or NeedsValues."""
+    def apply(self, op: Any, args: Any, kwargs: Any, outcome: Outcome | None = None) -> Any:
+        """Records a call. Unless its `outcome` is given, it raises NeedsValues where PyTorch needs values for that."""
         operands = tensors_in((args, kwargs))
-        args, kwargs, numbers = self._lift(op, *mapped(variable_of or self.variable_of, (args, kwargs)))
+        args, kwargs, numbers = self._lift(op, *mapped(self.variable_of, (args, kwargs)))
         modes = (torch.is_grad_enabled(), torch._C._is_any_autocast_enabled())
         key = (op, modes, frozen((args, kwargs)), *map(type, numbers))
+        if outcome is not None:
+            key += tuple((y.shape, y.dtype) for y in tensors_in(outcome.meta))
         node = self.node.children.get(key)
         if node is None:
             leaves = tuple(Variable(None, given=len(self.given) + i) for i in range(len(numbers)))
             args, kwargs = (
                 mapped(lambda each: leaves[each.number], (args, kwargs), Operand) if leaves else (args, kwargs)
             )
-            outcome = outcome_of(op, args, kwargs, dict(zip(leaves, numbers, strict=True)))
+            outcome = outcome or outcome_of(op, args, kwargs, dict(zip(leaves, numbers, strict=True)))
             if not outcome.relations:
                 return outcome.meta
             is_kept_cast = self._keeps_casts and name_of(op) in CASTS and torch.float32 in (*args, *kwargs.values())
@@ -274,7 +285,7 @@ class Recording:
         outputs = []
         for number, (meta, (_, is_view)) in enumerate(zip(tensors_in(node.meta), relations, strict=True)):
             outputs.append(
-                y := Variable(meta, device, flag and meta.is_floating_point(), sources=sources, first_given=first_given)
+                y := Variable(meta, device, flag and _is_inexact(meta), sources=sources, first_given=first_given)
             )
             if is_view and device == first.device and node.args[0] is first and first.given < 0:
                 y.view, y.root, y.base = (node, number), first.root, y if is_detach else first.base
@@ -283,7 +294,7 @@ class Recording:
     def _note_write(self, node: Node) -> None:
         inputs: list[Variable] = []
         mapped(inputs.append, (node.args, node.kwargs), Variable)
-        gains = node.records_gradient and inputs[0].meta.is_floating_point() and any(map(self.requires_grad, inputs))
+        gains = node.records_gradient and _is_inexact(inputs[0].meta) and any(map(self.requires_grad, inputs))
         self.writes.append((inputs[0], gains))
         self._write(inputs[0], gains)
 

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 class NeedsValues(Exception):
-    """The result, or its shape, depends on the operands' elements."""
+    """PyTorch cannot tell the result, or its shape, without the operands' elements."""
 
 
 _known: dict[Hashable, Outcome | None] = {}
@@ -44,11 +44,6 @@ def frozen(value: Any, of_variable: Any = None) -> Any:
     return repr(value) if kind is float or kind is bool else value
 
 
-def _depends_on_values(op: Any, error: Exception) -> bool:
-    tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-    return isinstance(error, NotImplementedError) or "meta" in str(error).lower() or not tags.isdisjoint(op.tags)
-
-
 def _ask(op: Any, args: Any, kwargs: Any, numbers: dict[Variable, Any]) -> Outcome | None:
     def stand_in(item: Any) -> Any:
         if isinstance(item, torch.device):
@@ -60,10 +55,9 @@ def _ask(op: Any, args: Any, kwargs: Any, numbers: dict[Variable, Any]) -> Outco
     asked = aten.reshape.default if op is aten.view.default else op
     try:
         result = asked(*args, **kwargs)
-    except Exception as error:
-        if _depends_on_values(op, error):
-            return None
-        raise
+    except Exception:
+        # A kernel for the meta device may also be stricter than a real one, whose error is the one to give.
+        return None
     first = next(iter(tensors_in(args)), None)
     relations = tuple(
         (x is first, first is not None and (asked is not op or torch._C._is_alias_of(x, first)))
@@ -73,7 +67,7 @@ def _ask(op: Any, args: Any, kwargs: Any, numbers: dict[Variable, Any]) -> Outco
 
 
 def outcome_of(op: Any, args: Any, kwargs: Any, numbers: dict[Variable, Any]) -> Outcome:
-    """Raises what PyTorch does for operands that do not fit, or NeedsValues."""
+    """Raises NeedsValues, also for operands that do not fit."""
     key = (op, frozen((args, kwargs), lambda x: type(numbers[x]) if x.meta is None else x.outline))
     try:
         outcome = _known[key]

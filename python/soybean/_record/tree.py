@@ -55,6 +55,8 @@ class Variable:
     first_given: float = math.inf
     # For a held tensor, the 16-bit type or the Nf4 in which the engine keeps it while it is frozen.
     stored: Any = None
+    # For a held tensor, any other shape in which the engine keeps its elements.
+    laid_as: tuple[int, ...] = ()
     # The first arguments of torch.Tensor._make_wrapper_subclass.
     outline: tuple[Any, ...] = field(init=False)
 

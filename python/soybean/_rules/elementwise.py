@@ -39,7 +39,7 @@ def _is_true(x: Tensor) -> Tensor:
     return _is_zero(_is_zero(x))
 
 
-for _name in ("relu", "sigmoid", "tanh", "silu", "exp", "expm1", "log", "log1p", "sqrt", "erf", "abs"):
+for _name in ("relu", "sigmoid", "tanh", "silu", "exp", "expm1", "log", "log1p", "sqrt", "erf", "abs", "sin", "cos"):
     _add_unary(_name, _mapping(getattr(ops, _name)))
 _add_unary("hardswish", _mapping(ops.hard_swish))
 _add_unary("logical_not", _mapping(_is_zero))

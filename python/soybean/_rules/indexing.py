@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import torch
 
 from soybean._native import InputError, ops
-from soybean._rules.arithmetic import combine, reduce, where
-from soybean._rules.movement import sliced
+from soybean._rules.arithmetic import where
+from soybean._rules.picking import as_indices, checked, picked
 from soybean._rules.table import rule
 from soybean._trace.alignment import Alignment
-from soybean._trace.host import Host
+from soybean._trace.host import Host, without_repeats
 from soybean._trace.value import Value
 
 if TYPE_CHECKING:
@@ -26,6 +26,15 @@ def _rows_of(r: Reading, table: Value, places: Host, padding: int | None = None)
     return back(Value.of(r.graph, found, is_batched)).reshape(*places.shape, *table.shape[1:])
 
 
+def _rows_by_model(r: Reading, table: Value, indices: Value, padding: int | None = None) -> Value:
+    known = checked(r, "indices", indices, table.shape[0], "indices")
+    aligned = Alignment([known.unsqueeze(-1)], [-1], last=True, full=True)
+    ids = aligned.enter()
+    rows = table.reshape(table.shape[0], math.prod(table.shape[1:])).whole()
+    found = ops.embedding(as_indices(r.graph.reshape(ids, ids.shape[:-1])), rows, padding)
+    return aligned.leave(found).reshape(*r.shape)
+
+
 @rule("embedding", hosts=("indices",))
 def _embedding(
     r: Reading,
@@ -37,6 +46,8 @@ def _embedding(
 ) -> Value:
     if scale_grad_by_freq or sparse:
         raise InputError("sparse=True" if sparse else "scale_grad_by_freq=True")
+    if isinstance(indices, Value):
+        return _rows_by_model(r, weight, indices, padding_idx if padding_idx >= 0 else None)
     places = r.places(indices, weight.shape[0], "the indices of an embedding")
     return _rows_of(r, weight, places, padding_idx if padding_idx >= 0 else None)
 
@@ -51,33 +62,6 @@ def _taken(r: Reading, x: Value, dim: int, places: Host) -> Value:
     return y.reshape(*x.shape[:dim], *places.shape, *x.shape[dim + 1 :])
 
 
-def picked(r: Reading, x: Value, dim: int, places: Host) -> Value:
-    """As torch.gather, with `places` broadcast. It compares each with every place, so it is for a few to a row."""
-    dim %= x.rank
-    size = x.shape[dim]
-    numbers = r.derive(f"up to {size}", lambda: torch.arange(size))
-    each = r.value(numbers).reshape(size, *[1] * (x.rank - 1 - dim))
-    hits = combine(ops.equal, r.value(places).unsqueeze(dim + 1), each)
-    return reduce(ops.sum, where(hits, x.unsqueeze(dim), 0), [dim + 1]).squeeze(dim + 1)
-
-
-@rule("gather", "take_along_dim", hosts=("index", "indices"))
-def _gather(
-    r: Reading,
-    x: Value,
-    dim: int,
-    index: Host | Value | None = None,
-    indices: Host | Value | None = None,
-    sparse_grad: bool = False,
-) -> Value:
-    given = index or indices
-    assert given is not None
-    for other, size in enumerate(r.shape):
-        if other != dim % x.rank and size < x.shape[other]:
-            x = sliced(x, other, range(size))
-    return picked(r, x, dim, r.places(given, x.shape[dim], "the indices of a gather"))
-
-
 @rule("index_select", hosts=("index",))
 def _index_select(r: Reading, x: Value, dim: int, index: Host | Value) -> Value:
     return _taken(r, x, dim % x.rank, r.places(index, x.shape[dim], "indices")).reshape(*r.shape)
@@ -90,6 +74,8 @@ def _names_each_row(r: Reading, first: Host, rows: int) -> bool:
 
 @rule("index", hosts=("indices",))
 def _index(r: Reading, x: Value, indices: list[Host | Value | None]) -> Value:
+    if len(indices) == 1 and isinstance(indices[0], Value) and not x.is_batched:
+        return _rows_by_model(r, x, indices[0])
     dims = [dim for dim, index in enumerate(indices) if index is not None]
     places = [r.places(index, x.shape[dim], "indices", wraps=True) for dim, index in enumerate(indices) if index]
     if dims != list(range(dims[0], dims[-1] + 1)):
@@ -100,7 +86,7 @@ def _index(r: Reading, x: Value, indices: list[Host | Value | None]) -> Value:
     if dims == [0, 1] and _names_each_row(r, places[0], sizes[0]) and len(places[0].shape) >= len(places[1].shape):
         shape = torch.broadcast_shapes(places[0].shape, places[1].shape)
         own = r.derive(r.key("own"), lambda p: p.expand(shape).reshape(shape[0], -1, *[1] * len(after)), places[1])
-        return picked(r, x, 1, own).reshape(*r.shape)
+        return picked(x, 1, r.value(own)).reshape(*r.shape)
 
     def flat(*parts: torch.Tensor) -> torch.Tensor:
         return sum(part.to(parts[0].device).long() * math.prod(sizes[i + 1 :]) for i, part in enumerate(parts))
@@ -118,3 +104,21 @@ def _index_put(
     if mask is None or not is_masked or accumulate or values.rank > x.rank - len(mask.shape):
         raise InputError("anything but a mask and one value for all that it picks")
     return where(r.value(mask).reshape(*mask.shape, *[1] * (x.rank - len(mask.shape))), values, x)
+
+
+@rule("masked_scatter", hosts=("mask",))
+def _masked_scatter(r: Reading, x: Value, mask: Host | Value, source: Value) -> Value:
+    """For a mask of whole rows, as that of the tokens which stand for an image's patches."""
+    if not isinstance(mask, Host) or x.rank < 2 or x.shape != r.shape or math.prod(source.shape) % x.shape[-1]:
+        raise InputError("a mask that depends on a parameter, or parts of rows")
+    shape, count = x.shape, math.prod(source.shape) // x.shape[-1]
+
+    def is_of_rows(flags: torch.Tensor) -> bool:
+        return flags.ndim > 0 and without_repeats(flags.movedim(-1, 0)).shape[0] == 1
+
+    if not r.observe(r.key("whole rows"), is_of_rows, mask):
+        raise InputError("parts of rows")
+    rows = r.derive(r.key("rows"), lambda flags: flags.expand(shape)[..., 0], mask)
+    places = r.derive(r.key("sources"), lambda flags: (flags.flatten().cumsum(0).view(flags.shape) - 1) * flags, rows)
+    found = _rows_of(r, source.reshape(count, shape[-1]), r.places(places, count, "the rows that a mask picks"))
+    return where(r.value(rows).unsqueeze(-1), found, x)

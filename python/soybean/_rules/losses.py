@@ -21,7 +21,7 @@ from soybean._rules.arithmetic import (
     where,
 )
 from soybean._rules.elementwise import clamp
-from soybean._rules.indexing import picked
+from soybean._rules.picking import picked
 from soybean._rules.rows import along, length
 from soybean._rules.table import rule
 from soybean._trace.alignment import Alignment
@@ -137,7 +137,9 @@ def _nll_loss(
     ignore_index: int = IGNORED,
 ) -> Value:
     labels = _Labels(r, x, target, weight, reduction, ignore_index)
-    losses = times(times(picked(r, x, labels.dim, labels.labels), -1), r.value(labels.shares))
+    # An ignored label picks nothing, even of an infinite score.
+    places = r.derive(r.key("places"), lambda y, size=x.shape[labels.dim]: y.masked_fill(y < 0, size), labels.labels)
+    losses = times(times(picked(x, labels.dim, r.value(places)), -1), r.value(labels.shares))
     return losses.squeeze(labels.dim) if reduction == NONE else mean_of_all(losses)
 
 

@@ -64,13 +64,13 @@ def _reach(seen: torch.Tensor) -> int:
     return int(max(behind[_any(anywhere, 1)].max(), ahead[_any(anywhere, 0)].max())) + 1
 
 
-def form_of(mask: torch.Tensor, queries: int, keys: int) -> MaskForm | None:
+def form_of(mask: torch.Tensor, queries: int, keys: int, has_sinks: bool) -> MaskForm | None:
     """The simplest form that gives exactly this mask, if any does."""
     seen = _flags(mask)
     if mask.dtype != torch.bool:
-        # A score that is only lowered still counts where all of its row are.
+        # A score that is only lowered still counts where all of its row are, unless a sink takes their weight.
         mask = without_repeats(mask, by_value=False)
-        if not ((mask == 0) | (mask <= -1e30)).all() or not _any(seen, -1).all():
+        if not ((mask == 0) | (mask <= -1e30)).all() or not (has_sinks or _any(seen, -1).all()):
             return None
     if seen.ndim > 4:
         seen = seen.flatten(0, -4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from soybean._native import InputError, ops
@@ -97,6 +97,14 @@ def sliced(x: Value, dim: int, places: range) -> Value:
         return x
     if not places:
         raise InputError("an empty result")
+    dim %= x.rank
+    if (place := x.batch_place()) is not None and place[0] == dim and place[1] > 1 and places.step == 1:
+        # Of batches that were joined, such as chosen and rejected answers, it may take whole ones.
+        size = x.shape[dim] // place[1]
+        if places.start % size == 0 and places.stop % size == 0:
+            batches = x.reshape(*x.shape[:dim], place[1], size, *x.shape[dim + 1 :])
+            some = sliced(batches, dim, range(places.start // size, places.stop // size))
+            return some.reshape(*x.shape[:dim], len(places), *x.shape[dim + 1 :])
     aligned = Alignment([x], [dim])
     return aligned.leave(ops.slice(aligned.enter(), aligned.place(dim), places.start, len(places), places.step))
 
@@ -165,8 +173,14 @@ def _split(
     split_sizes: Any = None,
     chunks: Any = None,
     sections: Any = None,
-) -> list[Value]:
-    return _parts(x, dim, [part.shape[dim] for part in r.call.meta])
+    indices: Sequence[int] = (),
+) -> list[Value | None]:
+    """An empty part is no tensor of the engine's."""
+    sizes = [part.shape[dim] for part in r.call.meta]
+    if sum(sizes) != x.shape[dim]:
+        raise InputError("parts that overlap")
+    parts = iter(_parts(x, dim, [size for size in sizes if size]))
+    return [next(parts) if size else None for size in sizes]
 
 
 @rule("glu")
@@ -241,9 +255,13 @@ def _pad(r: Reading, x: Value, pad: list[int], mode: str = "constant", value: fl
             sides[dim] = (max(before, 0), max(after, 0))
     if mode != "constant" or not sides:
         return functools.reduce(lambda y, dim: _padded_from_itself(y, dim, *sides[dim], mode), sides, x)
+    return padded(x, sides, value or 0)
+
+
+def padded(x: Value, sides: Mapping[int, tuple[int, int]], value: float) -> Value:
     aligned = Alignment([x], list(sides))
     inner = as_computed(aligned.enter(), aligned.is_batched)
     starts, ends = [0] * len(inner.shape), [0] * len(inner.shape)
     for dim, added in sides.items():
         starts[aligned.place(dim)], ends[aligned.place(dim)] = added
-    return aligned.leave(ops.pad_dims(inner, starts, ends, value or 0))
+    return aligned.leave(ops.pad_dims(inner, starts, ends, value))

@@ -11,7 +11,7 @@ Read = TypeVar("Read", bound=Callable[..., Any])
 
 class Rule(NamedTuple):
     # It takes the Reading, the op's first argument, and the others by their names in the op's schema. An argument
-    # that it does not name is refused.
+    # that it does not name leaves the call to PyTorch, as does an InputError.
     read: Callable[..., Any]
     # The arguments that stay PyTorch's own work where they can. Any other tensor arrives as a Value.
     hosts: tuple[str, ...]
@@ -31,5 +31,13 @@ def rule(*names: str, hosts: tuple[str, ...] = ()) -> Callable[[Read], Read]:
     return register
 
 
+def _plain(name: str) -> str:
+    return name if name.startswith("__") else name.removesuffix("_")
+
+
+def has_rule(name: str) -> bool:
+    return _plain(name) in RULES
+
+
 def rule_of(call: Call) -> Rule | None:
-    return RULES.get(call.name if call.name.startswith("__") else call.name.removesuffix("_"))
+    return RULES.get(_plain(call.name))

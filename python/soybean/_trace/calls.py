@@ -6,7 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -21,9 +21,18 @@ RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze"
 CASTS = {"to", "_to_copy"}
 DETACHES = {"detach", "detach_copy"}
 IDENTITIES = {"alias", "contiguous", *CASTS, *DETACHES}
+MOVES = RESHAPES | DETACHES | {"clone", "contiguous", "alias", "expand", "permute", "transpose", "t", "slice", "select"}
+MOVES |= {"narrow", "split", "split_with_sizes", "chunk", "unbind", "repeat", "flip"}
+# The engine has whole numbers as float32, and so only those that are below this.
+MOST_EXACT = 2**24
 OVERWRITES = {"copy_", "fill_", "zero_"}
 # Their masks are the engine's own.
-DROPOUTS = {"dropout": "p", "feature_dropout": "p", "scaled_dot_product_attention": "dropout_p"}
+DROPOUTS = {
+    "dropout": "p",
+    "feature_dropout": "p",
+    "scaled_dot_product_attention": "dropout_p",
+    "soybean::attention": "dropout_p",
+}
 # The gradients of the first need neither their operands nor their result, and those of the second not their result.
 KEEP_NOTHING = {
     "add",
@@ -53,7 +62,7 @@ class Like:
 
 def with_values(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """What a write that autograd does not see leaves: the new values, with the gradient going to the old."""
-    return values
+    return values + (x - x.detach()).nan_to_num(0) if x.requires_grad else values
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -89,6 +98,15 @@ class Call:
         return self.name == "batch_norm" and self.args[5] and self.args[3] is not None
 
     @property
+    def is_seeded(self) -> bool:
+        """Whether it draws random numbers."""
+        if torch.Tag.nondeterministic_seeded not in getattr(self.op, "tags", ()):
+            return False
+        named = self.arguments()
+        is_on = named.get("train", named.get("training", True))
+        return bool(self.drops if self.noise else is_on and named.get("dropout", True))
+
+    @property
     def drops(self) -> bool:
         return bool(
             self.noise
@@ -97,7 +115,7 @@ class Call:
         )
 
 
-@cache
+@lru_cache(maxsize=4096)
 def name_of(op: Any) -> str:
     """As in "add_" for aten.add_.Tensor."""
     if isinstance(op, torch._ops.OpOverload):
@@ -105,12 +123,14 @@ def name_of(op: Any) -> str:
     return str(getattr(op, "__name__", op))
 
 
-@cache
+@lru_cache(maxsize=4096)
 def argument_names(op: Any) -> tuple[str, ...]:
-    return ("self", "other") if op is with_values else tuple(argument.name for argument in op._schema.arguments)
+    if op is with_values:
+        return "self", "other"
+    return tuple(argument.name for argument in op._schema.arguments) if hasattr(op, "_schema") else ()
 
 
-@cache
+@lru_cache(maxsize=4096)
 def writes_first(op: Any) -> bool:
     is_aten = isinstance(op, torch._ops.OpOverload) and op._schema.arguments
     alias = op._schema.arguments[0].alias_info if is_aten else None
@@ -147,7 +167,7 @@ class Flattener:
             elif type(arg) in (list, tuple):
                 inputs += [item for item in arg if type(item) is Call]
         name, node = name_of(op), self._node
-        is_real = not isinstance(meta, torch.Tensor) or meta.is_floating_point()
+        is_real = not isinstance(meta, torch.Tensor) or meta.is_floating_point() or meta.is_complex()
         needs_gradient = records_gradient and is_real and name not in DETACHES and any(x.needs_gradient for x in inputs)
         call = Call(
             f"{name} {len(self.calls)}", op, name, args, kwargs, meta, inputs, node.module, node.line, needs_gradient

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from soybean import _native
+from soybean._foreign.kernel import CallBacks
+from soybean._foreign.region import Regions
 from soybean._native import Mode
+from soybean._record.deferred import mapped, tensors_in
 from soybean._trace.calls import Call
-from soybean._trace.division import Division, ancestors, is_held, reached_from
+from soybean._trace.division import Division, ancestors, is_empty, is_held, reached_from
 from soybean._trace.host import Host, HostProgram, replay
 from soybean._trace.problems import Problems
 from soybean._trace.reading import Reading
+
+HALVINGS = {"slice", "narrow", "chunk", "split", "split_with_sizes", "tensor_split"}
 
 
 @dataclass(eq=False, repr=False)
@@ -40,8 +46,6 @@ class Occasion:
     samples: int
     device: torch.device
     given: Sequence[Any]
-    # Gives the values of the calls that another query wants.
-    answer: Callable[[Query, Occasion], list[Any]]
     # The values of calls, as far as they have been found.
     values: dict[Call, Any] = field(default_factory=dict)
 
@@ -52,6 +56,10 @@ class Occasion:
 def site_of(call: Call) -> tuple[Any, ...]:
     """It is the same in recordings of other lengths."""
     return call.line, call.module, call.meta is None
+
+
+def _blank(call: Call, device: torch.device) -> Any:
+    return mapped(lambda x: torch.empty(x.shape, dtype=x.dtype, device=device), call.meta)
 
 
 class Capture:
@@ -80,9 +88,13 @@ class Capture:
         self.places = {call.key: places[call.key] for call in query.calls if call in self.reached and is_held(call)}
         #: The keys of the real tensors in which the samples were found to be first, though no call said so.
         self.assumed: set[str] = set()
-        #: For the values that the engine must be given first.
-        self.first: Query | None = None
         self.fed: dict[str, Host] = {}
+        #: The real inputs of the ops that call PyTorch back, and those ops: each with whether it is split, and its FLOPs.
+        self.passed: dict[str, Host] = {}
+        self.foreign: list[tuple[Call, bool, float]] = []
+        self.called_back: set[Call] = set()
+        self.call_backs = CallBacks()
+        self.findings: dict[Hashable, Any] = {}
         self.parameters: dict[str, tuple[int, ...]] = {}
         self.results: dict[Call, Callable[[Any], torch.Tensor]] = {}
         self._fixed: dict[str, torch.Tensor] = {}
@@ -94,9 +106,12 @@ class Capture:
             if not self.uses_engine:
                 break
             reading = self._read_apart()
+            if reading.graph.mixes and not (reading.refused or reading.problems):
+                reading = self._read_in_pairs(occasion, changing) or reading
             if not reading.refused:
                 problems.extend(reading.problems)
                 self.fed, self.parameters, self.results = reading.fed, reading.parameters, reading.results
+                self.passed, self.foreign = reading.passed, reading.foreign
                 self._fixed, self._draft = reading.graph.fixed, reading.draft
                 break
             refused |= reading.refused
@@ -121,44 +136,42 @@ class Capture:
             takes_any_float=self.only_plans,
         )
         # What depends on the parameters alone is not worth a program.
-        varies = any(call.leaf.varies for call in ancestors(division.engine) if call.leaf) or bool(division.first)
+        varies = any(call.leaf.varies for call in ancestors(division.engine) if call.leaf)
         self.uses_engine = has_engine and bool(division.engine) and (varies or bool(division.essential))
         engine = division.engine if self.uses_engine else set()
-        first = division.first if self.uses_engine else []
-        after = ancestors(query.wanted, {*engine, *query.known, *first})
+        # The engine would round a tensor of another type, so PyTorch makes that again.
+        given = {
+            call for call in engine if not division.is_foreign(call) or (call.is_seeded and not call.meta.is_complex())
+        }
+        stops = {call for call in division.live if is_empty(call) or call in query.known}
+        after = ancestors(query.wanted, given | stops)
         #: The calls that PyTorch makes after the engine, and those whose values the engine hands over for that.
-        self.tail = [call for call in division.live if call in after and call not in engine]
-        self.handed = [call for call in division.live if call in after and call in engine]
+        self.tail = [call for call in division.live if call in after and call not in given]
+        self.handed = [call for call in division.live if call in after and call in given]
         effects = [call for call in engine if call.moves_statistics and self.mode != Mode.PREVIEW]
-        run = ancestors([*self.handed, *effects, *roots[len(query.wanted) :]], {*first, *query.known})
+        ends = [*self.handed, *effects, *roots[len(query.wanted) :]]
+        run = ancestors(ends, stops)
         #: The engine's, with all that they read.
         self.calls = [call for call in division.live if call in run] if self.uses_engine else []
-        first = [call for call in first if call in run or call in after]
-        mode = Mode.PREVIEW if self.mode != Mode.EVALUATION else self.mode
-        self.first = Query(query.calls, mode, first, None, query.known) if first else None
+        own = [call for call in self.calls if call in engine or is_held(call)]
+        self.regions = Regions(own, set(filter(division.is_foreign, own)), set(ends))
 
     def _add_hosts(self, occasion: Occasion, changing: Collection[tuple[Any, ...]]) -> None:
         self.host = HostProgram(occasion.device, self.samples)
         #: For each of `calls` that the engine does not make or hold, PyTorch's work.
         self.given: dict[Call, Host] = {}
-        self._answer_first(occasion)
-        ready = {*self.query.known, *(self.first.wanted if self.first else ())}
         for call in self.calls:
             leaf = call.leaf
-            if call in ready:
+            if call in self.query.known:
                 self.given[call] = self.host.add_leaf(call, occasion.value_of(call), False, None)
             elif leaf is not None and not leaf.name:
                 is_constant = not leaf.varies and site_of(call) not in changing
-                self.given[call] = self.host.add_leaf(call, occasion.value_of(call), is_constant, leaf.place)
-            elif leaf is None and isinstance(call.meta, torch.Tensor) and not call.meta.numel():
-                blank = torch.empty(call.meta.shape, dtype=call.meta.dtype, device=occasion.device)
-                self.given[call] = self.host.derive(call.key, blank.clone)
+                place = leaf.place and leaf.place._replace(before=leaf.place.before * occasion.samples // self.samples)
+                self.given[call] = self.host.add_leaf(call, occasion.value_of(call), is_constant, place)
+            elif is_empty(call):
+                self.given[call] = self.host.derive(call.key, functools.partial(_blank, call, occasion.device))
             elif leaf is None and all(x in self.given for x in call.inputs) and call not in self.division.engine:
                 self.given[call] = self.host.add_call(call, [self.given[x] for x in call.inputs])
-
-    def _answer_first(self, occasion: Occasion) -> None:
-        if self.first is not None and any(call not in occasion.values for call in self.first.wanted):
-            occasion.values.update(zip(self.first.wanted, occasion.answer(self.first, occasion), strict=True))
 
     def _read(self) -> Reading:
         reading = Reading(self)
@@ -177,6 +190,21 @@ class Capture:
         self.assumed = set()
         return reading
 
+    def _read_in_pairs(self, occasion: Occasion, changing: Collection[tuple[Any, ...]]) -> Reading | None:
+        """A batch may be two batches, one after the other, whose samples meet only in pairs, as under DPO. Each pair is
+        then one sample."""
+        halves = (x for x in self.calls if x.name in HALVINGS and x.inputs[0].meta.shape[:1] == (self.samples,))
+        if self.samples % 2 or not any(x.shape[:1] == (self.samples // 2,) for y in halves for x in tensors_in(y.meta)):
+            return None
+        before = self.samples, self.host, self.given
+        self.samples //= 2
+        self._add_hosts(occasion, changing)
+        reading = self._read_apart()
+        if self.samples > 1 and not (reading.graph.mixes or reading.refused or reading.problems):
+            return reading
+        self.samples, self.host, self.given = before
+        return None
+
     def build(self, builder: _native.Builder) -> None:
         """For any number of the samples."""
         if self._draft is not None and builder.adopt(self._draft):
@@ -186,10 +214,9 @@ class Capture:
         reading.problems.require_none()
 
     def inputs(self, occasion: Occasion) -> dict[str, torch.Tensor] | None:
-        """All that the engine is fed for a step with the same constants; None if the capture does not suit it."""
-        self._answer_first(occasion)
+        """All that the engine is fed, and all that is `passed`, for a step with the same constants; None if the capture does not suit it."""
         self.host.values.clear()
-        fed = self.host.run(self.fed, occasion.value_of)
+        fed = self.host.run(self.fed | self.passed, occasion.value_of)
         return None if fed is None else self._fixed | fed
 
     def finish(self, occasion: Occasion, results: Mapping[str, Any], held: Mapping[str, torch.Tensor]) -> list[Any]:
@@ -201,8 +228,8 @@ class Capture:
                 values[call] = held[call.key]
             elif call.leaf or call in occasion.values:
                 values[call] = occasion.value_of(call)
-            elif isinstance(call.meta, torch.Tensor) and not call.meta.numel():
-                values[call] = torch.empty(call.meta.shape, dtype=call.meta.dtype, device=call.device)
+            elif is_empty(call):
+                values[call] = _blank(call, call.device)
             else:
                 values[call] = replay(call, [values[x] for x in call.inputs], call.device)
                 for spent in {x for x in call.inputs if last_use[x] is call}:

@@ -40,20 +40,23 @@ class Host:
         return () if self.is_number else tuple(self.value.shape)
 
 
-def replay(call: Call, values: Iterable[Any], device: torch.device) -> Any:
-    """Has PyTorch make a call on the values of its inputs. It changes none of them."""
+def replay(call: Call, values: Iterable[Any], device: torch.device, moves: bool = False) -> Any:
+    """Has PyTorch make a call on the values of its inputs. It changes none of them. If it `moves`, any device that the
+    call names stands for this one."""
     given = iter(values)
 
-    def real(arg: Call | Like) -> Any:
+    def real(arg: Call | Like | torch.device) -> Any:
+        if isinstance(arg, torch.device):
+            return device if moves else arg
         return next(given) if isinstance(arg, Call) else torch.empty(arg.shape, dtype=arg.dtype, device=device)
 
-    args, kwargs = mapped(real, (call.args, call.kwargs), (Call, Like))
+    args, kwargs = mapped(real, (call.args, call.kwargs), (Call, Like, torch.device))
     if call.moves_statistics:
         args = (*args[:3], None, None, *args[5:])
     op = torch.ops.aten.reshape.default if call.op is torch.ops.aten.view.default else call.op
     try:
         return op(args[0].clone(), *args[1:], **kwargs) if writes_first(op) else op(*args, **kwargs)
-    except (IndexError, RuntimeError) as error:
+    except Exception as error:
         raise RefusedBatch(f"PyTorch refuses this batch, at {call.line}: {error}") from error
 
 

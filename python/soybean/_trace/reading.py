@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from soybean._foreign.reading import read_region
+from soybean._foreign.region import Region
 from soybean._native import Builder, Draft, InputError, Tensor, ops
 from soybean._record.deferred import mapped
 from soybean._record.tree import SampleAxis
@@ -51,6 +54,7 @@ LINED_UP = {
     "slice_scatter",
     "with_values",
 }
+MIXING_TOTAL = "a sum or a mean that mixes the samples of a batch"
 
 
 class _Unknown:
@@ -69,7 +73,7 @@ def _lines_up(call: Call) -> bool:
 
 
 class Reading:
-    """What a rule works with. Rules raise InputError, as the end of "<op> with ..."."""
+    """What a rule works with. A rule raises InputError, as the end of "<op> with ...", to leave a call to PyTorch."""
 
     graph: Graph
     call: Call
@@ -83,6 +87,8 @@ class Reading:
         self.refused: set[Call] = set()
         self.parameters: dict[str, Shape] = {}
         self.fed: dict[str, Host] = {}
+        self.passed: dict[str, Host] = {}
+        self.foreign: list[tuple[Call, bool, float]] = []
         self.results: dict[Call, Callable[[Any], torch.Tensor]] = {}
         #: Real tensors that are not known to have the samples, though their first dimension is as long.
         self.unplaced: list[Host] = []
@@ -107,11 +113,11 @@ class Reading:
         module = None
         newest = -1
         for call in capture.calls:
-            if call in capture.given:
-                continue
             if call.key in capture.places or not self._from_trained.isdisjoint(call.inputs):
                 self._from_trained.add(call)
-            if call.op is None:
+        for unit in capture.regions.order:
+            call = unit.lead if isinstance(unit, Region) else unit
+            if call.op is None or call in self._terms:
                 continue
             self.call = call
             self.graph.may_mix = call not in capture.division.optional
@@ -119,17 +125,18 @@ class Reading:
                 module = call.module
                 self._begin_layer()
             try:
-                self._terms[call] = self._read(call)
+                terms = self._call_back(unit) if isinstance(unit, Region) else self._read(call)
             except InputError as error:
                 if builder.samples() != capture.samples:
                     return self.problems.add(str(error), call.line)
-                if call in capture.division.essential:
-                    self.problems.add(str(error), call.line)
-                else:
+                if call in capture.division.optional:
                     self.refused.add(call)
-                self._terms[call] = self._stand_in(call.key, call.meta)
-            if isinstance(term := self._terms[call], Value) and term.tensor.id > newest:
-                newest = term.tensor.id
+                else:
+                    self.problems.add(str(error), call.line)
+                terms = {x: self._stand_in(x.key, x.meta) for x in (unit.calls if isinstance(unit, Region) else [call])}
+            self._terms.update(terms)
+            if (latest := max((x.tensor.id for x in terms.values() if isinstance(x, Value)), default=-1)) > newest:
+                newest = latest
                 self._layers.add(self.layer)
         return None if self.problems or self.refused else self._finish(builder)
 
@@ -174,19 +181,41 @@ class Reading:
             return term
         return self.capture.given.get(call) or self.parameter(call)
 
-    def _read(self, call: Call) -> Any:
-        is_known = not any(isinstance(self._terms.get(earlier), _Unknown) for earlier in call.inputs)
+    def _read(self, call: Call) -> dict[Call, Any]:
+        if any(isinstance(self._terms.get(earlier), _Unknown) for earlier in call.inputs) and not call.problem:
+            return {call: self._stand_in(call.key, call.meta)}
         if call.op is operator.getitem:
-            part = self._term(call.args[0])[call.args[1]] if is_known else self._stand_in(call.key, call.meta)
-            if part is None:
-                raise InputError(f"the indices that {call.args[0].name} gives")
             if call.args[0] in self._totals:
                 self._totals.add(call)
-            return part
-        if objection := self.capture.division.objection(call):
-            raise InputError(objection)
-        if not is_known:
-            return self._stand_in(call.key, call.meta)
+            return {call: self._term(call.args[0])[call.args[1]]}
+        region = functools.partial(self.capture.regions.around, call)
+        if self.capture.division.suits_rule(call):
+            try:
+                term = self._by_rule(call)
+                parts = [term[x.args[1]] for x in region().calls[1:]] if isinstance(term, list) else []
+                if None not in parts:
+                    return {call: term}
+            except InputError:
+                # Every graph of a capture has the same ops.
+                if self.graph.samples != self.graph.batch and call not in self.capture.called_back:
+                    raise
+        if not self.graph.may_mix:
+            raise InputError(f"the op {call.name}")
+        self.capture.called_back.add(call)
+        return self._call_back(region())
+
+    def _call_back(self, region: Region) -> dict[Call, Any]:
+        if any(isinstance(self._terms.get(earlier), _Unknown) for earlier in region.inputs):
+            return {x: self._stand_in(x.key, x.meta) for x in region.calls}
+        self._beside = None
+        if not self._totals.isdisjoint(region.inputs):
+            self.graph.keep_batch_whole(MIXING_TOTAL)
+        terms = {x: self._term(x) for x in region.inputs}
+        for x in [x for x in region.inputs if x not in self.capture.reached and x in self._from_trained]:
+            terms[x] = self._detached(terms[x])
+        return dict.fromkeys(region.calls) | read_region(self, region, terms)
+
+    def _by_rule(self, call: Call) -> Any:
         rule = rule_of(call)
         assert rule is not None
         terms = [self._terms.get(x) for x in call.inputs] if _lines_up(call) else []
@@ -218,11 +247,16 @@ class Reading:
         is_linear = name in LINEAR or (name == "mul" and len(places) == 1) or (name == "div" and places == [0])
         terms = map(self._term, call.inputs)
         if not is_linear or any(x.is_batched if isinstance(x, Value) else self._has_samples(x) for x in terms):
-            self.graph.keep_batch_whole("a sum or a mean that mixes the samples of a batch")
+            self.graph.keep_batch_whole(MIXING_TOTAL)
         return True
 
     def _has_samples(self, x: Any) -> bool:
-        return isinstance(x, Host) and self._place_of(x) is not None
+        return isinstance(x, Host) and self.place_of(x) is not None
+
+    def _detached(self, term: Any) -> Any:
+        if not isinstance(term, Value):
+            return term
+        return term.map(lambda x: self.graph.once(("detach", x.id), lambda: [ops.detach(x)])[0])
 
     def _argument(self, argument: Any, keeps_hosts: bool) -> Any:
         def convert(arg: Call) -> Any:
@@ -232,7 +266,7 @@ class Reading:
             # A gradient stops where PyTorch's does, and nowhere else is there an op for that.
             reached = self.capture.reached
             if self.call in reached and arg not in reached and arg in self._from_trained:
-                return term.map(lambda x: self.graph.once(("detach", x.id), lambda: [ops.detach(x)])[0])
+                return self._detached(term)
             return term
 
         return convert(argument) if type(argument) is Call else mapped(convert, argument, Call)
@@ -245,25 +279,36 @@ class Reading:
     def key(self, purpose: str) -> str:
         return f"{self.call.key} {purpose}"
 
-    def parameter(self, call: Call) -> Value:
+    def declared(self, call: Call) -> Tensor:
+        """A held tensor as the engine keeps it: in the shape that its op reads, and as words if it is NF4."""
         assert call.leaf is not None
         name, shape, stored = call.key, tuple(call.meta.shape), call.leaf.stored
         self.parameters[name] = shape
         builder, place = self.graph.builder, self.capture.places.get(name, -1)
+        laid = list(call.leaf.laid_as or shape) or [1]
 
         def declare() -> list[Tensor]:
             if not isinstance(stored, Nf4):
                 kind = torch.float32 if stored is None or call.needs_gradient else stored
-                return [builder.parameter(name, list(shape) or [1], place, ELEMENT_TYPES[kind])]
+                return [builder.parameter(name, laid, place, ELEMENT_TYPES[kind])]
             if place >= 0:
                 self.problems.add(f"training {name}, which is quantised; unfreeze it before you call parallelize")
-            return [ops.from_nf4(builder.parameter(name, stored.words, -1, ops.ElementType.INT32), stored.block)]
+            return [builder.parameter(name, stored.words_laid_as(laid), -1, ops.ElementType.INT32)]
 
-        tensor = self.graph.once(("parameter", name), declare)[0]
-        if name in self._statistics:
+        return self.graph.once(("parameter", name), declare)[0]
+
+    def parameter(self, call: Call) -> Value:
+        assert call.leaf is not None
+        tensor, stored = self.declared(call), call.leaf.stored
+        if isinstance(stored, Nf4):
+            words = tensor
+            [tensor] = self.graph.once(
+                ("values", words.id), lambda: [ops.from_nf4(ops.reshape(words, stored.words), stored.block)]
+            )
+        if call.key in self._statistics:
             self._moving.add(tensor.id)
         x = Value.of(self.graph, tensor, False)
-        return x.transpose(0, 1) if isinstance(stored, Nf4) and stored.is_transposed else x.reshape(*shape)
+        return x.transpose(0, 1) if isinstance(stored, Nf4) and stored.is_transposed else x.reshape(*call.meta.shape)
 
     def number(self, value: float) -> Value:
         return Value.of(self.graph, self.graph.builder.constant([], value), False)
@@ -280,7 +325,7 @@ class Reading:
         name = f"{host.key} as {str(dtype).removeprefix('torch.')}{'' if is_batched else ', whole'}"
         return self.graph.once((name,), declare)[0]
 
-    def _place_of(self, host: Host) -> SampleAxis | None:
+    def place_of(self, host: Host) -> SampleAxis | None:
         """Where the operand beside it has the samples, or else where its own calls have put them."""
         shape = host.shape
         if host.is_constant and shape:
@@ -301,7 +346,7 @@ class Reading:
 
         The way back keeps any last dimensions that an op has added.
         """
-        place, batch = self._place_of(host), self.graph.batch
+        place, batch = self.place_of(host), self.graph.batch
         once = self.derive(host.key + " once", without_repeats, host) if host.is_constant else host
         shape = once.shape
         if place is None:
