@@ -149,8 +149,8 @@ Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionSettings& settings
     throw InputError("attention: segments need as many queries as keys, but there are {} and {}", shape[1], keys);
   if (!own.scale) own.scale = std::sqrt(static_cast<double>(own.heads) / static_cast<double>(shape[2]));
   if (!(own.cap >= 0)) throw InputError("attention: its cap must be positive, or 0 for none, not {}", own.cap);
-  if (bias && (mask || segments || own.cap > 0 || *own.scale == 0))
-    throw InputError("attention: a bias goes with no mask, segments or cap, and with no scale of 0");
+  if (bias && (mask || segments || sinks || own.cap > 0 || *own.scale == 0))
+    throw InputError("attention: a bias goes with no mask, segments, sinks or cap, and with no scale of 0");
 
   Tensors inputs = {q, k, v};
   for (const Tensor more : {mask, segments, bias, sinks}) {

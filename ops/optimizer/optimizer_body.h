@@ -9,6 +9,9 @@
 
 namespace soybean {
 
+/// What L2 adds to a gradient. Without any, an infinite weight, as in a mask that is learned, must not give NaN.
+SOYBEAN_PORTABLE inline float penalty(float l2, float w) { return l2 * (l2 == 0 ? 0 : w); }
+
 // A rule is made from a step's settings. Its `apply` changes one weight, and that weight's states, by its gradient.
 
 class PlainSgdRule {
@@ -17,7 +20,7 @@ class PlainSgdRule {
 
   SOYBEAN_PORTABLE explicit PlainSgdRule(const UpdateSettings& settings) : lr_(settings.lr), l2_(settings.l2) {}
 
-  SOYBEAN_PORTABLE void apply(float gradient, float& w) const { w -= lr_ * (gradient + l2_ * w); }
+  SOYBEAN_PORTABLE void apply(float gradient, float& w) const { w -= lr_ * (gradient + penalty(l2_, w)); }
 
  private:
   float lr_;
@@ -34,7 +37,7 @@ class MomentumRule {
   }
 
   SOYBEAN_PORTABLE void apply(float gradient, float& w, float& m) const {
-    const float g = gradient + settings_.l2 * w;
+    const float g = gradient + penalty(settings_.l2, w);
     m = settings_.momentum * m + settings_.gradient_weight * g;
     w -= settings_.lr * (settings_.nesterov * g + buffer_weight_ * m);
   }
@@ -55,7 +58,7 @@ class AdamRule {
         root_correction_(1 / sqrtf(bias_correction(settings.square_weight, settings.step))) {}
 
   SOYBEAN_PORTABLE void apply(float gradient, float& w, float& m, float& v) const {
-    gradient += settings_.l2 * w;
+    gradient += penalty(settings_.l2, w);
     m += settings_.gradient_weight * (gradient - m);
     v += settings_.square_weight * (gradient * gradient - v);
     w = keep_ * w - rate_ * m / (sqrtf(v) * root_correction_ + settings_.eps);

@@ -106,7 +106,7 @@ class Pool final : public PoolBase, public FormedOp {
 
 Tensor pool(PoolKind kind, Tensor x, const Windows& windows, bool count_padding) {
   for (const Window& window : windows) {
-    SOYBEAN_ASSERT(window.dilation == 1);
+    if (window.dilation != 1) throw InputError("a pool takes no dilation, but has {}", window.dilation);
     if (2 * window.padding > window.size) {
       throw InputError("padding {} is more than half of kernel {}", window.padding, window.size);
     }

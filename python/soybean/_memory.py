@@ -21,7 +21,7 @@ def as_text(size: int) -> str:
 
 def host_bytes(catalogue: Catalogue, updates: Updates, moments: int, outside: Sequence[torch.Tensor]) -> int:
     """At most: with the optimizer's state fetched, and a batch of weights on its way. A weight on the meta device is
-    taken to be in a file. Those `outside` the engine's optimizer have a gradient there too, and two tensors of state."""
+    taken to be in a file. Those `outside` the engine's optimizer also have a gradient, and two of state."""
     largest = 0
     with plainly():
         total = sum((3 - moments) * x.nbytes for x in outside if not x.is_cuda)
@@ -52,5 +52,6 @@ def advising(catalogue: Catalogue) -> Iterator[None]:
     except NoRoomError as error:
         text = str(error).replace("--strategy auto", "strategy='auto'").replace("--batch", "the batch")
         if not catalogue.quantises and (saved := _saved_by_quantising(catalogue)) > 0:
-            text += f" quantize='nf4' would keep the frozen layers in 4 bits, which saves {as_text(saved)} over all devices."
+            text += " quantize='nf4' would keep the frozen layers in 4 bits, "
+            text += f"which saves {as_text(saved)} over all devices."
         raise InputError(text) from None

@@ -100,8 +100,8 @@ def moments_in_engine(optimizer: Any) -> int:
 
 
 def bytes_to_come(optimizers: Sequence[Any]) -> dict[int, int]:
-    """By GPU, what PyTorch has yet to allocate. An optimizer that it runs itself needs the gradients there, and is taken
-    to keep as much as Adam."""
+    """By GPU, what PyTorch has yet to allocate. An optimizer that it runs itself needs the gradients there, and is
+    taken to keep as much as Adam."""
     sizes: Counter[int] = Counter()
     for optimizer in optimizers:
         is_outside = runs_in_pytorch(optimizer)

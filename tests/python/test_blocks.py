@@ -91,3 +91,8 @@ def test_verify_knows_the_blocks():
         model, loss, make_batch = causal(kind)
         batch = make_batch()
         assert soybean.parallelize(model, torch.optim.SGD(model.parameters()), loss, batch).verify(*batch)
+
+
+def test_sinks_under_a_mask_from_the_model():
+    model, loss, batch = causal("hy_v4")
+    check_training(model, loss, [batch()])

@@ -204,3 +204,32 @@ def test_a_function_that_reaches_past_its_arguments_is_refused():
     with pytest.raises(soybean.InputError, match="not among its arguments"):
         soybean.parallelize(model, sgd(model), lambda m, x, y: Reaching.apply(m(x)).sum(), vectors())
     soybean.parallelize(model, sgd(model), classify, vectors())(*vectors())
+
+
+def observed():
+    return torch.ao.quantization.FusedMovingAvgObsFakeQuantize()
+
+
+@pytest.mark.parametrize("make_layer", [lambda: nn.InstanceNorm1d(3, affine=True, track_running_stats=True), observed])
+def test_an_op_that_changes_its_buffers_does_so_once(make_layer):
+    model = nn.Sequential(nn.Linear(6, 12), nn.Unflatten(1, (3, 4)), make_layer(), nn.Flatten(), nn.Linear(12, 4))
+    twins = Twins(model, classify, vectors(), strategy="data")
+    twins.train(vectors(), vectors(), vectors(5))
+    torch.testing.assert_close(values_of(model), values_of(twins.twin))
+
+
+def test_a_function_of_pytorchs_sees_which_tensors_require_a_gradient():
+    def loss(model, x, y):
+        options = nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+        return F.linear_cross_entropy(model[0](x), model[2].weight, y, options=options)
+
+    check_training(mlp(), loss, [vectors(), vectors()])
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW])
+def test_a_weight_that_is_infinite_stays_so(kind):
+    model = mlp()
+    model[2].bias.data[0] = -torch.inf
+    twins = Twins(model, classify, (x := vectors()[0], y := torch.ones(8).long()), lambda m: kind(m.parameters()))
+    twins.train((x, y), (x, y))
+    torch.testing.assert_close(values_of(model), values_of(twins.twin))

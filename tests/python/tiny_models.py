@@ -51,9 +51,32 @@ SPECIAL = {
     "xmod": {"default_language": "en_XX"},
     "reformer": {"axial_pos_shape": [3, 4], "axial_pos_embds_dim": [16, 16], "attn_layers": ["local"] * 2},
     "qwen2_5_vl_text": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 1, 2]}},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}},
+    "dory": {"n_input_layers": 1, "n_recurrent_layers": 2, "n_output_layers": 1},
+    "dots1": {"n_shared_experts": 1},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},
+    "kolibri1_1": {
+        "head_dim": 16,
+        "index_head_dim": 16,
+        "index_layers": [1],
+        "num_local_experts": 8,
+        "index_num_heads": 2,
+    },
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    "qwen4_exp_text": {
+        "indexer_n_heads": 2,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 8,
+        "indexer_budget": 64,
+        "indexer_compress_ratio": 4,
+    },
+    "zamba": {"attention_head_dim": 16, "attention_hidden_size": 64, "tie_word_embeddings": False},
+    "zaya": {"num_experts_per_tok": 1},
     "qwen3_5_text": {"head_dim": 32},
     "qwen3_5_moe_text": {"head_dim": 32},
 }
+# Some defaults leave these out.
+NEEDED = ("head_dim", "pad_token_id", "num_experts_per_tok", "n_routed_experts", "num_key_value_heads")
 DRAWS = ("drop", "jitter", "noise")
 
 
@@ -75,7 +98,7 @@ def settings_of(default):
         value = vars(default).get(name)
         if isinstance(value, transformers.PreTrainedConfig):
             settings[name] = type(value)(**settings_of(value))
-        elif name in SMALL and (_is_number(value) or (value is None and name in ("head_dim", "pad_token_id"))):
+        elif name in SMALL and (_is_number(value) or (value is None and name in NEEDED)):
             settings[name] = SMALL[name]
         elif _is_number(value) and any(word in name for word in DRAWS):
             settings[name] = type(value)(0)

@@ -14,12 +14,13 @@ from collections import Counter
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import soybean
 from soybean._record import dispatch
 
 TIERS = ("SoyBean's own", "decomposed", "PyTorch's kernel")
-# They draw dropout's masks, which differ from PyTorch's, or leave memory as they find it.
+# They draw masks, which differ from PyTorch's, or leave memory as they find it.
 NOT_COMPARABLE = ("dropout", "rrelu", "empty")
 
 
@@ -56,19 +57,39 @@ def agree(a, b):
     return a.shape == b.shape and torch.allclose(a.double(), b.double(), 0, 1e-3 * size + 1e-5, equal_nan=True)
 
 
+class RefusingDropout(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        assert not any(word in op.name() for word in ("bernoulli", "dropout"))
+        return op(*args, **(kwargs or {}))
+
+
+def in_pytorch(twin, zeros):
+    """The results and the gradients."""
+    value, results = loss(twin, zeros)
+    value.backward()
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in twin.parameters()]
+    assert all(x.numel() and x.isfinite().all() for x in [value, *gradients])
+    assert any(y.numel() for y in results.values() if y.requires_grad)
+    return [*results.values(), *gradients]
+
+
+def is_only_rounding(model, zeros, expected):
+    """Whether PyTorch's own float32 differs from its float64 by more than ours may differ from it."""
+    try:
+        twin = copy.deepcopy(model, {id(model.op): model.op}).double()
+        return not all(map(agree, expected, in_pytorch(twin, zeros.double())))
+    except Exception:
+        return False
+
+
 def check(op, sample, decomposed):
-    """The verdict, and the tier or what there is to say; None where PyTorch gives no finite gradient."""
+    """The verdict, and the tier or the fault; None for a sample with dropout, or with no finite gradient."""
     try:
         model = Sample(op, sample)
         zeros = torch.zeros(model.weights[0].shape[:1] or 1)
-        twin = copy.deepcopy(model, {id(op): op})
-        value, expected = loss(twin, zeros)
-        value.backward()
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in twin.parameters()]
-        if not all(p.numel() for p in model.parameters()) or not all(x.isfinite().all() for x in [value, *gradients]):
-            return None
-        if not any(y.numel() for y in expected.values() if y.requires_grad):
-            return None
+        with RefusingDropout():
+            loss(copy.deepcopy(model, {id(op): op}), zeros)
+        expected = in_pytorch(copy.deepcopy(model, {id(op): op}), zeros)
     except Exception:
         return None
     decomposed.clear()
@@ -79,8 +100,9 @@ def check(op, sample, decomposed):
     except Exception as error:
         return "refused", f"{type(error).__name__}: {error}"
     ours = [optimizer.state[p].get("momentum_buffer", torch.zeros_like(p)) for p in model.parameters()]
-    if not all(map(agree, [*step.results.values(), *ours], [*expected.values(), *gradients])):
-        return "wrong", sample.summary()
+    if not all(map(agree, found := [*step.results.values(), *ours], expected)):
+        words = f"{sample.summary()} gives {found}, not {expected}"
+        return "only rounding" if is_only_rounding(model, zeros, expected) else "wrong", words
     return "right", TIERS[2 if step.plan.pytorch_ops else any(decomposed)]
 
 
@@ -98,7 +120,7 @@ def noting_decompositions():
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--samples", type=int, default=6, help="the most for each op, spread over all that it has")
+    parser.add_argument("--samples", type=int, default=1000, help="the most for each op, spread over all that it has")
     parser.add_argument("--part", default="0/1")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -112,10 +134,10 @@ def main():
         some = given[:: -(-len(given) // args.samples) or 1]
         found = [verdict for sample in some if (verdict := check(op, sample, decomposed)) is not None]
         samples.update(verdict for verdict, _ in found)
-        faults = sorted(each for each in found if each[0] != "right")
+        faults = sorted(each for each in found if each[0] in ("refused", "wrong"))
         tier = max((words for verdict, words in found if verdict == "right"), key=TIERS.index, default=None)
         counts[verdict := faults[-1][0] if faults else tier or "no usable sample"] += 1
-        print(f"{op.full_name}: {verdict} {' '.join(faults[-1][1].split())[:400] if faults else ''}", flush=True)
+        print(f"{op.full_name}: {verdict} {' '.join(faults[-1][1].split())[:2000] if faults else ''}", flush=True)
     print("ops:", dict(counts), "samples:", dict(samples))
     return counts["wrong"] > 0
 

@@ -18,7 +18,7 @@ from soybean._trace.calls import CASTS, DETACHES, Call
 from soybean._trace.host import replay
 
 # PyTorch reads these on the host, wherever the op runs.
-ON_HOST = {"lengths", "batch_sizes", "input_lengths", "target_lengths", "tensor_indices_or_sections"}
+ON_HOST = {"lengths", "batch_sizes", "input_lengths", "target_lengths"}
 # It is told of each call, with the values of its inputs and its result.
 Listener = Callable[[Call, Sequence[Any], Any], None]
 

@@ -99,6 +99,6 @@ def decomposition_of(op: Any, args: Any, kwargs: Any) -> Callable[..., Any] | No
     if name == "einsum" and len(args[1]) == 1:
         # It may give a view.
         return op.decompose  # type: ignore[no-any-return]
-    if has_rule(name) or not _is_composite(op):
+    if has_rule(name) or not _is_composite(op) or any(x.is_complex() for x in tensors_in(args)):
         return None
     return op.decompose if _leads_to_rules(op, args, kwargs) else None

@@ -44,6 +44,17 @@ class Deferred(torch.Tensor):  # type: ignore[misc]
     def ndim(self) -> int:
         return len(self._variable.outline[0])
 
+    @property
+    def requires_grad(self) -> Any:
+        """PyTorch's own functions may ask too, where no mode listens."""
+        if torch._C._is_torch_function_all_disabled():
+            return self._recorder.recording.requires_grad(self._variable)
+        return torch.Tensor.requires_grad.__get__(self)
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        torch.Tensor.requires_grad.__set__(self, flag)
+
     def dim(self) -> int:
         return len(self._variable.outline[0])
 

@@ -16,7 +16,7 @@ from soybean._record.deferred import mapped, tensors_in
 from soybean._record.shapes import NeedsValues, Outcome, without_elements
 from soybean._record.tree import Variable
 from soybean._record.widening import without_narrow_types
-from soybean._trace.calls import DROPOUTS, name_of, writes_first
+from soybean._trace.calls import DROPOUTS, also_written, name_of, on_copies, writes_first
 
 if TYPE_CHECKING:
     from soybean._record.recorder import Recorder
@@ -41,8 +41,13 @@ DRAWS_IN_PLACE = {
 PURE_DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "binomial"}
 # Their results' shapes depend on their whole numbers alone, or on any of their values.
 SHAPED_BY_INDICES = {"repeat_interleave", "ctc_loss", "_ctc_loss", "_pack_padded_sequence", "_pad_packed_sequence"}
-SHAPED_BY_INDICES |= {"tensor_split", "narrow", "segment_reduce", "lstm", "gru", "rnn_tanh", "rnn_relu", "one_hot"}
+SHAPED_BY_INDICES |= {"segment_reduce", "lstm", "gru", "rnn_tanh", "rnn_relu", "one_hot"}
 SHAPED_BY_VALUES = {"where", "nonzero_numpy", "argwhere", "unique_dim_consecutive", "linalg_lstsq", "combinations"}
+# Views whose places are given as a tensor: the same op for Python's numbers, and where those stand.
+BY_NUMBERS = {
+    aten.narrow.Tensor: (aten.narrow.default, 2),
+    aten.tensor_split.tensor_indices_or_sections: (aten.tensor_split.sections, 1),
+}
 MASKS = (torch.bool, torch.uint8)
 
 
@@ -92,6 +97,12 @@ class Dispatch:
             return self._call(op, (_blank(recording.variable_of(args[0])), *args[1:]), kwargs)
         if name in LIKE_SECOND:
             return self._call(*self._without_second(name, args[0], args[1]), {})
+        if op in BY_NUMBERS:
+            plain, place = BY_NUMBERS[op]
+            numbers = recorder.with_values(args[place]).tolist()
+            self._is_pure = False
+            plain = aten.tensor_split.indices if isinstance(numbers, list) else plain
+            return self._call(plain, (*args[:place], numbers, *args[place + 1 :]), kwargs)
         if name == "broadcast_tensors":
             # Whole numbers among them then stay PyTorch's.
             shape = list(torch.broadcast_shapes(*(x.shape for x in args[0])))
@@ -106,6 +117,8 @@ class Dispatch:
             raise recording.problems.error()
         if name == "batch_norm" and args[5]:
             args = self._with_statistics(args)
+        if written := also_written(op, args, kwargs):
+            args, kwargs = self._after_writes(op, args, kwargs, written)
         if writes_first(op):
             if not recorder.is_deferred(args[0]):
                 args = (recorder.writing.defer(args[0]), *args[1:])
@@ -118,8 +131,7 @@ class Dispatch:
         is_draw = torch.Tag.nondeterministic_seeded in op.tags and name.removesuffix("_") not in DROPOUTS
         if is_draw and name not in RECURRENT and (name in PURE_DRAWS or not self._has_gradient((args, kwargs))):
             with torch.no_grad():
-                values, named = recorder.with_values((args, kwargs))
-                drawn = self._run(op, (values[0].clone(), *values[1:]) if writes_first(op) else values, named)
+                drawn = self._run(op, *on_copies(op, *recorder.with_values((args, kwargs))))
                 return self._call(aten.copy_.default, (target, drawn), {}) if writes_first(op) else drawn
         try:
             result = recording.apply(op, args, kwargs)
@@ -152,6 +164,20 @@ class Dispatch:
             self._run(aten.add_.Scalar, (module.num_batches_tracked, again), {})
         return (*args[:6], 1 - (1 - args[6]) ** (1 + again), *args[7:])
 
+    def _after_writes(self, op: Any, args: Any, kwargs: Any, written: list[torch.Tensor]) -> tuple[Any, Any]:
+        """PyTorch makes them now, which costs a forward pass. The call is then recorded with the values from before."""
+        recorder = self._recorder
+        if any(map(recorder.is_deferred, written)):
+            raise recorder.autograd.refusal(f"{name_of(op)}, which changes a parameter or an output besides its result")
+        earlier = {id(x): self._run(aten.clone.default, (x,), {}) for x in written}
+        values, named = recorder.with_values((args, kwargs))
+        for x in written:
+            recorder.writing.expect(x)
+        with torch.no_grad(), torch.random.fork_rng([]):
+            self._run(op, (values[0].clone(), *values[1:]), named)
+        args, kwargs = mapped(lambda x: earlier.get(id(x), x), (args, kwargs))
+        return args, kwargs
+
     def _has_gradient(self, arguments: Any) -> bool:
         variables = map(self._recording.variable_of, filter(self._recorder.is_deferred, tensors_in(arguments)))
         return torch.is_grad_enabled() and any(map(self._recording.requires_grad, variables))
@@ -160,7 +186,7 @@ class Dispatch:
         """For a call that has no shape without values. It may cost a forward pass."""
         recorder, recording = self._recorder, self._recording
         if name == "masked_select":
-            shape = list(torch.broadcast_shapes(args[0].shape, args[1].shape))
+            shape = list(torch.broadcast_shapes(args[0].shape, args[1].shape)) or [1]
             x, mask = (self._call(aten.expand.default, (each, shape), {}) for each in args)
             return self._call(aten.index.Tensor, (x, [mask]), {})
         if name == "index" and any(index is not None and index.dtype in MASKS for index in args[1]):
@@ -177,8 +203,7 @@ class Dispatch:
         is_open = is_open or name in SHAPED_BY_VALUES or not any("Tensor" in str(x.type) for x in op._schema.returns)
         trial = None if is_open else self._trial(op, args, kwargs)
         if trial is None:
-            values, named = recorder.with_values((args, kwargs))
-            trial = self._run(op, (values[0].clone(), *values[1:]) if writes_first(op) else values, named)
+            trial = self._run(op, *on_copies(op, *recorder.with_values((args, kwargs))))
             is_inexact = any(x.is_floating_point() or x.is_complex() for x in tensors_in(trial))
             if not writes_first(op) and not (is_inexact and self._has_gradient((args, kwargs))):
                 return trial
@@ -203,7 +228,7 @@ class Dispatch:
             variable = self._recording.variable_of(x)
             return drawn_like(variable.meta, variable.device, generator)
 
-        args, kwargs = mapped(drawn, (args, kwargs))
+        args, kwargs = on_copies(op, *mapped(drawn, (args, kwargs)))
         try:
             with plainly(), torch.random.fork_rng([]):
                 return op(*args, **kwargs)

@@ -234,10 +234,12 @@ class Recording:
             if not outcome.relations:
                 return outcome.meta
             is_kept_cast = self._keeps_casts and name_of(op) in CASTS and torch.float32 in (*args, *kwargs.values())
+            # A recording does not know which tensors are only marked as conjugates.
+            is_resolving = name_of(op).startswith("resolve_") and operands[0].is_complex()
             if (
                 outcome.relations == ((True, True),)
                 and not writes_first(op)
-                and not is_kept_cast
+                and not (is_kept_cast or is_resolving)
                 and self._stays(args, kwargs)
             ):
                 return operands[0]

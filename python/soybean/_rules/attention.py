@@ -119,7 +119,8 @@ def _attend(
         q, k, v = (x.unsqueeze(-3) for x in (q, k, v))
     bias = None if masking or mask is None else _bias_of(r, mask)
     is_plain = q.rank >= 4 and k.shape[:-1] == v.shape[:-1] and q.shape[:-3] == k.shape[:-3]
-    suits = (q.rank == 4 or not masking.source) if masking else q.rank == 4 and not extras.cap and extras.scale != 0
+    takes_bias = q.rank == 4 and not extras.cap and extras.sinks is None and extras.scale != 0
+    suits = (q.rank == 4 or not masking.source) if masking else takes_bias
     if is_plain and suits and q.shape[-3] % k.shape[-3] == 0:
         fused = _fused(r, q, k, v, masking or Masking(MaskForm(is_causal)), extras, bias)
         if fused is not None:

@@ -163,7 +163,7 @@ def _leaky_relu(r: Reading, x: Value, negative_slope: float = 0.01) -> Value:
 @rule("prelu")
 def _prelu(r: Reading, x: Value, weight: Value) -> Value:
     slopes = weight.reshape(math.prod(weight.shape), *[1] * (x.rank - 2))
-    return where(combine(ops.less, 0, x), x, times(x, slopes))
+    return where(combine(ops.less, 0, x), x, times(x, slopes)).reshape(*r.shape)
 
 
 @rule("gelu")

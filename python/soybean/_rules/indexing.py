@@ -64,6 +64,7 @@ def _taken(r: Reading, x: Value, dim: int, places: Host) -> Value:
 
 @rule("index_select", hosts=("index",))
 def _index_select(r: Reading, x: Value, dim: int, index: Host | Value) -> Value:
+    x = x.with_rank(max(x.rank, 1))
     return _taken(r, x, dim % x.rank, r.places(index, x.shape[dim], "indices")).reshape(*r.shape)
 
 

@@ -50,12 +50,12 @@ def _permute(r: Reading, x: Value, dims: list[int]) -> Value:
 
 @rule("transpose", "swapdims", "mT")
 def _transpose(r: Reading, x: Value, dim0: int = -2, dim1: int = -1) -> Value:
-    return x.transpose(dim0, dim1)
+    return x.transpose(dim0, dim1) if x.rank else x
 
 
 @rule("swapaxes")
 def _swapaxes(r: Reading, x: Value, axis0: int, axis1: int) -> Value:
-    return x.transpose(axis0, axis1)
+    return _transpose(r, x, axis0, axis1)
 
 
 @rule("t", "numpy_T")

@@ -37,7 +37,7 @@ def checked(r: Reading, name: str, indices: Host | Value, count: int, what: str)
     if count > MOST_EXACT:
         raise InputError(f"over {MOST_EXACT} places")
     if isinstance(indices, Host):
-        return r.value(r.places(indices, count, what))
+        return r.value(r.places(indices, count, what, wraps=r.call.name == "take_along_dim"))
     given = r.call.arguments()[name]
     ranking = _ranking_of(given if isinstance(given, Call) else given[0])
     if ranking is not None and (ranked := ranking.inputs[0].meta).ndim:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from soybean._record.deferred import mapped
+from soybean._record.deferred import mapped, tensors_in
 from soybean._record.tree import Node, Variable
 from soybean._trace.problems import Line
 
@@ -135,6 +135,28 @@ def writes_first(op: Any) -> bool:
     is_aten = isinstance(op, torch._ops.OpOverload) and op._schema.arguments
     alias = op._schema.arguments[0].alias_info if is_aten else None
     return alias is not None and bool(alias.is_write)
+
+
+@lru_cache(maxsize=4096)
+def _may_write(op: Any) -> tuple[str, ...]:
+    specs = op._schema.arguments[1:] if hasattr(op, "_schema") and name_of(op) != "batch_norm" else ()
+    return tuple(spec.name for spec in specs if spec.is_write or spec.name in ("running_mean", "running_var"))
+
+
+def also_written(op: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    """The tensors after the first that a call changes, as a norm does its statistics. The engine has a batch norm's."""
+    if not (names := _may_write(op)):
+        return []
+    named = dict(zip(argument_names(op), args, strict=False)) | kwargs
+    is_on = named.get("training", named.get("use_input_stats", True))
+    return tensors_in([named.get(name) for name in names]) if is_on else []
+
+
+def on_copies(op: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Arguments with which a call changes none of these."""
+    if written := set(map(id, also_written(op, args, kwargs))):
+        args, kwargs = mapped(lambda x: x.clone() if id(x) in written else x, (args, kwargs))
+    return ((args[0].clone(), *args[1:]) if writes_first(op) else args), kwargs
 
 
 class Flattener:

@@ -89,7 +89,7 @@ class Capture:
         #: The keys of the real tensors in which the samples were found to be first, though no call said so.
         self.assumed: set[str] = set()
         self.fed: dict[str, Host] = {}
-        #: The real inputs of the ops that call PyTorch back, and those ops: each with whether it is split, and its FLOPs.
+        #: The real inputs of the ops that call PyTorch back, and each such op, with whether it is split and its FLOPs.
         self.passed: dict[str, Host] = {}
         self.foreign: list[tuple[Call, bool, float]] = []
         self.called_back: set[Call] = set()
@@ -214,7 +214,8 @@ class Capture:
         reading.problems.require_none()
 
     def inputs(self, occasion: Occasion) -> dict[str, torch.Tensor] | None:
-        """All that the engine is fed, and all that is `passed`, for a step with the same constants; None if the capture does not suit it."""
+        """All that the engine is fed, and all that is `passed`, for a step with the same constants; None if the capture
+        does not suit it."""
         self.host.values.clear()
         fed = self.host.run(self.fed | self.passed, occasion.value_of)
         return None if fed is None else self._fixed | fed

@@ -11,7 +11,7 @@ import torch
 from soybean._record.deferred import mapped
 from soybean._record.reals import place_after
 from soybean._record.tree import SampleAxis
-from soybean._trace.calls import Call, Like, writes_first
+from soybean._trace.calls import Call, Like, on_copies
 
 
 class RefusedBatch(Exception):
@@ -54,8 +54,9 @@ def replay(call: Call, values: Iterable[Any], device: torch.device, moves: bool 
     if call.moves_statistics:
         args = (*args[:3], None, None, *args[5:])
     op = torch.ops.aten.reshape.default if call.op is torch.ops.aten.view.default else call.op
+    args, kwargs = on_copies(op, args, kwargs)
     try:
-        return op(args[0].clone(), *args[1:], **kwargs) if writes_first(op) else op(*args, **kwargs)
+        return op(*args, **kwargs)
     except Exception as error:
         raise RefusedBatch(f"PyTorch refuses this batch, at {call.line}: {error}") from error
 
