@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Plans QLoRA on large models for consumer cards on gigabit Ethernet. All figures are predictions.
 
-The rows have 2,048 tokens, the adapters have rank 8 on every linear layer but the experts, and the optimizer is AdamW.
+The rows have 2,048 tokens, the adapters have rank 8 on every linear layer and expert, and the optimizer is AdamW.
 """
 
 import tempfile

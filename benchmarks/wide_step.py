@@ -28,9 +28,7 @@ def optimizer_of(model: Any) -> torch.optim.Optimizer:
 
 
 def with_lora(model: Any) -> Any:
-    """Beside any experts."""
-    names = {name for name, layer in model.model.named_modules() if isinstance(layer, torch.nn.Linear)}
-    return peft.get_peft_model(model, peft.LoraConfig(r=16, target_modules=sorted(names)))
+    return peft.get_peft_model(model, peft.LoraConfig(r=16, target_modules="all-linear"))
 
 
 def ours(case: Case) -> Any:
@@ -99,7 +97,8 @@ def main() -> None:
     rows = []
     if not args.names or "experts" in args.names:
         made = map(wide_models.qwen3_moe, (8, 80))
-        rows.append(growth("LoRA, 8 and 80 experts", [(with_lora(model), *rest) for model, *rest in made], args.rounds))
+        adapted = [(with_lora(model), loss, batch) for model, loss, batch in made]
+        rows.append(growth("LoRA, 8 and 80 experts", adapted, args.rounds))
     for make in (wide_models.qwen3_5, wide_models.mamba2) if not args.names or "scans" in args.names else ():
         # Qwen3.5's fourth layer would be attention.
         rowed = [(*make(3)[:2], (wide_models.text(1, length),)) for length in (512, 5120)]

@@ -14,7 +14,9 @@ namespace soybean {
 
 class Stream;
 
-inline constexpr int kMaxOperands = 8;
+inline constexpr int kMaxOperands = 12;
+/// An op that joins, cuts or sums any number of like tensors takes so many at once.
+inline constexpr int kMaxParts = 8;
 
 /// One device's part of an op: a box of each operand. Outputs are never empty. An input is empty only where a
 /// window sees nothing but padding.

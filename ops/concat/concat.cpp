@@ -151,10 +151,10 @@ class Concat final : public CopyingOp, public FormedOp {
 
 Tensor concat(const Tensors& parts, int dim) {
   if (parts.size() == 1) return parts.front();
-  if (parts.size() > kMaxOperands) {
+  if (parts.size() > kMaxParts) {
     Tensors fewer;
     for (auto first = parts.begin(); first != parts.end();) {
-      const auto last = first + std::min<int64_t>(kMaxOperands, parts.end() - first);
+      const auto last = first + std::min<int64_t>(kMaxParts, parts.end() - first);
       fewer.push_back(concat({std::exchange(first, last), last}, dim));
     }
     return concat(fewer, dim);

@@ -5,6 +5,7 @@
 #include "engine/core/error.h"
 #include "engine/graph/host_bound.h"
 #include "ops/experts/experts_kernel.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/indexed.h"
 
 namespace soybean::ops {
@@ -29,9 +30,12 @@ class Experts final : public Op, public HostBound {
     while (group < largest && products * group < 2 * experts_) group *= 2;
     groups_ = settings.hidden / group;
     kept_ = divide_up(products * group, experts_);
-    const double passes = kind.trains_weights ? 2 : 1;
-    const auto each = static_cast<double>((kind.pair() + 1) * settings.hidden * inputs[0].shape().back());
-    flops_ = 2 * passes * each * static_cast<double>(volume(slots)) / points_of(signature(), inputs);
+    const int64_t channels = inputs[0].shape().back();
+    const int64_t own = (kind.pair() + 1) * settings.hidden * channels;
+    const int64_t adapters =
+        kind.ranks[0] * (channels + kind.pair() * settings.hidden) + kind.ranks[1] * (settings.hidden + channels);
+    const int64_t each = own * (kind.trains_weights ? 2 : 1) + adapters * (kind.trains_adapters ? 2 : 1);
+    flops_ = 2 * static_cast<double>(each) * static_cast<double>(volume(slots)) / points_of(signature(), inputs);
   }
 
   std::string name() const override { return kind_.is_gradient ? "experts gradients" : "experts"; }
@@ -63,9 +67,19 @@ class Experts final : public Op, public HostBound {
       outputs.push_back(down.named("ddown").typed(ElementType::Float32));
     }
     if (kind_.trains_bias) outputs.push_back(bias.named("dbias"));
+    const std::array factors = {
+        operand("up_inner", {"e", "up_rank", "c"}), operand("up_outer", {"e", "up_rank", "part", "(h,up_outer)"}),
+        operand("down_inner", {"e", "down_rank", "(h,down_inner)"}), operand("down_outer", {"e", "down_rank", "c"})};
+    for (size_t i = 0; i < factors.size(); ++i) {
+      if (kind_.ranks[i / 2] == 0) continue;
+      inputs.push_back(factors[i]);
+      if (kind_.trains_adapters) outputs.push_back(factors[i].named("d" + factors[i].name).typed(ElementType::Float32));
+    }
 
     Signature signature = signature_of(inputs, outputs);
     signature.extent("h", groups_).extent("kept", kept_).whole("c").whole(stored).whole("choice").whole("part");
+    if (kind_.ranks[0] > 0) signature.whole("up_rank");
+    if (kind_.ranks[1] > 0) signature.whole("down_rank");
     if (reads_stored_) signature.as_stored("up").as_stored("down");
     return signature.role("h", IndexRole::Channel).product().flops(flops_);
   }
@@ -75,13 +89,17 @@ class Experts final : public Op, public HostBound {
     kind.is_gradient = true;
     kind.trains_weights = args.wants(3) || args.wants(4);
     kind.trains_bias = kind.has_bias && args.wants(5);
-    const auto [x, chosen, gates, up, down] = args.inputs<5>();
-    Tensors inputs = {x, args.output(1), args.dy(), chosen, gates, up, down};
-    if (kind.has_bias) inputs.push_back(args.inputs<6>()[5]);
-    const Tensors found = x.graph().apply(std::make_shared<Experts>(kind, inputs), inputs);
-    Tensors gradients = {found[0], {}, found[1], {}, {}};
+    const int first = kind_.adapter_input(0);
+    const int count = static_cast<int>(signature().inputs().size());
+    for (int i = first; i < count; ++i) kind.trains_adapters = kind.trains_adapters || args.wants(i);
+    Tensors inputs = {input_of(args.output(), 0), args.output(1), args.dy()};
+    for (int i = 1; i < count; ++i) inputs.push_back(input_of(args.output(), i));
+    const Tensors found = inputs[0].graph().apply(std::make_shared<Experts>(kind, inputs), inputs);
+    Tensors gradients = {found[0], {}, found[1]};
+    gradients.resize(count);
     if (kind.trains_weights) std::copy_n(found.begin() + 2, 2, gradients.begin() + 3);
-    if (kind.has_bias) gradients.push_back(kind.trains_bias ? found.back() : Tensor());
+    if (kind.trains_bias) gradients[5] = found[kind.adapter_output(0) - 1];
+    if (kind.trains_adapters) std::copy(found.begin() + kind.adapter_output(0), found.end(), gradients.begin() + first);
     return gradients;
   }
 
@@ -121,8 +139,8 @@ int64_t stored_extent(int64_t elements, int64_t block) {
 }  // namespace
 
 Tensor experts(Tensor x, Tensor chosen, Tensor gates, Tensor up, Tensor down, const ExpertsSettings& settings,
-               Tensor bias) {
-  const ExpertsKind kind{settings, static_cast<bool>(bias)};
+               Tensor bias, const ExpertsAdapter& on_up, const ExpertsAdapter& on_down) {
+  ExpertsKind kind{settings, static_cast<bool>(bias)};
   if (x.shape().size() < 2 || x.shape().size() >= kMaxDims || down.shape().empty() || chosen.shape().empty())
     throw InputError("experts: its tokens cannot have shape {}", to_string(x.shape()));
   const int64_t count = down.shape()[0];
@@ -141,6 +159,16 @@ Tensor experts(Tensor x, Tensor chosen, Tensor gates, Tensor up, Tensor down, co
   }
   Tensors inputs = {x, chosen, gates, up, down};
   if (bias) inputs.push_back(bias);
+  const auto adapt = [&](const ExpertsAdapter& adapter, int64_t from, Shape to) -> int64_t {
+    if (!adapter.inner) return 0;
+    const int64_t rank = adapter.inner.shape().size() == 3 ? adapter.inner.shape()[1] : 0;
+    to.insert(to.begin(), {count, rank});
+    if (adapter.inner.shape() != Shape{count, rank, from} || !adapter.outer || adapter.outer.shape() != to)
+      throw InputError("experts: an adapter must have shapes [{}, {}, {}] and {}", count, rank, from, to_string(to));
+    inputs.insert(inputs.end(), {adapter.inner, adapter.outer});
+    return rank;
+  };
+  kind.ranks = {adapt(on_up, channels, {parts, width}), adapt(on_down, settings.hidden, {channels})};
   return apply_op<Experts>(inputs, kind, inputs);
 }
 

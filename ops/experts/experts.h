@@ -30,6 +30,13 @@ struct ExpertsSettings {
   int64_t down_block = 0;
 };
 
+/// What LoRA adds to one of the experts' two products: x · inner[e, rank, inputs]ᵀ · outer[e, rank, outputs]. For the
+/// first product, `outputs` are the two dimensions `parts, width`.
+struct ExpertsAdapter {
+  Tensor inner;
+  Tensor outer;
+};
+
 /// y[..., c] = the sum over j of gates[..., j] * expert(chosen[..., j])(x[..., c]), where an expert is two products
 /// with an activation between them. No token is dropped, and the work follows the tokens, whatever the number of
 /// experts.
@@ -41,6 +48,6 @@ struct ExpertsSettings {
 ///
 /// It splits by token, or else by expert or hidden unit, which leave partial sums.
 Tensor experts(Tensor x, Tensor chosen, Tensor gates, Tensor up, Tensor down, const ExpertsSettings& settings,
-               Tensor bias = {});
+               Tensor bias = {}, const ExpertsAdapter& on_up = {}, const ExpertsAdapter& on_down = {});
 
 }  // namespace soybean::ops

@@ -15,8 +15,9 @@ namespace {
 
 struct ExpertsBuffers {
   WorkspaceLayout layout;
-  /// The tables of Routes; rows of the channels, of the first product and of the hidden units; and a widened matrix.
-  WorkspaceLayout::Region routes, inputs, outputs, products, units, matrix;
+  /// The tables of Routes; rows of the channels, of the first product, of the hidden units and of an adapter's rank;
+  /// and a widened matrix.
+  WorkspaceLayout::Region routes, inputs, outputs, products, units, low, matrix;
 
   ExpertsBuffers(const ExpertsTile& tile, bool on_gpu) {
     const ElementType type = on_gpu ? tile.type : ElementType::Float32;
@@ -25,6 +26,7 @@ struct ExpertsBuffers {
     outputs = tile.is_gradient ? layout.add(tile.slots() * tile.channels, type) : inputs;
     products = layout.add(tile.slots() * tile.pair() * tile.hidden, type);
     units = layout.add(tile.slots() * tile.hidden, type);
+    low = layout.add(tile.slots() * std::max(tile.ranks[0], tile.ranks[1]), type);
     const bool widens = on_gpu && (tile.up.type != type || tile.down.type != type);
     matrix = layout.add(widens ? tile.pair() * tile.hidden * tile.channels : 0, type);
   }
@@ -75,6 +77,15 @@ class ExpertsKernel final : public Kernel {
   }
   Matrices down(const KernelArgs& args) const {
     return {input_after_chosen(args, 3), tile_.down, tile_.hidden, tile_.channels, !tile_.settings.transposed};
+  }
+
+  /// The factors of the adapter on the first product, or on the second.
+  std::array<Matrices, 2> adapter(int which, const KernelArgs& args) const {
+    const Matrices weight = which == 0 ? up(args) : down(args);
+    const int input = tile_.adapter_input(which);
+    const int64_t rank = tile_.ranks[which];
+    return {Matrices{args.inputs[input], {tile_.type}, weight.inputs, rank, true},
+            Matrices{args.inputs[input + 1], {tile_.type}, rank, weight.outputs, false}};
   }
 
   Routes routes(const KernelArgs& args) const {
@@ -128,10 +139,12 @@ class ExpertsKernel final : public Kernel {
     cpu_gemm(gemm, a.as<float>(), b, c.as<float>());
   }
 
-  void multiply(Region from, const Matrices& weight, Region to, const KernelArgs& args, int64_t first = 0) const {
+  void multiply(Region from, const Matrices& weight, Region to, const KernelArgs& args, int64_t first = 0,
+                bool adds = false) const {
     for_each_expert(first, [&](int64_t expert, Range own) {
       if (own.empty()) return;
       Gemm gemm = Gemm::dense(own.size(), weight.outputs, weight.inputs, false, weight.by_outputs, type_);
+      gemm.accumulate = adds;
       const auto* matrix = reinterpret_cast<const float*>(reinterpret_cast<const std::byte*>(weight.first) +
                                                           weight.form.bytes_before(expert * gemm.n * gemm.k));
       if (weight.form.type != type_ && on_gpu()) {
@@ -156,6 +169,34 @@ class ExpertsKernel final : public Kernel {
       run_gemm(Gemm::dense(stored.outputs, stored.inputs, own.size(), true, false, type_),
                typed(outputs, args) + own.begin * stored.outputs, b.as<float>(), matrix);
     });
+  }
+
+  /// The first product or the second, with any adapter.
+  void product(int which, Region from, Region to, const KernelArgs& args, int64_t first = 0) const {
+    multiply(from, which == 0 ? up(args) : down(args), to, args, first);
+    if (tile_.ranks[which] == 0) return;
+    const auto [inner, outer] = adapter(which, args);
+    multiply(from, inner, buffers_.low, args, first);
+    multiply(buffers_.low, outer, to, args, first, true);
+  }
+
+  /// From its outputs' gradient to its inputs'. That of any adapter's rank is left in `low`.
+  void pass_back(int which, Region from, Region to, const KernelArgs& args) const {
+    multiply(from, (which == 0 ? up(args) : down(args)).reversed(), to, args);
+    if (tile_.ranks[which] == 0) return;
+    const auto [inner, outer] = adapter(which, args);
+    multiply(from, outer.reversed(), buffers_.low, args);
+    multiply(buffers_.low, inner.reversed(), to, args, 0, true);
+  }
+
+  /// After `pass_back`, from the product's inputs and its outputs' gradient.
+  void find_adapter_gradients(int which, Region inputs, Region outputs, const KernelArgs& args) const {
+    if (!tile_.trains_adapters || tile_.ranks[which] == 0) return;
+    const auto [inner, outer] = adapter(which, args);
+    const int output = tile_.adapter_output(which);
+    find_gradient(inputs, inner, buffers_.low, args.outputs[output], args);
+    multiply(inputs, inner, buffers_.low, args);
+    find_gradient(buffers_.low, outer, outputs, args.outputs[output + 1], args);
   }
 
   template <typename Body>
@@ -187,7 +228,7 @@ class ExpertsKernel final : public Kernel {
 
   /// For the experts from `first` on.
   void first_product(int64_t first, const KernelArgs& args) const {
-    multiply(buffers_.inputs, up(args), buffers_.products, args, first);
+    product(0, buffers_.inputs, buffers_.products, args, first);
     if (!tile_.has_bias) return;
     const int64_t row = starts()[first];
     auto* products = (typed(buffers_.products, args) + row * width_).as<float>();
@@ -214,19 +255,20 @@ class ExpertsKernel final : public Kernel {
       args.stream->apply(BoxOp::run(args.output(1, type_), starts()[kept] * width_, typed(b.products, args)));
     on_rows(GatedUnits<Step>{units}, {rows(), tile_.hidden},
             {{b.products.in(args), input_after_chosen(args, 1)}, {b.units.in(args)}}, args);
-    multiply(b.units, down(args), b.outputs, args);
+    product(1, b.units, b.outputs, args);
     combine(args);
   }
 
   template <int Step>
   void backward(const HiddenUnits<Step>& units, int64_t kept, const KernelArgs& args) const {
     const ExpertsBuffers& b = buffers_;
-    if (tile_.trains_weights || starts()[kept] < rows()) gather(args.inputs[0], b.inputs, args);
+    if (tile_.trains_weights || tile_.trains_adapters || starts()[kept] < rows())
+      gather(args.inputs[0], b.inputs, args);
     if (starts()[kept] > 0)
       args.stream->apply(BoxOp::run(typed(b.products, args), starts()[kept] * width_, args.input(1, type_)));
     first_product(kept, args);
     gather(args.inputs[2], b.outputs, args);
-    multiply(b.outputs, down(args).reversed(), b.units, args);
+    pass_back(1, b.outputs, b.units, args);
 
     Operands operands{{b.products.in(args), input_after_chosen(args, 1), b.units.in(args)}, {args.outputs[1]}};
     args.stream->apply(BoxOp::run(args.outputs[1], tile_.slots()));
@@ -242,7 +284,9 @@ class ExpertsKernel final : public Kernel {
       on_rows(ExpertBiasGradient{routes(args), width_}, {tile_.experts.size(), width_},
               {{b.products.in(args)}, {args.outputs[tile_.trains_weights ? 4 : 2]}}, args);
     }
-    multiply(b.products, up(args).reversed(), b.outputs, args);
+    find_adapter_gradients(1, b.units, b.outputs, args);
+    pass_back(0, b.products, b.outputs, args);
+    find_adapter_gradients(0, b.inputs, b.products, args);
     combine(args);
   }
 

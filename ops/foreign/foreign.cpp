@@ -147,7 +147,7 @@ class ForeignOp final : public Op, public HostBound {
 }  // namespace
 
 Tensors apply_foreign(const Tensors& inputs, Foreign foreign) {
-  if (inputs.empty() || inputs.size() + foreign.outputs.size() >= kMaxOperands)
+  if (inputs.empty() || inputs.size() + foreign.outputs.size() >= kMaxParts)
     throw InputError("{}: it has {} inputs and {} outputs", foreign.name, inputs.size(), foreign.outputs.size());
   Tensors outputs = std::make_shared<ForeignOp>(std::move(foreign), inputs)->apply(inputs);
   outputs.pop_back();

@@ -118,7 +118,7 @@ Clipping clip_by_norm(Tensors squares, double limit) {
   do {
     Tensors sums;
     for (auto first = squares.begin(); first != squares.end();) {
-      const auto last = first + std::min<int64_t>(kMaxOperands, squares.end() - first);
+      const auto last = first + std::min<int64_t>(kMaxParts, squares.end() - first);
       sums.push_back(sum_scalars({std::exchange(first, last), last}));
     }
     squares = std::move(sums);

@@ -146,7 +146,7 @@ Tensors split(Tensor x, int dim, const Shape& sizes) {
       std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) != extent)
     throw InputError("split: parts of {} do not make up {}", to_string(sizes), extent);
   const Cutting cutting = consecutive(dim, sizes, false);
-  if (sizes.size() > 1 && sizes.size() <= kMaxOperands) return cut_up("split", x, cutting, sizes);
+  if (sizes.size() > 1 && sizes.size() <= kMaxParts) return cut_up("split", x, cutting, sizes);
   Tensors parts;
   for (const Picks picks : cutting.picks) parts.push_back(slice(x, dim, picks.first, sizes[parts.size()]));
   return parts;
@@ -156,7 +156,7 @@ Tensors unbind(Tensor x, int dim) {
   dim = checked_dim("unbind", x, dim);
   Shape shape = x.shape();
   const Shape ones(shape[dim], 1);
-  if (ones.size() > 1 && ones.size() <= kMaxOperands) return cut_up("unbind", x, consecutive(dim, ones, true), ones);
+  if (ones.size() > 1 && ones.size() <= kMaxParts) return cut_up("unbind", x, consecutive(dim, ones, true), ones);
   shape.erase(shape.begin() + dim);
   Tensors parts = split(x, dim, ones);
   for (Tensor& part : parts) part = reshape(part, shape);

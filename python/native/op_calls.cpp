@@ -58,6 +58,7 @@ void bind_op_settings(nb::module_& calls) {
   nb::class_<Experts>(calls, "ExpertsSettings")
       .def(
           nb::init<int64_t, Experts::Pairs, Experts::Activation, float, float, float, float, bool, int64_t, int64_t>());
+  nb::class_<ops::ExpertsAdapter>(calls, "ExpertsAdapter").def(nb::init<>()).def(nb::init<Tensor, Tensor>());
   calls.attr("most_ranked") = ops::kMostRanked;
   nb::class_<ops::Resampling>(calls, "Resampling")
       .def("__init__", [](ops::Resampling* self, int64_t size, double step, double shift, bool is_linear) {

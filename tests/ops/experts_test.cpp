@@ -24,9 +24,9 @@ double unit_of(const ops::ExpertsSettings& settings, double g, double u) {
   return factor * std::max(g, 0.0) * (settings.activation == ExpertActivation::SquaredRelu ? g : 1);
 }
 
-/// Six tokens each choose two of three experts.
+/// Six tokens each choose two of three experts. `ranks` are those of any adapters.
 OpCase experts_case(const std::string& name, const ops::ExpertsSettings& settings, bool has_bias,
-                    const std::vector<float>& chosen) {
+                    const std::vector<float>& chosen, std::array<int64_t, 2> ranks = {}) {
   constexpr int64_t kChannels = 3;
   const int64_t parts = settings.pairs == ExpertPairs::Halves ? 2 : 1;
   const int64_t step = settings.pairs == ExpertPairs::Interleaved ? 2 : 1;
@@ -37,6 +37,12 @@ OpCase experts_case(const std::string& name, const ops::ExpertsSettings& setting
       gaussian(settings.transposed ? Shape{3, kChannels, parts, width} : Shape{3, parts, width, kChannels}, 3),
       gaussian(settings.transposed ? Shape{3, settings.hidden, kChannels} : Shape{3, kChannels, settings.hidden}, 4)};
   if (has_bias) inputs.push_back(gaussian({3, parts, width}, 5));
+  const size_t on_up = inputs.size();
+  if (ranks[0] > 0)
+    inputs.insert(inputs.end(), {gaussian({3, ranks[0], kChannels}, 6), gaussian({3, ranks[0], parts, width}, 7)});
+  const size_t on_down = inputs.size();
+  if (ranks[1] > 0)
+    inputs.insert(inputs.end(), {gaussian({3, ranks[1], settings.hidden}, 8), gaussian({3, ranks[1], kChannels}, 9)});
   inputs.push_back(holding({2, 3, 2}, chosen));
   const auto element = [=](Given in, const Shape& at) {
     double sum = 0;
@@ -45,15 +51,19 @@ OpCase experts_case(const std::string& name, const ops::ExpertsSettings& setting
       const auto product = [&](int64_t part, int64_t row) {
         double value = has_bias ? element_at(in[4], {e, part, row}) : 0;
         for (int64_t c = 0; c < kChannels; ++c) {
-          value += element_at(in[0], {at[0], at[1], c}) *
-                   element_at(in[2], settings.transposed ? Shape{e, c, part, row} : Shape{e, part, row, c});
+          double weight = element_at(in[2], settings.transposed ? Shape{e, c, part, row} : Shape{e, part, row, c});
+          for (int64_t r = 0; r < ranks[0]; ++r)
+            weight += element_at(in[on_up], {e, r, c}) * element_at(in[on_up + 1], {e, r, part, row});
+          value += element_at(in[0], {at[0], at[1], c}) * weight;
         }
         return value;
       };
       for (int64_t h = 0; h < settings.hidden && e < 3; ++h) {
-        sum += element_at(in[1], {at[0], at[1], choice}) *
-               unit_of(settings, product(0, step * h), product(parts - 1, step * h + step - 1)) *
-               element_at(in[3], settings.transposed ? Shape{e, h, at[2]} : Shape{e, at[2], h});
+        double weight = element_at(in[3], settings.transposed ? Shape{e, h, at[2]} : Shape{e, at[2], h});
+        for (int64_t r = 0; r < ranks[1]; ++r)
+          weight += element_at(in[on_down], {e, r, h}) * element_at(in[on_down + 1], {e, r, at[2]});
+        sum += element_at(in[1], {at[0], at[1], choice}) * weight *
+               unit_of(settings, product(0, step * h), product(parts - 1, step * h + step - 1));
       }
     }
     return sum;
@@ -61,7 +71,11 @@ OpCase experts_case(const std::string& name, const ops::ExpertsSettings& setting
   return {name,
           inputs,
           [=](const Tensors& in) {
-            return ops::experts(in[0], in.back(), in[1], in[2], in[3], settings, has_bias ? in[4] : Tensor());
+            const auto adapter = [&](int64_t rank, size_t at) {
+              return rank > 0 ? ops::ExpertsAdapter{in[at], in[at + 1]} : ops::ExpertsAdapter();
+            };
+            return ops::experts(in[0], in.back(), in[1], in[2], in[3], settings, has_bias ? in[4] : Tensor(),
+                                adapter(ranks[0], on_up), adapter(ranks[1], on_down));
           },
           [=](Given in) { return tabulate(x, [&](const Shape& at) { return element(in, at); }); },
           inputs.size() - 1,
@@ -80,12 +94,14 @@ TEST_CASE("experts and their gradients match the reference under every split", "
                         none_to_one),
            experts_case("plain experts", {6, ExpertPairs::None, ExpertActivation::SquaredRelu}, false, none_to_one),
            experts_case("transposed experts", {.hidden = 2, .activation = ExpertActivation::Relu, .transposed = true},
-                        false, mixed),
+                        false, mixed, {0, 2}),
+           experts_case("experts with adapters", {2, ExpertPairs::Interleaved}, true, none_to_one, {2, 1}),
        }) {
     CAPTURE(op.name);
     check_case(op);
   }
   check_case(experts_case("experts in bfloat16", {4}, true, mixed), ElementType::BFloat16);
+  check_case(experts_case("an adapter in bfloat16", {2}, false, mixed, {1, 0}), ElementType::BFloat16);
 }
 
 TEST_CASE("experts refuse weights that do not fit their settings", "[ops]") {

@@ -48,8 +48,9 @@ class Pair:
         assert_same_changes(self.start, trained_of(self.model), trained_of(self.twin), tolerance)
 
 
-def with_lora(model, targets="all-linear"):
-    return peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=targets, init_lora_weights=False))
+def with_lora(model, **settings):
+    settings = {"r": 4, "target_modules": "all-linear", "init_lora_weights": False} | settings
+    return peft.get_peft_model(model, peft.LoraConfig(**settings))
 
 
 def lora_llama(form, inner=96, **options):

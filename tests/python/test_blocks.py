@@ -28,23 +28,20 @@ def test_all_tokens_go_to_the_same_experts(strategy):
 
 @pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
 @pytest.mark.parametrize(("quantize", "strategy"), [(None, "random:1"), ("nf4", "tensor"), ("nf4", "random:2")])
-def test_adapters_beside_experts_of_16_or_4_bits(kind, quantize, strategy):
+def test_adapters_on_experts_of_16_or_4_bits(kind, quantize, strategy):
     sizes = {"hidden_size": 64, "moe_intermediate_size" if kind == "qwen3_moe" else "intermediate_size": 128}
     model = causal(kind, **sizes)[0].to(torch.bfloat16)
     twin = copy.deepcopy(model).float()
     for name, x in twin.named_parameters() if quantize else ():
         if re.search(r"_proj(\.weight)?$", name):
             x.data = dequantised(x)
-    model, twin = (with_lora(each, ["q_proj", "v_proj"]) for each in (model, twin))
+    config = {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"], "lora_alpha": 6}
+    model, twin = (with_lora(each, target_modules=["q_proj"], **config) for each in (model, twin))
     twin.load_state_dict(trained_of(model), strict=False)
     pair = Pair(model, twin, own_loss, text, quantize=quantize, devices="cpu:2", strategy=strategy)
     pair.check()
-    assert "experts" in ops_of(pair.step.plan)
-
-
-def test_adapters_on_the_experts_themselves():
-    model, loss, batch = causal("qwen3_moe")
-    check_training(with_lora(model, "all-linear"), loss, [batch(), batch()], strategy="random:3")
+    # No op makes a matrix for every expert.
+    assert "experts" in ops_of(pair.step.plan) and not ops_of(pair.step.plan) & {"matmul", "from_nf4"}
 
 
 @pytest.mark.parametrize("kind", ["qwen3_5_text", "mamba2"])

@@ -12,6 +12,7 @@ import torch
 from soybean._blocks import ops
 from soybean._blocks.ops import Unit
 from soybean._live import plainly
+from soybean._record.deferred import Deferred
 
 GELU_TANH = 2 * math.sqrt(2 / math.pi)
 # They all compute what the module's own loop does.
@@ -20,7 +21,7 @@ IMPLEMENTATIONS = {None, "eager", "auto", "batched_mm", "grouped_mm", "deepgemm"
 
 def is_experts(module: torch.nn.Module) -> bool:
     """Whether it has transformers' common interface for them."""
-    return {"has_gate", "is_transposed", "has_bias"} <= vars(module).keys()
+    return {"has_gate", "is_transposed", "has_bias"}.issubset(vars(module))
 
 
 def weight_names(module: Any) -> tuple[str, str]:
@@ -84,6 +85,18 @@ def unit_of(module: Any) -> Unit | None:
     return _units[key]
 
 
+def _with_factors(weight: torch.Tensor) -> tuple[Any, Any, Any]:
+    """peft adds an adapter's product to all the experts' weights, which the engine's op need not do."""
+    node = weight._recorder.recording.maker_of(weight) if type(weight) is Deferred else None
+    if node is None or node.op is not torch.ops.aten.baddbmm.default or node.kwargs.get("beta", 1) != 1:
+        return weight, None, None
+    if node.records_gradient != torch.is_grad_enabled() or any(x.given >= 0 for x in node.args):
+        return weight, None, None
+    base, left, right = map(weight._recorder.recording.make, node.args)
+    scale = node.kwargs.get("alpha", 1)
+    return (base, left, right * scale) if base.shape == weight.shape else (weight, None, None)
+
+
 def forward(module: Any, own: Any, *args: Any, **kwargs: Any) -> Any:
     """In place of the module's `own`."""
     unit = unit_of(module) if module.config._experts_implementation in IMPLEMENTATIONS else None
@@ -92,8 +105,9 @@ def forward(module: Any, own: Any, *args: Any, **kwargs: Any) -> Any:
     x, chosen, gates = args
     up, down = weight_names(module)
     bias = getattr(module, f"{up}_bias") if module.has_bias else None
-    y = ops.experts(x, chosen, gates, getattr(module, up), getattr(module, down), bias, module.is_transposed, *unit)
-    if module.has_bias:
+    (first, *on_first), (second, *on_second) = (_with_factors(getattr(module, name)) for name in (up, down))
+    y = ops.experts(x, chosen, gates, first, second, bias, on_first + on_second, module.is_transposed, *unit)
+    if bias is not None:
         y = y + gates.new_zeros(len(x), len(bias)).scatter_add(1, chosen, gates) @ module.down_proj_bias
     return y
 

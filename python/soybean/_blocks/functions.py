@@ -9,11 +9,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from soybean._blocks import ops
-
-Tensor = torch.Tensor
 
 
 class Unsuited(Exception):

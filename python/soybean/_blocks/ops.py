@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-Tensor = torch.Tensor
 _library = torch.library.Library("soybean", "DEF")
 
 
@@ -49,8 +49,8 @@ def _like_first(x: Tensor, *others: Any) -> Tensor:
 
 
 @_define(
-    "experts(Tensor x, Tensor chosen, Tensor gates, Tensor up, Tensor down, Tensor? bias, bool transposed, str pairs, "
-    "str activation, float a, float b, float limit, float shift) -> Tensor",
+    "experts(Tensor x, Tensor chosen, Tensor gates, Tensor up, Tensor down, Tensor? bias, Tensor?[] factors, "
+    "bool transposed, str pairs, str activation, float a, float b, float limit, float shift) -> Tensor",
     _like_first,
 )
 def experts(
@@ -60,10 +60,14 @@ def experts(
     up: Tensor,
     down: Tensor,
     bias: Tensor | None,
+    factors: list[Tensor | None],
     transposed: bool,
     *unit: Any,
 ) -> Tensor:
-    """x is [tokens, channels], and `chosen` and `gates` are [tokens, choices]."""
+    """x is [tokens, channels], and `chosen` and `gates` are [tokens, choices]. For each of the two weights, `factors`
+    has None twice, or two stacks of matrices whose product is added to it."""
+    pairs = zip((up, down), factors[::2], factors[1::2], strict=True)
+    up, down = (w if left is None else w + left @ right for w, left, right in pairs)
     y = torch.zeros_like(x)
     for expert, (first, second) in enumerate(zip(*(w if transposed else w.mT for w in (up, down)), strict=True)):
         tokens, choices = torch.where(chosen == expert)

@@ -12,7 +12,7 @@ from soybean._record.deferred import mapped
 from soybean._record.tree import Operand
 
 
-def _key_of(value: Any) -> Hashable:
+def _key_of(value: Any) -> Any:
     """An object that cannot be a key counts by its identity."""
     if type(value) in (tuple, list):
         return type(value), tuple(map(_key_of, value))

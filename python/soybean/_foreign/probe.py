@@ -130,13 +130,14 @@ class _Probe:
 
         def note_call(call: Call, inputs: Sequence[Any], result: Any) -> None:
             operands = iter(inputs)
-            seen.append(Seen.of(call.op, *mapped(lambda _: next(operands), (call.args, call.kwargs), Call), result))
+            args, kwargs = mapped(lambda _: next(operands), (call.args, call.kwargs), Call)
+            seen.append(Seen.of(call.op, args, kwargs, result))
 
-        watch, watching = Watch(), contextlib.ExitStack()
-        modes = [*([log] if log else []), *([watch] if region.has_functions else [])]
+        watch = Watch()
+        logging: Any = log or contextlib.nullcontext()
+        watching: Any = watch if region.has_functions else contextlib.nullcontext()
         start = _now(self._device)
-        with torch.autograd.graph.saved_tensors_hooks(note_kept, lambda x: x), watching:
-            list(map(watching.enter_context, modes))
+        with torch.autograd.graph.saved_tensors_hooks(note_kept, lambda x: x), logging, watching:
             outputs = region.run({**values, **leaves}, self._device, note_call)
         forward = _now(self._device) - start
         given = given(outputs) if given else [self._drawn(y) for y in outputs]
@@ -144,8 +145,7 @@ class _Probe:
         if log:
             log.is_backward = True
         start = _now(self._device)
-        with watching:
-            list(map(watching.enter_context, modes))
+        with logging, watching:
             found = gradients_of([y for y, _ in terms], [dy for _, dy in terms], list(leaves.values()))
         seconds = forward, _now(self._device) - start
         seen = log.seen if log and region.has_functions else seen

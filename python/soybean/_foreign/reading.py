@@ -54,7 +54,8 @@ def _guesses(r: Reading, region: Region, terms: Mapping[Call, Any]) -> list[Plac
     lead, place = next(iter(known.items()))
     hosts = {x: term for x, term in terms.items() if isinstance(term, Host) and term.shape}
     known |= {x: at for x, term in hosts.items() if (at := r.place_of(term)) is not None}
-    size, more = lead.meta.shape[place.dim], {}
+    size = lead.meta.shape[place.dim]
+    more: dict[Call, SampleAxis] = {}
     for x, term in hosts.items():
         from_end = place.dim + len(term.shape) - lead.meta.ndim
         dims = [1] if region.lead.name in RECURRENT else [from_end, place.dim, 0]

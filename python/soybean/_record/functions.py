@@ -194,7 +194,7 @@ def _before_forward(context: Any) -> None:
                 returned = _record(recorder, kind, args, kwargs)
             context.mark_non_differentiable(*tensors_in(returned))
             if not has_context:
-                undo = _replace(kind, setup_context=lambda *_: undo())
+                undo: Callable[[], None] = _replace(kind, setup_context=lambda *_: undo())
             return returned
         if setup == PLAIN_SETUP or not has_context:
             return forward(*given, **kwargs)

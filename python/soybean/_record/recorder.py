@@ -216,6 +216,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         numbers, writes = recording.numbers, recording.writes
         with contextlib.nullcontext() if self.owner is None else torch._C._DisableAutocast():
             result, is_pure = self.dispatch.expand(function, args, kwargs)
+        if self.owner is None and _is_autocast_enabled():
+            recording.refuse_narrow_since(start)
         if key is None or not is_pure:
             return result
 

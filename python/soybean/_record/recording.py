@@ -18,7 +18,7 @@ from soybean._record.deferred import Deferred, mapped, tensors_in
 from soybean._record.reals import Origins
 from soybean._record.shapes import Outcome, frozen, outcome_of, without_elements
 from soybean._record.tree import AFTER_BACKWARD, Node, Operand, Shortcut, Variable
-from soybean._stored import widened
+from soybean._stored import NARROW, widened
 from soybean._trace.calls import CASTS, DETACHES, name_of, writes_first
 from soybean._trace.problems import Problems
 
@@ -96,6 +96,23 @@ class Recording:
         for node in itertools.takewhile(lambda node: node is not since, reversed(self.node.path())):
             mapped(found.append, (node.args, node.kwargs), Variable)
         return found
+
+    def maker_of(self, x: Deferred) -> Node | None:
+        """The call that made it, unless anything has been written to since."""
+        node: Node | None = self.node
+        while node is not None and not writes_first(node.op):
+            if x._variable in node.outputs:
+                return node
+            node = node.parent
+        return None
+
+    def refuse_narrow_since(self, start: Node) -> None:
+        """After a call under autocast. PyTorch's kernels would compute all that follows, on one device."""
+        node: Node | None = self.node
+        while node is not None and node is not start:
+            if any(x.meta.dtype in NARROW for x in node.outputs):
+                node.problem = "autocast; pass precision='bf16' in its place"
+            node = node.parent
 
     def requires_grad(self, variable: Variable) -> bool:
         flag = self._flags.get(variable)
@@ -220,8 +237,8 @@ class Recording:
         """Records a call. Unless its `outcome` is given, it raises NeedsValues where PyTorch needs values for that."""
         operands = tensors_in((args, kwargs))
         args, kwargs, numbers = self._lift(op, *mapped(self.variable_of, (args, kwargs)))
-        modes = (torch.is_grad_enabled(), torch._C._is_any_autocast_enabled())
-        key = (op, modes, frozen((args, kwargs)), *map(type, numbers))
+        records_gradient = torch.is_grad_enabled()
+        key = (op, records_gradient, frozen((args, kwargs)), *map(type, numbers))
         if outcome is not None:
             key += tuple((y.shape, y.dtype) for y in tensors_in(outcome.meta))
         node = self.node.children.get(key)
@@ -246,9 +263,7 @@ class Recording:
             self._go_to(key)
             node = self.node
             node.op, node.args, node.kwargs, node.meta, node.leaves = op, args, kwargs, outcome.meta, leaves
-            node.records_gradient = modes[0]
-            if modes[1]:
-                node.problem = "autocast; pass precision='bf16' in its place"
+            node.records_gradient = records_gradient
             self._add_outputs(node, outcome.relations)
         self.node = node
         self.given += numbers

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from soybean._native import InputError, Tensor, ops
+from soybean._rules.picking import as_indices
 from soybean._rules.rows import along
 from soybean._rules.table import rule
 from soybean._stored import Nf4
@@ -23,10 +24,17 @@ if TYPE_CHECKING:
 def _words_of(r: Reading, names: tuple[str, str], group: int) -> list[tuple[Tensor, int]] | None:
     """Each weight's, with its block, if both are NF4 and a `group` of the first one's columns has whole blocks."""
     calls = [r.call.arguments()[name] for name in names]
-    forms = [call.leaf.stored if call.leaf else None for call in calls]
+    forms: list[Any] = [call.leaf.stored if call.leaf else None for call in calls]
     if not all(isinstance(form, Nf4) and form.stack for form in forms) or group % forms[0].block:
         return None
     return [(r.declared(call), form.block) for call, form in zip(calls, forms, strict=True)]
+
+
+def _adapter(left: Value | None, right: Value | None, transposed: bool, *outputs: int) -> Any:
+    if left is None or right is None:
+        return ops.ExpertsAdapter()
+    inner, outer = (left.transpose(1, 2), right) if transposed else (right, left.transpose(1, 2))
+    return ops.ExpertsAdapter(inner.whole(), outer.reshape(*outer.shape[:2], *outputs).whole())
 
 
 @rule("soybean::experts")
@@ -38,6 +46,7 @@ def _experts(
     up: Value,
     down: Value,
     bias: Value | None,
+    factors: list[Value | None],
     transposed: bool,
     pairs: str,
     activation: str,
@@ -59,9 +68,9 @@ def _experts(
     aligned = Alignment([x.map(ops.before_casts), chosen, gates], [-1], last=True, full=True)
     tokens, choices, shares = aligned.entered()
     added = None if bias is None else bias.reshape(count, parts, width).whole()
-    return aligned.leave(
-        ops.experts(tokens, ops.cast(choices, ops.ElementType.INT32), shares, first, second, settings, added)
-    )
+    on_up = _adapter(factors[0], factors[1], transposed, parts, width)
+    adapters = on_up, _adapter(factors[2], factors[3], transposed, channels)
+    return aligned.leave(ops.experts(tokens, as_indices(choices), shares, first, second, settings, added, *adapters))
 
 
 @rule("soybean::scan", hosts=("segments",))

@@ -115,7 +115,7 @@ def _masked_scatter(r: Reading, x: Value, mask: Host | Value, source: Value) -> 
     shape, count = x.shape, math.prod(source.shape) // x.shape[-1]
 
     def is_of_rows(flags: torch.Tensor) -> bool:
-        return flags.ndim > 0 and without_repeats(flags.movedim(-1, 0)).shape[0] == 1
+        return bool(flags.ndim > 0 and len(without_repeats(flags.movedim(-1, 0))) == 1)
 
     if not r.observe(r.key("whole rows"), is_of_rows, mask):
         raise InputError("parts of rows")
