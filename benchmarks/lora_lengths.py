@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Times LoRA on batches that each have a new length, beside plain PyTorch.
+"""Times LoRA on full rows and on padded ones, beside plain PyTorch with peft, in float32.
 
-    benchmarks/lora_lengths.py --python ~/envs/torch/bin/python --before ~/envs/released/bin/python
+    benchmarks/lora_lengths.py --python ~/envs/torch/bin/python
 
-Each side is a process of its own, and they take turns at every step. The interpreters need the wheel, transformers and
-peft. The model is downloaded unless it is a folder.
+Each side is a process of its own, and they take turns at every step. The interpreter needs the wheel, transformers,
+peft and bitsandbytes. The model is downloaded unless it is a folder.
 """
 
 import json
@@ -13,87 +13,71 @@ import random
 import statistics
 import subprocess
 import sys
-from collections import defaultdict
 from typing import NamedTuple
 
 import harness
 from harness import ROOT, duration, mebibytes, median_ratio
 
-FULL = [128] * 4
-
 
 class Timed(NamedTuple):
     seconds: float
-    resident_bytes: int
+    peak_bytes: int
 
 
-class Trainee:
-    def __init__(self, python: str, model: str, is_plain: bool) -> None:
-        command = [python, str(ROOT / "benchmarks" / "lora_step.py"), model, *["--plain"] * is_plain]
-        environment = os.environ | (harness.KEEP_FREED_MEMORY if is_plain else {})
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
-
-    def __call__(self, lengths: list[int], call: str = "train") -> Timed:
-        assert self._process.stdin and self._process.stdout
-        print(json.dumps([call, lengths]), file=self._process.stdin, flush=True)
-        return Timed(*json.loads(self._process.stdout.readline() or sys.exit("a trainee has ended")))
+class Job(NamedTuple):
+    words: str
+    is_padded: bool = True
+    prompt: float = 0
+    is_quantised: bool = False
 
 
-def unequal_batches(count: int) -> list[list[int]]:
-    """Four rows of 16 to 127 tokens. No two batches have the same longest."""
+JOBS = {
+    "full": Job("4 rows of 128", is_padded=False),
+    "padded": Job("4 rows of 16 to 128, padded"),
+    "prompts": Job("the same, with three quarters as a prompt", prompt=0.75),
+    "qlora": Job("padded, on a base in NF4", is_quantised=True),
+}
+
+
+def train(python: str, model: str, job: Job, steps: int) -> list[list[Timed]]:
+    """SoyBean's steps, and PyTorch's."""
     draw = random.Random(0)
-    batches: dict[int, list[int]] = {}
-    while len(batches) < count:
-        lengths = [draw.randrange(16, 128) for _ in range(4)]
-        batches.setdefault(max(lengths), lengths)
-    return list(batches.values())
+    batches = [[draw.randint(16, 128) if job.is_padded else 128 for _ in range(4)] for _ in range(steps)]
+    command = [python, str(ROOT / "benchmarks" / "lora_step.py"), model, *["--nf4"] * job.is_quantised]
+    pipe = subprocess.PIPE
+    sides = [
+        subprocess.Popen([*command, *flags], stdin=pipe, stdout=pipe, text=True, env=os.environ | more)
+        for flags, more in (([], {}), (["--plain"], harness.KEEP_FREED_MEMORY))
+    ]
+    for side in sides:
+        assert side.stdout and side.stdout.readline() == "ready\n", "a trainee has ended"
+    timed: list[list[Timed]] = [[], []]
+    for number, place in harness.take_turns(range(2), steps):
+        side = sides[place]
+        assert side.stdout
+        print(json.dumps([batches[number - 1], job.prompt]), file=side.stdin, flush=True)
+        timed[place].append(Timed(*json.loads(side.stdout.readline() or sys.exit("a trainee has ended"))))
+    for side in sides:
+        side.communicate()
+    return timed
 
 
 def main() -> None:
     parser = harness.make_parser(__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--before", help="an interpreter with another build, for the step of a known shape")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, choices=range(1, 61), metavar="1..60", default=20)
+    parser.add_argument("--steps", type=harness.positive, default=30)
     args = parser.parse_args()
-    sides, rows = {}, []
-    for name, python in {"SoyBean": args.python, "before": args.before, "PyTorch": args.python}.items():
-        if python:
-            sides[name] = Trainee(python, args.model, name == "PyTorch")
-            rows.append([f"{name}: until the first step has ended", duration(sides[name](FULL).seconds)])
-            sides[name](FULL)
-
-    known, new, again = defaultdict(list), defaultdict(list), []
-    for _, name in harness.take_turns(list(sides), args.steps):
-        known[name].append(sides[name](FULL).seconds)
-    rows.append(["a step on 4 rows of 128", duration(statistics.median(known["SoyBean"]))])
-    for name in list(sides)[1:]:
-        rows.append([f"its speed over that of {name}", f"{median_ratio(known[name], known['SoyBean']):.3f}"])
-
-    ours = sides["SoyBean"]
-    for words, call, lengths in (("a batch of 3 rows", "train", FULL[1:]), ("an evaluation", "evaluate", FULL)):
-        before = ours(FULL).resident_bytes
-        rows.append(
-            [f"{words} adds", f"{mebibytes(ours(lengths, call).resident_bytes - before)} to {mebibytes(before)}"]
-        )
-
-    batches, before = unequal_batches(args.steps), ours(FULL).resident_bytes
-    for number, name in harness.take_turns(["SoyBean", "PyTorch"], args.steps):
-        new[name].append(sides[name](batches[number - 1]).seconds)
-        if name == "SoyBean":
-            again.append(ours(batches[number - 1]).seconds)
-    added = [first - second for first, second in zip(new["SoyBean"], again, strict=True)]
-    rows += [
-        [
-            "a new length adds, on average and at most",
-            f"{duration(statistics.mean(added))}, {duration(max(added))}",
-        ],
-        ["and in memory", mebibytes((ours(FULL).resident_bytes - before) // args.steps)],
-        ["speed over PyTorch's, with every length new", f"{sum(new['PyTorch']) / sum(new['SoyBean']):.2f}"],
-        ["and with every length known", f"{sum(new['PyTorch']) / sum(again):.2f}"],
-    ]
-    print(f"{harness.describe_machine()}\n\n{harness.table(['', args.model], rows)}")
+    rows = []
+    for job in (JOBS[name] for name in args.jobs):
+        timed = train(args.python, args.model, job, args.steps)
+        ours, theirs = ([step.seconds for step in side] for side in timed)
+        totals = duration(sum(ours)), duration(sum(theirs)), f"{sum(theirs) / sum(ours):.2f}"
+        middle = duration(statistics.median(ours)), f"{median_ratio(theirs, ours):.2f}"
+        rows.append([job.words, *totals, *middle, *(mebibytes(side[-1].peak_bytes) for side in timed)])
+    header = ["job", "SoyBean", "PyTorch", "speed", "median step", "its speed", "SoyBean's peak", "PyTorch's"]
+    print(f"{harness.describe_machine()}\n\n{harness.table(header, rows)}")
 
 
 if __name__ == "__main__":

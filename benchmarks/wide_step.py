@@ -1,15 +1,17 @@
 #!/usr/bin/env python3
 """Times a step of the models in wide_models.py through SoyBean and in PyTorch, in turns, in float32 with AdamW.
 
-PyTorch has its fused AdamW, and the faster of transformers' two ways of running experts on a CPU. Two more parts
-compare SoyBean with itself: with ten times the experts, and with ten times the positions in a scan. The interpreter
-needs the wheel, transformers and peft.
+PyTorch has its fused AdamW, an allocator that keeps freed memory, and the faster of transformers' two ways of running
+experts on a CPU. Two more parts compare SoyBean with itself: with ten times the experts, and with ten times the
+positions in a scan. The interpreter needs the wheel, transformers and peft.
 """
 
 import argparse
 import copy
 import functools
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,7 +21,7 @@ import torch
 
 import soybean
 import wide_models
-from harness import describe_machine, duration, mebibytes, median_ratio, say, table, take_turns
+from harness import KEEP_FREED_MEMORY, describe_machine, duration, mebibytes, median_ratio, say, table, take_turns
 from wide_models import CASES, Case
 
 
@@ -89,6 +91,8 @@ def main() -> None:
     parser.add_argument("--lora", action="store_true", help="train adapters, in place of all the weights")
     parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
+    if not KEEP_FREED_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_FREED_MEMORY)
     torch.manual_seed(0)
     print(describe_machine())
     cases = [make for make in CASES if not args.names or make.__name__ in args.names]

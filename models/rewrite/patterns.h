@@ -36,7 +36,8 @@ std::optional<Match> match_norm(Tensor root);
 /// Attention with any scales, with dropout, and with a mask that is causal or hides nothing.
 std::optional<Match> match_attention(Tensor root, const FixedValues& fixed);
 
-/// Rotary positions, from tables of the cosines and sines of each place's multiples of some frequencies.
+/// Rotary positions, from tables of the cosines and sines of each place's multiples of some frequencies, or
+/// from tables that are fed for each token.
 std::optional<Match> match_rotary(Tensor root, const FixedValues& fixed);
 
 /// The cross-entropy of each token against the scores of a linear head, which then need not be held.

@@ -44,6 +44,13 @@ std::vector<double> frequencies_of(const HostTensor& cosines, const HostTensor& 
   return frequencies;
 }
 
+/// Whether it is one of the step's inputs, in a shape that gives each token of x[n, t, h, d] a row.
+bool is_fed_table(Tensor table, const Shape& x) {
+  if (x.size() != 4 || table.shape() != Shape{x[0], x[1], 1, x[3]}) return false;
+  while (form_of(table).kind == Form::Kind::Reshape) table = input_of(table);
+  return table.graph().tensor(table.id()).kind == TensorKind::Input;
+}
+
 }  // namespace
 
 std::optional<Match> match_rotary(Tensor root, const FixedValues& fixed) {
@@ -51,23 +58,30 @@ std::optional<Match> match_rotary(Tensor root, const FixedValues& fixed) {
   if (form_of(root).kind != Form::Kind::Add || shape.size() < 3 || shape.size() > 4 || shape.back() % 2 != 0 ||
       shape.back() > 2 * kMostFrequencies)
     return std::nullopt;
-  Shape table(shape.begin() + 1, shape.end());
-  if (shape.size() == 4) table[1] = 1;
-  std::array<const HostTensor*, 2> tables{};
+  std::array<Tensor, 2> factors;
   for (size_t i = 0; i < 2; ++i) {
     if (form_of(input_of(root, i)).kind != Form::Kind::Multiply) return std::nullopt;
-    tables[i] = fixed(input_of(input_of(root, i), 1));
-    if (tables[i] == nullptr || tables[i]->shape != table) return std::nullopt;
+    factors[i] = input_of(input_of(root, i), 1);
   }
   const Tensor x = input_of(input_of(root));
   if (x.shape() != shape || !is_quarter_turn(input_of(input_of(root, 1)), x)) return std::nullopt;
+  const auto by_token = [shape](Tensor y) {
+    return folded_reshape(y, {shape[0], shape[1], volume(y.shape()) / (shape[0] * shape[1])});
+  };
+  if (is_fed_table(factors[0], shape) && is_fed_table(factors[1], shape)) {
+    const auto build = [=](const Tensors& in) {
+      return ops::reshape(ops::rotary_by_tables(by_token(in[0]), by_token(in[1]), by_token(in[2])), shape);
+    };
+    return Match{{x, factors[0], factors[1]}, build};
+  }
+  Shape table(shape.begin() + 1, shape.end());
+  if (shape.size() == 4) table[1] = 1;
+  const std::array tables = {fixed(factors[0]), fixed(factors[1])};
+  if (std::ranges::any_of(tables, [&](const HostTensor* own) { return own == nullptr || own->shape != table; }))
+    return std::nullopt;
   const std::vector<double> frequencies = frequencies_of(*tables[0], *tables[1]);
   if (frequencies.empty()) return std::nullopt;
-  const auto build = [=](const Tensors& in) {
-    const Tensor tokens = folded_reshape(in[0], {shape[0], shape[1], volume(shape) / (shape[0] * shape[1])});
-    return ops::reshape(ops::rotary(tokens, frequencies), shape);
-  };
-  return Match{{x}, build};
+  return Match{{x}, [=](const Tensors& in) { return ops::reshape(ops::rotary(by_token(in[0]), frequencies), shape); }};
 }
 
 }  // namespace soybean

@@ -36,6 +36,15 @@ struct DropoutBody {
   }
 };
 
+/// x, the number of each row in the whole -> y
+struct DropoutOfRowsBody : DropoutBody {
+  int64_t width = 0;
+
+  SOYBEAN_PORTABLE void begin_row(uint32_t row, const Operands& operands) {
+    start = first + operands.input<int32_t>(1)[row] * width;
+  }
+};
+
 /// A second base class for an op whose kernel is a DropoutBody.
 class DropoutOp {
  public:
@@ -44,5 +53,6 @@ class DropoutOp {
 };
 
 SOYBEAN_ELEMENTWISE(DropoutBody);
+SOYBEAN_ELEMENTWISE(DropoutOfRowsBody);
 
 }  // namespace soybean

@@ -28,18 +28,44 @@ std::unique_ptr<Kernel> rotary_kernel(const std::vector<double>& frequencies, co
   return make_kernel(run, layout.bytes());
 }
 
+Signature signature_of_turn(std::string_view text, int64_t width) {
+  return Signature(text)
+      .extent("d", width)
+      .role("t", IndexRole::Sequence)
+      .role("h", IndexRole::Head)
+      .in_place("y", "x")
+      .any_float()
+      .flops(3);
+}
+
+Tensor turn_by_tables(Tensor x, Tensor cosines, Tensor sines, bool is_gradient) {
+  const int64_t width = cosines.shape().back();
+  Signature signature = signature_of_turn("x[n,t,(h,d)], cosines[n,t,d], sines[n,t,d] -> y[n,t,(h,d)]", width);
+  signature.whole("d").type("cosines", ElementType::Float32).type("sines", ElementType::Float32);
+  const auto kernel = [=](const Tile& tile, Loops loops) {
+    const Box& box = tile.inputs[0];
+    const TurnByTablesBody body{Divisor(box.size(2) / width), width / 2, is_gradient};
+    return loops.elementwise(body, checked_grid(box.volume() / width, width / 2), tile.type);
+  };
+  const auto gradient = [=](const GradientArgs& args) -> Tensors {
+    const std::array in = args.inputs<3>();
+    return {turn_by_tables(args.dy(), in[1], in[2], !is_gradient), {}, {}};
+  };
+  return apply_loops("rotary", signature, {x, cosines, sines}, kernel, gradient).front();
+}
+
 }  // namespace
+
+Tensor rotary_by_tables(Tensor x, Tensor cosines, Tensor sines) {
+  if (cosines.shape().size() != 3 || cosines.shape().back() % 2 != 0)
+    throw InputError("rotary: its tables cannot have shape {}", to_string(cosines.shape()));
+  return turn_by_tables(x, cosines, sines, false);
+}
 
 Tensor rotary(Tensor x, const std::vector<double>& frequencies) {
   if (frequencies.empty() || frequencies.size() > kMostFrequencies)
     throw InputError("rotary: a head must have 2 to {} elements, not {}", 2 * kMostFrequencies, 2 * frequencies.size());
-  const Signature signature = Signature("x[n,t,(h,d)] -> y[n,t,(h,d)]")
-                                  .extent("d", 2 * std::ssize(frequencies))
-                                  .role("t", IndexRole::Sequence)
-                                  .role("h", IndexRole::Head)
-                                  .in_place("y", "x")
-                                  .any_float()
-                                  .flops(3);
+  const Signature signature = signature_of_turn("x[n,t,(h,d)] -> y[n,t,(h,d)]", 2 * std::ssize(frequencies));
   const auto gradient = [frequencies](const GradientArgs& args) -> Tensors {
     std::vector<double> backwards = frequencies;
     for (double& frequency : backwards) frequency = -frequency;

@@ -11,4 +11,8 @@ namespace soybean::ops {
 /// The angles have double precision, whatever x has.
 Tensor rotary(Tensor x, const std::vector<double>& frequencies);
 
+/// The same with tables [n, t, d] of each token's own: y = x * cosines + (-x[d / 2:], x[:d / 2]) * sines. They get no
+/// gradient.
+Tensor rotary_by_tables(Tensor x, Tensor cosines, Tensor sines);
+
 }  // namespace soybean::ops

@@ -143,6 +143,22 @@ class PythonSession {
     return flops * static_cast<double>(session_->graphs().microbatches());
   }
 
+  /// Into how many parts the plan cuts a batch for its products, as micro-batches and over devices.
+  int64_t parts_of_batch() const {
+    const Graph& graph = *session_->graphs().planned().graph;
+    const Plan& plan = session_->planning().plan();
+    int64_t most = 1;
+    for (const Node& node : graph.nodes()) {
+      if (!node.signature.is_product()) continue;
+      const int batch = graph.groups()[node.group].indices.find(kBatchIndex);
+      int64_t parts = 1;
+      for (size_t cut = 0; cut < plan.cuts.size() && batch >= 0; ++cut)
+        parts *= plan.splits[node.group][cut] == batch ? plan.cuts[cut] : 1;
+      most = std::max(most, parts);
+    }
+    return most * session_->graphs().microbatches();
+  }
+
   /// Returns the parameters and statistics that such a step changes.
   std::vector<std::string> prepare(const StepKind& kind) const {
     Runner& runner = session_->runner();
@@ -329,6 +345,7 @@ void bind_session(nb::module_& module) {
           "brief", [](Self self) { return plan_in_brief(*self.operator->()); }, released)
       .def("graph", [](Self self) { return self->graph(); })
       .def("flops_per_step", &PythonSession::flops_per_step)
+      .def("parts_of_batch", &PythonSession::parts_of_batch)
       .def("report", &PythonSession::report, released)
       .def("prepare", &PythonSession::prepare, released)
       .def(

@@ -11,6 +11,7 @@ import torch
 
 from soybean import _ranks
 from soybean._native import Mode
+from soybean._packing.packer import Packer
 from soybean._record.recording import Recording
 from soybean._record.tree import Node, Variable
 from soybean._trace.calls import Call, Flattener
@@ -45,6 +46,7 @@ class Compiler:
         self.root = Node()
         #: The optimizer's place for each of its parameters.
         self.places: Mapping[str, int] = {}
+        self.packer = Packer(self.forget_captures)
         self._options = {"only_plans": only_plans, "in_bf16": in_bf16}
         self._forget = forget
         self._questions: OrderedDict[Question, None] = OrderedDict()
@@ -131,8 +133,9 @@ class Compiler:
 
     def tidy(self, last: Node) -> None:
         """After a step, whose recording ended at `last`."""
-        for question in [each for each in last.queries.values() if not (each.query.captures or each.as_sent)]:
-            self._drop(question)
+        for question in list(last.queries.values()):
+            if not (question.query.captures or question.query.packed_steps or question.as_sent):
+                self._drop(question)
         last.prune()
         calls = sum(len(question.query.calls) for question in self._questions)
         while len(self._questions) > MOST_QUESTIONS or (calls > MOST_CALLS and len(self._questions) > 8):
@@ -146,5 +149,6 @@ class Compiler:
             del question.node.queries[question.key]
             self.forget_captures(question.query)
         self._questions.clear()
+        self.packer.clear()
         self._options["in_bf16"] |= in_bf16
         self.root = Node()

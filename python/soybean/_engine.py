@@ -89,6 +89,8 @@ class Engine:
         self.splits_steps = False
         self._state = state
         self._runs = runs
+        #: Into how many parts the plan cuts a batch.
+        self.parts = 1
         self._moments = 0
         self._variants: dict[tuple[Capture, Half | None], Variant] = {}
         # By variant number, for the engine to build graphs from.
@@ -116,6 +118,7 @@ class Engine:
         self.planned, self._moments, self._captures = capture, moments, captures
         self._variants.clear()
         self.plans += 1
+        self.parts = state.session.parts_of_batch()
         return state.session
 
     def close(self, keeps_plan: bool) -> None:
@@ -159,6 +162,8 @@ class Engine:
             except InputError:
                 if not may_plan or capture is self.planned:
                     raise
+        if capture.query.is_packed:
+            raise InputError("a plan is made for a batch as it is, since the next may have no padding")
         return self._add(capture, half, self.plan(capture, moments))
 
     def _add(self, capture: Capture, half: Half | None, session: _native.Session) -> Variant:

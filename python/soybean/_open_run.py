@@ -44,7 +44,13 @@ class _Listener(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             run.note_arguments((args, kwargs))
             if function is torch.Tensor.item and type(args[0]) is Deferred and Later.suits(sys._getframe(1)):
                 return Later(torch.Tensor.item, args[0])
-        return recorder.__torch_function__(function, types, args, kwargs)
+        try:
+            return recorder.__torch_function__(function, types, args, kwargs)
+        except InputError as error:
+            # Otherwise all that the script went on to compute would be refused too.
+            if run.problems and not run.depth:
+                run.close(error)
+            raise
 
 
 def _set_listening(is_listening: bool) -> None:

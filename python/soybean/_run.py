@@ -26,7 +26,7 @@ from soybean._record.widening import buffers_widened
 from soybean._trace.capture import Capture, Occasion, Query
 from soybean._trace.host import RefusedBatch
 from soybean._trace.problems import Line, defined_at, is_users
-from soybean._trainer import Outcome, Trainer
+from soybean._trainer import Compiled, Outcome, Trainer
 
 Loss = Callable[..., Any]
 Act = Callable[[Capture, Mapping[str, torch.Tensor]], Outcome | None]
@@ -203,16 +203,25 @@ class Run:
             # A step may change them, or what is computed from them.
             return {name: x.clone() if capture.uses_engine else x for name, x in seen.items()}
 
-    def _keep_aliases_read_by(self, capture: Capture) -> None:
+    @staticmethod
+    def _keep_aliases_read_by(capture: Capture, given: list[Any]) -> None:
         """The real tensors that PyTorch reads after the step, and that lie in the memory of weights which it
         changes."""
-        given = self._recording.given
         for leaf in [call.leaf for call in capture.tail if call.leaf and not call.leaf.name and call.meta is not None]:
             if is_on_held_memory(given[leaf.given]):
                 given[leaf.given] = given[leaf.given].clone()
 
+    def _compiled(self, query: Query, occasion: Occasion, has_engine: bool) -> Compiled:
+        trainer = self._trainer
+        if self._has_engine and not self.problems and (packed := trainer.without_padding(query, occasion)):
+            return packed
+        capture, inputs = trainer.compiler.capture(query, occasion, self.problems, has_engine)
+        if has_engine and trainer.catalogue.runs:
+            trainer.compiler.packer.note_unpacked(query, occasion)
+        return Compiled(capture, inputs, occasion)
+
     def _answer(self, query: Query, occasion: Occasion) -> list[Any]:
-        capture, inputs = self._trainer.compiler.capture(query, occasion, self.problems, self._has_engine)
+        capture, inputs, occasion = self._compiled(query, occasion, self._has_engine)
         held = self._held_for(capture)
         results = self._trainer.run(capture, inputs).results if capture.uses_engine else {}
         return capture.finish(occasion, results, held)
@@ -282,20 +291,19 @@ class Run:
             return None
 
     def _act_on(self, turn: Turn, act: Act) -> tuple[Outcome | None, list[Any]]:
-        capture, inputs = self._capture_for_training(turn.query, turn.occasion)
+        capture, inputs, occasion = self._compiled_for_training(turn.query, turn.occasion)
         held = self._held_for(capture) if self._has_engine else {}
-        if turn.occasion.given is self._recording.given:
-            self._keep_aliases_read_by(capture)
+        self._keep_aliases_read_by(capture, occasion.given)
         outcome = act(capture, inputs)
         if self._counts:
             self._trainer.note_writes(self._recorder.writing.writes)
             self._carried = None
         try:
-            return outcome, [] if outcome is None else capture.finish(turn.occasion, outcome.results, held)
+            return outcome, [] if outcome is None else capture.finish(occasion, outcome.results, held)
         except RefusedBatch as refusal:
             raise InputError("the step has trained, but " * self._counts + str(refusal)) from refusal
 
-    def _capture_for_training(self, query: Query, occasion: Occasion) -> tuple[Capture, dict[str, torch.Tensor]]:
+    def _compiled_for_training(self, query: Query, occasion: Occasion) -> Compiled:
         trainer, problems = self._trainer, self.problems
         assert query.loss is not None
         if problems:
@@ -303,11 +311,12 @@ class Run:
         elif not query.loss.needs_gradient:
             problems.add(trainer.updates.why_nothing_trains(query))
             raise problems.error()
-        capture, inputs = trainer.compiler.capture(query, occasion, problems, has_engine=True)
+        compiled = self._compiled(query, occasion, has_engine=True)
+        capture = compiled.capture
         if not trainer.state.has_all(capture.parameters):
             trainer.catalogue.check_memory(capture.parameters, capture.places, problems)
             problems.require_none()
-        return capture, inputs
+        return compiled
 
     def _give_example_values(self) -> None:
         """To what the script still holds of a run on the example, as in a list of metrics. PyTorch computes them."""

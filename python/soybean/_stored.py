@@ -58,7 +58,8 @@ class Nf4:
     def reshaped(self, shape: Sequence[int]) -> Nf4:
         if self.stack:
             return Nf4(shape[0] * shape[1], shape[2], stack=shape[0])
-        return Nf4(*shape[:: -1 if self.is_transposed else 1][:2], is_transposed=self.is_transposed)  # type: ignore[misc]
+        outputs, inputs = shape[:: -1 if self.is_transposed else 1][:2]
+        return Nf4(outputs, inputs, self.is_transposed)
 
 
 @dataclass(frozen=True)

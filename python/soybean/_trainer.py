@@ -6,7 +6,7 @@ import contextlib
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -21,7 +21,7 @@ from soybean._optimizer import SETTINGS, Updates
 from soybean._precision import with_default_precision
 from soybean._record.effects import Writes
 from soybean._state import State
-from soybean._trace.capture import Capture
+from soybean._trace.capture import Capture, Occasion, Query
 from soybean._trace.host import RefusedBatch
 from soybean._trace.problems import Problems
 
@@ -36,6 +36,12 @@ class Outcome:
     # Only of a rehearsal.
     gradients: Mapping[str, Any] | None = None
     changed: Mapping[str, Any] | None = None
+
+
+class Compiled(NamedTuple):
+    capture: Capture
+    inputs: Mapping[str, torch.Tensor]
+    occasion: Occasion
 
 
 def _collecting(settings: Any) -> Any:
@@ -133,6 +139,25 @@ class Trainer:
                 self.engine.prepare(capture, self.moments, FIRST_HALF if self._in_halves(capture) else None)
             else:
                 self.engine.plan(capture, self.moments)
+
+    def without_padding(self, query: Query, occasion: Occasion) -> Compiled | None:
+        """None where the step is to run as it is."""
+        packer, planned = self.compiler.packer, self.engine.planned
+        if planned is None or (query.loss is not None and planned.mode != Mode.TRAINING):
+            return None
+        if (packed := packer.packed(query, occasion, self.engine.parts)) is None:
+            return None
+        try:
+            capture, inputs = self.compiler.capture(*packed, Problems(), has_engine=True)
+            if capture.uses_engine and not capture.foreign:
+                self.prepare(capture)
+                return Compiled(capture, inputs, packed[1])
+        except RefusedBatch:
+            return None
+        except InputError:
+            pass
+        packer.refuse(packed[0])
+        return None
 
     def variant_of(self, capture: Capture, half: Half | None = None) -> Variant:
         with _memory.advising(self.catalogue):

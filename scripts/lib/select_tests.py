@@ -11,6 +11,7 @@ PYTHON_ROWS = [
     (r"python/soybean/_rules/(attention|masks)", "test_masks.py"),
     (r"python/soybean/(_blocks/|_rules/blocks)|tests/python/(tiny_models|wide_families)", "test_blocks.py"),
     (r"python/(soybean/(_foreign/|_record/(functions|decomposing))|native/foreign)", "test_foreign.py"),
+    (r"python/soybean/_packing/", "test_packing.py"),
     (r"python/soybean/_rules/losses", "test_losses.py"),
     (r"python/(soybean/(_rules|_trace)/|native/op_calls)", "test_ops.py"),
     (r"python/soybean/_record/", "test_recording.py"),

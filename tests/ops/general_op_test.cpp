@@ -272,6 +272,18 @@ std::vector<OpCase> moving_cases() {
          return ops::rotary(in[0], {1, 0.3});
        },
        turned},
+      {"rotary by tables",
+       {gaussian({2, 7, 12}, 1), gaussian({2, 7, 4}, 2), gaussian({2, 7, 4}, 3)},
+       [](const Tensors& in) { return ops::rotary_by_tables(in[0], in[1], in[2]); },
+       [](Given in) {
+         return tabulate({2, 7, 12}, [&](const Shape& at) {
+           const Shape turn = {at[0], at[1], at[2] % 4};
+           const double other = element_at(in[0], {at[0], at[1], at[2] + (turn[2] < 2 ? 2 : -2)});
+           return element_at(in[0], at) * element_at(in[1], turn) +
+                  (turn[2] < 2 ? -other : other) * element_at(in[2], turn);
+         });
+       },
+       1},
   };
 }
 

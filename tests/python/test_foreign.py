@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 import torch.nn.functional as F
+import torchvision
 from test_ops import N, check
 from torch import nn
 from twins import Twins, check_training, classify, mlp, sgd, values_of, vectors, with_norm
@@ -60,6 +61,19 @@ class Attaching(torch.autograd.Function):
         return gradient, torch.ones(())
 
 
+def lowest_modes(h, weights):
+    spectrum = torch.fft.rfft(h)
+    kept = torch.zeros_like(spectrum)
+    kept[..., :3] = spectrum[..., :3] * torch.view_as_complex(weights.view(3, 2))
+    return torch.fft.irfft(kept)
+
+
+def best_boxes(h):
+    corners = h[..., :2].flatten(0, 1)
+    kept = torchvision.ops.nms(torch.cat([corners, corners + 1], 1), h[..., 2].flatten(), 0.3)
+    return corners[kept].sum(0)
+
+
 APART = {
     "rows": lambda h, m, i: [h.cumprod(2), h.sort(1).values, h.logcumsumexp(1), h.median(2).values, h.atan2(m.v)],
     "complex numbers": lambda h, m, i: [torch.fft.irfft(torch.fft.rfft(h) * m.v[:4]), torch.fft.fft2(h).abs()],
@@ -77,7 +91,14 @@ TOGETHER = {
     "as a whole": lambda h, m, i: [h.median(), torch.linalg.svdvals(h[:, 0])],
     "outside PyTorch": lambda h, m, i: [ThroughNumpy.apply(h)],
     "a size from the model": lambda h, m, i: [h[h > 0].sum(), h.masked_select(h < m.v).square().mean()],
+    "a spectrum written in place": lambda h, m, i: [lowest_modes(h, m.v)],
     "bags": lambda h, m, i: [F.embedding_bag(i.flatten(), m.w, torch.tensor([0, 3, 3, 9])) * h[0]],
+    "sparse gradients": lambda h, m, i: [F.embedding(i, m.w, sparse=True) * h.roll(1, 0)],
+    "a sparse matrix": lambda h, m, i: [
+        torch.sparse.mm(i.T.float().to_sparse(), h[:, 0]),
+        i.T.float().to_sparse_csr() @ h[:, 1],
+    ],
+    "another library's op": lambda h, m, i: [best_boxes(h)],
     "a loss that is attached": lambda h, m, i: [Attaching.apply(h.detach(), h.square().mean())],
 }
 
@@ -233,3 +254,34 @@ def test_a_weight_that_is_infinite_stays_so(kind):
     twins = Twins(model, classify, (x := vectors()[0], y := torch.ones(8).long()), lambda m: kind(m.parameters()))
     twins.train((x, y), (x, y))
     torch.testing.assert_close(values_of(model), values_of(twins.twin))
+
+
+class Banking(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, bank):
+        context.bank = bank
+        return x + bank
+
+    @staticmethod
+    def backward(context, gradient):
+        context.bank.data.add_(1)
+        return gradient, None
+
+
+class Counting(Attaching):
+    calls = 0
+
+    @staticmethod
+    def forward(context, x, other):
+        Counting.calls += 1
+        return x * Counting.calls
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"), [(Banking, "writes to a parameter, a buffer"), (Counting, "Python object")]
+)
+def test_a_function_with_side_effects_is_refused(function, cause):
+    model, bank = mlp(), torch.zeros(())
+    with pytest.raises(soybean.InputError, match=cause):
+        soybean.parallelize(model, sgd(model), lambda m, x, y: function.apply(m(x), bank).sum(), vectors())
+    assert bank == 0

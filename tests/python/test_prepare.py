@@ -16,6 +16,7 @@ from launch import run_python
 from torch import nn, optim
 from torch.nn.utils import clip_grad_norm_
 from twins import assert_same_changes, classify, mlp, sgd, values_of, vectors, with_norm
+from wide_families import wav2vec2
 
 import soybean
 
@@ -353,3 +354,22 @@ def test_what_a_prepared_model_refuses():
     with pytest.raises(soybean.InputError, match="has not been given"):
         soybean.sync(mlp())
     assert not torch._C._len_torch_function_stack()
+
+
+def test_a_refusal_leaves_pytorch_alone():
+    model = soybean.prepare(mlp())
+    with pytest.raises(soybean.InputError, match="a backward pass"):
+        torch.autograd.grad(model(vectors()[0]).sum(), model[0].weight)
+    classify(other := mlp(), *vectors()).backward()
+    assert type(other[0].weight.grad) is torch.Tensor
+
+
+def test_a_model_may_set_its_input_to_require_a_gradient():
+    def script(prepare):
+        model, loss, batch = wav2vec2()
+        model, optimizer = prepare(model, sgd(model))
+        loss(model, *batch()).backward()
+        optimizer.step()
+        return []
+
+    compare(script)

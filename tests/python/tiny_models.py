@@ -49,7 +49,7 @@ SPECIAL = {
     "bamba": {"attn_layer_indices": [1]},
     "falcon_h1": {"mamba_d_ssm": 64},
     "xmod": {"default_language": "en_XX"},
-    "reformer": {"axial_pos_shape": [3, 4], "axial_pos_embds_dim": [16, 16], "attn_layers": ["local"] * 2},
+    "reformer": {"axial_pos_shape": [4, 6], "axial_pos_embds_dim": [16, 16], "attn_layers": ["local"] * 2},
     "qwen2_5_vl_text": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 1, 2]}},
     "cohere_compass_text": {"rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}},
     "dory": {"n_input_layers": 1, "n_recurrent_layers": 2, "n_output_layers": 1},

@@ -42,9 +42,10 @@ def tiny_model(kind):
 def check(kind, options):
     """The verdict, and what there is to say."""
     torch.manual_seed(0)
-    mask = (torch.arange(12) < torch.tensor([[12], [7], [9]])).long()
-    ids = torch.randint(3, WORDS, (3, 12)).masked_fill(mask == 0, 1)
+    mask = (torch.arange(24) < torch.tensor([[24], [7], [9], [4]])).long()
+    ids = torch.randint(3, WORDS, (4, 24)).masked_fill(mask == 0, 1)
     batch = {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
+    batch["labels"][0, :15] = -100
     try:
         model = tiny_model(kind)
         twin, start = copy.deepcopy(model), values_of(model)
@@ -64,7 +65,8 @@ def check(kind, options):
         assert_same_changes(start, values_of(model), values_of(twin))
     except AssertionError as error:
         return "wrong", str(error)
-    return "right", " ".join(op["op"] for op in step.plan.pytorch_ops)
+    is_packed = bool(step._trainer.compiler.packer._queries)
+    return "right" + ", without its padding" * is_packed, " ".join(op["op"] for op in step.plan.pytorch_ops)
 
 
 def main():

@@ -113,10 +113,14 @@ def recurrence(x: Tensor, factors: Tensor, dim: int) -> Tensor:
     return torch.stack(sums, dim)
 
 
+def _attention_outline(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> Tensor:
+    return query.new_empty(*query.shape[:-1], value.shape[-1])
+
+
 @_define(
     "attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, float dropout_p, float scale, float cap, "
     "Tensor? sinks) -> Tensor",
-    lambda query, key, value, *others: query.new_empty(*query.shape[:-1], value.shape[-1]),
+    _attention_outline,
 )
 def attention(
     query: Tensor,
@@ -135,3 +139,26 @@ def attention(
     if sinks is not None:
         scores = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1)
     return functional.dropout(scores.softmax(-1)[..., : key.shape[2]], dropout_p) @ value
+
+
+@_define(
+    "packed_attention(Tensor query, Tensor key, Tensor value, Tensor segments, Tensor? keys, bool is_causal, "
+    "int window, float scale, float cap, Tensor? sinks) -> Tensor",
+    _attention_outline,
+)
+def packed_attention(
+    query: Tensor, key: Tensor, value: Tensor, segments: Tensor, keys: Tensor | None, *rest: Any
+) -> Tensor:
+    """A query sees the `keys` of its own segment. Both are [samples, positions]."""
+    is_causal, window, *settings = rest
+    seen = (segments[:, :, None] == segments[:, None]) & (True if keys is None else keys[:, None])
+    seen = seen.tril() if is_causal else seen
+    seen = seen.triu(1 - window).tril(window - 1) if window else seen
+    mask = torch.where(seen, 0, torch.finfo(query.dtype).min)[:, None].to(query.device)
+    return attention(query, key, value, mask, 0.0, *settings) * seen.any(2)[:, None, :, None].to(query.device)
+
+
+@_define("dropout_of_rows(Tensor x, float p, Tensor rows) -> Tensor", _like_first)
+def dropout_of_rows(x: Tensor, p: float, rows: Tensor) -> Tensor:
+    """The engine gives each row of x[samples, positions, channels] the mask that it had before it was packed."""
+    return functional.dropout(x, p)

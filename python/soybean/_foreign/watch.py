@@ -11,12 +11,13 @@ from torch.autograd.graph import _engine_run_backward
 
 from soybean._live import OUTLINES, Guard
 from soybean._record.deferred import READS, Deferred, tensors_in
+from soybean._record.effects import generators_kept, global_generators
 
 Result = TypeVar("Result")
 
 
 class OutOfReach(Exception):
-    """A Function has used a tensor that only the script's own thread can."""
+    """A Function does what it could not do rightly on a worker."""
 
 
 class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -38,14 +39,13 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def on_own_thread(work: Callable[[], Result], device: torch.device) -> Result:
     """There it meets none of the script's modes. The global generators are put back afterwards."""
-    gpus = [device] if device.type == "cuda" else []
 
     def run() -> Result:
-        with torch.random.fork_rng(gpus), torch.autograd.set_multithreading_enabled(False):
+        with generators_kept(global_generators(device)), torch.autograd.set_multithreading_enabled(False):
             return work()
 
-    for gpu in gpus:
-        torch.cuda.synchronize(gpu)
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(run).result()
 

@@ -10,6 +10,7 @@ from torch.utils.hooks import RemovableHandle
 from soybean._catalogue import Entry
 from soybean._record import stack
 from soybean._record.deferred import Deferred, mapped, tensors_in
+from soybean._record.reals import UNKNOWN
 from soybean._record.tree import Variable
 from soybean._trace.problems import Line, defined_at
 
@@ -156,6 +157,10 @@ class Autograd:
         if type(x) is not Deferred:
             if function in FLAGS and (entry := recording.catalogue.find(x)) is not None:
                 self._flagged[entry] = recording.line()
+            elif (
+                function in FLAGS and getattr(self._recorder.owner, "depth", 0) and recording.origins[x] is not UNKNOWN
+            ):
+                recording.own_leaves.append(x)
             return function(*args, **kwargs)
         flag = recording.requires_grad(x._variable)
         if function in FLAGS:

@@ -16,7 +16,7 @@ from soybean._record.deferred import mapped, tensors_in
 from soybean._record.shapes import NeedsValues, Outcome, without_elements
 from soybean._record.tree import Variable
 from soybean._record.widening import without_narrow_types
-from soybean._trace.calls import DROPOUTS, also_written, name_of, on_copies, writes_first
+from soybean._trace.calls import DROPOUTS, also_written, argument_names, name_of, on_copies, writes_first
 
 if TYPE_CHECKING:
     from soybean._record.recorder import Recorder
@@ -97,6 +97,11 @@ class Dispatch:
             return self._call(op, (_blank(recording.variable_of(args[0])), *args[1:]), kwargs)
         if name in LIKE_SECOND:
             return self._call(*self._without_second(name, args[0], args[1]), {})
+        # Every gradient is dense.
+        flags = [spec in ("sparse", "sparse_grad") for spec in argument_names(op)]
+        if any(flags):
+            args = tuple(False if is_flag else x for x, is_flag in zip(args, flags, strict=False))
+            kwargs = {key: x for key, x in kwargs.items() if key != "sparse_grad"}
         if op in BY_NUMBERS:
             plain, place = BY_NUMBERS[op]
             numbers = recorder.with_values(args[place]).tolist()
@@ -199,7 +204,8 @@ class Dispatch:
             args = (args[0], recorder.with_values(args[1], lambda x: x.dtype in MASKS), *args[2:])
 
         tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-        is_open = not tags.isdisjoint(op.tags) and name not in SHAPED_BY_INDICES
+        # Other libraries' ops seldom have tags.
+        is_open = (op.namespace != "aten" or not tags.isdisjoint(op.tags)) and name not in SHAPED_BY_INDICES
         is_open = is_open or name in SHAPED_BY_VALUES or not any("Tensor" in str(x.type) for x in op._schema.returns)
         trial = None if is_open else self._trial(op, args, kwargs)
         if trial is None:

@@ -36,6 +36,8 @@ class Trial(NamedTuple):
     # By operand: whether its backward pass gave None, and for one that it wrote to, any output that is that operand.
     gets_none: set[int]
     written: dict[int, int | None]
+    # The operands that either pass wrote to.
+    changed: set[int]
     stashes: bool
     # Whether other values may give other shapes.
     depends_on_values: bool
@@ -44,18 +46,23 @@ class Trial(NamedTuple):
 class _Writes(TorchDispatchMode):  # type: ignore[misc]
     """Stops a write to any tensor that was there before, but for the operands."""
 
-    def __init__(self, operands: Sequence[torch.Tensor]) -> None:
+    def __init__(self, operands: Sequence[Any]) -> None:
         super().__init__()
         self.is_dynamic = False
-        self._own = {x.untyped_storage()._cdata for x in operands}
+        #: The places of the operands that have been written to.
+        self.written: set[int] = set()
+        self._places = {x.untyped_storage()._cdata: i for i, x in enumerate(operands) if isinstance(x, torch.Tensor)}
+        self._own = set(self._places)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.is_dynamic = self.is_dynamic or torch.Tag.dynamic_output_shape in op.tags
         with torch._C.DisableTorchFunction():
             named = dict(zip((spec.name for spec in op._schema.arguments), args, strict=False)) | (kwargs or {})
-            written = [named.get(spec.name) for spec in op._schema.arguments if spec.is_write]
-            if any(x.untyped_storage()._cdata not in self._own for x in tensors_in(written) if x.numel()):
+            targets = tensors_in([named.get(spec.name) for spec in op._schema.arguments if spec.is_write])
+            storages = {x.untyped_storage()._cdata for x in targets if x.numel()}
+            if not storages <= self._own:
                 raise OutOfReach("writes to a tensor that is not among its arguments")
+            self.written.update(self._places[each] for each in storages if each in self._places)
             result = op(*args, **(kwargs or {}))
             if not op.is_view or op is aten.lift_fresh.default:
                 self._own.update(x.untyped_storage()._cdata for x in tensors_in(result) if x.layout == torch.strided)
@@ -65,28 +72,24 @@ class _Writes(TorchDispatchMode):  # type: ignore[misc]
 def _try(op: Applied, values: Sequence[Any], flags: Sequence[bool], watch: Watch) -> Trial:
     leaves = {i: x.detach().requires_grad_() for i, (x, flag) in enumerate(zip(values, flags, strict=True)) if flag}
     own = [leaves.get(i, x).clone() if isinstance(x, torch.Tensor) else x for i, x in enumerate(values)]
-    with (writes := _Writes(tensors_in(own))), watch:
+    with (writes := _Writes(own)), watch:
         returned = op.returned(*own)
     parts = returned if isinstance(returned, tuple) else (returned,)
     outputs = [y for y in parts if isinstance(y, torch.Tensor)]
-    written = {
-        i: next((number for number, y in enumerate(outputs) if y is x), None)
-        for i, x in enumerate(own)
-        if isinstance(x, torch.Tensor) and x._version
-    }
+    written = {i: next((number for number, y in enumerate(outputs) if y is own[i]), None) for i in writes.written}
     shapes = {(), *(x.shape for x in tensors_in(own))}
     is_open = (watch.has_read or writes.is_dynamic) and any(y.shape not in shapes for y in outputs)
     starts = [y for y in outputs if y.requires_grad]
     kept = [x for y in starts for x in getattr(y.grad_fn, "__dict__", {}).values()]
-    given = list(map(torch.ones_like, starts))
-    with watch:
-        gradients = gradients_of(starts, given, list(leaves.values()))
+    with writes, watch:
+        gradients = gradients_of(starts, list(map(torch.ones_like, starts)), list(leaves.values()))
     outline = [without_elements(y) if isinstance(y, torch.Tensor) else y for y in parts]
     return Trial(
         tuple(outline) if isinstance(returned, tuple) else outline[0],
         [y.requires_grad for y in outputs],
         {i for i, gradient in zip(leaves, gradients, strict=True) if gradient is None and not watch.has_read},
         written,
+        writes.written,
         any(type(x) not in PLAIN | {bool, float} for x in kept),
         is_open or any(y is not None and not isinstance(y, torch.Tensor) for y in parts),
     )
@@ -108,22 +111,33 @@ def _trial_of(recorder: Recorder, op: Applied, operands: Sequence[Any]) -> Trial
     def attempt(values: Sequence[Any]) -> Trial:
         return on_own_thread(lambda: _try(op, values, flags, Watch(lambda x: id(x) in held)), device)
 
+    def drawn(seed: int) -> list[Any]:
+        generator = torch.Generator().manual_seed(seed)
+        with plainly():
+            pairs = zip(operands, variables, strict=True)
+            return [x if v is None else drawn_like(v.meta, device, generator) for x, v in pairs]
+
+    def twice(first: Sequence[Any], second: Sequence[Any]) -> Trial:
+        """The first run may fill a cache."""
+        attempt(first)
+        state = op.surroundings()
+        found = attempt(second)
+        if op.surroundings() != state:
+            raise OutOfReach(
+                "changes a Python object as it runs, though SoyBean runs it several times; do that outside"
+            )
+        return found
+
     key = op, tuple(flags), tuple((x.shape, x.dtype, x.device) for x in tensors_in(operands))
     trial = _trials.pop(key, None)
     if trial is None:
-        generator = torch.Generator().manual_seed(0)
-        with plainly():
-            values = [
-                x if v is None else drawn_like(v.meta, device, generator)
-                for x, v in zip(operands, variables, strict=True)
-            ]
         try:
-            trial = attempt(values)
+            trial = twice(drawn(0), drawn(1))
         except OutOfReach:
             raise
         except Exception:
-            trial = None
-    _trials[key] = trial = trial or attempt(recorder.with_values(operands))
+            trial = twice(values := recorder.with_values(operands), values)
+    _trials[key] = trial
     if len(_trials) > MOST_KNOWN:
         _trials.popitem(last=False)
     return attempt(recorder.with_values(operands)) if trial.depends_on_values else trial
@@ -137,7 +151,7 @@ def _record(recorder: Recorder, kind: Any, args: Any, kwargs: Any) -> Any:
         trial = _trial_of(recorder, op, operands)
     except OutOfReach as error:
         raise recorder.autograd.refusal(f"{op.__name__}, which {error}") from None
-    if any(not recorder.is_deferred(operands[i]) or recorder.writing.is_on_held(operands[i]) for i in trial.written):
+    if any(not recorder.is_deferred(operands[i]) or recorder.writing.is_on_held(operands[i]) for i in trial.changed):
         raise recorder.autograd.refusal(f"{op.__name__}, which writes to a parameter, a buffer or the batch")
     inputs = [x.detach() if i in trial.gets_none else x for i, x in enumerate(operands)]
     metas = [y for y in tensors_in(trial.returned) if y.is_meta]

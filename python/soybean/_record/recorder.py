@@ -34,6 +34,7 @@ RESHAPES_IN_PLACE = {
 }
 SPECIAL = {Tensor.data.__get__, Tensor.data.__set__, Tensor.__deepcopy__, *RESHAPES_IN_PLACE, *READS, *CONSTRUCTORS}
 SPECIAL |= {*OUTLINES, *GRADIENTS, *Autograd.FUNCTIONS}
+PRODUCTS = {torch.mm, torch.spmm, torch.matmul, torch._C._sparse._sparse_mm, Tensor.mm, Tensor.matmul}
 # For a call whose numbers keep changing.
 MOST_SHORTCUTS = 8
 # How long another thread waits for a tensor while the loss, which may be waiting for that thread, is still running.
@@ -175,6 +176,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if len(reals) == len(operands):
             return self.run(function, args, kwargs or {}, operands)
         recording = self.recording
+        if reals and function in PRODUCTS and type(args[0]) is not Deferred and args[0].layout != torch.strided:
+            return self._sparse_product(*args)
         if reals and (traits_of(function).writes or kwargs):
             # Python may go on to take a view of the tensor that is written, which then needs no input of its own.
             key[0] = None if any(not self.is_deferred(x) for x in written_by(function, args, kwargs or {})) else key[0]
@@ -185,6 +188,18 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if shortcut is not None and not shortcut.node.is_pruned:
             return recording.take(shortcut, operands)
         return self._record(function, args, kwargs or {}, whole, operands)
+
+    def _sparse_product(self, matrix: torch.Tensor, x: torch.Tensor) -> Any:
+        """As a graph network multiplies by its adjacency matrix."""
+        if matrix.ndim != 2 or x.ndim != 2 or matrix.requires_grad or matrix.shape[1] != len(x):
+            raise self.autograd.refusal("a sparse product, but for that of a constant matrix with a dense one")
+        with plainly():
+            entries = matrix.to_sparse_coo().coalesce()
+            rows, columns, values = (each.clone() for each in (*entries.indices(), entries.values()[:, None]))
+        for each in (rows, columns, values):
+            self.recording.origins.note_argument(each)
+        with self:
+            return x.new_zeros(len(matrix), x.shape[1]).index_add(0, rows, x.index_select(0, columns) * values)
 
     def run(self, function: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
         """A call on real tensors."""

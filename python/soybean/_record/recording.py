@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -41,6 +41,18 @@ def _is_inexact(x: torch.Tensor) -> bool:
     return bool(x.is_floating_point() or x.is_complex())
 
 
+def _leaves_behind(x: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Those to which PyTorch would bring its gradient."""
+    if x.grad_fn is None:
+        yield x
+    pending, seen = [x.grad_fn], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            yield from [node.variable] if hasattr(node, "variable") else ()
+            pending.extend(earlier for earlier, _ in node.next_functions)
+
+
 class Recording:
     def __init__(self, root: Node, catalogue: Catalogue, samples: int, keeps_casts: bool, recorder: Any) -> None:
         """With `keeps_casts`, a cast of a tensor to its own type is a call too, since the engine's may be narrower."""
@@ -60,6 +72,8 @@ class Recording:
         self.writes: list[tuple[Variable, bool]] = []
         #: Whether a script expects gradients for all that requires one, and not only for an optimizer's parameters.
         self.passes_gradients_on = False
+        #: The real tensors that a model has made and set to require a gradient, as some do for their checkpoints.
+        self.own_leaves: list[torch.Tensor] = []
         self._keeps_casts = keeps_casts
         self._recorder = recorder
         self._deferred: list[weakref.ref[Deferred]] = []
@@ -70,7 +84,7 @@ class Recording:
 
     def close(self) -> None:
         self._recorder = self.outermost = None
-        for each in (self._reals, self.origins, self.given, self.known):
+        for each in (self._reals, self.origins, self.given, self.known, self.own_leaves):
             each.clear()
         del self.catalogue
 
@@ -161,14 +175,14 @@ class Recording:
         varies = origin.varies or isinstance(self.origins.root_of(x), torch.nn.Parameter)
         flag = x.requires_grad
         if flag and torch.is_grad_enabled():
-            if self.passes_gradients_on:
+            if not self.passes_gradients_on:
+                self._require_no_parameter_behind(x)
+            elif not all(any(leaf is own for own in self.own_leaves) for leaf in _leaves_behind(x)):
                 self.problems.add(
                     "a tensor that requires a gradient, and that PyTorch computed before a prepared model was called; "
                     "compute it after that call, prepare the model that it comes from, or detach it",
                     self.line(),
                 )
-            else:
-                self._require_no_parameter_behind(x)
         # Another step may have newer values.
         values = widened(x.detach()) if self.catalogue.widens else x.detach()
         # NumPy may share its memory, and write there unseen before the backward pass.
@@ -189,14 +203,8 @@ class Recording:
         return self.node.leaves[0]
 
     def _require_no_parameter_behind(self, x: torch.Tensor) -> None:
-        pending, seen = [x.grad_fn], set()
-        while pending:
-            node = pending.pop()
-            if node is None or node in seen:
-                continue
-            seen.add(node)
-            leaf = getattr(node, "variable", None)
-            for entry in () if leaf is None else self.catalogue.entries.values():
+        for leaf in _leaves_behind(x) if x.grad_fn is not None else ():
+            for entry in self.catalogue.entries.values():
                 if entry.held.values() is leaf or entry.held.reference() is leaf:
                     self.problems.add(
                         f"a tensor that PyTorch computed from {entry.name} outside the loss, or in another thread or "
@@ -204,7 +212,6 @@ class Recording:
                         self.line(),
                     )
                     return
-            pending.extend(earlier for earlier, _ in node.next_functions)
 
     def keep_values(self, x: torch.Tensor) -> None:
         """Before a write to a real tensor, or to its shape."""

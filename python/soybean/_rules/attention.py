@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from soybean._native import ops
+from soybean._native import InputError, ops
 from soybean._rules.arithmetic import plus, times, where
 from soybean._rules.elementwise import dropped
 from soybean._rules.masks import MaskForm, form_of, seen_keys, segments_of
@@ -29,8 +28,9 @@ class Masking(NamedTuple):
     """A mask in the terms of the engine's op."""
 
     form: MaskForm
-    # What the keys that are hidden, and the segments, are found from at each step.
-    source: Host | None = None
+    # Each [samples, positions], where the form has them.
+    keys: Host | None = None
+    segments: Host | None = None
 
 
 class Extras(NamedTuple):
@@ -49,7 +49,11 @@ def _masking_of(
     form = r.observe(key, lambda x: form_of(x, queries, keys, has_sinks), mask)
     if form is None:
         return None
-    return Masking(form._replace(is_causal=is_causal or form.is_causal), mask if form.varies else None)
+    return Masking(
+        form._replace(is_causal=is_causal or form.is_causal),
+        r.derive(f"keys of {mask.key}", seen_keys, mask) if form.hides_keys else None,
+        r.derive(f"segments of {mask.key}", segments_of, mask) if form.has_segments else None,
+    )
 
 
 def _distinct_heads(x: Value) -> Value:
@@ -74,15 +78,14 @@ def _fused(
     wanted, width = v.shape[-1], max(q.shape[-1], v.shape[-1])
     q, k, v = (padded(x, {x.rank - 1: (0, width - x.shape[-1])}, 0) if x.shape[-1] < width else x for x in (q, k, v))
     aligned = Alignment([_as_tokens(x) for x in (q, k, v)], [-2, -1], rows=True)
-    form, source = masking
-    if (source or bias) and len(aligned.outer_shape()) > 1:
+    form = masking.form
+    if (form.varies or bias) and len(aligned.outer_shape()) > 1:
         return None
     shape = (q.shape[0], k.shape[-2])
 
-    def fed(name: str, find: Callable[[torch.Tensor], torch.Tensor]) -> Tensor:
-        assert source is not None
-        found = r.derive(f"{name} of {source.key} for {shape}", lambda x: find(x).expand(shape), source)
-        return r.feed(found, aligned.is_batched, torch.int32)
+    def fed(host: Host) -> Tensor:
+        whole = r.derive(f"{host.key} for {shape}", lambda x: x.expand(shape), host)
+        return r.feed(whole, aligned.is_batched, torch.int32)
 
     added = None
     if bias is not None:
@@ -92,8 +95,7 @@ def _fused(
         repeats, whole = aligned.is_batched and not bias.is_batched, bias
         # The layers of a model share one.
         [added] = r.graph.once(("bias", bias.tensor.id, bias.dims, repeats), lambda: [whole.dense(repeats)])
-    mask = fed("keys", seen_keys) if form.hides_keys else None
-    segments = fed("segments", segments_of) if form.has_segments else None
+    mask, segments = (host and fed(host) for host in (masking.keys, masking.segments))
     heads = q.shape[-3], k.shape[-3]
     settings = ops.AttentionSettings(
         *heads, form.is_causal, extras.scale, extras.dropout, r.call.noise, form.window, extras.cap
@@ -115,12 +117,12 @@ def _attend(
 ) -> Value:
     queries, keys = q.shape[-2], k.shape[-2]
     masking = _masking_of(r, mask, is_causal, queries, keys, extras.sinks is not None)
-    if masking and not masking.source and q.rank < 4:
+    if masking and not masking.form.varies and q.rank < 4:
         q, k, v = (x.unsqueeze(-3) for x in (q, k, v))
     bias = None if masking or mask is None else _bias_of(r, mask)
     is_plain = q.rank >= 4 and k.shape[:-1] == v.shape[:-1] and q.shape[:-3] == k.shape[:-3]
     takes_bias = q.rank == 4 and not extras.cap and extras.sinks is None and extras.scale != 0
-    suits = (q.rank == 4 or not masking.source) if masking else takes_bias
+    suits = (q.rank == 4 or not masking.form.varies) if masking else takes_bias
     if is_plain and suits and q.shape[-3] % k.shape[-3] == 0:
         fused = _fused(r, q, k, v, masking or Masking(MaskForm(is_causal)), extras, bias)
         if fused is not None:
@@ -174,3 +176,25 @@ def _attention_with_extras(
     sinks: Value | None,
 ) -> Value:
     return _attend(r, query, key, value, attn_mask, False, Extras(scale, dropout_p, cap, sinks))
+
+
+@rule("soybean::packed_attention", hosts=("segments", "keys"))
+def _packed_attention(
+    r: Reading,
+    query: Value,
+    key: Value,
+    value: Value,
+    segments: Host,
+    keys: Host | None,
+    is_causal: bool,
+    window: int,
+    scale: float,
+    cap: float,
+    sinks: Value | None,
+) -> Value:
+    masking = Masking(MaskForm(is_causal, keys is not None, True, window), keys, segments)
+    is_plain = key.shape[:-1] == value.shape[:-1] and query.shape[1] % key.shape[1] == 0
+    fused = _fused(r, query, key, value, masking, Extras(scale, 0, cap, sinks), None) if is_plain else None
+    if fused is None:
+        raise InputError("heads that cannot be grouped")
+    return fused.reshape(*r.shape)

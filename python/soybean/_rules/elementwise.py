@@ -12,6 +12,7 @@ import torch
 from soybean._native import InputError, Tensor, ops
 from soybean._rules.arithmetic import Operand, clip, combine, divide, minus, plus, reduce, times, where
 from soybean._rules.table import rule
+from soybean._trace.host import Host
 from soybean._trace.value import Value
 
 if TYPE_CHECKING:
@@ -252,6 +253,13 @@ def dropped(r: Reading, x: Value, p: float) -> Value:
 @rule("dropout")
 def _dropout(r: Reading, x: Value, p: float, train: bool) -> Value:
     return dropped(r, x, p if train else 0)
+
+
+@rule("soybean::dropout_of_rows", hosts=("rows",))
+def _dropout_of_rows(r: Reading, x: Value, p: float, rows: Host) -> Value:
+    if not x.is_batched or x.dense().id != x.tensor.id:
+        raise InputError("a tensor that the engine has in another order, in which its masks would differ")
+    return x.map(lambda tensor: ops.dropout_of_rows(tensor, r.feed(rows, True, torch.int32), p, r.call.noise))
 
 
 @rule("feature_dropout")

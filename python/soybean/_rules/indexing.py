@@ -44,8 +44,8 @@ def _embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Value:
-    if scale_grad_by_freq or sparse:
-        raise InputError("sparse=True" if sparse else "scale_grad_by_freq=True")
+    if scale_grad_by_freq:
+        raise InputError("scale_grad_by_freq=True")
     if isinstance(indices, Value):
         return _rows_by_model(r, weight, indices, padding_idx if padding_idx >= 0 else None)
     places = r.places(indices, weight.shape[0], "the indices of an embedding")

@@ -32,6 +32,7 @@ DROPOUTS = {
     "feature_dropout": "p",
     "scaled_dot_product_attention": "dropout_p",
     "soybean::attention": "dropout_p",
+    "soybean::dropout_of_rows": "p",
 }
 # The gradients of the first need neither their operands nor their result, and those of the second not their result.
 KEEP_NOTHING = {

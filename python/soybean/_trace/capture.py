@@ -37,6 +37,9 @@ class Query:
     known: Collection[Call] = ()
     # One for each kind of values that it has met, such as a mask that is causal and one that is not.
     captures: list[Capture] = field(default_factory=list)
+    # Whether it stands for other queries with their padding left out, and how often such a one has stood for this.
+    is_packed: bool = False
+    packed_steps: int = 0
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Occasion:
 
     samples: int
     device: torch.device
-    given: Sequence[Any]
+    given: list[Any]
     # The values of calls, as far as they have been found.
     values: dict[Call, Any] = field(default_factory=dict)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,12 @@ class Host:
         return () if self.is_number else tuple(self.value.shape)
 
 
+def _on_real_parts(op: Any, x: torch.Tensor, part: torch.Tensor, dim: int = 0, *rest: Any) -> torch.Tensor:
+    """A write to a slice, for which PyTorch has no gradient in complex numbers."""
+    whole, own = (torch.view_as_real(each.resolve_conj()) for each in (x, part))
+    return torch.view_as_complex(op(whole, own, dim % x.ndim, *rest).contiguous())
+
+
 def replay(call: Call, values: Iterable[Any], device: torch.device, moves: bool = False) -> Any:
     """Has PyTorch make a call on the values of its inputs. It changes none of them. If it `moves`, any device that the
     call names stands for this one."""
@@ -55,6 +62,8 @@ def replay(call: Call, values: Iterable[Any], device: torch.device, moves: bool 
         args = (*args[:3], None, None, *args[5:])
     op = torch.ops.aten.reshape.default if call.op is torch.ops.aten.view.default else call.op
     args, kwargs = on_copies(op, args, kwargs)
+    if call.name in ("slice_scatter", "select_scatter") and args[0].is_complex():
+        op = functools.partial(_on_real_parts, op)
     try:
         return op(*args, **kwargs)
     except Exception as error:
