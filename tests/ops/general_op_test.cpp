@@ -176,6 +176,18 @@ std::vector<OpCase> elementwise_cases() {
              reference::dropout(tabulate({7, 1, 1}, [](const Shape&) { return 1; }), 0.5, "key", kCaseState);
          return tabulate({7, 2, 2}, [&](const Shape& at) { return element_at(in[0], at) * element_at(kept, at); });
        }},
+      {"dropout of rows",
+       {gaussian({2, 3, 12}, 1), holding({2, 3}, {8, 0, 3, 3, 1, 6})},
+       [](const Tensors& in) { return ops::dropout_of_rows(in[0], in[1], 0.25, "key"); },
+       [](Given in) {
+         const Array kept =
+             reference::dropout(tabulate({9, 12}, [](const Shape&) { return 1; }), 0.25, "key", kCaseState);
+         return tabulate({2, 3, 12}, [&](const Shape& at) {
+           return element_at(in[0], at) * element_at(kept, {std::llround(element_at(in[1], {at[0], at[1]})), at[2]});
+         });
+       },
+       1,
+       1},
       function_case("gelu", ops::gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }),
       function_case("gelu_tanh", ops::gelu_tanh,
                     [](double x) { return x * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x))) / 2; }),

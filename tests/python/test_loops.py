@@ -128,8 +128,12 @@ def test_a_loss_may_have_parameters_of_its_own():
 def test_each_other_shape_is_compiled_once(family, strategy, compiled):
     model, loss, _ = family()
     batches = [text(*shape) for shape in [(6, 9), (1, 9), (6, 5), (7, 20)]]
-    check_training(model, loss, batches * 2, strategy=strategy)
-    assert len(compiled) == len(batches)
+    twins = Twins(model, loss, batches[0], strategy=strategy)
+    twins.train(*batches)
+    first = list(compiled)
+    twins.train(*batches)
+    twins.check()
+    assert compiled == first and sum(not query.is_packed for query in first) <= len(batches)
 
 
 def test_shapes_are_unlimited_in_number_and_the_oldest_are_forgotten(monkeypatch):

@@ -79,7 +79,8 @@ class _Step:
             sight.form._replace(hides_keys=not keys.all(), has_segments=True)
             for sight, keys in zip(self._sights, self._keys, strict=True)
         )
-        self.sizes = Sizes(*rows.samples.shape, self._late.samples.shape[1], tuple(forms))
+        count, length = rows.samples.shape
+        self.sizes = Sizes(count, length, self._late.samples.shape[1], tuple(forms))
 
     def share_left(self) -> float:
         """Of the work."""

@@ -175,8 +175,12 @@ class Template:
                 return self._real(real, is_late)
             return self._counted(x, call) if is_late and x in self._early and x in tokens.layouts else self._operand(x)
 
+        def as_it_is(results: Any = (), is_late: bool = False) -> Operand:
+            args, kwargs = mapped(operand, (call.args, call.kwargs), Call)
+            return self._add(_Step(call, call.op, args, kwargs, results, is_late))
+
         if (layout := tokens.layouts.get(call)) is None:
-            return self._add(_Step(call, call.op, *mapped(operand, (call.args, call.kwargs), Call), ()))
+            return as_it_is()
         if call in tokens.aliases:
             return operand(tokens.aliases[call])
         results = tuple((outline_of(layout, y.shape), y.dtype) for y in tensors_in(call.meta))
@@ -191,7 +195,7 @@ class Template:
             return self._add(_Step(call, ops.dropout_of_rows, args, {}, results, is_late))
         if name in ("linear", "addmm", "matmul", "mm"):
             self.work[is_late] += call.args[1 + (name == "addmm")].meta.numel()
-        return self._add(_Step(call, call.op, *mapped(operand, (call.args, call.kwargs), Call), results, is_late))
+        return as_it_is(results, is_late)
 
     def _add_attention(self, call: Call, results: Any) -> Operand:
         named = call.arguments()

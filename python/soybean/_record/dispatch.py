@@ -239,4 +239,7 @@ class Dispatch:
             with plainly(), torch.random.fork_rng([]):
                 return op(*args, **kwargs)
         except (RuntimeError, IndexError, ValueError):
+            # A view looks at no values, so the error is the script's own.
+            if op.is_view:
+                raise
             return None
