@@ -73,12 +73,12 @@ class Fusion {
     });
   }
 
-  /// Whether no instruction between the two needs the later one to stay where it is.
-  bool can_move_up(int later, int earlier) const {
+  /// Whether no instruction between the two needs the first to stay where it is.
+  bool can_move(int from, int to) const {
     bool free = true;
-    program_.instructions[later].for_each_operand([&](Address address, bool written) {
+    program_.instructions[from].for_each_operand([&](Address address, bool written) {
       for (const Use& use : users_[address.buffer])
-        free = free && (use.at <= earlier || use.at >= later || (!written && !use.written));
+        free = free && (use.at <= std::min(from, to) || use.at >= std::max(from, to) || (!written && !use.written));
     });
     return free;
   }
@@ -91,7 +91,7 @@ class Fusion {
     if (program_.buffers[between.buffer].region != Region::Scratch || uses.size() != 2) return false;
     const int later = uses[1].at;
     const Compute* second = kernel_at(later);
-    if (second == nullptr || first->inputs.size() + second->inputs.size() > kMaxOperands + 1 || !can_move_up(later, at))
+    if (second == nullptr || first->inputs.size() + second->inputs.size() > kMaxOperands + 1 || !can_move(later, at))
       return false;
     const auto input =
         static_cast<size_t>(std::find(second->inputs.begin(), second->inputs.end(), between) - second->inputs.begin());
@@ -152,8 +152,9 @@ class Fusion {
       if (earlier == nullptr || earlier->tile.type != later->tile.type) continue;
       for (const Compute* kernel : {later, earlier}) {
         const auto* op = dynamic_cast<const JoiningOp*>(kernel->op.get());
-        if (op != nullptr && join(*op, writer, at)) return writer;
-        if (op != nullptr && bypass(*op, writer, at)) return at;
+        if (op == nullptr) continue;
+        if (join(*op, writer, at)) return absorbed_[at] ? writer : at;
+        if (bypass(*op, writer, at)) return at;
       }
     }
     return -1;
@@ -168,11 +169,14 @@ class Fusion {
     };
     std::optional<Compute> both =
         op.join(*kernel_at(earlier), *kernel_at(later), std::ranges::all_of(outputs, is_passed_on));
-    if (!both || !can_move_up(later, earlier)) return false;
-    program_.instructions[earlier].label += " + " + kernel_at(later)->op->name();
-    forget_uses(later);
-    absorbed_[later] = true;
-    replace(earlier, std::move(*both));
+    if (!both) return false;
+    const auto [stays, moves] = can_move(later, earlier) ? std::pair(earlier, later) : std::pair(later, earlier);
+    if (!can_move(moves, stays)) return false;
+    program_.instructions[stays].label = program_.instructions[earlier].label + " + " + kernel_at(later)->op->name();
+    program_.instructions[stays].group = program_.instructions[earlier].group;
+    forget_uses(moves);
+    absorbed_[moves] = true;
+    replace(stays, std::move(*both));
     for (const Address output : outputs) {
       if (users_[output.buffer].empty()) program_.buffers[output.buffer].count = 0;
     }

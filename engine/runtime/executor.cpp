@@ -127,14 +127,18 @@ void Executor::prepare(int first) {
     for (int number = first; number < next_number_; ++number) worker.warm_up(number);
   });
   state_.allocate();
+  place(first);
+  record();
+}
+
+void Executor::place(int first) {
   crew_.run([&](Worker& worker) {
-    for (int number = first; number < next_number_; ++number) {
-      const size_t buffers = program(number).devices[worker.index()].buffers.size();
-      worker.place(number, lease(number).addresses(worker.index(), buffers));
+    for (auto each = loaded_.lower_bound(first); each != loaded_.end(); ++each) {
+      const size_t buffers = program(each->first).devices[worker.index()].buffers.size();
+      worker.place(each->first, lease(each->first).addresses(worker.index(), buffers));
     }
     worker.locate();
   });
-  record();
 }
 
 // NCCL needs every rank to record and to replay the same programs. A worker whose arena has moved has lost its
@@ -179,6 +183,7 @@ void Executor::vacate() {
 void Executor::start(int program, const StepState& state, const Feed& feed, int64_t first_sample) {
   SOYBEAN_ASSERT(unfinished() < steps_in_flight());
   state_.refresh(lease(program));
+  if (state_.take_moves()) place(0);
   state_.note_run(lease(program));
   const auto slot = static_cast<int>(started_++ % std::ssize(slot_programs_));
   slot_programs_[slot] = program;

@@ -67,6 +67,8 @@ class Executor {
 
   /// Readies the programs from the number `first` on.
   void prepare(int first);
+  /// Tells the workers where the state of the programs from `first` on lies.
+  void place(int first);
   /// Throws InputError on every rank unless each worker can have so many bytes more.
   void require_memory(const std::vector<int64_t>& bytes, const Program& program);
   void record();

@@ -39,6 +39,19 @@ std::optional<int64_t> Holding::run_of(int worker) const {
   return whole.offset_of(box) + (part ? part->begin : 0);
 }
 
+std::vector<std::byte*> Holding::places_in(ConstElementPointer whole, Range workers) const {
+  if (!is_frozen || whole.type != type) return {};
+  const Box all(shape, StorageOrder::RowMajor);
+  std::vector<std::byte*> places(parts.size());
+  for (int64_t worker = workers.begin; worker < workers.end; ++worker) {
+    const auto& [box, part] = parts[worker];
+    if (parts[worker].count() == 0) continue;
+    if (box.order() != StorageOrder::RowMajor || !all.is_run(box)) return {};
+    places[worker] = const_cast<std::byte*>((whole + all.offset_of(box) + (part ? part->begin : 0)).bytes);
+  }
+  return places;
+}
+
 std::vector<int> Holding::distinct(Range workers) const {
   std::vector<int> found;
   std::set<Box> seen;

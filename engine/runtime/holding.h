@@ -36,13 +36,15 @@ struct Holding {
   bool is_frozen = false;
   /// By worker, the one whose memory it uses; empty if each has its own.
   std::vector<int> lenders = {};
+  /// By worker, its part in the memory of whoever gave the values, which then stands in for `memory`; or empty.
+  std::vector<std::byte*> in_place = {};
 
   bool lies_like(const Holding& other) const {
     return shape == other.shape && type == other.type && is_master == other.is_master && is_frozen == other.is_frozen &&
            parts == other.parts;
   }
   bool is_exact() const { return type == ElementType::Float32; }
-  ElementPointer tile(int worker) const { return {memory[worker].get(), type}; }
+  ElementPointer tile(int worker) const { return {in_place.empty() ? memory[worker].get() : in_place[worker], type}; }
   int64_t bytes(int worker) const {
     return borrows(worker) ? 0 : round_up(parts[worker].count() * element_bytes(type), kAlignment);
   }
@@ -55,6 +57,8 @@ struct Holding {
   void put_part(int worker, const float* values, float* whole) const;
   /// Where a worker's part starts in the whole tensor, if it is one run of that and of its type.
   std::optional<int64_t> run_of(int worker) const;
+  /// Each worker's part within the `whole` tensor, or nothing unless it is frozen and all of `workers` can read it there.
+  std::vector<std::byte*> places_in(ConstElementPointer whole, Range workers) const;
   /// Those of `workers` that have any elements, less any that has only a copy of an earlier one's.
   std::vector<int> distinct(Range workers) const;
   bool is_whole_on(Range workers) const;

@@ -123,7 +123,8 @@ std::vector<HostTensor> StateStore::read_own_pieces(const std::string& name, std
 bool StateStore::write_pieces(const std::string& name, const Shape& shape, FunctionRef<HostTensor(const Box&)> read) {
   Entry& own = entries_[name];
   if (!holds(name, shape)) return false;
-  for (const Holding& holding : own.holdings) {
+  for (Holding& holding : own.holdings) {
+    point_at(holding, {});
     for (auto worker = static_cast<int>(crew_.local().begin); worker < crew_.local().end; ++worker) {
       if (holding.parts[worker].count() == 0) continue;
       crew_.access(worker, holding.tile(worker), holding.parts[worker].count(), true, [&](float* values) {

@@ -101,6 +101,8 @@ int64_t StateStore::wanted_bytes(int worker) const {
 // Holdings that come together share one allocation, which lasts as long as any of them.
 void StateStore::allocate() {
   if (unallocated_.empty()) return;
+  // Frozen ones may be read in place, and their own pages are then never touched, if no other shares them.
+  std::ranges::stable_partition(unallocated_, &Holding::is_frozen);
   crew_.attempt([&](Worker& worker) {
     const int index = worker.index();
     const std::shared_ptr<std::byte> block = worker.device().allocate(wanted_bytes(index));
@@ -135,7 +137,7 @@ void StateStore::tidy() {
 void StateStore::vacate() {
   for (auto& [name, entry] : entries_) {
     if (std::ranges::any_of(entry.holdings, [](const Holding& holding) { return holding.users > 0; })) continue;
-    if (entry.has_exact()) entry.on_host = read(name);
+    if (entry.has_exact() && !entry.is_at_source) entry.on_host = read(name);
     for (Holding& holding : entry.holdings) holding.is_current = false;
   }
   tidy();
@@ -165,7 +167,7 @@ void StateStore::note_run(const Lease& lease) {
   for (const Lease::Item& item : lease.items) {
     if (!item.is_written) continue;
     entry(item.holding->name).has_changed = true;
-    entry(item.holding->name).is_lossless = false;
+    entry(item.holding->name).is_lossless = entry(item.holding->name).is_at_source = false;
     for (Holding& holding : entry(item.holding->name).holdings) holding.is_current = false;
   }
   for (const Lease::Item& item : lease.items) item.holding->is_current = true;
@@ -183,7 +185,13 @@ std::vector<std::string> StateStore::lacking(const Lease& lease) const {
   return names;
 }
 
+void StateStore::point_at(Holding& holding, std::vector<std::byte*> places) {
+  has_moved_ = has_moved_ || places != holding.in_place;
+  holding.in_place = std::move(places);
+}
+
 void StateStore::hand_out(Holding& holding, const HostTensor& tensor) {
+  point_at(holding, {});
   SOYBEAN_ASSERT(!crew_.job().leads() || std::ssize(tensor.values) == volume(holding.shape));
   for (int worker = 0; worker < crew_.size(); ++worker) {
     crew_.hand_out(worker, holding.tile(worker), holding.parts[worker].count(), holding.name,
@@ -194,7 +202,7 @@ void StateStore::hand_out(Holding& holding, const HostTensor& tensor) {
 void StateStore::note_written(Entry& entry, const HostTensor* exact) {
   for (Holding& holding : entry.holdings) holding.is_current = true;
   entry.on_host.reset();
-  entry.is_lossless = false;
+  entry.is_lossless = entry.is_at_source = false;
   if (exact == nullptr || entry.has_exact()) return;
   const auto holds_all = [&](const Holding& holding) {
     return holding.is_frozen && with_weight_type(holding.type, [&]<typename T>(T) {
@@ -219,7 +227,8 @@ void StateStore::write_from_leader(const std::string& name, const HostTensor& te
 void StateStore::write(const std::map<std::string, ForeignTensor>& tensors) {
   std::vector<std::pair<const Holding*, ForeignTensor>> copies;
   for (const auto& [name, source] : tensors) {
-    for (const Holding& holding : entry(name).holdings) {
+    for (Holding& holding : entry(name).holdings) {
+      point_at(holding, {});
       SOYBEAN_ASSERT(source.values == nullptr || source.count == volume(holding.shape));
       copies.emplace_back(&holding, source);
     }
@@ -235,11 +244,16 @@ void StateStore::write(const std::map<std::string, ForeignTensor>& tensors) {
   for (const auto& named : tensors) note_written(entry(named.first), nullptr);
 }
 
-void StateStore::write(const std::map<std::string, WeightSource>& sources) {
+void StateStore::write(const std::map<std::string, WeightSource>& sources, const std::map<std::string, ConstElementPointer>& lent) {
   std::vector<std::pair<Holding*, const WeightSource*>> copies;
   for (const auto& [name, source] : sources) {
     entry(name).on_host.reset();
-    for (Holding& holding : entry(name).holdings) copies.emplace_back(&holding, &source).first->is_current = false;
+    for (Holding& holding : entry(name).holdings) {
+      holding.is_current = false;
+      const bool may_stay = crew_.is_on_host() && lent.contains(name);
+      point_at(holding, may_stay ? holding.places_in(lent.at(name), crew_.local()) : std::vector<std::byte*>());
+      if (holding.in_place.empty()) copies.emplace_back(&holding, &source);
+    }
   }
   crew_.attempt([&](Worker& worker) {
     for (const auto& [holding, source] : copies) {
@@ -247,7 +261,11 @@ void StateStore::write(const std::map<std::string, WeightSource>& sources) {
         throw InputError("{} cannot be quantised, since it has a value that is not finite", holding->name);
     }
   });
-  for (const auto& named : sources) note_written(entry(named.first), nullptr);
+  for (const auto& named : sources) {
+    Entry& own = entry(named.first);
+    note_written(own, nullptr);
+    own.is_at_source = std::ranges::all_of(own.holdings, &Holding::is_frozen);
+  }
 }
 
 HostTensor StateStore::read(const std::string& name) {

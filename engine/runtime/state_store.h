@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/core/host_tensor.h"
@@ -58,7 +59,8 @@ class StateStore {
   void allocate();
   /// Frees what no program uses, unless it alone has a tensor's latest values.
   void tidy();
-  /// Moves every tensor that no program uses to the leading rank's host, and frees its memory.
+  /// Moves every tensor that no program uses to the leading rank's host, and frees its memory. A frozen one that came
+  /// from a source is only forgotten, and is then `lacking`.
   void vacate();
   /// Frees a worker's memory for good, on its thread.
   void release(int worker);
@@ -81,7 +83,12 @@ class StateStore {
   void write(const std::map<std::string, ForeignTensor>& tensors);
   /// The same from sources of which each worker reads only its own tiles. Throws InputError on every rank, naming the
   /// tensor, if one has a value that it cannot hold; none of them is then held.
-  void write(const std::map<std::string, WeightSource>& sources);
+  ///
+  /// CPU workers read a frozen tensor in place if all its row-major elements are among those `lent`. That memory must
+  /// stay as it is whenever a program runs that uses the tensor, until the tensor is written again.
+  void write(const std::map<std::string, WeightSource>& sources, const std::map<std::string, ConstElementPointer>& lent = {});
+  /// Whether any lease's addresses have changed since the last call.
+  bool take_moves() { return std::exchange(has_moved_, false); }
   /// A whole tensor on the leading rank; the others get an empty one. It is what was written or trained in float32,
   /// even where the tiles are bfloat16.
   HostTensor read(const std::string& name);
@@ -118,6 +125,8 @@ class StateStore {
     bool has_changed = false;
     /// Whether the values that it was last given lost nothing in any of the types that it is held in.
     bool is_lossless = false;
+    /// Whether it is frozen and came from a source, whose owner has it still and may have lent it.
+    bool is_at_source = false;
 
     /// A holding that has the latest values, in float32 if any has; or null.
     const Holding* best() const;
@@ -126,6 +135,8 @@ class StateStore {
 
   Entry& entry(const std::string& name);
   const Entry& entry(const std::string& name) const;
+  /// With no places, its workers go back to their own memory.
+  void point_at(Holding& holding, std::vector<std::byte*> places);
   void hand_out(Holding& holding, const HostTensor& tensor);
   /// Notes that all of a tensor's holdings have new values. If they have lost bits, it keeps any `exact` ones on the
   /// host.
@@ -134,6 +145,7 @@ class StateStore {
   Crew& crew_;
   std::map<std::string, Entry> entries_;
   std::vector<Holding*> unallocated_;
+  bool has_moved_ = false;
 };
 
 }  // namespace soybean

@@ -66,6 +66,12 @@ class CpuAttention final : public Kernel {
     int64_t head = 0;
   };
 
+  /// A span computes all of the square on a causal mask's diagonal, so it is kept small beside the keys before it.
+  int64_t most_queries(int64_t first) const {
+    const Range keys = tile_.keys_near({first, first + 1});
+    return keys.end < tile_.keys ? std::clamp<int64_t>(keys.size() / 64 * 32, 32, kMostQueries) : kMostQueries;
+  }
+
   /// A span ends where a segment does, so that its keys are those of one document.
   void find_spans(int64_t sample, const AttentionTile::Named& named, const KernelArgs& args) {
     const auto segment = [&](int64_t position) {
@@ -76,7 +82,7 @@ class CpuAttention final : public Kernel {
     for (int64_t first = tile_.queries.begin, end = first; first < tile_.queries.end; first = end) {
       int32_t least = segment(first);
       int32_t most = least;
-      for (; end < std::min(first + kMostQueries, tile_.queries.end); ++end) {
+      for (; end < std::min(first + most_queries(first), tile_.queries.end); ++end) {
         if (end - first >= kLeastQueries && segment(end) != segment(end - 1)) break;
         least = std::min(least, segment(end));
         most = std::max(most, segment(end));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/core/error.h"
+#include "engine/program/repeat.h"
 #include "ops/activation/self_gate.h"
 #include "ops/bias/bias.h"
 #include "ops/kernels/chain.h"
@@ -13,7 +14,7 @@ namespace soybean::ops {
 namespace {
 
 /// The sum or the product of two tensors of one shape, which the kernel that computes either can take over.
-class PairOfLike final : public SingleStep, public FormedOp {
+class PairOfLike final : public SingleStep, public FormedOp, public RepeatableOp {
  public:
   explicit PairOfLike(ChainStep::Kind kind) : kind_(kind) {}
 

@@ -96,6 +96,18 @@ void run_gemm_on_gpu(const Gemm& gemm, const float* a, const float* b, ElementPo
 /// A, B -> C and then `chain` on the CPU, as `cpu_gemm` takes it.
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain = {});
 
+inline constexpr int64_t kMostAddedDepth = 128;
+
+/// Whether `small` has the result of `large` in shape, and a sum that is short enough to be done along with that one's.
+inline bool can_add_to(const Gemm& large, const Gemm& small) {
+  return small.m == large.m && small.n == large.n && small.type == large.type && small.m * small.n * small.k > 0 &&
+         small.k <= std::min<int64_t>(large.k / 2, kMostAddedDepth) && !large.a_transposed && !small.a_transposed && !small.b_stored;
+}
+
+/// A and B of each -> the sum of both products and then `chain`, in one pass over C. The two must pass `can_add_to`.
+/// It is null for bfloat16s that our own kernel does not multiply.
+std::unique_ptr<Kernel> cpu_gemm_sum_kernel(const Gemm& large, const Gemm& small, const Chain& chain);
+
 /// The instruction set of our kernels, and any library beside them.
 std::string cpu_library();
 
@@ -103,8 +115,9 @@ std::string cpu_library();
 std::string onednn_version();
 bool has_bfloat16_matrix_units();
 
-/// As `cpu_gemm_kernel` for bfloat16, or null unless `multiplies_bfloat16_pairs`.
-std::unique_ptr<Kernel> paired_bfloat16_gemm(const Gemm& gemm, const Chain& chain);
+/// As `cpu_gemm_kernel` or, with an `addend`, `cpu_gemm_sum_kernel`, but never through a library or a wider type. So it
+/// is null for bfloat16 unless `multiplies_bfloat16_pairs`.
+std::unique_ptr<Kernel> own_gemm_kernel(const Gemm& gemm, const Chain& chain, const std::optional<Gemm>& addend = {});
 
 /// A kernel for the processor's matrix units, or null if it has none. Only in a build with oneDNN.
 std::unique_ptr<Kernel> onednn_bfloat16_gemm(const Gemm& gemm);

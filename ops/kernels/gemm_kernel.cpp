@@ -54,17 +54,21 @@ bool cpu_multiplies_bfloat16() {
 }
 
 std::unique_ptr<Kernel> cpu_gemm_kernel(const Gemm& gemm, const Chain& chain) {
-  if (gemm.type == ElementType::Float32) {
-    return make_kernel(
-        [=](const KernelArgs& args) { cpu_gemm(gemm, args.inputs[0], args.inputs[1], args.outputs[0], chain, args); });
-  }
+  if (gemm.type == ElementType::Float32) return own_gemm_kernel(gemm, chain);
   const Tile tile{{}, {Box(Shape{gemm.m, gemm.n})}, {}, gemm.type};
 #ifdef SOYBEAN_WITH_ONEDNN
   if (std::unique_ptr<Kernel> native = gemm.b_stored ? nullptr : onednn_bfloat16_gemm(gemm))
     return then_on_cpu(std::move(native), tile, chain);
 #endif
-  if (std::unique_ptr<Kernel> paired = paired_bfloat16_gemm(gemm, chain)) return paired;
+  if (std::unique_ptr<Kernel> paired = own_gemm_kernel(gemm, chain)) return paired;
   return then_on_cpu(widening_gemm(gemm), tile, chain);
+}
+
+std::unique_ptr<Kernel> cpu_gemm_sum_kernel(const Gemm& large, const Gemm& small, const Chain& chain) {
+#ifdef SOYBEAN_WITH_ONEDNN
+  if (large.type != ElementType::Float32 && !large.b_stored && has_bfloat16_matrix_units()) return nullptr;
+#endif
+  return own_gemm_kernel(large, chain, small);
 }
 
 std::string cpu_library() {

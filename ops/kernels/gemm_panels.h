@@ -62,6 +62,13 @@ struct Panels {
   BFloat16* rounded = nullptr;
 };
 
+/// Otherwise GCC leaves a sum in a factor's register, and has to move it back.
+HWY_INLINE void keep_in_register([[maybe_unused]] Vector factor) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("" : : "v"(factor.raw));
+#endif
+}
+
 template <typename T, int Rows, int Vectors, bool Transposed>
 HWY_NOINLINE void multiply_panels(const Panels& panels, Prefetcher& prefetcher) {
   constexpr bool kRounds = std::is_same_v<T, BFloat16>;
@@ -94,10 +101,7 @@ HWY_NOINLINE void multiply_panels(const Panels& panels, Prefetcher& prefetcher) 
         const Vector factor = hn::Set(kFloats, a[Transposed ? i : i * a_stride]);
         sums[i][0] = Steps<T>::multiply_add(factor, first, sums[i][0]);
         if constexpr (Vectors == 2) sums[i][1] = Steps<T>::multiply_add(factor, second, sums[i][1]);
-#if HWY_TARGET <= HWY_AVX2
-        // Otherwise GCC leaves a sum in the factor's register, and has to move it back.
-        asm volatile("" : : "v"(factor.raw));
-#endif
+        keep_in_register(factor);
       }
     }
   }
@@ -133,9 +137,9 @@ PanelKernel kernel_for(int64_t rows, int64_t columns) {
   return kKernels[(rows - 1) / kThird * 2 + (columns > kLanes ? 1 : 0)];
 }
 
-/// A square of up to kLanes rows of `from`, each `count` long, becomes columns of a panel of B.
+/// A square of up to kLanes rows of `from`, each `count` long, becomes columns of a panel.
 template <typename T>
-HWY_INLINE void transpose_square(const T* from, int64_t stride, int64_t rows, int64_t count, float* to) {
+HWY_INLINE void transpose_square(const T* from, int64_t stride, int64_t rows, int64_t count, float* to, int64_t to_stride = kColumns) {
   Registers<Vector, kLanes> square;
 #pragma GCC unroll 16
   for (int64_t i = 0; i < kLanes; ++i)
@@ -154,7 +158,7 @@ HWY_INLINE void transpose_square(const T* from, int64_t stride, int64_t rows, in
   }
 #endif
 #pragma GCC unroll 16
-  for (int64_t i = 0; i < kLanes; ++i) hn::Store(square[i], kFloats, to + i * kColumns);
+  for (int64_t i = 0; i < kLanes; ++i) hn::Store(square[i], kFloats, to + i * to_stride);
 }
 
 /// Panels are padded with zeros to so many steps, since the kernel takes two at a time.

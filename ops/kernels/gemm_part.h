@@ -9,6 +9,15 @@ namespace soybean {
 
 /// One thread's share of a product: C[rows, columns] from `depth` of the sum, and then a chain.
 struct GemmPart {
+  /// A second product for the same C, which passes `can_add_to`.
+  struct Addend {
+    const Gemm* gemm = nullptr;
+    const float* a = nullptr;
+    const float* b = nullptr;
+
+    Range depth() const { return {0, gemm != nullptr ? gemm->k : 0}; }
+  };
+
   const Gemm& gemm;
   const float* a;
   const float* b;
@@ -18,6 +27,7 @@ struct GemmPart {
   Range rows;
   Range columns;
   Range depth;
+  Addend addend = {};
   /// Where a product of bfloat16s goes. Its `c` only holds sums that are not complete.
   BFloat16* rounded = nullptr;
   /// `turns` is set where two threads may work on the part, and `helps` says that this is the second.
@@ -32,6 +42,17 @@ inline constexpr int64_t kGemmColumns = 32;
 /// Whether A has only a few rows, and B is too large for the caches.
 inline bool is_thin(const Gemm& gemm) {
   return gemm.m <= kThinRows && !gemm.a_transposed && std::min(gemm.n, gemm.k) >= 512 && gemm.n * gemm.k >= 1 << 19;
+}
+
+inline constexpr int64_t kMostSwappedRows = 128;
+
+/// Whether A has so few rows that packing B would cost more than transposing A and C (gemm_thin.h). Of several small
+/// products, each would start with a B that has not been fetched.
+inline bool swaps(const Gemm& gemm) {
+  // Read down its columns, such a B would fall into a few sets of the caches.
+  if (!gemm.b_transposed && gemm.b_stride % 1024 == 0) return false;
+  return gemm.m <= kMostSwappedRows && !gemm.a_transposed && std::min(gemm.n, gemm.k) >= 128 && !gemm.b_stored &&
+         gemm.type == ElementType::Float32 && (gemm.steps[1] == 0 || is_thin(gemm));
 }
 
 /// The floats in a packed block of B: three eighths of the second cache, which leaves room for the next block on its

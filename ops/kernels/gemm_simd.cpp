@@ -26,8 +26,9 @@ class BlockedProduct {
         height_(a_.depth_is_inner ? kRows : kTransposedRows),
         streams_(is_thin(part.gemm)),
         depth_(even_share(part.depth.size(), steps_in_block(part.gemm) * kEach, kLine * kEach)),
+        added_steps_(steps_in<T>(part.addend.depth().size())),
         width_(even_share(part.columns.size(),
-                          packed_b_size() / (streams_ ? 2 : 1) / (depth_ / kEach) / kGemmColumns * kGemmColumns,
+                          packed_b_size() / (streams_ ? 2 : 1) / (depth_ / kEach + padded_steps(added_steps_)) / kGemmColumns * kGemmColumns,
                           kGemmColumns)) {}
 
   void run() {
@@ -62,8 +63,15 @@ class BlockedProduct {
   Range columns_from(int64_t column) const { return {column, std::min(column + width_, part_.columns.end)}; }
   Range depth_from(int64_t k) const { return {k, std::min(k + depth_, part_.depth.end)}; }
 
+  bool has_addend(Range depth) const { return added_steps_ > 0 && depth.begin == part_.depth.begin; }
+  float* added_b() const { return space_.b + depth_ / kEach * width_; }
+
   void start_block(Range columns, Range depth) {
     block_ = {columns, depth};
+    if (const GemmPart::Addend& addend = part_.addend; has_addend(depth)) {
+      pack_b(Stored<T>{reinterpret_cast<const T*>(addend.b), addend.gemm->b_stride, addend.gemm->b_transposed}, columns,
+             addend.depth(), added_b());
+    }
     const bool widens = part_.gemm.b_stored.has_value();
     widens ? pack_stored_b<T>(part_.gemm, part_.b, columns, depth, space_.b) : pack_b(b_, columns, depth, space_.b);
     const bool is_last = depth.end == part_.depth.end;
@@ -101,6 +109,12 @@ class BlockedProduct {
     const int64_t steps = steps_in<T>(depth.size());
     Panels panels{a,      space_.b,    steps, nullptr,
                   stride, rows.size(), 0,     part_.gemm.accumulate || depth.begin > part_.depth.begin};
+    std::optional<Panels> added;
+    if (const GemmPart::Addend& addend = part_.addend; has_addend(depth)) {
+      const Stored<T> factor{reinterpret_cast<const T*>(addend.a), addend.gemm->a_stride, true};
+      added = {panels_of_a(factor, rows, addend.depth(), space_.a + kRows * kRowStep), added_b(), added_steps_,
+               nullptr, stride, rows.size(), 0, true};
+    }
     const bool is_last = depth.end == part_.depth.end;
     const bool rounds = is_last && part_.rounded != nullptr;
     const bool finishes = is_last && !part_.chain.empty();
@@ -109,8 +123,8 @@ class BlockedProduct {
       panels.columns = std::min(kColumns, columns.end - column);
       if (finishes)
         prefetch_operands<T>({part_.c, at, rows.size(), stride, column, panels.columns}, part_.chain, part_.operands);
-      if (rounds) panels.rounded = part_.rounded + at;
-      if (!rounds || panels.adds) {
+      if (rounds) (added ? *added : panels).rounded = part_.rounded + at;
+      if (!rounds || panels.adds || added) {
         panels.c = part_.c + at;
         panels.wanted = panels.c + (steps < 128 && rows.end < part_.rows.end ? kRows * stride : 0);
       }
@@ -118,6 +132,11 @@ class BlockedProduct {
                                                    : kernel_for<true, T>(panels.rows, panels.columns);
       kernel(panels, sooner.is_done() ? later : sooner);
       panels.b += padded_steps(steps) * kColumns;
+      if (!added) continue;
+      added->wanted = added->c = panels.c;
+      added->columns = panels.columns;
+      kernel_for<false, T>(panels.rows, panels.columns)(*added, sooner.is_done() ? later : sooner);
+      added->b += padded_steps(added_steps_) * kColumns;
     }
     if (finishes) finish(rows, columns);
   }
@@ -142,6 +161,8 @@ class BlockedProduct {
   int64_t height_;
   bool streams_;
   int64_t depth_;
+  /// Those of any addend, which is done along with the first block of the sum, and packed behind it.
+  int64_t added_steps_;
   int64_t width_;
   PackingSpace space_;
   /// The columns and depth of B that are packed.
@@ -156,8 +177,8 @@ void multiply_in_blocks(const GemmPart& part) {
 #if HWY_TARGET <= HWY_AVX3
   if (part.gemm.type == ElementType::BFloat16) return BlockedProduct<BFloat16>(part).run();
 #endif
-  if (!is_thin(part.gemm) || !part.gemm.b_transposed || part.gemm.b_stored) return BlockedProduct<float>(part).run();
-  if (!part.helps) multiply_swapped(part);
+  if (!swaps(part.gemm)) return BlockedProduct<float>(part).run();
+  if (!part.helps) SwappedProduct(part).run();
 }
 
 int64_t own_target() { return HWY_TARGET; }

@@ -66,7 +66,7 @@ void share_depth(const GemmPart& whole, int threads) {
   run_parts(threads, [&](int thread) {
     return GemmPart({thread == 0 ? whole.gemm : dense, whole.a, whole.b,
                      thread == 0 ? whole.c : sums + (thread - 1) * size, whole.chain, whole.operands, whole.rows,
-                     whole.columns, whole.depth.part(thread, threads)});
+                     whole.columns, whole.depth.part(thread, threads), thread == 0 ? whole.addend : GemmPart::Addend()});
   });
   parallel_for(dense.m, (threads - 1) * dense.n, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -86,7 +86,8 @@ void share(const GemmPart& whole) {
   if (threads > 1 && whole.chain.empty() && gemm.m * gemm.n <= kMostSharedSums &&
       gemm.k >= 2 * threads * std::max(gemm.m, gemm.n))
     return share_depth(whole, threads);
-  const int down = is_thin(gemm) ? 1 : threads_down(gemm, threads);
+  const bool keeps_rows = is_thin(gemm) || (swaps(gemm) && gemm.n >= threads * kGemmColumns);
+  const int down = keeps_rows ? 1 : threads_down(gemm, threads);
   const int across = threads / down;
   run_parts(down * across, [&](int thread) {
     GemmPart part = whole;
@@ -106,22 +107,25 @@ void cpu_gemm(const Gemm& gemm, const float* a, const float* b, float* c, const 
   if (gemm.k > 0) share({gemm, a, b, c, chain, operands, {0, gemm.m}, {0, gemm.n}, {0, gemm.k}});
 }
 
-std::unique_ptr<Kernel> paired_bfloat16_gemm(const Gemm& gemm, const Chain& chain) {
-  if (!multiplies_bfloat16_pairs() || gemm.m * gemm.n * gemm.k == 0) return nullptr;
-  const bool keeps_sums = gemm.k > 2 * steps_in_block(gemm) || gemm.m * gemm.n <= kMostSharedSums;
+std::unique_ptr<Kernel> own_gemm_kernel(const Gemm& gemm, const Chain& chain, const std::optional<Gemm>& addend) {
+  const bool rounds = gemm.type != ElementType::Float32;
+  if (rounds && (!multiplies_bfloat16_pairs() || gemm.m * gemm.n * gemm.k == 0)) return nullptr;
+  const bool keeps_sums = addend || gemm.k > 2 * steps_in_block(gemm) || gemm.m * gemm.n <= kMostSharedSums;
   const auto body = [=](const KernelArgs& args) {
+    if (!rounds && !addend) return cpu_gemm(gemm, args.inputs[0], args.inputs[1], args.outputs[0], chain, args);
     share({gemm,
            args.inputs[0],
            args.inputs[1],
-           reinterpret_cast<float*>(args.workspace),
+           rounds ? reinterpret_cast<float*>(args.workspace) : args.outputs[0],
            chain,
            args,
            {0, gemm.m},
            {0, gemm.n},
            {0, gemm.k},
-           args.output<BFloat16>(0)});
+           {addend ? &*addend : nullptr, args.inputs[2], args.inputs[3]},
+           rounds ? args.output<BFloat16>(0) : nullptr});
   };
-  return make_kernel(body, keeps_sums ? gemm.m * gemm.n * kElementBytes : 0);
+  return make_kernel(body, rounds && keeps_sums ? gemm.m * gemm.n * kElementBytes : 0);
 }
 
 void cpu_gemm_by_strips(const Gemm& gemm, const float* a, const float* b, const StripReader& reader) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/graph/graph.h"
+#include "engine/program/repeat.h"
 #include "ops/kernels/elementwise.h"
 #include "ops/kernels/form.h"
 #include "ops/kernels/unary_body.h"
@@ -14,7 +15,7 @@ namespace soybean {
 
 /// y = function(x) for each element, with its gradient. unary_body.h says what a function is.
 template <typename Function>
-class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
+class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp, public RepeatableOp {
  public:
   UnaryOp(std::string name, Function function) : name_(std::move(name)), function_(function) {}
 
@@ -38,6 +39,11 @@ class UnaryOp final : public ElementwiseOp<UnaryOp<Function>>, public FormedOp {
           name_ + " dx", Signature("dy[...], y[...] -> dx[...]").in_place("dx", "dy").any_order().any_float().flops(3),
           UnaryGradientBody<Function>{function_})};
     }
+  }
+
+  /// `verify` changes a choice only where it was first made.
+  std::optional<Compute> repeated(const Compute& own) const override {
+    return kHasCorners ? std::nullopt : std::optional(own);
   }
 
   bool chooses() const override { return kHasCorners; }

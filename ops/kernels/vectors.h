@@ -100,6 +100,11 @@ class Prefetcher {
     --rows_;
   }
 
+  /// Asks for all that are left.
+  HWY_INLINE void finish() {
+    while (!is_done()) next();
+  }
+
  private:
   static constexpr int64_t kLineBytes = kLine * sizeof(float);
 

@@ -2,11 +2,10 @@
 
 #include "engine/device/grids.h"
 #include "engine/graph/graph.h"
-#include "engine/program/fuse.h"
-#include "ops/kernels/chain.h"
 #include "ops/kernels/form.h"
 #include "ops/kernels/indexed.h"
 #include "ops/linear/nf4_linear.h"
+#include "ops/linear/product.h"
 #include "ops/linear/product_gelu.h"
 #include "ops/linear/product_update.h"
 #include "ops/optimizer/update_op.h"
@@ -16,7 +15,7 @@ namespace {
 
 /// A product of two matrices, as in "dy[n,k], x[n,c] -> dw[k,c]", where any index may be several. The output's first
 /// indices are the first input's.
-class Contraction : public ChainHost, public JoiningOp {
+class Contraction : public ProductOp {
  public:
   Contraction(std::string name, const Indexed& a, const Indexed& b, const Indexed& c)
       : name_(std::move(name)), signature_(signature_of({a, b}, {c})) {
@@ -38,16 +37,6 @@ class Contraction : public ChainHost, public JoiningOp {
     return own;
   }
 
-  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
-    return cpu_gemm_kernel(gemm(tile), chain);
-  }
-
-#ifdef SOYBEAN_WITH_CUDA
-  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
-    return cublas_gemm(gemm(tile), chain, context);
-  }
-#endif
-
   /// A bias must have a value for each of the product's columns, which may be several dimensions.
   std::optional<ChainStep> step_of(const Op& next, size_t input) const override {
     const auto* formed = dynamic_cast<const FormedOp*>(&next);
@@ -59,6 +48,7 @@ class Contraction : public ChainHost, public JoiningOp {
   }
 
   std::optional<Compute> join(const Compute& earlier, const Compute& later, bool only_reader) const override {
+    if (std::optional<Compute> sum = ProductOp::join(earlier, later, only_reader)) return sum;
     if (Unchained(*earlier.op).host != this) return std::nullopt;
     return product_with_gelu(gemm(earlier.tile), earlier, later, only_reader);
   }
@@ -74,7 +64,7 @@ class Contraction : public ChainHost, public JoiningOp {
            is_row_major(y) && std::ranges::all_of(sum.inputs(), is_row_major);
   }
 
-  Gemm gemm(const Tile& tile) const {
+  Gemm gemm(const Tile& tile) const override {
     int64_t depth = 1;
     for (int dim = 0; dim < tile.inputs[0].rank(); ++dim) depth *= is_summed_[dim] ? tile.inputs[0].size(dim) : 1;
     return Gemm::dense(tile.inputs[0].volume() / depth, tile.inputs[1].volume() / depth, depth, is_summed_.front(),

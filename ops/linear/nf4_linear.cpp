@@ -5,6 +5,7 @@
 #include "ops/kernels/loops.h"
 #include "ops/kernels/widen_body.h"
 #include "ops/linear/linear.h"
+#include "ops/linear/product.h"
 
 namespace soybean {
 namespace {
@@ -21,7 +22,7 @@ Signature nf4_signature(const std::vector<Indexed>& inputs, const Indexed& outpu
 }
 
 /// x, words -> y; or as the gradient, dy, words -> dx
-class Nf4Linear final : public ChainHost {
+class Nf4Linear final : public ProductOp {
  public:
   Nf4Linear(size_t rank, StoredForm form, bool is_gradient) : rank_(rank), form_(form), is_gradient_(is_gradient) {}
 
@@ -47,18 +48,8 @@ class Nf4Linear final : public ChainHost {
     return {flops, Op::work(tile, flops, kind).bytes + static_cast<double>(wide), product.most_strip_bytes()};
   }
 
-  std::unique_ptr<Kernel> cpu_kernel_with(const Tile& tile, const Chain& chain) const override {
-    return cpu_gemm_kernel(gemm(tile), chain);
-  }
-
-#ifdef SOYBEAN_WITH_CUDA
-  std::unique_ptr<Kernel> cuda_kernel_with(const Tile& tile, const Chain& chain, CudaContext& context) const override {
-    return cublas_gemm(gemm(tile), chain, context);
-  }
-#endif
-
  private:
-  Gemm gemm(const Tile& tile) const {
+  Gemm gemm(const Tile& tile) const override {
     const auto last = static_cast<int>(rank_) - 1;
     const int64_t depth = tile.inputs[0].size(last);
     Gemm product = Gemm::dense(tile.inputs[0].volume() / std::max<int64_t>(depth, 1), tile.outputs[0].size(last), depth,

@@ -11,6 +11,8 @@ namespace {
 /// In elements. A GPU needs larger products to keep all of it busy.
 constexpr int64_t kCpuBlock = int64_t{1} << 20U;
 constexpr int64_t kGpuBlock = int64_t{1} << 23U;
+/// Each row of a strip is a call of the update, which fewer columns would not repay.
+constexpr int64_t kShortestStrip = 256;
 
 /// The kernels for a block of some number of rows.
 struct BlockKernels {
@@ -27,7 +29,8 @@ class ProductWithUpdate final : public Op {
   Signature signature() const override { return product_->signature(); }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
-    if (tile.type == ElementType::Float32 && product_of(tile).k <= kThinRows) return by_strips(tile);
+    const Gemm whole = product_of(tile);
+    if (tile.type == ElementType::Float32 && whole.k <= kThinRows && whole.n >= kShortestStrip) return by_strips(tile);
     return by_blocks(tile, kCpuBlock, [&](const Gemm& gemm, const Tile& block) {
       return BlockKernels{cpu_gemm_kernel(gemm), update_->cpu_kernel(block)};
     });

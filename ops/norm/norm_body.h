@@ -59,6 +59,13 @@ struct Normalising {
   SOYBEAN_PORTABLE typename At::Values weighted(const typename At::Values& values, const At& at, int weight) const {
     return has_weight ? each([](float a, float b) { return a * b; }, values, at.load_float(weight, at.column)) : values;
   }
+
+  /// With the weight, and any bias, which is the input after it.
+  template <typename At>
+  SOYBEAN_PORTABLE typename At::Values finished(const typename At::Values& normal, const At& at, int weight) const {
+    const typename At::Values y = weighted(normal, at, weight);
+    return has_bias ? each([](float a, float b) { return a + b; }, y, at.load_float(weight + 1, at.column)) : y;
+  }
 };
 
 /// x, moments, weight, bias -> y and, if there is a weight, the normalised x
@@ -73,8 +80,15 @@ struct NormBody : Normalising {
   SOYBEAN_PORTABLE auto operator()(const At& at) const {
     const typename At::Values normal = each([&](float x) { return (x - row[0]) * row[1]; }, at.load(0));
     if (has_weight) at.store(1, normal);
-    const typename At::Values y = weighted(normal, at, 2);
-    return has_bias ? each([](float a, float b) { return a + b; }, y, at.load_float(3, at.column)) : y;
+    return finished(normal, at, 2);
+  }
+};
+
+/// normal, weight, bias -> y
+struct NormAgainBody : Normalising {
+  template <typename At>
+  SOYBEAN_PORTABLE auto operator()(const At& at) const {
+    return finished(at.load(0), at, 1);
   }
 };
 
@@ -140,6 +154,7 @@ SOYBEAN_ROW_PASS(BranchBody, RowMoments, NormBody);
 SOYBEAN_ROW_PASS(ChainStart, NormGradientSums, NormGradientBody);
 SOYBEAN_ROW_REDUCTION(RowMoments);
 SOYBEAN_ELEMENTWISE(NormBody);
+SOYBEAN_ELEMENTWISE(NormAgainBody);
 SOYBEAN_ROW_REDUCTION(NormGradientSums);
 SOYBEAN_ELEMENTWISE(NormGradientBody);
 SOYBEAN_COLUMN_SUMS(NormParameterSums);

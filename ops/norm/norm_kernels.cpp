@@ -1,6 +1,7 @@
 #include "ops/norm/norm_kernels.h"
 
 #include "engine/program/fuse.h"
+#include "engine/program/repeat.h"
 #include "ops/kernels/joined.h"
 
 namespace soybean {
@@ -83,13 +84,29 @@ class AfterSums : public ElementwiseOp<AfterSums<First, Sums, Last, SumsInput>>,
   Last last_;
 };
 
-class Normalise final : public AfterSums<BranchBody, RowMoments, NormBody, 1>, public FormedOp {
+class Normalise final : public AfterSums<BranchBody, RowMoments, NormBody, 1>, public FormedOp, public RepeatableOp {
  public:
   Normalise(std::string name, Signature signature, Normalising settings, double eps, MakeGradient gradient)
       : AfterSums(std::move(name), std::move(signature), {}, {settings}), eps_(eps), gradient_(std::move(gradient)) {}
 
   Form form() const override { return {.settings = {eps_}}; }
   Tensors gradient(const GradientArgs& args) const override { return gradient_(args); }
+
+  /// From the values before the weight, which the gradient keeps.
+  std::optional<Compute> repeated(const Compute& own) const override {
+    if (own.outputs.size() < 2) return std::nullopt;
+    Compute again = own;
+    again.op = std::make_shared<BodyOp<NormAgainBody>>(name(), Signature("normal[...] -> y[...]").any_float(),
+                                                       NormAgainBody{body(own.tile)});
+    again.inputs.erase(again.inputs.begin() + 1);
+    again.tile.inputs.erase(again.tile.inputs.begin() + 1);
+    again.tile.input_shapes.erase(again.tile.input_shapes.begin() + 1);
+    again.inputs.front() = own.outputs.back();
+    again.outputs.pop_back();
+    again.tile.outputs.pop_back();
+    again.in_place = {-1};
+    return again;
+  }
 
  private:
   double eps_;

@@ -1,6 +1,7 @@
 #include "ops/rotary/rotary.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "engine/core/error.h"
 #include "ops/kernels/loops.h"
@@ -10,6 +11,17 @@ namespace soybean::ops {
 
 namespace {
 
+/// The cosines, and then the sines. They take a CPU longer than the turning does, and one layer's serve the next.
+const float* host_table(const TurnTableBody& table, Grid turns, const KernelArgs& args) {
+  thread_local std::tuple<decltype(table.frequencies), int64_t, int64_t, int64_t> latest;
+  thread_local std::vector<float> values;
+  const std::tuple wanted(table.frequencies, table.first_position, turns.rows, turns.columns);
+  if (std::exchange(latest, wanted) == wanted) return values.data();
+  values.resize(2 * turns.elements());
+  Loops().run_elementwise(table, turns, ElementType::Float32, {{}, {values.data(), values.data() + turns.elements()}}, args);
+  return values.data();
+}
+
 std::unique_ptr<Kernel> rotary_kernel(const std::vector<double>& frequencies, const Tile& tile, Loops loops) {
   const Box& x = tile.inputs[0];
   const int64_t pairs = std::ssize(frequencies);
@@ -18,6 +30,12 @@ std::unique_ptr<Kernel> rotary_kernel(const std::vector<double>& frequencies, co
   const Grid turns = checked_grid(x.size(1), pairs);
   const Grid heads = checked_grid(x.volume() / (2 * pairs), pairs);
   const TurnBody body{Divisor(x.size(2) / (2 * pairs)), Divisor(x.size(1)), pairs};
+  if (loops.gpu() == nullptr) {
+    return make_kernel([=, type = tile.type](const KernelArgs& args) {
+      const float* cosines = host_table(table, turns, args);
+      loops.run_elementwise(body, heads, type, {{args.inputs[0], cosines, cosines + turns.elements()}, args.outputs}, args);
+    });
+  }
   WorkspaceLayout layout;
   const auto cosines = layout.add(turns.elements());
   const auto sines = layout.add(turns.elements());

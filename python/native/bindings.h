@@ -31,6 +31,8 @@ void bind_ranks(nb::module_& module);
 struct Source {
   WeightSource read;
   std::shared_ptr<void> arrays;
+  /// All the elements, if it reads them as they lie.
+  std::optional<ConstElementPointer> plain = {};
 };
 
 void bind_weight_sources(nb::module_& module);

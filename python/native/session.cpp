@@ -299,10 +299,12 @@ void bind_state(nb::class_<PythonSession>& session) {
              without_gil([&] { self->state().write(tensors); });
            })
       .def("write_from",
-           [](Self self, const std::map<std::string, Source>& given) {
+           [](Self self, const std::map<std::string, Source>& given, const std::vector<std::string>& lent) {
              std::map<std::string, WeightSource> sources;
              for (const auto& [name, source] : given) sources[name] = source.read;
-             without_gil([&] { self->state().write(sources); });
+             std::map<std::string, ConstElementPointer> wholes;
+             for (const std::string& name : lent) wholes.emplace(name, given.at(name).plain.value());
+             without_gil([&] { self->state().write(sources, wholes); });
            })
       .def("read_own",
            [](Self self, const std::string& name, const Floats& whole) {

@@ -1,4 +1,4 @@
-"""Copies tensors from PyTorch's memory to the engine's, each worker reading only its own tiles."""
+"""Gives the engine tensors from PyTorch's memory, each worker reading only its own tiles."""
 
 from __future__ import annotations
 
@@ -37,10 +37,21 @@ def _batches(names: Iterable[str], weight_of: Callable[[str], Weight]) -> Iterat
         yield batch
 
 
+def _may_be_lent(weight: Weight) -> bool:
+    """A file's pages are better copied and let go, since reading them in place could wait for the disk."""
+    x = weight.values
+    return weight.form is None and x.is_cpu and x.is_contiguous() and not _pages.is_as_in_file(x)
+
+
 def write(
-    session: _native.Session, names: Iterable[str], weight_of: Callable[[str], Weight], zeros: Collection[str]
+    session: _native.Session,
+    names: Iterable[str],
+    weight_of: Callable[[str], Weight],
+    zeros: Collection[str],
+    loans: dict[str, torch.UntypedStorage],
 ) -> None:
-    """All ranks call it at once. Raises InputError for a weight that cannot be quantised."""
+    """All ranks call it at once. Raises InputError for a weight that cannot be quantised. CPU workers may read a frozen
+    weight in place, so `loans` keeps its memory."""
     if zeros:
         session.write({}, list(zeros))
     for batch in _batches(names, weight_of):
@@ -51,6 +62,10 @@ def write(
         }
         wait_for(direct.values())
         session.write(direct, [])
-        session.write_from({name: weight.source() for name, weight in batch.items() if name not in direct})
+        lent = [name for name, weight in batch.items() if _may_be_lent(weight)]
+        for name in batch:
+            loans.pop(name, None)
+        loans.update({name: batch[name].values.untyped_storage() for name in lent})
+        session.write_from({name: weight.source() for name, weight in batch.items() if name not in direct}, lent)
         for weight in batch.values():
             _pages.let_go(weight.values)

@@ -47,6 +47,8 @@ class State:
         # The stale tensors whose latest values are in a snapshot.
         self._deferred: dict[Held, Synced] = {}
         self._is_syncing = False
+        # The memory that the engine may read in place. Any use by the script has it given again before the next step.
+        self._loans: dict[str, torch.UntypedStorage] = {}
         # Those whose memory the script can reach unseen, so that they go both ways at every step.
         self._exposed: set[str] = set()
         self._is_alone = is_alone
@@ -84,6 +86,7 @@ class State:
                 self._read(held)
             held.owner = None
         self._deferred.pop(held, None)
+        self._loans.pop(self.names[held], None)
         held.current.discard(self)
         if not held.current and not held.is_stale:
             held.unguard()
@@ -195,7 +198,7 @@ class State:
         self.adopt_leaders(wanted)
         for name in _ranks.union({name for name in wanted if held[name].master is None}) & wanted:
             held[name].master = None
-        _loading.write(session, sorted(wanted), self.weight, zeros)
+        _loading.write(session, sorted(wanted), self.weight, zeros, self._loans)
         if wanted:
             note_storages()
         for name in wanted:

@@ -66,7 +66,7 @@ void check_bfloat16_product(const Shape& sizes, bool a_transposed, bool b_transp
   const Chain chain = has_chain ? Chain{{}, 0, 2}.then({ChainStep::Kind::Add}) : Chain();
   const std::array inputs = {narrow(a), narrow(b), narrow(added)};
   // Where matrix units take the first, the second still has to be right for a build without oneDNN.
-  for (const std::unique_ptr<Kernel>& kernel : {cpu_gemm_kernel(gemm, chain), paired_bfloat16_gemm(gemm, chain)}) {
+  for (const std::unique_ptr<Kernel>& kernel : {cpu_gemm_kernel(gemm, chain), own_gemm_kernel(gemm, chain)}) {
     if (kernel == nullptr) continue;
     std::vector<BFloat16> c(expected.size(), BFloat16(NAN));
     std::vector<std::byte> workspace(kernel->workspace_bytes(), std::byte{0xFF});

@@ -11,6 +11,7 @@
 #include "engine/core/error.h"
 #include "engine/program/batch.h"
 #include "engine/program/fuse.h"
+#include "engine/program/repeat.h"
 #include "tiling/lower/parameters.h"
 #include "tiling/plan/run_graph.h"
 
@@ -63,7 +64,13 @@ class Lowering {
     for (const TensorKind kind : {TensorKind::Input, TensorKind::Constant}) {
       for (const int input : graph_.tensors_of(kind)) place_input(input);
     }
-    for (const Node& node : graph_.nodes()) node.parameter < 0 ? lower_node(node) : lower_parameter_node(node);
+    // By device, the first instruction of any backward pass.
+    std::vector<int> backward;
+    for (const Node& node : graph_.nodes()) {
+      for (size_t device = backward.size(); device < program_.devices.size() && node.backward; ++device)
+        backward.push_back(static_cast<int>(program_.devices[device].instructions.size()));
+      node.parameter < 0 ? lower_node(node) : lower_parameter_node(node);
+    }
     parameters_.flush();
 
     for (const int result : graph_.results()) publish(result, partials_of(result), &DeviceProgram::results);
@@ -73,6 +80,8 @@ class Lowering {
       for (const Tiles& part : parts) publish(value, part, &DeviceProgram::kept);
     }
     if (only_updates) parameters_.drop_all_but_updates();
+    for (size_t device = 0; device < backward.size() && !only_updates; ++device)
+      repeat_cheap_kernels(program_.devices[device], backward[device]);
     for (DeviceProgram& device : program_.devices) {
       fuse(device);
       batch_small_kernels(device);
