@@ -25,6 +25,8 @@ struct Strand {
   std::vector<int> buffers;
   /// For each buffer that outlives it, by that number: just past its last use, and its last write.
   std::map<int, std::array<size_t, 2>> last;
+  /// Just past its last transfer.
+  size_t tail = 0;
   /// When each instruction that has been scheduled ends.
   std::vector<double> ends;
   double latest_start = 0;
@@ -33,6 +35,8 @@ struct Strand {
   bool waits_for_peers = false;
 
   bool done() const { return ends.size() == program->instructions.size(); }
+  /// Whether no other device waits for the rest of it, which can therefore fill any gap.
+  bool is_in_tail() const { return ends.size() >= tail; }
   const Instruction& head() const { return program->instructions[ends.size()]; }
 };
 
@@ -63,7 +67,7 @@ class Interleaving {
   Program run() && {
     for (int device = 0; device < std::ssize(devices_); ++device) wake(device);
     while (!queue_.empty()) {
-      const auto [time, pass, device] = queue_.top();
+      const auto [time, is_in_tail, pass, device] = queue_.top();
       queue_.pop();
       strand(device, pass).queued = false;
       try_head(device, pass, time);
@@ -101,6 +105,7 @@ class Interleaving {
       }
     }
     for (size_t at = 0; at < part.instructions.size(); ++at) {
+      if (part.instructions[at].is_transfer()) added.tail = at + 1;
       part.instructions[at].for_each_operand([&](Address address, bool written) {
         if (!outlives_pass(part.buffers[address.buffer])) return;
         std::array<size_t, 2>& last = added.last[added.buffers[address.buffer]];
@@ -132,7 +137,7 @@ class Interleaving {
 
   void enqueue(int device, int pass, double time) {
     strand(device, pass).queued = true;
-    queue_.emplace(time, pass, device);
+    queue_.emplace(time, strand(device, pass).is_in_tail(), pass, device);
   }
 
   /// When the head can be given to its lane. A kernel waits its turn, and a transfer joins those that are there.
@@ -213,13 +218,13 @@ class Interleaving {
     program_.devices[device].instructions.push_back(std::move(instruction));
   }
 
-  using Turn = std::tuple<double, int, int>;
+  using Turn = std::tuple<double, bool, int, int>;
 
   Machine machine_;
   int window_;
   Program program_;
   std::vector<DeviceState> devices_;
-  /// Heads by their time, pass and device.
+  /// Heads by their time, whether they are in a tail, their pass and their device.
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> queue_;
 };
 

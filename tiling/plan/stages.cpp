@@ -1,6 +1,7 @@
 #include "tiling/plan/stages.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -92,16 +93,18 @@ void place_stages(const Graph& graph, size_t stage_cuts, const std::set<int>& sp
   std::vector<double> sends;
   for (int group = 0; group < forward; ++group) {
     load.add(spread.contains(group) ? 0
-             : by == Balance::Time  ? group_seconds(graph, group, processor)
+             : by != Balance::Parameters  ? group_seconds(graph, group, processor)
                                     : parameters_of(graph, group));
     // Parameters are counted in elements, beside which this only breaks ties.
-    sends.push_back(by == Balance::Time ? 2 * lives.crossing[group] / bandwidth : 1e-3 * lives.crossing[group]);
+    sends.push_back(by != Balance::Parameters ? 2 * lives.crossing[group] / bandwidth : 1e-3 * lives.crossing[group]);
   }
-  const Shares& shares = by == Balance::Time ? plan.shares : plan.state_shares;
+  const Shares& shares = by != Balance::Parameters ? plan.shares : plan.state_shares;
   for (int stage = 0; stage < std::ssize(load.capacities); ++stage) {
     for (int cut = 0; cut < std::ssize(cuts); ++cut)
       load.capacities[stage] *= cuts[cut] * fraction_of(coordinate(cuts, stage, cut), cuts, shares, cut);
   }
+  for (int stage = 0; stage < std::ssize(load.capacities) && by == Balance::Staggered; ++stage)
+    load.capacities[stage] *= std::pow(1 - 1 / static_cast<double>(std::max<int64_t>(plan.microbatches, 2)), stage);
   const std::vector<int> ends = balance(load, sends);
 
   std::vector<int> stages(graph.groups().size(), -1);

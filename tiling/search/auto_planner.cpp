@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 #include <utility>
 
@@ -215,8 +216,27 @@ class AutoPlanner {
     }
     std::ranges::stable_sort(found, {}, &Pipeline::estimate);
     const size_t most = is_small(skeleton) ? found.size() : kMostSimulatedPipelines;
+    const Pipeline* best = nullptr;
+    double least = std::numeric_limits<double>::infinity();
     for (size_t i = 0; i < found.size() && (i < most || nothing_fits()); ++i) {
-      if (found[i].estimate < kEstimateSlack * list_.best_cost()) consider_pipeline(found[i]);
+      if (found[i].estimate >= kEstimateSlack * list_.best_cost()) continue;
+      const double cost = consider_pipeline(found[i]);
+      if (cost < least) best = &found[i];
+      least = std::min(least, cost);
+    }
+    if (least < kEstimateSlack * list_.best_cost()) fill_bubbles(*best);
+  }
+
+  /// Gives the earlier stages more of the work, and lets them run further ahead for as long as that pays and fits.
+  void fill_bubbles(const Pipeline& pipeline) {
+    Plan plan = staged(pipeline.plan, pipeline.stage_cuts, pipeline.spread, Balance::Staggered);
+    const int stages = plan.stages();
+    const int64_t most = std::min<int64_t>(int64_t{4} * stages, step_of(plan).microbatches());
+    double before = std::numeric_limits<double>::infinity();
+    for (plan.in_flight = 2 * stages; stages > 1 && plan.in_flight <= most; plan.in_flight += stages / 2) {
+      const Shortlist::Verdict verdict = list_.consider(plan);
+      if (verdict.is_too_large() || verdict.cost > 0.99 * before) return;
+      before = verdict.cost;
     }
   }
 
@@ -245,17 +265,19 @@ class AutoPlanner {
   }
 
   /// Considers a pipeline. If that fits, it tries more micro-batches in flight. If not, it tries stages of equal
-  /// parameters, with any copies of them sharded.
-  void consider_pipeline(const Pipeline& pipeline) {
+  /// parameters, with any copies of them sharded. Returns the least time with the stages as they are, or infinity.
+  double consider_pipeline(const Pipeline& pipeline) {
     const Shortlist::Verdict verdict = consider_recomputing(pipeline.plan);
-    const int stages = pipeline.plan.stages();
-    if (!verdict.is_too_large() && step_of(pipeline.plan).microbatches() > stages &&
-        verdict.cost < 1.3 * list_.best_cost()) {
-      Plan deeper = pipeline.plan;
-      deeper.in_flight = 2 * stages;
-      list_.consider(deeper);
-    }
-    if (!is_worth_shrinking(verdict)) return;
+    if (is_worth_shrinking(verdict)) consider_leaner(pipeline);
+    if (verdict.is_too_large()) return std::numeric_limits<double>::infinity();
+    Plan deeper = pipeline.plan;
+    deeper.in_flight = 2 * deeper.stages();
+    if (step_of(deeper).microbatches() <= deeper.stages() || verdict.cost >= 1.3 * list_.best_cost()) return verdict.cost;
+    const Shortlist::Verdict second = list_.consider(deeper);
+    return second.is_too_large() ? verdict.cost : std::min(verdict.cost, second.cost);
+  }
+
+  void consider_leaner(const Pipeline& pipeline) {
     const Plan leaner = staged(pipeline.plan, pipeline.stage_cuts, pipeline.spread, Balance::Parameters);
     if (leaner.stages() == leaner.devices_used()) {
       consider_recomputing(leaner);
