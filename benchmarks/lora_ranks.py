@@ -47,7 +47,12 @@ def contest(args: argparse.Namespace, sides: dict[str, Side]) -> str:
             sys.exit(f"{name} ends at a loss of {losses[-1]}, and the first side at {losses[0]}")
     ours = next(iter(seconds.values()))
     rows = (
-        [name, duration(statistics.median(each)), f"{harness.spread(each):.0%}", f"{harness.median_ratio(each, ours):.2f}"]
+        [
+            name,
+            duration(statistics.median(each)),
+            f"{harness.spread(each):.0%}",
+            f"{harness.median_ratio(each, ours):.2f}",
+        ]
         for name, each in seconds.items()
     )
     return harness.table(["side", "a step", "spread", "the first is faster by"], rows)
@@ -92,6 +97,7 @@ def main() -> None:
         # The private loopback starts this program again, where there is no network.
         folder = huggingface_hub.snapshot_download(args.model, allow_patterns=["config.json", "model*.safetensors*"])
         sys.orig_argv += ["--model", folder]
+    os.environ["HF_HUB_OFFLINE"] = "1"
     loopback.PrivateLoopback().limit(args.rate, 2)
     print(f"{harness.describe_machine()}, at {loopback.describe(args.rate)}")
     for part in args.parts:

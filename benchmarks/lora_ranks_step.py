@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import statistics
 import time
@@ -95,7 +96,7 @@ def under_pipelining(model: Any, batch: Batch, args: argparse.Namespace) -> Step
         else:
             schedule.step(batch["input_ids"], return_outputs=False)
         optimizer.step()
-        return sum(float(each.detach()) for each in losses)
+        return math.fsum(float(each.detach()) for each in losses)
 
     return step
 

@@ -26,6 +26,7 @@ struct SpelledRun {
   std::vector<std::string> ops;
   /// The result, and each parameter after a step at a rate of 1, less its first value.
   NamedTensors tensors;
+  std::string program = {};
 };
 
 SpelledRun run_spelling(const Shape& sample, const Spelling& spelling, bool finds_patterns,
@@ -49,6 +50,7 @@ SpelledRun run_spelling(const Shape& sample, const Spelling& spelling, bool find
   // A large rate lifts the updates above the weights' rounding.
   runner.start({Mode::Training, 2}, {1, 1, static_cast<double>(volume(shape))}, TensorFeed(fed));
   SpelledRun run{{}, runner.finish().results};
+  run.program = to_string(lower(graph, data_parallel_plan(graph, {})).devices.front());
   for (const Group& group : graph.groups()) run.ops.push_back(group.op);
   for (const Parameter& parameter : weights.parameters()) {
     if (parameter.is_constant) continue;
@@ -110,6 +112,49 @@ TEST_CASE("a multiple of a linear layer is taken on its narrower side", "[ops]")
   };
   check_rewrite({3, 4}, scaled(9), {"scale", "linear", "sigmoid"});
   check_rewrite({3, 4}, scaled(2), {"linear", "scale", "sigmoid"});
+}
+
+/// A norm and a gated MLP, whose frozen layers have adapters. `between` is applied wherever two kernels could meet.
+Spelling adapted_block(int64_t rank, Tensor (*between)(Tensor)) {
+  return [=](Builder& builder, Tensor x) {
+    const auto adapted = [&](const std::string& name, Tensor input, int64_t outputs) {
+      const int64_t inputs = input.shape().back();
+      const auto frozen = std::make_shared<HostTensor>(gaussian({outputs, inputs}, outputs + name.size()));
+      for (float& value : frozen->values) value *= 0.05F;
+      const Tensor w = builder.declare({.name = name, .shape = frozen->shape, .value = frozen, .is_constant = true});
+      const Tensor base = between(ops::plus(linear(input, w), builder.parameter(name + ".bias", {outputs}, 0.1)));
+      const Tensor few = between(linear(between(input), builder.parameter(name + ".a", {rank, inputs}, 0.1)));
+      return ops::plus(base, linear(few, builder.parameter(name + ".b", {outputs, rank}, 0.1)));
+    };
+    const int64_t width = x.shape().back();
+    const Tensor normed =
+        between(ops::layer_norm(x, builder.parameter("gain", {width}, 1), builder.parameter("bias", {width}, 1), 1e-5));
+    const Tensor gate = between(ops::silu(adapted("gate", normed, 275)));
+    return ops::plus(x, adapted("down", between(multiply(gate, adapted("up", normed, 275))), width));
+  };
+}
+
+TEST_CASE("an adapter joins its layer's product, and what only its gradients read is computed again", "[ops]") {
+  const auto count = [](const SpelledRun& run, std::string_view words) {
+    int found = 0;
+    for (size_t at = run.program.find(words); at != std::string::npos; at = run.program.find(words, at + 1)) ++found;
+    return found;
+  };
+  const auto as_it_is = [](Tensor x) { return x; };
+  for (const auto& [tokens, rank] : {std::pair{9, 5}, {70, 16}}) {
+    CAPTURE(tokens);
+    const SpelledRun joined = run_spelling({tokens, 270}, adapted_block(rank, as_it_is), false);
+    const SpelledRun apart = run_spelling({tokens, 270}, adapted_block(rank, ops::own_copy), false);
+    CAPTURE(joined.program, apart.program);
+    CHECK(count(joined, " + linear + add") == 3);
+    CHECK(count(joined, " + linear dx + sum") == 3);
+    CHECK(count(joined, "silu again + multiply") == 2);
+    CHECK(count(joined, "layer_norm again") == 1);
+    CHECK(count(apart, " + linear + add") + count(apart, "again") == 0);
+    check_alike(joined, apart);
+  }
+  // A large gradient hides the reading of its operand.
+  CHECK(count(run_spelling({9, 270}, adapted_block(130, as_it_is), false), "layer_norm again") == 0);
 }
 
 TEST_CASE("norms are found however they are spelt, with their eps, weight and bias", "[ops]") {

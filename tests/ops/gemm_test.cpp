@@ -101,9 +101,38 @@ void check_stored_product(Gemm gemm, const StoredSample& b, Kernel& kernel) {
   });
 }
 
+/// Of small whole numbers, whose sums are exact.
+template <typename T>
+void check_sum_of_products(const std::array<Gemm, 2>& gemms) {
+  const std::unique_ptr<Kernel> kernel = own_gemm_kernel(gemms[0], {}, gemms[1]);
+  if (kernel == nullptr) return;
+  std::vector<float> expected(gemms[0].m * gemms[0].n);
+  std::vector<std::vector<T>> inputs;
+  for (Gemm gemm : gemms) {
+    std::array factors = {gaussian({gemm.m, gemm.k}, 1).values, gaussian({gemm.k, gemm.n}, 2).values};
+    for (std::vector<float>& factor : factors) {
+      for (float& value : factor) value = std::round(2 * value);
+      inputs.emplace_back(factor.begin(), factor.end());
+    }
+    gemm.type = ElementType::Float32;
+    gemm.accumulate = true;
+    cpu_gemm(gemm, factors[0].data(), factors[1].data(), expected.data());
+  }
+  std::vector<T> c(expected.size(), T(NAN));
+  std::vector<std::byte> workspace(kernel->workspace_bytes(), std::byte{0xFF});
+  KernelArgs args;
+  for (size_t i = 0; i < inputs.size(); ++i) args.inputs[i] = reinterpret_cast<const float*>(inputs[i].data());
+  args.outputs[0] = reinterpret_cast<float*>(c.data());
+  args.workspace = workspace.data();
+  kernel->run(args);
+  CHECK(
+      std::ranges::equal(c, expected, [](T a, float b) { return static_cast<float>(a) == static_cast<float>(T(b)); }));
+}
+
 std::vector<Shape> edge_sizes() {
-  return {{1, 1, 1},      {3, 17, 2},    {13, 33, 15},   {8, 64, 16},     {109, 5, 385}, {25, 1100, 371},
-          {19, 21, 3001}, {205, 70, 61}, {5, 515, 1031}, {35, 523, 3301}, {365, 371, 3}};
+  return {{1, 1, 1},       {3, 17, 2},     {13, 33, 15},    {8, 64, 16},     {109, 5, 385},
+          {25, 1100, 371}, {19, 21, 3001}, {205, 70, 61},   {5, 515, 1031},  {35, 523, 3301},
+          {365, 371, 3},   {64, 131, 199}, {77, 1237, 130}, {128, 129, 1601}};
 }
 
 TEST_CASE("kernels run in the instruction set that is reported, whatever limits it", "[fast-conv]") {
@@ -132,6 +161,27 @@ TEST_CASE("a product of bfloat16s is summed in float32 and rounded once", "[fast
       CAPTURE(sizes, kind);
       set_thread_count(kind % 3 == 0 ? 1 : 2 + static_cast<int>(kind % 3));
       check_bfloat16_product(sizes, (kind & 1U) != 0, (kind & 2U) != 0, (kind & 4U) != 0);
+    }
+  }
+  set_thread_count(before);
+}
+
+TEST_CASE("two products are summed in one pass, however each lies", "[fast-conv]") {
+  const int before = thread_count();
+  for (const Shape& sizes : std::vector<Shape>{{1, 1, 2, 1},
+                                               {13, 33, 40, 7},
+                                               {205, 530, 801, 16},
+                                               {19, 21, 3001, 4},
+                                               {70, 535, 1031, 33},
+                                               {128, 131, 300, 128}}) {
+    for (unsigned kind = 0; kind < 8; ++kind) {
+      CAPTURE(sizes, kind);
+      set_thread_count(1 + static_cast<int>(kind % 3));
+      const ElementType type = kind < 4 ? ElementType::Float32 : ElementType::BFloat16;
+      const std::array gemms = {Gemm::dense(sizes[0], sizes[1], sizes[2], false, (kind & 1U) != 0, type),
+                                Gemm::dense(sizes[0], sizes[1], sizes[3], false, (kind & 2U) != 0, type)};
+      REQUIRE(can_add_to(gemms[0], gemms[1]));
+      with_floating_type(type, [&]<typename T>(T) { check_sum_of_products<T>(gemms); });
     }
   }
   set_thread_count(before);

@@ -26,6 +26,7 @@ from twins import (
 
 import soybean
 from soybean import _compiler, _engine
+from soybean._packing.packer import OFTEN
 
 
 def grouped(kind, first, second):
@@ -129,11 +130,13 @@ def test_each_other_shape_is_compiled_once(family, strategy, compiled):
     model, loss, _ = family()
     batches = [text(*shape) for shape in [(6, 9), (1, 9), (6, 5), (7, 20)]]
     twins = Twins(model, loss, batches[0], strategy=strategy)
-    twins.train(*batches)
+    # A shape may share a packed program until it has come often.
+    twins.train(*batches * (OFTEN + 1))
     first = list(compiled)
     twins.train(*batches)
     twins.check()
-    assert compiled == first and sum(not query.is_packed for query in first) <= len(batches)
+    assert compiled == first
+    assert all(sum(query.is_packed == kind for query in first) <= len(batches) for kind in (False, True))
 
 
 def test_shapes_are_unlimited_in_number_and_the_oldest_are_forgotten(monkeypatch):

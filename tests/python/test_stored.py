@@ -1,6 +1,7 @@
 """Weights in 16 and 4 bits, against PyTorch on the same values in float32."""
 
 import copy
+import mmap
 from pathlib import Path
 
 import bitsandbytes as bnb
@@ -13,7 +14,7 @@ from launch import run_python
 from narrow import FORMS, Pair, dequantised, lora_llama, packed
 from safetensors.torch import load_file
 from torch import nn
-from twins import assert_same_changes, classify, mlp, own_loss, pytorch_step, sgd, vectors, with_norm
+from twins import Twins, assert_same_changes, classify, mlp, own_loss, pytorch_step, sgd, vectors, with_norm
 
 import soybean
 from soybean import _native, _pages
@@ -318,3 +319,55 @@ def test_verify_checks_what_fits_and_says_so(monkeypatch):
     monkeypatch.setattr(_native, "available_memory", lambda: 100_000)
     with pytest.raises(soybean.InputError, match="to undo its step"):
         step.verify(*batch)
+
+
+def frozen_stack(width=8):
+    model = nn.Sequential(nn.Linear(6, width), nn.Tanh(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 4))
+    model[2].requires_grad_(False)
+    return model
+
+
+CHANGES = {
+    "in place": lambda layer: layer.weight.data.mul_(-2),
+    "other memory": lambda layer: setattr(layer.weight, "data", layer.weight.data.flip(0)),
+    "transposed memory": lambda layer: setattr(layer.weight, "data", layer.weight.data.T),
+    "shared memory": lambda layer: layer.weight.share_memory_(),
+    "another parameter": lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight + 1, requires_grad=False)),
+    "trained": lambda layer: layer.requires_grad_(True),
+}
+
+
+@pytest.mark.parametrize("strategy", ["data", "model", "pipeline"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_frozen_weight_that_is_read_in_place_may_change(change, strategy):
+    def of_all(model):
+        return torch.optim.SGD(model.parameters(), 0.1)
+
+    twins = Twins(frozen_stack(), classify, vectors(), of_all, strategy=strategy)
+    twins.train(vectors(), vectors(5))
+    for model, _ in twins.pairs():
+        CHANGES[change](model[2])
+    twins.train(vectors(5), vectors(), vectors(40))
+    twins.check()
+
+
+def test_the_memory_that_a_frozen_weight_had_is_never_written():
+    twins = Twins(frozen_stack(), classify, vectors())
+    twins.train(vectors())
+    weight = twins.model[2].weight
+    before, expected = weight.data, weight.data.clone()
+    for model, _ in twins.pairs():
+        model[2].weight.data = model[2].weight.data.T.contiguous().T * 2
+    twins.train(vectors())
+    assert torch.equal(before, expected)
+
+
+def test_a_frozen_weight_is_held_once():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    model, batch = frozen_stack(8192), vectors()
+    before = resident()
+    step = soybean.parallelize(model, sgd(model), classify, batch, devices="cpu")
+    step(*batch)
+    assert resident() - before < model[2].weight.nbytes / 2

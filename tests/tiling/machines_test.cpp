@@ -7,6 +7,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/lower/lower.h"
+#include "tiling/plan/stages.h"
 #include "tiling/plan/topology.h"
 #include "tiling/search/forecast.h"
 #include "train/run/choose_model.h"
@@ -96,6 +97,20 @@ TEST_CASE("even stages idle no longer than under 1F1B, and hold no more micro-ba
   for (size_t at = 0; at < instructions.size(); ++at) ends[instructions[at].pass] = at;
   for (size_t at = 0; at < instructions.size(); ++at)
     REQUIRE((instructions[at].pass < kStages || ends[instructions[at].pass - kStages] < at));
+}
+
+TEST_CASE("with memory to spare, a pipeline idles less than even stages must", "[planner]") {
+  const ModelGraphs graphs = stack_of(64, 4096, 16384);
+  const Workload step = graphs.workload();
+  const PlanRequest request = devices_of(graphs, {10, 10}, 2e9);
+  const Forecaster forecaster(step, request);
+  Plan even = fixed_plan(step, request, {Strategy::Kind::Pipeline});
+  even.in_flight = 8;
+  Plan staggered = even;
+  place_stages(*forecaster.step_of(even).graph, 1, {}, staggered, Balance::Staggered);
+  CHECK(std::ranges::count(staggered.splits, Split{placed_on(0)}) >
+        std::ranges::count(even.splits, Split{placed_on(0)}));
+  CHECK(forecaster.timeline(staggered).seconds < 0.98 * forecaster.timeline(even).seconds);
 }
 
 TEST_CASE("ever lower limits are met, and each arena keeps to them", "[planner]") {

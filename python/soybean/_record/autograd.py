@@ -158,7 +158,9 @@ class Autograd:
             if function in FLAGS and (entry := recording.catalogue.find(x)) is not None:
                 self._flagged[entry] = recording.line()
             elif (
-                function in FLAGS and getattr(self._recorder.owner, "depth", False) and recording.origins[x] is not UNKNOWN
+                function in FLAGS
+                and getattr(self._recorder.owner, "depth", False)
+                and recording.origins[x] is not UNKNOWN
             ):
                 recording.own_leaves.append(x)
             return function(*args, **kwargs)
