@@ -37,6 +37,8 @@ class SwappedProduct {
   static constexpr int64_t kVectors = kHas32Registers ? 4 : 2;
   static constexpr int64_t kGroup = 48;
   static constexpr int64_t kChunk = 96;
+  /// Of a sum in one register, whose rounding error grows with it.
+  static constexpr int64_t kLongestSum = 768;
 
   static_assert((kChunk + kMostAddedDepth) * kMostSwappedRows <= kTransposedRows * kRowStep);
 
@@ -122,8 +124,7 @@ class SwappedProduct {
 #pragma GCC unroll 6
     for (int i = 0; i < Columns; ++i) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        sums[i][v] = strip.adds ? hn::Load(kFloats, strip.sums + i * strip.sums_stride + v * kLanes) : hn::Zero(kFloats);
+      for (int v = 0; v < Vectors; ++v) sums[i][v] = hn::Zero(kFloats);
     }
     const float* a = strip.a;
     const float* b = strip.b;
@@ -155,7 +156,10 @@ class SwappedProduct {
 #pragma GCC unroll 6
     for (int i = 0; i < Columns; ++i) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) hn::Store(sums[i][v], kFloats, own.sums + i * own.sums_stride + v * kLanes);
+      for (int v = 0; v < Vectors; ++v) {
+        float* sum = own.sums + i * own.sums_stride + v * kLanes;
+        hn::Store(own.adds ? hn::Add(sums[i][v], hn::Load(kFloats, sum)) : sums[i][v], kFloats, sum);
+      }
     }
   }
 
@@ -175,9 +179,12 @@ class SwappedProduct {
                               ? (is_whole ? strip_kernel<true, kStrip> : strip_kernel<true, 1>)(vectors)
                               : (is_whole ? strip_kernel<false, kStrip> : strip_kernel<false, 1>)(vectors);
       for (int64_t i = 0; i < (is_whole ? 1 : columns.size()); ++i) {
-        kernel({factors.b.at(columns.begin + i, depth.begin), factors.b.stride,
-                factors.packed + row * padded_steps(depth.size()), depth.size(), sums + i * height_ + row, height_, adds},
-               next);
+        for (int64_t k = 0; k < depth.size(); k += kLongestSum) {
+          kernel({factors.b.at(columns.begin + i, depth.begin + k), factors.b.stride,
+                  factors.packed + row * padded_steps(depth.size()) + k * lanes_from(row),
+                  std::min(kLongestSum, depth.size() - k), sums + i * height_ + row, height_, adds || k > 0},
+                 next);
+        }
       }
     }
   }

@@ -141,10 +141,11 @@ TEST_CASE("an adapter joins its layer's product, and what only its gradients rea
     return found;
   };
   const auto as_it_is = [](Tensor x) { return x; };
+  const auto kept_apart = [](Tensor x) { return leaky_relu(x, 1); };
   for (const auto& [tokens, rank] : {std::pair{9, 5}, {70, 16}}) {
     CAPTURE(tokens);
     const SpelledRun joined = run_spelling({tokens, 270}, adapted_block(rank, as_it_is), false);
-    const SpelledRun apart = run_spelling({tokens, 270}, adapted_block(rank, ops::own_copy), false);
+    const SpelledRun apart = run_spelling({tokens, 270}, adapted_block(rank, kept_apart), false);
     CAPTURE(joined.program, apart.program);
     CHECK(count(joined, " + linear + add") == 3);
     CHECK(count(joined, " + linear dx + sum") == 3);
