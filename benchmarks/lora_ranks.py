@@ -63,7 +63,11 @@ def limited(args: argparse.Namespace, *more: object) -> Side:
 
 
 def equal(args: argparse.Namespace) -> str:
-    sides: dict[str, Side] = {"SoyBean": limited(args), "one rank with the memory": (1, ["soybean"]), "FSDP2": (2, ["fsdp2"])}
+    sides: dict[str, Side] = {
+        "SoyBean": limited(args),
+        "one rank with the memory": (1, ["soybean"]),
+        "FSDP2": (2, ["fsdp2"]),
+    }
     for parts in (args.rows // 2, args.rows):
         sides[f"PyTorch's pipelining, {parts} micro-batches"] = 2, ["pipelining", "--microbatches", parts]
     return contest(args, sides)

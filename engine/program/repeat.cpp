@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace soybean {
@@ -72,13 +73,18 @@ class Repetition {
     if (!again || !std::ranges::all_of(uses.reads, is_light) || !std::ranges::all_of(again->inputs, lasts)) return;
     Instruction& maker = makers_[value] = program_.instructions[at];
     maker.action = std::move(*again);
+    if (own.outputs.size() == 1 && std::ranges::count_if(uses.reads, [&](int read) { return read < backward_; }) == 1)
+      movable_.insert(value);
   }
 
-  /// An element-wise reader gets a value of its own even in the forward pass, so that the two can be one kernel.
+  /// An element-wise reader gets a value of its own, so that the two can be one kernel. It does so in the forward pass
+  /// too, where that lets the first kernel go.
   void emit(Instruction instruction, bool is_backward) {
     const bool joins = repeatable(instruction) != nullptr;
     instruction.for_each_address([&](Address& address, bool written) {
-      if (written || !makers_.contains(address.buffer) || !(joins || is_backward)) return;
+      if (written || !makers_.contains(address.buffer) ||
+          !(is_backward || (joins && movable_.contains(address.buffer))))
+        return;
       if (!joins && !shared_.contains(address.buffer)) shared_[address.buffer] = repeat(address.buffer, true);
       address.buffer = joins ? repeat(address.buffer, is_backward) : shared_[address.buffer];
     });
@@ -102,6 +108,8 @@ class Repetition {
   /// By the buffer of each value that is not kept: what computes it again, and where its other readers find it.
   std::map<int, Instruction> makers_;
   std::map<int, int> shared_;
+  /// Those of them that are their kernel's only output, and have one reader in the forward pass.
+  std::set<int> movable_;
 };
 
 }  // namespace

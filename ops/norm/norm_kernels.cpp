@@ -96,8 +96,9 @@ class Normalise final : public AfterSums<BranchBody, RowMoments, NormBody, 1>, p
   std::optional<Compute> repeated(const Compute& own) const override {
     if (own.outputs.size() < 2) return std::nullopt;
     Compute again = own;
-    again.op = std::make_shared<BodyOp<NormAgainBody>>(name(), Signature("normal[...] -> y[...]").any_float(),
-                                                       NormAgainBody{body(own.tile)});
+    const NormAgainBody rest{body(own.tile)};
+    const Signature operands(fmt::format("normal[n,c], weight[c]{} -> y[n,c]", rest.has_bias ? ", bias[c]" : ""));
+    again.op = std::make_shared<BodyOp<NormAgainBody>>(name(), operands, rest);
     again.inputs.erase(again.inputs.begin() + 1);
     again.tile.inputs.erase(again.tile.inputs.begin() + 1);
     again.tile.input_shapes.erase(again.tile.input_shapes.begin() + 1);
