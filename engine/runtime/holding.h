@@ -57,7 +57,8 @@ struct Holding {
   void put_part(int worker, const float* values, float* whole) const;
   /// Where a worker's part starts in the whole tensor, if it is one run of that and of its type.
   std::optional<int64_t> run_of(int worker) const;
-  /// Each worker's part within the `whole` tensor, or nothing unless it is frozen and all of `workers` can read it there.
+  /// Each worker's part within the `whole` tensor, or nothing unless it is frozen and all of `workers` can read it
+  /// there.
   std::vector<std::byte*> places_in(ConstElementPointer whole, Range workers) const;
   /// Those of `workers` that have any elements, less any that has only a copy of an earlier one's.
   std::vector<int> distinct(Range workers) const;

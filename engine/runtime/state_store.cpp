@@ -244,7 +244,8 @@ void StateStore::write(const std::map<std::string, ForeignTensor>& tensors) {
   for (const auto& named : tensors) note_written(entry(named.first), nullptr);
 }
 
-void StateStore::write(const std::map<std::string, WeightSource>& sources, const std::map<std::string, ConstElementPointer>& lent) {
+void StateStore::write(const std::map<std::string, WeightSource>& sources,
+                       const std::map<std::string, ConstElementPointer>& lent) {
   std::vector<std::pair<Holding*, const WeightSource*>> copies;
   for (const auto& [name, source] : sources) {
     entry(name).on_host.reset();

@@ -86,7 +86,8 @@ class StateStore {
   ///
   /// CPU workers read a frozen tensor in place if all its row-major elements are among those `lent`. That memory must
   /// stay as it is whenever a program runs that uses the tensor, until the tensor is written again.
-  void write(const std::map<std::string, WeightSource>& sources, const std::map<std::string, ConstElementPointer>& lent = {});
+  void write(const std::map<std::string, WeightSource>& sources,
+             const std::map<std::string, ConstElementPointer>& lent = {});
   /// Whether any lease's addresses have changed since the last call.
   bool take_moves() { return std::exchange(has_moved_, false); }
   /// A whole tensor on the leading rank; the others get an empty one. It is what was written or trained in float32,

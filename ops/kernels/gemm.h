@@ -101,7 +101,8 @@ inline constexpr int64_t kMostAddedDepth = 128;
 /// Whether `small` has the result of `large` in shape, and a sum that is short enough to be done along with that one's.
 inline bool can_add_to(const Gemm& large, const Gemm& small) {
   return small.m == large.m && small.n == large.n && small.type == large.type && small.m * small.n * small.k > 0 &&
-         small.k <= std::min<int64_t>(large.k / 2, kMostAddedDepth) && !large.a_transposed && !small.a_transposed && !small.b_stored;
+         small.k <= std::min<int64_t>(large.k / 2, kMostAddedDepth) && !large.a_transposed && !small.a_transposed &&
+         !small.b_stored;
 }
 
 /// A and B of each -> the sum of both products and then `chain`, in one pass over C. The two must pass `can_add_to`.

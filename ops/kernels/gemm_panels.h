@@ -139,7 +139,8 @@ PanelKernel kernel_for(int64_t rows, int64_t columns) {
 
 /// A square of up to kLanes rows of `from`, each `count` long, becomes columns of a panel.
 template <typename T>
-HWY_INLINE void transpose_square(const T* from, int64_t stride, int64_t rows, int64_t count, float* to, int64_t to_stride = kColumns) {
+HWY_INLINE void transpose_square(const T* from, int64_t stride, int64_t rows, int64_t count, float* to,
+                                 int64_t to_stride = kColumns) {
   Registers<Vector, kLanes> square;
 #pragma GCC unroll 16
   for (int64_t i = 0; i < kLanes; ++i)

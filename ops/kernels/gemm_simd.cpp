@@ -28,7 +28,8 @@ class BlockedProduct {
         depth_(even_share(part.depth.size(), steps_in_block(part.gemm) * kEach, kLine * kEach)),
         added_steps_(steps_in<T>(part.addend.depth().size())),
         width_(even_share(part.columns.size(),
-                          packed_b_size() / (streams_ ? 2 : 1) / (depth_ / kEach + padded_steps(added_steps_)) / kGemmColumns * kGemmColumns,
+                          packed_b_size() / (streams_ ? 2 : 1) / (depth_ / kEach + padded_steps(added_steps_)) /
+                              kGemmColumns * kGemmColumns,
                           kGemmColumns)) {}
 
   void run() {
@@ -112,8 +113,14 @@ class BlockedProduct {
     std::optional<Panels> added;
     if (const GemmPart::Addend& addend = part_.addend; has_addend(depth)) {
       const Stored<T> factor{reinterpret_cast<const T*>(addend.a), addend.gemm->a_stride, true};
-      added = {panels_of_a(factor, rows, addend.depth(), space_.a + kRows * kRowStep), added_b(), added_steps_,
-               nullptr, stride, rows.size(), 0, true};
+      added = {panels_of_a(factor, rows, addend.depth(), space_.a + kRows * kRowStep),
+               added_b(),
+               added_steps_,
+               nullptr,
+               stride,
+               rows.size(),
+               0,
+               true};
     }
     const bool is_last = depth.end == part_.depth.end;
     const bool rounds = is_last && part_.rounded != nullptr;

@@ -66,7 +66,8 @@ void share_depth(const GemmPart& whole, int threads) {
   run_parts(threads, [&](int thread) {
     return GemmPart({thread == 0 ? whole.gemm : dense, whole.a, whole.b,
                      thread == 0 ? whole.c : sums + (thread - 1) * size, whole.chain, whole.operands, whole.rows,
-                     whole.columns, whole.depth.part(thread, threads), thread == 0 ? whole.addend : GemmPart::Addend()});
+                     whole.columns, whole.depth.part(thread, threads),
+                     thread == 0 ? whole.addend : GemmPart::Addend()});
   });
   parallel_for(dense.m, (threads - 1) * dense.n, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {

@@ -18,7 +18,8 @@ const float* host_table(const TurnTableBody& table, Grid turns, const KernelArgs
   const std::tuple wanted(table.frequencies, table.first_position, turns.rows, turns.columns);
   if (std::exchange(latest, wanted) == wanted) return values.data();
   values.resize(2 * turns.elements());
-  Loops().run_elementwise(table, turns, ElementType::Float32, {{}, {values.data(), values.data() + turns.elements()}}, args);
+  Loops().run_elementwise(table, turns, ElementType::Float32, {{}, {values.data(), values.data() + turns.elements()}},
+                          args);
   return values.data();
 }
 
@@ -33,7 +34,8 @@ std::unique_ptr<Kernel> rotary_kernel(const std::vector<double>& frequencies, co
   if (loops.gpu() == nullptr) {
     return make_kernel([=, type = tile.type](const KernelArgs& args) {
       const float* cosines = host_table(table, turns, args);
-      loops.run_elementwise(body, heads, type, {{args.inputs[0], cosines, cosines + turns.elements()}, args.outputs}, args);
+      loops.run_elementwise(body, heads, type, {{args.inputs[0], cosines, cosines + turns.elements()}, args.outputs},
+                            args);
     });
   }
   WorkspaceLayout layout;

@@ -40,11 +40,12 @@ void widen_nf4(const Source& source, int64_t block, const Matrix& values) {
 
 void bind_weight_sources(nb::module_& module) {
   nb::class_<Source>(module, "Source")
-      .def_static("plain", [](const Bytes& bytes,
-                              ElementType type) {
-        Source source = holding(plain_weights(elements_in(bytes, type)), bytes);
-        source.plain = elements_in(bytes, type);
-        return source; })
+      .def_static("plain",
+                  [](const Bytes& bytes, ElementType type) {
+                    Source source = holding(plain_weights(elements_in(bytes, type)), bytes);
+                    source.plain = elements_in(bytes, type);
+                    return source;
+                  })
       .def_static("quantised",
                   [](const Bytes& bytes, ElementType type, bool is_transposed, int64_t block) {
                     return holding(quantised_weights(elements_in(bytes, type), is_transposed, StoredForm::nf4(block)),

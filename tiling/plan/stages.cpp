@@ -92,9 +92,9 @@ void place_stages(const Graph& graph, size_t stage_cuts, const std::set<int>& sp
   Load load{.capacities = std::vector<double>(std::min(device_count(cuts), forward), 1)};
   std::vector<double> sends;
   for (int group = 0; group < forward; ++group) {
-    load.add(spread.contains(group) ? 0
-             : by != Balance::Parameters  ? group_seconds(graph, group, processor)
-                                    : parameters_of(graph, group));
+    load.add(spread.contains(group)      ? 0
+             : by != Balance::Parameters ? group_seconds(graph, group, processor)
+                                         : parameters_of(graph, group));
     // Parameters are counted in elements, beside which this only breaks ties.
     sends.push_back(by != Balance::Parameters ? 2 * lives.crossing[group] / bandwidth : 1e-3 * lives.crossing[group]);
   }

@@ -15,8 +15,8 @@ enum class Balance { Time, Staggered, Parameters };
 /// Makes stages of the sides of the plan's first `stage_cuts` cuts, which are the slowest. Each stage gets a run of the
 /// forward groups. By Time, the runs end where the stages' times, transfers included, are most nearly equal. Staggered
 /// gives each stage less than the one before, since it starts later and must end sooner; that pays if the earlier ones
-/// may run well ahead. By Parameters, they end where the stages' parameters best follow the shares of state. Groups in `spread` keep their
-/// splits, and so span all stages.
+/// may run well ahead. By Parameters, they end where the stages' parameters best follow the shares of state. Groups in
+/// `spread` keep their splits, and so span all stages.
 void place_stages(const Graph& graph, size_t stage_cuts, const std::set<int>& spread, Plan& plan,
                   Balance by = Balance::Time);
 

@@ -272,7 +272,8 @@ class AutoPlanner {
     if (verdict.is_too_large()) return std::numeric_limits<double>::infinity();
     Plan deeper = pipeline.plan;
     deeper.in_flight = 2 * deeper.stages();
-    if (step_of(deeper).microbatches() <= deeper.stages() || verdict.cost >= 1.3 * list_.best_cost()) return verdict.cost;
+    if (step_of(deeper).microbatches() <= deeper.stages() || verdict.cost >= 1.3 * list_.best_cost())
+      return verdict.cost;
     const Shortlist::Verdict second = list_.consider(deeper);
     return second.is_too_large() ? verdict.cost : std::min(verdict.cost, second.cost);
   }
