@@ -103,8 +103,8 @@ endif()
 
 if(SOYBEAN_PYTHON_TESTS AND NOT SOYBEAN_SANITIZE)
   add_test(NAME python-package COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python --build ${PROJECT_BINARY_DIR})
-  # It is the longest, so it starts first.
-  set_tests_properties(python-package PROPERTIES COST 1000)
+  # It is the longest, so it starts first. Beside the other tests, PyTorch's threads would mostly spin for each other.
+  set_tests_properties(python-package PROPERTIES COST 1000 TIMEOUT 3000 ENVIRONMENT OMP_NUM_THREADS=1)
 endif()
 
 find_package(Python3 COMPONENTS Interpreter)
