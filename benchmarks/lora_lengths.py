@@ -76,6 +76,7 @@ def main() -> None:
         totals = duration(sum(ours)), duration(sum(theirs)), f"{sum(theirs) / sum(ours):.2f}"
         middle = duration(statistics.median(ours)), f"{median_ratio(theirs, ours):.2f}"
         rows.append([job.words, *totals, *middle, *(mebibytes(side[-1].peak_bytes) for side in timed)])
+        harness.say(" | ".join(rows[-1]))
     header = ["job", "SoyBean", "PyTorch", "speed", "median step", "its speed", "SoyBean's peak", "PyTorch's"]
     print(f"{harness.describe_machine()}\n\n{harness.table(header, rows)}")
 

@@ -4,6 +4,7 @@
 The rows have 2,048 tokens, the adapters have rank 8 on every linear layer and expert, and the optimizer is AdamW.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -62,4 +63,5 @@ def row_for(name: str, cards: list[int], rows: int) -> list[object]:
 
 if __name__ == "__main__":
     header = ["model", "cards", "rows", "memory", "workspace", "stages by micro-batches", "a step", "planning took"]
-    print(table(header, [row_for(*case) for case in CASES], labels=2))
+    chosen = [case for case in CASES if case[0] in (sys.argv[1:] or MODELS)]
+    print(table(header, [row_for(*case) for case in chosen], labels=2))

@@ -3,7 +3,8 @@
 
 PyTorch has its fused AdamW, an allocator that keeps freed memory, and the faster of transformers' two ways of running
 experts on a CPU. Two more parts compare SoyBean with itself: with ten times the experts, and with ten times the
-positions in a scan. The interpreter needs the wheel, transformers and peft.
+positions in a scan. Run those apart, since the memory that is kept from the models leaves them little.
+The interpreter needs the wheel, transformers and peft.
 """
 
 import argparse
@@ -87,27 +88,29 @@ def growth(name: str, cases: list[Case], rounds: int) -> list[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", help="models, or `experts` or `scans`; by default all")
+    parser.add_argument("names", nargs="*", help="models, `experts` or `scans`; by default all the models")
     parser.add_argument("--lora", action="store_true", help="train adapters, in place of all the weights")
     parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
-    if not KEEP_FREED_MEMORY.items() <= os.environ.items():
+    cases = [make for make in CASES if not args.names or make.__name__ in args.names]
+    if cases and not KEEP_FREED_MEMORY.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_FREED_MEMORY)
     torch.manual_seed(0)
     print(describe_machine())
-    cases = [make for make in CASES if not args.names or make.__name__ in args.names]
     rows = [beside_pytorch(make, args.lora, args.rounds) for make in cases]
-    print(table(["model", "parameters", "SoyBean", "PyTorch", "speed"], rows))
+    if rows:
+        print(table(["model", "parameters", "SoyBean", "PyTorch", "speed"], rows))
     rows = []
-    if not args.names or "experts" in args.names:
+    if "experts" in args.names:
         made = map(wide_models.qwen3_moe, (8, 80))
         adapted = [(with_lora(model), loss, batch) for model, loss, batch in made]
         rows.append(growth("LoRA, 8 and 80 experts", adapted, args.rounds))
-    for make in (wide_models.qwen3_5, wide_models.mamba2) if not args.names or "scans" in args.names else ():
+    for make in (wide_models.qwen3_5, wide_models.mamba2) if "scans" in args.names else ():
         # Qwen3.5's fourth layer would be attention.
         rowed = [(*make(3)[:2], (wide_models.text(1, length),)) for length in (512, 5120)]
         rows.append(growth(f"{make.__name__}, 512 and 5,120 positions", rowed, args.rounds))
-    print(table(["case", "small", "large", "times", "planned memory, small", "large"], rows))
+    if rows:
+        print(table(["case", "small", "large", "times", "planned memory, small", "large"], rows))
 
 
 if __name__ == "__main__":
