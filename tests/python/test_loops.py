@@ -125,8 +125,8 @@ def test_a_loss_may_have_parameters_of_its_own():
     torch.testing.assert_close([scale.data, weights[0].data], expected)
 
 
-@pytest.mark.parametrize(("family", "strategy"), [(gpt2, "tensor"), (llama, "pipeline")])
-def test_each_other_shape_is_compiled_once(family, strategy, compiled):
+@pytest.mark.parametrize(("family", "strategy", "packed"), [(gpt2, "tensor", 4), (llama, "pipeline", 3)])
+def test_each_other_shape_is_compiled_once(family, strategy, packed, compiled):
     model, loss, _ = family()
     batches = [text(*shape) for shape in [(6, 9), (1, 9), (6, 5), (7, 20)]]
     twins = Twins(model, loss, batches[0], strategy=strategy)
@@ -136,7 +136,7 @@ def test_each_other_shape_is_compiled_once(family, strategy, compiled):
     twins.train(*batches)
     twins.check()
     assert compiled == first
-    assert all(sum(query.is_packed == kind for query in first) <= len(batches) for kind in (False, True))
+    assert (len(first), sum(query.is_packed for query in first)) == (7, packed)
 
 
 def test_shapes_are_unlimited_in_number_and_the_oldest_are_forgotten(monkeypatch):
