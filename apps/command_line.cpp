@@ -195,7 +195,11 @@ void silence() {
 
 int fail(Job& job, int status, const std::string& message) {
   // Most errors come to every rank alike. The leader then ends the job during this pause, and one message is printed.
-  if (!job.leads() && !job.has_stalled()) std::this_thread::sleep_for(std::chrono::seconds(2));
+  // Open MPI takes a second to send SIGTERM, which a run that trains would catch, and another to send SIGKILL.
+  if (!job.leads() && !job.has_stalled()) {
+    std::signal(SIGTERM, SIG_DFL);
+    std::this_thread::sleep_for(std::chrono::seconds(4));
+  }
   log_error(job.leads() ? message : fmt::format("{}: {}", job.name(job.rank()), message));
   // The rank that this one waited for may itself be waiting for the one that has hung, and about to say so.
   if (job.has_stalled()) std::this_thread::sleep_for(std::chrono::seconds(1));
