@@ -44,6 +44,18 @@ def test_adapters_on_experts_of_16_or_4_bits(kind, quantize, strategy):
     assert "experts" in ops_of(pair.step.plan) and not ops_of(pair.step.plan) & {"matmul", "from_nf4"}
 
 
+def test_adapters_on_experts_leave_the_frozen_weights_where_they_are():
+    model = with_lora(causal("qwen3_moe")[0], target_modules=["q_proj"], target_parameters=["experts.down_proj"])
+    optimizer, batch = torch.optim.SGD([x for x in model.parameters() if x.requires_grad], 0.1), text()
+    step = soybean.parallelize(model, optimizer, own_loss, batch)
+    step(*batch)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        step(*batch)
+    shape = list(model.base_model.model.model.layers[0].mlp.experts.base_layer.down_proj.shape)
+    touched = {event.name for event in profile.events() if shape in event.input_shapes}
+    assert touched and not touched & {"aten::clone", "aten::copy_"}
+
+
 @pytest.mark.parametrize("kind", ["qwen3_5_text", "mamba2"])
 def test_no_state_passes_between_packed_documents(kind):
     lengths = [5, 1, 70, 9]

@@ -215,6 +215,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _record(self, function: Any, args: Any, kwargs: Any, key: Hashable, operands: list[Any]) -> Any:
         recording = self.recording
+        # torch.nn.utils.parametrize does this to a weight, and peft calls that at every step for experts.
+        if function is torch.ops.aten.set_.source_Tensor and args[0] is args[1] and not _is_grad_enabled():
+            return args[0]
         if any(map(self.writing.reaches_held, written_by(function, args, kwargs))):
             return self.writing.write_held(function, args, kwargs)
         if getattr(function, "__module__", None) == "torch.distributed.distributed_c10d":
