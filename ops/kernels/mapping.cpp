@@ -4,6 +4,7 @@
 
 #include "engine/device/grids.h"
 #include "ops/kernels/loops.h"
+#include "ops/kernels/transposition.h"
 
 namespace soybean {
 
@@ -59,6 +60,10 @@ std::unique_ptr<Kernel> mapping_kernel(const Mapping& mapping, const Tile& tile,
       strides.push_back(stride_of(mapping.output.dims[y.dim_at(position)], mapping.inputs[i], tile.inputs[i]));
     nest.add(y.size(y.dim_at(position)), strides);
   }
+  const Formula formula = mapping.formula;
+  if (loops.gpu() == nullptr && formula.kind == FormulaKind::Scale && formula.number == 1 && !mapping.inputs[0].type) {
+    if (auto kernel = cpu_transposition(nest.sizes(), nest.strides(0), tile.type)) return kernel;
+  }
   const int64_t columns = nest.sizes().empty() ? 1 : nest.sizes().back();
   const Grid grid = checked_grid(y.volume() / columns, columns);
   const auto make = [&]<typename Function, int N>(MapBody<Function, N> body) {
@@ -69,7 +74,6 @@ std::unique_ptr<Kernel> mapping_kernel(const Mapping& mapping, const Tile& tile,
     return loops.elementwise(body, grid, tile.type);
   };
   using enum Formula::Kind;
-  const Formula formula = mapping.formula;
   if (formula.kind == Scale) return make(MapBody<FixedFormula<Scale>, 1>{{formula.number}, {}});
   if (formula.kind == Add) return make(MapBody<FixedFormula<Add>, 2>{});
   if (formula.kind == Multiply) return make(MapBody<FixedFormula<Multiply>, 2>{});

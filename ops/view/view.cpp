@@ -9,6 +9,7 @@
 #include "engine/device/grids.h"
 #include "ops/kernels/loops.h"
 #include "ops/kernels/mapping.h"
+#include "ops/kernels/transposition.h"
 
 namespace soybean {
 
@@ -34,8 +35,9 @@ std::unique_ptr<Kernel> reordering_kernel(const Tile& tile, Loops loops) {
   const int64_t channels = images.size(1);
   const int64_t pixels = images.volume() / (images.size(0) * channels);
   const Shape sizes = {images.size(0), reads_images ? channels : pixels, reads_images ? pixels : channels};
-  return loops.elementwise(PermuteBody{{sizes, Shape{channels * pixels, 1, sizes[1]}}},
-                           checked_grid(sizes[0] * sizes[1], sizes[2]), tile.type);
+  const Shape strides = {channels * pixels, 1, sizes[1]};
+  if (loops.gpu() == nullptr && channels * pixels > 1) return cpu_transposition(sizes, strides, tile.type);
+  return loops.elementwise(PermuteBody{{sizes, strides}}, checked_grid(sizes[0] * sizes[1], sizes[2]), tile.type);
 }
 
 Tensor apply_view(const View& view, Tensor x, Form form = {}) {

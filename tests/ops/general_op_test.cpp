@@ -233,6 +233,14 @@ std::vector<OpCase> moving_cases() {
             return Shape{at[1], at[2], at[0]};
           }),
       moving_case(
+          "permute", {18, 2, 17}, {17, 2, 18},
+          [](X x) {
+            return ops::permute(x, {2, 1, 0});
+          },
+          [](At at) {
+            return Shape{at[2], at[1], at[0]};
+          }),
+      moving_case(
           "permute", {2, 3, 2, 2}, {2, 2, 2, 3}, [](X x) { return ops::move_dim(x, 1, -1); },
           [](At at) {
             return Shape{at[0], at[3], at[1], at[2]};
