@@ -134,7 +134,8 @@ class Compiler:
     def tidy(self, last: Node) -> None:
         """After a step, whose recording ended at `last`."""
         for question in list(last.queries.values()):
-            if not (question.query.captures or question.query.packed_steps or question.as_sent):
+            # Where rows have many lengths, most shapes come only once.
+            if not (question.query.captures or question.query.packed_steps > 1 or question.as_sent):
                 self._drop(question)
         last.prune()
         calls = sum(len(question.query.calls) for question in self._questions)

@@ -31,6 +31,8 @@ from soybean._trainer import Compiled, Outcome, Trainer
 Loss = Callable[..., Any]
 Act = Callable[[Capture, Mapping[str, torch.Tensor]], Outcome | None]
 
+YOUNG_OBJECTS = 500_000
+
 
 class Turn(NamedTuple):
     """One rank's query, as every rank runs it."""
@@ -49,6 +51,22 @@ def split_result(returned: Any) -> tuple[Any, dict[str, Any]]:
 def uncompiled() -> Any:
     """The engine takes the place of torch.compile."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Python would take a recording's objects for old ones, and so go through all that the process has every few steps."""
+    before = gc.get_threshold()
+    raised = (YOUNG_OBJECTS, *before[1:])
+    if not 0 < before[0] < YOUNG_OBJECTS:
+        yield
+        return
+    gc.set_threshold(*raised)
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == raised:
+            gc.set_threshold(*before)
 
 
 class Run:
@@ -73,6 +91,7 @@ class Run:
 
     def __enter__(self) -> Self:
         self._trainer.catalogue.pin(True)
+        self._for_its_life.enter_context(_collecting_seldom())
         self._for_its_life.enter_context(buffers_widened(self._trainer.catalogue.narrow_buffers))
         return self
 

@@ -1,6 +1,7 @@
 """What a training loop really does."""
 
 import copy
+import gc
 import io
 import math
 import warnings
@@ -146,6 +147,17 @@ def test_shapes_are_unlimited_in_number_and_the_oldest_are_forgotten(monkeypatch
     twins.check()
     assert len(twins.step._trainer.engine._captures) <= 5
     assert len(twins.step._trainer.compiler.root.children) <= 4
+
+
+def test_a_packed_shape_is_kept_only_once_it_comes_again():
+    model, loss, _ = llama()
+    twins = Twins(model, loss, text(6, 40))
+    shapes, thresholds = twins.step._trainer.compiler.root.children, gc.get_threshold()
+    twins.train(*(text(6, length) for length in range(30, 34)))
+    assert len(shapes) == 1
+    twins.train(text(6, 31))
+    twins.check()
+    assert len(shapes) == 2 and gc.get_threshold() == thresholds
 
 
 def test_a_number_that_keeps_changing_is_compiled_for_twice(compiled):

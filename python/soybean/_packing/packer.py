@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import weakref
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -107,6 +107,8 @@ class Packer:
         # By query, its template and the number of that one's key; None if it cannot be packed.
         self._templates: weakref.WeakKeyDictionary[Query, tuple[Template, int] | None] = weakref.WeakKeyDictionary()
         self._numbers: dict[Hashable, int] = {}
+        # By that number and the batch's shape, how many have been packed.
+        self._steps: Counter[tuple[int, int, int]] = Counter()
         # None for one that the engine has refused.
         self._queries: OrderedDict[Hashable, Query | None] = OrderedDict()
         # By whether it trains, the most tokens that a step has had without packing, and so that are known to fit.
@@ -116,6 +118,7 @@ class Packer:
         self._keep_latest(0)
         self._templates.clear()
         self._numbers.clear()
+        self._steps.clear()
 
     def _keep_latest(self, count: int) -> None:
         while len(self._queries) > count:
@@ -155,7 +158,8 @@ class Packer:
             step = _Step(template, occasion.given, parts, max(self._most[True], self._most[query.loss is not None]))
         except Unpackable:
             return None
-        if step.share_left() > MOST_LEFT and (query.captures or query.packed_steps >= OFTEN):
+        shape = number, template.tokens.samples, template.tokens.length
+        if step.share_left() > MOST_LEFT and (query.captures or self._steps[shape] >= OFTEN):
             return None
         key = number, step.sizes
         if key not in self._queries:
@@ -164,7 +168,8 @@ class Packer:
         self._queries.move_to_end(key)
         if (packed := self._queries[key]) is None:
             return None
-        query.packed_steps += 1
+        self._steps[shape] += 1
+        query.packed_steps = self._steps[shape]
         given = [
             _value(x, occasion.given) if isinstance(x, Call) else step.made(x).to(occasion.device)
             for x in template.inputs

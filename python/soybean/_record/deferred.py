@@ -102,9 +102,11 @@ def tensors_in(value: Any) -> list[Any]:
 
 def _find_tensors(items: Any, found: list[Any]) -> None:
     for item in items:
-        if type(item) in PLAIN:
+        if type(item) is Deferred:
+            found.append(item)
+        elif type(item) in PLAIN:
             continue
-        if isinstance(item, (tuple, list)):
+        elif isinstance(item, (tuple, list)):
             _find_tensors(item, found)
         elif isinstance(item, torch.Tensor):
             found.append(item)
@@ -114,14 +116,14 @@ def _find_tensors(items: Any, found: list[Any]) -> None:
 
 def mapped(function: Any, value: Any, kind: Any = torch.Tensor) -> Any:
     """With `function` applied to each tensor in it, or to each object of another kind."""
+    if type(value) is tuple:
+        return tuple([x if type(x) is int else mapped(function, x, kind) for x in value])
     if isinstance(value, kind):
         return function(value)
     if type(value) in PLAIN:
         return value
-    if type(value) is tuple:
-        return tuple([mapped(function, item, kind) for item in value])
     if isinstance(value, dict):
-        return {key: mapped(function, item, kind) for key, item in value.items()}
+        return {key: mapped(function, item, kind) for key, item in value.items()} if value else {}
     if isinstance(value, slice):
         return slice(*mapped(function, (value.start, value.stop, value.step), kind))
     if isinstance(value, (tuple, list)):

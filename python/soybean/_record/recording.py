@@ -242,8 +242,15 @@ class Recording:
 
     def apply(self, op: Any, args: Any, kwargs: Any, outcome: Outcome | None = None) -> Any:
         """Records a call. Unless its `outcome` is given, it raises NeedsValues where PyTorch needs values for that."""
-        operands = tensors_in((args, kwargs))
-        args, kwargs, numbers = self._lift(op, *mapped(self.variable_of, (args, kwargs)))
+        operands: list[Any] = []
+        inputs: list[Variable] = []
+
+        def variable_of(x: torch.Tensor) -> Variable:
+            operands.append(x)
+            inputs.append(variable := self.variable_of(x))
+            return variable
+
+        args, kwargs, numbers = self._lift(op, mapped(variable_of, args), mapped(variable_of, kwargs))
         records_gradient = torch.is_grad_enabled()
         key = (op, records_gradient, frozen((args, kwargs)), *map(type, numbers))
         if outcome is not None:
@@ -271,12 +278,12 @@ class Recording:
             node = self.node
             node.op, node.args, node.kwargs, node.meta, node.leaves = op, args, kwargs, outcome.meta, leaves
             node.records_gradient = records_gradient
-            self._add_outputs(node, outcome.relations)
+            self._add_outputs(node, inputs, outcome.relations)
         self.node = node
         self.given += numbers
         self.numbers += numbers
         if writes_first(op):
-            self._note_write(node)
+            self._note_write(node, inputs)
             return operands[0]
         made = iter(node.outputs)
         return mapped(lambda _: self.make(next(made)), node.meta)
@@ -287,14 +294,11 @@ class Recording:
         device = args[0].device if isinstance(args[0], Variable) else None
         return all(each == device for each in (*args, *kwargs.values()) if isinstance(each, torch.device))
 
-    def _add_outputs(self, node: Node, relations: tuple[tuple[bool, bool], ...]) -> None:
-        inputs: list[Variable] = []
-        mapped(inputs.append, (node.args, node.kwargs), Variable)
-        inputs = [x for x in inputs if x.meta is not None]
-        sources = 0
+    def _add_outputs(self, node: Node, inputs: list[Variable], relations: tuple[tuple[bool, bool], ...]) -> None:
+        first, sources, first_given = inputs[0], 0, math.inf
         for x in inputs:
             sources |= x.sources | x.root.sources
-        first, first_given = inputs[0], min(min(x.first_given, x.root.first_given) for x in inputs)
+            first_given = min(first_given, x.first_given, x.root.first_given)
         if writes_first(node.op):
             first.first_given = first.root.first_given = first_given
             first.sources |= sources
@@ -315,9 +319,7 @@ class Recording:
                 y.view, y.root, y.base = (node, number), first.root, y if is_detach else first.base
         node.outputs = tuple(outputs)
 
-    def _note_write(self, node: Node) -> None:
-        inputs: list[Variable] = []
-        mapped(inputs.append, (node.args, node.kwargs), Variable)
+    def _note_write(self, node: Node, inputs: list[Variable]) -> None:
         gains = node.records_gradient and _is_inexact(inputs[0].meta) and any(map(self.requires_grad, inputs))
         self.writes.append((inputs[0], gains))
         self._write(inputs[0], gains)

@@ -38,9 +38,9 @@ def frozen(value: Any, of_variable: Any = None) -> Any:
     if kind is Variable:
         return of_variable(value) if of_variable else value
     if kind is list or kind is tuple:
-        return tuple([frozen(item, of_variable) for item in value])
+        return tuple([x if type(x) is int else frozen(x, of_variable) for x in value])
     if kind is dict:
-        return tuple([(key, frozen(item, of_variable)) for key, item in value.items()])
+        return tuple([(key, frozen(item, of_variable)) for key, item in value.items()]) if value else ()
     return repr(value) if kind is float or kind is bool else value
 
 
