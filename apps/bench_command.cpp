@@ -63,7 +63,9 @@ void run_bench(const Options& options) {
   agree_on_model(*options.job, model);
   std::vector<std::string> strategies;
   for (const std::string& text : options.strategies) strategies.push_back(Strategy::parse(text).name());
-  const Processor rates = options.layers ? slowest_of(measure_processors(devices)) : Processor();
+  Processor rates = options.layers ? mean_of(measure_processors(devices, {devices.precision()}, 0.3)) : Processor();
+  rates.precision = devices.precision();
+  rates.flops = rates.rate();
   std::vector<Timing> timings;
   timings.reserve(strategies.size());
   for (const std::string& strategy : strategies)

@@ -58,7 +58,8 @@ constexpr std::array kCommands = {
     Command{"show", "List a model's layers, shapes and parameters", add_show_flags, run_show,
             "  soybean show vgg16\n"
             "  soybean show alexnet-small --yaml > net.yaml"},
-    Command{"devices", "Say what was built in and what is present", add_json_flag, run_devices, "  soybean devices"},
+    Command{"devices", "Say what was built in and what is present", add_devices_flags, run_devices,
+            "  soybean devices\n  soybean devices --cards"},
 };
 
 void set_up(CLI::App& app, const std::string& examples) {

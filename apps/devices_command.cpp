@@ -7,10 +7,34 @@
 #include "engine/runtime/cuda_backend.h"
 #include "models/onnx/onnx_file.h"
 #include "ops/kernels/gemm.h"
+#include "tiling/plan/cards.h"
+#include "train/report/table.h"
 
 namespace soybean {
+namespace {
+
+void list_cards(const Options& options) {
+  const auto tflops = [](double flops) { return flops > 0 ? fmt::format("{:.0f}", flops / 1e12) : "-"; };
+  Table table({"card", "usual link", "memory", "fp32", "tf32", "bf16", "GB/s"}, 2);
+  Json all = Json::array();
+  for (const auto& [own, link, endings] : cards()) {
+    table.add({own.name, link.name, format_bytes(own.memory), tflops(own.flops), tflops(own.tf32_flops),
+               tflops(own.bf16_flops), fmt::format("{:.0f}", own.memory_bandwidth / 1e9)});
+    all.push_back({{"name", own.name},
+                   {"memory_bytes", own.memory},
+                   {"flops", {{"fp32", own.flops}, {"tf32", own.tf32_flops}, {"bf16", own.bf16_flops}}},
+                   {"memory_bandwidth", own.memory_bandwidth},
+                   {"link", {{"name", link.name}, {"bandwidth", link.bandwidth}, {"latency", link.latency}}}});
+  }
+  if (options.json) return print_json({{"cards", all}});
+  fmt::print("{}These are the TFLOP/s and GB/s that a card is expected to reach, and not its data sheet's.\n",
+             table.format());
+}
+
+}  // namespace
 
 void run_devices(const Options& options) {
+  if (options.cards) return list_cards(options);
   const GpuSurvey survey = survey_gpus(true);
   const bool built = !survey.libraries.empty();
   if (options.json) {

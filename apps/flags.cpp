@@ -4,7 +4,8 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
-#include "tiling/plan/topology.h"
+#include "tiling/plan/topology_file.h"
+#include "tiling/search/strategy.h"
 
 namespace soybean {
 namespace {
@@ -81,7 +82,7 @@ void add_planning_flags(CLI::App& app, Options& options) {
       ->type_name("time|bytes")
       ->group(group);
   add_text(app, "--topology", options.topology, "FILE",
-           fmt::format("The machine to plan for: a file, or one of {}",
+           fmt::format("The machine to plan for: a file, a card such as rtx-4090, or one of {}",
                        fmt::join(std::views::keys(built_in_topologies()), ", ")))
       ->group(group);
   add_text(app, "--memory-limit", options.memory_limit, "SIZE", "The most that one device may hold, as in 512MiB")
@@ -92,7 +93,8 @@ void add_planning_flags(CLI::App& app, Options& options) {
 void add_strategy_flags(CLI::App& app, Options& options) {
   const std::string group = "Devices and plan";
   CLI::Option* strategy = app.add_option("--strategy", options.strategy,
-                                         "auto (default), data, model, owt, tensor, fsdp, pipeline or random:SEED")
+                                         "auto (default), data, model, owt, tensor, fsdp, pipeline, random:SEED, or a "
+                                         "hybrid such as data=2,tensor=2,pipeline=2")
                               ->type_name("S")
                               ->group(group);
   add_text(app, "--plan", options.plan, "FILE", "Use a saved plan")->excludes(strategy)->group(group);
@@ -237,6 +239,7 @@ void add_export_flags(CLI::App& app, Options& options) {
 void add_plan_flags(CLI::App& app, Options& options) {
   add_text(app, "--save", options.save, "FILE", "Save the plan, for --plan");
   add_text(app, "--html", options.html, "FILE", "Write a page that draws the plan");
+  app.add_flag("--layers", options.layers, "List every layer, however many there are");
   add_count(app, "--program", options.program, "Also list the kernels and transfers of this device", 0, 1 << 20);
   add_precision_flag(app, options);
   add_json_flag(app, options);
@@ -254,7 +257,7 @@ void add_verify_flags(CLI::App& app, Options& options) {
 }
 
 void add_bench_flags(CLI::App& app, Options& options) {
-  const auto read = [&options](const std::string& text) { options.strategies = split_text(text, ','); };
+  const auto read = [&options](const std::string& text) { options.strategies = split_strategies(text); };
   app.add_option_function<std::string>("--strategies", read, "The strategies to time (default: auto,data)")
       ->type_name("S,S");
   app.add_flag("--layers", options.layers,
@@ -271,9 +274,15 @@ void add_bench_flags(CLI::App& app, Options& options) {
 
 void add_profile_flags(CLI::App& app, Options& options) {
   add_text(app, "--save", options.save, "FILE", "Save the topology, for --topology");
-  add_text(app, "--precision", options.precision, "fp32|tf32|bf16", "Of the products that are timed (default: fp32)");
+  add_text(app, "--precision", options.precision, "fp32|tf32|bf16",
+           "Time products only in this and in fp32 (default: in each that the devices have)");
   add_json_flag(app, options);
   add_device_flags(app, options);
+}
+
+void add_devices_flags(CLI::App& app, Options& options) {
+  app.add_flag("--cards", options.cards, "List the cards that a topology may name");
+  add_json_flag(app, options);
 }
 
 void add_show_flags(CLI::App& app, Options& options) {

@@ -17,6 +17,7 @@ void add_plan_flags(CLI::App& app, Options& options);
 void add_verify_flags(CLI::App& app, Options& options);
 void add_bench_flags(CLI::App& app, Options& options);
 void add_profile_flags(CLI::App& app, Options& options);
+void add_devices_flags(CLI::App& app, Options& options);
 void add_show_flags(CLI::App& app, Options& options);
 void add_json_flag(CLI::App& app, Options& options);
 

@@ -32,6 +32,7 @@ struct Options : ModelChoice, DataChoice, RunChoice, DeviceSettings, PlanSetting
   std::optional<std::string> shard_size;
   std::optional<std::string> trace;
   bool layers = false;
+  bool cards = false;
   bool resident = false;
   bool json = false;
   bool yaml = false;

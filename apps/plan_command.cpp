@@ -3,6 +3,7 @@
 #include "engine/core/file.h"
 #include "engine/core/text.h"
 #include "tiling/lower/lower.h"
+#include "tiling/plan/topology_file.h"
 #include "tiling/report/plan_file.h"
 #include "train/report/plan_page.h"
 #include "train/report/plan_text.h"
@@ -40,12 +41,12 @@ void run_plan(const Options& options) {
   const Workload step = session.graphs().workload();
   const Graph& graph = *step.graph;
   const Plan& plan = session.planning().plan();
-  const PlanReport report(session, model.name, options.topology.has_value());
+  const PlanReport report(session, model.name, Front::Command);
 
   if (options.save) write_text_file(*options.save, format_plan(step, plan, model.name));
   if (options.html) write_text_file(*options.html, plan_page(report, graph));
-  if (options.json) return fmt::print("{}\n", plan_as_json(report, graph));
-  fmt::print("{}", plan_as_text(report, graph));
+  if (options.json) return fmt::print("{}\n", plan_as_json(report));
+  fmt::print("{}", plan_as_text(report, options.layers));
   if (!options.program) return;
   const std::vector<PassesToLower> programs = programs_of(step, plan);
   for (const auto& [passes, count] : programs) {

@@ -36,7 +36,7 @@ void log_start(const Options& options, const TrainingRun& run, Session& session)
                        format_count(session.graphs().planned().graph->parameter_count()), batch_in_words(model.recipe),
                        session.runner().executor().backend().description()));
   for (const std::string& line : plan_in_brief(session)) log_info(line);
-  if (session.devices().count() > 1 && !options.topology && !options.plan && options.strategy == "auto" &&
+  if (session.devices().count() > 1 && session.planning().is_assumed && !options.plan && options.strategy == "auto" &&
       options.objective == "time") {
     log_info(fmt::format("It assumes the topology '{}'; 'soybean profile' measures this machine's.",
                          session.planning().topology.name));

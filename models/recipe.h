@@ -38,6 +38,8 @@ struct Recipe {
   double ema = 0;
   /// A 16-bit type that holds the values of all frozen parameters, if any does. The devices then keep them in it.
   ElementType frozen_type = ElementType::Float32;
+  /// If so, the strategy `pipeline` keeps even to a single one.
+  bool microbatches_are_given = false;
 };
 
 }  // namespace soybean

@@ -26,7 +26,11 @@ CudaSettings cuda_settings(const DeviceSettings& given) {
 }  // namespace
 
 Devices::Devices(const DeviceSettings& given, std::shared_ptr<Job> job, bool runs)
-    : job_(std::move(job)), threads_(given.threads), settings_(cuda_settings(given)) {
+    : job_(std::move(job)),
+      runs_(runs),
+      are_default_(!given.devices || given.devices == "cuda"),
+      threads_(given.threads),
+      settings_(cuda_settings(given)) {
   if (given.threads < 0 || given.threads > kMaxThreads)
     throw InputError("--threads must be from 0 to {}, not {}", kMaxThreads, given.threads);
   if (given.timeout < 1) throw InputError("--timeout must be at least 1");

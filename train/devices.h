@@ -33,6 +33,9 @@ class Devices {
   Devices(int cpu_workers, int threads, std::vector<int> gpus);
 
   Kind kind() const { return kind_; }
+  bool runs() const { return runs_; }
+  /// Whether the settings neither list nor count them.
+  bool are_default() const { return are_default_; }
   /// Over all ranks.
   int count() const { return count_ * job_->size(); }
   Job& job() const { return *job_; }
@@ -72,6 +75,8 @@ class Devices {
   void share_memory(const std::map<int, int64_t>& reserved);
 
   std::shared_ptr<Job> job_;
+  bool runs_ = true;
+  bool are_default_ = false;
   Kind kind_ = Kind::Cpu;
   int count_ = 1;
   int threads_;

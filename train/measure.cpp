@@ -1,11 +1,15 @@
 #include "train/measure.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <fmt/format.h>
 
 #include "engine/core/random.h"
 #include "engine/core/stopwatch.h"
 #include "engine/program/memory_plan.h"
 #include "engine/runtime/executor.h"
+#include "ops/attention/attention.h"
 #include "ops/linear/linear.h"
 #include "ops/relu/relu.h"
 #include "tiling/lower/lower.h"
@@ -30,12 +34,12 @@ class NoiseFeed final : public Feed {
 };
 
 /// For each worker, the median over steps of the time from its first instruction to its last.
-std::vector<double> time_program(const Devices& devices, const Program& program) {
+std::vector<double> time_program(const Devices& devices, const Program& program, double seconds) {
   Executor executor(devices.make_backend(), {program}, true);
   const NoiseFeed feed;
   std::vector<std::vector<double>> steps(program.devices.size());
   // Only the spans, which all ranks share, decide when to stop.
-  for (double elapsed = 0; steps[0].size() < 4 || (elapsed < 1 && steps[0].size() < 200);) {
+  for (double elapsed = 0; steps[0].size() < 4 || (elapsed < seconds && steps[0].size() < 200);) {
     executor.start(0, {}, feed);
     const std::vector<std::vector<Span>>& spans = executor.finish().spans;
     double slowest = 0;
@@ -52,22 +56,24 @@ std::vector<double> time_program(const Devices& devices, const Program& program)
   return medians;
 }
 
-/// The time of each of `repeats` chained ops on a tile of `rows` by `columns` per worker.
+/// The time of each of `repeats` chained ops on a tile of `shape` per worker.
 template <typename Apply>
-std::vector<double> time_op(const Devices& devices, int64_t rows, int64_t columns, int repeats, Apply apply) {
+std::vector<double> time_op(const Devices& devices, Shape shape, int repeats, double limit, Apply apply) {
   Graph graph(devices.element_type());
-  Tensor x = graph.input("x", {rows * devices.count(), columns});
+  shape.front() *= devices.count();
+  Tensor x = graph.input("x", shape);
   // Values that are kept are not fused away.
   std::set<int> keep;
   for (int i = 0; i < repeats; ++i) keep.insert((x = apply(x)).id());
-  std::vector<double> seconds = time_program(devices, lower(graph, data_parallel_plan(graph, devices.cuts()), keep));
+  std::vector<double> seconds =
+      time_program(devices, lower(graph, data_parallel_plan(graph, devices.cuts()), keep), limit);
   for (double& own : seconds) own /= repeats;
   return seconds;
 }
 
 /// The time of each of `repeats` all-gathers of `count` elements across one cut, between every set of devices that it
 /// alone parts. Each waits for a kernel and the next kernel for it, as an activation's transfer does.
-double time_all_gathers(const Devices& devices, const Cuts& cuts, int cut, int64_t count, int repeats) {
+double time_all_gathers(const Devices& devices, const Cuts& cuts, int cut, int64_t count, int repeats, double seconds) {
   Program program{cuts, std::vector<DeviceProgram>(devices.count())};
   for (int device = 0; device < devices.count(); ++device) {
     DeviceProgram& part = program.devices[device];
@@ -86,64 +92,130 @@ double time_all_gathers(const Devices& devices, const Cuts& cuts, int cut, int64
     order_by_buffers(part);
     plan_memory(part);
   }
-  return std::ranges::max(time_program(devices, program)) / repeats;
+  return std::ranges::max(time_program(devices, program, seconds)) / repeats;
+}
+
+/// The first of `size`, `factor` times that and so on whose time is at least `enough`, or else `most`.
+template <typename Time>
+int64_t size_that_lasts(int64_t size, int64_t factor, int64_t most, double enough, Time time) {
+  while (size < most && time(size) < enough) size *= factor;
+  return std::min(size, most);
+}
+
+Devices in_precision(Devices devices, Precision precision) {
+  devices.set_precision(precision);
+  return devices;
+}
+
+std::vector<double> product_rates(const Devices& devices, int64_t side, double seconds) {
+  const auto multiply = [&](Tensor x) { return linear(x, x.graph().input(fmt::format("w{}", x.id()), {side, side})); };
+  std::vector<double> rates = time_op(devices, {side, side}, 4, seconds, multiply);
+  for (double& own : rates) own = static_cast<double>(2 * side * side * side) / own;
+  return rates;
+}
+
+/// Causal, in heads of 64 features.
+std::vector<double> attention_rates(const Devices& devices, int64_t side, double seconds) {
+  const int64_t positions = side / 4;
+  const auto attend = [&](Tensor x) { return ops::attention(x, x, x, {.heads = side / 64, .causal = true}); };
+  std::vector<double> rates = time_op(devices, {4, positions, side}, 2, seconds, attend);
+  for (double& own : rates) own = static_cast<double>(8 * positions * positions * side) / own;
+  return rates;
+}
+
+/// Sets each worker's `memory_bandwidth`, `cache_bandwidth` and `kernel_latency`.
+void measure_passes(const Devices& devices, double seconds, std::vector<Processor>& each) {
+  const bool gpu = devices.kind() == Devices::Kind::Cuda;
+  const auto pass = [&](int64_t elements, double limit) {
+    return time_op(devices, {elements / 1024, 1024}, 2, limit, relu);
+  };
+  // Far larger than any cache, yet small enough for many workers to have one each.
+  const int64_t most =
+      std::clamp((int64_t{1} << 28) / devices.count(), int64_t{1} << 20, int64_t{1} << (gpu ? 26 : 24));
+  const int64_t elements = size_that_lasts(gpu ? 1 << 18 : most, 16, most, 2e-3,
+                                           [&](int64_t size) { return std::ranges::max(pass(size, 0)); });
+  const std::vector<double> tiny = time_op(devices, {1, 1}, 100, seconds, relu);
+  const std::vector<double> large = pass(elements, seconds);
+  const std::vector<double> cached =
+      gpu ? std::vector<double>() : pass(static_cast<int64_t>(Processor::kCachedBytes) / (2 * kElementBytes), seconds);
+  for (size_t worker = 0; worker < each.size(); ++worker) {
+    Processor& own = each[worker];
+    own.kernel_latency = tiny[worker];
+    own.memory_bandwidth = static_cast<double>(2 * elements * kElementBytes) / large[worker];
+    if (!gpu) own.cache_bandwidth = std::max(Processor::kCachedBytes / cached[worker], own.memory_bandwidth);
+  }
 }
 
 }  // namespace
 
-std::vector<Processor> measure_processors(const Devices& devices) {
+std::vector<Processor> measure_processors(const Devices& devices, const std::vector<Precision>& precisions,
+                                          double seconds) {
+  constexpr int kRounds = 3;
   const bool gpu = devices.kind() == Devices::Kind::Cuda;
-  const std::vector<double> tiny = time_op(devices, 1, 1, 100, relu);
-
-  // Far larger than any cache, yet small enough for many workers to have one each.
-  const int64_t elements =
-      std::clamp((int64_t{1} << 28) / devices.count(), int64_t{1} << 20, int64_t{1} << (gpu ? 26 : 24));
-  const std::vector<double> passes = time_op(devices, elements / 1024, 1024, 2, relu);
-
-  const auto cached_rows = static_cast<int64_t>(Processor::kCachedBytes) / (2 * 1024 * kElementBytes);
-  const std::vector<double> cached = gpu ? std::vector<double>() : time_op(devices, cached_rows, 1024, 2, relu);
-
-  const int64_t side = gpu ? 4096 : 1024;
-  const auto multiply = [&](Tensor x) { return linear(x, x.graph().input(fmt::format("w{}", x.id()), {side, side})); };
-  const std::vector<double> products = time_op(devices, side, side, 2, multiply);
-  std::vector<Processor> each;
-  for (size_t worker = 0; worker < tiny.size(); ++worker) {
-    each.push_back({gpu ? DeviceKind::Gpu : DeviceKind::Cpu,
-                    static_cast<double>(2 * side * side * side) / products[worker],
-                    static_cast<double>(2 * elements * kElementBytes) / passes[worker], tiny[worker]});
-    if (!gpu)
-      each.back().cache_bandwidth = std::max(Processor::kCachedBytes / cached[worker], each.back().memory_bandwidth);
+  const Devices plain = in_precision(devices, Precision::Fp32);
+  std::vector<Processor> each(devices.count(), {.kind = gpu ? DeviceKind::Gpu : DeviceKind::Cpu, .flops = 0});
+  const int64_t side = size_that_lasts(gpu ? 256 : 1024, 4, gpu ? 4096 : 1024, 2e-3, [&](int64_t size) {
+    return static_cast<double>(2 * size * size * size) / std::ranges::min(product_rates(plain, size, 0));
+  });
+  std::vector<int> slow_rounds(each.size());
+  const auto add_round = [&] {
+    const std::vector<double> rates = product_rates(plain, side, seconds);
+    for (size_t worker = 0; worker < each.size(); ++worker) {
+      each[worker].flops += rates[worker] / kRounds;
+      slow_rounds[worker] += 1.25 * rates[worker] < std::ranges::max(rates) ? 1 : 0;
+    }
+  };
+  // The other timings keep the rounds apart.
+  add_round();
+  measure_passes(plain, seconds, each);
+  add_round();
+  for (const Precision precision : precisions) {
+    if (precision != Precision::Bf16 && (precision != Precision::Tf32 || !gpu)) continue;
+    const std::vector<double> rates = product_rates(in_precision(devices, precision), side, seconds);
+    for (size_t worker = 0; worker < each.size(); ++worker)
+      (precision == Precision::Bf16 ? each[worker].bf16_flops : each[worker].tf32_flops) = rates[worker];
   }
+  // A GPU's attention is at its best in BF16.
+  const bool in_bf16 = gpu && each.front().bf16_flops > 0;
+  const std::vector<double> attention =
+      attention_rates(in_bf16 ? in_precision(devices, Precision::Bf16) : plain, side, seconds);
+  add_round();
+  for (size_t worker = 0; worker < each.size(); ++worker)
+    each[worker].attention_share =
+        std::clamp(attention[worker] / (in_bf16 ? each[worker].bf16_flops : each[worker].flops), 0.01, 1.0);
+  if (std::ranges::max(slow_rounds) < kRounds) std::ranges::fill(each, mean_of(each));
   return each;
 }
 
-Processor slowest_of(const std::vector<Processor>& processors) {
-  Processor slowest = processors.front();
-  for (const Processor& own : processors) {
-    slowest.flops = std::min(slowest.flops, own.flops);
-    slowest.memory_bandwidth = std::min(slowest.memory_bandwidth, own.memory_bandwidth);
-    slowest.cache_bandwidth = std::min(slowest.cache_bandwidth, own.cache_bandwidth);
-    slowest.kernel_latency = std::max(slowest.kernel_latency, own.kernel_latency);
+Processor mean_of(const std::vector<Processor>& processors) {
+  Processor mean = processors.front();
+  for (const auto figure :
+       {&Processor::flops, &Processor::tf32_flops, &Processor::bf16_flops, &Processor::attention_share,
+        &Processor::memory_bandwidth, &Processor::cache_bandwidth, &Processor::kernel_latency}) {
+    double sum = 0;
+    for (const Processor& own : processors) sum += own.*figure;
+    mean.*figure = sum / static_cast<double>(processors.size());
   }
-  return slowest;
+  return mean;
 }
 
-std::vector<Link> measure_links(const Devices& devices) {
+Link measure_link(const Devices& devices, int cut, double seconds) {
   const Cuts cuts = devices.cuts();
-  std::vector<Link> links;
-  for (int cut = 0; cut < std::ssize(cuts); ++cut) {
-    // A link between ranks may be a hundred times slower than any within one.
-    const bool between_ranks =
-        cut_stride(cuts, cut) >= devices.count() / devices.job().size() && devices.kind() == Devices::Kind::Cpu;
-    const int64_t count =
-        std::min(int64_t{1} << (between_ranks ? 22 : 24), (int64_t{1} << 28) / devices.count() / cuts[cut]);
-    const int64_t sent_by_part =
-        collective_bytes(CollectiveKind::AllGather, cuts[cut], count, ElementType::Float32) * cut_stride(cuts, cut);
-    links.push_back({fmt::format("cut {}", cut + 1), cuts[cut],
-                     static_cast<double>(sent_by_part) / time_all_gathers(devices, cuts, cut, count, 2),
-                     time_all_gathers(devices, cuts, cut, 1, 20)});
-  }
-  return links;
+  const auto gather = [&](int64_t count, double limit) {
+    return time_all_gathers(devices, cuts, cut, count, 2, limit);
+  };
+  // A link between machines may be a thousand times slower than any within one.
+  const int64_t most = std::min(int64_t{1} << 24, (int64_t{1} << 28) / devices.count() / cuts[cut]);
+  const int64_t count = size_that_lasts(1 << 15, 8, most, seconds / 10, [&](int64_t size) { return gather(size, 0); });
+  const double latency = time_all_gathers(devices, cuts, cut, 1, 20, seconds);
+  const double large = gather(count, seconds);
+  // What Machine::transfer_seconds adds to the time at full bandwidth.
+  const double sending =
+      devices.kind() == Devices::Kind::Cuda ? std::pow(std::sqrt(large) - std::sqrt(latency), 2) : large - latency;
+  const int64_t sent_by_part =
+      collective_bytes(CollectiveKind::AllGather, cuts[cut], count, ElementType::Float32) * cut_stride(cuts, cut);
+  return {fmt::format("cut {}", cut + 1), cuts[cut], static_cast<double>(sent_by_part) / std::max(sending, large / 2),
+          latency};
 }
 
 }  // namespace soybean

@@ -6,6 +6,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "tiling/plan/topology_file.h"
 #include "tiling/report/explain.h"
 #include "tiling/report/plan_file.h"
 #include "tiling/search/forecast.h"
@@ -21,27 +22,13 @@ Enum choose_word(std::string_view flag, const std::string& value, const std::vec
   return static_cast<Enum>(found - words.begin());
 }
 
-/// A topology has a say only if it was asked for, and if its slowest cuts are those between the ranks.
-Cuts choose_cuts(const PlanSettings& settings, const Devices& devices, const Topology& topology) {
-  if (!settings.topology) return devices.cuts();
-  Cuts cuts = topology.cuts(devices.count());
+/// A topology has a say only if it is not assumed, and if its slowest cuts are those between the ranks.
+Cuts choose_cuts(const Devices& devices, const FoundTopology& found) {
+  if (!found.is_known) return devices.cuts();
+  Cuts cuts = found.topology.cuts(devices.count());
   int parts = 1;
   for (size_t cut = 0; parts < devices.job().size(); ++cut) parts *= cuts[cut];
   return parts == devices.job().size() ? cuts : devices.cuts();
-}
-
-Topology choose_topology(const PlanSettings& settings, const Devices& devices) {
-  if (settings.topology) return read_topology(*settings.topology);
-  const bool cpu = devices.kind() == Devices::Kind::Cpu;
-  Topology topology = read_topology(cpu ? "cpu" : "pcie-8");
-  // NCCL joins the GPUs of one machine directly, whichever ranks have them.
-  const int parts =
-      cpu || devices.count() % devices.job().machines() != 0 ? devices.job().size() : devices.job().machines();
-  if (parts == 1) return topology;
-  // A plan made for a slow link loses little on a fast one, and the other way round it can lose everything.
-  const Link network =
-      cpu ? Link{"1 Gbit/s Ethernet", parts, 120e6, 100e-6} : Link{"10 Gbit/s Ethernet", parts, 1.2e9, 60e-6};
-  return topology.behind(network, devices.count() / parts);
 }
 
 /// A layer's pin fixes the split of its first op.
@@ -81,9 +68,10 @@ void choose_limits(const PlanSettings& settings, const Devices& devices, PlanReq
   }
 }
 
-PlanRequest choose_request(const PlanSettings& settings, const Devices& devices, const Topology& topology,
+PlanRequest choose_request(const PlanSettings& settings, const Devices& devices, const FoundTopology& found,
                            const ModelGraphs& graphs) {
-  PlanRequest request{choose_cuts(settings, devices, topology), Strategy::parse(settings.strategy),
+  const Topology& topology = found.topology;
+  PlanRequest request{choose_cuts(devices, found), Strategy::parse(settings.strategy),
                       choose_word<Search>("--search", settings.search, {"auto", "exact", "recursive"}),
                       choose_word<Objective>("--objective", settings.objective, {"time", "bytes"})};
   request.machine = topology.machine(request.cuts);
@@ -95,8 +83,10 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
   request.threads = std::max(devices.most_threads(), 1);
   request.in_parts = graphs.in_parts();
   request.last_step = graphs.last_step();
-  // An assumed topology is no ground for leaving out devices that were asked for.
-  request.may_idle = settings.topology.has_value();
+  // Only the user's own topology is ground for leaving out devices that were asked for.
+  request.may_idle = settings.topology || (found.is_known && devices.are_default());
+  request.has_own_microbatches = graphs.recipe().microbatches_are_given;
+  request.runs = devices.runs();
   choose_limits(settings, devices, request);
   return request;
 }
@@ -120,10 +110,25 @@ void fit_to_hosts(const Workload& step, const Devices& devices, PlanRequest& req
 
 }  // namespace
 
-Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const PlanSettings& settings)
-    : topology(choose_topology(settings, devices)),
+FoundTopology choose_topology(const PlanSettings& settings, const Devices& devices) {
+  // What is measured may differ from run to run, and the plan and its rounding with it.
+  const bool measures = settings.strategy == "auto" && settings.objective == "time" && !settings.plan &&
+                        !devices.gpu_settings().deterministic;
+  FoundTopology found =
+      settings.topology ? FoundTopology{read_topology(*settings.topology), true} : find_topology(devices, measures);
+  found.topology.set_precision(devices.precision());
+  if (const Processor* card = found.topology.card_without_bf16();
+      card != nullptr && devices.precision() == Precision::Bf16 && !devices.runs())
+    throw InputError("the card {} has no BF16; plan for it in fp32", card->name);
+  return found;
+}
+
+Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const PlanSettings& settings,
+                   const FoundTopology& found)
+    : topology(found.topology),
+      is_assumed(!found.is_known),
       step(graphs.unplanned_workload()),
-      request(choose_request(settings, devices, topology, graphs)),
+      request(choose_request(settings, devices, found, graphs)),
       name(settings.plan ? "saved" : settings.strategy) {
   if (!settings.plan) {
     planned = make_plan(step, request);

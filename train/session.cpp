@@ -33,10 +33,10 @@ struct PlannedModel {
   ModelGraphs graphs;
   Planning planning;
 
-  PlannedModel(ModelGraphs model, const Devices& devices, const PlanSettings& settings)
+  PlannedModel(ModelGraphs model, const Devices& devices, const PlanSettings& settings, const FoundTopology& topology)
       : graphs(model.precision() == devices.element_type() ? std::move(model)
                                                            : model.in_precision(devices.element_type())),
-        planning(graphs, devices, settings) {
+        planning(graphs, devices, settings, topology) {
     graphs.follow(planning.plan());
   }
 };
@@ -45,7 +45,8 @@ struct Session::State {
   State(ModelGraphs graphs, Devices chosen, PlanSettings given, uint64_t first_seed, bool timed)
       : devices(std::move(chosen)),
         settings(std::move(given)),
-        model(std::make_unique<PlannedModel>(std::move(graphs), devices, settings)),
+        topology(choose_topology(settings, devices)),
+        model(std::make_unique<PlannedModel>(std::move(graphs), devices, settings, topology)),
         seed(first_seed),
         runner(
             model->graphs, model->planning.plan(), [this] { return make_tested_backend(devices); },
@@ -105,6 +106,7 @@ struct Session::State {
 
   Devices devices;
   PlanSettings settings;
+  FoundTopology topology;
   std::unique_ptr<PlannedModel> model;
   uint64_t seed;
   Runner runner;
@@ -143,7 +145,7 @@ void Session::forget(int variant) {
 }
 
 void Session::replan(ModelGraphs graphs) {
-  auto planned = std::make_unique<PlannedModel>(std::move(graphs), devices(), state_->settings);
+  auto planned = std::make_unique<PlannedModel>(std::move(graphs), devices(), state_->settings, state_->topology);
   state_->runner.follow(planned->graphs, planned->planning.plan());
   state_->model = std::move(planned);
   state_->agreed = false;

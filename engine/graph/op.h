@@ -15,13 +15,23 @@ class CudaContext;
 
 enum class DeviceKind { Cpu, Gpu };
 
-/// What a kernel costs: FLOPs at the speed of a large matrix product, and bytes to or from main memory.
+/// What a kernel costs: FLOPs, and bytes to or from main memory.
 struct Work {
+  /// Whose rate the FLOPs have. Any other has that of a large product in float32.
+  enum class Kind { Other, Product, Convolution, Attention };
+
   double flops = 0;
   double bytes = 0;
   /// On a GPU, the most workspace that our own kernels take, where that is more than a few rows. A CPU's kernels are
   /// asked themselves.
   int64_t workspace = 0;
+  Kind kind = Kind::Other;
+  /// For a product of two matrices, the elements of its result.
+  double outputs = 0;
+
+  Work of_kind(Kind own, int64_t elements = 0) const {
+    return {flops, bytes, workspace, own, static_cast<double>(elements)};
+  }
 };
 
 /// What an op's gradient is written in terms of.

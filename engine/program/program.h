@@ -193,6 +193,8 @@ struct Program {
   std::vector<int> tiers = cuts;
   /// Where each of its passes starts among the samples that it is given. A pipeline has all of a step's passes.
   std::vector<int64_t> first_samples = {0};
+  /// For a pipeline's.
+  int devices_per_stage = 0;
 
   int64_t bytes_per_step() const;
 };

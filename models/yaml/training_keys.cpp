@@ -109,6 +109,7 @@ void read_training(const YamlNode* node, Model& model) {
   model.recipe = {};
   model.recipe.batch = fields.integer("batch", kTrainingCount, model.recipe.batch);
   model.recipe.microbatches = fields.integer("microbatches", kTrainingCount, 1);
+  model.recipe.microbatches_are_given = fields.find("microbatches") != nullptr;
   model.recipe.clip_norm = fields.real("clip_norm", {0}, 0);
   model.recipe.frozen = fields.texts("freeze");
   model.recipe.ema = fields.real("ema", {0, 1}, 0);

@@ -70,7 +70,7 @@ class Attention final : public AttentionOp, public JoiningOp {
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
     Work own = Op::work(tile, flops, kind);
     own.workspace = kind == DeviceKind::Gpu ? AttentionTile(kind_, tile).workspace_on_gpu(tile.type) : 0;
-    return own;
+    return own.of_kind(Work::Kind::Attention);
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {

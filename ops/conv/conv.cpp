@@ -56,10 +56,11 @@ class Conv final : public ChainHost, public FormedOp, public ConvOp {
 
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
     if (kind != DeviceKind::Cpu || sees_only_padding(tile) || tile.outputs[0].empty())
-      return Op::work(tile, flops, kind);
+      return Op::work(tile, flops, kind).of_kind(Work::Kind::Convolution);
     const ConvTile conv = shape(tile);
     std::optional<WinogradPlan> winograd = choose_winograd_by_phases(conv);
     if (!winograd && !conv.is_narrow()) winograd = choose_winograd(conv);
+    // Those kernels multiply in float32.
     return winograd ? winograd->work() : conv.direct_work();
   }
 

@@ -113,7 +113,8 @@ class Experts final : public Op, public HostBound {
     const auto row = static_cast<double>((own.channels + own.pair() * own.hidden) * element_bytes(tile.type));
     const int64_t gradients = kind_.trains_weights ? own.experts.size() * (own.pair() + 1) * matrix * kElementBytes : 0;
     const double bytes = std::min(rows, static_cast<double>(own.experts.size())) * weights + 4 * rows * row;
-    return {flops, bytes + static_cast<double>(gradients), own.workspace_bytes(kind == DeviceKind::Gpu)};
+    return {flops, bytes + static_cast<double>(gradients), own.workspace_bytes(kind == DeviceKind::Gpu),
+            Work::Kind::Product};
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return experts_kernel(kind_, tile, Loops()); }

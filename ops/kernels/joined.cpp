@@ -79,7 +79,9 @@ Work JoinedOp::work(const Tile& /*tile*/, double /*flops*/, DeviceKind kind) con
   Work all;
   for (const Compute& part : parts_) {
     const Work own = part.op->work(part.tile, part.flops, kind);
-    all = {all.flops + own.flops, all.bytes + own.bytes, std::max(all.workspace, own.workspace)};
+    const Work& larger = own.flops > all.flops ? own : all;
+    all = {all.flops + own.flops, all.bytes + own.bytes, std::max(all.workspace, own.workspace), larger.kind,
+           larger.outputs};
   }
   return all;
 }

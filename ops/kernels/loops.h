@@ -125,7 +125,8 @@ class OpOfFunctions : public Op, public FormedOp {
   Tensors gradient(const GradientArgs& args) const override { return gradient_ ? gradient_(args) : Op::gradient(args); }
 
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
-    return kernel_ ? Op::work(tile, flops, kind) : Work();
+    if (!kernel_) return {};
+    return Op::work(tile, flops, kind).of_kind(signature_.is_product() ? Work::Kind::Product : Work::Kind::Other);
   }
 
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override { return kernel_(tile, Loops()); }

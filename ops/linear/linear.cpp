@@ -34,7 +34,7 @@ class Contraction : public ProductOp {
   Work work(const Tile& tile, double flops, DeviceKind kind) const override {
     Work own = Op::work(tile, flops, kind);
     own.workspace = tile.stored ? gemm(tile).most_strip_bytes() : 0;
-    return own;
+    return own.of_kind(Work::Kind::Product, tile.outputs[0].volume());
   }
 
   /// A bias must have a value for each of the product's columns, which may be several dimensions.

@@ -45,7 +45,8 @@ class Nf4Linear final : public ProductOp {
     const Gemm product = gemm(tile);
     // A GPU writes the widened matrix, and reads it again.
     const int64_t wide = kind == DeviceKind::Gpu ? 2 * product.n * product.k * element_bytes(tile.type) : 0;
-    return {flops, Op::work(tile, flops, kind).bytes + static_cast<double>(wide), product.most_strip_bytes()};
+    const Work own{flops, Op::work(tile, flops, kind).bytes + static_cast<double>(wide), product.most_strip_bytes()};
+    return own.of_kind(Work::Kind::Product, product.m * product.n);
   }
 
  private:

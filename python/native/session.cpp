@@ -5,6 +5,7 @@
 #include <set>
 
 #include "python/native/bindings.h"
+#include "tiling/plan/topology_file.h"
 #include "train/judging.h"
 #include "train/planning.h"
 #include "train/ranks.h"
@@ -96,8 +97,7 @@ struct PythonSettings : SessionSettings {
 
 class PythonSession {
  public:
-  PythonSession(const ModelDefinition& model, const Recipe& recipe, Mode mode, PythonSettings settings)
-      : has_topology_(settings.planning.topology) {
+  PythonSession(const ModelDefinition& model, const Recipe& recipe, Mode mode, PythonSettings settings) {
     // One rank may plan by itself.
     const auto job =
         settings.runs ? process_job(static_cast<double>(settings.devices.timeout)) : std::make_shared<Job>();
@@ -122,12 +122,14 @@ class PythonSession {
     session_->replan(ModelGraphs(model, recipe, Mode::Training, devices().element_type()));
   }
 
-  /// As text, as JSON and as a page.
-  std::array<std::string, 3> report(const std::string& name, int64_t host_bytes) const {
-    PlanReport report(*session_, name, has_topology_);
+  /// As text, as that with every layer, as JSON and as a page. A quantised weight has more `parameters` than the graph
+  /// shows.
+  std::array<std::string, 4> report(const std::string& name, int64_t host_bytes, int64_t parameters) const {
+    PlanReport report(*session_, name, Front::Python);
     report.host_bytes = host_bytes;
-    const Graph& planned = *session_->graphs().planned().graph;
-    return {plan_as_text(report, planned), plan_as_json(report, planned), plan_page(report, planned)};
+    report.parameters += parameters;
+    return {plan_as_text(report), plan_as_text(report, true), plan_as_json(report),
+            plan_page(report, *session_->graphs().planned().graph)};
   }
 
   double flops_per_step() const {
@@ -190,7 +192,6 @@ class PythonSession {
 
  private:
   std::unique_ptr<Session> session_;
-  bool has_topology_;
   pid_t process_ = getpid();
 };
 
@@ -215,8 +216,11 @@ void bind_settings(nb::module_& module) {
           nb::arg("timeout"), nb::arg("reserved"), nb::arg("strategy"), nb::arg("topology").none(),
           nb::arg("memory_limit").none());
   module.def("multiplies_bfloat16", [](const PythonSettings& settings) {
-    if (!settings.runs && !settings.devices.devices && settings.planning.topology) return true;
     try {
+      if (!settings.runs && settings.planning.topology) {
+        if (read_topology(*settings.planning.topology).card_without_bf16() != nullptr) return false;
+        if (!settings.devices.devices) return true;
+      }
       return Devices(settings.devices, std::make_shared<Job>(), false).multiplies_bfloat16();
     } catch (const InputError&) {
       // A session says what is wrong with them.

@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import operator
 from collections import defaultdict
 from pathlib import Path
@@ -34,7 +35,10 @@ class Plan:
     def __init__(self, session: _native.Session, trainer: Trainer) -> None:
         outside = trainer.stepped_by_pytorch()
         host_bytes = _memory.host_bytes(trainer.catalogue, trainer.updates, trainer.moments, outside)
-        self._text, self._json, self._page = session.report(type(trainer.model).__name__, host_bytes)
+        hidden = sum(math.prod(form.shape) - math.prod(form.words) for form in trainer.state.forms.values())
+        self._text, self._full_text, self._json, self._page = session.report(
+            type(trainer.model).__name__, host_bytes, hidden
+        )
         # The gradients one way, and the weights the other.
         self._optimizer_bytes = sum(2 * x.numel() * x.element_size() for x in outside)
         self._pytorch_ops = _pytorch_ops(session, trainer.engine.planned)
@@ -58,8 +62,15 @@ class Plan:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.as_dict()]
 
+    def in_full(self) -> str:
+        """As it prints, but with a row for every layer, however many there are."""
+        return self._with_notes(self._full_text)
+
     def __repr__(self) -> str:
-        lines = [self._text.rstrip("\n")]
+        return self._with_notes(self._text)
+
+    def _with_notes(self, text: str) -> str:
+        lines = [text.rstrip("\n")]
         if self._optimizer_bytes:
             size = _memory.as_text(self._optimizer_bytes)
             lines.append(f"\nPyTorch runs the optimizer, so each step also copies {size} to and from each process.")

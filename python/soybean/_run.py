@@ -55,7 +55,7 @@ def uncompiled() -> Any:
 
 @contextlib.contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """Python would take a recording's objects for old ones, and so go through all that the process has every few steps."""
+    """Python would take a recording's objects for old ones, and go through all of the process's every few steps."""
     before = gc.get_threshold()
     raised = (YOUNG_OBJECTS, *before[1:])
     if not 0 < before[0] < YOUNG_OBJECTS:

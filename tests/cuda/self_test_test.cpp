@@ -83,7 +83,7 @@ TEST_CASE("a wrong kernel stops the run before any training, with a report, and 
   machine.flaw = standin::Settings::Flaw::SkewsProducts;
   for (const char* line :
        {"nothing was trained", "\nbuild: SoyBean ", "\nlibraries: CUDA ", "\ndriver: for CUDA ",
-        "\nGPU 0: Stand-in GPU of compute capability 8.0", "\nfault: GPU 0, the transformer in fp32"})
+        "\nGPU 0: Stand-in A100-SXM4-80GB of compute capability 8.0", "\nfault: GPU 0, the transformer in fp32"})
     CHECK_FAILS(RunError, line, train_on(machine, "cuda:0", "bf16"));
   setenv("SOYBEAN_SELF_TEST", "never", 1);
   CHECK_NOTHROW(train_on(machine, "cuda:0"));

@@ -16,7 +16,7 @@
 #include "models/yaml/model_file.h"
 #include "tiling/cost/traffic.h"
 #include "tiling/plan/baselines.h"
-#include "tiling/plan/topology.h"
+#include "tiling/plan/topology_file.h"
 #include "tiling/report/plan_file.h"
 #include "train/checkpoint.h"
 #include "train/run/metrics_log.h"

@@ -82,7 +82,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return runtime_call("cudaGetDeviceProperties", [&] {
     if (!device_exists(device)) return no_such_device("cudaGetDeviceProperties", device);
     cudaDeviceProp result{};
-    std::snprintf(result.name, sizeof result.name, "Stand-in GPU");
+    std::snprintf(result.name, sizeof result.name, "%s", machine().settings.name.c_str());
     result.totalGlobalMem = machine().settings.memory_bytes;
     result.major = machine().settings.compute_capability / 10;
     result.uuid.bytes[0] = static_cast<char>(device);

@@ -31,6 +31,7 @@ struct Settings {
   std::string idle_kernel = {};
   /// cuDNN has no algorithm for more images than this.
   int most_images = INT32_MAX;
+  std::string name = "Stand-in A100-SXM4-80GB";
   int patience_ms = 60'000;  ///< a blocking call stuck for this long is a violation, instead of a hang
 };
 

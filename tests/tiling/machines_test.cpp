@@ -8,7 +8,7 @@
 #include "tests/support/samples.h"
 #include "tiling/lower/lower.h"
 #include "tiling/plan/stages.h"
-#include "tiling/plan/topology.h"
+#include "tiling/plan/topology_file.h"
 #include "tiling/search/forecast.h"
 #include "train/run/choose_model.h"
 

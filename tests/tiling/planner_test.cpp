@@ -6,7 +6,7 @@
 #include "tests/training/small_run.h"
 #include "tiling/cost/group_memory.h"
 #include "tiling/plan/baselines.h"
-#include "tiling/plan/topology.h"
+#include "tiling/plan/topology_file.h"
 #include "tiling/report/explain.h"
 #include "tiling/search/forecast.h"
 #include "tiling/search/search.h"

@@ -4,7 +4,7 @@
 
 #include "engine/core/error.h"
 #include "tests/support/catch.h"
-#include "tiling/plan/topology.h"
+#include "tiling/plan/topology_file.h"
 
 namespace soybean {
 namespace {

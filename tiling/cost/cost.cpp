@@ -138,7 +138,8 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
     const bool all_reduce = !is_update && level == 0 && a.back().same_elements(b.back());
     const int rounds = both && !all_reduce ? 2 : 1;
     const Crossing& crossing = machine_->crossings[first];
-    cost += rounds * crossing.latency * latency_share + bytes / devices_ / crossing.bandwidth;
+    const double sending = bytes / devices_ / crossing.bandwidth;
+    cost += rounds * machine_->transfer_seconds(crossing.latency * latency_share, sending / rounds);
   }
   if (!machine_ || moved == 0) return cost;
   if (term.flow.overlaps) return cost * weights_.update_exposure;

@@ -20,8 +20,10 @@ struct Footprint {
   /// (engine/program/keep.h).
   int64_t gpu_workspace = 0;
   int64_t keepable = 0;
-  /// Whether some devices were only taken to be like others.
+  /// Whether some devices or passes were only taken to be like others; and whether none was, nor a shorter last step
+  /// left out.
   bool is_partial = false;
+  bool is_complete = false;
 };
 
 /// For programs that share an arena, and have their memory planned.

@@ -10,10 +10,25 @@
 namespace soybean {
 namespace {
 
+double Usage::*use_of(const Instruction& instruction) {
+  if (instruction.is_transfer()) return &Usage::transfers;
+  if (instruction.kernels().empty()) return &Usage::others;
+  const Compute& kernel = instruction.kernels().front();
+  const Work::Kind kind = kernel.op->work(kernel.tile, kernel.flops, DeviceKind::Gpu).kind;
+  return kind == Work::Kind::Other       ? &Usage::others
+         : kind == Work::Kind::Attention ? &Usage::attention
+                                         : &Usage::products;
+}
+
 class Simulation {
  public:
-  Simulation(const Program& program, const Machine& machine, int groups)
-      : program_(program), machine_(machine), devices_(program.devices.size()) {
+  Simulation(const Program& program, const Machine& machine, int groups, int skipped, int window)
+      : program_(program),
+        machine_(machine),
+        skipped_(skipped),
+        window_(window),
+        devices_(program.devices.size()),
+        pass_ends_(program.first_samples.size()) {
     for (DeviceState& device : devices_)
       device.timeline.kernels = device.timeline.per_group = std::vector<double>(groups);
   }
@@ -32,8 +47,14 @@ class Simulation {
       state.pass_time(state.lane_free[1], state.last_transfer_group);
       if (state.timeline.seconds >= slowest.seconds) slowest = state.timeline;
     }
-    for (const DeviceProgram& device : program_.devices)
-      slowest.transfers = std::max(slowest.transfers, device.transfers());
+    double period = skipped_ > 0 ? (pass_ends_[window_] - pass_ends_[0]) / window_ : 0;
+    for (const DeviceState& device : devices_) {
+      slowest.transfers = std::max(slowest.transfers, device.transfers);
+      slowest.usage.push_back(device.usage);
+      const Usage& first = device.first_pass;
+      period = std::max({period, first.busy() + (machine_.overlap ? 0 : first.transfers), first.transfers});
+    }
+    slowest.seconds += skipped_ * period;
     for (const DeviceState& device : devices_) {
       std::ranges::transform(slowest.kernels, device.timeline.kernels, slowest.kernels.begin(),
                              [](double a, double b) { return std::max(a, b); });
@@ -51,6 +72,9 @@ class Simulation {
     bool announced = false;
     int last_transfer_group = 0;
     Timeline timeline;
+    int64_t transfers = 0;
+    Usage usage;
+    Usage first_pass;
 
     void pass_time(double until, int group) {
       timeline.per_group[group] += std::max(until - timeline.seconds, 0.0);
@@ -81,24 +105,43 @@ class Simulation {
     }
     state.announced = false;
 
-    const double end = start + seconds_of(instruction, device, program_.cuts, machine_);
+    const double end = start + seconds_of(instruction, device, program_, machine_);
     if (lane == 0 && instruction.wait >= 0) state.pass_time(start, instructions[instruction.wait].group);
     if (lane == 0) state.pass_time(end, instruction.group);
-    if (!instruction.is_transfer()) state.timeline.kernels[instruction.group] += end - start;
+    count(instruction, end - start, state);
+    pass_ends_[instruction.pass] = std::max(pass_ends_[instruction.pass], end);
     if (lane == 1) state.last_transfer_group = instruction.group;
     state.ends.push_back(state.lane_free[lane] = end);
     return true;
   }
 
+  void count(const Instruction& instruction, double seconds, DeviceState& state) const {
+    const int times = instruction.pass == 0 ? 1 + skipped_ : 1;
+    Usage own;
+    own.*use_of(instruction) = seconds;
+    state.usage.add(own, times);
+    if (instruction.pass == 0) state.first_pass.add(own, 1);
+    if (instruction.is_transfer()) state.transfers += times;
+    if (!instruction.is_transfer()) state.timeline.kernels[instruction.group] += times * seconds;
+  }
+
   const Program& program_;
   const Machine& machine_;
+  int skipped_;
+  int window_;
   std::vector<DeviceState> devices_;
+  std::vector<double> pass_ends_;
 };
 
 }  // namespace
 
-Timeline simulate(const Program& program, const Machine& machine, int groups) {
-  return Simulation(program, machine, groups).run();
+void Usage::add(const Usage& more, double times) {
+  for (const auto part : {&Usage::products, &Usage::attention, &Usage::others, &Usage::transfers})
+    this->*part += times * more.*part;
+}
+
+Timeline simulate(const Program& program, const Machine& machine, int groups, int skipped, int window) {
+  return Simulation(program, machine, groups, skipped, window).run();
 }
 
 }  // namespace soybean

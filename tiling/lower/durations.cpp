@@ -41,16 +41,23 @@ std::vector<Leg> legs_of(const Instruction& instruction, int device) {
   return legs;
 }
 
-double seconds_of(const Instruction& instruction, int device, const Cuts& cuts, const Machine& machine) {
+double seconds_of(const Instruction& instruction, int device, const Program& program, const Machine& machine) {
   if (!instruction.is_transfer()) return local_seconds(instruction, machine.of(device));
+  const std::vector<Leg> legs = legs_of(instruction, device);
+  const int width = program.devices_per_stage;
+  // While one stage passes a value to another, its neighbours leave it the link.
+  const bool is_alone = width > 0 && std::ranges::all_of(legs, [&](const Leg& leg) {
+                          return leg.peer / width == legs[0].peer / width && leg.peer / width != device / width;
+                        });
   double latency = 0;
   std::array<double, 2> busy{};
-  for (const Leg& leg : legs_of(instruction, device)) {
-    const Crossing& crossing = machine.crossings[parting_cut(cuts, device, leg.peer)];
+  for (const Leg& leg : legs) {
+    const Crossing& crossing = machine.between(program.cuts, device, leg.peer);
+    const double bandwidth = crossing.bandwidth * (is_alone ? std::max(crossing.sharers / width, 1) : 1);
     latency = std::max(latency, crossing.latency);
-    for (const size_t way : {0, 1}) busy[way] += leg.bytes[way] / crossing.bandwidth;
+    for (const size_t way : {0, 1}) busy[way] += leg.bytes[way] / bandwidth;
   }
-  return latency + std::max(busy[0], busy[1]);
+  return machine.transfer_seconds(latency, std::max(busy[0], busy[1]));
 }
 
 }  // namespace soybean

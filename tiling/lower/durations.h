@@ -20,8 +20,8 @@ struct Leg {
 std::vector<Leg> legs_of(const Instruction& instruction, int device);
 
 /// How long an instruction takes from when it starts, which for a transfer is when all its peers have reached it. A
-/// kernel takes `Processor::seconds` of its work. A transfer takes the latency of its slowest link, plus the longer of
-/// its sending and receiving times.
-double seconds_of(const Instruction& instruction, int device, const Cuts& cuts, const Machine& machine);
+/// kernel takes `Processor::seconds` of its work. A transfer takes `Machine::transfer_seconds` of the latency of its
+/// slowest link, and the longer of its sending and receiving times.
+double seconds_of(const Instruction& instruction, int device, const Program& program, const Machine& machine);
 
 }  // namespace soybean

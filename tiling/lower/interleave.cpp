@@ -48,6 +48,7 @@ class Interleaving {
         window_(passes_in_flight(plan)),
         program_{plan.cuts, std::vector<DeviceProgram>(plan.devices_used()), passes.front()->tiers},
         devices_(program_.devices.size()) {
+    program_.devices_per_stage = plan.devices_used() / plan.stages();
     for (size_t device = 0; device < devices_.size(); ++device) {
       // The last pass has all that the others keep, in the same order, and then the optimizer's state.
       const DeviceProgram& fullest = passes.back()->devices[device];
@@ -208,7 +209,7 @@ class Interleaving {
   void place(int device, int pass, double given, double running) {
     Strand& own = strand(device, pass);
     Instruction instruction = own.head();
-    const double end = running + seconds_of(instruction, device, program_.cuts, machine_);
+    const double end = running + seconds_of(instruction, device, program_, machine_);
     own.ends.push_back(devices_[device].lane_free[lane_of(instruction)] = end);
     own.latest_start = devices_[device].latest_start = given;
     own.waits_for_peers = false;

@@ -78,6 +78,13 @@ int megatron_index(const Graph& graph, const Group& group, const std::vector<int
   return batch_index(group.indices);
 }
 
+/// How many of the first cuts make so many parts; -1 if no number does.
+int cuts_making(const Cuts& cuts, int parts) {
+  int count = 0;
+  for (; count < std::ssize(cuts) && parts > 1 && parts % cuts[count] == 0; ++count) parts /= cuts[count];
+  return parts == 1 ? count : -1;
+}
+
 }  // namespace
 
 Plan data_parallel_plan(const Graph& graph, const Cuts& cuts) { return mixed_plan(graph, cuts, graph.groups().size()); }
@@ -111,6 +118,27 @@ Plan fsdp_plan(const Graph& graph, const Cuts& cuts) {
 Plan pipeline_plan(const Graph& graph, const Cuts& cuts) {
   Plan plan = data_parallel_plan(graph, cuts);
   place_stages(graph, cuts.size(), {}, plan);
+  return plan;
+}
+
+Cuts Hybrid::cuts(const Cuts& offered) const {
+  if (cuts_making(offered, pipeline) >= 0 && cuts_making(offered, pipeline * data) >= 0) return offered;
+  Cuts own;
+  for (const int count : {pipeline, data, tensor}) {
+    for (const int factor : factor_devices(count)) own.push_back(factor);
+  }
+  return own;
+}
+
+Plan hybrid_plan(const Graph& graph, const Cuts& cuts, const Hybrid& hybrid) {
+  Plan plan = tensor_parallel_plan(graph, cuts);
+  const Plan by_batch = data_parallel_plan(graph, cuts);
+  const int by_data = cuts_making(cuts, hybrid.pipeline * hybrid.data);
+  for (size_t group = 0; group < plan.splits.size(); ++group)
+    std::copy_n(by_batch.splits[group].begin(), by_data, plan.splits[group].begin());
+  place_stages(graph, cuts_making(cuts, hybrid.pipeline), {}, plan);
+  if (hybrid.shards && hybrid.data > 1) plan.sharded = shardable_groups(graph);
+  if (hybrid.recomputes) plan.recomputed = recomputable_groups(graph, plan);
   return plan;
 }
 

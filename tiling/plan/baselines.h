@@ -28,6 +28,23 @@ Plan fsdp_plan(const Graph& graph, const Cuts& cuts);
 /// A stage on each device, with about the same FLOPs on each.
 Plan pipeline_plan(const Graph& graph, const Cuts& cuts);
 
+/// The numbers of devices in each direction of a hand-made plan, from the slowest link to the fastest.
+struct Hybrid {
+  int pipeline = 1;
+  int data = 1;
+  int tensor = 1;
+  /// Whether the data's replicas share their weights, as in FSDP.
+  bool shards = false;
+  bool recomputes = false;
+
+  int devices() const { return pipeline * data * tensor; }
+  /// `offered`, if those fall into its three runs; or else those of each run.
+  Cuts cuts(const Cuts& offered) const;
+};
+
+/// As `pipeline_plan`, `data_parallel_plan` and `tensor_parallel_plan`, each at its own run of the hybrid's `cuts`.
+Plan hybrid_plan(const Graph& graph, const Cuts& cuts, const Hybrid& hybrid);
+
 /// A legal split of each group, drawn from `seed`.
 Plan random_plan(const Graph& graph, const Cuts& cuts, uint64_t seed);
 

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "engine/core/fields.h"
+#include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "tiling/plan/cards.h"
 
 namespace soybean {
 namespace {
@@ -19,47 +20,6 @@ std::vector<int> parts_used(const std::vector<Link>& links, int count) {
     count /= parts[level];
   }
   return parts;
-}
-
-constexpr Bounds kRate = {1, 1e30};
-constexpr Bounds kDelay = {0, 1e3};
-
-Processor parse_processor(const Fields& device) {
-  device.allow({"kind", "flops", "memory_bandwidth", "cache_bandwidth", "kernel_latency", "memory"});
-  const int64_t memory = device.find("memory") == nullptr ? 0 : parse_bytes(device.text("memory")).value_or(-1);
-  if (memory < 0 || (memory == 0 && device.find("memory") != nullptr))
-    throw device.refuse("memory", "a size such as 24GiB");
-  return {device.choice("kind", {"cpu", "gpu"}, "gpu") == "cpu" ? DeviceKind::Cpu : DeviceKind::Gpu,
-          device.real("flops", kRate),
-          device.real("memory_bandwidth", kRate),
-          device.real("kernel_latency", kDelay, 0),
-          memory,
-          device.find("cache_bandwidth") == nullptr ? 0 : device.real("cache_bandwidth", kRate)};
-}
-
-void parse_devices(const Fields& top, Topology& topology) {
-  if (top.find("devices") == nullptr) {
-    topology.processor = parse_processor({&top.require("device"), "device"});
-    return;
-  }
-  if (top.find("device") != nullptr) throw top.refuse("device", "left out where there is a list of 'devices'");
-  const YamlNode& list = top.require("devices");
-  if (list.kind != YamlNode::Kind::List || std::ssize(list.items) != topology.devices())
-    throw top.refuse("devices", fmt::format("a list of {}, as many as the links join", topology.devices()));
-  for (const YamlNode& item : list.items) {
-    const Fields device(&item, fmt::format("device {}", topology.each.size()));
-    if (topology.each.emplace_back(parse_processor(device)).kind != topology.each.front().kind)
-      throw device.refuse("kind", "that of the first device, since a run cannot mix CPUs and GPUs");
-  }
-  topology.processor = std::ranges::max(topology.each, {}, &Processor::flops);
-}
-
-std::string format_processor(const Processor& device) {
-  return fmt::format("{{kind: {}, flops: {:.3g}, memory_bandwidth: {:.3g}{}, kernel_latency: {:.3g}{}}}",
-                     device.kind == DeviceKind::Cpu ? "cpu" : "gpu", device.flops, device.memory_bandwidth,
-                     device.cache_bandwidth > 0 ? fmt::format(", cache_bandwidth: {:.3g}", device.cache_bandwidth) : "",
-                     device.kernel_latency,
-                     device.memory > 0 ? fmt::format(", memory: {}MiB", device.memory >> 20U) : "");
 }
 
 /// Whether shares at each cut can give every device its own share, within a tenth.
@@ -76,35 +36,49 @@ bool suits_shares(const Cuts& cuts, const std::vector<double>& speeds) {
 }
 
 void require_listed(const Topology& topology, int count) {
-  if (topology.each.empty() || count <= topology.devices()) return;
+  if ((topology.each.empty() && topology.hosts.empty()) || count <= topology.devices()) return;
   throw InputError("topology '{}' lists {}, and this run has {}", topology.name, plural(topology.devices(), "device"),
                    count);
 }
 
-Topology parse_topology(const YamlNode& file) {
-  const Fields top(&file, "the topology");
-  top.require_version(kTopologyFormatVersion);
-  top.allow({"version", "name", "device", "devices", "links", "overlap"});
-  Topology topology{top.text("name"), {}, {}, top.boolean("overlap", true)};
-  if (top.require("links").kind != YamlNode::Kind::List) throw top.refuse("links", "a list, the slowest first");
-  for (const YamlNode& item : top.require("links").items) {
-    const Fields link(&item, fmt::format("link {}", topology.links.size()));
-    link.allow({"name", "parts", "bandwidth", "latency"});
-    const int most = kMaxDevices / topology.devices();
-    topology.links.push_back({link.text("name", "link"),
-                              static_cast<int>(link.integer("parts", {1, static_cast<double>(most)})),
-                              link.real("bandwidth", kRate), link.real("latency", kDelay, 0)});
+/// Those of the first `count` devices.
+std::vector<Socket> sockets_of(const Topology& topology, int count) {
+  const Link& network = topology.links.front();
+  std::vector<Socket> sockets;
+  for (int host = 0; std::ssize(sockets) < count; ++host) {
+    const Link& link = topology.hosts[host];
+    sockets.resize(std::min<size_t>(sockets.size() + link.parts, count),
+                   {host, {link.bandwidth, link.latency}, {network.bandwidth, network.latency}});
   }
-  parse_devices(top, topology);
-  return topology;
+  return sockets;
+}
+
+Cuts levels_of_hosts(const std::vector<Link>& hosts, int count) {
+  int group = count;
+  for (int host = 0, left = count; left > 0; left -= hosts[host++].parts)
+    group = std::gcd(group, std::min(hosts[host].parts, left));
+  return {count / group, group};
 }
 
 }  // namespace
 
 int Topology::devices() const {
-  int count = 1;
-  for (const Link& link : links) count *= link.parts;
+  int count = hosts.empty() ? 1 : 0;
+  for (const Link& host : hosts) count += host.parts;
+  for (const Link& link : links) count *= hosts.empty() ? link.parts : 1;
   return count;
+}
+
+void Topology::set_precision(Precision precision) {
+  processor.precision = precision;
+  for (Processor& own : each) own.precision = precision;
+  if (!each.empty()) processor = fastest_of(each);
+}
+
+const Processor* Topology::card_without_bf16() const {
+  const auto lacks = [](const Processor& own) { return own.is_card && own.bf16_flops == 0; };
+  const auto found = std::ranges::find_if(each, lacks);
+  return found != each.end() ? &*found : lacks(processor) ? &processor : nullptr;
 }
 
 Cuts Topology::cuts(int count) const {
@@ -112,12 +86,12 @@ Cuts Topology::cuts(int count) const {
     throw InputError("topology '{}' has one device and no links; profile or describe all {}", name, count);
   }
   require_listed(*this, count);
-  Cuts levels = parts_used(links, count);
+  Cuts levels = hosts.empty() ? parts_used(links, count) : levels_of_hosts(hosts, count);
   std::vector<double> speeds;
-  for (int device = 0; device < count; ++device) speeds.push_back(each.empty() ? 1 : each[device].flops);
+  for (int device = 0; device < count; ++device) speeds.push_back(each.empty() ? 1 : each[device].rate());
   // A profile has a link for each prime factor, though the same wires may serve them all.
   const auto by_bandwidth = [](const Link& a, const Link& b) { return a.bandwidth < b.bandwidth; };
-  if (!suits_shares(levels, speeds) &&
+  if (hosts.empty() && !suits_shares(levels, speeds) &&
       std::ranges::max(links, by_bandwidth).bandwidth <= 2 * std::ranges::min(links, by_bandwidth).bandwidth)
     levels = {count};
   const Shares shares = shares_by(levels, speeds);
@@ -132,10 +106,14 @@ Cuts Topology::cuts(int count) const {
 Machine Topology::machine(const Cuts& cuts) const {
   SOYBEAN_ASSERT(cuts.empty() || !links.empty());
   Machine result{processor, std::vector<Crossing>(cuts.size()), overlap};
+  require_listed(*this, device_count(cuts));
   if (!each.empty()) {
-    require_listed(*this, device_count(cuts));
     result.each.assign(each.begin(), each.begin() + device_count(cuts));
-    result.processor = std::ranges::max(result.each, {}, &Processor::flops);
+    result.processor = fastest_of(result.each);
+  }
+  if (!hosts.empty()) {
+    result.sockets = sockets_of(*this, device_count(cuts));
+    return result.recut(cuts, cuts);
   }
   // From the fastest cut on, each crosses the fastest link that still has room for its sides.
   size_t level = links.size() - 1;
@@ -144,7 +122,7 @@ Machine Topology::machine(const Cuts& cuts) const {
     for (; level > 0 && cut_stride(cuts, cut - 1) > devices_per_part * links[level].parts; --level) {
       devices_per_part = cut_stride(cuts, cut);
     }
-    result.crossings[cut] = {links[level].bandwidth / devices_per_part, links[level].latency};
+    result.crossings[cut] = {links[level].bandwidth / devices_per_part, links[level].latency, devices_per_part};
   }
   return result;
 }
@@ -159,24 +137,27 @@ Topology Topology::behind(const Link& outer, int count) const {
   return joined;
 }
 
-Topology read_topology(const std::string& name_or_path) {
-  return parse_topology(open_yaml(name_or_path, built_in_topologies(), "topology"));
+Link usual_link(std::span<const Processor> devices) {
+  if (devices.front().kind == DeviceKind::Cpu) return {"shared memory", 1, 6e9, 50e-6};
+  const auto of = [](const Processor& device) {
+    const Card* card = find_card(device.name);
+    return (card != nullptr ? *card : cards().front()).link;
+  };
+  return of(std::ranges::min(devices, {}, [&](const Processor& device) { return of(device).bandwidth; }));
 }
 
-std::string format_topology(const Topology& topology) {
-  const auto quoted = [](const std::string& text) {
-    std::string line = format_yaml({YamlNode::Kind::List, "", "", "", {{YamlNode::Kind::Scalar, "", "", text, {}}}});
-    return line.substr(1, line.rfind(']') - 1);
-  };
-  std::string devices = topology.each.empty() ? "device: " + format_processor(topology.processor) : "devices:";
-  for (const Processor& device : topology.each) devices += "\n  - " + format_processor(device);
-  std::string text = fmt::format("version: {}\nname: {}\n{}\noverlap: {}\nlinks:{}\n", kTopologyFormatVersion,
-                                 quoted(topology.name), devices, topology.overlap, topology.links.empty() ? " []" : "");
-  for (const Link& link : topology.links) {
-    text += fmt::format("  - {{name: {}, parts: {}, bandwidth: {:.3g}, latency: {:.3g}}}\n", quoted(link.name),
-                        link.parts, link.bandwidth, link.latency);
+Topology join_machines(const std::vector<Processor>& devices, const std::vector<Link>& hosts,
+                       const std::optional<Link>& network) {
+  Topology topology{"", fastest_of(devices), {}};
+  if (std::ranges::count(devices, devices.front()) < std::ssize(devices)) topology.each = devices;
+  if (network) topology.links.emplace_back(*network).parts = static_cast<int>(hosts.size());
+  const auto is_like_first = [&](const Link& host) { return host == hosts[0] || host.parts * hosts[0].parts == 1; };
+  if (!std::ranges::all_of(hosts, is_like_first)) {
+    topology.hosts = hosts;
+  } else if (hosts.front().parts > 1 || !network) {
+    topology.links.push_back(hosts.front());
   }
-  return text;
+  return topology;
 }
 
 }  // namespace soybean

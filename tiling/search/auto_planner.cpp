@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -43,7 +44,11 @@ class AutoPlanner {
     if (search_plainly(all, true)) save_memory(all);
     consider_baselines();
     if (wants_time()) try_stages(all);
-    const bool tries_fewer = request_.may_idle && wants_time() && request_.pins.empty();
+    if (wants_time()) consider_hybrids(all);
+    const bool tries_fewer = request_.may_idle && wants_time() && request_.pins.empty() && !all.cuts.empty();
+    for (const Plan& skeleton : tries_fewer ? device_sets_.singles() : std::vector<Plan>()) {
+      if (could_hold_state(skeleton) && search_plainly(skeleton, false)) save_memory(skeleton);
+    }
     for (const Plan& skeleton : tries_fewer ? device_sets_.fewer() : std::vector<Plan>()) {
       // Where nothing fits, fewer devices can help only by leaving out one with little memory.
       if (device_sets_.ideal_seconds(skeleton) >= list_.best_cost() || !could_hold_state(skeleton) ||
@@ -124,6 +129,38 @@ class AutoPlanner {
       const auto keeps = [&](const auto& pin) { return plan.splits[pin.first] == pin.second; };
       if (std::ranges::all_of(request_.pins, keeps)) consider_recomputing(plan);
     }
+  }
+
+  /// Simulates those whose estimates are near the best: all for a small model, and otherwise a few.
+  void consider_hybrids(const Plan& all) {
+    if (!request_.pins.empty() || !list_.forecaster().simulates()) return;
+    const double slack = is_small(all) ? 2 : kEstimateSlack;
+    std::map<std::tuple<int, bool, Cuts>, PlanCost> costs;
+    std::multimap<double, Plan> near;
+    for (const Strategy& strategy : hybrids_of(all.devices_used())) {
+      const Hybrid& hybrid = strategy.hybrid;
+      const double stretch = pipeline_stretch(hybrid.pipeline, step_.microbatches());
+      if (device_sets_.ideal_seconds(all) * stretch >= slack * list_.best_cost()) continue;
+      Plan plan = fixed_plan(step_, request_, strategy);
+      PlanCost& cost =
+          costs.try_emplace({hybrid.pipeline, hybrid.shards, plan.cuts}, step_, plan, plan.machine).first->second;
+      cost.set_weights({overlaps(all) ? 0.1 : 1, 0});
+      const double estimate = cost.total(plan) * stretch;
+      if (estimate < slack * list_.best_cost() && (is_small(all) || seems_to_fit(plan)))
+        near.emplace(estimate, std::move(plan));
+    }
+    size_t left = is_small(all) ? near.size() : kMostSimulatedPipelines;
+    for (const auto& [estimate, plan] : near) {
+      if (left-- == 0) return;
+      if (estimate < slack * list_.best_cost()) list_.consider(plan);
+    }
+  }
+
+  bool seems_to_fit(const Plan& plan) const {
+    const int passes = std::min(plan.stages(), step_of(plan).microbatches());
+    return !request_.is_limited() ||
+           fit_of(plan, GroupMemory(*step_of(plan).graph, plan).footprint(request_.input_slots, passes), request_, 0)
+                   .load() < 1.2;
   }
 
   /// Considers a plan and, if only its passes are too large, the same with recomputation. Returns the first's verdict.
@@ -207,10 +244,11 @@ class AutoPlanner {
     int stages = 1;
     for (size_t cuts = 1; cuts <= skeleton.cuts.size() && stages * skeleton.cuts[cuts - 1] <= kMostStages; ++cuts) {
       stages *= skeleton.cuts[cuts - 1];
-      // Four micro-batches for each stage; or up to eight, of a sample for each of a stage's devices.
+      // Four micro-batches for each stage; up to eight, of a sample for each of a stage's devices; or the quickest.
       const int64_t samples_for_each = step_.batch() / (skeleton.devices_used() / stages);
       std::set<int64_t> choices;
-      for (const int64_t parts : {int64_t{4} * stages, std::min(int64_t{8} * stages, samples_for_each)})
+      for (const int64_t parts :
+           {int64_t{4} * stages, std::min(int64_t{8} * stages, samples_for_each), quickest_parts(skeleton, stages)})
         choices.insert(std::clamp<int64_t>(parts, step_.microbatches(), most_microbatches()));
       for (const int64_t parts : choices) estimate_pipelines(in_parts(skeleton, parts), cuts, stages, found);
     }
@@ -225,6 +263,36 @@ class AutoPlanner {
       least = std::min(least, cost);
     }
     if (least < kEstimateSlack * list_.best_cost()) fill_bubbles(*best);
+  }
+
+  /// More micro-batches fill a pipeline better, and each costs its launches and a pass over the weights.
+  int64_t quickest_parts(const Plan& skeleton, int stages) const {
+    const int64_t batch = step_.batch();
+    if (most_microbatches() <= step_.microbatches()) return step_.microbatches();
+    const auto seconds_of = [&](const Workload& step) {
+      double seconds = 0;
+      for (int group = 0; group < std::ssize(step.graph->groups()); ++group)
+        seconds += group_seconds(*step.graph, group, skeleton.machine->processor);
+      return seconds * step.microbatches();
+    };
+    const double fewest = seconds_of(step_);
+    double each = (seconds_of(request_.in_parts(most_microbatches())) - fewest) /
+                  static_cast<double>(most_microbatches() - step_.microbatches());
+    for (const auto& [id, own] : step_.graph->parameter_groups()) {
+      // The sum of a gradient is read and written.
+      if (!own.nodes.empty())
+        each += 3.0 * kElementBytes * static_cast<double>(volume(step_.graph->tensor(id).shape)) /
+                skeleton.machine->processor.memory_bandwidth;
+    }
+    const int width = skeleton.devices_used() / stages;
+    const auto total = [&](int64_t parts) {
+      return (fewest / width + each * static_cast<double>(parts)) * pipeline_stretch(stages, parts);
+    };
+    int64_t best = std::min<int64_t>(stages, batch);
+    for (int64_t parts = best; parts <= std::min(batch / width, kMostPipelinedPasses); ++parts) {
+      if (batch % parts == 0 && total(parts) < 0.98 * total(best)) best = parts;
+    }
+    return best;
   }
 
   /// Gives the earlier stages more of the work, and lets them run further ahead for as long as that pays and fits.
@@ -257,10 +325,11 @@ class AutoPlanner {
     }
   }
 
-  Plan staged(Plan skeleton, size_t stage_cuts, const std::set<int>& spread, Balance by) const {
+  Plan staged(Plan skeleton, size_t stage_cuts, const std::set<int>& spread, Balance by,
+              const std::vector<double>& weights = {}) const {
     const Graph& graph = *step_of(skeleton).graph;
     if (skeleton.splits.empty()) skeleton.splits.assign(graph.groups().size(), Split(skeleton.cuts.size()));
-    place_stages(graph, stage_cuts, spread, skeleton, by);
+    place_stages(graph, stage_cuts, spread, skeleton, by, weights);
     return skeleton;
   }
 
@@ -268,7 +337,7 @@ class AutoPlanner {
   /// parameters, with any copies of them sharded. Returns the least time with the stages as they are, or infinity.
   double consider_pipeline(const Pipeline& pipeline) {
     const Shortlist::Verdict verdict = consider_recomputing(pipeline.plan);
-    if (is_worth_shrinking(verdict)) consider_leaner(pipeline);
+    if (is_worth_shrinking(verdict) && !consider_relieved(pipeline, verdict.fit)) consider_leaner(pipeline);
     if (verdict.is_too_large()) return std::numeric_limits<double>::infinity();
     Plan deeper = pipeline.plan;
     deeper.in_flight = 2 * deeper.stages();
@@ -276,6 +345,22 @@ class AutoPlanner {
       return verdict.cost;
     const Shortlist::Verdict second = list_.consider(deeper);
     return second.is_too_large() ? verdict.cost : std::min(verdict.cost, second.cost);
+  }
+
+  /// Moves layers away from each stage that is too full, a few times over. Returns whether that made the plan fit.
+  bool consider_relieved(const Pipeline& pipeline, Fit fit) {
+    const int stages = pipeline.plan.stages();
+    std::vector<double> weights(stages, 1);
+    for (int round = 0; round < 3 && stages > 1 && fit.load() < 1.6; ++round) {
+      const double before = fit.load();
+      weights[fit.device / (pipeline.plan.devices_used() / stages)] /=
+          std::pow(1.02 * before, stages / (stages - 1.0) * 1.2);
+      const Shortlist::Verdict verdict =
+          list_.consider(staged(pipeline.plan, pipeline.stage_cuts, pipeline.spread, Balance::Time, weights));
+      if (!is_worth_shrinking(verdict) || verdict.fit.load() > before) return !verdict.is_too_large();
+      fit = verdict.fit;
+    }
+    return false;
   }
 
   void consider_leaner(const Pipeline& pipeline) {

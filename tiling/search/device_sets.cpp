@@ -1,7 +1,7 @@
 #include "tiling/search/device_sets.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "tiling/plan/stages.h"
@@ -90,11 +90,49 @@ Plan DeviceSets::skeleton_of(const Sides& sides) const {
 
 Plan DeviceSets::all() const { return skeleton_of(all_sides()); }
 
-Plan DeviceSets::fastest_device() const {
-  const auto fastest = static_cast<int>(std::ranges::max_element(speeds_) - speeds_.begin());
+Plan DeviceSets::alone(int device) const {
   Sides sides;
-  for (int cut = 0; cut < std::ssize(request_.cuts); ++cut) sides.push_back({coordinate(request_.cuts, fastest, cut)});
+  for (int cut = 0; cut < std::ssize(request_.cuts); ++cut) sides.push_back({coordinate(request_.cuts, device, cut)});
   return skeleton_of(sides);
+}
+
+Plan DeviceSets::fastest_device() const {
+  int best = 0;
+  for (int device = 1; device < std::ssize(speeds_); ++device) {
+    if (std::pair(speeds_[device], request_.limit_of(device)) > std::pair(speeds_[best], request_.limit_of(best)))
+      best = device;
+  }
+  return alone(best);
+}
+
+std::vector<Plan> DeviceSets::singles() const {
+  std::map<std::pair<double, int64_t>, int, std::greater<>> kinds;
+  for (int device = 0; device < std::ssize(speeds_); ++device)
+    kinds.try_emplace({speeds_[device], request_.limit_of(device)}, device);
+  std::vector<Plan> skeletons;
+  int64_t largest = 0;
+  // A slower one can only help by its memory.
+  for (const auto& [kind, device] : kinds) {
+    if (kind.second > largest) skeletons.push_back(alone(device));
+    largest = std::max(largest, kind.second);
+  }
+  return skeletons;
+}
+
+std::vector<DeviceSets::Sides> DeviceSets::by_machine() const {
+  if (!request_.machine || request_.machine->sockets.empty() || request_.cuts.empty()) return {};
+  const std::vector<Socket>& sockets = request_.machine->sockets;
+  const auto host_of = [&](int side) { return sockets[static_cast<size_t>(side) * cut_stride(request_.cuts, 0)].host; };
+  std::vector<Sides> found;
+  for (int host = 0; host <= std::min<int>(sockets.back().host, kMostDeviceSets / 4); ++host) {
+    for (const bool is_kept : {true, false}) {
+      Sides sides = all_sides();
+      std::erase_if(sides[0], [&](int side) { return (host_of(side) == host) != is_kept; });
+      if (device_ids_of(sides).size() > 1 && sides != all_sides() && std::ranges::count(found, sides) == 0)
+        found.push_back(sides);
+    }
+  }
+  return found;
 }
 
 DeviceSets::Sides DeviceSets::without_slowest(Sides sides, int cut) const {
@@ -109,7 +147,8 @@ DeviceSets::Sides DeviceSets::without_slowest(Sides sides, int cut) const {
 }
 
 std::vector<Plan> DeviceSets::fewer() const {
-  std::vector<Sides> found = {all_sides()};
+  std::vector<Sides> found = by_machine();
+  found.insert(found.begin(), all_sides());
   for (size_t i = 0; i < found.size() && found.size() <= kMostDeviceSets; ++i) {
     const Sides sides = found[i];
     const Shares unequal = speeds_by_cut(sides);
@@ -124,7 +163,6 @@ std::vector<Plan> DeviceSets::fewer() const {
   }
   std::vector<Plan> skeletons;
   for (size_t i = 1; i < found.size(); ++i) skeletons.push_back(skeleton_of(found[i]));
-  if (speeds_.size() > 1) skeletons.push_back(fastest_device());
   return skeletons;
 }
 

@@ -20,7 +20,10 @@ class DeviceSets {
   /// The skeleton that uses every device.
   Plan all() const;
   Plan fastest_device() const;
-  /// Up to about 16 ever smaller sets, and last the fastest device alone. Each comes from a larger set by leaving out
+  /// Each kind of device alone, the fastest first.
+  std::vector<Plan> singles() const;
+  /// Up to about 16 ever smaller sets of several. Among unlike machines, the first are each machine, and the rest
+  /// without it. Any other comes from a larger set by leaving out
   /// the slowest side of the slowest cut, or of the first cut whose sides are unequal. A cut of over eight sides loses
   /// its slower half at once.
   std::vector<Plan> fewer() const;
@@ -36,6 +39,8 @@ class DeviceSets {
   Sides all_sides() const;
   std::vector<int> device_ids_of(const Sides& sides) const;
   Plan skeleton_of(const Sides& sides) const;
+  Plan alone(int device) const;
+  std::vector<Sides> by_machine() const;
   Sides without_slowest(Sides sides, int cut) const;
   Shares speeds_by_cut(const Sides& sides) const;
 

@@ -20,6 +20,10 @@ namespace {
 constexpr int kMostSimulatedDevices = 128;
 /// In groups times devices: about a tenth of a second of lowering.
 constexpr int64_t kMostWorkForEveryDevice = 3000;
+/// Likewise in groups times passes.
+constexpr int64_t kMostWorkForEveryPass = 6000;
+/// In groups times passes times a stage's devices: about a second.
+constexpr int64_t kMostWorkToShowExactly = 50'000;
 
 /// The plan's time on a machine where a round takes a second, and nothing else takes any.
 int64_t estimate_transfers(const Workload& step, const Plan& plan) {
@@ -43,7 +47,8 @@ std::vector<int> first_alike(const Plan& plan) {
   std::map<std::vector<double>, int> firsts;
   std::vector<int> like;
   for (int device = 0; device < plan.devices_used(); ++device) {
-    std::vector<double> kind = {plan.machine ? plan.machine->of(device).flops : 0};
+    std::vector<double> kind = {plan.machine ? plan.machine->of(device).rate() : 0};
+    if (plan.machine && !plan.machine->sockets.empty()) kind.push_back(plan.machine->sockets[device].host);
     for (const int cut : telling) kind.push_back(coordinate(plan.cuts, device, cut));
     like.push_back(firsts.try_emplace(kind, device).first->second);
   }
@@ -71,6 +76,8 @@ class Forecaster::Trial {
   /// Empty where they are estimated.
   std::vector<Program> programs_;
   std::vector<int> counts_;
+  /// The passes that a long pipeline's program lacks.
+  int skipped_ = 0;
 };
 
 Forecaster::Forecaster(Workload step, const PlanRequest& request)
@@ -87,7 +94,13 @@ Forecaster::Trial::Trial(const Forecaster& forecaster, Plan plan, bool every_dev
     like_ = first_alike(plan_);
   // Routes for every device are large, and seldom wanted twice.
   const std::shared_ptr<RouteBook> routes = every_device ? std::make_shared<RouteBook>() : forecaster.routes_;
-  for (const PassesToLower& program : programs_of(step_, plan_)) {
+  for (PassesToLower& program : programs_of(step_, plan_)) {
+    std::vector<PassToLower>& passes = program.passes;
+    if (!every_device && step_.passes.size() <= 2 &&
+        std::ssize(plan_.splits) * std::ssize(passes) > kMostWorkForEveryPass) {
+      skipped_ = std::max(static_cast<int>(passes.size()) - 2 * passes_in_flight(plan_) - 1, 0);
+      passes.erase(passes.begin(), passes.begin() + skipped_);
+    }
     programs_.push_back(sketch(*step_.graph, plan_, program.passes, like_, routes));
     counts_.push_back(program.count);
   }
@@ -107,7 +120,10 @@ Timeline Forecaster::Trial::timeline() const {
   const auto groups = static_cast<int>(step_.graph->groups().size());
   Timeline total{0, std::vector<double>(groups)};
   for (size_t i = 0; i < programs_.size(); ++i) {
-    const Timeline one = simulate(programs_[i], machine, groups);
+    const Timeline one = simulate(programs_[i], machine, groups, skipped_, passes_in_flight(plan_));
+    total.usage.resize(like_.size());
+    for (size_t device = 0; device < like_.size(); ++device)
+      total.usage[device].add(one.usage[like_[device]], counts_[i]);
     total.seconds += counts_[i] * one.seconds;
     total.transfers += counts_[i] * one.transfers;
     // One stage's waits say nothing of the layers in the others.
@@ -128,7 +144,7 @@ Footprint Forecaster::Trial::footprint() {
   for (std::vector<int64_t>* bytes : {&found.per_device, &found.lasting}) {
     for (size_t device = 0; device < like_.size(); ++device) (*bytes)[device] = (*bytes)[like_[device]];
   }
-  found.is_partial = std::ranges::any_of(programs_[0].devices, &DeviceProgram::omitted);
+  found.is_partial = skipped_ > 0 || std::ranges::any_of(programs_[0].devices, &DeviceProgram::omitted);
   return found;
 }
 
@@ -144,6 +160,21 @@ Forecast Forecaster::of(const Plan& plan, std::span<const Forecast> known) const
 
 Footprint Forecaster::whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
 
+void Forecaster::complete(Forecast& forecast) const {
+  const Plan& plan = forecast.plan;
+  const int64_t passes = plan.stages() > 1 ? step_of(plan).microbatches() : 1;
+  const int64_t work = std::ssize(plan.splits) * passes * plan.devices_used() / plan.stages();
+  if (forecast.footprint.is_complete || (!request_.runs && work > kMostWorkToShowExactly)) return;
+  if (forecast.footprint.is_partial || request_.last_step) forecast.footprint = whole_footprint(plan);
+  forecast.footprint.is_complete = true;
+}
+
+Fit Forecaster::fit(const Forecast& forecast) const {
+  const Fit alone = fit_of(forecast.plan, forecast.footprint, request_, 0);
+  if (!request_.is_limited() || !request_.limits_cover_workspace || !alone.fits()) return alone;
+  return fit_of(forecast.plan, forecast.footprint, request_, workspace(forecast.plan, forecast.footprint));
+}
+
 int64_t Forecaster::workspace(const Plan& plan, const Footprint& footprint) const {
   if (request_.kind == DeviceKind::Gpu) return footprint.gpu_workspace;
   return cpu_workspace_bytes(Trial(*this, plan).programs(), request_.threads);
@@ -153,7 +184,7 @@ Fit fit_of(const Plan& plan, const Footprint& footprint, const PlanRequest& requ
   Fit worst;
   bool state_fits = true;
   for (int device = 0; device < plan.devices_used(); ++device) {
-    const Fit own{footprint.per_device[device] + workspace, request.limit_of(plan.device_id(device))};
+    const Fit own{footprint.per_device[device] + workspace, request.limit_of(plan.device_id(device)), device};
     // Two loads that round alike may lie on either side of their limits.
     if (std::pair(!own.fits(), own.load()) > std::pair(!worst.fits(), worst.load())) worst = own;
     state_fits = state_fits && footprint.lasting[device] + workspace <= own.limit;

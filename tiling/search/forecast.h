@@ -12,10 +12,13 @@
 
 namespace soybean {
 
+struct Fit;
+
 /// Predicts the time and memory of plans for one step and request. Its graphs and the request must outlive it.
 ///
 /// It lowers a plan as a run would. Once groups times devices pass 3,000, it lowers just one device of each kind, and
-/// takes those that have the same stage, shares and speed to be like it.
+/// takes those that have the same stage, shares and speed to be like it. Of a long pipeline it lowers only enough
+/// passes to show the steady state.
 class Forecaster {
  public:
   Forecaster(Workload step, const PlanRequest& request);
@@ -37,6 +40,10 @@ class Forecaster {
   /// With no device left to another, and with the request's last step. Where plans are simulated, these are the arenas
   /// of a run.
   Footprint whole_footprint(const Plan& plan) const;
+  /// Gives a forecast that whole footprint, unless it has it or the plan is huge and only to be shown.
+  void complete(Forecast& forecast) const;
+  /// With the workspace, if the limits cover that.
+  Fit fit(const Forecast& forecast) const;
   /// What our own kernels take beside that; 0 where plans are not simulated.
   int64_t workspace(const Plan& plan, const Footprint& footprint) const;
 
@@ -53,6 +60,7 @@ class Forecaster {
 struct Fit {
   int64_t needed = 0;
   int64_t limit = 1;
+  int device = 0;
   /// Whether all would fit if their passes took no memory at all.
   bool state_fits = true;
   /// The part of what is needed that is outside the arena.

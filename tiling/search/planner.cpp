@@ -15,12 +15,6 @@
 namespace soybean {
 namespace {
 
-const std::vector<std::string>& strategy_names() {
-  static const std::vector<std::string> names = {"auto",   "data", "model",    "owt",
-                                                 "tensor", "fsdp", "pipeline", "random:SEED"};
-  return names;
-}
-
 Plan plan_by(const Graph& graph, const Cuts& cuts, Strategy strategy) {
   switch (strategy.kind) {
     case Strategy::Kind::Data:
@@ -35,37 +29,25 @@ Plan plan_by(const Graph& graph, const Cuts& cuts, Strategy strategy) {
       return fsdp_plan(graph, cuts);
     case Strategy::Kind::Pipeline:
       return pipeline_plan(graph, cuts);
+    case Strategy::Kind::Hybrid:
+      return hybrid_plan(graph, strategy.hybrid.cuts(cuts), strategy.hybrid);
     default:
       return random_mixed_plan(graph, cuts, strategy.seed);
   }
 }
 
 /// How many micro-batches a strategy would like. Four for each stage leave a pipeline idle for under a fifth of a step.
-int64_t microbatches_for(const Workload& step, const Cuts& cuts, Strategy strategy) {
+int64_t microbatches_for(const Workload& step, const PlanRequest& request, Strategy strategy) {
+  const Cuts& cuts = request.cuts;
   if (strategy.kind == Strategy::Kind::Random)
     return step.microbatches() + Random(strategy.seed).fork("parts").below(0, 3);
-  if (strategy.kind != Strategy::Kind::Pipeline || step.microbatches() > 1 || cuts.empty()) return 0;
+  if (strategy.kind != Strategy::Kind::Pipeline || step.microbatches() > 1 || request.has_own_microbatches ||
+      cuts.empty())
+    return 0;
   return std::min<int64_t>(int64_t{4} * device_count(cuts), kMostPipelinedPasses);
 }
 
 }  // namespace
-
-Strategy Strategy::parse(std::string_view text) {
-  constexpr std::string_view kRandom = "random:";
-  if (text.starts_with(kRandom)) {
-    const std::optional<int64_t> seed = parse_integer(text.substr(kRandom.size()));
-    if (!seed || *seed < 0) throw InputError("strategy '{}' needs a whole number for its seed, as in random:7", text);
-    return {Kind::Random, static_cast<uint64_t>(*seed)};
-  }
-  const std::vector<std::string>& names = strategy_names();
-  const auto found = std::find(names.begin(), names.end(), text);
-  if (found == names.end()) throw InputError("there is no strategy '{}'; {}", text, suggest(text, names));
-  return {static_cast<Kind>(found - names.begin())};
-}
-
-std::string Strategy::name() const {
-  return kind == Kind::Random ? fmt::format("random:{}", seed) : strategy_names()[static_cast<size_t>(kind)];
-}
 
 int64_t PlanRequest::limit_of(int device) const {
   const int64_t own = device_limits.empty() ? 0 : device_limits[device];
@@ -73,11 +55,16 @@ int64_t PlanRequest::limit_of(int device) const {
 }
 
 Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strategy) {
-  const int64_t parts = std::min(microbatches_for(step, request.cuts, strategy), step.batch());
+  if (strategy.kind == Strategy::Kind::Hybrid && strategy.hybrid.devices() != device_count(request.cuts)) {
+    throw InputError("the strategy {} is for {}, and this run has {}", strategy.name(),
+                     plural(strategy.hybrid.devices(), "device"), device_count(request.cuts));
+  }
+  const int64_t parts = std::min(microbatches_for(step, request, strategy), step.batch());
   const bool adds = request.in_parts && parts > step.microbatches();
   Plan plan = plan_by(*(adds ? request.in_parts(parts) : step).graph, request.cuts, strategy);
   plan.microbatches = adds ? parts : 0;
   plan.set_machine(request.machine);
+  if (request.machine && plan.cuts != request.cuts) plan.set_machine(request.machine->recut(request.cuts, plan.cuts));
   return plan;
 }
 
@@ -90,13 +77,13 @@ Plan single_device_plan(const Workload& step, const PlanRequest& request) {
 void require_fit(const Workload& step, const Plan& plan, const PlanRequest& request, std::string_view name) {
   if (!request.is_limited()) return;
   const Forecaster forecaster(step, request);
-  const Footprint footprint = forecaster.whole_footprint(plan);
-  const Fit fit =
-      fit_of(plan, footprint, request, request.limits_cover_workspace ? forecaster.workspace(plan, footprint) : 0);
+  Forecast forecast{plan, {}, forecaster.footprint(plan)};
+  forecaster.complete(forecast);
+  const Fit fit = forecaster.fit(forecast);
   if (fit.fits()) return;
   throw NoRoomError(
       "the {} plan needs {} per device, and the limit is {} ({}). {} --strategy auto may find a plan that fits.", name,
-      fit.need_in_words(), format_bytes(fit.limit), largest_tensors(footprint), fit.advice());
+      fit.need_in_words(), format_bytes(fit.limit), largest_tensors(forecast.footprint), fit.advice());
 }
 
 Planned make_plan(const Workload& step, const PlanRequest& request) {

@@ -7,23 +7,9 @@
 #include "tiling/cost/cost.h"
 #include "tiling/cost/footprint.h"
 #include "tiling/cost/simulate.h"
+#include "tiling/search/strategy.h"
 
 namespace soybean {
-
-/// How a plan is chosen.
-struct Strategy {
-  enum class Kind { Auto, Data, Model, Owt, Tensor, Fsdp, Pipeline, Random };
-  Kind kind = Kind::Auto;
-  uint64_t seed = 0;
-
-  /// From "auto", "data", "model", "owt", "tensor", "fsdp", "pipeline" or "random:SEED". Throws InputError.
-  static Strategy parse(std::string_view text);
-  std::string name() const;
-};
-
-inline constexpr std::array kBaselines = {Strategy{Strategy::Kind::Data}, Strategy{Strategy::Kind::Model},
-                                          Strategy{Strategy::Kind::Owt},  Strategy{Strategy::Kind::Tensor},
-                                          Strategy{Strategy::Kind::Fsdp}, Strategy{Strategy::Kind::Pipeline}};
 
 enum class Search {
   Auto,  ///< Exact where that takes about a second; otherwise recursive, then improved.
@@ -61,6 +47,10 @@ struct PlanRequest {
   StepInParts last_step = {};
   /// Whether `auto` may leave devices idle to save time. An assumed topology is only a guess, and no ground for that.
   bool may_idle = false;
+  /// Whether the step's micro-batches were asked for, so that `pipeline` adds none to a single one.
+  bool has_own_microbatches = false;
+  /// Whether the plan is to run here. If not, a huge one's memory is that of the devices and passes that are forecast.
+  bool runs = true;
 
   bool is_limited() const { return memory_limit || !device_limits.empty(); }
   int64_t limit_of(int device) const;
@@ -89,7 +79,7 @@ struct Planned {
 Planned make_plan(const Workload& step, const PlanRequest& request);
 
 /// The plan of any strategy but `auto`, whether or not it fits. Unless the step has micro-batches already, `pipeline`
-/// takes four for each stage where the request allows.
+/// takes four for each stage where the request allows. Throws InputError for a hybrid of other devices.
 Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strategy);
 
 /// The whole step on the fastest device.

@@ -30,10 +30,7 @@ Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
 
 void Shortlist::judge_memory(Entry& entry) {
   if (!request_.is_limited()) return;
-  const Forecast& forecast = entry.forecast;
-  Fit& fit = entry.verdict.fit = fit_of(forecast.plan, forecast.footprint, request_, 0);
-  if (request_.limits_cover_workspace && fit.fits())
-    fit = fit_of(forecast.plan, forecast.footprint, request_, forecaster_.workspace(forecast.plan, forecast.footprint));
+  entry.verdict.fit = forecaster_.fit(entry.forecast);
 }
 
 void Shortlist::show_progress() {
@@ -63,8 +60,7 @@ std::optional<Planned> Shortlist::winner() {
   for (Entry& entry : entries_) {
     if (entry.verdict.is_too_large()) continue;
     Forecast& forecast = entry.forecast;
-    if (request_.is_limited() && (forecast.footprint.is_partial || request_.last_step))
-      forecast.footprint = forecaster_.whole_footprint(forecast.plan);
+    if (request_.is_limited()) forecaster_.complete(forecast);
     judge_memory(entry);
     if (entry.verdict.is_too_large()) continue;
     Planned planned{forecast.plan, entry.optimal && &entry == entries_.data()};

@@ -2,6 +2,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/text.h"
+#include "train/report/plan_words.h"
 #include "train/report/tile_picture.h"
 
 namespace soybean {
@@ -15,6 +16,7 @@ td, th { padding: 5px 14px 5px 0; border-bottom: 1px solid #e4e8ee; vertical-ali
 small { display: block; font-size: 12px } svg { display: block } svg text { font-size: 9px; text-anchor: middle; fill: #1d2530 }
 .edge { fill: none; stroke: #1d2530; stroke-width: .7 } .bar { min-width: 96px; white-space: nowrap }
 .bar i { display: block; height: 7px; border-radius: 2px; background: #9aa7b8 } .chosen .bar i, .layers .bar i { background: #2f7d4f }
+.bar span { display: block; border-radius: 2px; background: #e4e8ee } .answer { font-size: 18px; color: #1d2530; margin: 14px 0 4px }
 .key { display: inline-block; min-width: 24px; text-align: center; color: #1d2530 }
 )";
 
@@ -40,18 +42,37 @@ std::string bar_cell(const std::vector<Row>& rows, const Row& row, Of of) {
                      most > 0 ? 100 * static_cast<double>(of(row)) / most : 0);
 }
 
+std::string devices_section(const PlanReport& report) {
+  const auto cell = [](const std::string& text, double share) {
+    return fmt::format("<td class='bar'>{}<span><i style='width:{:.1f}%'></i></span></td>", text,
+                       100 * std::clamp(share, 0.0, 1.0));
+  };
+  std::string html = "<h2>Devices</h2><table class='layers'><tr><th>device<th>layers<th>memory<th>busy</tr>";
+  for (const DeviceRow& row : device_rows(report)) {
+    const DeviceReport& own = row.most;
+    const int64_t size =
+        own.memory_bytes > 0 ? own.memory_bytes : std::max<int64_t>(report.contenders[0].peak_memory, 1);
+    html += fmt::format(
+        "<tr><td><b>{}</b> {}</td><td>{}</td>{}{}</tr>\n", row.numbers, escape_html(own.name), escape_html(own.layers),
+        cell(row.memory_in_words(), static_cast<double>(own.peak_memory_bytes) / static_cast<double>(size)),
+        cell(row.busy_in_words(), row.busy));
+  }
+  return html + "</table>";
+}
+
 std::string baselines_section(const PlanReport& report) {
   std::string html =
       "<h2>Beside the baselines</h2><table><tr><th>plan<th>predicted step<th>sent per step<th>memory per "
-      "device<th>speed-up over data</tr>";
+      "device<th>" +
+      (report.yardstick() != nullptr ? "speed-up over " + report.yardstick()->name : "") + "</tr>";
   const std::vector<Contender>& rows = report.contenders;
   for (const Contender& row : rows) {
-    html += fmt::format("<tr{}><td><b>{}</b>{}</td>{}{}{}<td>{:.2f}</td></tr>\n",
-                        &row == rows.data() ? " class='chosen'" : "", escape_html(row.name),
-                        row.fits ? "" : "<small>does not fit</small>",
-                        bar_cell(rows, row, [](const Contender& c) { return c.timeline.seconds; }),
-                        bar_cell(rows, row, [](const Contender& c) { return c.traffic.total; }),
-                        bar_cell(rows, row, [](const Contender& c) { return c.peak_memory; }), report.speedup(row));
+    html +=
+        fmt::format("<tr{}><td><b>{}</b>{}</td>{}{}{}<td>{}</td></tr>\n", &row == rows.data() ? " class='chosen'" : "",
+                    escape_html(row.name), row.fits ? "" : "<small>does not fit</small>",
+                    bar_cell(rows, row, [](const Contender& c) { return c.timeline.seconds; }),
+                    bar_cell(rows, row, [](const Contender& c) { return c.traffic.total; }),
+                    bar_cell(rows, row, [](const Contender& c) { return c.peak_memory; }), report.speedup(row));
   }
   return html + "</table>";
 }
@@ -99,7 +120,7 @@ std::string layers_section(const PlanReport& report, const Graph& graph) {
   }
   html +=
       "</p><table class='layers'><tr><th>layer<th>input<th>weight<th>output<th>sent<th>memory<th>predicted time</tr>\n";
-  const std::vector<LayerReport>& rows = report.layers;
+  const LayerRows rows = fold_blocks(report.layers);
   for (const LayerReport& row : rows) {
     const Group& group = graph.groups()[row.group];
     const Node& node = graph.nodes()[group.nodes.front()];
@@ -132,12 +153,12 @@ std::string plan_page(const PlanReport& report, const Graph& graph) {
   return fmt::format(
       "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'><meta name='viewport' "
       "content='width=device-width'>\n"
-      "<title>{0}</title><style>{1}</style></head>\n<body><h1>{0}</h1><p>{2} parameters, {3}. "
-      "{4}{5}</p>{9}\n{6}\n{7}\n{8}</body></html>\n",
-      title, kStyle, format_count(graph.parameter_count()), batch_in_words(report.recipe), escape_html(report.machine),
-      report.simulated ? "" : " At this size, times and memory are estimates.", baselines_section(report),
-      cuts_section(report), layers_section(report, graph),
-      report.notes.empty() ? "" : "<p><b>" + escape_html(fmt::to_string(fmt::join(report.notes, " "))) + "</b></p>");
+      "<title>{0}</title><style>{1}</style></head>\n<body><h1>{0}</h1><p>{2}.</p><p class='answer'><b>{3}</b></p>"
+      "<p>{4} {5}</p><p>{6} {7}{8}</p>\n{9}\n{10}\n{11}\n{12}</body></html>\n",
+      title, kStyle, model_in_words(report), speed_in_words(report), limit_in_words(report),
+      escape_html(fmt::to_string(fmt::join(report.notes, " "))), escape_html(report.machine),
+      escape_html(report.accuracy), report.simulated ? "" : " At this size, times and memory are estimates.",
+      devices_section(report), baselines_section(report), cuts_section(report), layers_section(report, graph));
 }
 
 }  // namespace soybean

@@ -1,6 +1,7 @@
 #include "train/report/plan_report.h"
 
-#include <cctype>
+#include <map>
+
 #include "engine/core/error.h"
 #include "engine/core/text.h"
 #include "tiling/cost/group_memory.h"
@@ -9,64 +10,101 @@
 #include "train/report/table.h"
 
 namespace soybean {
-
 namespace {
 
-/// The place in a name of the first number that ends a part of it and has more after it, as in h.11.attn.
-Range block_number(const std::string& name) {
-  for (size_t end = name.find_first_of("./", 1); end != std::string::npos; end = name.find_first_of("./", end + 1)) {
-    const size_t begin = name.find_last_not_of("0123456789", end - 1) + 1;
-    if (begin < end && (begin == 0 || std::ispunct(static_cast<unsigned char>(name[begin - 1])) != 0))
-      return {static_cast<int64_t>(begin), static_cast<int64_t>(end)};
-  }
-  return {};
-}
+constexpr size_t kMostBriefRows = 12;
 
-std::optional<std::string> beside_one_device(const Plan& plan, double seconds, double alone) {
+const char* topology_option(Front front) { return front == Front::Command ? "--topology" : "topology="; }
+
+std::optional<std::string> beside_one_device(const Plan& plan, double seconds, double alone, Front front) {
   if (plan.devices_used() == 1 || seconds <= 1.02 * alone) return std::nullopt;
   return fmt::format(
-      "One device should be faster: {} a step, against {} on these {}. Use fewer --devices or a larger --batch, or "
-      "give auto a --topology, so that it can choose.",
-      format_duration(alone), format_duration(seconds), plan.devices_used());
+      "One device should be faster: {} a step, against {} on these {}. Use fewer devices or a larger batch, or give "
+      "auto a {}, so that it can choose.",
+      format_duration(alone), format_duration(seconds), plan.devices_used(), topology_option(front));
 }
 
-std::string describe_machine(const Topology& topology, bool was_given, int devices) {
-  const std::string stretched = devices > topology.devices() ? fmt::format(", stretched to {} devices", devices) : "";
-  return was_given
-             ? fmt::format("Times are predicted for the topology '{}'{}.", topology.name, stretched)
-             : fmt::format("Times assume the topology '{}'{}; pass --topology for another.", topology.name, stretched);
+std::string describe_machine(const Planning& planning, int devices, Front front) {
+  const Topology& topology = planning.topology;
+  const bool is_stretched = devices > topology.devices() && topology.devices() > 1;
+  const std::string name =
+      fmt::format("'{}'{}", topology.name, is_stretched ? fmt::format(", stretched to {} devices", devices) : "");
+  return planning.is_assumed
+             ? fmt::format("Times assume the topology {}; pass {} for another.", name, topology_option(front))
+             : fmt::format("Times are predicted for the topology {}.", name);
+}
+
+/// docs/predictions.md has the runs behind these figures.
+std::string describe_accuracy(const Planning& planning) {
+  if (planning.is_assumed)
+    return "On other devices they may be off by several times; 'soybean profile' measures yours.";
+  return planning.topology.processor.kind == DeviceKind::Cpu
+             ? "After 'soybean profile', such times were within CPUERROR of those measured on our CPUs."
+             : "Such times were off by GPUERROR in the median, beside other programs' published runs. Ours are not "
+               "measured.";
+}
+
+/// The ids that the model looks up in a table.
+int64_t tokens_of(const Graph& graph, int64_t batch) {
+  for (const Node& node : graph.nodes()) {
+    if (node.backward || node.op->name() != "embedding") continue;
+    for (const int input : node.inputs) {
+      const TensorInfo& ids = graph.tensor(input);
+      if (ids.is_batched() && ids.shape.size() == 2 && !is_floating(ids.element)) return batch * ids.shape[1];
+    }
+  }
+  return 0;
+}
+
+/// By stage, its first and last blocks or layers.
+std::vector<std::string> layers_by_stage(const Plan& plan, const LayerRows& layers) {
+  if (plan.stages() == 1) return {plan.devices_used() == 1 ? "all" : "its part of all"};
+  std::map<int, std::vector<std::string>> blocks;
+  for (const LayerReport& layer : with_weights(layers)) {
+    std::vector<std::string>& own = blocks[layer.stage];
+    if (own.empty() || own.back() != block_of(layer.name)) own.push_back(block_of(layer.name));
+  }
+  std::vector<std::string> words;
+  for (int stage = 0; stage < plan.stages(); ++stage) {
+    const std::vector<std::string>& own = blocks[stage];
+    words.push_back(own.empty() ? "none with weights" : own.front() + (own.size() > 1 ? " to " + own.back() : ""));
+    if (const std::vector<std::string>& spread = blocks[-1]; !spread.empty())
+      words.back() += ", and part of " + (spread.size() > 2 ? "others" : fmt::to_string(fmt::join(spread, " and ")));
+  }
+  return words;
+}
+
+std::vector<DeviceReport> describe_devices(const PlanRequest& request, const Forecast& forecast,
+                                           const LayerRows& layers) {
+  const Plan& plan = forecast.plan;
+  std::vector<DeviceReport> all;
+  for (int device = 0; device < plan.devices(); ++device) {
+    const Processor& own = request.machine.value().of(device);
+    const std::string name = !own.name.empty() ? own.name : own.kind == DeviceKind::Cpu ? "cpu" : "gpu";
+    const bool is_limited = request.limit_of(device) < std::numeric_limits<int64_t>::max();
+    all.push_back({name, "idle", 0, own.memory > 0 ? own.memory : is_limited ? request.limit_of(device) : 0});
+  }
+  const std::vector<std::string> by_stage = layers_by_stage(plan, layers);
+  for (int device = 0; device < plan.devices_used(); ++device) {
+    DeviceReport& own = all[plan.device_id(device)];
+    int stage = 0;
+    for (int cut = 0; cut < std::ssize(plan.cuts); ++cut)
+      stage = plan.is_staged_at(cut) ? stage * plan.cuts[cut] + coordinate(plan.cuts, device, cut) : stage;
+    own.layers = by_stage[stage];
+    own.peak_memory_bytes = forecast.footprint.per_device[device];
+    if (!forecast.timeline.usage.empty()) own.usage = forecast.timeline.usage[device];
+  }
+  return all;
 }
 
 }  // namespace
 
-std::vector<Repeat> find_repeats(const std::vector<std::string>& names, const std::vector<std::string>& contents) {
-  const auto block_of = [&](size_t i) { return names[i].substr(0, block_number(names[i]).end); };
-  const auto pattern_of = [&](size_t i) {
-    return std::string(names[i]).erase(block_number(names[i]).begin, block_number(names[i]).size()) + "\n" +
-           contents[i];
-  };
-  std::vector<Repeat> repeats;
-  for (size_t first = 0, end = 0; first < names.size(); first = end) {
-    for (end = first + 1; end < names.size() && !block_of(first).empty() && block_of(end) == block_of(first);) ++end;
-    bool is_alike = !repeats.empty() && repeats.back().length == end - first && !block_of(first).empty();
-    for (size_t i = first; i < end && is_alike; ++i)
-      is_alike = pattern_of(i) == pattern_of(repeats.back().first + i - first);
-    is_alike ? void(++repeats.back().count) : repeats.push_back({first, end - first});
-  }
-  return repeats;
-}
-
-std::string repeated_name(const std::vector<std::string>& names, const Repeat& repeat, size_t i) {
-  std::string name = names[repeat.first + i];
-  if (repeat.count == 1) return name;
-  const std::string& last = names[repeat.first + (repeat.count - 1) * repeat.length];
-  return name.insert(block_number(name).end, "-" + last.substr(block_number(last).begin, block_number(last).size()));
-}
-
-PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
+PlanReport::PlanReport(const Session& session, std::string name, Front of)
     : model(std::move(name)),
+      front(of),
       recipe(session.graphs().recipe()),
-      machine(describe_machine(session.planning().topology, was_given, session.devices().count())),
+      machine(describe_machine(session.planning(), session.devices().count(), front)),
+      accuracy(describe_accuracy(session.planning())),
       planned(session.planning().planned) {
   const Planning& planning = session.planning();
   const PlanRequest& request = planning.request;
@@ -74,46 +112,61 @@ PlanReport::PlanReport(const Session& session, std::string name, bool was_given)
   const Forecaster forecaster(planning.step, request);
   const Plan& plan = planned.plan;
   simulated = forecaster.simulates();
-  std::vector<Forecast> known = std::exchange(planned.forecasts, {});
-  const auto add_contender = [&](const std::string& label, const Plan& own) {
-    const Workload step = forecaster.step_of(own);
-    Forecast forecast = forecaster.of(own, known);
-    if (contenders.empty() && forecast.footprint.is_partial) forecast.footprint = forecaster.whole_footprint(own);
-    contenders.push_back({label, predict_traffic(step, own), forecast.timeline, forecast.footprint.bytes, own.stages(),
-                          step.microbatches(), own.devices_used(), fit_of(own, forecast.footprint, request, 0).fits()});
-    known.insert(known.begin(), std::move(forecast));
-  };
-  add_contender(planning.name, plan);
-  for (const Strategy baseline : kBaselines)
-    add_contender(baseline.name(), fixed_plan(planning.step, request, baseline));
-  add_contender("single", single_device_plan(planning.step, request));
+  parameters = graph.parameter_count();
+  for (const auto& [id, own] : graph.parameter_groups())
+    trained_parameters += graph.tensor(id).learned && !own.nodes.empty() ? volume(graph.tensor(id).shape) : 0;
+  tokens = tokens_of(graph, recipe.batch);
 
-  const Footprint& footprint = std::ranges::find(known, plan, &Forecast::plan)->footprint;
-  workspace_bytes = forecaster.workspace(plan, footprint);
-  spare_logit_bytes = request.kind == DeviceKind::Gpu ? footprint.keepable : 0;
+  const std::vector<Forecast> known = std::exchange(planned.forecasts, {});
+  const auto add_contender = [&](const std::string& label, const Forecast& forecast) {
+    const Plan& own = forecast.plan;
+    const Workload step = forecaster.step_of(own);
+    contenders.push_back({label, predict_traffic(step, own), forecast.timeline, forecast.footprint.bytes, own.stages(),
+                          step.microbatches(), own.devices_used(), forecaster.fit(forecast).fits()});
+  };
+  Forecast chosen = forecaster.of(plan, known);
+  forecaster.complete(chosen);
+  add_contender(planning.name, chosen);
+  const auto add_baseline = [&](const std::string& label, const Plan& own) {
+    add_contender(label, own == plan ? chosen : forecaster.of(own, known));
+  };
+  for (const Strategy& baseline : kBaselines)
+    add_baseline(baseline.name(), fixed_plan(planning.step, request, baseline));
+  add_baseline("single", single_device_plan(planning.step, request));
+  workspace_bytes = forecaster.workspace(plan, chosen.footprint);
+  spare_logit_bytes = request.kind == DeviceKind::Gpu ? chosen.footprint.keepable : 0;
   // Weights and checkpoints pass through the host one tensor at a time, and each is copied once there.
   for (const int id : graph.tensors_of(TensorKind::Parameter))
     host_bytes = std::max(host_bytes, 2 * volume(graph.tensor(id).shape) * kElementBytes);
   notes = devices_in_words(plan);
-  const auto advice = beside_one_device(plan, contenders.front().timeline.seconds, contenders.back().timeline.seconds);
+  const auto advice = beside_one_device(plan, seconds(), contenders.back().timeline.seconds, front);
   if (advice && contenders.back().fits) notes.push_back(*advice);
 
-  const std::vector<int> starts = layer_starts(graph);
+  layers = layers_of(graph, plan);
   const GroupMemory memory(graph, plan);
-  for (int group = 0; group < std::ssize(graph.groups()); ++group) {
-    if (starts[group] == group) {
-      layers.push_back({group, graph.groups()[group].layer, graph.groups()[group].op,
-                        layer_in_words(graph, plan, group), plan.stage_of(group)});
-    }
-    layers.back().bytes += contenders[0].traffic.per_group[group];
-    layers.back().seconds += contenders[0].timeline.per_group[group];
-    layers.back().memory_bytes += memory.bytes(group, plan.splits[group], plan.cuts);
+  for (int group = 0, row = 0; group < std::ssize(graph.groups()); ++group) {
+    if (row + 1 < std::ssize(layers) && layers[row + 1].group == group) ++row;
+    layers[row].bytes += contenders[0].traffic.per_group[group];
+    layers[row].seconds += contenders[0].timeline.per_group[group];
+    layers[row].memory_bytes += memory.bytes(group, plan.splits[group], plan.cuts);
   }
+  devices = describe_devices(request, chosen, layers);
+}
+
+const Contender* PlanReport::yardstick() const {
+  if (contenders[1].fits) return &contenders[1];
+  const auto rank = [](const Contender& own) { return std::pair(!own.fits, own.timeline.seconds); };
+  const Contender& fastest = *std::ranges::min_element(contenders.begin() + 1, contenders.end(), {}, rank);
+  return fastest.fits ? &fastest : nullptr;
+}
+
+std::string PlanReport::speedup(const Contender& contender) const {
+  if (yardstick() == nullptr || !contender.fits) return "-";
+  return fmt::format("{:.2f}", yardstick()->timeline.seconds / contender.timeline.seconds);
 }
 
 std::vector<std::string> plan_in_brief(const Session& session) {
   const Workload step = session.graphs().workload();
-  const Graph& graph = *step.graph;
   const Planning& planning = session.planning();
   const Plan& plan = planning.plan();
   const std::vector<std::string> notes = devices_in_words(plan);
@@ -122,26 +175,13 @@ std::vector<std::string> plan_in_brief(const Session& session) {
         fmt::to_string(fmt::join(notes, " ")) + (plan.recomputed.empty() ? "" : " It recomputes to save memory.");
     return {"Plan: one device, so nothing is split." + (notes.empty() ? more : " " + more)};
   }
-  const std::vector<int> starts = layer_starts(graph);
-  std::vector<std::string> names;
-  std::vector<std::string> splits;
-  for (int group = 0; group < std::ssize(graph.groups()); ++group) {
-    const Node& node = graph.nodes()[graph.groups()[group].nodes.front()];
-    const auto is_parameter = [&](int input) { return graph.tensor(input).kind == TensorKind::Parameter; };
-    if (starts[group] != group || std::ranges::none_of(node.inputs, is_parameter)) continue;
-    names.push_back(graph.groups()[group].layer);
-    splits.push_back(layer_in_words(graph, plan, group));
-  }
-  std::vector<std::pair<std::string, std::string>> rows;
-  for (const Repeat& repeat : find_repeats(names, splits)) {
-    for (size_t i = 0; i < repeat.length; ++i)
-      rows.emplace_back(repeated_name(names, repeat, i), splits[repeat.first + i]);
-  }
+
+  const LayerRows weighted = with_weights(layers_of(*step.graph, plan));
+  LayerRows rows = join_runs(weighted);
+  if (const LayerRows folded = join_runs(fold_blocks(weighted)); folded.size() < rows.size()) rows = folded;
   Table table({"layers", "split"}, 2);
-  for (size_t first = 0, end = 0; first < rows.size(); first = end) {
-    while (end < rows.size() && rows[end].second == rows[first].second) ++end;
-    table.add({rows[first].first + (end - first > 1 ? " to " + rows[end - 1].first : ""), rows[first].second});
-  }
+  for (size_t i = 0; i < std::min(rows.size(), kMostBriefRows); ++i) table.add({rows[i].name, rows[i].split});
+  if (rows.size() > kMostBriefRows) table.add({fmt::format("and {} more", rows.size() - kMostBriefRows), ""});
   std::vector<std::string> lines = split_text(table.format(), '\n');
   lines.pop_back();
   lines.front() = fmt::format(
@@ -159,9 +199,9 @@ std::optional<std::string> advice_on_devices(const Session& session) {
   const Forecaster forecaster(planning.step, planning.request);
   const Forecast single =
       forecaster.of(single_device_plan(planning.step, planning.request), planning.planned.forecasts);
-  if (!fit_of(single.plan, single.footprint, planning.request, 0).fits()) return std::nullopt;
+  if (!forecaster.fit(single).fits()) return std::nullopt;
   return beside_one_device(planning.plan(), forecaster.of(planning.plan(), planning.planned.forecasts).timeline.seconds,
-                           single.timeline.seconds);
+                           single.timeline.seconds, Front::Command);
 }
 
 std::string batch_in_words(const Recipe& recipe) {

@@ -6,24 +6,10 @@
 
 #include "tiling/search/forecast.h"
 #include "train/planning.h"
+#include "train/report/layer_rows.h"
 #include "train/session.h"
 
 namespace soybean {
-
-/// A layer's part of a plan, over all of its ops.
-struct LayerReport {
-  /// Its first group, which gives its name, op and split.
-  int group = 0;
-  std::string name;
-  std::string op;
-  std::string split;
-  /// From 0, or -1 if it spans the stages.
-  int stage = 0;
-  int64_t bytes = 0;
-  /// What its busiest device holds for it through a step.
-  int64_t memory_bytes = 0;
-  double seconds = 0;
-};
 
 /// What is predicted of one plan.
 struct Contender {
@@ -38,16 +24,38 @@ struct Contender {
   bool fits = true;
 };
 
+/// One device's part of a plan.
+struct DeviceReport {
+  std::string name;
+  /// As in "embed_tokens to layers.11", or "idle".
+  std::string layers;
+  int64_t peak_memory_bytes = 0;
+  /// Its size, or else its limit; 0 if it has neither.
+  int64_t memory_bytes = 0;
+  Usage usage = {};
+};
+
+/// Whose words advice uses: the command's flags, or Python's keywords.
+enum class Front { Command, Python };
+
 /// A plan beside the baselines.
 struct PlanReport {
   std::string model;
+  Front front;
   Recipe recipe;
-  /// One sentence on the machine that the times are for.
+  int64_t parameters = 0;
+  int64_t trained_parameters = 0;
+  /// In a step; 0 for a model that reads none.
+  int64_t tokens = 0;
+  /// One sentence on the machine that the times are for, and one on how far such times have been off.
   std::string machine;
+  std::string accuracy;
   Planned planned;
   /// The plan itself, then the baselines, and last the fastest device alone.
   std::vector<Contender> contenders;
-  std::vector<LayerReport> layers;
+  /// Also those that the plan leaves idle.
+  std::vector<DeviceReport> devices;
+  LayerRows layers;
   /// Whether the times and memory are of the lowered programs, and not estimates.
   bool simulated = true;
   /// What our own kernels take beside the plan's arenas.
@@ -59,13 +67,13 @@ struct PlanReport {
   /// Sentences on the plan as a whole, and on how it compares with one device.
   std::vector<std::string> notes;
 
-  /// Unless it `was_given`, the session's topology is an assumed one.
-  PlanReport(const Session& session, std::string name, bool was_given);
+  PlanReport(const Session& session, std::string name, Front of);
 
-  /// How many times as fast as data parallelism it should be.
-  double speedup(const Contender& contender) const {
-    return contenders[1].timeline.seconds / contender.timeline.seconds;
-  }
+  double seconds() const { return contenders.front().timeline.seconds; }
+  /// The baseline that speed-ups are over: `data` if it fits, or else the fastest that does, or null.
+  const Contender* yardstick() const;
+  /// As in "1.25", or "-" where either does not fit.
+  std::string speedup(const Contender& contender) const;
 };
 
 /// A few lines: each run of layers that are split alike, and the bytes beside data parallelism's.
@@ -76,19 +84,5 @@ std::optional<std::string> advice_on_devices(const Session& session);
 
 /// "batch 64", or "batch 64 in 4 micro-batches".
 std::string batch_in_words(const Recipe& recipe);
-
-/// Rows that begin at `first` and come `count` times over, with `length` rows each time.
-struct Repeat {
-  size_t first = 0;
-  size_t length = 1;
-  size_t count = 1;
-};
-
-/// Covers a list of layers, with one entry for each run of blocks, such as h.0 to h.11, that are alike but for their
-/// numbers, and one for each other layer. `contents` has all else that two rows must share.
-std::vector<Repeat> find_repeats(const std::vector<std::string>& names, const std::vector<std::string>& contents);
-
-/// The name of row `i` of a repeat's first block, with the range of their numbers, as in h.0-11.attn.
-std::string repeated_name(const std::vector<std::string>& names, const Repeat& repeat, size_t i);
 
 }  // namespace soybean

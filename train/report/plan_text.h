@@ -6,9 +6,11 @@
 
 namespace soybean {
 
-/// A table of the layers and one of the baselines, with their notes.
-std::string plan_as_text(const PlanReport& report, const Graph& graph);
+/// The speed, and tables of the devices, the layers and the baselines. The layers' is shortened unless it is to be
+/// `in_full`.
+std::string plan_as_text(const PlanReport& report, bool in_full = false);
+
 /// One object, on one line.
-std::string plan_as_json(const PlanReport& report, const Graph& graph);
+std::string plan_as_json(const PlanReport& report);
 
 }  // namespace soybean

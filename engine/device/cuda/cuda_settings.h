@@ -1,13 +1,8 @@
 #pragma once
 
-namespace soybean {
+#include "engine/core/precision.h"
 
-enum class Precision {
-  Default,  ///< As PyTorch: TF32 in convolutions only.
-  Fp32,
-  Tf32,
-  Bf16,  ///< The graph is bfloat16, and what stays float32 in it is treated as by default.
-};
+namespace soybean {
 
 struct CudaSettings {
   Precision precision = Precision::Default;
