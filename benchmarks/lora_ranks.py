@@ -4,16 +4,18 @@
     benchmarks/lora_ranks.py equal unequal
 
 Each rank has one core. The link is that of slow_link.py, and needs what that needs. PyTorch is held to no limit of
-memory. In `unequal` a busy loop shares the second core, and the plan from `soybean profile` takes turns with the plan
-for equal ranks. Every side must end at the same loss. This interpreter needs the wheel, transformers and peft.
+memory. SoyBean plans from `soybean profile`. In `unequal` a busy loop shares the second core, and that plan takes turns
+with the one for equal ranks. Every side must end at the same loss. This interpreter needs the wheel, transformers and peft.
 """
 
 import argparse
+import contextlib
 import math
 import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import huggingface_hub
@@ -40,7 +42,8 @@ def contest(args: argparse.Namespace, sides: dict[str, Side]) -> str:
         command += [args.model, *words, "--rows", args.rows, "--length", args.length, "--steps", args.steps]
         allocator = {} if words[0] == "soybean" else harness.KEEP_FREED_MEMORY
         report = harness.run(command, allocator | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}).report
-        harness.say(f"round {number}: {name}: {duration(report['seconds'])}")
+        predicted = f", predicted {duration(report['predicted'])}" if "predicted" in report else ""
+        harness.say(f"round {number}: {name}: {duration(report['seconds'])}{predicted}")
         seconds[name].append(report["seconds"])
         losses.append(report["loss"])
         if not math.isclose(losses[-1], losses[0], rel_tol=1e-3):
@@ -62,26 +65,28 @@ def limited(args: argparse.Namespace, *more: object) -> Side:
     return 2, ["soybean", "--memory-limit", args.memory_limit, *more]
 
 
+@contextlib.contextmanager
+def profiled(args: argparse.Namespace) -> Iterator[Side]:
+    with tempfile.TemporaryDirectory() as folder:
+        topology = Path(folder) / "topology.yaml"
+        profile = [args.soybean, "profile", "--save", topology, "--devices", "cpu:1", "--threads", 1, "--json"]
+        first, second = (["-np", 1, *bound_to(core), *profile] for core in sorted(os.sched_getaffinity(0))[:2])
+        harness.run([*mpi.launcher(args.mpirun, over_tcp=True), *first, ":", *second])
+        harness.say(topology.read_text())
+        yield limited(args, "--topology", topology)
+
+
 def equal(args: argparse.Namespace) -> str:
-    sides: dict[str, Side] = {
-        "SoyBean": limited(args),
-        "one rank with the memory": (1, ["soybean"]),
-        "FSDP2": (2, ["fsdp2"]),
-    }
+    others: dict[str, Side] = {"one rank with the memory": (1, ["soybean"]), "FSDP2": (2, ["fsdp2"])}
     for parts in (args.rows // 2, args.rows):
-        sides[f"PyTorch's pipelining, {parts} micro-batches"] = 2, ["pipelining", "--microbatches", parts]
-    return contest(args, sides)
+        others[f"PyTorch's pipelining, {parts} micro-batches"] = 2, ["pipelining", "--microbatches", parts]
+    with profiled(args) as ours:
+        return contest(args, {"SoyBean": ours} | others)
 
 
 def unequal(args: argparse.Namespace) -> str:
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    with tempfile.TemporaryDirectory() as folder, slowed(cores[1]):
-        topology = Path(folder) / "topology.yaml"
-        profile = [args.soybean, "profile", "--save", topology, "--devices", "cpu:1", "--threads", 1, "--json"]
-        first, second = (["-np", 1, *bound_to(core), *profile] for core in cores)
-        harness.run([*mpi.launcher(args.mpirun, over_tcp=True), *first, ":", *second])
-        harness.say(topology.read_text())
-        return contest(args, {"with the profile": limited(args, "--topology", topology), "even": limited(args)})
+    with slowed(sorted(os.sched_getaffinity(0))[1]), profiled(args) as ours:
+        return contest(args, {"with the profile": ours, "even": limited(args)})
 
 
 def main() -> None:

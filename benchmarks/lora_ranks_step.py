@@ -23,6 +23,8 @@ from pytorch_llama import IGNORED, padded_batch
 WARM_UP_STEPS = 2
 RANK = int(os.environ.get("RANK", "0"))
 
+REPORT: dict[str, float] = {}
+
 Batch = dict[str, torch.Tensor]
 # Takes a step, and returns this rank's term of the loss.
 Step = Callable[[], float]
@@ -37,6 +39,8 @@ def through_soybean(model: Any, batch: Batch, args: argparse.Namespace) -> Step:
 
     options = {"devices": "cpu:1", "threads": 1, "memory_limit": args.memory_limit, "topology": args.topology}
     step = soybean.parallelize(model, optimizer_of(model), lambda model, x: model(**x).loss, batch, **options)
+    if args.topology:
+        REPORT["predicted"] = step.plan.predicted_seconds
     return lambda: step(batch)
 
 
@@ -130,7 +134,7 @@ def main() -> None:
             distributed.all_reduce(loss)
         times.append(time.perf_counter() - start)
     if RANK == 0:
-        print(json.dumps({"seconds": statistics.median(times[WARM_UP_STEPS:]), "loss": float(loss)}))
+        print(json.dumps(REPORT | {"seconds": statistics.median(times[WARM_UP_STEPS:]), "loss": float(loss)}))
     if distributed.is_initialized():
         distributed.destroy_process_group()
 

@@ -76,6 +76,7 @@ soybean_test_objects(host-tests
   ops/fast_conv_test.cpp
   ops/gemm_test.cpp
   support/cpu_under_test.cpp
+  tiling/advice_test.cpp
   tiling/machines_test.cpp
   tiling/planner_test.cpp
   tiling/search_test.cpp

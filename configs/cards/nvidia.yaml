@@ -19,8 +19,8 @@ families:
   low-power: {fp32: 0.5, tensor: 0.5, attention: 0.7}
   # From the A100 in that table, and in github.com/stas00/ml-engineering. Attention's is from Dao's FlashAttention-2.
   sxm: {fp32: 0.95, tensor: 0.85, attention: 0.7}
-  # The last two are fitted to published training runs by benchmarks/published.py.
-  hopper: {fp32: 0.75, tensor: 0.6, attention: 0.6}
+  # `tensor` is fitted to published training runs by benchmarks/published.py. The others are round figures.
+  hopper: {fp32: 0.75, tensor: 0.52, attention: 0.6}
 
 # What one card can send while all do, and a transfer's least seconds.
 links:
@@ -28,11 +28,11 @@ links:
   PCIe through the host: {bandwidth: 7.5e9, latency: 30e-6}
   PCIe 3: {bandwidth: 12e9, latency: 15e-6}
   PCIe 4: {bandwidth: 22e9, latency: 15e-6}
-  # NVLink 4's bandwidth is fitted likewise. The others have about that share of their data sheets'.
-  NVLink 2: {bandwidth: 120e9, latency: 10e-6}
-  NVLink 3: {bandwidth: 240e9, latency: 10e-6}
-  NVLink 4: {bandwidth: 360e9, latency: 10e-6}
-  NVLink 5: {bandwidth: 720e9, latency: 10e-6}
+  # These are the data sheets' figures. That fit would have NVLink 4 faster still.
+  NVLink 2: {bandwidth: 150e9, latency: 10e-6}
+  NVLink 3: {bandwidth: 300e9, latency: 10e-6}
+  NVLink 4: {bandwidth: 450e9, latency: 10e-6}
+  NVLink 5: {bandwidth: 900e9, latency: 10e-6}
 
 # The first one's link stands for that of a GPU that is not here.
 cards:

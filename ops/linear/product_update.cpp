@@ -28,6 +28,14 @@ class ProductWithUpdate final : public Op {
   std::string name() const override { return product_->name() + " + " + update_->name(); }
   Signature signature() const override { return product_->signature(); }
 
+  /// What it updates is float32, whatever the product's type.
+  Work work(const Tile& tile, double flops, DeviceKind /*kind*/) const override {
+    const int64_t outputs = tile.outputs[0].volume();
+    const int64_t factors = (tile.inputs[0].volume() + tile.inputs[1].volume()) * element_bytes(tile.type);
+    const int64_t updated = (std::ssize(tile.inputs) - 2 + std::ssize(tile.outputs)) * outputs * kElementBytes;
+    return Work{flops, static_cast<double>(factors + updated)}.of_kind(Work::Kind::Product, outputs);
+  }
+
   std::unique_ptr<Kernel> cpu_kernel(const Tile& tile) const override {
     const Gemm whole = product_of(tile);
     if (tile.type == ElementType::Float32 && whole.k <= kThinRows && whole.n >= kShortestStrip) return by_strips(tile);

@@ -122,12 +122,12 @@ class PythonSession {
     session_->replan(ModelGraphs(model, recipe, Mode::Training, devices().element_type()));
   }
 
-  /// As text, as that with every layer, as JSON and as a page. A quantised weight has more `parameters` than the graph
-  /// shows.
+  /// As text, as that with every layer, as JSON and as a page. The graph counts neither frozen nor quantised
+  /// `parameters`.
   std::array<std::string, 4> report(const std::string& name, int64_t host_bytes, int64_t parameters) const {
     PlanReport report(*session_, name, Front::Python);
     report.host_bytes = host_bytes;
-    report.parameters += parameters;
+    report.parameters = std::max(parameters, report.parameters);
     return {plan_as_text(report), plan_as_text(report, true), plan_as_json(report),
             plan_page(report, *session_->graphs().planned().graph)};
   }

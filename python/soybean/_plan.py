@@ -8,7 +8,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from soybean import _memory, _native
+from soybean._live import plainly
 from soybean._trace.capture import Capture
 from soybean._trainer import Trainer
 
@@ -26,6 +29,16 @@ def _pytorch_ops(session: _native.Session, capture: Capture | None) -> list[dict
     return sorted(ops, key=operator.itemgetter("share"), reverse=True)
 
 
+def _parameter_count(trainer: Trainer) -> int:
+    forms, entries = trainer.state.forms, trainer.catalogue.entries.values()
+    with plainly():
+        found = [(forms.get(entry.name), entry.held.reference()) for entry in entries]
+        kept = [
+            form or x for form, x in found if isinstance(x, torch.nn.Parameter) and not torch.nn.parameter.is_lazy(x)
+        ]
+        return sum(math.prod(each.shape) for each in kept)
+
+
 class Plan:
     """Prints as `soybean plan` does, and draws itself in a notebook.
 
@@ -35,9 +48,8 @@ class Plan:
     def __init__(self, session: _native.Session, trainer: Trainer) -> None:
         outside = trainer.stepped_by_pytorch()
         host_bytes = _memory.host_bytes(trainer.catalogue, trainer.updates, trainer.moments, outside)
-        hidden = sum(math.prod(form.shape) - math.prod(form.words) for form in trainer.state.forms.values())
         self._text, self._full_text, self._json, self._page = session.report(
-            type(trainer.model).__name__, host_bytes, hidden
+            type(trainer.model).__name__, host_bytes, _parameter_count(trainer)
         )
         # The gradients one way, and the weights the other.
         self._optimizer_bytes = sum(2 * x.numel() * x.element_size() for x in outside)

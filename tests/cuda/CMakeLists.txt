@@ -6,7 +6,7 @@ soybean_test_objects(standin ${standin_sources} standin_launch.cpp)
 soybean_test_objects(standin-only-tests
   ../standin/nccl_strictness_test.cpp ../standin/strictness_test.cpp attention_test.cpp backend_test.cpp
   conv_pieces_test.cpp fast_path_test.cpp foreign_test.cpp ranks_test.cpp self_test_test.cpp state_test.cpp
-  strict_backend.cpp widening_test.cpp)
+  strict_backend.cpp topology_test.cpp widening_test.cpp)
 soybean_test_objects(real-library-tests descriptor_test.cpp gpu_under_test.cpp nccl_start_test.cpp)
 foreach(target standin standin-only-tests real-library-tests)
   target_compile_definitions(${target} PRIVATE SOYBEAN_WITH_CUDA)

@@ -3,6 +3,7 @@
 import html
 import resource
 
+import peft
 import pytest
 import torch
 import transformers
@@ -30,12 +31,40 @@ def test_a_model_on_the_meta_device_is_planned_without_its_weights():
     assert plan.bytes_per_step < plan.baselines["data"]["bytes_per_step"]
 
 
+def planned_lora(batch, **options):
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 6, "num_attention_heads": 16}
+    with torch.device("meta"):
+        base = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, use_cache=False))
+        model = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear"))
+    optimizer = torch.optim.AdamW(x for x in model.parameters() if x.requires_grad)
+    return model, soybean.plan(model, optimizer, own_loss, batch | {"labels": batch["input_ids"]}, **options)
+
+
+def test_a_plan_is_short_counts_frozen_weights_and_speaks_python():
+    model, plan = planned_lora({"input_ids": torch.zeros(4, 256, dtype=torch.long)}, devices=2, quantize="nf4")
+    assert (plan.trained_parameters, plan.parameters) == model.get_nb_trainable_parameters()
+    assert len(str(plan).splitlines()) <= 60 and "--" not in str(plan) and "topology=" in str(plan)
+    assert "layers.0-5.mlp.act_fn" in planned_lora({"input_ids": torch.zeros(1, 8, dtype=torch.long)})[1].in_full()
+
+
+@pytest.mark.parametrize("topology", ["rtx-3090", "cpu"])
+def test_packed_rows_are_not_predicted_to_be_slower_than_padded_ones(topology):
+    lengths = [512, 300, 212, 400, 112]
+    mask = (torch.arange(512) < torch.tensor(lengths)[:, None]).long()
+    positions = torch.cat(list(map(torch.arange, lengths))).view(3, 512)
+    padded, packed = (
+        planned_lora(batch, topology=topology, devices=1)[1].predicted_seconds
+        for batch in ({"input_ids": mask, "attention_mask": mask}, {"input_ids": positions, "position_ids": positions})
+    )
+    assert packed < 0.7 * padded
+
+
 def test_a_plan_is_that_of_the_step():
     model = mlp()
     arguments = (model, sgd(model), classify, vectors())
     plan = soybean.plan(*arguments, devices="cpu:2", strategy="data")
     assert str(plan) == str(soybean.parallelize(*arguments, devices="cpu:2", strategy="data").plan)
-    assert "Sequential: 103 parameters, batch 8, on 2 devices" in str(plan)
+    assert "Sequential: 103 parameters, all trained, batch 8, on 2 devices" in str(plan)
     with pytest.raises(AttributeError):
         _ = plan.speed
 

@@ -79,16 +79,16 @@ int64_t mirrored_bytes(const Flow& update, const Tiling& tiles, const Plan& plan
 void add_traffic(const Graph& graph, const Plan& plan, int count, Traffic& traffic) {
   const Ownership ownership = plan.ownership();
   const std::map<int, std::vector<int>> mirrored = mirrored_parameters(graph, plan);
-  std::map<int, std::vector<Flow>> between_stages;
+  std::map<int, std::vector<Flow>> shared;
   for (const Flow& flow : find_flows(graph, {graph, plan})) {
     const auto mirrors = mirrored.find(flow.tensor);
     if (mirrors != mirrored.end() && flow.every_pass) continue;
-    if (flow.kind == Flow::Kind::Value && are_apart(plan, flow.from_group, flow.to_group)) {
+    if (flow.kind == Flow::Kind::Value && share_transfers(graph, plan, flow.from_group, flow.to_group, *flow.read)) {
       const auto is_twin = [&](const Flow& other) {
         return lie_alike(plan, other.to_group, *other.read, flow.to_group, *flow.read);
       };
-      if (std::ranges::any_of(between_stages[flow.tensor], is_twin)) continue;
-      between_stages[flow.tensor].push_back(flow);
+      if (std::ranges::any_of(shared[flow.tensor], is_twin)) continue;
+      shared[flow.tensor].push_back(flow);
     }
     if (flow.kind == Flow::Kind::Value && stays_put(flow, plan)) continue;
     const auto tilings = [&](const Cuts& cuts) {

@@ -25,7 +25,8 @@ struct Strand {
   std::vector<int> buffers;
   /// For each buffer that outlives it, by that number: just past its last use, and its last write.
   std::map<int, std::array<size_t, 2>> last;
-  /// Just past its last transfer.
+  /// Its first transfer from a later stage, where its backward pass starts; and just past its last transfer.
+  size_t turn = 0;
   size_t tail = 0;
   /// When each instruction that has been scheduled ends.
   std::vector<double> ends;
@@ -46,6 +47,7 @@ class Interleaving {
       : machine_(
             plan.machine.value_or(Machine{{DeviceKind::Gpu, 1, 1e30}, std::vector(plan.cuts.size(), Crossing{1e30})})),
         window_(passes_in_flight(plan)),
+        ahead_(window_ == plan.stages() ? window_ : 0),
         program_{plan.cuts, std::vector<DeviceProgram>(plan.devices_used()), passes.front()->tiers},
         devices_(program_.devices.size()) {
     program_.devices_per_stage = plan.devices_used() / plan.stages();
@@ -68,7 +70,7 @@ class Interleaving {
   Program run() && {
     for (int device = 0; device < std::ssize(devices_); ++device) wake(device);
     while (!queue_.empty()) {
-      const auto [time, is_in_tail, pass, device] = queue_.top();
+      const auto [time, order, pass, device] = queue_.top();
       queue_.pop();
       strand(device, pass).queued = false;
       try_head(device, pass, time);
@@ -87,6 +89,15 @@ class Interleaving {
   };
 
   Strand& strand(int device, int pass) { return devices_[device].strands[pass]; }
+  int stage_of(int device) const { return device / program_.devices_per_stage; }
+
+  /// The least goes first. As under 1F1B, a stage runs ahead by a forward pass for each stage after it.
+  int urgency(int device, int pass) {
+    const Strand& own = strand(device, pass);
+    if (own.ends.size() >= own.turn) return own.is_in_tail() ? 2 : 1;
+    return pass < devices_[device].oldest + ahead_ - stage_of(device) ? 0 : 1;
+  }
+
   size_t lane_of(const Instruction& instruction) const {
     return machine_.overlap && instruction.lane == Lane::Transfer ? 1 : 0;
   }
@@ -107,6 +118,10 @@ class Interleaving {
     }
     for (size_t at = 0; at < part.instructions.size(); ++at) {
       if (part.instructions[at].is_transfer()) added.tail = at + 1;
+      for (const Leg& leg : legs_of(part.instructions[at], static_cast<int>(device))) {
+        if (added.turn == 0 && leg.bytes[1] > 0 && stage_of(leg.peer) > stage_of(static_cast<int>(device)))
+          added.turn = at;
+      }
       part.instructions[at].for_each_operand([&](Address address, bool written) {
         if (!outlives_pass(part.buffers[address.buffer])) return;
         std::array<size_t, 2>& last = added.last[added.buffers[address.buffer]];
@@ -138,7 +153,7 @@ class Interleaving {
 
   void enqueue(int device, int pass, double time) {
     strand(device, pass).queued = true;
-    queue_.emplace(time, strand(device, pass).is_in_tail(), pass, device);
+    queue_.emplace(time, urgency(device, pass), pass, device);
   }
 
   /// When the head can be given to its lane. A kernel waits its turn, and a transfer joins those that are there.
@@ -219,13 +234,15 @@ class Interleaving {
     program_.devices[device].instructions.push_back(std::move(instruction));
   }
 
-  using Turn = std::tuple<double, bool, int, int>;
+  using Turn = std::tuple<double, int, int, int>;
 
   Machine machine_;
   int window_;
+  /// A wider window keeps the stages busy by itself.
+  int ahead_;
   Program program_;
   std::vector<DeviceState> devices_;
-  /// Heads by their time, whether they are in a tail, their pass and their device.
+  /// Heads by their time, their urgency, their pass and their device.
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> queue_;
 };
 

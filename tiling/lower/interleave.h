@@ -13,10 +13,10 @@ int passes_in_flight(const Plan& plan);
 
 /// Makes one program of a step's passes, whose waits must be set. They share their parameters and accumulators.
 ///
-/// It plays the passes on the plan's machine. Whenever a device is free it takes the oldest pass that is ready, but
-/// puts last those that have nothing more to send. It starts a new one only while fewer than `passes_in_flight` are
-/// under way. With one for each of even stages, that is the schedule 1F1B. Transfers come in one order on all devices,
-/// so none can wait for ever.
+/// It plays the passes on the plan's machine, and starts a new one only while fewer than `passes_in_flight` are under
+/// way. Whenever a device is free it takes the oldest pass that is ready, but puts last those that have nothing more to
+/// send. With one under way for each stage, the forward passes that 1F1B would have run by then come first. Transfers
+/// come in one order on all devices, so none can wait for ever.
 Program interleave(const std::vector<const Program*>& passes, const Plan& plan);
 
 }  // namespace soybean

@@ -241,11 +241,14 @@ class Lowering {
     }
   }
 
-  /// An earlier reader that has had the same tiles from another stage.
+  /// An earlier reader that has had the same tiles, and shares them.
   const Reader* served_twin(int value, int writer, const Reader& reader) const {
-    if (readers_[value].size() == 1 || !are_apart(plan_, writer, reader.group)) return nullptr;
+    const auto shares = [&](const Reader& own) {
+      return share_transfers(graph_, plan_, writer, own.group, *own.access);
+    };
+    if (readers_[value].size() == 1 || !shares(reader)) return nullptr;
     for (const Reader* other = readers_[value].data(); other != &reader; ++other) {
-      if (lie_alike(plan_, other->group, *other->access, reader.group, *reader.access)) return other;
+      if (shares(*other) && lie_alike(plan_, other->group, *other->access, reader.group, *reader.access)) return other;
     }
     return nullptr;
   }

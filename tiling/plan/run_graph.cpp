@@ -22,7 +22,7 @@ bool should_sum_early(const Graph& graph, const Plan& plan, const Node& node) {
   const int group = graph.producer(node.inputs[0]).group;
   const Access& first = graph.written_access(node.inputs[0]);
   const Access& sum = node.binding.outputs[0];
-  return are_apart(plan, group, node.group) && first.type == sum.type && first.order == sum.order &&
+  return share_transfers(graph, plan, node.group, group, first) && first.type == sum.type && first.order == sum.order &&
          lie_alike(plan, group, first, graph.producer(node.inputs[1]).group, graph.written_access(node.inputs[1]));
 }
 
@@ -30,11 +30,19 @@ bool should_sum_early(const Graph& graph, const Plan& plan, const Node& node) {
 
 RunGraph::RunGraph(const Graph& graph, const Plan& plan) : given_(graph) {
   if (!plan.recomputed.empty()) copy_ = graph.recomputing(plan.recomputed);
-  if (plan.stages() == 1) return;
+  if (plan.cuts.empty() || plan.splits.empty()) return;
   for (int node = 0; node < std::ssize((**this).nodes()); ++node) {
     if (should_sum_early(**this, plan, (**this).nodes()[node]))
       (copy_ ? *copy_ : copy_.emplace(graph)).sum_where_written(node);
   }
+}
+
+bool share_transfers(const Graph& graph, const Plan& plan, int owner, int group, const Access& access) {
+  const auto is_sequence = [&](const DimAccess& dim) {
+    return dim.index >= 0 && graph.groups()[group].indices[dim.index].role == IndexRole::Sequence;
+  };
+  return are_apart(plan, owner, group) || (owner != group && std::ranges::any_of(access.dims, is_sequence) &&
+                                           count_copies(access, plan.splits[group], plan.cuts) > 1);
 }
 
 bool lie_alike(const Plan& plan, int a, const Access& of_a, int b, const Access& of_b) {

@@ -11,6 +11,14 @@ namespace soybean {
 /// A step of more micro-batches than this is not interleaved: they go through a plan's stages one at a time.
 inline constexpr int64_t kMostPipelinedPasses = 256;
 
+/// `wanted`, or up to half as many more if that makes them equal.
+inline int64_t even_microbatches(int64_t batch, int64_t wanted) {
+  for (int64_t more = wanted; more <= std::min(3 * wanted / 2, kMostPipelinedPasses); ++more) {
+    if (batch % more == 0) return more;
+  }
+  return wanted;
+}
+
 /// Groups a training step's passes into the programs that run them: a pipeline's into one, which interleaves them, and
 /// otherwise each into its own.
 template <typename Pass>

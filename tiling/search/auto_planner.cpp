@@ -17,8 +17,6 @@
 namespace soybean {
 namespace {
 
-/// The most groups times devices for which a dozen more searches take no time to speak of.
-constexpr int64_t kMostWorkForEveryWay = 2000;
 constexpr int kMostStages = 32;
 constexpr size_t kMostSimulatedPipelines = 3;
 /// Overlap can make a plan this many times as fast as its estimate.
@@ -41,21 +39,21 @@ class AutoPlanner {
       list_.consider(SplitSearch(step_, request_, with_shards(all), false).run({}));
       return list_.winner();
     }
-    if (search_plainly(all, true)) save_memory(all);
+    search_devices(all, true);
     consider_baselines();
-    if (wants_time()) try_stages(all);
     if (wants_time()) consider_hybrids(all);
     const bool tries_fewer = request_.may_idle && wants_time() && request_.pins.empty() && !all.cuts.empty();
     for (const Plan& skeleton : tries_fewer ? device_sets_.singles() : std::vector<Plan>()) {
-      if (could_hold_state(skeleton) && search_plainly(skeleton, false)) save_memory(skeleton);
+      // Fused kernels take less than their parts, so `ideal_seconds` is no strict bound.
+      if (could_hold_state(skeleton) && device_sets_.ideal_seconds(skeleton) < 1.5 * list_.best_cost())
+        search_devices(skeleton, false);
     }
     for (const Plan& skeleton : tries_fewer ? device_sets_.fewer() : std::vector<Plan>()) {
       // Where nothing fits, fewer devices can help only by leaving out one with little memory.
       if (device_sets_.ideal_seconds(skeleton) >= list_.best_cost() || !could_hold_state(skeleton) ||
           (nothing_fits() && request_.device_limits.empty()))
         continue;
-      if (search_plainly(skeleton, false)) save_memory(skeleton);
-      try_stages(skeleton);
+      search_devices(skeleton, false);
     }
     if (nothing_fits()) try_last_resorts(all);
     for (const Plan& leader : list_.leaders(!request_.is_limited() ? 0 : is_small(all) ? 2 : 1)) give_back(leader);
@@ -66,9 +64,8 @@ class AutoPlanner {
 
  private:
   bool wants_time() const { return request_.objective == Objective::Time; }
-  bool is_small(const Plan& skeleton) const {
-    return std::ssize(step_.graph->groups()) * skeleton.devices_used() <= kMostWorkForEveryWay;
-  }
+  bool is_small(const Plan& skeleton) const { return list_.forecaster().is_small(skeleton.devices_used()); }
+
   /// Whether the skeleton's devices together have room for one copy of the parameters and of their optimizer state.
   bool could_hold_state(const Plan& skeleton) const {
     double room = 0;
@@ -88,6 +85,11 @@ class AutoPlanner {
   bool is_worth_shrinking(const Shortlist::Verdict& verdict) const {
     return verdict.is_too_large() && verdict.cost < list_.best_cost();
   }
+  /// Whether a large model's pipeline has no room to speak of for more micro-batches under way.
+  bool is_nearly_full(const Plan& plan, const Shortlist::Verdict& verdict) const {
+    return !is_small(plan) && verdict.fit.load() > 0.95;
+  }
+
   bool nothing_fits() const { return std::isinf(list_.best_cost()); }
   Workload step_of(const Plan& skeleton) const { return list_.forecaster().step_of(skeleton); }
   bool overlaps(const Plan& skeleton) const {
@@ -107,8 +109,18 @@ class AutoPlanner {
     return skeleton;
   }
 
-  /// Searches the skeleton as it stands. Returns whether the cheapest plan that it met should be made smaller.
-  bool search_plainly(const Plan& skeleton, bool thorough) {
+  /// Where transfers take much of a step, stages are likely to win, and so to spare the search for smaller plans.
+  void search_devices(const Plan& skeleton, bool thorough) {
+    const Shortlist::Verdict plain = search_plainly(skeleton, thorough);
+    const bool stages_first =
+        wants_time() && !is_small(skeleton) && plain.cost > 1.3 * device_sets_.ideal_seconds(skeleton);
+    if (stages_first) try_stages(skeleton);
+    if (is_worth_shrinking(plain)) save_memory(skeleton);
+    if (wants_time() && !stages_first) try_stages(skeleton);
+  }
+
+  /// Searches the skeleton as it stands. Returns the verdict on the cheapest plan that it met.
+  Shortlist::Verdict search_plainly(const Plan& skeleton, bool thorough) {
     SplitSearch search(step_, request_, skeleton, thorough);
     // Without a simulation to choose among guesses at the overlap, more of them would only take time.
     const std::vector<double> exposures = thorough && overlaps(skeleton) && search.is_quick()
@@ -118,8 +130,9 @@ class AutoPlanner {
     for (const double exposure : exposures) {
       const Shortlist::Verdict verdict = list_.consider(search.run({exposure, 0}), thorough && search.is_optimal());
       if (!cheapest || verdict.cost < cheapest->cost) cheapest = verdict;
+      if (!is_small(skeleton) && verdict.fit.load() > 2) break;
     }
-    return is_worth_shrinking(cheapest.value());
+    return cheapest.value();
   }
 
   void consider_baselines() {
@@ -131,7 +144,7 @@ class AutoPlanner {
     }
   }
 
-  /// Simulates those whose estimates are near the best: all for a small model, and otherwise a few.
+  /// Considers those whose estimates are near the best.
   void consider_hybrids(const Plan& all) {
     if (!request_.pins.empty() || !list_.forecaster().simulates()) return;
     const double slack = is_small(all) ? 2 : kEstimateSlack;
@@ -146,27 +159,19 @@ class AutoPlanner {
           costs.try_emplace({hybrid.pipeline, hybrid.shards, plan.cuts}, step_, plan, plan.machine).first->second;
       cost.set_weights({overlaps(all) ? 0.1 : 1, 0});
       const double estimate = cost.total(plan) * stretch;
-      if (estimate < slack * list_.best_cost() && (is_small(all) || seems_to_fit(plan)))
-        near.emplace(estimate, std::move(plan));
+      if (estimate < slack * list_.best_cost()) near.emplace(estimate, std::move(plan));
     }
-    size_t left = is_small(all) ? near.size() : kMostSimulatedPipelines;
     for (const auto& [estimate, plan] : near) {
-      if (left-- == 0) return;
       if (estimate < slack * list_.best_cost()) list_.consider(plan);
     }
-  }
-
-  bool seems_to_fit(const Plan& plan) const {
-    const int passes = std::min(plan.stages(), step_of(plan).microbatches());
-    return !request_.is_limited() ||
-           fit_of(plan, GroupMemory(*step_of(plan).graph, plan).footprint(request_.input_slots, passes), request_, 0)
-                   .load() < 1.2;
   }
 
   /// Considers a plan and, if only its passes are too large, the same with recomputation. Returns the first's verdict.
   Shortlist::Verdict consider_recomputing(Plan plan) {
     const Shortlist::Verdict verdict = list_.consider(plan);
     if (!is_worth_shrinking(verdict) || !verdict.fit.state_fits) return verdict;
+    // Recomputing all takes about a third longer, and a part of that may be given back.
+    if (!is_small(plan) && wants_time() && verdict.cost * 1.18 >= list_.best_cost()) return verdict;
     plan.recomputed = recomputable_groups(*step_of(plan).graph, plan);
     list_.consider(plan);
     return verdict;
@@ -176,13 +181,15 @@ class AutoPlanner {
   void save_memory(const Plan& skeleton) {
     for (const bool shards : {false, true}) {
       if (shards && skeleton.cuts.empty()) continue;
-      for (int64_t parts = step_.microbatches();; parts = std::min(2 * parts, most_microbatches())) {
+      for (int64_t parts = step_.microbatches(), factor = 2;; parts = std::min(factor * parts, most_microbatches())) {
         const Plan rung = shards ? with_shards(in_parts(skeleton, parts)) : in_parts(skeleton, parts);
         SplitSearch search(step_of(rung), request_, rung, false);
         const Plan plan = search.run(usual_weights(rung));
         if (!is_small(skeleton) && search.estimate(plan) >= kEstimateSlack * list_.best_cost()) break;
         const Shortlist::Verdict verdict = consider_recomputing(plan);
         if (!is_worth_shrinking(verdict) || !verdict.fit.state_fits || parts == most_microbatches()) break;
+        // Each rung of a large model takes long to build. Without recomputation, the next would be too large as well.
+        factor = !is_small(skeleton) && verdict.fit.load() > 4 ? 4 : 2;
       }
     }
     if (is_small(skeleton)) price_memory(skeleton);
@@ -249,7 +256,7 @@ class AutoPlanner {
       std::set<int64_t> choices;
       for (const int64_t parts :
            {int64_t{4} * stages, std::min(int64_t{8} * stages, samples_for_each), quickest_parts(skeleton, stages)})
-        choices.insert(std::clamp<int64_t>(parts, step_.microbatches(), most_microbatches()));
+        choices.insert(evened(std::clamp<int64_t>(parts, step_.microbatches(), most_microbatches()), skeleton));
       for (const int64_t parts : choices) estimate_pipelines(in_parts(skeleton, parts), cuts, stages, found);
     }
     std::ranges::stable_sort(found, {}, &Pipeline::estimate);
@@ -262,7 +269,13 @@ class AutoPlanner {
       if (cost < least) best = &found[i];
       least = std::min(least, cost);
     }
-    if (least < kEstimateSlack * list_.best_cost()) fill_bubbles(*best);
+    if (least < kEstimateSlack * list_.best_cost() && !is_nearly_full(skeleton, list_.consider(best->plan)))
+      fill_bubbles(*best);
+  }
+
+  /// Equal micro-batches spare a large model a graph.
+  int64_t evened(int64_t parts, const Plan& skeleton) const {
+    return is_small(skeleton) ? parts : std::min(even_microbatches(step_.batch(), parts), most_microbatches());
   }
 
   /// More micro-batches fill a pipeline better, and each costs its launches and a pass over the weights.
@@ -333,15 +346,19 @@ class AutoPlanner {
     return skeleton;
   }
 
-  /// Considers a pipeline. If that fits, it tries more micro-batches in flight. If not, it tries stages of equal
-  /// parameters, with any copies of them sharded. Returns the least time with the stages as they are, or infinity.
+  /// Considers a pipeline. If that fits, it tries more micro-batches in flight. If not, it relieves the fullest stages,
+  /// recomputes, or tries stages of equal parameters, with any copies of them sharded. Returns the least time with the
+  /// stages as they are, or infinity.
   double consider_pipeline(const Pipeline& pipeline) {
-    const Shortlist::Verdict verdict = consider_recomputing(pipeline.plan);
-    if (is_worth_shrinking(verdict) && !consider_relieved(pipeline, verdict.fit)) consider_leaner(pipeline);
+    const Shortlist::Verdict verdict = list_.consider(pipeline.plan);
+    const bool is_relieved = is_worth_shrinking(verdict) && consider_relieved(pipeline, verdict.fit);
+    consider_recomputing(pipeline.plan);
+    if (is_worth_shrinking(verdict) && !is_relieved) consider_leaner(pipeline);
     if (verdict.is_too_large()) return std::numeric_limits<double>::infinity();
     Plan deeper = pipeline.plan;
     deeper.in_flight = 2 * deeper.stages();
-    if (step_of(deeper).microbatches() <= deeper.stages() || verdict.cost >= 1.3 * list_.best_cost())
+    if (step_of(deeper).microbatches() <= deeper.stages() || verdict.cost >= 1.3 * list_.best_cost() ||
+        is_nearly_full(deeper, verdict))
       return verdict.cost;
     const Shortlist::Verdict second = list_.consider(deeper);
     return second.is_too_large() ? verdict.cost : std::min(verdict.cost, second.cost);

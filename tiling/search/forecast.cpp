@@ -18,6 +18,11 @@ namespace soybean {
 namespace {
 
 constexpr int kMostSimulatedDevices = 128;
+/// In groups times devices.
+constexpr int64_t kMostWorkOfSmallModel = 2000;
+/// An estimate is at most this many times a forecast's time, and the memory of its passes. It knows of no fusion.
+constexpr double kMostTimeError = 1.5;
+constexpr double kMostMemoryError = 2;
 /// In groups times devices: about a tenth of a second of lowering.
 constexpr int64_t kMostWorkForEveryDevice = 3000;
 /// Likewise in groups times passes.
@@ -35,6 +40,11 @@ int64_t estimate_transfers(const Workload& step, const Plan& plan) {
     counting.crossings.push_back({bandwidth, 1});
   }
   return std::llround(PlanCost(step, plan, counting).total(plan) / plan.stages());
+}
+
+Footprint estimate_footprint(const Workload& step, const Plan& plan, const PlanRequest& request) {
+  return GroupMemory(*step.graph, plan)
+      .footprint(request.input_slots, std::min(passes_in_flight(plan), step.microbatches()));
 }
 
 /// For each device, the first that has the same stage, shares and speed. That one has the largest tiles of them.
@@ -138,8 +148,7 @@ Footprint Forecaster::Trial::footprint() {
   for (Program& program : programs_) {
     for (DeviceProgram& device : program.devices) place_buffers(device);
   }
-  if (programs_.empty())
-    return GroupMemory(*step_.graph, plan_).footprint(slots, std::min(passes_in_flight(plan_), step_.microbatches()));
+  if (programs_.empty()) return estimate_footprint(step_, plan_, forecaster_.request_);
   Footprint found = measure_footprint(programs_, slots);
   for (std::vector<int64_t>* bytes : {&found.per_device, &found.lasting}) {
     for (size_t device = 0; device < like_.size(); ++device) (*bytes)[device] = (*bytes)[like_[device]];
@@ -158,6 +167,31 @@ Forecast Forecaster::of(const Plan& plan, std::span<const Forecast> known) const
   return {plan, trial.timeline(), trial.footprint()};
 }
 
+bool Forecaster::is_small(int devices) const {
+  return std::ssize(step_.graph->groups()) * devices <= kMostWorkOfSmallModel;
+}
+
+std::optional<Forecast> Forecaster::rule_out(const Plan& plan, double seconds) const {
+  if (!simulates_ || !plan.machine || is_small(device_count(request_.cuts))) return std::nullopt;
+  const Workload step = step_of(plan);
+  PlanCost cost(step, plan, plan.machine);
+  const double stretch = pipeline_stretch(plan.stages(), step.microbatches());
+  Forecast rough{plan, {cost.total(plan) * stretch, {}}, estimate_footprint(step, plan, request_), true};
+  // Kernels may hide any of the parameters' transfers, and a pipeline's. Each device is given the fullest one's memory.
+  cost.set_weights({0, 0});
+  const double hidden = plan.stages() > 1 ? 2 : 1;
+  int64_t limit = 0;
+  for (int device = 0; device < plan.devices_used(); ++device)
+    limit = std::max(limit, request_.limit_of(plan.device_id(device)));
+  const bool is_slow =
+      std::max(cost.total(plan) * stretch / hidden, rough.timeline.seconds / 2 / hidden) > kMostTimeError * seconds;
+  const auto lasting = static_cast<double>(rough.footprint.lasting.front());
+  const double least =
+      0.9 * lasting + (static_cast<double>(rough.footprint.bytes) - lasting) / kMostMemoryError / hidden;
+  if (!is_slow && least <= static_cast<double>(limit)) return std::nullopt;
+  return rough;
+}
+
 Footprint Forecaster::whole_footprint(const Plan& plan) const { return Trial(*this, plan, true).footprint(); }
 
 void Forecaster::complete(Forecast& forecast) const {
@@ -171,7 +205,7 @@ void Forecaster::complete(Forecast& forecast) const {
 
 Fit Forecaster::fit(const Forecast& forecast) const {
   const Fit alone = fit_of(forecast.plan, forecast.footprint, request_, 0);
-  if (!request_.is_limited() || !request_.limits_cover_workspace || !alone.fits()) return alone;
+  if (!request_.is_limited() || !request_.limits_cover_workspace || !alone.fits() || forecast.is_estimate) return alone;
   return fit_of(forecast.plan, forecast.footprint, request_, workspace(forecast.plan, forecast.footprint));
 }
 

@@ -28,6 +28,8 @@ class Forecaster {
   /// tried.
   bool simulates() const { return simulates_; }
 
+  /// Whether a dozen more searches or forecasts for so many devices take no time to speak of.
+  bool is_small(int devices) const;
   /// The step in the plan's micro-batches.
   Workload step_of(const Plan& plan) const {
     return plan.microbatches > 0 ? request_.in_parts(plan.microbatches) : step_;
@@ -37,6 +39,9 @@ class Forecaster {
   Footprint footprint(const Plan& plan) const;
   /// Both, from one lowering; or else the one among `known` that is the plan's.
   Forecast of(const Plan& plan, std::span<const Forecast> known = {}) const;
+  /// For a large model, an estimate that shows the plan to be far too large, or far slower than `seconds`; or else
+  /// nothing. It takes a fraction of a forecast's time.
+  std::optional<Forecast> rule_out(const Plan& plan, double seconds) const;
   /// With no device left to another, and with the request's last step. Where plans are simulated, these are the arenas
   /// of a run.
   Footprint whole_footprint(const Plan& plan) const;

@@ -44,7 +44,7 @@ int64_t microbatches_for(const Workload& step, const PlanRequest& request, Strat
   if (strategy.kind != Strategy::Kind::Pipeline || step.microbatches() > 1 || request.has_own_microbatches ||
       cuts.empty())
     return 0;
-  return std::min<int64_t>(int64_t{4} * device_count(cuts), kMostPipelinedPasses);
+  return even_microbatches(step.batch(), std::min<int64_t>(int64_t{4} * device_count(cuts), kMostPipelinedPasses));
 }
 
 }  // namespace

@@ -61,6 +61,8 @@ struct Forecast {
   Plan plan;
   Timeline timeline;
   Footprint footprint;
+  /// Whether those are sums over the groups, and the plan was not lowered.
+  bool is_estimate = false;
 };
 
 struct Planned {
@@ -79,7 +81,7 @@ struct Planned {
 Planned make_plan(const Workload& step, const PlanRequest& request);
 
 /// The plan of any strategy but `auto`, whether or not it fits. Unless the step has micro-batches already, `pipeline`
-/// takes four for each stage where the request allows. Throws InputError for a hybrid of other devices.
+/// takes about four for each stage where the request allows. Throws InputError for a hybrid of other devices.
 Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strategy);
 
 /// The whole step on the fastest device.

@@ -14,7 +14,8 @@ Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
   if (known != entries_.end()) return known->verdict;
   Entry entry{{plan, {}, {}}, {}, optimal};
   if (request_.objective == Objective::Time) {
-    entry.forecast = forecaster_.of(plan);
+    std::optional<Forecast> rough = forecaster_.rule_out(plan, best_cost());
+    entry.forecast = rough ? std::move(*rough) : forecaster_.of(plan);
     entry.verdict.cost = entry.forecast.timeline.seconds;
   } else {
     if (request_.is_limited()) entry.forecast.footprint = forecaster_.footprint(plan);
@@ -60,6 +61,7 @@ std::optional<Planned> Shortlist::winner() {
   for (Entry& entry : entries_) {
     if (entry.verdict.is_too_large()) continue;
     Forecast& forecast = entry.forecast;
+    if (forecast.is_estimate) forecast = forecaster_.of(forecast.plan);
     if (request_.is_limited()) forecaster_.complete(forecast);
     judge_memory(entry);
     if (entry.verdict.is_too_large()) continue;

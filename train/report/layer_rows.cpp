@@ -9,10 +9,10 @@
 namespace soybean {
 namespace {
 
-/// The place in a name of the first number that is a whole part of it, as in h.11.attn or h.11.
+/// The place in a name of the first number that is a whole part of it, as in h.11.attn, h.11 or "h.11 (2)".
 Range block_number(const std::string& name) {
   for (size_t end = 1; end <= name.size(); ++end) {
-    if (end < name.size() && name[end] != '.' && name[end] != '/') continue;
+    if (end < name.size() && std::string_view("./ ").find(name[end]) == std::string_view::npos) continue;
     const size_t begin = name.find_last_not_of("0123456789", end - 1) + 1;
     if (begin < end && (begin == 0 || std::ispunct(static_cast<unsigned char>(name[begin - 1])) != 0))
       return {static_cast<int64_t>(begin), static_cast<int64_t>(end)};

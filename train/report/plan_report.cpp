@@ -39,8 +39,8 @@ std::string describe_accuracy(const Planning& planning) {
   if (planning.is_assumed)
     return "On other devices they may be off by several times; 'soybean profile' measures yours.";
   return planning.topology.processor.kind == DeviceKind::Cpu
-             ? "After 'soybean profile', such times were within CPUERROR of those measured on our CPUs."
-             : "Such times were off by GPUERROR in the median, beside other programs' published runs. Ours are not "
+             ? "After 'soybean profile', such times were within about 20% of those measured on our CPUs."
+             : "Such times were off by about 10% in the median, beside other programs' published runs. Ours are not "
                "measured.";
 }
 
@@ -122,13 +122,16 @@ PlanReport::PlanReport(const Session& session, std::string name, Front of)
     const Plan& own = forecast.plan;
     const Workload step = forecaster.step_of(own);
     contenders.push_back({label, predict_traffic(step, own), forecast.timeline, forecast.footprint.bytes, own.stages(),
-                          step.microbatches(), own.devices_used(), forecaster.fit(forecast).fits()});
+                          step.microbatches(), own.devices_used(), forecaster.fit(forecast).fits(),
+                          forecast.is_estimate});
   };
   Forecast chosen = forecaster.of(plan, known);
   forecaster.complete(chosen);
   add_contender(planning.name, chosen);
   const auto add_baseline = [&](const std::string& label, const Plan& own) {
-    add_contender(label, own == plan ? chosen : forecaster.of(own, known));
+    std::optional<Forecast> found = own == plan ? std::optional(chosen) : std::nullopt;
+    if (!found && std::ranges::count(known, own, &Forecast::plan) == 0) found = forecaster.rule_out(own, seconds());
+    add_contender(label, found ? *found : forecaster.of(own, known));
   };
   for (const Strategy& baseline : kBaselines)
     add_baseline(baseline.name(), fixed_plan(planning.step, request, baseline));

@@ -22,6 +22,8 @@ struct Contender {
   int devices_used = 1;
   /// Whether it keeps to the memory limits.
   bool fits = true;
+  /// Whether it is so far off that its time and memory are only estimated, and its transfers not counted.
+  bool is_estimate = false;
 };
 
 /// One device's part of a plan.

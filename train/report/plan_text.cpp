@@ -11,10 +11,15 @@ namespace soybean {
 namespace {
 
 nlohmann::ordered_json contender_as_json(const Contender& contender) {
-  return {{"bytes_per_step", contender.traffic.total},       {"peak_memory_bytes", contender.peak_memory},
-          {"predicted_seconds", contender.timeline.seconds}, {"transfers_per_step", contender.timeline.transfers},
-          {"devices_used", contender.devices_used},          {"stages", contender.stages},
-          {"microbatches", contender.microbatches},          {"fits", contender.fits}};
+  return {{"bytes_per_step", contender.traffic.total},
+          {"peak_memory_bytes", contender.peak_memory},
+          {"predicted_seconds", contender.timeline.seconds},
+          {"transfers_per_step", contender.timeline.transfers},
+          {"devices_used", contender.devices_used},
+          {"stages", contender.stages},
+          {"microbatches", contender.microbatches},
+          {"fits", contender.fits},
+          {"estimated", contender.is_estimate}};
 }
 
 nlohmann::ordered_json device_as_json(const DeviceReport& device, bool is_simulated) {
@@ -55,9 +60,11 @@ std::string plans_table(const PlanReport& report) {
   Table table({"plan", "sent per step", "memory per device", "predicted step", yardstick != nullptr ? "speed-up" : ""},
               1);
   for (const Contender& contender : report.contenders) {
+    const std::string about = contender.is_estimate ? "~" : "";
     table.add({contender.name, format_bytes(contender.traffic.total),
-               (contender.fits ? "" : "too much: ") + format_bytes(contender.peak_memory),
-               format_duration(contender.timeline.seconds), yardstick != nullptr ? report.speedup(contender) : ""});
+               (contender.fits ? "" : "too much: ") + about + format_bytes(contender.peak_memory),
+               about + format_duration(contender.timeline.seconds),
+               yardstick != nullptr ? report.speedup(contender) : ""});
   }
   return table.format();
 }
