@@ -5,7 +5,8 @@
 
 Each rank has one core. The link is that of slow_link.py, and needs what that needs. PyTorch is held to no limit of
 memory. SoyBean plans from `soybean profile`. In `unequal` a busy loop shares the second core, and that plan takes turns
-with the one for equal ranks. Every side must end at the same loss. This interpreter needs the wheel, transformers and peft.
+with the one for equal ranks. Every side must end at the same loss. This interpreter needs the wheel, transformers and
+peft.
 """
 
 import argparse

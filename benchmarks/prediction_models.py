@@ -68,9 +68,8 @@ def main() -> None:
         topology = Path(folder, "here.yaml")
         command = [args.soybean, "profile", "--devices", "cpu", "--save", topology, "--json"]
         rows = [row_for(name, topology, command) for name in args.names]
-        print(
-            f"{harness.describe_machine()}\n\n{topology.read_text()}\n{table(['model', 'measured', 'predicted', 'error'], rows)}"
-        )
+        print(f"{harness.describe_machine()}\n\n{topology.read_text()}")
+    print(table(["model", "measured", "predicted", "error"], rows))
 
 
 if __name__ == "__main__":

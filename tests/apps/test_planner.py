@@ -72,7 +72,7 @@ class TopologyTest(ProgramTest):
             ("latency: 1e-5", "latency: -1", "desk.yaml:5", "latency"),
             ("parts: 2", "parts: 0", "desk.yaml:6", "parts"),
             ("parts: 2, ", "", "desk.yaml:6", "parts"),
-            ("version: 1", "version: 2", "desk.yaml:1", "version"),
+            ("version: 1", "version: 3", "desk.yaml:1", "version"),
         ):
             with self.subTest(right=right, wrong=wrong):
                 self.write("desk.yaml", TOPOLOGY.replace(right, wrong))

@@ -9,6 +9,8 @@ FoundTopology found_on(const std::string& name, bool measures) {
   standin::Settings machine;
   machine.gpus = 2;
   machine.name = name;
+  // So slow that the smallest products will do.
+  machine.ms_per_event = 100;
   standin::reset(machine);
   FoundTopology found = find_topology(Devices({"cuda"}, std::make_shared<Job>()), measures);
   CHECK(standin::take_violations().empty());

@@ -140,7 +140,8 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
       require(event->timed && event->recorded_at > 0, Fault::Handle, "the event keeps no time or was never recorded");
       if (!event->captured->reached()) return cudaErrorNotReady;
     }
-    *ms = static_cast<float>(lookup<Event>(end)->recorded_at - lookup<Event>(start)->recorded_at);
+    *ms = machine().settings.ms_per_event *
+          static_cast<float>(lookup<Event>(end)->recorded_at - lookup<Event>(start)->recorded_at);
     return cudaSuccess;
   });
 }

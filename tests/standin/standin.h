@@ -31,6 +31,8 @@ struct Settings {
   std::string idle_kernel = {};
   /// cuDNN has no algorithm for more images than this.
   int most_images = INT32_MAX;
+  /// Its clock moves on by this much whenever an event is recorded.
+  float ms_per_event = 1;
   std::string name = "Stand-in A100-SXM4-80GB";
   int patience_ms = 60'000;  ///< a blocking call stuck for this long is a violation, instead of a hang
 };

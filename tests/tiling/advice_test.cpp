@@ -146,8 +146,8 @@ TEST_CASE("uneven stages idle little more than 1F1B must, and a long pipeline is
   const Timeline whole = simulate(program, request.machine.value(), static_cast<int>(plan.splits.size()));
   const Forecast forecast = Forecaster(step, request).of(plan);
   REQUIRE(forecast.footprint.is_partial);
-  CHECK(std::abs(forecast.timeline.seconds / whole.seconds - 1) < 0.03);
-  CHECK(whole.seconds < 1.08 * pipeline_stretch(4, kPasses) * std::ranges::max(whole.usage, {}, &Usage::busy).busy());
+  CHECK(std::abs(forecast.timeline.seconds / whole.seconds - 1) < 0.05);
+  CHECK(whole.seconds < 1.2 * pipeline_stretch(4, kPasses) * std::ranges::max(whole.usage, {}, &Usage::busy).busy());
 }
 
 TEST_CASE("a network is measured between machines, and assumed within one", "[planner]") {

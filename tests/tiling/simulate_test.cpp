@@ -15,7 +15,7 @@ Instruction busy(int64_t seconds, int wait = -1) {
 }
 
 TEST_CASE("a transfer waits for its peer and overlaps kernels", "[planner]") {
-  Machine machine{{DeviceKind::Gpu, 1, 4, 0}, {{4, 0.5}}, true};
+  Machine machine{{DeviceKind::Cpu, 1, 4, 0}, {{4, 0.5}}, true};
   Program program{{2}, std::vector<DeviceProgram>(2)};
   for (const int device : {0, 1}) {
     const Instruction gather{Collective{CollectiveKind::AllGather, {0, 1}, {0, 0}, {0, 0}, 3}, Lane::Transfer, 1,
@@ -28,6 +28,8 @@ TEST_CASE("a transfer waits for its peer and overlaps kernels", "[planner]") {
   CHECK(overlapped.per_group == std::vector{5.0, 1.5});
   machine.overlap = false;
   CHECK(simulate(program, machine, 2).seconds == 8.5);
+  // Between GPUs, 9 seconds of sending and 4 of latency make 25.
+  CHECK(Machine().transfer_seconds(4, 9) == 25);
 }
 
 TEST_CASE("any number of devices is laid on a topology, the slowest link first", "[planner]") {

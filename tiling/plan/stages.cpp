@@ -81,7 +81,7 @@ double parameters_of(const Graph& graph, int group) {
   return elements;
 }
 
-/// Each stage's speed at the step's kernels beside the others', which is that of its slowest device for its share.
+/// Each stage's speed at the step's kernels beside the fastest's, which is that of its slowest device for its share.
 std::vector<double> speeds_of_stages(const Graph& graph, const Plan& plan, size_t stage_cuts, int stages) {
   std::vector<double> speeds(stages, std::numeric_limits<double>::infinity());
   std::map<std::pair<double, double>, double> known;
@@ -96,8 +96,8 @@ std::vector<double> speeds_of_stages(const Graph& graph, const Plan& plan, size_
     const int stage = device / cut_stride(plan.cuts, static_cast<int>(stage_cuts) - 1);
     if (stage < stages) speeds[stage] = std::min(speeds[stage], 1 / std::max(share * seconds->second, 1e-30));
   }
-  const double mean = std::accumulate(speeds.begin(), speeds.end(), 0.0) / stages;
-  for (double& speed : speeds) speed /= mean;
+  const double fastest = std::ranges::max(speeds);
+  for (double& speed : speeds) speed /= fastest;
   return speeds;
 }
 
