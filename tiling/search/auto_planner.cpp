@@ -17,6 +17,8 @@
 namespace soybean {
 namespace {
 
+/// In groups times devices.
+constexpr int64_t kLeastHugeWork = 50'000;
 constexpr int kMostStages = 32;
 constexpr size_t kMostSimulatedPipelines = 3;
 /// Overlap can make a plan this many times as fast as its estimate.
@@ -65,6 +67,11 @@ class AutoPlanner {
  private:
   bool wants_time() const { return request_.objective == Objective::Time; }
   bool is_small(const Plan& skeleton) const { return list_.forecaster().is_small(skeleton.devices_used()); }
+
+  /// Whether one forecast takes about a second.
+  bool is_huge(const Plan& skeleton) const {
+    return std::ssize(step_.graph->groups()) * skeleton.devices_used() > kLeastHugeWork;
+  }
 
   /// Whether the skeleton's devices together have room for one copy of the parameters and of their optimizer state.
   bool could_hold_state(const Plan& skeleton) const {
@@ -328,7 +335,10 @@ class AutoPlanner {
     const double stretch = pipeline_stretch(stages, parts);
     const double launches = static_cast<double>(parts * std::ssize(step_.graph->groups())) *
                             skeleton.machine->processor.kernel_latency / stages;
-    if ((device_sets_.ideal_seconds(skeleton) + launches) * (1 + stretch) / 2 >= list_.best_cost()) return;
+    // Groups that span the stages do not wait for them to fill, and may be half of a small model.
+    const double least =
+        (device_sets_.ideal_seconds(skeleton) + launches) * (is_huge(skeleton) ? stretch : (1 + stretch) / 2);
+    if (least >= list_.best_cost()) return;
     const Workload step = step_of(skeleton);
     for (const std::set<int>& spread : std::set{spreadable_groups(*step.graph, stages), {}}) {
       SplitSearch search(step, request_, staged(skeleton, stage_cuts, spread, Balance::Time), false);
@@ -396,8 +406,11 @@ class AutoPlanner {
   void give_back(Plan plan) {
     for (const auto saving : {&Plan::recomputed, &Plan::sharded}) {
       const std::vector<int> groups((plan.*saving).begin(), (plan.*saving).end());
+      // Most of the gathering is hidden, so there is little to gain.
+      if (is_huge(plan) && saving == &Plan::sharded) continue;
+      const size_t finest = is_huge(plan) ? 4 : 8;
       size_t count = groups.size();
-      for (size_t step = count / 2; step > 0 && 8 * step + 8 > groups.size(); step /= 2) {
+      for (size_t step = count / 2; step > 0 && finest * step + finest > groups.size(); step /= 2) {
         Plan less = plan;
         less.*saving = {groups.begin(), groups.begin() + static_cast<int64_t>(count - step)};
         if (list_.consider(less).is_too_large()) continue;
