@@ -72,6 +72,10 @@ class CardsTest(ProgramTest):
             len(self.soybean(*BIG, "--topology", "three.yaml", "--layers").stdout.splitlines()), len(lines)
         )
 
+    def test_no_device_is_busy_for_longer_than_a_step(self):
+        plan = self.json("plan", "gpt2", "--topology", "nvlink-8", "--devices", 2, "--batch", 2, "--strategy", "fsdp")
+        self.assertLessEqual(plan["per_device"][0]["busy_seconds"], plan["predicted_seconds"])
+
     def test_no_speed_up_involves_a_plan_that_does_not_fit(self):
         text = self.soybean(*BIG, "--topology", "rtx-3060", "--devices", 4).stdout
         rows = {line.split()[0]: line for line in text.splitlines() if "too much" in line}

@@ -108,17 +108,17 @@ class Simulation {
     const double end = start + seconds_of(instruction, device, program_, machine_);
     if (lane == 0 && instruction.wait >= 0) state.pass_time(start, instructions[instruction.wait].group);
     if (lane == 0) state.pass_time(end, instruction.group);
-    count(instruction, end - start, state);
+    count(instruction, lane, end - start, state);
     pass_ends_[instruction.pass] = std::max(pass_ends_[instruction.pass], end);
     if (lane == 1) state.last_transfer_group = instruction.group;
     state.ends.push_back(state.lane_free[lane] = end);
     return true;
   }
 
-  void count(const Instruction& instruction, double seconds, DeviceState& state) const {
+  void count(const Instruction& instruction, size_t lane, double seconds, DeviceState& state) const {
     const int times = instruction.pass == 0 ? 1 + skipped_ : 1;
     Usage own;
-    own.*use_of(instruction) = seconds;
+    own.*(lane == 0 ? use_of(instruction) : &Usage::transfers) = seconds;
     state.usage.add(own, times);
     if (instruction.pass == 0) state.first_pass.add(own, 1);
     if (instruction.is_transfer()) state.transfers += times;

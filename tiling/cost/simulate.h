@@ -13,7 +13,7 @@ struct Usage {
   double products = 0;
   double attention = 0;
   double others = 0;
-  /// These may run beside the kernels.
+  /// These may run beside the kernels, and then have any kernels of their own lane.
   double transfers = 0;
 
   double busy() const { return products + attention + others; }

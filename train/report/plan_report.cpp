@@ -40,8 +40,7 @@ std::string describe_accuracy(const Planning& planning) {
     return "On other devices they may be off by several times; 'soybean profile' measures yours.";
   return planning.topology.processor.kind == DeviceKind::Cpu
              ? "After 'soybean profile', such times were within about 20% of those measured on our CPUs."
-             : "Such times were off by about 10% in the median, beside other programs' published runs. Ours are not "
-               "measured.";
+             : "For known cards, they were about 10% off other programs' published runs. We have timed none on a GPU.";
 }
 
 /// The ids that the model looks up in a table.
