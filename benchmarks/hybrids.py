@@ -58,15 +58,9 @@ def row_for(args: argparse.Namespace, folder: Path, name: str, batch: int, cards
     with ThreadPoolExecutor(harness.cores()) as pool:
         best, strategy, parts = min(pool.map(seconds_of, choices))
     auto: Any = harness.soybean(args, *words).report["predicted_seconds"]
-    machines = " | ".join(" + ".join(f"{own.count(card)} {card}" for card in dict.fromkeys(own)) for own in cards)
-    return [
-        f"{name}, batch {batch}",
-        machines.replace("|", "and"),
-        f"{strategy} in {parts}",
-        duration(best),
-        duration(auto),
-        f"{best / auto:.2f}",
-    ]
+    machines = "; ".join(" + ".join(f"{own.count(card)} {card}" for card in dict.fromkeys(own)) for own in cards)
+    rival = [f"{strategy} in {parts}", duration(best)] if parts else [strategy, ""]
+    return [f"{name}, batch {batch}", machines, *rival, duration(auto), f"{best / auto:.2f}" if parts else ""]
 
 
 def main() -> None:

@@ -55,13 +55,23 @@ int64_t tokens_of(const Graph& graph, int64_t batch) {
   return 0;
 }
 
+/// "layers.3" for "model.layers.3.mlp.up", and "embed_tokens" for "model.embed_tokens".
+std::string short_name_of(const LayerReport& layer) {
+  // From Python, it has the name of the module that computes the loss.
+  if (layer.op == "head") return "the head";
+  const std::string block = block_of(layer.name);
+  const size_t last = block.rfind('.');
+  if (last == std::string::npos || last == 0) return block;
+  return block.substr((parse_integer(block.substr(last + 1)) ? block.rfind('.', last - 1) : last) + 1);
+}
+
 /// By stage, its first and last blocks or layers.
 std::vector<std::string> layers_by_stage(const Plan& plan, const LayerRows& layers) {
   if (plan.stages() == 1) return {plan.devices_used() == 1 ? "all" : "its part of all"};
   std::map<int, std::vector<std::string>> blocks;
   for (const LayerReport& layer : with_weights(layers)) {
     std::vector<std::string>& own = blocks[layer.stage];
-    if (own.empty() || own.back() != block_of(layer.name)) own.push_back(block_of(layer.name));
+    if (own.empty() || own.back() != short_name_of(layer)) own.push_back(short_name_of(layer));
   }
   std::vector<std::string> words;
   for (int stage = 0; stage < plan.stages(); ++stage) {
