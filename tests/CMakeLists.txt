@@ -89,7 +89,7 @@ if(NOT SOYBEAN_SANITIZE) # Its 51 million parameters would take minutes.
   # Each is a limit, so a processor that lacks one takes the next.
   foreach(set avx2 sse4 scalar)
     add_test(NAME cpu-tests:ops-${set} COMMAND cpu-tests [ops],[fast-conv] WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(cpu-tests:ops-${set} PROPERTIES ENVIRONMENT SOYBEAN_ISA=${set})
+    set_tests_properties(cpu-tests:ops-${set} PROPERTIES ENVIRONMENT "SOYBEAN_ISA=${set};SOYBEAN_TEST_SHARE=3")
   endforeach()
 endif()
 

@@ -26,8 +26,8 @@ add_test(NAME standin-tests:shared-gpus COMMAND standin-tests "every strategy on
 set_tests_properties(standin-tests:shared-gpus PROPERTIES ENVIRONMENT SOYBEAN_TEST_SHARED_GPUS=1
   FAIL_REGULAR_EXPRESSION "No test cases matched")
 # The CPU's tests try every seed of these. The stand-in is slower, and lowers the same plans.
-set_property(TEST standin-tests:same-run standin-tests:transformers standin-tests:pytorch standin-tests:shared-gpus
-  APPEND PROPERTY ENVIRONMENT SOYBEAN_TEST_SHARE=4)
+set_property(TEST standin-tests:same-run standin-tests:ops standin-tests:transformers standin-tests:pytorch
+  standin-tests:shared-gpus APPEND PROPERTY ENVIRONMENT SOYBEAN_TEST_SHARE=4)
 set_tests_properties(standin-tests:same-run standin-tests:bf16 standin-tests:ops standin-tests:cuda standin-tests:standin
   PROPERTIES LABELS asan)
 

@@ -10,7 +10,7 @@ sys.path.append(str(Path(__file__).parents[1] / "apps"))
 import mpi_support
 
 LAUNCHERS = ("mpirun", "torchrun")
-TORCHRUN = (sys.executable, "-B", "-m", "torch.distributed.run")
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
 
 
 def free_port():
@@ -26,7 +26,7 @@ def run_python(*arguments, ranks, launcher="mpirun"):
     else:
         place = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
         words, environment = [*TORCHRUN, *place, "--nproc-per-node", ranks, "--no-python"], os.environ
-    command = list(map(str, [*words, sys.executable, "-B", *arguments]))
+    command = list(map(str, [*words, sys.executable, *arguments]))
     run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
@@ -36,7 +36,7 @@ def run_without_agent(*arguments, ranks):
     """With only the variables that torchrun sets, so that nothing ends a rank when another fails. Returns each one's
     status and output."""
     place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(ranks)}
-    command = [sys.executable, "-B", *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     processes = [subprocess.Popen(command, env=os.environ | place | {"RANK": str(i)}, **pipes) for i in range(ranks)]
     try:

@@ -50,12 +50,11 @@ std::string devices_section(const PlanReport& report) {
   std::string html = "<h2>Devices</h2><table class='layers'><tr><th>device<th>layers<th>memory<th>busy</tr>";
   for (const DeviceRow& row : device_rows(report)) {
     const DeviceReport& own = row.most;
-    const int64_t size =
-        own.memory_bytes > 0 ? own.memory_bytes : std::max<int64_t>(report.contenders[0].peak_memory, 1);
-    html += fmt::format(
-        "<tr><td><b>{}</b> {}</td><td>{}</td>{}{}</tr>\n", row.numbers, escape_html(own.name), escape_html(own.layers),
-        cell(row.memory_in_words(), static_cast<double>(own.peak_memory_bytes) / static_cast<double>(size)),
-        cell(row.busy_in_words(), row.busy));
+    const double load =
+        own.memory_bytes > 0 ? static_cast<double>(own.peak_memory_bytes) / static_cast<double>(own.memory_bytes) : 0;
+    html +=
+        fmt::format("<tr><td><b>{}</b> {}</td><td>{}</td>{}{}</tr>\n", row.numbers, escape_html(own.name),
+                    escape_html(own.layers), cell(row.memory_in_words(), load), cell(row.busy_in_words(), row.busy));
   }
   return html + "</table>";
 }

@@ -39,8 +39,9 @@ std::string describe_accuracy(const Planning& planning) {
   if (planning.is_assumed)
     return "On other devices they may be off by several times; 'soybean profile' measures yours.";
   return planning.topology.processor.kind == DeviceKind::Cpu
-             ? "After 'soybean profile', such times were within about 20% of those measured on our CPUs."
-             : "For known cards, they were about 10% off other programs' published runs. We have timed none on a GPU.";
+             ? "After 'soybean profile', such times were off by up to 24% on our CPUs."
+             : "Beside other programs' published runs, the median error was 6% on H100s and 22% elsewhere. We have "
+               "timed no GPU.";
 }
 
 /// The ids that the model looks up in a table.
@@ -59,7 +60,7 @@ int64_t tokens_of(const Graph& graph, int64_t batch) {
 std::string short_name_of(const LayerReport& layer) {
   // From Python, it has the name of the module that computes the loss.
   if (layer.op == "head") return "the head";
-  const std::string block = block_of(layer.name);
+  std::string block = block_of(layer.name);
   const size_t last = block.rfind('.');
   if (last == std::string::npos || last == 0) return block;
   return block.substr((parse_integer(block.substr(last + 1)) ? block.rfind('.', last - 1) : last) + 1);
