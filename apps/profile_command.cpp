@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "apps/commands.h"
 #include "apps/json_output.h"
 #include "engine/core/file.h"
@@ -20,16 +22,13 @@ std::vector<Precision> precisions_of(const Devices& devices) {
   return all;
 }
 
-/// All of a GPU's, and a CPU worker's share of what its machine has free. Sizes within a tenth count as the least.
+/// All of a GPU's, and all of a CPU worker's machine's. Sizes within a tenth count as the least.
 void add_memory(const Devices& devices, std::vector<Processor>& each) {
-  std::vector<int64_t> sizes = devices.host_memory_per_worker();
-  if (devices.kind() == Devices::Kind::Cuda) {
-    const std::vector<Gpu> present = survey_gpus().gpus;
-    sizes.resize(each.size());
-    std::ranges::transform(devices.gpus(), sizes.begin() + devices.job().rank() * std::ssize(devices.gpus()),
-                           [&](int gpu) { return present.at(gpu).memory_bytes; });
-    devices.job().all_gather(std::as_writable_bytes(std::span(sizes)), "comparing the devices");
-  }
+  std::vector<int64_t> sizes(each.size(), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const std::vector<Gpu> present = devices.gpus().empty() ? std::vector<Gpu>() : survey_gpus().gpus;
+  std::ranges::transform(devices.gpus(), sizes.begin() + devices.job().rank() * std::ssize(devices.gpus()),
+                         [&](int gpu) { return present.at(gpu).memory_bytes; });
+  devices.job().all_gather(std::as_writable_bytes(std::span(sizes)), "comparing the devices");
   const auto [least, most] = std::ranges::minmax(sizes);
   for (size_t worker = 0; worker < each.size(); ++worker)
     each[worker].memory = most - least > least / 10 ? sizes[worker] : least;

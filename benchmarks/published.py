@@ -45,17 +45,13 @@ class Run(NamedTuple):
 
 
 def read_runs(path: Path) -> list[Run]:
-    counts = ("nodes_of_8_h100", "dp", "tp", "pp", "accumulation")
+    def run_of(row: dict[str, str]) -> Run:
+        machines, data, tensor, pipeline = (int(row[key]) for key in ("nodes_of_8_h100", "dp", "tp", "pp"))
+        seconds = ROWS * LENGTH / float(row["tokens_per_s_total"])
+        return Run(row["model"], row["shape"], machines, data, tensor, pipeline, int(row["accumulation"]), seconds)
+
     with path.open(encoding="utf-8", newline="") as file:
-        return [
-            Run(
-                row["model"],
-                row["shape"],
-                *(int(row[key]) for key in counts),
-                ROWS * LENGTH / float(row["tokens_per_s_total"]),
-            )
-            for row in csv.DictReader(file)
-        ]
+        return list(map(run_of, csv.DictReader(file)))
 
 
 def config_of(shape: str) -> dict[str, Any]:

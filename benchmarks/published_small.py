@@ -89,7 +89,11 @@ def predict(run: Run) -> float:
         topology = Path(folder, "cards.yaml")
         network = {"bandwidth": 115.7e6, "latency": 100e-6}
         topology.write_text(json.dumps({"version": 2, "machines": run.machines, "network": network}))
-        options = {"strategy": run.strategy, "microbatches": run.microbatches, "precision": run.precision}
+        options: dict[str, Any] = {
+            "strategy": run.strategy,
+            "microbatches": run.microbatches,
+            "precision": run.precision,
+        }
         example = [{"input_ids": ids, "labels": ids}]
         plan = soybean.plan(model.train(), optimizer, loss, example, topology=topology, memory_limit="1TiB", **options)
     return float(plan.predicted_seconds)

@@ -54,6 +54,8 @@ std::vector<Sighting> sight_gpus(const Devices& devices, bool measures) {
     own.figures = measured[name];
   }
   job.all_gather(std::as_writable_bytes(std::span(all)), "comparing the devices");
+  // Two ranks' timings of like cards may round apart.
+  for (Sighting& gpu : all) gpu.figures = std::ranges::find(all, gpu.name, &Sighting::name)->figures;
   return all;
 }
 

@@ -93,10 +93,12 @@ PlanRequest choose_request(const PlanSettings& settings, const Devices& devices,
 
 /// Free host memory comes and goes, so it is a limit only for a search whose plan would not fit without one.
 void fit_to_hosts(const Workload& step, const Devices& devices, PlanRequest& request, Planned& planned) {
-  if (devices.host_memory_per_worker().empty() || request.is_limited() || request.strategy.kind != Strategy::Kind::Auto)
+  if (devices.host_memory_per_worker().empty() || request.memory_limit || request.strategy.kind != Strategy::Kind::Auto)
     return;
   PlanRequest limited = request;
   limited.device_limits = devices.host_memory_per_worker();
+  for (int device = 0; device < devices.count(); ++device)
+    limited.device_limits[device] = std::min(limited.device_limits[device], request.limit_of(device));
   const auto known = std::ranges::find(planned.forecasts, planned.plan, &Forecast::plan);
   if (known == planned.forecasts.end() || fit_of(planned.plan, known->footprint, limited, 0).fits()) return;
   try {
@@ -114,6 +116,11 @@ FoundTopology choose_topology(const PlanSettings& settings, const Devices& devic
   // What is measured may differ from run to run, and the plan and its rounding with it.
   const bool measures = settings.strategy == "auto" && settings.objective == "time" && !settings.plan &&
                         !devices.gpu_settings().deterministic;
+  if (devices.runs() && (devices.kind() == Devices::Kind::Cuda || devices.job().machines() > 1)) {
+    devices.job().require_same("--topology", settings.topology ? "given" : "not given");
+    devices.job().require_same("the way to plan",
+                               measures ? "a search for the fastest" : "another, or --deterministic");
+  }
   FoundTopology found =
       settings.topology ? FoundTopology{read_topology(*settings.topology), true} : find_topology(devices, measures);
   found.topology.set_precision(devices.precision());
@@ -140,8 +147,11 @@ Planning::Planning(const ModelGraphs& graphs, const Devices& devices, const Plan
     throw InputError("cannot use the plan {}: it was made for {}, and this run has {}. Change --devices.",
                      *settings.plan, plural(plan().devices(), "device"), devices.count());
   }
-  if (plan().device_ids.empty()) request.cuts = plan().cuts;
-  const Machine& machine = request.machine.emplace(topology.machine(request.cuts));
+  if (plan().device_ids.empty()) {
+    request.machine = request.machine.value().recut(request.cuts, plan().cuts);
+    request.cuts = plan().cuts;
+  }
+  const Machine& machine = request.machine.value();
   planned.plan.set_machine(plan().device_ids.empty() ? machine
                                                      : machine.among(request.cuts, plan().device_ids, plan().cuts));
   require_fit(step, plan(), request, name);

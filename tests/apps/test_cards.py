@@ -111,6 +111,16 @@ class HybridTest(ProgramTest):
         flags = ("--devices", 2, "--strategy", "pipeline", "--set", "train.microbatches=1")
         self.assertEqual(self.json("plan", "mlp", *flags)["microbatches"], 1)
 
+    def test_one_that_cuts_through_machines_pays_for_the_network_also_when_saved(self):
+        def seconds(last_link, *flags):
+            machines = [{"devices": ["t4"] * 3, "link": {"bandwidth": rate}} for rate in (1e10, last_link)]
+            self.write("t.yaml", json.dumps({"network": {"bandwidth": 1e6}, "machines": machines}))
+            return self.json("plan", "net.yaml", "--topology", "t.yaml", *flags)["predicted_seconds"]
+
+        hybrid = ("--strategy", "data=3,tensor=2")
+        alike = seconds(1e10, *hybrid, "--save", "plan.json")
+        self.assert_close([seconds(1.0001e10, *hybrid), seconds(1e10, "--plan", "plan.json")], [alike] * 2, 1e-4)
+
     def test_bench_takes_several(self):
         flags = ("--devices", "cpu:2", "--steps", 1, "--strategies", "data=1,tensor=2,data=2,recompute,auto")
         names = [result["strategy"] for result in self.json("bench", "net.yaml", *flags)["results"]]

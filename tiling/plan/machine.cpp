@@ -64,7 +64,15 @@ Machine Machine::among(const Cuts& offered, const std::vector<int>& device_ids, 
 Machine Machine::recut(const Cuts& offered, const Cuts& cuts) const {
   std::vector<int> all(device_count(cuts));
   std::iota(all.begin(), all.end(), 0);
-  return among(offered, all, cuts);
+  if (cuts == offered && sockets.empty()) return *this;
+  // The new cuts may pass through the sides of the slowest tier, which are then taken for machines.
+  Machine whole = *this;
+  const auto inner = std::ranges::find_if(crossings, [&](const Crossing& own) { return own != crossings.front(); });
+  for (size_t device = 0; device < all.size() && sockets.empty() && inner != crossings.end(); ++device) {
+    const int size = cut_stride(offered, static_cast<int>(inner - crossings.begin()) - 1);
+    whole.sockets.push_back({all[device] / size, *inner, crossings.front()});
+  }
+  return whole.among(offered, all, cuts);
 }
 
 const Processor& fastest_of(const std::vector<Processor>& processors) {
