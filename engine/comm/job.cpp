@@ -61,6 +61,7 @@ void Job::wait(const MessageRequest& request, int64_t bytes) {
   Stopwatch clock;
   double idle = 0;
   for (int64_t seen = 0;;) {
+    const int64_t known = news();
     {
       const std::lock_guard lock(mutex_);
       require_running();
@@ -75,12 +76,13 @@ void Job::wait(const MessageRequest& request, int64_t bytes) {
         throw Stalled("gave up after {} s waiting for {}", timeout_seconds(), name(request.rank));
       }
     }
-    if (idle < kEagerSeconds) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 8, kLongestNapSeconds)));
-    }
+    rest(known, idle);
   }
+}
+
+void Job::rest(int64_t /*news*/, double idle) {
+  if (idle < kEagerSeconds) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::duration<double>(std::min(idle / 8, kLongestNapSeconds)));
 }
 
 bool Job::is_done(const MessageRequest& request) {

@@ -119,6 +119,11 @@ class Job {
   /// The transport; only one thread is in these at a time. `advance` updates the requests' `done` without blocking.
   virtual void start(MessageRequest& request);
   virtual void advance() {}
+  /// Counts the times that the transport has had news, if it can tell. Any thread may call this and the next.
+  virtual int64_t news() const { return 0; }
+  /// Rests between two calls of `advance`, in a wait that has been `idle` for so many seconds. It need not outlast the
+  /// `news` that there was before the first.
+  virtual void rest(int64_t news, double idle);
 
  private:
   /// The first message of a collective call. Its size is fixed, so ranks that make different calls can still read it.

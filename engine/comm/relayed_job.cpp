@@ -6,6 +6,14 @@
 #include <utility>
 
 namespace soybean {
+namespace {
+
+/// The job's own messages are not: their sender goes back to Python, and would keep the GIL from the relay.
+bool is_done_once_copied(const RelayedJob::Route& route) {
+  return route.way == MessageRequest::Way::Out && route.tag != 0;
+}
+
+}  // namespace
 
 RelayedJob::RelayedJob(int rank, std::vector<Member> members, Carry carry)
     : Job(rank, std::move(members)), carry_(std::move(carry)) {}
@@ -14,7 +22,8 @@ RelayedJob::~RelayedJob() { stop(); }
 
 void RelayedJob::flush(double seconds) {
   std::unique_lock lock(relay_mutex_);
-  has_sent_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return unsent_chunks_ == 0 || has_failed_; });
+  has_passed_.wait_for(lock, std::chrono::duration<double>(seconds),
+                       [&] { return unsent_chunks_ == 0 || has_failed_; });
 }
 
 void RelayedJob::stop() {
@@ -48,13 +57,19 @@ void RelayedJob::advance() {
   std::erase_if(busy_, [](const Lane* lane) { return lane->chunks.empty(); });
 }
 
+void RelayedJob::rest(int64_t news, double /*idle*/) {
+  // Nothing wakes it for a job that has been abandoned.
+  constexpr std::chrono::milliseconds kLongestRest(20);
+  std::unique_lock lock(relay_mutex_);
+  has_passed_.wait_for(lock, kLongestRest, [&] { return passed_chunks_ != news; });
+}
+
 void RelayedJob::retire_chunks(Lane& lane) {
   for (const int64_t passed = lane.passed; lane.retired < passed; ++lane.retired) {
     auto& [part, buffer] = lane.chunks.front();
-    if (lane.route.way == MessageRequest::Way::In) {
+    if (lane.route.way == MessageRequest::Way::In)
       std::memcpy(static_cast<std::byte*>(part.request->data) + part.bytes.begin, buffer->data(), part.bytes.size());
-      part.request->done = part.bytes.end;
-    }
+    if (!is_done_once_copied(lane.route)) part.request->done = part.bytes.end;
     spare_buffers_.push_back(std::move(buffer));
     lane.chunks.pop_front();
   }
@@ -71,10 +86,9 @@ void RelayedJob::make_chunks(Lane& lane) {
     lane.chunks.push_back({part, std::move(spare_buffers_.back())});
     spare_buffers_.pop_back();
     const std::span<std::byte> chunk(lane.chunks.back().buffer->data(), part.bytes.size());
-    if (lane.route.way == MessageRequest::Way::Out) {
+    if (lane.route.way == MessageRequest::Way::Out)
       std::memcpy(chunk.data(), static_cast<const std::byte*>(part.request->data) + part.bytes.begin, chunk.size());
-      part.request->done = part.bytes.end;
-    }
+    if (is_done_once_copied(lane.route)) part.request->done = part.bytes.end;
     hand_over(lane, chunk);
   }
 }
@@ -112,12 +126,14 @@ void RelayedJob::relay() {
         lose(lane.route.rank, error.what());
         lock.lock();
         has_failed_ = true;
-        has_sent_.notify_all();
+        has_passed_.notify_all();
         return;
       }
       lock.lock();
       ++lane.passed;
-      if (lane.route.way == MessageRequest::Way::Out && --unsent_chunks_ == 0) has_sent_.notify_all();
+      ++passed_chunks_;
+      if (lane.route.way == MessageRequest::Way::Out) --unsent_chunks_;
+      has_passed_.notify_all();
     }
   }
 }

@@ -41,8 +41,8 @@ class RelayedJob final : public Job {
   RelayedJob& operator=(const RelayedJob&) = delete;
   ~RelayedJob() override;
 
-  /// A message that goes out is done once it has been copied. This waits until all such have been sent, a transfer has
-  /// failed, or the time is over.
+  /// A worker's message that goes out is done once it has been copied. This waits until all such have been sent, a
+  /// transfer has failed, or the time is over.
   void flush(double seconds);
   /// Ends the job and its threads. The transport must have been closed, so that no call of it still blocks.
   void stop();
@@ -75,6 +75,8 @@ class RelayedJob final : public Job {
 
   void start(MessageRequest& request) override;
   void advance() override;
+  int64_t news() const override { return passed_chunks_; }
+  void rest(int64_t news, double idle) override;
   void retire_chunks(Lane& lane);
   void make_chunks(Lane& lane);
   void hand_over(Lane& lane, std::span<std::byte> chunk);
@@ -89,7 +91,8 @@ class RelayedJob final : public Job {
   /// Guards all that follows.
   std::mutex relay_mutex_;
   std::condition_variable has_work_;
-  std::condition_variable has_sent_;
+  std::condition_variable has_passed_;
+  std::atomic<int64_t> passed_chunks_ = 0;
   std::deque<Lane*> unserved_;
   /// There are as many as there have been lanes in use at once.
   std::vector<std::thread> threads_;

@@ -4,7 +4,7 @@ import json
 import math
 import pickle
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -72,13 +72,19 @@ def union(names: set[str], activity: str = "comparing the weights") -> set[str]:
     return {name for each in _gathered(sorted(names), activity) for name in each} if are_several() else names
 
 
-def _fingerprint(value: Any) -> list[float]:
-    """Two processors may round one formula differently, so it is sums, which can be compared loosely."""
-    if not isinstance(value, torch.Tensor):
-        return [value, abs(value)]
-    flat = value.flatten().float().nan_to_num(0, 0, 0).clamp(-1e6, 1e6)
-    weights = torch.arange(len(flat), device=flat.device) % 7 - 3.5
-    return [float(flat @ weights), float(flat.norm())]
+def _fingerprints(values: Sequence[Any]) -> Iterator[list[float]]:
+    """Two processors may round one formula differently, so they are sums, which can be compared loosely."""
+    # Each block of a model may take a view of its own of one tensor.
+    known: dict[Hashable, list[float]] = {}
+    for x in values:
+        if not isinstance(x, torch.Tensor):
+            yield [x, abs(x)]
+            continue
+        if (key := (x.data_ptr(), x.shape, x.stride(), x.dtype, x.device)) not in known:
+            flat = x.flatten().float().nan_to_num(0, 0, 0).clamp(-1e6, 1e6)
+            weights = torch.arange(len(flat), device=flat.device) % 7 - 3.5
+            known[key] = torch.stack([flat @ weights, flat.norm()]).tolist()
+        yield known[key]
 
 
 def meet(recording: str, given: Sequence[Any], line: Callable[[], Any] | None) -> None:
@@ -88,7 +94,7 @@ def meet(recording: str, given: Sequence[Any], line: Callable[[], Any] | None) -
         return
     place = f"reads a value at {line()}" if line else "is at the end of its loss"
     others = _gathered(
-        {"place": place, "calls": recording, "values": list(map(_fingerprint, given))}, "comparing the steps"
+        {"place": place, "calls": recording, "values": list(_fingerprints(given))}, "comparing the steps"
     )
     for rank, other in enumerate(others):
         if "error" in other:

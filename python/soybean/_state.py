@@ -194,13 +194,15 @@ class State:
         wanted = {name for name in needed if self not in held[name].current}
         wanted = _ranks.union(wanted | {name for name in lacking if name in held and held[name].values() is not None})
         wanted -= {*zeros}
+        if not wanted:
+            _loading.write(session, [], self.weight, zeros, self._loans)
+            return
         self.refresh(wanted)
         self.adopt_leaders(wanted)
         for name in _ranks.union({name for name in wanted if held[name].master is None}) & wanted:
             held[name].master = None
         _loading.write(session, sorted(wanted), self.weight, zeros, self._loans)
-        if wanted:
-            note_storages()
+        note_storages()
         for name in wanted:
             self.scales.pop(held[name], None)
             if held[name].guard():
@@ -223,8 +225,8 @@ class State:
             elif len(held.current) != 1 or self not in held.current:
                 held.current = {self}
         self.has_changes = True
-        exposed = _ranks.union(exposed)
-        self.refresh(exposed)
+        if exposed := _ranks.union(exposed):
+            self.refresh(exposed)
         for name in exposed:
             self.held[name].current = set()
 
