@@ -14,10 +14,19 @@ namespace {
 
 /// The most ops on a path through a formula.
 constexpr int kDeepestFormula = 12;
+/// The most ops in all of it.
+constexpr int kLargestFormula = 4 * kDeepestFormula;
 
 bool is_formula(const Form& form) { return form.value || (form.kind == Form::Kind::Sum && form.dims.size() == 1); }
 
 size_t input_count(Tensor y) { return y.graph().producer(y.id()).inputs.size(); }
+
+/// Whether it is a constant, or a formula of nothing else.
+bool is_number(Tensor y, int depth) {
+  if (uniform_value(y)) return true;
+  return depth < kDeepestFormula && is_formula(form_of(y)) && is_number(input_of(y, input_count(y) - 1), depth + 1) &&
+         (input_count(y) == 1 || is_number(input_of(y), depth + 1));
+}
 
 class Prober {
  public:
@@ -68,20 +77,18 @@ std::optional<Probe> probe(Tensor root, Tensor x, const std::vector<double>& val
 
 Tensors formula_sources(Tensor root) {
   Tensors sources;
-  std::set<int> seen;
-  Tensors level = {root};
-  for (int depth = 0; depth < kDeepestFormula; ++depth) {
-    for (const Tensor& y : std::exchange(level, {})) {
-      for (size_t i = 0; is_formula(form_of(y)) && i < input_count(y); ++i) {
-        const Tensor x = input_of(y, i);
-        if (!seen.insert(x.id()).second || uniform_value(x)) continue;
-        level.push_back(x);
-        if (x.shape() == root.shape()) sources.push_back(x);
-      }
+  // Tensors come after those that they are computed from, so every path passes through one that is left alone here.
+  std::set<int> reached = {root.id()};
+  for (int count = 0; !reached.empty() && count < kLargestFormula; ++count) {
+    const Tensor y(root.graph(), reached.extract(std::prev(reached.end())).value());
+    if (reached.empty() && count > 0 && y.shape() == root.shape()) sources.push_back(y);
+    if (!is_formula(form_of(y))) break;
+    for (size_t i = 0; i < input_count(y); ++i) {
+      if (!is_number(input_of(y, i), 0)) reached.insert(input_of(y, i).id());
     }
   }
   // The earliest takes the most ops away.
-  std::ranges::sort(sources, {}, &Tensor::id);
+  std::ranges::reverse(sources);
   return sources;
 }
 

@@ -19,7 +19,7 @@ struct Probe {
 /// dimension lead from x to it.
 std::optional<Probe> probe(Tensor root, Tensor x, const std::vector<double>& values);
 
-/// The tensors of its own shape from which such ops lead to `root`.
+/// The tensors of its own shape from which alone such ops lead to `root`, the earliest first.
 Tensors formula_sources(Tensor root);
 
 /// The value of all of a constant's elements.

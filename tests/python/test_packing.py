@@ -15,6 +15,10 @@ from twins import Twins, assert_same_changes, check_training, disturbed, own_los
 from wide_families import causal
 
 import soybean
+from soybean._record.deferred import mapped
+from soybean._record.dispatch import Dispatch
+from soybean._record.patterns import Pattern
+from soybean._trace.calls import Call, Flattener
 
 LONGEST = 40
 
@@ -79,6 +83,28 @@ def test_batches_of_many_lengths_share_a_program(compiled):
     some = [padded([length, 60 - length, 3, 5]) for length in range(LONGEST, 30, -1)]
     check_training(with_lora(model), loss, some, devices="cpu")
     assert packed_rows(compiled) == [(1, 64)] and len(compiled) == 2
+
+
+def test_later_blocks_of_a_new_length_are_recorded_as_pytorch_would_have_them(monkeypatch):
+    def recorded(layers):
+        torch.manual_seed(0)
+        model = with_lora(transformers.AutoModelForCausalLM.from_config(tiny_config("llama", num_hidden_layers=layers)))
+        step = soybean.parallelize(model, sgd(model), own_loss, padded([LONGEST, 5]), devices="cpu")
+        expanded.clear()
+        flat.clear()
+        step(*padded([LONGEST - 1, 6]))
+        return len(expanded), [
+            (x.key, x.op, mapped(lambda y: y.key, (x.args, x.kwargs), Call), repr(x.meta), x.module)
+            for x in flat[0].calls
+        ]
+
+    expanded, flat, expand, flatten = [], [], Dispatch.expand, Flattener.__init__
+    monkeypatch.setattr(Dispatch, "expand", lambda *args: (expanded.append(0), expand(*args))[1])
+    monkeypatch.setattr(Flattener, "__init__", lambda self, *args: (flat.append(self), flatten(self, *args))[1])
+    (few, _), (more, calls) = recorded(2), recorded(6)
+    monkeypatch.setattr(Pattern, "of", lambda *args: None)
+    every, expected = recorded(6)
+    assert calls == expected and more - few < every / 8
 
 
 def test_the_head_computes_only_what_counts(compiled):

@@ -23,9 +23,15 @@ ON_HOST = {"lengths", "batch_sizes", "input_lengths", "target_lengths"}
 Listener = Callable[[Call, Sequence[Any], Any], None]
 
 
+def _is_foreign(dtype: torch.dtype) -> bool:
+    return dtype is not torch.float32 and bool(dtype.is_complex or dtype.is_floating_point)
+
+
 def has_foreign_type(call: Call) -> bool:
     """Whether the engine's float32 cannot stand for it."""
-    return any(x.is_complex() or (x.is_floating_point() and x.dtype != torch.float32) for x in tensors_in(call.meta))
+    if type(call.meta) is torch.Tensor:
+        return _is_foreign(call.meta.dtype)
+    return any(_is_foreign(x.dtype) for x in tensors_in(call.meta))
 
 
 @dataclass(eq=False, repr=False)

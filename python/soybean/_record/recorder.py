@@ -16,6 +16,7 @@ from soybean._record import functions  # noqa: F401
 from soybean._record.autograd import Autograd
 from soybean._record.deferred import PLAIN, READS, Deferred, become, mapped, tensors_in
 from soybean._record.dispatch import Dispatch
+from soybean._record.patterns import Pattern, likeness_of
 from soybean._record.reals import statistics_of, traits_of, written_by
 from soybean._record.recording import Recording
 from soybean._record.tree import Node, Operand, Shortcut, Variable
@@ -35,8 +36,6 @@ RESHAPES_IN_PLACE = {
 SPECIAL = {Tensor.data.__get__, Tensor.data.__set__, Tensor.__deepcopy__, *RESHAPES_IN_PLACE, *READS, *CONSTRUCTORS}
 SPECIAL |= {*OUTLINES, *GRADIENTS, *Autograd.FUNCTIONS}
 PRODUCTS = {torch.mm, torch.spmm, torch.matmul, torch._C._sparse._sparse_mm, Tensor.mm, Tensor.matmul}
-# For a call whose numbers keep changing.
-MOST_SHORTCUTS = 8
 # How long another thread waits for a tensor while the loss, which may be waiting for that thread, is still running.
 PATIENCE_SECONDS = 10
 
@@ -64,6 +63,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._catalogue = catalogue
         self._evaluate = evaluate
         self._thread = threading.get_ident()
+        self._patterns: dict[Hashable, Pattern | None] = {}
         self._plans_on_meta = catalogue.device.type == "meta"
 
     def check_the_end(self) -> None:
@@ -75,6 +75,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """It lets go of the step's tensors at once, and not when its cycles are collected."""
         self.recording.close()
         self.writing.targets.clear()
+        self._patterns.clear()
         self.has_ended.set()
         self.owner = None
         del self._evaluate, self._catalogue
@@ -187,7 +188,22 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         shortcut = recording.node.shortcuts.get(whole)
         if shortcut is not None and not shortcut.node.is_pruned:
             return recording.take(shortcut, operands)
-        return self._record(function, args, kwargs or {}, whole, operands)
+        # A real tensor's variable does not show its narrow type, and autocast may refuse a call.
+        if (
+            whole is None
+            or self.writing.targets
+            or (reals and self._catalogue.widens)
+            or (key[2] and self.owner is None)
+        ):
+            return self._record(function, args, kwargs or {}, whole, operands)
+        start, (likeness, variables) = recording.node, likeness_of(key, recording)
+        if (pattern := self._patterns.get(likeness)) is not None:
+            start.add_shortcut(whole, shortcut := pattern.shortcut_for(variables, recording))
+            return recording.take(shortcut, operands)
+        result = self._record(function, args, kwargs or {}, whole, operands)
+        if (shortcut := start.shortcuts.get(whole)) is not None and shortcut.node is recording.node:
+            self._patterns[likeness] = Pattern.of(start, shortcut, variables)
+        return result
 
     def _sparse_product(self, matrix: torch.Tensor, x: torch.Tensor) -> Any:
         """As a graph network multiplies by its adjacency matrix."""
@@ -244,9 +260,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return x._variable if number is None else Operand(number)
 
         if all(type(x) is Deferred or any(x is y for y in operands) for x in tensors_in(result)):
-            if len(start.shortcuts) == MOST_SHORTCUTS:
-                del start.shortcuts[next(iter(start.shortcuts))]
-            start.shortcuts[key] = Shortcut(recording.node, mapped(part, result), tuple(numbers), tuple(writes))
+            start.add_shortcut(key, Shortcut(recording.node, mapped(part, result), tuple(numbers), tuple(writes)))
         return result
 
     def _send(self, function: Any, args: Any, kwargs: Any) -> Any:

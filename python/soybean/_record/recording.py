@@ -153,8 +153,8 @@ class Recording:
         if (child := parent.children.get(key)) is not None:
             self.node = child
             return False
-        self.node = parent.children[key] = Node(parent, key)
-        self.node.line, self.node.module = stack.whereabouts(self.outermost, self.catalogue.modules)
+        self.node = node = parent.children[key] = Node(parent, key)
+        node.line, node.module = stack.whereabouts(self.outermost, self.catalogue.modules)
         return True
 
     def variable_of(self, x: torch.Tensor) -> Variable:
@@ -274,11 +274,7 @@ class Recording:
                 and self._stays(args, kwargs)
             ):
                 return operands[0]
-            self._go_to(key)
-            node = self.node
-            node.op, node.args, node.kwargs, node.meta, node.leaves = op, args, kwargs, outcome.meta, leaves
-            node.records_gradient = records_gradient
-            self._add_outputs(node, inputs, outcome.relations)
+            node = self.add(key, args, kwargs, leaves, inputs, outcome)
         self.node = node
         self.given += numbers
         self.numbers += numbers
@@ -287,6 +283,23 @@ class Recording:
             return operands[0]
         made = iter(node.outputs)
         return mapped(lambda _: self.make(next(made)), node.meta)
+
+    def add(
+        self,
+        key: tuple[Any, ...],
+        args: Any,
+        kwargs: Any,
+        leaves: tuple[Variable, ...],
+        inputs: list[Variable],
+        outcome: Outcome,
+    ) -> Node:
+        """Goes on to a new node. Its key starts with its op, and whether it records a gradient."""
+        self._go_to(key)
+        node = self.node
+        node.op, node.records_gradient = key[:2]
+        node.args, node.kwargs, node.meta, node.leaves = args, kwargs, outcome.meta, leaves
+        self._add_outputs(node, inputs, outcome.relations)
+        return node
 
     @staticmethod
     def _stays(args: Any, kwargs: Any) -> bool:

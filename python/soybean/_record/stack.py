@@ -31,16 +31,16 @@ def frames(outermost: FrameType | None) -> Iterator[FrameType]:
 def whereabouts(outermost: FrameType | None, modules: Mapping[int, str]) -> tuple[Line | None, str]:
     """The innermost line that is neither PyTorch's nor ours, and the name of the innermost of `modules` that is
     running."""
-    line = None
-    for frame in frames(outermost):
+    line = module = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not outermost and (line is None or module is None):
         code = frame.f_code
-        if code is MODULE_CALL and (name := modules.get(id(frame.f_locals["self"]))) is not None:
-            if line is not None:
-                return line, name
-            return whereabouts(outermost, {})[0], name
-        if line is None and is_users(code.co_filename):
+        if code is MODULE_CALL:
+            module = modules.get(id(frame.f_locals["self"])) if module is None else module
+        elif line is None and is_users(code.co_filename):
             line = _line(code.co_filename, frame.f_lineno)
-    return line, ""
+        frame = frame.f_back
+    return line, module or ""
 
 
 def running_function(outermost: FrameType | None) -> tuple[Any, list[Any]]:

@@ -15,6 +15,8 @@ from soybean._trace.problems import Line
 
 # The key of a node that stands for a backward pass, which has had all the effects of the calls before it.
 AFTER_BACKWARD = "after backward"
+# For a call whose numbers keep changing.
+MOST_SHORTCUTS = 8
 
 
 class SampleAxis(NamedTuple):
@@ -108,6 +110,11 @@ class Node:
     # For a loss and another variable here: whether that one keeps its history after the loss's backward pass.
     survivals: dict[tuple[Variable, Variable], bool] | None = None
     is_pruned: bool = False
+
+    def add_shortcut(self, key: Hashable, shortcut: Shortcut) -> None:
+        if len(self.shortcuts) == MOST_SHORTCUTS:
+            del self.shortcuts[next(iter(self.shortcuts))]
+        self.shortcuts[key] = shortcut
 
     def path(self) -> list[Node]:
         """From the first of a recording's nodes to this one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import linecache
 from pathlib import Path
@@ -23,6 +24,7 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}" + (f": {text}" if text else "")
 
 
+@functools.lru_cache(maxsize=4096)
 def is_users(file: str) -> bool:
     """Whether it is neither PyTorch's nor ours."""
     return not file.startswith(LIBRARY_FOLDERS)
