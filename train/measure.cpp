@@ -18,6 +18,8 @@
 namespace soybean {
 namespace {
 
+constexpr int kMostRounds = 6;
+
 /// Repeats one stretch of noise: hardware can be faster on zeros.
 class NoiseFeed final : public Feed {
  public:
@@ -150,7 +152,6 @@ void measure_passes(const Devices& devices, double seconds, std::vector<Processo
 
 std::vector<Processor> measure_processors(const Devices& devices, const std::vector<Precision>& precisions,
                                           double seconds) {
-  constexpr int kRounds = 3;
   const bool gpu = devices.kind() == Devices::Kind::Cuda;
   const Devices plain = in_precision(devices, Precision::Fp32);
   std::vector<Processor> each(devices.count(), {.kind = gpu ? DeviceKind::Gpu : DeviceKind::Cpu, .flops = 0});
@@ -158,10 +159,12 @@ std::vector<Processor> measure_processors(const Devices& devices, const std::vec
     return static_cast<double>(2 * size * size * size) / std::ranges::min(product_rates(plain, size, 0));
   });
   std::vector<int> slow_rounds(each.size());
+  int rounds = 0;
   const auto add_round = [&] {
     const std::vector<double> rates = product_rates(plain, side, seconds);
+    ++rounds;
     for (size_t worker = 0; worker < each.size(); ++worker) {
-      each[worker].flops += rates[worker] / kRounds;
+      each[worker].flops += (rates[worker] - each[worker].flops) / rounds;
       slow_rounds[worker] += 1.25 * rates[worker] < std::ranges::max(rates) ? 1 : 0;
     }
   };
@@ -180,10 +183,12 @@ std::vector<Processor> measure_processors(const Devices& devices, const std::vec
   const std::vector<double> attention =
       attention_rates(in_bf16 ? in_precision(devices, Precision::Bf16) : plain, side, seconds);
   add_round();
+  // The faster worker may have had a bad round.
+  while (std::ranges::max(slow_rounds) == rounds - 1 && rounds < kMostRounds) add_round();
   for (size_t worker = 0; worker < each.size(); ++worker)
     each[worker].attention_share =
         std::clamp(attention[worker] / (in_bf16 ? each[worker].bf16_flops : each[worker].flops), 0.01, 1.0);
-  if (std::ranges::max(slow_rounds) < kRounds) std::ranges::fill(each, mean_of(each));
+  if (std::ranges::max(slow_rounds) < rounds - 1) std::ranges::fill(each, mean_of(each));
   return each;
 }
 

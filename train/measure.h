@@ -11,7 +11,7 @@ namespace soybean {
 // for about `seconds`. All ranks call them at once, and get the same result.
 
 /// With a product's rate in float32 and in each of `precisions`. Workers get the same figures unless one is slower by a
-/// quarter in each of three rounds, since a busy machine drifts by that much.
+/// quarter in each of three rounds, or in five of six, since a busy machine drifts by that much.
 std::vector<Processor> measure_processors(const Devices& devices, const std::vector<Precision>& precisions,
                                           double seconds);
 /// The mean of each of their figures.
