@@ -80,6 +80,17 @@ Tensor origin_of_indices(Tensor indices) {
   return form_of(earlier).kind == Form::Kind::Reshape ? origin_of_indices(input_of(earlier)) : earlier;
 }
 
+/// It reads only the rows that it picks, however large the table.
+class Gathering final : public OpOfFunctions {
+ public:
+  using OpOfFunctions::OpOfFunctions;
+
+  Work work(const Tile& tile, double flops, DeviceKind /*kind*/) const override {
+    return {flops,
+            static_cast<double>((tile.inputs[0].volume() + 2 * tile.outputs[0].volume()) * element_bytes(tile.type))};
+  }
+};
+
 /// The two directions between the rows of one tensor and those that some indices pick from it.
 struct Picking {
   std::string name;
@@ -116,7 +127,9 @@ struct Picking {
       return {{}, apply(args.dy(), args.inputs<1>()[0], !adds, " dx")};
     };
     x.graph().limit_input(origin_of_indices(indices), extent);
-    return apply_loops(name + suffix, signature(indices, adds), {indices, x}, kernel, gradient).front();
+    if (adds) return apply_loops(name + suffix, signature(indices, adds), {indices, x}, kernel, gradient).front();
+    const auto op = std::make_shared<Gathering>(name + suffix, signature(indices, adds), kernel, gradient, Form());
+    return x.graph().apply(op, {indices, x}).front();
   }
 };
 

@@ -98,7 +98,8 @@ TEST_CASE("on drawn machines, auto fits and is as fast as any rival that does, o
     CHECK(fits(*plan));
     staged += plan->stages() > 1 ? 1 : 0;
     std::set<int> stages;
-    for (int group = 0; group < std::ssize(plan->splits); ++group) stages.insert(plan->stage_of(group));
+    const StageNumbers numbers(*plan);
+    for (int group = 0; group < std::ssize(plan->splits); ++group) stages.insert(numbers.of_group(group));
     stages.erase(-1);
     CHECK(std::ssize(stages) == plan->stages());
   }

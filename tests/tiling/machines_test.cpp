@@ -7,6 +7,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/samples.h"
 #include "tiling/lower/lower.h"
+#include "tiling/plan/keeping.h"
 #include "tiling/plan/stages.h"
 #include "tiling/plan/topology_file.h"
 #include "tiling/search/forecast.h"
@@ -77,6 +78,77 @@ TEST_CASE("a deep model on a slow link gets stages, and the faster device the lo
     CHECK(forecaster.timeline(plan).seconds < forecaster.timeline(fixed_plan(step, request, baseline)).seconds);
 }
 
+TEST_CASE("the order in which unlike devices are listed does not change a pipeline's time", "[planner]") {
+  const ModelGraphs graphs = stack_of(24, 4096, 16384);
+  const Workload step = graphs.workload();
+  std::vector<double> seconds;
+  for (const std::vector<double>& speeds : {std::vector{20.0, 10.0}, {10.0, 20.0}}) {
+    const PlanRequest request = devices_of(graphs, speeds, 6e8);
+    const Plan plan = make_plan(step, request).plan;
+    CHECK(StageNumbers(plan).of_device(speeds[0] > speeds[1] ? 0 : 1) == 0);
+    seconds.push_back(Forecaster(step, request).timeline(plan).seconds);
+  }
+  CHECK(seconds[0] == Approx(seconds[1]).epsilon(1e-3));
+}
+
+TEST_CASE("a fast device that is short of memory takes the last stage, and still its share", "[planner]") {
+  const ModelGraphs graphs = stack_of(48, 4096, 1 << 16);
+  PlanRequest request = devices_of(graphs, {20, 10}, 2.5e8);
+  request.in_parts = {};
+  const Workload parts = graphs.in_parts()(8);
+  const Forecaster forecaster(parts, request);
+  Plan first = make_plan(parts, request).plan;
+  REQUIRE(first.stages() == 2);
+  const double free = forecaster.timeline(first).seconds;
+  first.in_flight = 0;
+  request.memory_limit = forecaster.footprint(first).bytes * 3 / 4;
+  const Plan plan = make_plan(parts, request).plan;
+  CHECK((StageNumbers(plan).of_device(0) == 1 && plan.recomputed.empty()));
+  CHECK(forecaster.timeline(plan).seconds < 1.15 * free);
+}
+
+TEST_CASE("a stage that cannot hold its share of the work is filled to its limit", "[planner]") {
+  const ModelGraphs graphs = stack_of(64, 2048, 2048);
+  const Workload step = graphs.workload();
+  PlanRequest request = devices_of(graphs, {10, 10}, 1e8);
+  const int64_t whole = Forecaster(step, request).footprint(single_device_plan(step, request)).lasting[0];
+  request.device_limits = {whole * 11 / 10, whole / 2};
+  const Plan plan = make_plan(step, request).plan;
+  REQUIRE(plan.stages() == 2);
+  const int64_t held = Forecaster(step, request).footprint(plan).per_device[1];
+  CHECK((held <= whole / 2 && held > whole / 2 * 94 / 100));
+}
+
+/// A language model whose head reads its embedding's table.
+ModelGraphs tied_gpt() {
+  return graphs_of(model_from(
+      "{config: {model_type: gpt2, vocab_size: 32768, n_positions: 256, n_embd: 512, n_layer: 24, n_head: 8}, "
+      "context: 256, train: {batch: 16}}"));
+}
+
+TEST_CASE("on a slow link a tied table stays in one stage, and only its rows travel", "[planner]") {
+  const ModelGraphs graphs = tied_gpt();
+  const Workload step = graphs.workload();
+  const PlanRequest request = devices_of(graphs, {1, 1}, 2e7);
+  const Forecaster forecaster(step, request);
+  const Plan plan = make_plan(step, request).plan;
+  const std::set<int> tied = groups_tied_to_last_product(*forecaster.step_of(plan).graph);
+  REQUIRE((plan.stages() == 2 && tied.size() == 1));
+  CHECK(StageNumbers(plan).of_group(*tied.begin()) == 1);
+  CHECK(predict_traffic(forecaster.step_of(plan), plan).total < int64_t{32768} * 512 * 4);
+}
+
+TEST_CASE("the estimate of a pipeline counts a tied table's copies as its program does", "[planner]") {
+  const ModelGraphs graphs = tied_gpt();
+  const PlanRequest request = devices_of(graphs, {1, 1}, 1e8);
+  const Plan plan = fixed_plan(graphs.workload(), request, {Strategy::Kind::Pipeline});
+  const Workload step = Forecaster(graphs.workload(), request).step_of(plan);
+  REQUIRE(mirrored_parameters(*step.graph, plan).size() == 1);
+  // The estimate sends an activation once for each of its readers.
+  const double excess = PlanCost(step, plan).total(plan) - static_cast<double>(predict_traffic(step, plan).total);
+  CHECK((excess >= 0 && excess <= 16 * 256 * 512 * 4));
+}
+
 TEST_CASE("even stages idle no longer than under 1F1B, and hold no more micro-batches", "[planner]") {
   constexpr int kStages = 4;
   const ModelGraphs graphs = stack_of(32, 4096, 16384);
@@ -107,7 +179,8 @@ TEST_CASE("with memory to spare, a pipeline idles less than even stages must", "
   Plan even = fixed_plan(step, request, {Strategy::Kind::Pipeline});
   even.in_flight = 8;
   Plan staggered = even;
-  place_stages(*forecaster.step_of(even).graph, 1, {}, staggered, Balance::Staggered);
+  place_stages(*forecaster.step_of(even).graph, {.cuts = 1, .staggered_for = static_cast<int>(even.microbatches)},
+               staggered);
   CHECK(std::ranges::count(staggered.splits, Split{placed_on(0)}) >
         std::ranges::count(even.splits, Split{placed_on(0)}));
   CHECK(forecaster.timeline(staggered).seconds < 0.98 * forecaster.timeline(even).seconds);

@@ -37,13 +37,18 @@ void PlanCost::add_terms() {
       edges_.push_back({earlier, later});
       link_terms_.emplace_back();
     }
-    const Term term{flow, flow.from_group == earlier, flow.every_pass ? microbatches_ : 1};
+    const int count = flow.every_pass ? microbatches_ : 1;
+    const bool may_mirror = flow.kind == Flow::Kind::Tied && !skeleton_.splits.empty() &&
+                            placement_of(skeleton_.splits[earlier]) != placement_of(skeleton_.splits[later]);
+    const Term term{flow, flow.from_group == earlier, count,
+                    may_mirror ? static_cast<int>(!graph_.parameter_groups().at(flow.tensor).nodes.empty()) : count};
     std::vector<Term>& terms = earlier == later ? own_terms_[later] : link_terms_[numbers[{earlier, later}]];
     const auto twin = std::find_if(terms.begin(), terms.end(), [&](const Term& other) { return other.costs_as(term); });
     if (twin == terms.end()) {
       terms.push_back(term);
     } else {
       twin->flows += term.flows;
+      twin->flows_if_alike += term.flows_if_alike;
     }
   }
 }
@@ -72,7 +77,9 @@ void PlanCost::find_like_groups() {
 }
 
 bool PlanCost::terms_alike(const std::vector<Term>& a, const std::vector<Term>& b) {
-  return std::ranges::equal(a, b, [](const Term& x, const Term& y) { return x.costs_as(y) && x.flows == y.flows; });
+  return std::ranges::equal(a, b, [](const Term& x, const Term& y) {
+    return x.costs_as(y) && x.flows == y.flows && x.flows_if_alike == y.flows_if_alike;
+  });
 }
 
 bool PlanCost::groups_alike(int a, int b) const {
@@ -112,7 +119,14 @@ PlanCost::Views PlanCost::views(int group, const Access& access, const Split& sp
   return result;
 }
 
-double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& later) const {
+const Crossing* PlanCost::link_between(const Split& a, const Split& b) const {
+  if (!machine_ || machine_->sockets.empty() || a.empty() || !is_placed(a[0]) || !is_placed(b[0]) || a[0] == b[0])
+    return nullptr;
+  const int width = cut_stride(skeleton_.cuts, 0);
+  return &machine_->between(skeleton_.cuts, side_placed(a[0]) * width, side_placed(b[0]) * width);
+}
+
+double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& later, const Crossing* link) const {
   if (earlier.empty()) return 0;
   const Views& a = term.forward ? earlier : later;
   const Views& b = term.forward ? later : earlier;
@@ -137,7 +151,7 @@ double PlanCost::flow_cost(const Term& term, const Views& earlier, const Views& 
         term.flow.kind != Flow::Kind::Shards && a[level].is_unsplit_from(first) && b[level].is_unsplit_from(first);
     const bool all_reduce = !is_update && level == 0 && a.back().same_elements(b.back());
     const int rounds = both && !all_reduce ? 2 : 1;
-    const Crossing& crossing = machine_->crossings[first];
+    const Crossing& crossing = first == 0 && link != nullptr ? *link : machine_->crossings[first];
     const double sending = bytes / devices_ / crossing.bandwidth;
     cost += rounds * machine_->transfer_seconds(crossing.latency * latency_share, sending / rounds);
   }
@@ -228,8 +242,12 @@ const std::vector<double>& PlanCost::link(int edge, const std::vector<Split>& be
     for (const Split& split : splits) later.push_back(views(edges_[edge].later, term.later(), split, cuts));
     for (size_t i = 0; i < before.size(); ++i) {
       const Views earlier = views(edges_[edge].earlier, term.earlier(), before[i], cuts);
-      for (size_t j = 0; j < later.size(); ++j)
-        costs[i * later.size() + j] += term.flows * flow_cost(term, earlier, later[j]);
+      for (size_t j = 0; j < later.size(); ++j) {
+        const bool is_mirrored =
+            term.flows_if_alike != term.flows && tiled_alike(term.earlier(), before[i], term.later(), splits[j]);
+        costs[i * later.size() + j] += (is_mirrored ? term.flows_if_alike : term.flows) *
+                                       flow_cost(term, earlier, later[j], link_between(before[i], splits[j]));
+      }
     }
   }
   return costs;

@@ -77,6 +77,9 @@ class PlanCost {
     bool forward;
     /// How many of them a step has.
     int flows;
+    /// Likewise if both groups have the same tiles. Stages then keep copies of a tied weight, which meet once a step if
+    /// it trains, and else never.
+    int flows_if_alike;
 
     const Access& earlier() const { return forward ? *flow.written : *flow.read; }
     const Access& later() const { return forward ? *flow.read : *flow.written; }
@@ -91,7 +94,9 @@ class PlanCost {
   bool links_alike(int a, int b) const;
   static bool terms_alike(const std::vector<Term>& a, const std::vector<Term>& b);
   Views views(int group, const Access& access, const Split& split, const Cuts& cuts) const;
-  double flow_cost(const Term& term, const Views& earlier, const Views& later) const;
+  /// Among unlike machines, the link between two stages of the first cut, which may be faster than that cut's slowest.
+  const Crossing* link_between(const Split& a, const Split& b) const;
+  double flow_cost(const Term& term, const Views& earlier, const Views& later, const Crossing* link = nullptr) const;
   double kernel_seconds(int group, const Split& split, const Cuts& cuts) const;
   double seconds_on(const Processor& processor, int group, const Split& split, const Cuts& cuts, int device) const;
 

@@ -97,15 +97,26 @@ int64_t GroupMemory::bytes(int group, const Split& split, const Cuts& cuts) cons
   return sum;
 }
 
+GroupMemory::Held GroupMemory::held(int group) const {
+  Held sum;
+  for (const Buffer& buffer : buffers(group, plan_.splits[group], plan_.cuts)) {
+    const bool lasts = buffer.region == Region::Persistent || buffer.region == Region::Accumulators;
+    (lasts ? sum.lasting : sum.of_pass) += static_cast<double>(buffer.bytes());
+  }
+  return sum;
+}
+
 Footprint GroupMemory::footprint(int input_slots, int in_flight) const {
   // The busiest device of each stage, as a program that has only buffers.
   std::map<int, Program> stages;
   // Each stage's scratch that its groups so far keep, and the peak of that with any one group's working bytes.
   std::map<int, int64_t> kept;
   std::map<int, int64_t> peaks;
+  const StageNumbers numbers(plan_);
+  const int count = plan_.stages();
   for (int group = 0; group < std::ssize(plan_.splits); ++group) {
-    const int own = plan_.stage_of(group);
-    for (int stage = std::max(own, 0); stage < (own < 0 ? plan_.stages() : own + 1); ++stage) {
+    const int own = numbers.of_group(group);
+    for (int stage = std::max(own, 0); stage < (own < 0 ? count : own + 1); ++stage) {
       stages[stage].devices.resize(1);
       for (Buffer& buffer : buffers(group, plan_.splits[group], plan_.cuts)) {
         if (buffer.region == Region::Scratch) kept[stage] += buffer.bytes();

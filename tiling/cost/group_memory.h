@@ -15,10 +15,18 @@ namespace soybean {
 /// value that several groups read counts once, for the first.
 class GroupMemory {
  public:
+  /// The bytes that outlast a pass, and those that each pass under way has.
+  struct Held {
+    double lasting = 0;
+    double of_pass = 0;
+  };
+
   GroupMemory(const Graph& graph, const Plan& plan);
 
   /// What the busiest device holds for a group with this split and these cuts, which need not be the plan's.
   int64_t bytes(int group, const Split& split, const Cuts& cuts) const;
+  /// The same for the group's split in the plan.
+  Held held(int group) const;
 
   /// The sums for each stage of the plan, with `in_flight` passes under way. Every device is given the largest.
   Footprint footprint(int input_slots, int in_flight = 1) const;

@@ -25,8 +25,10 @@ struct Strand {
   std::vector<int> buffers;
   /// For each buffer that outlives it, by that number: just past its last use, and its last write.
   std::map<int, std::array<size_t, 2>> last;
-  /// Its first transfer from a later stage, where its backward pass starts; and just past its last transfer.
+  /// The first answer from a later stage, where its backward pass starts; and just past its last transfer.
   size_t turn = 0;
+  /// Just past what it sends to earlier stages before it has received anything, such as an embedding's rows.
+  size_t opening = 0;
   size_t tail = 0;
   /// When each instruction that has been scheduled ends.
   std::vector<double> ends;
@@ -47,7 +49,8 @@ class Interleaving {
       : machine_(
             plan.machine.value_or(Machine{{DeviceKind::Gpu, 1, 1e30}, std::vector(plan.cuts.size(), Crossing{1e30})})),
         window_(passes_in_flight(plan)),
-        ahead_(window_ == plan.stages() ? window_ : 0),
+        stages_(plan),
+        is_one_for_each_stage_(window_ == plan.stages()),
         program_{plan.cuts, std::vector<DeviceProgram>(plan.devices_used()), passes.front()->tiers},
         devices_(program_.devices.size()) {
     program_.devices_per_stage = plan.devices_used() / plan.stages();
@@ -89,13 +92,13 @@ class Interleaving {
   };
 
   Strand& strand(int device, int pass) { return devices_[device].strands[pass]; }
-  int stage_of(int device) const { return device / program_.devices_per_stage; }
 
   /// The least goes first. As under 1F1B, a stage runs ahead by a forward pass for each stage after it.
   int urgency(int device, int pass) {
     const Strand& own = strand(device, pass);
+    if (own.ends.size() < own.opening) return -1;
     if (own.ends.size() >= own.turn) return own.is_in_tail() ? 2 : 1;
-    return pass < devices_[device].oldest + ahead_ - stage_of(device) ? 0 : 1;
+    return is_one_for_each_stage_ && pass < devices_[device].oldest + window_ - stages_.of_device(device) ? 0 : 1;
   }
 
   size_t lane_of(const Instruction& instruction) const {
@@ -116,11 +119,17 @@ class Interleaving {
         whole.buffers.push_back(buffer);
       }
     }
+    bool has_received = false;
+    bool has_sent_on = false;
     for (size_t at = 0; at < part.instructions.size(); ++at) {
       if (part.instructions[at].is_transfer()) added.tail = at + 1;
       for (const Leg& leg : legs_of(part.instructions[at], static_cast<int>(device))) {
-        if (added.turn == 0 && leg.bytes[1] > 0 && stage_of(leg.peer) > stage_of(static_cast<int>(device)))
-          added.turn = at;
+        const int later_by = stages_.of_device(leg.peer) - stages_.of_device(static_cast<int>(device));
+        has_received = has_received || (later_by != 0 && leg.bytes[1] > 0);
+        if (later_by < 0 && !has_received) added.opening = at + 1;
+        if (later_by <= 0) continue;
+        if (added.turn == 0 && has_sent_on && leg.bytes[1] > 0) added.turn = at;
+        has_sent_on = has_sent_on || leg.bytes[0] > 0;
       }
       part.instructions[at].for_each_operand([&](Address address, bool written) {
         if (!outlives_pass(part.buffers[address.buffer])) return;
@@ -238,8 +247,9 @@ class Interleaving {
 
   Machine machine_;
   int window_;
+  StageNumbers stages_;
   /// A wider window keeps the stages busy by itself.
-  int ahead_;
+  bool is_one_for_each_stage_;
   Program program_;
   std::vector<DeviceState> devices_;
   /// Heads by their time, their urgency, their pass and their device.
@@ -249,9 +259,10 @@ class Interleaving {
 }  // namespace
 
 int passes_in_flight(const Plan& plan) {
+  const StageNumbers stages(plan);
   bool spans = false;
   for (int group = 0; group < std::ssize(plan.splits) && !spans; ++group)
-    spans = !plan.cuts.empty() && plan.splits[group].front() != kReplicated && plan.stage_of(group) < 0;
+    spans = !plan.cuts.empty() && plan.splits[group].front() != kReplicated && stages.of_group(group) < 0;
   return std::max(plan.in_flight, plan.stages() + (spans ? 1 : 0));
 }
 

@@ -117,7 +117,7 @@ Plan fsdp_plan(const Graph& graph, const Cuts& cuts) {
 
 Plan pipeline_plan(const Graph& graph, const Cuts& cuts) {
   Plan plan = data_parallel_plan(graph, cuts);
-  place_stages(graph, cuts.size(), {}, plan);
+  place_stages(graph, {cuts.size()}, plan);
   return plan;
 }
 
@@ -136,7 +136,7 @@ Plan hybrid_plan(const Graph& graph, const Cuts& cuts, const Hybrid& hybrid) {
   const int by_data = cuts_making(cuts, hybrid.pipeline * hybrid.data);
   for (size_t group = 0; group < plan.splits.size(); ++group)
     std::copy_n(by_batch.splits[group].begin(), by_data, plan.splits[group].begin());
-  place_stages(graph, cuts_making(cuts, hybrid.pipeline), {}, plan);
+  place_stages(graph, {static_cast<size_t>(cuts_making(cuts, hybrid.pipeline))}, plan);
   if (hybrid.shards && hybrid.data > 1) plan.sharded = shardable_groups(graph);
   if (hybrid.recomputes) plan.recomputed = recomputable_groups(graph, plan);
   return plan;
@@ -179,9 +179,12 @@ Plan random_mixed_plan(const Graph& graph, const Cuts& cuts, uint64_t seed) {
   plan.sharded = some_groups();
   plan.recomputed = some_groups();
   if (!cuts.empty() && below(2) == 0) {
-    const auto stage_cuts = static_cast<size_t>(1 + below(std::ssize(cuts)));
-    place_stages(graph, stage_cuts, some_groups(), plan);
+    Staging staging{static_cast<size_t>(1 + below(std::ssize(cuts))), some_groups()};
     plan.in_flight = static_cast<int>(below(2) * 5);
+    for (int side = 0; side < device_count(cuts) / cut_stride(cuts, static_cast<int>(staging.cuts) - 1); ++side)
+      staging.order.insert(staging.order.begin() + below(side + 1), side);
+    if (below(2) == 0) staging.with_last = {0};
+    place_stages(graph, staging, plan);
   }
   return plan;
 }

@@ -104,11 +104,12 @@ std::set<int> recomputable_groups(const Graph& graph, const Plan& plan) {
   const ForwardLives lives(graph);
   std::set<int> groups;
   if (std::ranges::all_of(lives.saved, [](double bytes) { return bytes == 0; })) return groups;
+  const StageNumbers stages(plan);
   int group = 0;
   for (const int end : stretch_ends(lives)) {
     for (; group <= end; ++group) {
       const int reader = lives.last_reader[group];
-      if (reader <= end && plan.stage_of(reader) == plan.stage_of(group) &&
+      if (reader <= end && stages.of_group(reader) == stages.of_group(group) &&
           !graph.groups()[group].indices.is_replicated())
         groups.insert(group);
     }

@@ -1,6 +1,8 @@
 #include "tiling/plan/plan.h"
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
 #include <optional>
 
 namespace soybean {
@@ -30,19 +32,47 @@ int Plan::stages() const {
   return count;
 }
 
-int Plan::stage_of(int group) const {
-  int stage = 0;
-  for (size_t cut = 0; cut < cuts.size(); ++cut) {
-    const int entry = splits[group][cut];
-    if (!is_placed(entry) && is_staged_at(cut)) return -1;
-    if (is_placed(entry)) stage = stage * cuts[cut] + side_placed(entry);
-  }
-  return stage;
-}
-
 void Plan::set_machine(const std::optional<Machine>& given) {
   machine = given;
   alike = given ? given->alike() : Alike();
+}
+
+StageNumbers::StageNumbers(const Plan& plan) : plan_(plan), numbers_(plan.stages()) {
+  for (int cut = 0; cut < std::ssize(plan.cuts); ++cut) {
+    if (plan.is_staged_at(cut)) staged_cuts_.push_back(cut);
+  }
+  std::vector<std::vector<int>> groups(numbers_.size());
+  for (int group = 0; group < std::ssize(plan.splits) && groups.size() > 1; ++group) {
+    if (const int place = place_of(group); place >= 0) groups[place].push_back(group);
+  }
+  // A stage may have a few groups from elsewhere, so the middle one tells.
+  std::vector<int> places(groups.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::stable_sort(places, {}, [&](int place) {
+    return groups[place].empty() ? std::numeric_limits<int>::max() : groups[place][groups[place].size() / 2];
+  });
+  for (int number = 0; number < std::ssize(places); ++number) numbers_[places[number]] = number;
+}
+
+int StageNumbers::place_of(int group) const {
+  int place = 0;
+  for (const int cut : staged_cuts_) {
+    const int entry = plan_.splits[group][cut];
+    if (!is_placed(entry)) return -1;
+    place = place * plan_.cuts[cut] + side_placed(entry);
+  }
+  return place;
+}
+
+int StageNumbers::of_group(int group) const {
+  const int place = place_of(group);
+  return place < 0 ? -1 : numbers_[place];
+}
+
+int StageNumbers::of_device(int device) const {
+  int place = 0;
+  for (const int cut : staged_cuts_) place = place * plan_.cuts[cut] + coordinate(plan_.cuts, device, cut);
+  return numbers_[place];
 }
 
 Plan carry_over(const Plan& plan, const Graph& from, const Graph& to) {

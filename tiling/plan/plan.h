@@ -41,11 +41,29 @@ struct Plan {
   /// Whether any group is placed at `cut`. The sides of such cuts are the stages.
   bool is_staged_at(size_t cut) const;
   int stages() const;
-  /// The group's stage, from 0, or -1 for a group that spans stages.
-  int stage_of(int group) const;
   Ownership ownership() const { return {alike, state_shares}; }
   void set_machine(const std::optional<Machine>& given);
   bool operator==(const Plan&) const = default;
+};
+
+/// A plan's stages, numbered from 0 as a forward pass visits them, which need not be in the order of their devices. The
+/// plan must outlive it.
+class StageNumbers {
+ public:
+  explicit StageNumbers(const Plan& plan);
+
+  /// -1 for a group that spans stages.
+  int of_group(int group) const;
+  int of_device(int device) const;
+
+ private:
+  /// The group's stage in the order of the devices, or -1.
+  int place_of(int group) const;
+
+  const Plan& plan_;
+  std::vector<int> staged_cuts_;
+  /// By place.
+  std::vector<int> numbers_;
 };
 
 /// The same plan for another graph of the same model, such as one for a shorter batch or for evaluation. A group

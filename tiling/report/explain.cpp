@@ -75,8 +75,9 @@ std::string split_in_words(const Graph& graph, const Plan& plan, int group) {
     const bool is_last = cut + 1 == split.size();
     if (is_placed(split[cut])) {
       stage = stage * plan.cuts[cut] + side_placed(split[cut]);
-      if (is_last || !is_placed(split[cut + 1]))
-        runs.push_back(fmt::format("stage {} of {}", std::exchange(stage, 0) + 1, std::exchange(parts, 1)));
+      if (!is_last && is_placed(split[cut + 1])) continue;
+      if (parts == plan.stages()) stage = StageNumbers(plan).of_group(group);
+      runs.push_back(fmt::format("stage {} of {}", std::exchange(stage, 0) + 1, std::exchange(parts, 1)));
       continue;
     }
     const std::span<const int64_t> ratio = ratio_at(plan.shares, cut);

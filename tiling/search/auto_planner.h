@@ -16,12 +16,7 @@ namespace soybean {
 /// 2. If that plan is too large, smaller ones. With and without sharded weights, the micro-batches double until a plan
 ///    fits, or is dearer than one that does. A plan whose state fits and whose passes do not is also tried with
 ///    recomputation. For a small model, a rising price on each byte held finds other splits.
-/// 3. Stages, under time, if there are no pins and plans are simulated; before 2 for a large model on slow links. They
-///    take the first cut, then the first two, and so on up to 32 stages. Each count is tried with up to three numbers
-///    of micro-batches, and with and without the `spreadable_groups` spanning the stages. The three with the best
-///    estimates are simulated, or all for a small model or while nothing fits. One that fits and is near the best is
-///    tried with more micro-batches in flight, which hides slow transfers and takes more memory. One that is too large
-///    is tried with fewer layers in its fullest stages.
+/// 3. Pipelines (pipelines.h), under time; before 2 for a large model on slow links.
 /// 4. The baselines that keep to the pins, likewise with recomputation; and under time the hybrids whose estimates are
 ///    near the best. Under bytes, `pipeline` is left out.
 /// 5. `DeviceSets::singles` and `fewer`, as in 1 to 3, under time, if there are no pins and the request `may_idle`.

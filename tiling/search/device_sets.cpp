@@ -14,10 +14,7 @@ constexpr size_t kMostDeviceSets = 16;
 double step_seconds(const Workload& step, Processor processor) {
   // No share of the work makes a launch shorter.
   processor.kernel_latency = 0;
-  double seconds = 0;
-  for (int group = 0; group < std::ssize(step.graph->groups()); ++group)
-    seconds += group_seconds(*step.graph, group, processor);
-  return std::max(seconds * step.microbatches(), 1e-30);
+  return std::max(pass_seconds(*step.graph, processor) * step.microbatches(), 1e-30);
 }
 
 }  // namespace
@@ -94,15 +91,6 @@ Plan DeviceSets::alone(int device) const {
   Sides sides;
   for (int cut = 0; cut < std::ssize(request_.cuts); ++cut) sides.push_back({coordinate(request_.cuts, device, cut)});
   return skeleton_of(sides);
-}
-
-Plan DeviceSets::fastest_device() const {
-  int best = 0;
-  for (int device = 1; device < std::ssize(speeds_); ++device) {
-    if (std::pair(speeds_[device], request_.limit_of(device)) > std::pair(speeds_[best], request_.limit_of(best)))
-      best = device;
-  }
-  return alone(best);
 }
 
 std::vector<Plan> DeviceSets::singles() const {

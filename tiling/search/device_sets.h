@@ -19,7 +19,6 @@ class DeviceSets {
 
   /// The skeleton that uses every device.
   Plan all() const;
-  Plan fastest_device() const;
   /// Each kind of device alone, the fastest first.
   std::vector<Plan> singles() const;
   /// Up to about 16 ever smaller sets of several. Among unlike machines, the first are each machine, and the rest

@@ -69,7 +69,7 @@ Plan fixed_plan(const Workload& step, const PlanRequest& request, Strategy strat
 }
 
 Plan single_device_plan(const Workload& step, const PlanRequest& request) {
-  Plan plan = DeviceSets(step, request).fastest_device();
+  Plan plan = DeviceSets(step, request).singles().front();
   plan.splits.resize(step.graph->groups().size());
   return plan;
 }

@@ -29,6 +29,12 @@ Shortlist::Verdict Shortlist::consider(const Plan& plan, bool optimal) {
   return verdict;
 }
 
+const Forecast& Shortlist::forecast_of(const Plan& plan) const {
+  const auto known = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.forecast.plan == plan; });
+  SOYBEAN_ASSERT(known != entries_.end());
+  return known->forecast;
+}
+
 void Shortlist::judge_memory(Entry& entry) {
   if (!request_.is_limited()) return;
   entry.verdict.fit = forecaster_.fit(entry.forecast);

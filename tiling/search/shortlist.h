@@ -25,6 +25,8 @@ class Shortlist {
 
   const Forecaster& forecaster() const { return forecaster_; }
   Verdict consider(const Plan& plan, bool optimal = false);
+  /// That of a plan which has been considered. It lasts until the next is.
+  const Forecast& forecast_of(const Plan& plan) const;
 
   /// The cost of the cheapest that fits; infinite if none does.
   double best_cost() const;

@@ -47,11 +47,12 @@ std::string block_of(const std::string& name) {
 LayerRows layers_of(const Graph& graph, const Plan& plan) {
   const std::vector<int> starts = layer_starts(graph);
   const auto is_parameter = [&](int input) { return graph.tensor(input).kind == TensorKind::Parameter; };
+  const StageNumbers stages(plan);
   LayerRows rows;
   for (int group = 0; group < std::ssize(starts); ++group) {
     const Group& own = graph.groups()[group];
     if (starts[group] == group)
-      rows.push_back({group, own.layer, own.op, layer_in_words(graph, plan, group), plan.stage_of(group)});
+      rows.push_back({group, own.layer, own.op, layer_in_words(graph, plan, group), stages.of_group(group)});
     if (std::ranges::any_of(graph.nodes()[own.nodes.front()].inputs, is_parameter)) rows.back().has_weights = true;
   }
   return rows;

@@ -69,16 +69,26 @@ std::string short_name_of(const LayerReport& layer) {
 /// By stage, its first and last blocks or layers.
 std::vector<std::string> layers_by_stage(const Plan& plan, const LayerRows& layers) {
   if (plan.stages() == 1) return {plan.devices_used() == 1 ? "all" : "its part of all"};
-  std::map<int, std::vector<std::string>> blocks;
+  // By stage, the first and last names of each run of layers.
+  std::map<int, std::vector<std::array<std::string, 2>>> runs;
+  std::vector<std::string> spread;
+  int before = -1;
   for (const LayerReport& layer : with_weights(layers)) {
-    std::vector<std::string>& own = blocks[layer.stage];
-    if (own.empty() || own.back() != short_name_of(layer)) own.push_back(short_name_of(layer));
+    const std::string name = short_name_of(layer);
+    if (layer.stage < 0) {
+      if (spread.empty() || spread.back() != name) spread.push_back(name);
+      continue;
+    }
+    if (std::exchange(before, layer.stage) != layer.stage) runs[layer.stage].push_back({name});
+    runs[layer.stage].back()[1] = name;
   }
   std::vector<std::string> words;
   for (int stage = 0; stage < plan.stages(); ++stage) {
-    const std::vector<std::string>& own = blocks[stage];
-    words.push_back(own.empty() ? "none with weights" : own.front() + (own.size() > 1 ? " to " + own.back() : ""));
-    if (const std::vector<std::string>& spread = blocks[-1]; !spread.empty())
+    std::vector<std::string> own;
+    for (const auto& [first, last] : runs[stage]) own.push_back(first == last ? first : first + " to " + last);
+    if (own.size() > 2) own = {own.front(), "others"};
+    words.push_back(own.empty() ? "none with weights" : fmt::to_string(fmt::join(own, ", and ")));
+    if (!spread.empty())
       words.back() += ", and part of " + (spread.size() > 2 ? "others" : fmt::to_string(fmt::join(spread, " and ")));
   }
   return words;
@@ -95,12 +105,10 @@ std::vector<DeviceReport> describe_devices(const PlanRequest& request, const For
     all.push_back({name, "idle", 0, own.memory > 0 ? own.memory : is_limited ? request.limit_of(device) : 0});
   }
   const std::vector<std::string> by_stage = layers_by_stage(plan, layers);
+  const StageNumbers stages(plan);
   for (int device = 0; device < plan.devices_used(); ++device) {
     DeviceReport& own = all[plan.device_id(device)];
-    int stage = 0;
-    for (int cut = 0; cut < std::ssize(plan.cuts); ++cut)
-      stage = plan.is_staged_at(cut) ? stage * plan.cuts[cut] + coordinate(plan.cuts, device, cut) : stage;
-    own.layers = by_stage[stage];
+    own.layers = by_stage[stages.of_device(device)];
     own.peak_memory_bytes = forecast.footprint.per_device[device];
     if (!forecast.timeline.usage.empty()) own.usage = forecast.timeline.usage[device];
   }
