@@ -4,13 +4,13 @@
 #include "apps/json_output.h"
 #include "apps/progress.h"
 #include "apps/stop_signals.h"
-#include "apps/trace.h"
 #include "engine/core/log.h"
 #include "engine/core/text.h"
 #include "train/planning.h"
 #include "train/report/plan_report.h"
 #include "train/run/run_files.h"
 #include "train/run/training_run.h"
+#include "train/trace.h"
 
 namespace soybean {
 namespace {
@@ -50,10 +50,7 @@ void log_start(const Options& options, const TrainingRun& run, Session& session)
 /// Returns false if a signal stopped it.
 bool train_with_progress(const Options& options, TrainingRun& run, Session& session) {
   const TrainSettings& settings = run.settings();
-  if (options.trace && options.job->leads()) {
-    session.runner().on_pass = [trace = Trace(*options.trace, settings.steps - settings.done), done = settings.done](
-                                   int64_t step, const StepResult& result) mutable { trace(step - done, result); };
-  }
+  if (options.trace && options.job->leads()) session.runner().on_pass = Trace(*options.trace);
   Progress progress(settings.steps, RateUnit(run.model()));
   RunHooks hooks{.before_log = [&] { progress.end_line(); }, .should_stop = stop_requested};
   if (options.job->leads()) hooks.after_step = [&](const StepRecord& record) { progress.update(record); };

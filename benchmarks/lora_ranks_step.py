@@ -38,6 +38,7 @@ def through_soybean(model: Any, batch: Batch, args: argparse.Namespace) -> Step:
     import soybean
 
     options = {"devices": "cpu:1", "threads": 1, "memory_limit": args.memory_limit, "topology": args.topology}
+    options["trace"] = args.trace
     step = soybean.parallelize(model, optimizer_of(model), lambda model, x: model(**x).loss, batch, **options)
     if args.topology:
         REPORT["predicted"] = step.plan.predicted_seconds
@@ -116,6 +117,7 @@ def main() -> None:
         parser.add_argument(name, type=positive)
     parser.add_argument("--memory-limit")
     parser.add_argument("--topology")
+    parser.add_argument("--trace")
     args = parser.parse_args()
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[RANK]])
     torch.set_num_threads(1)

@@ -1,6 +1,7 @@
 #include "train/runner.h"
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -64,8 +65,16 @@ Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend
 std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
   const Passes passes = graphs_->passes(kind.mode, kind.samples, kind.variant);
   if (graphs_->network(passes.back()).only_updates()) return {{passes.back()}};
-  // Only training is pipelined.
-  return kind.mode == Mode::Training ? group_into_programs(plan_, passes) : group_into_programs(Plan(), passes);
+  if (kind.mode == Mode::Training) return group_into_programs(plan_, passes);
+  // Any number of samples is evaluated a batch at a time, so few programs serve all.
+  std::vector<Passes> programs;
+  for (auto first = passes.begin(); first != passes.end();) {
+    const auto end = first + std::min<int64_t>(graphs_->microbatches(), passes.end() - first);
+    const Passes batch(std::exchange(first, end), end);
+    std::ranges::move(group_into_programs(too_large_.contains(batch) ? Plan() : plan_, batch),
+                      std::back_inserter(programs));
+  }
+  return programs;
 }
 
 const Network& Runner::network_of(StepKind kind) const { return graphs_->network(programs_for(kind).back().back()); }
@@ -84,7 +93,19 @@ void Runner::prepare(const std::vector<StepKind>& kinds) {
     if (kind.variant == 0) require_planned_parameters(network_of(kind), graphs_->planned());
   }
   if (wanted.empty()) return;
+  try {
+    load(wanted);
+  } catch (const InputError&) {
+    // The plan has left room only for training's micro-batches to be under way together.
+    std::erase_if(wanted,
+                  [](const Passes& passes) { return passes.size() == 1 || passes.front().mode == Mode::Training; });
+    if (wanted.empty()) throw;
+    too_large_.insert(wanted.begin(), wanted.end());
+    prepare(kinds);
+  }
+}
 
+void Runner::load(const std::vector<Passes>& wanted) {
   std::vector<Program> programs;
   for (const Passes& passes : wanted) {
     std::vector<PassToLower> each;
@@ -135,6 +156,7 @@ void Runner::require_room(const std::vector<Program>& more) const {
 }
 
 void Runner::drop_programs(FunctionRef<bool(const Passes&)> is_dropped) {
+  std::erase_if(too_large_, is_dropped);
   for (auto next = programs_.begin(); next != programs_.end();) {
     const auto program = next++;
     if (!is_dropped(program->first)) continue;

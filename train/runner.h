@@ -4,7 +4,9 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/runtime/executor.h"
@@ -48,6 +50,19 @@ class Runner {
     int64_t microbatches = 0;
   };
 
+  /// While it lasts, `on_pass` is not called.
+  class Unobserved {
+   public:
+    explicit Unobserved(Runner& runner) : runner_(runner), on_pass_(std::exchange(runner.on_pass, {})) {}
+    Unobserved(const Unobserved&) = delete;
+    Unobserved& operator=(const Unobserved&) = delete;
+    ~Unobserved() { runner_.on_pass.swap(on_pass_); }
+
+   private:
+    Runner& runner_;
+    std::function<void(int64_t, const StepResult&)> on_pass_;
+  };
+
   /// `graphs` must outlive it, and follow `plan` by the time of its first use. Nothing is allocated yet.
   Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options = {});
 
@@ -86,7 +101,7 @@ class Runner {
   std::function<void(int64_t, const StepResult&)> on_pass;
 
  private:
-  /// Those that one program runs: one, or all of a step's in a pipeline.
+  /// Those that one program runs: one, or in a pipeline all of a batch's.
   using Passes = std::vector<Microbatch>;
 
   struct UnderWay {
@@ -98,6 +113,7 @@ class Runner {
   };
 
   std::vector<Passes> programs_for(StepKind kind) const;
+  void load(const std::vector<Passes>& wanted);
   void require_room(const std::vector<Program>& more) const;
   int load_with_spare_memory(std::vector<Program> more);
   /// Of the arena of a worker that had these programs too.
@@ -111,6 +127,8 @@ class Runner {
   RunnerOptions options_;
   /// The executor's number for each.
   std::map<Passes, int> programs_;
+  /// Evaluations that have no room to be pipelined, and so take their passes one at a time.
+  std::set<Passes> too_large_;
   std::unique_ptr<Executor> executor_;
   std::deque<UnderWay> under_way_;
 };

@@ -163,6 +163,8 @@ void Session::set_seed(uint64_t seed) { state_->seed = seed; }
 StepOutput Session::run(const StepKind& kind, const Feed& feed) { return state_->run(kind, feed, state_->next_step()); }
 
 Rehearsal Session::rehearse(const StepKind& kind, const Feed& feed, const std::set<std::string>& checked) {
+  // Its passes are not those of the run.
+  const Runner::Unobserved unobserved(state_->runner);
   return soybean::rehearse(state_->runner, kind, state_->next_step(), feed, checked);
 }
 

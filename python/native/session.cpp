@@ -12,6 +12,7 @@
 #include "train/rehearsal.h"
 #include "train/report/plan_page.h"
 #include "train/report/plan_text.h"
+#include "train/trace.h"
 
 namespace soybean::python {
 namespace {
@@ -93,6 +94,8 @@ nb::dict as_arrays(NamedTensors& tensors) {
 struct PythonSettings : SessionSettings {
   /// Otherwise it only plans, and the devices need not be there.
   bool runs = true;
+  /// The file for a timeline of the first steps.
+  std::optional<std::string> trace;
 };
 
 class PythonSession {
@@ -104,8 +107,16 @@ class PythonSession {
     if (!settings.runs && !settings.devices.devices && settings.planning.topology)
       settings.devices.devices = std::to_string(read_topology(*settings.planning.topology).devices());
     const Devices devices(settings.devices, job, settings.runs);
+    const std::optional<std::string>& trace = settings.trace;
+    job->require_same("whether there is a trace", trace ? "one" : "none");
+    if (trace)
+      on_leader(
+          *job, [&] { Trace::check(*trace); }, "preparing a trace");
     session_ = std::make_unique<Session>(ModelGraphs(model, recipe, mode, devices.element_type()), devices,
-                                         settings.planning, settings.seed);
+                                         settings.planning, settings.seed, trace.has_value());
+    if (!trace) return;
+    // Every rank must ask for the runner.
+    if (Runner& runner = session_->runner(); job->leads()) runner.on_pass = Trace(*trace);
   }
   PythonSession(const PythonSession&) = delete;
   PythonSession& operator=(const PythonSession&) = delete;
@@ -201,7 +212,7 @@ void bind_settings(nb::module_& module) {
       .def(
           "__init__",
           [](PythonSettings* self, bool runs, uint64_t seed, Text devices, int threads, Text precision, int64_t timeout,
-             std::map<int, int64_t> reserved, std::string strategy, Text topology, Text memory_limit) {
+             std::map<int, int64_t> reserved, std::string strategy, Text topology, Text memory_limit, Text trace) {
             const DeviceSettings chosen{.devices = std::move(devices),
                                         .threads = threads,
                                         .precision = std::move(precision),
@@ -210,11 +221,11 @@ void bind_settings(nb::module_& module) {
             const PlanSettings planning{.strategy = std::move(strategy),
                                         .topology = std::move(topology),
                                         .memory_limit = std::move(memory_limit)};
-            new (self) PythonSettings{{{}, chosen, planning, seed}, runs};
+            new (self) PythonSettings{{{}, chosen, planning, seed}, runs, std::move(trace)};
           },
           nb::arg("runs"), nb::arg("seed"), nb::arg("devices").none(), nb::arg("threads"), nb::arg("precision").none(),
           nb::arg("timeout"), nb::arg("reserved"), nb::arg("strategy"), nb::arg("topology").none(),
-          nb::arg("memory_limit").none());
+          nb::arg("memory_limit").none(), nb::arg("trace").none());
   module.def("multiplies_bfloat16", [](const PythonSettings& settings) {
     try {
       if (!settings.runs && settings.planning.topology) {

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -86,11 +87,16 @@ def _options_of(
     return Options(devices, threads, strategy, topology, *limits, (seed or 0) % 2**64, seed is not None, quantize)
 
 
-def _for_running(options: Options, is_local: bool, model: torch.nn.Module, optimizers: list[Any]) -> Options:
+def _for_running(
+    options: Options, is_local: bool, trace: Any, model: torch.nn.Module, optimizers: list[Any]
+) -> Options:
     """A model on a GPU trains on GPUs or not at all, and leaves PyTorch room there for the optimizer's state."""
+    _require("trace", trace, str | os.PathLike | None, "the path of a file to write")
     _native.set_timeout(options.timeout)
     seed = options.seed if options.seeds_noise else _ranks.leaders(torch.initial_seed())
-    options = replace(options, seed=seed, is_local=is_local)
+    options = replace(
+        options, seed=seed, is_local=is_local, trace=None if trace is None else str(Path(trace).resolve())
+    )
     parameters = [x for each in optimizers for x in _optimizer.parameters_of(each)]
     device = next((x.device for x in (*model.parameters(), *parameters)), torch.device("cpu"))
     if device.type != "cuda":
@@ -117,6 +123,7 @@ def parallelize(
     seed: int | None = None,
     local_batch: bool = False,
     timeout: float = 300,
+    trace: str | os.PathLike[str] | None = None,
 ) -> Step:
     """Plans how to split a model over devices, and returns what trains it there.
 
@@ -144,6 +151,7 @@ def parallelize(
             `torch.initial_seed()`, and the loss draws as it would in PyTorch.
         local_batch: Under a launcher, whether each rank passes its own part of a batch, and not the whole.
         timeout: The seconds that a GPU or a rank may wait for the others.
+        trace: A file for a timeline of the first 20 steps on every device, which ui.perfetto.dev opens.
 
     Raises:
         InputError: With every op, option or hook that cannot be honoured, and its line.
@@ -153,7 +161,7 @@ def parallelize(
         devices, threads, strategy, topology, memory_limit, precision, quantize, microbatches, clip_norm, timeout, seed
     )
     finish_open_run()
-    options = _for_running(options, local_batch, model, optimizers)
+    options = _for_running(options, local_batch, trace, model, optimizers)
     return Step(trainer_for(model, optimizers, options, runs=True), loss, batch)
 
 
@@ -205,6 +213,7 @@ def prepare(
     seed: int | None = None,
     local_batch: bool = False,
     timeout: float = 300,
+    trace: str | os.PathLike[str] | None = None,
 ) -> Any:
     """Has the devices run the forward and backward passes of a script that otherwise stays as it is.
 
@@ -230,7 +239,7 @@ def prepare(
     finish_open_run()
     if (earlier := Prepared.of(module)) is not None:
         earlier.end()
-    options = _for_running(options, local_batch, module, optimizers)
+    options = _for_running(options, local_batch, trace, module, optimizers)
     if is_trainer:
         _hugging_face.prepare_trainer(model, options)
     else:

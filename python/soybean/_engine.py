@@ -36,6 +36,7 @@ class Options:
     quantize: str | None = None
     is_local: bool = False
     is_prepared: bool = False
+    trace: str | None = None
     # By GPU, what PyTorch will yet take there.
     reserved: Mapping[int, int] = field(default_factory=dict)
 
@@ -50,6 +51,7 @@ class Options:
             "strategy",
             "topology",
             "memory_limit",
+            "trace",
         )
         return _native.Settings(runs=runs, **{name: getattr(self, name) for name in names})
 

@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -223,7 +224,7 @@ class Step:
             if isinstance(trainer, Accumulator):
                 # PyTorch makes the updates, so only the gradients are ours to check.
                 optimizer = torch.optim.SGD(_optimizer.parameters_of(trainer.updates.optimizer))
-                trainer = Trainer(trainer.model, optimizer, trainer.options, runs=True)
+                trainer = Trainer(trainer.model, optimizer, replace(trainer.options, trace=None), runs=True)
                 afterwards.callback(trainer.state.drop)
             verification = verify(trainer, self._loss, self._whole(batch), lambda: _noise(trainer))
         if verification.verdict == "differs":

@@ -1,6 +1,7 @@
 """soybean.plan, and how a plan shows itself."""
 
 import html
+import json
 import resource
 
 import peft
@@ -78,3 +79,22 @@ def test_a_notebook_gets_a_page_in_which_names_stay_text(tmp_path):
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert html.escape(page) in plan._repr_html_()
+
+
+def test_a_trace_is_whole_after_every_step_and_ends_with_the_twentieth(tmp_path):
+    model, path = mlp(), tmp_path / "steps.json"
+    step = soybean.parallelize(model, sgd(model), classify, vectors(), devices="cpu:2", strategy="pipeline", trace=path)
+    for number in range(1, 23):
+        step(*vectors())
+        assert number != 2 or step.verify(*vectors())
+        spans = [x for x in json.loads(path.read_text())["traceEvents"] if x["ph"] == "X"]
+        assert {x["args"]["step"] for x in spans} == set(range(1, min(number, 20) + 1))
+    assert {(x["pid"], x["cat"]) for x in spans} == {(pid, kind) for pid in (1, 2) for kind in ("kernel", "transfer")}
+
+
+def test_a_trace_replaces_no_other_kind_of_file(tmp_path):
+    model, path = mlp(), tmp_path / "train.py"
+    path.write_text("print()")
+    with pytest.raises(soybean.InputError, match="not a trace"):
+        soybean.parallelize(model, sgd(model), classify, vectors(), devices="cpu", trace=path)
+    assert path.read_text() == "print()"

@@ -132,6 +132,29 @@ TEST_CASE("a weight that is tied across stages is summed once a step", "[same-ru
   check_same_run(small.run(plan, make_backend_under_test(2)), small.reference());
 }
 
+TEST_CASE("a pipeline evaluates a batch in one program, or without the room a micro-batch at a time", "[same-run]") {
+  // Only evaluation gives the scores, which are then far larger than all else.
+  const SmallModel small = {
+      "{input: [2], layers: [{type: linear, out: 2}, {type: tanh}, {type: linear, out: 2}, "
+      "{type: tanh}, {type: linear, out: 900}], train: {batch: 32}}",
+      32};
+  ModelGraphs graphs = graphs_of(small.model);
+  const Plan plan = plan_freely(graphs, 2, {Strategy::Kind::Pipeline});
+  graphs.follow(plan);
+  REQUIRE(plan.microbatches == 8);
+  const auto evaluated = [&](int64_t limit) {
+    Runner runner(graphs, plan, only(make_cpu_backend(2, 1)), {.memory_limit = [=](int /*worker*/) { return limit; }});
+    runner.prepare({{Mode::Evaluation, 32}});
+    load_weights(small.weights, runner.executor());
+    const double loss = evaluate(runner, *small.data, {.loss = small.model.loss}).value().loss;
+    return std::pair(runner.executor().program(0).first_samples.size(), loss);
+  };
+  const auto [passes_with_room, loss_with_room] = evaluated(int64_t{1} << 30U);
+  const auto [passes, loss] = evaluated(int64_t{32} * 900 * 4);
+  CHECK((passes_with_room == 8 && passes == 1));
+  CHECK(loss == Approx(loss_with_room).epsilon(1e-6));
+}
+
 TEST_CASE("devices that a plan leaves idle change nothing", "[same-run]") {
   const SmallModel small = tied_and_clipped();
   const ModelGraphs graphs = graphs_of(small.model);

@@ -120,6 +120,10 @@ void check_same_run(const SmallRun& tested, const SmallRun& reference) {
   REQUIRE(tested.grad_norms.size() == reference.grad_norms.size());
   for (size_t step = 0; step < tested.grad_norms.size(); ++step)
     CHECK(std::abs(tested.grad_norms[step] - reference.grad_norms[step]) <= 1e-3 * reference.grad_norms[step]);
+  if (reference.evaluation.samples > 0) {
+    CHECK(std::abs(tested.evaluation.loss - reference.evaluation.loss) <=
+          1e-4 * std::max(1.0, std::abs(reference.evaluation.loss)));
+  }
   const Difference worst = compare(tested.updates, reference.updates).front();
   CAPTURE(worst.name);
   CHECK(worst.error <= 1e-3);

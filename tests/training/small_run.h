@@ -41,7 +41,7 @@ SmallRun train_five_steps(const Model& model, const Plan& plan, std::unique_ptr<
 /// What a script in tests/fixtures recorded of PyTorch.
 SmallRun recorded_run(const std::filesystem::path& folder, const char* first_weights = "initial.safetensors");
 
-/// Losses within 1e-4, and every norm and update within 1e-3.
+/// Losses within 1e-4, those of any evaluation too, and every norm and update within 1e-3.
 void check_same_run(const SmallRun& tested, const SmallRun& reference);
 
 /// Small models that between them use every op, with dropout on.

@@ -1,6 +1,9 @@
-#include "apps/trace.h"
+#include "train/trace.h"
 
-#include "apps/json_output.h"
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "engine/core/error.h"
 #include "engine/core/file.h"
 
 namespace soybean {
@@ -15,9 +18,14 @@ void Trace::check(const std::filesystem::path& path, const std::optional<std::st
 }
 
 void Trace::operator()(int64_t step, const StepResult& result) {
-  if (step > last_step_) return;
-  const bool is_first = events_.empty();
-  const auto add = [&](const Json& event) { events_ += "," + json_line(event); };
+  using Json = nlohmann::ordered_json;
+  const bool is_first = !latest_;
+  if (std::exchange(latest_, step) != step) ++steps_;
+  if (steps_ > kMostSteps) return;
+  std::string events;
+  const auto add = [&](const Json& event) {
+    events += "," + event.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  };
   for (size_t worker = 0; worker < result.spans.size(); ++worker) {
     if (is_first) {
       add({{"ph", "M"},
@@ -36,7 +44,7 @@ void Trace::operator()(int64_t step, const StepResult& result) {
     for (size_t i = 0; i < instructions.size(); ++i) {
       const Instruction& instruction = instructions[i];
       const Span span = result.spans[worker][i];
-      Json args = {{"step", step}, {"bytes_sent", instruction.bytes_sent()}};
+      Json args = {{"step", steps_}, {"bytes_sent", instruction.bytes_sent()}};
       if (result.program->first_samples.size() > 1) args["microbatch"] = instruction.pass + 1;
       add({{"ph", "X"},
            {"name", instruction.label},
@@ -48,7 +56,11 @@ void Trace::operator()(int64_t step, const StepResult& result) {
            {"args", args}});
     }
   }
-  if (step == last_step_) write_text_file(path_, "{\"traceEvents\":[\n" + events_.substr(1) + "]}\n");
+  const std::string end = "]}\n";
+  if (is_first) return write_text_file(path_, "{\"traceEvents\":[\n" + events.substr(1) + end);
+  std::fstream file(path_, std::ios::in | std::ios::out | std::ios::binary);
+  if (!(file.seekp(-std::ssize(end), std::ios::end) << events << end << std::flush))
+    throw RunError("cannot write {}: {}", path_.string(), last_system_error());
 }
 
 }  // namespace soybean

@@ -15,18 +15,18 @@ class Trace {
   static constexpr int64_t kMostSteps = 20;
 
   /// Throws InputError unless a trace can go to `path`, which may be in the run's folder `out`, yet to be made.
-  static void check(const std::filesystem::path& path, const std::optional<std::string>& out);
+  static void check(const std::filesystem::path& path, const std::optional<std::string>& out = {});
 
-  Trace(std::filesystem::path path, int64_t steps) : path_(std::move(path)), last_step_(std::min(steps, kMostSteps)) {}
+  explicit Trace(std::filesystem::path path) : path_(std::move(path)) {}
 
-  /// Takes each pass's result from a timed executor, and writes the file after those of the last step that it holds.
+  /// Adds a pass's result from a timed executor to the file, which is then whole. Throws RunError if it cannot.
   void operator()(int64_t step, const StepResult& result);
 
  private:
   std::filesystem::path path_;
-  int64_t last_step_;
-  /// The events so far, each with a comma and a newline before it.
-  std::string events_;
+  /// The steps that have come, and the run's number for the latest.
+  int64_t steps_ = 0;
+  std::optional<int64_t> latest_;
 };
 
 }  // namespace soybean
