@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <fmt/format.h>
 
@@ -159,12 +160,15 @@ std::vector<Processor> measure_processors(const Devices& devices, const std::vec
     return static_cast<double>(2 * size * size * size) / std::ranges::min(product_rates(plain, size, 0));
   });
   std::vector<int> slow_rounds(each.size());
+  std::vector<double> best(each.size());
+  double sum = 0;
   int rounds = 0;
   const auto add_round = [&] {
     const std::vector<double> rates = product_rates(plain, side, seconds);
     ++rounds;
     for (size_t worker = 0; worker < each.size(); ++worker) {
-      each[worker].flops += (rates[worker] - each[worker].flops) / rounds;
+      best[worker] = std::max(best[worker], rates[worker]);
+      sum += rates[worker];
       slow_rounds[worker] += 1.25 * rates[worker] < std::ranges::max(rates) ? 1 : 0;
     }
   };
@@ -185,9 +189,12 @@ std::vector<Processor> measure_processors(const Devices& devices, const std::vec
   add_round();
   // The faster worker may have had a bad round.
   while (std::ranges::max(slow_rounds) == rounds - 1 && rounds < kMostRounds) add_round();
-  for (size_t worker = 0; worker < each.size(); ++worker)
+  for (size_t worker = 0; worker < each.size(); ++worker) {
+    // Drift only ever slows a worker, so their best rounds tell how they compare, and all rounds what to expect.
+    each[worker].flops = sum / rounds * best[worker] / std::reduce(best.begin(), best.end());
     each[worker].attention_share =
         std::clamp(attention[worker] / (in_bf16 ? each[worker].bf16_flops : each[worker].flops), 0.01, 1.0);
+  }
   if (std::ranges::max(slow_rounds) < rounds - 1) std::ranges::fill(each, mean_of(each));
   return each;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/core/error.h"
+#include "ops/kernels/form.h"
 #include "ops/kernels/reduction.h"
 
 namespace soybean {
@@ -15,8 +16,21 @@ constexpr int64_t kMaxMicrobatches = 1 << 16;
 
 bool is_as_training(Mode mode) { return mode == Mode::Training || mode == Mode::Preview; }
 
-/// Whether each sample goes through the forward pass by itself, along the first dimension of every value, up to the
-/// loss and any means that are only reported.
+/// Whether a node is linear in the totals that it reads, as a loss's division by a count of tokens is. Its mean over
+/// the micro-batches is then its value for the whole batch.
+bool is_linear_in(const std::vector<bool>& is_total, const Node& node) {
+  if (node.outputs.size() != 1) return false;
+  if (node.signature.outputs().front().alias) return true;
+  const auto* formed = dynamic_cast<const FormedOp*>(node.op.get());
+  using enum Form::Kind;
+  const Form::Kind kind = formed != nullptr ? formed->form().kind : Other;
+  if (kind == Multiply) return is_total[node.inputs[0]] != is_total[node.inputs[1]];
+  if (kind == Divide) return !is_total[node.inputs[1]];
+  return std::set{Add, Subtract, Scale, Reshape, Sum, Stack, Concat, Slice}.contains(kind);
+}
+
+/// Whether each sample goes through the forward pass by itself, along the first dimension of every value, up to means
+/// in which the loss and the results are linear.
 bool keeps_samples_apart(const Network& network, int64_t samples) {
   if (network.needs_whole_batch) return false;
   const Graph& graph = *network.graph;
@@ -24,7 +38,11 @@ bool keeps_samples_apart(const Network& network, int64_t samples) {
   std::vector<bool> is_total(graph.tensors().size());
   for (const Node& node : graph.nodes()) {
     if (node.backward) break;
-    if (node.parameter >= 0 || std::ranges::any_of(node.inputs, [&](int id) { return is_total[id]; })) return false;
+    if (node.parameter >= 0) return false;
+    if (std::ranges::any_of(node.inputs, [&](int id) { return is_total[id]; })) {
+      if (!is_linear_in(is_total, node) || std::ranges::any_of(node.inputs, batches)) return false;
+      is_total[node.outputs.front()] = true;
+    }
     if (std::ranges::none_of(node.inputs, batches)) continue;
     const IndexSpace& indices = graph.groups()[node.group].indices;
     std::set<int> of_samples;
@@ -125,6 +143,17 @@ std::vector<Microbatch> ModelGraphs::passes(Mode mode, int64_t samples, int vari
   if (mode == Mode::Training)
     throw InputError("the samples of this step meet, so it cannot have the plan's micro-batches");
   return {whole};
+}
+
+bool ModelGraphs::can_take_singly(const Microbatch& pass) const {
+  if (is_as_training(pass.mode) || pass.samples == 1 || !keeps_samples_apart(network(pass), pass.samples)) return false;
+  try {
+    // A model may be written for one size of batch.
+    network({.mode = pass.mode, .samples = 1, .variant = pass.variant});
+  } catch (const InputError&) {
+    return false;
+  }
+  return true;
 }
 
 void ModelGraphs::forget(int variant) {

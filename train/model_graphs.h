@@ -37,6 +37,8 @@ class ModelGraphs {
   /// The passes of a step, in order. Outside training it may have any number of samples. Throws InputError for a
   /// variant whose result the plan's micro-batches would change.
   std::vector<Microbatch> passes(Mode mode, int64_t samples, int variant = 0) const;
+  /// Whether a pass of several samples that does not train would give the same, if it took them one at a time.
+  bool can_take_singly(const Microbatch& pass) const;
   /// It lasts as long as this does, or until its variant is forgotten.
   const Network& network(const Microbatch& pass) const;
   void forget(int variant);

@@ -57,6 +57,8 @@ int64_t samples_in(const std::vector<Microbatch>& passes) {
   return samples;
 }
 
+Microbatch whole_of(StepKind kind) { return {.mode = kind.mode, .samples = kind.samples, .variant = kind.variant}; }
+
 }  // namespace
 
 Runner::Runner(const ModelGraphs& graphs, Plan plan, BackendFactory make_backend, RunnerOptions options)
@@ -66,15 +68,27 @@ std::vector<Runner::Passes> Runner::programs_for(StepKind kind) const {
   const Passes passes = graphs_->passes(kind.mode, kind.samples, kind.variant);
   if (graphs_->network(passes.back()).only_updates()) return {{passes.back()}};
   if (kind.mode == Mode::Training) return group_into_programs(plan_, passes);
+  const auto found = paces_.find(whole_of(kind));
+  const Pace pace = found != paces_.end() ? found->second : Pace::Pipelined;
+  if (pace == Pace::SingleSamples) return {static_cast<size_t>(kind.samples), {whole_of({kind.mode, 1, kind.variant})}};
+  if (pace == Pace::OneAtATime) return group_into_programs(Plan(), passes);
   // Any number of samples is evaluated a batch at a time, so few programs serve all.
   std::vector<Passes> programs;
   for (auto first = passes.begin(); first != passes.end();) {
     const auto end = first + std::min<int64_t>(graphs_->microbatches(), passes.end() - first);
-    const Passes batch(std::exchange(first, end), end);
-    std::ranges::move(group_into_programs(too_large_.contains(batch) ? Plan() : plan_, batch),
-                      std::back_inserter(programs));
+    std::ranges::move(group_into_programs(plan_, Passes(std::exchange(first, end), end)), std::back_inserter(programs));
   }
   return programs;
+}
+
+bool Runner::slow_down(StepKind kind) {
+  const std::vector<Passes> programs = programs_for(kind);
+  const auto is_loaded = [&](const Passes& passes) { return programs_.contains(passes); };
+  if (kind.mode == Mode::Training || std::ranges::all_of(programs, is_loaded)) return false;
+  const Passes& first = programs.front();
+  if (first.size() == 1 && !graphs_->can_take_singly(first.front())) return false;
+  paces_[whole_of(kind)] = first.size() > 1 ? Pace::OneAtATime : Pace::SingleSamples;
+  return true;
 }
 
 const Network& Runner::network_of(StepKind kind) const { return graphs_->network(programs_for(kind).back().back()); }
@@ -96,11 +110,8 @@ void Runner::prepare(const std::vector<StepKind>& kinds) {
   try {
     load(wanted);
   } catch (const InputError&) {
-    // The plan has left room only for training's micro-batches to be under way together.
-    std::erase_if(wanted,
-                  [](const Passes& passes) { return passes.size() == 1 || passes.front().mode == Mode::Training; });
-    if (wanted.empty()) throw;
-    too_large_.insert(wanted.begin(), wanted.end());
+    // The plan has left room only for training, and an evaluation may have longer rows or larger results.
+    if (std::ranges::count_if(kinds, [&](StepKind kind) { return slow_down(kind); }) == 0) throw;
     prepare(kinds);
   }
 }
@@ -156,7 +167,7 @@ void Runner::require_room(const std::vector<Program>& more) const {
 }
 
 void Runner::drop_programs(FunctionRef<bool(const Passes&)> is_dropped) {
-  std::erase_if(too_large_, is_dropped);
+  std::erase_if(paces_, [&](const auto& entry) { return is_dropped({entry.first}); });
   for (auto next = programs_.begin(); next != programs_.end();) {
     const auto program = next++;
     if (!is_dropped(program->first)) continue;
@@ -250,7 +261,9 @@ void Runner::finish_program(FunctionRef<bool()> asks_to_stop) {
   UnderWay& step = under_way_.front();
   const Passes& passes = step.programs[step.finished++];
   const StepResult& result = executor_->finish(asks_to_stop);
-  if (on_pass && passes.front().mode == Mode::Training) on_pass(step.step, result);
+  // The second half of a step is started as the next.
+  if (on_pass && passes.front().mode == Mode::Training)
+    on_pass(step.step - (graphs_->network(passes.front()).only_updates() ? 1 : 0), result);
 
   Finished& output = step.output;
   std::span<const HostTensor> results = result.results;

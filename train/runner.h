@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -104,6 +103,9 @@ class Runner {
   /// Those that one program runs: one, or in a pipeline all of a batch's.
   using Passes = std::vector<Microbatch>;
 
+  /// How an evaluation takes its passes. Each needs less memory than the one before.
+  enum class Pace { Pipelined, OneAtATime, SingleSamples };
+
   struct UnderWay {
     int64_t step = 0;
     int64_t samples = 0;
@@ -113,6 +115,8 @@ class Runner {
   };
 
   std::vector<Passes> programs_for(StepKind kind) const;
+  /// Gives an evaluation that is not yet prepared its next pace. Returns false if it has none.
+  bool slow_down(StepKind kind);
   void load(const std::vector<Passes>& wanted);
   void require_room(const std::vector<Program>& more) const;
   int load_with_spare_memory(std::vector<Program> more);
@@ -127,8 +131,8 @@ class Runner {
   RunnerOptions options_;
   /// The executor's number for each.
   std::map<Passes, int> programs_;
-  /// Evaluations that have no room to be pipelined, and so take their passes one at a time.
-  std::set<Passes> too_large_;
+  /// For each evaluation that has lacked room, by the pass that would be all of it.
+  std::map<Microbatch, Pace> paces_;
   std::unique_ptr<Executor> executor_;
   std::deque<UnderWay> under_way_;
 };

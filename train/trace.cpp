@@ -3,8 +3,10 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "engine/core/error.h"
+#include <fmt/format.h>
+
 #include "engine/core/file.h"
+#include "engine/core/log.h"
 
 namespace soybean {
 
@@ -59,8 +61,10 @@ void Trace::operator()(int64_t step, const StepResult& result) {
   const std::string end = "]}\n";
   if (is_first) return write_text_file(path_, "{\"traceEvents\":[\n" + events.substr(1) + end);
   std::fstream file(path_, std::ios::in | std::ios::out | std::ios::binary);
-  if (!(file.seekp(-std::ssize(end), std::ios::end) << events << end << std::flush))
-    throw RunError("cannot write {}: {}", path_.string(), last_system_error());
+  if (file.seekp(-std::ssize(end), std::ios::end) << events << end << std::flush) return;
+  // The run is worth more than its trace.
+  log_warning(fmt::format("The trace ends early, since {} cannot be written: {}", path_.string(), last_system_error()));
+  steps_ = kMostSteps + 1;
 }
 
 }  // namespace soybean

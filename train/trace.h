@@ -19,7 +19,8 @@ class Trace {
 
   explicit Trace(std::filesystem::path path) : path_(std::move(path)) {}
 
-  /// Adds a pass's result from a timed executor to the file, which is then whole. Throws RunError if it cannot.
+  /// Adds a pass's result from a timed executor to the file, which is then whole. Throws RunError if the file cannot be
+  /// made.
   void operator()(int64_t step, const StepResult& result);
 
  private:

@@ -132,8 +132,10 @@ Tensor times(Tensor a, Tensor b) {
                             : broadcast("multiply", Formula::Kind::Multiply, {a, b}, Form::Kind::Multiply);
 }
 
-Tensor minus(Tensor a, Tensor b) { return broadcast("subtract", Formula::Kind::Subtract, {a, b}); }
-Tensor divide(Tensor a, Tensor b) { return broadcast("divide", Formula::Kind::Divide, {a, b}); }
+Tensor minus(Tensor a, Tensor b) {
+  return broadcast("subtract", Formula::Kind::Subtract, {a, b}, Form::Kind::Subtract);
+}
+Tensor divide(Tensor a, Tensor b) { return broadcast("divide", Formula::Kind::Divide, {a, b}, Form::Kind::Divide); }
 Tensor power(Tensor a, Tensor b) { return broadcast("power", Formula::Kind::Power, {a, b}); }
 Tensor minimum(Tensor a, Tensor b) { return broadcast("minimum", Formula::Kind::Minimum, {a, b}); }
 Tensor maximum(Tensor a, Tensor b) { return broadcast("maximum", Formula::Kind::Maximum, {a, b}); }

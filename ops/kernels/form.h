@@ -14,7 +14,9 @@ struct Form {
   enum class Kind {
     Other,
     Add,
+    Subtract,
     Multiply,
+    Divide,
     /// A product with a number.
     Scale,
     Where,

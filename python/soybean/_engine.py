@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -94,6 +94,7 @@ class Engine:
         #: Into how many parts the plan cuts a batch.
         self.parts = 1
         self._moments = 0
+        self._has_trained = False
         self._variants: dict[tuple[Capture, Half | None], Variant] = {}
         # By variant number, for the engine to build graphs from.
         self._captures: dict[int, tuple[Capture, Half | None]] = {}
@@ -114,6 +115,8 @@ class Engine:
         clip_norm = 0 if self.splits_steps else options.clip_norm
         recipe = _native.Recipe(capture.samples, min(options.microbatches, capture.samples), clip_norm, moments)
         if state.session is None:
+            # A later session would write its own first steps over the run's.
+            options = replace(options, trace=None) if self._has_trained else options
             state.session = _native.Session(define, recipe, capture.mode, options.settings(self._runs))
         else:
             state.session.replan(define, recipe)
@@ -125,6 +128,7 @@ class Engine:
 
     def close(self, keeps_plan: bool) -> None:
         """Drops the session, which has nothing that PyTorch lacks."""
+        self._has_trained = self._has_trained or (self._state.session is not None and self._state.session.steps > 0)
         self._state.session = None
         self._variants.clear()
         self._captures = {}

@@ -98,3 +98,13 @@ def test_a_trace_replaces_no_other_kind_of_file(tmp_path):
     with pytest.raises(soybean.InputError, match="not a trace"):
         soybean.parallelize(model, sgd(model), classify, vectors(), devices="cpu", trace=path)
     assert path.read_text() == "print()"
+
+
+def test_training_outlasts_the_file_of_its_trace(tmp_path, capfd):
+    model, path = mlp(), tmp_path / "steps.json"
+    step = soybean.parallelize(model, sgd(model), classify, vectors(), devices="cpu", trace=path)
+    step(*vectors())
+    path.unlink()
+    step(*vectors())
+    step(*vectors())
+    assert step.steps == 3 and capfd.readouterr().err.count("The trace ends early") == 1

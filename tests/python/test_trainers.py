@@ -29,6 +29,13 @@ def test_the_logs_and_checkpoints_are_those_without_us(kind, options, more, tmp_
     assert compiled and all(query.mode != Mode.PREVIEW for query in compiled)
 
 
+@pytest.mark.parametrize("kind", [plain, sft, dpo])
+def test_a_pipeline_is_filled_with_micro_batches(kind, tmp_path, capfd):
+    folders, options = (tmp_path / "ours", tmp_path / "theirs"), {"devices": "cpu:2", "strategy": "pipeline"}
+    assert_same_run(run(kind, folders[0], options), run(kind, folders[1]), *folders)
+    assert "micro-batches, with the same result" in capfd.readouterr().err
+
+
 def test_two_ranks_under_torchrun_follow_ddp(tmp_path):
     run_python(Path(__file__).with_name("trainers.py"), tmp_path, ranks=2, launcher="torchrun")
 

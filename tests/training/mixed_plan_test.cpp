@@ -93,6 +93,13 @@ TEST_CASE("micro-batches are added only where samples stay apart", "[same-run]")
     return ModelGraphs(model, {.batch = 4}).in_parts() != nullptr;
   };
   CHECK(loss_of([](Tensor y) { return mean(tanh(y)); }));
+  const auto count = [](Tensor y) { return ops::number_like(y, 3); };
+  CHECK(loss_of([&](Tensor y) { return scale(ops::divide(mean(y), count(y)), 0.25); }));
+  CHECK(loss_of([&](Tensor y) { return ops::minus(ops::times(count(y), mean(y)), mean(tanh(y))); }));
+  CHECK_FALSE(loss_of([&](Tensor y) { return ops::divide(count(y), scale(mean(y), 2)); }));
+  CHECK_FALSE(loss_of([](Tensor y) { return ops::times(mean(y), ops::detach(mean(y))); }));
+  CHECK_FALSE(loss_of([&](Tensor y) { return ops::maximum(scale(mean(y), 2), count(y)); }));
+  CHECK_FALSE(loss_of([](Tensor y) { return mean(ops::times(y, scale(mean(y), 2))); }));
   CHECK_FALSE(loss_of([](Tensor y) { return ops::reshape(ops::sum(y, {0, 1}), {}); }));
   CHECK_FALSE(loss_of([](Tensor y) { return mean(ops::permute(y, {1, 0})); }));
   CHECK_FALSE(loss_of([](Tensor y) { return tanh(mean(y)); }));
@@ -132,7 +139,7 @@ TEST_CASE("a weight that is tied across stages is summed once a step", "[same-ru
   check_same_run(small.run(plan, make_backend_under_test(2)), small.reference());
 }
 
-TEST_CASE("a pipeline evaluates a batch in one program, or without the room a micro-batch at a time", "[same-run]") {
+TEST_CASE("a pipeline evaluates a batch in one program, or without the room in smaller pieces", "[same-run]") {
   // Only evaluation gives the scores, which are then far larger than all else.
   const SmallModel small = {
       "{input: [2], layers: [{type: linear, out: 2}, {type: tanh}, {type: linear, out: 2}, "
@@ -147,12 +154,16 @@ TEST_CASE("a pipeline evaluates a batch in one program, or without the room a mi
     runner.prepare({{Mode::Evaluation, 32}});
     load_weights(small.weights, runner.executor());
     const double loss = evaluate(runner, *small.data, {.loss = small.model.loss}).value().loss;
-    return std::pair(runner.executor().program(0).first_samples.size(), loss);
+    const Program& program = runner.executor().program(0);
+    return std::tuple(program.first_samples.size(), program.devices[0].inputs.at(0).box[0].size(), loss);
   };
-  const auto [passes_with_room, loss_with_room] = evaluated(int64_t{1} << 30U);
-  const auto [passes, loss] = evaluated(int64_t{32} * 900 * 4);
-  CHECK((passes_with_room == 8 && passes == 1));
-  CHECK(loss == Approx(loss_with_room).epsilon(1e-6));
+  const auto [passes, samples, loss] = evaluated(int64_t{1} << 30U);
+  CHECK((passes == 8 && samples == 4));
+  for (const auto& [rows_of_scores, expected] : {std::pair(32, 4), {6, 1}}) {
+    const auto [fewer_passes, fewer_samples, same_loss] = evaluated(int64_t{rows_of_scores} * 900 * 4);
+    CHECK((fewer_passes == 1 && fewer_samples == expected));
+    CHECK(same_loss == Approx(loss).epsilon(1e-6));
+  }
 }
 
 TEST_CASE("devices that a plan leaves idle change nothing", "[same-run]") {

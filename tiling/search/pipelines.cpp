@@ -218,7 +218,7 @@ class PipelineSearch {
       const Shortlist::Verdict verdict = list_.consider(plan);
       if (!verdict.is_too_large() && verdict.cost < best.cost) best = {plan, pipeline.staging, verdict.cost};
       const bool goes_on = verdict.is_too_large() ? verdict.cost < list_.best_cost() : round > 0;
-      if (!goes_on || round == kMostRebalancings) return best;
+      if (!goes_on || round == kMostRebalancings || plan.stages() == 1) return best;
       // The room is only judged, so a little stays free after the first round, and more if that was not enough.
       const int64_t margin = verdict.fit.limit / 250 * (verdict.is_too_large() ? round : 1);
       const StageRoom room(trials_.step_of(plan), trials_.request, pipeline.staging, list_.forecast_of(plan),
