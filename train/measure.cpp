@@ -196,6 +196,10 @@ std::vector<Processor> measure_processors(const Devices& devices, const std::vec
         std::clamp(attention[worker] / (in_bf16 ? each[worker].bf16_flops : each[worker].flops), 0.01, 1.0);
   }
   if (std::ranges::max(slow_rounds) < rounds - 1) std::ranges::fill(each, mean_of(each));
+  // A pass over the cache is too short to show that a core is shared with another program, but goes at the core's pace.
+  const Processor fastest = fastest_of(each);
+  for (Processor& own : each)
+    own.cache_bandwidth = std::min(own.cache_bandwidth, fastest.cache_bandwidth * own.flops / fastest.flops);
   return each;
 }
 
