@@ -209,15 +209,16 @@ class PipelineSearch {
     }
   }
 
-  /// Considers a pipeline. If it is too large, it balances the stages again within their room, until that settles.
-  /// Returns the quickest that fits.
+  /// Considers a pipeline. If it is too large, it balances the stages again within their room, until it fits, and for a
+  /// small model until that settles. Returns the quickest that fits.
   Pipeline consider_within_room(Pipeline pipeline) {
     Plan& plan = pipeline.plan;
     Pipeline best = {plan, pipeline.staging};
     for (int round = 0;; ++round) {
       const Shortlist::Verdict verdict = list_.consider(plan);
       if (!verdict.is_too_large() && verdict.cost < best.cost) best = {plan, pipeline.staging, verdict.cost};
-      const bool goes_on = verdict.is_too_large() ? verdict.cost < list_.best_cost() : round > 0;
+      const bool goes_on =
+          verdict.is_too_large() ? verdict.cost < list_.best_cost() : round > 0 && trials_.is_small(plan);
       if (!goes_on || round == kMostRebalancings || plan.stages() == 1) return best;
       // The room is only judged, so a little stays free after the first round, and more if that was not enough.
       const int64_t margin = verdict.fit.limit / 250 * (verdict.is_too_large() ? round : 1);
@@ -273,8 +274,9 @@ class PipelineSearch {
     const Footprint& footprint = list_.forecast_of(plan).footprint;
     const StageNumbers stages(plan);
     for (int device = 0; device < plan.devices_used(); ++device) {
-      const auto limit = static_cast<double>(trials_.request.limit_of(plan.device_id(device)));
-      if (stages.of_device(device) == 0 && static_cast<double>(footprint.per_device[device]) > 0.95 * limit)
+      const int64_t held = footprint.per_device[device];
+      const int64_t one_more = (held - footprint.lasting[device]) / passes_in_flight(plan);
+      if (stages.of_device(device) == 0 && held + one_more > trials_.request.limit_of(plan.device_id(device)))
         return false;
     }
     return true;

@@ -39,7 +39,7 @@ std::string describe_accuracy(const Planning& planning) {
   if (planning.is_assumed)
     return "On other devices they may be off by several times; 'soybean profile' measures yours.";
   return planning.topology.processor.kind == DeviceKind::Cpu
-             ? "After 'soybean profile', such times were off by up to 24% on our CPUs."
+             ? "After 'soybean profile', such times were off by up to 29% on our CPUs."
              : "Beside other programs' published runs, the median error was 6% on H100s and 22% elsewhere. We have "
                "timed no GPU.";
 }
